@@ -1,16 +1,26 @@
 # Each target installs what it needs into a virtual environment of its own.
 PYTHON ?= python3
+PORT ?= 8000
+PYTEST_ARGS ?= --every=6 -m "not slow"
+# The tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint api bench
+.PHONY: demo monitor test lint docs bench
 .PRECIOUS: .venv-%/ready
 
 EXTRAS_demo = cli,plot
+EXTRAS_monitor = serve
 EXTRAS_test = test
 EXTRAS_lint = lint,cli
 EXTRAS_bench = bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
+
+monitor: .venv-monitor/ready
+	rm -rf build/monitor
+	.venv-monitor/bin/python examples/monitor/simulate.py build/monitor/fraud.db
+	.venv-monitor/bin/streameval monitor serve build/monitor/fraud.db --port $(PORT) --title "Simulated card payments"
 
 test: .venv-test/ready
 	.venv-test/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadgroup $(PYTEST_ARGS)
@@ -21,8 +31,8 @@ lint: .venv-lint/ready
 	.venv-lint/bin/mypy
 	.venv-lint/bin/lint-imports
 
-api: .venv-lint/ready
-	.venv-lint/bin/sphinx-build --quiet --fail-on-warning --fresh-env docs/api build/api
+docs: .venv-lint/ready
+	.venv-lint/bin/sphinx-build --quiet --fail-on-warning --fresh-env docs build/docs
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m bench $(GROUPS)

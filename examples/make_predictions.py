@@ -1,4 +1,4 @@
-"""Writes breast_cancer_predictions.csv: a logistic regression's out-of-fold predictions.
+"""Writes breast_cancer_predictions.csv: two logistic regressions' out-of-fold predictions.
 
 The data is Breast Cancer Wisconsin (Diagnostic), by W. H. Wolberg, W. N. Street and O. L. Mangasarian,
 from the UCI Machine Learning Repository, as scikit-learn bundles it. The diagnoses are theirs.
@@ -20,7 +20,15 @@ features = data.data[:, :10]
 model = make_pipeline(StandardScaler(), LogisticRegression())
 folds = StratifiedKFold(5, shuffle=True, random_state=0)
 probability = cross_val_predict(model, features, malignant, cv=folds, method="predict_proba")[:, 1]
+# To compare with: the radius and the texture alone.
+simpler = cross_val_predict(model, features[:, :2], malignant, cv=folds, method="predict_proba")[:, 1]
 
 with Path(__file__).with_name("breast_cancer_predictions.csv").open("w", newline="") as file:
-    rows = zip(data.target_names[data.target], (f"{p:.10g}" for p in probability), strict=True)
-    csv.writer(file, lineterminator="\n").writerows([("diagnosis", "probability"), *rows])
+    rows = zip(
+        range(1, len(features) + 1),
+        data.target_names[data.target],
+        *([f"{p:.10g}" for p in own] for own in (probability, simpler, features[:, 0])),
+        strict=True,
+    )
+    header = "case", "diagnosis", "probability", "simpler", "radius"
+    csv.writer(file, lineterminator="\n").writerows([header, *rows])

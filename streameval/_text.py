@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,17 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
+def valid(text: str) -> str:
+    """With lone surrogates escaped, so that it can be written as UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def path_part(text: str) -> str:
+    return text.replace("%", "%25").replace("/", "%2F")
+
+
 def show_all(values: Sequence[Any], most: int = 8) -> str:
-    return in_words([show(value) if at < most else "" for at, value in enumerate(values)], most)
+    return in_words([*map(show, values[:most]), *[""] * (len(values) - most)], most)
 
 
 def in_words(items: Sequence[str], most: int = 20) -> str:
@@ -34,3 +44,21 @@ def in_words(items: Sequence[str], most: int = 20) -> str:
     """
     shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else items
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def so_many(count: int, noun: str) -> str:
+    """A count with its noun.
+
+    >>> so_many(1, "row"), so_many(2000, "row")
+    ('1 row', '2,000 rows')
+    """
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
+
+
+def in_key(number: float) -> str:
+    """As a report key spells it.
+
+    >>> in_key(2.0), in_key(1e-5)
+    ('2', '0_00001')
+    """
+    return f"{Decimal(repr(number)).normalize():f}".replace(".", "_")

@@ -53,11 +53,14 @@ def threshold_metrics(rows, threshold):
         "error_rate": quotient(fp + fn, positives + negatives),
         "precision": quotient(tp, tp + fp),
         "fdr": quotient(fp, tp + fp),
+        "selection_rate": quotient(tp + fp, tp + fp + fn + tn),
         "recall": quotient(tp, positives),
         "fpr": quotient(fp, negatives),
         "specificity": quotient(tn, negatives),
         "npv": quotient(tn, tn + fn),
         "f1": quotient(2 * tp, 2 * tp + fp + fn),
+        "f2": quotient(5 * tp, 5 * tp + fp + 4 * fn),
+        "iou": quotient(tp, tp + fp + fn),
         "mcc": math.sqrt(squared_mcc) * (1 if covariance >= 0 else -1),
         "balanced_accuracy": quotient(tp * negatives + tn * positives, 2 * positives * negatives),
     }
@@ -153,7 +156,12 @@ def class_metrics(rows, ignored=None):
         "mcc": math.sqrt(quotient(covariance**2, spread)) * (1 if covariance >= 0 else -1),
         "cohen_kappa": quotient(covariance, total**2 - chance),
     }
+    for key, power in {"linear": 1, "quadratic": 2}.items() if all(type(c) is int for c in labels) else ():
+        found = sum(Fraction(w) * abs(y - p) ** power for y, p, w in rows) * total
+        expected = sum(true[y] * predicted[p] * abs(y - p) ** power for y in labels for p in labels)
+        metrics[f"cohen_kappa_{key}"] = 1 - quotient(found, expected)
     denominators = {
+        "f2": lambda c: (4 * true[c] + predicted[c]) / 5,
         "precision": predicted.get,
         "recall": true.get,
         "f1": lambda c: (true[c] + predicted[c]) / 2,
@@ -204,6 +212,7 @@ def multiclass_metrics(rows, width, logits, ignored=None):
         **averaged(
             [*map(curve_metrics, by_class)], [counts_at(own, -math.inf)[0] for own in by_class], CURVE_KEYS
         ),
+        **{f"{key}_micro": own for key, own in curve_metrics([*itertools.chain(*by_class)]).items()},
         "top_2_accuracy": weighted_mean([y in order[:2] for y, _, order, _ in judged], weights),
         "log_loss": weighted_mean([losses(1, s[y])[0] for y, s, _, _ in judged], weights),
         "brier_score": weighted_mean(
@@ -215,30 +224,42 @@ def multiclass_metrics(rows, width, logits, ignored=None):
     }
 
 
-def multilabel_metrics(rows, width, threshold, ignored=None):
+def multilabel_metrics(rows, width, threshold, logits, ignored=None):
     """Rows are (a cell per label, a score per label, weight)."""
     rows = [row for row in rows if set(row[0]) != {ignored}]
-    columns = [[(y[c], s[c], w) for y, s, w in rows if y[c] != ignored] for c in range(width)]
+    cuts = threshold if isinstance(threshold, list) else [threshold] * width
+    cells = [
+        [(y[c], s[c], w, s[c] >= cuts[c]) if y[c] != ignored else None for c in range(width)]
+        for y, s, w in rows
+    ]
+    columns = [[row[c] for row in cells if row[c]] for c in range(width)]
 
     def metrics_of(cells):
-        found, (tp, fp) = threshold_metrics(cells, threshold), counts_at(cells, threshold)
-        found["iou"] = quotient(tp, counts_at(cells, -math.inf)[0] + fp)
-        return found | curve_metrics(cells)
+        found = threshold_metrics([(y, flagged, w) for y, _, w, flagged in cells], 1)
+        return found | curve_metrics([own[:3] for own in cells])
 
-    by_label, pooled = [*map(metrics_of, columns)], metrics_of([cell for cells in columns for cell in cells])
+    by_label, pooled = [*map(metrics_of, columns)], metrics_of(every := [*itertools.chain(*columns)])
+    by_row = [metrics_of([(y, s, 1, flagged) for y, s, _, flagged in filter(None, row)]) for row in cells]
+    columns, losses = (
+        [[own[:3] for own in column] for column in columns],
+        loss_metrics([own[:3] for own in every], logits),
+    )
     for own in by_label:
         own |= {
             key: 0 for key in ("precision", "recall") if math.isnan(own[key]) and not math.isnan(own["f1"])
         }
     keys = ("precision", "recall", "f1", "iou", *CURVE_KEYS)
-    right = [
-        all(c == ignored or c == (p >= threshold) for c, p in zip(y, s, strict=True)) for y, s, _ in rows
-    ]
+    right, weights = [own["accuracy"] == 1 for own in by_row], [row[2] for row in rows]
     return {
         **averaged(by_label, [counts_at(cells, -math.inf)[0] for cells in columns], keys),
         **{f"{key}_micro": pooled[key] for key in keys},
         "hamming_loss": pooled["error_rate"],
-        "subset_accuracy": weighted_mean(right, [row[2] for row in rows]),
+        "subset_accuracy": weighted_mean(right, weights),
+        **{key: losses[key] for key in ("log_loss", "brier_score")},
+        **{
+            f"{key}_samples": weighted_mean([own[key] if own[key] > 0 else 0 for own in by_row], weights)
+            for key in (*keys[:4], "f2")
+        },
     }
 
 

@@ -4,10 +4,17 @@ import re
 
 import numpy as np
 import pytest
+from hypothesis import settings
 
 import streameval as se
 
 FLOAT_SUMS = ("log_loss", "brier_score", "normalized_entropy", "calibration_ratio", "ece", "mean")
+FLOAT_SUMS += tuple(f"{key}_samples" for key in ("precision", "recall", "f1", "f2", "iou"))
+
+
+def more_examples(times, **others):
+    """For a property whose interesting cases are rare. It scales with the profile."""
+    return settings(max_examples=times * settings().max_examples, **others)
 
 
 def assert_close(report, expected, tolerance=1e-12):

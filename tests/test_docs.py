@@ -15,13 +15,14 @@ import streameval as se
 from tests.checks import blocks
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def commands(page):
-    return [
-        line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("streameval ")
-    ]
+    found = (
+        [line for line in own.splitlines() if line.startswith("streameval ")] for own in blocks(page, "sh")
+    )
+    return [*filter(None, found)]
 
 
 @pytest.fixture
@@ -39,16 +40,15 @@ def test_python_examples_print_what_the_page_shows(page, python):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
 def test_commands_print_a_report(page, python):
-    for command in commands(page):
-        assert re.search("accuracy|ndcg", python("-m", *shlex.split(command)))
+    for block in commands(page):
+        assert re.search("accuracy|ndcg", [python("-m", *shlex.split(own)) for own in block][-1])
 
 
 def test_links_lead_to_a_page_and_a_heading():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-            headings = re.findall(
-                r"^#+ (.*)", (page.parent / target if target else page).read_text(), re.MULTILINE
-            )
+            text = (page.parent / target if target else page).read_text(errors="replace")
+            headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
             assert not anchor or anchor in [
                 re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings
             ]
@@ -57,15 +57,15 @@ def test_links_lead_to_a_page_and_a_heading():
 @pytest.mark.parametrize(
     "accumulator",
     [
-        se.BinaryEvaluator(missing="skip", at_fpr=[0.01], at_top=[0.01]),
-        se.MulticlassEvaluator(9, top_k=[5]),
+        se.BinaryEvaluator(missing="skip", at_fpr=[0.01], at_top=[0.01], beta=[2, 0.5]),
+        se.MulticlassEvaluator(9, top_k=[5], ordinal=True),
         se.MultilabelEvaluator(2),
         se.RankingEvaluator(k=[10, None]),
     ],
     ids=lambda a: type(a).__name__,
 )
 def test_every_report_key_is_defined(accumulator):
-    page = "".join((ROOT / "docs" / name).read_text() for name in ("metrics.md", "ranking.md"))
+    page = (ROOT / "docs" / "reference" / "metrics.md").read_text()
     assert [key for key in accumulator.compute() if f"`{key}`" not in page] == []
 
 
@@ -73,20 +73,28 @@ def test_the_demo_prints_scikit_learns_auc_and_draws_the_readmes_figure(python, 
     rows = pd.read_csv(ROOT / "examples" / "breast_cancer_predictions.csv")
     auc = roc_auc_score(rows.diagnosis == "malignant", rows.probability)
     assert re.search(rf"roc_auc +{auc:.6f}", python("examples/demo.py"))
-    for folder in (tmp_path, ROOT / "docs"):
+    for folder in (tmp_path, ROOT / "docs" / "images"):
         assert f"AUC {auc:.3f}" in (folder / "demo.svg").read_text("utf-8")
 
 
-def test_the_script_makes_the_shipped_predictions(python, tmp_path):
-    name = "examples/breast_cancer_predictions.csv"
-    (tmp_path / name).unlink()
-    python("examples/make_predictions.py")
-    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name), pd.read_csv(ROOT / name), atol=5e-3)
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [
+        ("make_predictions.py", "breast_cancer_predictions.csv"),
+        ("monitor/make_logs.py", "monitor/labels.csv"),
+    ],
+)
+def test_a_script_makes_each_shipped_file(python, tmp_path, script, name):
+    (made := tmp_path / "examples" / name).unlink()
+    python(f"examples/{script}")
+    pd.testing.assert_frame_equal(pd.read_csv(made), pd.read_csv(ROOT / "examples" / name), atol=5e-3)
 
 
 def test_training_resumes_in_mid_epoch_as_if_unbroken(python):
     pytest.importorskip("torch")
-    shown = [shlex.split(line)[1:] for line in blocks(ROOT / "docs" / "training.md", "sh")[0].splitlines()]
+    shown = [
+        shlex.split(line)[1:] for line in blocks(ROOT / "docs" / "guides/training.md", "sh")[0].splitlines()
+    ]
     unbroken, (stopped, resumed) = python("examples/train_digits.py"), (python(*command) for command in shown)
     assert stopped + resumed == unbroken
     assert "step 25:" in stopped

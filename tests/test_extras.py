@@ -18,6 +18,6 @@ def test_a_report_without_matplotlib_says_what_to_install(tmp_path):
     code = "import sys; sys.modules['matplotlib'] = None; from streameval.cli import main; main()"
     arguments = ["evaluate", "-", "--label", "y", "--score", "p", "--html", tmp_path / "page"]
     result = subprocess.run(
-        [sys.executable, "-c", code, *arguments], input="", capture_output=True, text=True
+        [sys.executable, "-c", code, *arguments], input="y,p\n0,0.5\n", capture_output=True, text=True
     )
     assert (result.returncode, 'pip install ".[plot]"' in result.stderr) == (2, True)

@@ -1,6 +1,8 @@
-"""The table in docs/migrating.md of where scikit-learn and torchmetrics differ from us."""
+"""The table in docs/guides/migrating.md of where scikit-learn and torchmetrics differ from us."""
 
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -66,6 +68,49 @@ def test_a_class_that_never_occurs(tm):
     y, s = [0, 1], np.eye(3)[:2]
     theirs = metrics.roc_auc_score(y, s, multi_class="ovr", labels=[0, 1, 2]), tm("multiclass_auroc", y, s, 3)
     assert (se.MulticlassEvaluator(3).step(y, s)["roc_auc_macro"], *theirs) == values(1, NAN, 2 / 3)
+
+
+def test_a_listed_class_that_never_occurs(tm):
+    y = [0, 1]
+    theirs = [metrics.f1_score(y, y, average="macro", labels=own) for own in (None, [0, 1, 2])]
+    ours = se.ConfusionMatrix(3).step(y, y)["f1_macro"]
+    assert (ours, *theirs, tm("multiclass_f1_score", y, y, 3)) == values(1, 1, 2 / 3, 1)
+
+
+def test_every_function_of_theirs_is_on_the_page():
+    page = (Path(__file__).parents[1] / "docs" / "guides" / "migrating.md").read_text()
+    names = [
+        own
+        for own in metrics.__all__
+        if re.search("_class|_rank", getattr(vars(metrics)[own], "__module__", ""))
+    ]
+    for module in ("classification", "retrieval"):
+        functions = pytest.importorskip(f"torchmetrics.functional.{module}").__all__
+        names += [re.sub("^(binary|multiclass|multilabel)_", "", own) for own in functions]
+    assert len(names) > 100
+    assert [own for own in names if f"`{own}`" not in page] == []
+
+
+def test_the_pages_formulas_give_their_values():
+    random = np.random.default_rng(0)
+    y, s = random.permuted(np.tile([0, 1, 1, 0], (30, 1)), axis=1), random.random((30, 4))
+    ranked = se.RankingEvaluator(gauc_weight="uniform").step(y, s)
+    assert (ranked["map"], ranked["map"], 1 - ranked["gauc"]) == values(
+        metrics.label_ranking_average_precision_score(y, s),
+        metrics.average_precision_score(y, s, average="samples"),
+        metrics.label_ranking_loss(y, s),
+    )
+    own = report_of(y := y[:, 0], s := s[:, 0])
+    spread = own["prevalence"] * (1 - own["prevalence"])
+    assert (
+        1 - own["normalized_entropy"],
+        1 - own["brier_score"] / spread,
+        own["recall"] / own["fpr"],
+    ) == values(
+        metrics.d2_log_loss_score(y, s),
+        metrics.d2_brier_score(y, s),
+        metrics.class_likelihood_ratios(y, s >= 0.5)[0],
+    )
 
 
 def test_an_unused_label(tm):

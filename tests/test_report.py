@@ -55,7 +55,7 @@ def test_the_core_loads_nothing_but_its_two_dependencies():
         "import sys, numpy; before = set(sys.modules); import streameval as se;"
         "e = se.BinaryEvaluator(); e.update([0, 1], [0.1, 0.9]); se.from_bytes(e.to_bytes()).compute();"
         "loaded = {name.split('.')[0] for name in set(sys.modules) - before};"
-        "print(*loaded - sys.stdlib_module_names - {'numpy'})"
+        "print(*loaded - sys.stdlib_module_names - {'numpy', '_missing_stdlib_info'})"
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert sorted(loaded) == ["sortedcontainers", "streameval"]
@@ -68,3 +68,18 @@ def test_a_threshold_is_printed_in_full():
 def test_a_wrong_key_names_the_close_ones():
     with pytest.raises(KeyError, match="closest keys are f1_macro and f1_weighted"):
         se.MulticlassEvaluator(3).compute()["f1"]
+
+
+def test_to_dict_chooses_keys_and_replaces_or_drops_nan():
+    batch = [0, 1], [0.1, 0.2]
+    plain = se.BinaryEvaluator().step(*batch)
+    assert plain.to_dict("val_", keys=["mcc", "count"], nan=0.0) == {"val_mcc": 0.0, "val_count": 2}
+    assert plain.to_dict(keys=["mcc", "count"], nan="drop") == plain.to_dict(keys="count") == {"count": 2}
+    sliced = se.Sliced(se.BinaryEvaluator()).step(*batch, by={"g": "a"})
+    assert sliced.to_dict("x_", keys=["g/a/mcc"], nan=-1) == {"x_g/a/mcc": -1}
+    pair = se.Compared(se.BinaryEvaluator(), ["a", "b"]).step(batch[0], dict.fromkeys("ab", batch[1]))
+    assert pair.to_dict(keys=["b/count", "b/mcc"], nan="drop") == {"b/count": 2}
+    with pytest.raises(KeyError, match="roc_auc"):
+        plain.to_dict(keys=["rocauc"])
+    with pytest.raises(se.InputError, match="drop"):
+        plain.to_dict(nan="zero")

@@ -2,12 +2,18 @@
 
 import importlib
 import inspect
+import tempfile
 from pathlib import Path
 
 import pytest
 
 import streameval as se
 from streameval.cli.commands import streameval as command
+from streameval.service import app, intake
+from streameval.store.database import Database
+from streameval.store.store import Store
+from streameval.views.monitor import Query
+from tests.golden import monitor as golden
 from tests.golden.recipes import RECIPES, cook, result_of
 
 PINNED = Path(__file__).with_name("surface.txt")
@@ -16,6 +22,11 @@ MODULES = {
     "streameval.files": None,
     "streameval.plots": None,
     "streameval.integrations.dask": "dask",
+    "streameval.integrations.lightgbm": None,
+    "streameval.integrations.lightning": "lightning",
+    "streameval.integrations.sklearn": None,
+    "streameval.integrations.transformers": None,
+    "streameval.integrations.xgboost": None,
     "streameval.integrations.prometheus": "prometheus_client",
     "streameval.integrations.spark": "pyspark",
     "streameval.integrations.torch": "torch",
@@ -39,7 +50,10 @@ def members(name, kind):
         if base.__name__ in se.__all__ or base in (dict, ValueError)
     ]
     yield from (f"{name} is {base}" for base in bases)
-    yield from [name] if issubclass(kind, Exception) else signature(name, kind.__init__)
+    if issubclass(kind, Exception) or name.islower():  # Users never make a result themselves.
+        yield name
+    if not issubclass(kind, Exception) and (name == "slices" or not name.islower()):
+        yield from signature(name, kind.__init__)
     for member in sorted({own for base in ours for own in vars(base) if not own.startswith("_")}):
         value = getattr(kind, member)
         if kind is se.Accumulator or value is not getattr(se.Accumulator, member, None):
@@ -54,9 +68,13 @@ def names(module):
 
 def results():
     binary, ranking, sliced = cook("binary"), cook("ranking"), cook("sliced").compute()
-    reports = {name: result_of(cook(name)) for name in RECIPES} | {
+    ours = [name for name in RECIPES if not name.startswith(("user", "subclass"))]
+    reports = {name: result_of(cook(name)) for name in ours} | {
         "at_threshold": binary.at_threshold(0.3),
         "best_threshold": binary.best_threshold(),
+        "cheapest": binary.best_threshold(cost={"fp": 1}),
+        "estimate": se.estimate(binary, binary),
+        "ordinal": se.MulticlassEvaluator(2, ordinal=True, micro=True).compute(),
         "drift": se.drift(binary, binary),
         "window": cook("windowed").compute(60).overall,
         **{f"{name} per_class": cook(name).per_class()["ham"] for name in ("multiclass", "multilabel")},
@@ -69,22 +87,52 @@ def results():
     for curve in (binary.roc_curve(), binary.pr_curve(), binary.calibration_curve(), ranking.pr_curve()):
         yield f"curve {' '.join(curve._fields)}"
     yield from members("slices", type(sliced))
+    comparison = cook("compared").compute()
+    yield from members("comparison", type(comparison))
+    yield from (f"difference {name}" for name in comparison.to_frame().columns)
+    findings = se.weak_slices(cook("sliced"))
+    for name, result in {"findings": findings, "mistakes": cook("mistakes").compute()}.items():
+        yield from members(name, type(result))
+        yield from (f"{name} field {own}" for own in result.to_frame().columns)
+    yield from members("calibrator", type(binary.calibrator()))
+    yield from (f"calibrator field {own}" for own in vars(binary.calibrator()) if own[0] != "_")
 
 
 def flags():
-    for name, own in {"streameval": command, **command.commands}.items():
+    inner = {f"monitor {name}": own for name, own in command.commands["monitor"].commands.items()}
+    for name, own in {"streameval": command, **command.commands, **inner}.items():
         for parameter in own.params:
             traits = {"required": parameter.required, "repeats": parameter.multiple or parameter.nargs == -1}
             words = [*parameter.opts, *getattr(parameter.type, "choices", ()), *filter(traits.get, traits)]
             yield " ".join([name, *words])
+            yield " ".join([name, *words]).removesuffix(" repeats")  # A flag may come to repeat.
+
+
+def routes():
+    """With the fields that each takes and gives, and the names of the metrics."""
+    with tempfile.TemporaryDirectory() as folder, golden.cook(Path(folder, "m.db")) as monitor:
+        store = Store(Database(Path(folder, "m.db")))
+        service = app.application(store, Query(20, reference=60), None, None)
+        for rule in service.url_map.iter_rules():
+            yield from (f"{method} {rule}" for method in rule.methods - {"HEAD", "OPTIONS"})
+        yield from (f"/predictions {own}" for own in intake._PREDICTIONS)
+        yield from (f"/labels {own}" for own in intake._LABELS)
+        yield from (f"/report {key}" for key in service.test_client().get("/report").json)
+        lines = service.test_client().get("/metrics").text.splitlines()
+        yield from (f"/metrics {own.split()[2]}" for own in lines if own.startswith("# TYPE"))
+        yield from (f"status {key}" for key in monitor.status())
+        store.database.close()
+
+
+PARTS = {"results": results, "flags": flags, "routes": routes}
 
 
 def surface(part):
-    lines = names(part) if part in MODULES else {"results": results, "flags": flags}[part]()
+    lines = names(part) if part in MODULES else PARTS[part]()
     return {f"{part}: {line}" for line in lines}
 
 
-@pytest.mark.parametrize("part", [*MODULES, "results", "flags"])
+@pytest.mark.parametrize("part", [*MODULES, *PARTS])
 def test_the_public_surface_is_the_pinned_one(part):
     pytest.importorskip(MODULES.get(part) or "streameval")
     pinned = {line for line in PINNED.read_text("utf-8").splitlines() if line.startswith(f"{part}: ")}
@@ -96,5 +144,5 @@ def test_the_public_surface_is_the_pinned_one(part):
 
 if __name__ == "__main__":
     known = set(PINNED.read_text("utf-8").splitlines())
-    lines = known.union(*map(surface, [*MODULES, "results", "flags"]))
+    lines = known.union(*map(surface, [*MODULES, *PARTS]))
     PINNED.write_text("".join(f"{line}\n" for line in sorted(lines)), "utf-8")

@@ -1,19 +1,29 @@
-# Each rule needs enough rows, so that a quiet hour or a small country does not alert by chance.
 groups:
   - name: fraud-model
     rules:
-      - alert: AucFell
-        expr: fraud_roc_auc_upper_bound < 0.8 and fraud_tp + fraud_fn >= 30 and fraud_tn + fraud_fp >= 30
+      # A finding already allows for chance, so this needs no threshold.
+      - alert: ModelGotWorse
+        expr: streameval_finding
         for: 5m
         annotations:
-          summary: "Last hour's AUC is {{ $value }} ({{ or $labels.value \"all countries\" }})."
-      - alert: SettledAucFell
-        expr: fraud_settled_roc_auc_upper_bound < 0.8 and fraud_settled_tp + fraud_settled_fn >= 30
-        for: 5m
+          summary: "{{ $labels.key }} moved by {{ $value | printf \"%.3f\" }} ({{ or $labels.value \"all rows\" }})."
+      - alert: NothingTested
+        expr: absent(streameval_findings)
+        for: 1d
         annotations:
-          summary: "AUC with all labels in is {{ $value }} ({{ or $labels.value \"all countries\" }})."
+          summary: "There are too few labelled rows to look for findings, or the monitor is down."
+      # Few rows on either side give a high PSI by chance.
       - alert: ScoresDrifted
-        expr: fraud_drift_psi > 0.25 and fraud_score_rows >= 500
+        expr: streameval_drift_psi > 0.25 and streameval_drift_rows >= 500 and streameval_drift_reference_rows >= 500
         for: 5m
         annotations:
-          summary: "Last hour's scores have a PSI of {{ $value }} against a day earlier."
+          summary: "The last window's scores have a PSI of {{ $value }} against the reference."
+      - alert: LabelsLag
+        expr: streameval_join_newest_prediction_seconds - streameval_join_newest_label_seconds > 2 * 86400
+        for: 1h
+        annotations:
+          summary: "The newest label is {{ $value | humanizeDuration }} older than the newest prediction."
+      - alert: RowsCameLate
+        expr: increase(streameval_join_late_total[1h]) > 0
+        annotations:
+          summary: "Rows came after their panes had settled, and were not counted. They may be a replay."

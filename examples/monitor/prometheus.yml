@@ -1,6 +1,7 @@
 global:
-  scrape_interval: 15s
-  evaluation_interval: 15s
+  scrape_interval: 1m
+  scrape_timeout: 50s
+  evaluation_interval: 1m
 rule_files:
   - alerts.yml
 scrape_configs:

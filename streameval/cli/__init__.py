@@ -2,8 +2,9 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 
 
@@ -20,16 +21,43 @@ def main() -> None:
 
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="backslashreplace")
-        streameval(prog_name="streameval")
+        try:
+            streameval(prog_name="streameval")
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
 
 
 @contextmanager
 def quiet_ends() -> Iterator[None]:
-    """With the statuses that a shell gives these signals, since 1 means a failed requirement."""
+    """With the statuses that a shell gives these signals, and 2 for a crash, since 1 means a failed check."""
     try:
         yield
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the last flush fails too.
-        sys.exit(141)
+        _end(141)
+    except Exception as error:
+        import click
+
+        if isinstance(error, click.ClickException | click.exceptions.Exit):
+            raise
+        with suppress(OSError):
+            print(f"Error: {_cause(error)}", file=sys.stderr, flush=True)
+        _end(2)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return (
+            f"{error.filename!r}: {error.strerror}." if error.filename else f"Cannot write: {error.strerror}."
+        )
+    if os.environ.get("STREAMEVAL_DEBUG"):
+        return "".join(traceback.format_exception(error))
+    return f"Something unexpected went wrong: {error!r}.\nSet STREAMEVAL_DEBUG=1 to see where."
+
+
+def _end(status: int) -> None:
+    for descriptor in (1, 2):  # Or the last flush fails too, and sets a status of its own.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    sys.exit(status)

@@ -1,24 +1,31 @@
 """The commands and their options. What is slow to import waits until a command runs."""
 
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from streameval import __version__
-from streameval.accumulators.base import load
-from streameval.cli import options
-from streameval.cli.output import Output, progress
+from streameval.cli import deciding, job_options, options, parsing
+from streameval.cli.inquiry import Inquiry
+from streameval.cli.monitor import monitor
+from streameval.cli.output import Output, names_of
 from streameval.cli.refusals import refusals
+from streameval.comparison.resampled import Resampled
+from streameval.core.accumulator import load
 from streameval.files.parts import list_parts
-from streameval.files.trec import TrecPair, trec_template
-from streameval.monitoring.breakdown import Breakdown
+from streameval.files.trec import TrecPair, compared_runs, fill_runs, trec_template
+from streameval.slicing.breakdown import Breakdown, result_of
+from streameval.views.drift import DriftView
 
+T = TypeVar("T")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FILE_OR_PIPE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 
 
-@click.group(cls=options.QuietGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=parsing.QuietGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="streameval %(version)s")
 def streameval() -> None:
     """Evaluate a classifier or a ranker in fixed memory, with true error bounds.
@@ -29,83 +36,154 @@ def streameval() -> None:
     """
 
 
-@streameval.command(
-    cls=options.SeveralScores, short_help="Evaluate the predictions in CSV, JSON Lines or Parquet files."
-)
-@click.argument(
-    "files",
-    metavar="FILE...",
-    nargs=-1,
-    required=True,
-    type=click.Path(exists=True, allow_dash=True, path_type=Path),
-)
-@click.option("--label", metavar="COL", required=True, help="The column of true labels.")
+streameval.command_class = parsing.Command
+
+
+@streameval.command(short_help="Evaluate the predictions in files.")
+@job_options.with_labels(*job_options.OUTPUTS)
+@job_options.intervals
+@click.option("--id", metavar="COL", help="Also list the most confident mistakes, by this column.")
 @click.option(
-    "--score",
-    "scores",
-    metavar="COL [COL...]",
-    multiple=True,
-    help="The column of the positive class's scores, or one column per class, each named for its class.",
+    "--worst", metavar="K", type=click.IntRange(1, 10_000), help="So many for each label. [default: 10]"
 )
-@click.option("--prediction", metavar="COL", help="The column of predicted labels, in place of --score.")
-@click.option("--weight", metavar="COL", help="The column of sample weights.")
-@click.option("--query", metavar="COL", help="The column of query ids, to evaluate a ranking.")
-@options.cutoffs
-@click.option(
-    "--by", metavar="COL", multiple=True, help="Also report each value of this column. Repeat it for more."
-)
-@click.option("--time", metavar="COL", help="The column of times, to report each --window too.")
-@click.option("--window", metavar="LENGTH", callback=options.seconds, help="Such as 15m, 1h, 1d or 1w.")
-@click.option(
-    "--pos-label", metavar="VALUE", help="The positive label, unless labels are 0/1, true/false or yes/no."
-)
-@click.option(
-    "--score-type",
-    type=click.Choice(["probability", "logit", "raw"]),
-    default="probability",
-    show_default=True,
-    help="With raw scores, only their order matters.",
-)
-@click.option(
-    "--threshold", type=float, help="Predict positive from this score up. [default: 0.5; 0 for logits]"
-)
-@click.option("--exact", is_flag=True, help="Keep every score, for exact AUC, AP and KS.")
-@click.option("--skip-missing", is_flag=True, help="Skip and count the rows with a missing value.")
-@click.option("--match-case", is_flag=True, help="Labels that differ in letter case are different labels.")
+@deciding.options
+@options.findings
 @options.results
 @options.save
-def evaluate(files: tuple[Path, ...], match_case: bool, **given: Any) -> None:
-    """Evaluate the rows of CSV, TSV, JSON Lines and Parquet files together.
+def evaluate(files: tuple[Path, ...], **given: Any) -> None:
+    """Evaluate the rows of CSV, JSON, Parquet, Arrow, Excel and npz files together.
 
-    A FILE may be a folder of parts, or - for standard input. Text may be packed with gzip or zstd.
+    A FILE may be a folder of parts, or - for standard input. Text may be packed, as with gzip.
 
     \b
     streameval evaluate scores.csv.gz --label clicked --score p --html report.html
     streameval evaluate scores.csv --label animal --score cat dog emu
+    streameval evaluate tags.xlsx --multilabel --label a --label b --score p_a p_b
+    streameval evaluate scores.csv --label y --score p --cost fp=1,fn=10 --calibration --id order
     streameval evaluate parts/ --label y --score p --by country
-    streameval evaluate log.jsonl --label y --score p --time at --window 1d
+    streameval evaluate log.jsonl --label y --score p --time at --window 1d --reference 7d
     streameval evaluate scores.csv --label y --score p --require "roc_auc>=0.9"
     """
-    output = Output(**{name: given.pop(name) for name in ("as_json", "html", "requirements", "save")})
-    with refusals():
-        from streameval.cli.task import Task
-        from streameval.files.feed import Feed
+    _evaluate(files, **given)
 
-        task, parts = Task(**given), list_parts(files)
-        accumulator = task.accumulator()
-        output.check(accumulator, [part.path for part in parts])
-        feed = Feed(
-            accumulator, task.columns(accumulator), parts, match_case=match_case, aliases=task.aliases()
-        )
-        sizes = [part.size for part in parts if part.size is not None]
-        with progress(sum(sizes) if len(sizes) == len(parts) else None) as advance:
-            feed.run(advance)
-        results = Breakdown(accumulator)
-    output.finish(results, files, list(feed.notes.values()))
+
+@streameval.command(short_help="Say whether one model is better than another.")
+@job_options.with_labels(
+    click.option(
+        "--score",
+        "scores",
+        metavar="COL COL...",
+        multiple=True,
+        help="Each model's column of scores, with the baseline first.",
+    ),
+    click.option(
+        "--prediction",
+        "predictions",
+        metavar="COL",
+        multiple=True,
+        help="A model's predicted labels. Repeat it for each.",
+    ),
+    click.option(
+        "--model",
+        "models",
+        metavar="NAME=COL,COL...",
+        multiple=True,
+        help="A model's name, and its column or one for each class. Repeat it for each.",
+    ),
+)
+@options.key
+@options.results
+@options.save
+def compare(files: tuple[Path, ...], **given: Any) -> None:
+    """Compare models on the same rows, with a paired test. The first is the baseline.
+
+    A delta_ key in --require holds only if the difference's whole interval does.
+
+    \b
+    streameval compare scores.csv --label y --score champion challenger --unit user --by country
+    streameval compare scores.csv --label y --score old new --require "delta_roc_auc>=-0.002"
+    streameval compare scores.csv --label animal --model old=a_cat,a_dog --model new=b_cat,b_dog
+    """
+    from streameval.cli.compared_models import models_given
+
+    models = models_given(*(given.pop(name) for name in ("scores", "predictions", "models")))
+    _evaluate(files, **given, **models, intervals=True)
+
+
+def _taken(kind: type[T], given: dict[str, Any]) -> T:
+    """From the options that are its fields."""
+    return kind(**{own.name: given.pop(own.name) for own in fields(kind) if own.name in given})  # type: ignore[arg-type]
+
+
+def _evaluate(files: tuple[Path, ...], cross: bool, **given: Any) -> None:
+    output, inquiry = _taken(Output, given), replace(_taken(Inquiry, given), cross=cross)
+    (asked := _taken(deciding.Deciding, given)).check(output.requirements)
+    with refusals():
+        from streameval.cli.job import Job
+
+        job, tables = Job.of(cross=cross, **given).fitted(parts := list_parts(files))
+        inquiry.check(job.accumulator())
+        # A page gets findings unasked, unless that would change the kind of state that is saved.
+        is_wanted = inquiry.is_asked or (output.html is not None and output.save is None)
+        if is_wanted and (job.sliced_by or inquiry.reference is not None):
+            needs = inquiry.needs_jackknife(job.model.evaluator(), is_weighted=job.weight is not None)
+            job = replace(job, intervals=job.intervals or needs)
+        accumulator = job.accumulator()
+        output.check(partial(result_of, accumulator), [part.path for part in parts])
+        asked.sections(accumulator)
+        twin, worst = None if job.resamples or not output.html else job.twin(), job.mistakes()
+        notes = job.fill([own for own in (accumulator, twin, worst) if own is not None], parts, tables)
+        results = Breakdown(accumulator, slices_by_window=output.as_json)
+        decisions = asked.sections(results.whole, worst)
+    inquiry.answer(output, results, files, notes, twin, decisions)
+
+
+@streameval.command(short_help="Measure how far scores have moved, and estimate the metrics without labels.")
+@job_options.stacked(
+    click.argument("reference", type=job_options.PATH),
+    job_options.files,
+    job_options.score(required=True),
+    job_options.label(help="The reference's column of true labels, for the estimate."),
+    job_options.weight,
+    *job_options.PARTS,
+    *job_options.CLASSES,
+    *job_options.SCORES,
+    *job_options.READING,
+)
+@options.results
+def drift(reference: Path, files: tuple[Path, ...], **given: Any) -> None:
+    """Compare the scores in FILEs with those in REFERENCE. Only the reference needs labels.
+
+    With --label, it also estimates the metrics, as keys such as estimated_roc_auc. Of many classes, it
+    follows each against the rest, and leads with the one that moved most.
+
+    \b
+    streameval drift validation.csv today.csv --label y --score p
+    streameval drift validation.csv logs/ --score p --time at --window 1d --html drift.html
+    streameval drift validation.csv today.csv --score p --require "psi<0.25"
+    """
+    output = _taken(Output, given)
+    with refusals():
+        from streameval.cli.drift import Sides
+        from streameval.cli.job import Job
+
+        for name in (
+            () if given["label"] else ("pos_label", "threshold", "ignore_label", "at_fpr", "at_top", "beta")
+        ):
+            if given[name] not in (None, ()):
+                raise click.UsageError(f"--{name.replace('_', '-')} needs --label.")
+        parts = list_parts([reference]), list_parts(files)
+        sides = Sides(Job.of(**given), *parts)
+        output.check(lambda: sides.drifts().overall, [own.path for side in parts for own in side])
+        notes = sides.read()
+        view = DriftView(sides.drifts(), notes)
+    output.finish(view, files, reference=names_of([reference]))
 
 
 @streameval.command(short_help="Merge saved states, and report on all their rows.")
 @click.argument("states", metavar="STATE...", nargs=-1, required=True, type=_FILE)
+@deciding.options
+@options.findings
 @options.results
 @options.save
 def merge(states: tuple[Path, ...], **given: Any) -> None:
@@ -115,41 +193,65 @@ def merge(states: tuple[Path, ...], **given: Any) -> None:
     streameval merge shard-*.state
     streameval merge from-the-library.state --html report.html
     """
-    output = Output(**given)
+    output, inquiry = _taken(Output, given), _taken(Inquiry, given)
+    (asked := _taken(deciding.Deciding, given)).check(output.requirements)
     with refusals():
         list_parts(states)  # Refuses one that is given twice.
         total = load(states[0])
-        output.check(total.fresh(), states, may_save_over=True)
+        inquiry.check(total.fresh())
+        output.check(lambda: result_of(total.fresh()), states, may_save_over=True)
         for path in states[1:]:
             part = load(path)
             with refusals(f"{str(path)!r} does not fit the states before it. "):
                 total.merge(part)
-        results = Breakdown(total)
-    output.finish(results, states)
+        results = Breakdown(total, slices_by_window=output.as_json)
+        decisions = asked.sections(results.whole)
+    inquiry.answer(output, results, states, decisions=decisions)
 
 
 @streameval.command(short_help="Evaluate a TREC run against its qrels.")
 @click.argument("qrels", type=_FILE_OR_PIPE)
 @click.argument("run", type=_FILE_OR_PIPE)
+@click.argument("others", metavar="[OTHER_RUN]...", nargs=-1, type=_FILE)
 @options.cutoffs
 @click.option("--min-grade", type=float, default=1, show_default=True, help="The lowest relevant grade.")
 @click.option("--per-query", is_flag=True, help="Also print each query's own metrics.")
+@options.key
 @options.results
 def trec(
-    qrels: Path, run: Path, cutoffs: tuple[int, ...], min_grade: float, per_query: bool, **given: Any
+    qrels: Path,
+    run: Path,
+    others: tuple[Path, ...],
+    cutoffs: tuple[int, ...],
+    min_grade: float,
+    per_query: bool,
+    **given: Any,
 ) -> None:
     """Evaluate a TREC run as trec_eval -c does. The default cut-offs are 5 and 10.
 
+    Other runs are compared with the first, by a paired test over the queries.
+
     \b
     streameval trec qrels.txt run.txt.gz -k 10 -k 100
+    streameval trec qrels.txt bm25.txt neural.txt --key ndcg_at_10
     """
-    output = Output(**given)
+    output, inquiry = _taken(Output, given), _taken(Inquiry, given)
     with refusals():
         evaluator = trec_template([*(cutoffs or (5, 10)), None], min_grade)
-        output.check(evaluator, [qrels, run])
-        pair = TrecPair(qrels, run)
-        pair.fill(evaluator)
-        results = Breakdown(evaluator)
+        accumulator = compared_runs(evaluator, [run, *others]) if others else evaluator
+        if others and per_query:
+            raise click.UsageError("--per-query takes one run.")
+        inquiry.check(accumulator)
+        output.check(accumulator.compute, [qrels, run, *others])
+        twin = Resampled(evaluator) if output.html and not others else None
+        notes = fill_runs(accumulator, qrels, [run, *others]) if others else []
+        if not others:
+            (pair := TrecPair(qrels, run)).fill(evaluator, twin)
+            notes = pair.notes
+        results = Breakdown(accumulator)
     if per_query:
         results.slices = {("query", name): report for name, report in pair.per_query(evaluator)}
-    output.finish(results, [qrels, run])
+    inquiry.answer(output, results, [qrels, run, *others], notes, twin)
+
+
+streameval.add_command(monitor)

@@ -1,36 +1,39 @@
 """Results go to stdout, and progress and notes to stderr."""
 
-import json
-import math
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from streameval.accumulators.base import Accumulator
+from streameval._text import in_words
 from streameval.cli.refusals import refusals, with_flags
 from streameval.cli.requirements import Requirement
-from streameval.inputs.slices import SliceKey
-from streameval.monitoring.breakdown import Breakdown, whole_of
-from streameval.report import Report, aligned, as_report, comparison, finite_or_none, headline_keys, table
+from streameval.report import strict_json
+from streameval.saving.replacing import replacing
+from streameval.views.comparison import ComparisonView
+from streameval.views.drift import DriftView
+from streameval.views.monitor import MonitorView
+from streameval.views.view import View
 
-_MOST_CLASSES = 30
+if TYPE_CHECKING:
+    from streameval.pages.page import Page
 
 
 @dataclass(frozen=True)
 class Output:
     as_json: bool
-    html: Path | None
     requirements: Sequence[Requirement]
+    html: Path | None = None
+    title: str | None = None
     save: Path | None = None
 
-    def check(self, template: Accumulator, inputs: Sequence[Path], *, may_save_over: bool = False) -> None:
-        """Refuse now what would otherwise fail after an hour of reading."""
+    def check(self, empty: Callable[[], Any], inputs: Sequence[Path], *, may_save_over: bool = False) -> None:
+        """Refuse now what would fail after an hour of reading. `empty` gives the result of no rows."""
         for flag, path in (("--save", None if may_save_over else self.save), ("--html", self.html)):
             if (
                 path is not None
@@ -42,46 +45,66 @@ class Output:
             if self.save is not None and self.html.resolve() == self.save.resolve():
                 raise click.BadParameter("it would overwrite the state.", param_hint="--html")
             with refusals():
-                import streameval.plots  # noqa: F401
+                import streameval.pages  # noqa: F401
+        elif self.title is not None:
+            raise click.UsageError("--title needs --html.")
         for requirement in self.requirements:
-            requirement.require_key_in(as_report(whole_of(template).compute()))
+            requirement.require_key_in(empty())
 
-    def finish(self, results: Breakdown, inputs: Sequence[Path], notes: Sequence[str] = ()) -> None:
-        results.overall.notes[:] = map(with_flags, [*notes, *results.overall.notes])
-        verdicts = [requirement.verdict(results.overall) for requirement in self.requirements]
+    def finish(
+        self, view: View, inputs: Sequence[Path], gates: Sequence[tuple[bool, str]] = (), **for_page: Any
+    ) -> None:
+        """`gates` are checks beside the requirements."""
+        verdicts = [own for test in self.requirements for own in test.verdicts(view.results.overall)]
         try:
             with refusals():
                 if self.save is not None:
-                    results.accumulator.save(self.save)
+                    view.results.accumulator.save(self.save)
                 if self.html is not None:
-                    from streameval.plots.page import write_page
-
-                    write_page(self.html, results, inputs, verdicts)
+                    self._write(self.html, _page_of(view, names_of(inputs), **for_page), verdicts, inputs)
         except click.ClickException:
-            self._print(results)  # A file that cannot be written does not cost the result.
+            self._print(view)  # A file that cannot be written does not cost the result.
             raise
-        self._print(results)
-        for holds, sentence in verdicts:
-            click.echo(f"{'Passed' if holds else 'Failed'}: {sentence}", err=True)
-        if not all(holds for holds, _ in verdicts):
+        self._print(view)
+        for verdict in (*verdicts, *gates):
+            click.echo(_told(*verdict), err=True)
+        if not all(holds for holds, _ in (*verdicts, *gates)):
             sys.exit(1)
 
-    def _print(self, results: Breakdown) -> None:
-        notes = list(results.overall.notes)
-        if self.as_json:
-            click.echo(json.dumps(_as_json(results.overall, results.slices) | _windows_as_json(results)))
-        else:
-            click.echo(table(results.overall))
-            for kind, reports in results.tables.items():
-                click.echo(f"\n{_parts_table(kind, reports)}")
-                if kind != "class" and (noted := sum(bool(own.notes) for _, own in reports)):
-                    name, first = next((name, own.notes[0]) for name, own in reports if own.notes)
-                    share = f"{noted:,} of the {len(reports):,} {kind}s"
-                    notes.append(
-                        f"There are notes on {share} (--json lists them). For {name}: {with_flags(first)}"
-                    )
-        for note in notes:
-            click.echo(f"Note: {note}", err=True)
+    def _write(
+        self, path: Path, page: "Page", verdicts: list[tuple[bool, str]], inputs: Sequence[Path]
+    ) -> None:
+        from streameval.pages.page import Statement, rendered
+
+        checks = [Statement(_told(*own), "good" if own[0] else "bad") for own in verdicts]
+        tab = self.title or f"{page.title}: {names_of(inputs)}"
+        page = replace(page, title=self.title or page.title, statements=[*page.statements, *checks])
+        with replacing(path) as file:
+            file.write(rendered("page.html", with_flags, page=page, tab=tab).encode())
+
+    def _print(self, view: View) -> None:
+        click.echo(strict_json(view.plain(), with_flags) if self.as_json else view.text())
+        for note in view.overall_notes() if self.as_json else view.notes():
+            click.echo(f"Note: {with_flags(note)}", err=True)
+
+
+def _page_of(view: Any, sources: str, **more: Any) -> "Page":
+    from streameval.pages import comparison, drift, evaluation, monitor
+
+    makers: dict[type, Callable[..., Page]] = {
+        ComparisonView: comparison.comparison_page,
+        DriftView: drift.drift_page,
+        MonitorView: monitor.monitor_page,
+    }
+    return makers.get(type(view), evaluation.evaluation_page)(view, sources, **more)
+
+
+def _told(holds: bool, sentence: str) -> str:
+    return f"{'Passed' if holds else 'Failed'}: {sentence}"
+
+
+def names_of(inputs: Sequence[Path]) -> str:
+    return in_words([own.name if str(own) != "-" else "standard input" for own in inputs], 5)
 
 
 @contextmanager
@@ -96,37 +119,3 @@ def progress(total_bytes: int | None) -> Iterator[Callable[[int, int], None]]:
         file=sys.stderr,
     ) as bar:
         yield lambda size, rows: bar.update(max(size, 1), (bar.current_item or 0) + rows)
-
-
-def _parts_table(kind: str, reports: list[tuple[str, Report]]) -> str:
-    if kind != "class" or len(reports) <= _MOST_CLASSES:
-        return aligned(comparison("window (UTC)" if kind == "window" else kind, reports))
-    key = "f1" if "f1" in reports[0][1] else headline_keys(reports[0][1])[-1]
-    lowest = sorted(reports, key=lambda named: (math.isnan(named[1][key]), named[1][key]))[:_MOST_CLASSES]
-    rest = f"These are the {_MOST_CLASSES} of {len(reports):,} classes with the lowest {key}. --html has all."
-    return f"{aligned(comparison(kind, lowest))}\n{rest}"
-
-
-def _as_json(report: Report, slices: Mapping[SliceKey, Report] | None = None) -> dict[str, Any]:
-    result: dict[str, Any] = {
-        "metrics": {key: finite_or_none(value) for key, value in report.items()},
-        "bounds": {key: [finite_or_none(end) for end in bound] for key, bound in report.bounds.items()},
-        "notes": report.notes,
-    }
-    if slices is not None:
-        result["slices"] = [
-            {"column": key[0], "value": key[1]} | _of_part(own) for key, own in slices.items()
-        ]
-    return result
-
-
-def _of_part(report: Report, slices: Mapping[SliceKey, Report] | None = None) -> dict[str, Any]:
-    return _as_json(report, slices) | {"notes": [*map(with_flags, report.notes)]}
-
-
-def _windows_as_json(results: Breakdown) -> dict[str, Any]:
-    windows = [
-        {"start": start.isoformat(), "end": end.isoformat()} | _of_part(report, slices)
-        for start, end, report, slices in results.windows or ()
-    ]
-    return {} if results.windows is None else {"windows": windows}

@@ -1,37 +1,58 @@
 """The library's errors and advice, in the command line's own terms."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
 
-from streameval.errors import Error
+from streameval._sentences import Advice, Mention, Setting, reworded
+from streameval.errors import Error, message_of
 
-# The library's advice names keyword arguments.
-_AS_FLAGS = {
-    'score_type="logit"': "--score-type logit",
-    'score_type="probability"': "--score-type probability",
-    'score_type="raw"': "--score-type raw",
-    'missing="skip"': "--skip-missing",
-    "exact=True": "--exact",
-    " Name any padding label with ignore_label=.": "",
-    " (log_loss_eps)": "",
-    "List every label in classes=, as y_true spells it.": (
-        "Give each class a --score column that is named for it. "
-        "With two classes, you can pass the positive one's column alone."
-    ),
-    "min_grade is": "--min-grade is",
-    "pos_label=": "--pos-label",
+# The settings that the command offers.
+_FLAGS = {
+    "adaptive": "--adaptive",
+    "exact": "--exact",
+    "min_grade": "--min-grade",
+    "missing": "--skip-missing",
     "pos_label": "--pos-label",
-    "give the evaluator": "name",
-    "have the evaluator skip": "skip",
-    "Raise max_slices, or group": "Group",
-    "than max_slices": "than the limit",
-    "were read as one.": "were read as one. If they are two, pass --match-case.",
+    "score_type": "--score-type",
+    "threshold": "--threshold",
+    "reference": "--reference",
+    "default_label": "--default-label",
+    "key": "--key",
+    **{
+        name: f"--{name.replace('_', '-')}"
+        for name in (
+            *("at_fpr", "at_top", "encoding", "escape_char", "ignore_label", "label_separator"),
+            *(
+                "max_bins",
+                "max_memory",
+                "na",
+                "sheet",
+                "top_k",
+                "beta",
+                "average_over",
+                "ordinal",
+                "class_names",
+            ),
+            *("maximize", "min_precision", "min_recall", "max_fpr", "cost"),
+        )
+    },
 }
-_USERS_TEXT = r"(?<!\w)'(?:[^'\\\n]|\\.)*'"
-_ADVICE = re.compile("|".join([_USERS_TEXT, *map(re.escape, _AS_FLAGS)]))
+_TAKE_THEIR_VALUE = {"score_type"}
+_IN_PLACE_OF = {
+    "max_slices": "Cut numbers into --ranges, or group",
+    "classes": "Name the classes with --classes, in the order of their scores, or name each --score column "
+    "for its class. With two classes, you can pass the positive one's column alone. For a column per "
+    "model, use streameval compare.",
+    "labels": "Name every label with --classes, in the order of their scores.",
+    "multilabel": " For several labels to a row, pass --multilabel.",
+    "one_hot": "For one-hot labels, pass --one-hot.",
+    "vectors": "Name the classes of such vectors with --classes, in place of any --pos-label. A monitor "
+    "takes them at init.",
+    "calibration": " The table of evaluate --calibration can.",
+    "scores": " For scores, use --score.",
+}
 
 
 class Refusal(click.ClickException):
@@ -44,7 +65,7 @@ def refusals(context: str = "") -> Iterator[None]:
     try:
         yield
     except (Error, ImportError) as error:
-        raise Refusal(context + with_flags(str(error))) from error
+        raise Refusal(context + with_flags(message_of(error))) from error
     except MemoryError as error:
         raise Refusal("Out of memory.\nDrop --exact or --query, or use fewer slices and windows.") from error
     except BrokenPipeError:
@@ -54,4 +75,20 @@ def refusals(context: str = "") -> Iterator[None]:
 
 
 def with_flags(message: str) -> str:
-    return _ADVICE.sub(lambda found: _AS_FLAGS.get(found[0], found[0]), message)
+    return reworded(message, _as_flag)
+
+
+def _as_flag(mention: Mention) -> str | Mention:
+    if isinstance(mention, Advice):
+        is_offered = mention.setting in _FLAGS
+        return (
+            with_flags(mention.text) if is_offered else _IN_PLACE_OF.get(mention.setting, mention.otherwise)
+        )
+    if isinstance(mention, Setting) and mention.name in ("classes", "labels"):
+        return "--classes"
+    if isinstance(mention, Setting) and (flag := _FLAGS.get(mention.name)):
+        if mention.name == "escape_char" and isinstance(mention.value, str):
+            return f"{flag} '{mention.value}'"
+        has_value = mention.name in _TAKE_THEIR_VALUE and isinstance(mention.value, str)
+        return f"{flag} {mention.value}" if has_value else flag
+    return mention

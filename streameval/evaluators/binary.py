@@ -1,33 +1,98 @@
 """Every metric of a two-class model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
+from streameval._cached import cached
 from streameval._types import Array, Floats, Folder, Label, Missing, ScoreType
-from streameval.accumulators.binary import Curves
+from streameval.core.engine import Engine
+from streameval.core.evaluator import Evaluator, read
 from streameval.errors import InputError
-from streameval.evaluators import decisions
+from streameval.evaluators import calibrating, decisions, scores
+from streameval.evaluators.two_class import TwoClass
 from streameval.formulas import intervals
 from streameval.formulas.arithmetic import ratio
 from streameval.formulas.calibration import CalibrationCurve, calibration_curve
-from streameval.formulas.thresholds import Goal, Split, split_at
+from streameval.formulas.thresholds import Split
 from streameval.inputs import settings
 from streameval.inputs.binary import BinaryReader
 from streameval.report import Report
-from streameval.summaries.base import Summary
-from streameval.summaries.bins import DEFAULT_MAX_BINS, Bins
+from streameval.summaries.base import Summaries, Summary
+from streameval.summaries.bins import COARSE_BINS, DEFAULT_MAX_BINS
 from streameval.summaries.calibration import Calibration
-from streameval.summaries.cells import as_counts
+from streameval.summaries.confusion import as_counts
 from streameval.summaries.losses import Losses
-from streameval.summaries.outcomes import outcome_report, what_is_absent
-from streameval.summaries.ranked import CURVE_METRICS
+from streameval.summaries.outcomes import Outcomes, outcome_columns, what_each_lacks
+from streameval.summaries.ranked import CURVE_METRICS, Ranked, bounded
+from streameval.summaries.report_columns import ReportColumns
 from streameval.summaries.runs import Runs
-from streameval.summaries.sums import Outcomes
+from streameval.summaries.sheet import Sheet
+from streameval.summaries.tree import bins_for
 
 
-class BinaryEvaluator(Curves):
+@dataclass(frozen=True)
+class BinaryTask(TwoClass):
+    score_type: ScoreType
+    threshold: float | None
+    exact: bool
+    max_bins: int
+    pos_label: Label | None
+    ignore_label: Label | None
+    missing: Missing
+    log_loss_eps: float
+    at_fpr: list[float]
+    at_top: list[float]
+    max_memory: int | None
+    spill_dir: str | None
+    adaptive: bool
+    beta: list[float]
+
+    @cached
+    def reader(self) -> BinaryReader:
+        return BinaryReader(self.score_type, self.pos_label, self.ignore_label, self.missing)
+
+    def summaries(self) -> list[Summary]:
+        logits, bins = self.score_type == "logit", bins_for(self.score_type, self.max_bins, self.adaptive)
+        parts: list[Summary] = [Runs(self.max_memory, self.spill_dir) if self.exact else bins]
+        if self.threshold is not None:
+            parts.append(Outcomes(self.threshold))
+        if self.score_type != "raw":
+            parts += [Losses(logits, self.log_loss_eps), Calibration(logits)]
+        return parts
+
+    def columns(self, sheet: Sheet, prevalence: float | None = None) -> ReportColumns:
+        prevalence, ranked = settings.prevalence(prevalence), sheet[Ranked]  # type: ignore[type-abstract]
+        by_truth, matrices = ranked.class_weights, None
+        shares = ratio(by_truth[:, 1], by_truth.sum(axis=1))
+        metrics = ReportColumns(
+            {"prevalence": shares if prevalence is None else np.full(len(sheet), prevalence)}
+        )
+        if self.threshold is not None:
+            metrics |= outcome_columns(matrices := sheet[Outcomes].sums, prevalence, self.beta)
+        if self.score_type != "raw":
+            metrics |= sheet[Losses].columns(prevalence)
+            metrics |= sheet[Calibration].columns(metrics.values["log_loss"], prevalence)
+            metrics |= sheet[Calibration].notes(sheet.tallies.counted)
+        curve_metrics = CURVE_METRICS | decisions.budget_metrics(self.at_fpr, self.at_top)
+        metrics |= bounded(ranked.estimates(curve_metrics, prevalence), ranked.adaptive_helps_from)
+        metrics |= self.absent_positive_notes(sheet, self.pos_label, by_truth)
+        return self.tallied(sheet, metrics, what_each_lacks(by_truth, matrices))
+
+    def coarse(self) -> "BinaryTask":
+        return replace(
+            self, exact=False, max_bins=COARSE_BINS if self.exact else min(self.max_bins, COARSE_BINS)
+        )
+
+    def matrix(self, state: Summaries) -> Floats:
+        if self.threshold is None:
+            raise settings.no_threshold()
+        return np.asarray(state[Outcomes].sums[0])
+
+
+class BinaryEvaluator(Evaluator):
     """Confusion counts, losses and curves of a two-class model, over any number of batches.
 
     >>> evaluator = BinaryEvaluator()
@@ -42,7 +107,7 @@ class BinaryEvaluator(Curves):
         threshold: A row is predicted positive when `score >= threshold`. The default is 0.5 for
             probabilities and 0 for logits. Raw scores without one have no thresholded keys.
         exact: Keep every score, rather than at most `max_bins` bins.
-        max_bins: More bins give tighter bounds, at 32 bytes each.
+        max_bins: More bins give tighter bounds, in more memory. It is at least 3.
         pos_label: The positive label, when labels are not 0 and 1.
         ignore_label: Rows with this label are dropped before their scores are checked.
         missing: "raise" on a NaN or null, or "skip" its row and count it in `skipped`.
@@ -51,7 +116,13 @@ class BinaryEvaluator(Curves):
         at_top: Shares of the rows, from the top score down, in which to report lift.
         max_memory: With `exact`, the bytes (or text such as "512MB") past which scores move to disk.
         spill_dir: Where they go. The default is the system's temporary folder.
+        adaptive: Keep the bounds tight beside a heavy tie or a tight cluster. There, the order of the rows
+            then moves the bounds, and the values within them. It has no effect with `exact`.
+        beta: Adds an F score for each, in which recall matters so many times more than precision. `[2, 0.5]`
+            adds `f2` and `f0_5`.
     """
+
+    _engine: Engine[BinaryTask]
 
     def __init__(
         self,
@@ -68,80 +139,71 @@ class BinaryEvaluator(Curves):
         at_top: Iterable[float] = (),
         max_memory: int | str | None = None,
         spill_dir: Folder = None,
+        adaptive: bool = False,
+        beta: float | Iterable[float] = (),
     ) -> None:
         score_type = settings.score_type(score_type)
-        threshold = settings.threshold(threshold, score_type)
-        exact, max_bins = settings.flag("exact", exact), settings.max_bins(max_bins)
         pos_label, ignore_label = settings.positive_and_ignored(pos_label, ignore_label)
-        missing, log_loss_eps = settings.missing(missing), settings.log_loss_eps(log_loss_eps)
-        budget, folder = settings.max_memory(max_memory), settings.spill_dir(spill_dir)
-        super().__init__(
+        task = BinaryTask(
             score_type=score_type,
-            threshold=threshold,
-            exact=exact,
-            max_bins=max_bins,
+            threshold=settings.threshold(threshold, score_type),
+            exact=settings.flag("exact", exact),
+            max_bins=settings.max_bins(max_bins),
             pos_label=pos_label,
             ignore_label=ignore_label,
-            missing=missing,
-            log_loss_eps=log_loss_eps,
+            missing=settings.missing(missing),
+            log_loss_eps=settings.log_loss_eps(log_loss_eps),
             at_fpr=settings.shares("at_fpr", at_fpr),
             at_top=settings.shares("at_top", at_top),
-            max_memory=budget,
-            spill_dir=folder,
+            max_memory=settings.max_memory(max_memory),
+            spill_dir=settings.spill_dir(spill_dir),
+            adaptive=settings.flag("adaptive", adaptive),
+            beta=settings.betas(beta),
         )
-        parts: list[Summary] = [
-            Runs(budget, folder) if exact else Bins(score_type == "probability", max_bins)
-        ]
-        if threshold is not None:
-            parts.append(Outcomes(np.zeros((2, 2)), threshold))
-        if score_type != "raw":
-            parts += [Losses(score_type == "logit", log_loss_eps), Calibration(score_type == "logit")]
-        self._start_binary(BinaryReader(score_type, pos_label, ignore_label, missing), *parts)
+        super().__init__(task)
+
+    update = scores.update
 
     def compute(self, *, prevalence: float | None = None) -> Report:
-        """Every metric of the rows so far. docs/metrics.md defines the keys.
+        """Every metric of the rows so far. docs/reference/metrics.md defines the keys.
 
         `prevalence` reweights the classes to that share of positives, for when one was down-sampled.
         """
-        prevalence = settings.prevalence(prevalence)
-        summaries, ranked = self._read(), self._ranked()
-        by_truth, by_prediction = ranked.class_weights, None
-        parts = [Report({"prevalence": prevalence or ratio(by_truth[1], by_truth.sum())})]
-        if self._settings["threshold"] is not None:
-            by_prediction = summaries[Outcomes].sums.sum(axis=0)
-            parts.append(outcome_report(summaries[Outcomes].sums, prevalence))
-        if self._settings["score_type"] != "raw":
-            losses = summaries[Losses].report(prevalence)
-            parts += [losses, summaries[Calibration].report(losses["log_loss"], prevalence)]
-        budgets = decisions.budget_metrics(self._settings["at_fpr"], self._settings["at_top"])
-        parts.append(ranked.report(CURVE_METRICS | budgets, prevalence))
-        report = self._report(*parts, why_undefined=what_is_absent(by_truth, by_prediction))
-        report.notes += self._absent_positive_notes(by_truth)
-        return report
+        return self._engine.task.report(read(self), prevalence=prevalence)
+
+    roc_curve, pr_curve = scores.roc_curve, scores.pr_curve
 
     def confusion_matrix(self) -> Array:
         """`[[tn, fp], [fn, tp]]`."""
-        return as_counts(self._matrix())
+        return as_counts(self._engine.task.matrix(read(self)))
 
-    def calibration_curve(self) -> CalibrationCurve:
-        """`(prob_true, prob_pred, weight)` for each occupied one of 15 equal bins."""
-        if self._settings["score_type"] == "raw":
-            raise InputError('Raw scores have no calibration.\nUse score_type="probability" or "logit".')
-        bins = self._read()[Calibration]
-        return calibration_curve(bins.weight, bins.probability)
+    def calibration_curve(
+        self, *, bins: int = 15, strategy: Literal["uniform", "quantile"] = "uniform"
+    ) -> CalibrationCurve:
+        """`(prob_true, prob_pred, weight)` for each occupied bin, with `.bounds`.
+
+        The bins are of equal width, or by "quantile" of equal weight, which suits a rare event.
+        """
+        kind = self._engine.task.score_type
+        if how := calibrating.binning(kind, bins, strategy):
+            return calibrating.curve_of(scores.ranking_of(self), how, logits=kind == "logit")
+        kept = read(self)[Calibration]
+        return calibration_curve(kept.weight[0], kept.probability[0])
+
+    def calibrator(self) -> calibrating.Calibrator:
+        """The isotonic function from a score, in the evaluator's own units, to a calibrated probability."""
+        return calibrating.calibrator_of(scores.ranking_of(self), self._engine.task.score_type)
 
     def at_threshold(self, threshold: float, *, prevalence: float | None = None) -> Report:
         """The counts and rates of `score >= threshold`, with bounds."""
-        cut, prevalence = (
-            settings.any_threshold(threshold, self._reader.score_type),
-            settings.prevalence(prevalence),
-        )
-        if cut == self._settings["threshold"]:
-            below, above = self._matrix().T
+        task = self._engine.task
+        cut, prevalence = settings.any_threshold(threshold, task.score_type), settings.prevalence(prevalence)
+        if cut == task.threshold:
+            below, above = task.matrix(read(self)).T
             split = Split(below, above, unsure=np.zeros(2))
         else:
-            split = split_at(self._ranked().ranking(every_threshold=True), cut)
-        return decisions.threshold_report(cut, split, prevalence)
+            split = read(self)[Ranked].split_at(cut)
+        return decisions.threshold_report(cut, split, prevalence, task.beta)
 
     def best_threshold(
         self,
@@ -151,19 +213,22 @@ class BinaryEvaluator(Curves):
         min_recall: float | None = None,
         max_fpr: float | None = None,
         prevalence: float | None = None,
+        cost: Mapping[str, float] | None = None,
     ) -> Report:
         """The exact counts and rates at the best of the curve's thresholds that meet the limits.
 
         The report's `threshold` key says which. If there is none, every value is nan.
+
+        Args:
+            maximize: "f1", another F such as "f2", "iou", "mcc", "accuracy", "balanced_accuracy",
+                "precision", "recall", "specificity" or "npv".
+            prevalence: The share of positives to reweight the classes to.
+            cost: In place of `maximize`, the cost of one of each outcome, such as `{"fp": 1, "fn": 10}`. A
+                gain is a negative cost. The report then has the total `cost`, and its threshold may be inf.
         """
-        goal = Goal(
-            settings.choice("maximize", maximize, *decisions.MAXIMIZABLE),
-            settings.limit("min_precision", min_precision),
-            settings.limit("min_recall", min_recall),
-            settings.limit("max_fpr", max_fpr),
-            settings.prevalence(prevalence),
-        )
-        return decisions.best_threshold_report(self._ranked().ranking(every_threshold=True), goal)
+        limits = min_precision, min_recall, max_fpr
+        goal = decisions.goal_of(maximize, *limits, prevalence, cost, self._engine.task.beta)
+        return decisions.best_threshold_report(scores.ranking_of(self), goal)
 
     def confidence_interval(
         self, key: str, level: float = 0.95, *, weights: Literal["frequency"] | None = None
@@ -173,25 +238,20 @@ class BinaryEvaluator(Curves):
         Weighted rows need `weights="frequency"`, which says that a weight of k stands for k independent rows.
         """
         settings.choice("key", key, "roc_auc", "prevalence", *decisions.PROPORTIONS)
-        level = settings.real(
-            "level", level, lambda level: 0 < level < 1, "a level between 0 and 1, such as 0.95"
-        )
+        level = settings.level(level)
+        state = read(self)
         if weights is not None:
             settings.choice("weights", weights, "frequency")
-        elif self._read().weighted:
+        elif state.weighted:
             raise InputError(
                 "The rows are weighted, and importance weights would make this interval far too narrow.\n"
                 'If each weight counts identical rows, pass weights="frequency". Otherwise, bootstrap.'
             )
         if key == "roc_auc":
-            return intervals.delong(self._ranked().ranking(every_threshold=False), level)
+            return intervals.delong(state[Ranked].ranking(every_threshold=False), level)
         if key == "prevalence":
-            misses, hits = self._ranked().class_weights
+            misses, hits = state[Ranked].class_weights[0]
         else:
-            hits, misses = (self._matrix().ravel()[cells].sum() for cells in decisions.PROPORTIONS[key])
+            matrix = self._engine.task.matrix(state)
+            hits, misses = (matrix.ravel()[cells].sum() for cells in decisions.PROPORTIONS[key])
         return intervals.wilson(float(hits), float(misses), level)
-
-    def _matrix(self) -> Floats:
-        if self._settings["threshold"] is None:
-            raise settings.no_threshold()
-        return self._read()[Outcomes].sums

@@ -1,27 +1,180 @@
 """Every metric of a ranker, a search engine or a recommender."""
 
-from collections.abc import Iterable
-from typing import Any, Literal, Self
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
+from functools import reduce
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from streameval._cached import cached
 from streameval._text import show
 from streameval._types import Floats, State
-from streameval.accumulators.built_in import BuiltIn, shallow_copy
-from streameval.accumulators.open_queries import OpenQueries
-from streameval.errors import Error, InputError, MergeError, expect
+from streameval.core.engine import Engine
+from streameval.core.evaluator import Evaluator, engine_of, read
+from streameval.core.task import Task
+from streameval.errors import InputError, MergeError, expect
 from streameval.formulas.items import Items, by_query, matrix_items, single_items
 from streameval.formulas.ragged import spread
 from streameval.formulas.retrieval import CutoffCurve
 from streameval.inputs import settings
-from streameval.inputs.id_lists import read_lists
+from streameval.inputs.id_lists import LISTS, read_lists
 from streameval.inputs.numbers import HEAVIEST, too_heavy
-from streameval.inputs.queries import ONE_WEIGHT, Matrices, Rows, read_matrices, read_rows
+from streameval.inputs.queries import (
+    EXCLUDED,
+    GRADES,
+    ONE_WEIGHT,
+    QUERY,
+    QueryReader,
+    require_one_weight,
+    weights_by_query,
+)
+from streameval.inputs.rows import PREDICTION, WEIGHTS, Rows
 from streameval.report import Report
+from streameval.summaries.open_queries import OpenQueries, Part, QueryWeights
 from streameval.summaries.query_means import Conventions, Queries, QueryMeans, count_queries
 
+_ROOM = 1 << 19
 
-class RankingEvaluator(BuiltIn):
+
+class Ranks(NamedTuple):
+    means: QueryMeans  # Of the whole queries.
+    open: OpenQueries
+    unanswered: int = 0  # The queries that were in only one file of a TREC pair.
+    unjudged: int = 0
+
+
+class Seen(NamedTuple):
+    whole: float  # The weight of the whole queries.
+    open: QueryWeights
+
+
+@dataclass(frozen=True)
+class RankingTask(Task[Ranks]):
+    k: list[int | None]
+    ap_denominator: str
+    gain: str
+    min_grade: float | None
+    empty_queries: str
+    gauc_weight: str
+
+    @cached
+    def rules(self) -> Conventions:
+        return Conventions(*astuple(self))
+
+    @cached
+    def reader(self) -> QueryReader:
+        return QueryReader(self.gain)
+
+    @cached
+    def empty(self) -> Ranks:
+        return Ranks(QueryMeans.of_nothing(self.rules), OpenQueries(self.rules.depth))
+
+    def seen(self, state: Ranks) -> Seen:
+        return Seen(state.means.weight, state.open.weights)
+
+    def admit(self, seen: Seen, rows: Rows) -> Seen:
+        if QUERY in rows.columns:
+            ids = (rows := _counted(rows)).columns[QUERY].dense()
+            weights = weights_by_query(ids, rows.columns.get(WEIGHTS))
+            require_one_weight(rows, ids, weights)
+            if (at := seen.open.first_conflict(ids.values, weights)) is not None:
+                query = ids.values[at]
+                problem = f"which has weight {weights[at]} here, and had {seen.open.by_id.get(query)} before"
+                raise rows.error("query_id", ids.first_row(query), query, problem, ONE_WEIGHT)
+            seen = Seen(seen.whole, seen.open.plus(ids.values, weights))
+        else:
+            with np.errstate(over="ignore"):
+                seen = Seen(seen.whole + float(rows.columns[WEIGHTS].sum()), seen.open)
+        if seen.whole + seen.open.total > HEAVIEST:
+            raise InputError(f"sample_weight {too_heavy(HEAVIEST)}")
+        return seen
+
+    def room(self, state: Ranks, seen: Seen) -> int:
+        return _ROOM
+
+    def fold(self, state: Ranks, rows: Rows, seen: Seen, *, may_spill: bool) -> Ranks:
+        columns = _counted(rows).columns
+        if QUERY in columns:
+            ids = columns[QUERY].dense()
+            items = single_items(ids.codes.astype(np.int32), columns[PREDICTION] + 0, columns[GRADES].copy())
+            part = Part(ids.values, weights_by_query(ids, columns.get(WEIGHTS)), items)
+            return state._replace(open=state.open.plus(part))
+        if LISTS in columns:
+            grades, lengths, ranked = columns[LISTS].grades, columns[LISTS].lengths, columns[LISTS].ranked
+            query, place = spread(lengths)
+            items = single_items(query, np.where(place < ranked[query], -place, -np.inf), grades)
+            return state._replace(means=state.means.plus(Queries(items, columns[WEIGHTS])))
+        grades = columns[GRADES]
+        excluded = columns[EXCLUDED].cells if EXCLUDED in columns else grades.cells[:0]
+        parts = matrix_items(columns[PREDICTION], grades.cells, grades.values, excluded, self.rules.depth)
+        return state._replace(means=_means_with(state.means, parts, columns[WEIGHTS]))
+
+    def merge(self, states: Sequence[Ranks], *, within_limits: bool) -> Ranks:
+        return reduce(_merged, states)
+
+    def compacted(self, state: Ranks) -> Ranks:
+        return state._replace(open=state.open.compacted())
+
+    def closed(self, state: Ranks) -> Ranks:
+        return state._replace(means=self.all_means(state), open=self.empty.open)
+
+    def dump(self, state: Ranks) -> State:
+        return state._asdict() | {"means": state.means.dump(), "open": state.open.dump()}
+
+    def restore(self, stored: State) -> Ranks:
+        tallies = stored["unanswered"], stored["unjudged"]
+        expect(all(type(tally) is int and tally >= 0 for tally in tallies), "its tallies are malformed")
+        return Ranks(
+            self.empty.means.restored(stored["means"]), self.empty.open.restored(stored["open"]), *tallies
+        )
+
+    def nbytes(self, state: Ranks) -> int:
+        return state.means.nbytes + state.open.nbytes
+
+    def all_means(self, state: Ranks) -> QueryMeans:
+        _, weights, items = state.open.whole
+        return _means_with(state.means, by_query(items, len(weights)), weights)
+
+    def report(self, state: Ranks) -> Report:
+        report = self.all_means(state).report()
+        if len({*map(type, state.open.whole.ids)}) > 1:
+            report.notes.append(
+                "Some query ids are text and some are numbers. 1 and '1' are different queries."
+            )
+        report.notes += unmatched_notes(state.unanswered, state.unjudged)
+        return report
+
+
+def _counted(rows: Rows) -> Rows:
+    return rows if (counted := rows.counted()) is None else rows.placed()[counted.nonzero()[0]]
+
+
+def unmatched_notes(unanswered: int, unjudged: int) -> list[str]:
+    return [f"Counted as 0: {count_queries(unanswered)} in the qrels but not the run."] * bool(unanswered) + [
+        f"Left out: {count_queries(unjudged)} in the run but not the qrels."
+    ] * bool(unjudged)
+
+
+def _means_with(means: QueryMeans, parts: Iterable[tuple[slice, Items]], weights: Floats) -> QueryMeans:
+    for queries, items in parts:
+        means = means.plus(Queries(items, weights[queries]))
+    return means
+
+
+def _merged(ours: Ranks, theirs: Ranks) -> Ranks:
+    part = theirs.open.whole
+    if (at := ours.open.weights.first_conflict(part.ids, part.weights)) is not None:
+        both = f"{ours.open.weights.by_id.get(part.ids[at])} here and {part.weights[at]} there"
+        raise MergeError(f"Query {show(part.ids[at])} has weight {both}.\n{ONE_WEIGHT}")
+    queries = ours.open.plus(part)
+    if ours.means.weight + theirs.means.weight + queries.weights.total > HEAVIEST:
+        raise MergeError(f"This merge {too_heavy(HEAVIEST)}")
+    unmatched = ours.unanswered + theirs.unanswered, ours.unjudged + theirs.unjudged
+    return Ranks(ours.means.merged(theirs.means), queries, *unmatched)
+
+
+class RankingEvaluator(Evaluator):
     """MAP, nDCG, MRR and their family, as means over queries. Tied scores give the mean over their orders.
 
     >>> evaluator = RankingEvaluator(k=(2, None))
@@ -41,6 +194,8 @@ class RankingEvaluator(BuiltIn):
         gauc_weight: GAUC weighs each query by its "rows", its "positives", or "uniform".
     """
 
+    _engine: Engine[RankingTask]
+
     def __init__(
         self,
         *,
@@ -51,7 +206,7 @@ class RankingEvaluator(BuiltIn):
         empty_queries: Literal["skip", "zero"] = "skip",
         gauc_weight: Literal["rows", "positives", "uniform"] = "rows",
     ) -> None:
-        self._rules = Conventions(
+        task = RankingTask(
             settings.cutoffs(k),
             settings.choice("ap_denominator", ap_denominator, "min", "relevant", "retrieved"),
             settings.choice("gain", gain, "linear", "exponential"),
@@ -59,109 +214,43 @@ class RankingEvaluator(BuiltIn):
             settings.choice("empty_queries", empty_queries, "skip", "zero"),
             settings.choice("gauc_weight", gauc_weight, "rows", "positives", "uniform"),
         )
-        super().__init__(**self._rules._asdict())
-        self._means = QueryMeans.of_nothing(self._rules)
-        self._open = OpenQueries(self._rules.depth)
-        # The queries that were in only one file of a TREC pair.
-        self._unanswered = self._unjudged = 0
+        super().__init__(task)
 
-    def update(self, y_true: Any, y_score: Any, sample_weight: Any = None, *, query_id: Any = None) -> None:
+    def update(
+        self,
+        y_true: Any,
+        y_score: Any,
+        sample_weight: Any = None,
+        *,
+        query_id: Any = None,
+        exclude: Any = None,
+    ) -> None:
         """Add two `(queries, items)` arrays of grades and scores, or with `query_id`, one row per item.
 
         A query with an id may be spread over batches and shards. A score of -inf means not retrieved.
-        Bad input raises `InputError` and changes nothing.
+        `exclude` is a mask like `y_score`, dense or sparse, of items that are in no key, such as those that a
+        user has seen. Bad input raises `InputError` and changes nothing.
         """
-        if query_id is None:
-            self._add_matrices(read_matrices(y_true, y_score, sample_weight, self._rules.gain))
-        else:
-            self._add_rows(read_rows(y_true, y_score, sample_weight, query_id, self._rules.gain))
+        self._engine.update((y_true, y_score, sample_weight, query_id, exclude))
 
     def update_lists(self, relevant: Any, ranked: Any, sample_weight: Any = None) -> None:
         """Add, per query, the relevant ids (or a dict of id to grade) and the ranked ids, best first."""
-        lists = read_lists(relevant, ranked, sample_weight, self._rules.gain, self._rules.depth)
-        self._require_room(lists.weights)
-        query, place = spread(lists.lengths)
-        items = single_items(query, np.where(place < lists.ranked[query], -place, -np.inf), lists.grades)
-        self._means = self._means.plus(Queries(items, lists.weights))
-
-    def _add_matrices(self, batch: Matrices) -> None:
-        self._require_room(batch.weights)
-        parts = matrix_items(batch.scores, batch.cells, batch.grades, self._rules.depth)
-        self._means = self._means_with(parts, batch.weights)
-
-    def _means_with(self, parts: Iterable[tuple[slice, Items]], weights: Floats) -> QueryMeans:
-        means = self._means
-        for queries, items in parts:
-            means = means.plus(Queries(items, weights[queries]))
-        return means
-
-    def _add_rows(self, rows: Rows) -> None:
-        numbers = self._open.find(rows.ids)
-        if (at := self._open.first_conflict(numbers, rows.weights)) is not None:
-            raise rows.conflict(at, self._open.weights[numbers[at]])
-        self._require_room(rows.weights[numbers < 0])
-        self._open.add(rows.ids, numbers, rows.weights, single_items(rows.query, rows.scores, rows.grades))
-
-    def _require_room(self, weights: Floats, error: type[Error] = InputError) -> None:
-        with np.errstate(over="ignore"):
-            if self._means.weight + self._open.weight + weights.sum() > HEAVIEST:
-                raise error(
-                    f"{'sample_weight' if error is InputError else 'This merge'} {too_heavy(HEAVIEST)}"
-                )
+        rules = self._engine.task.rules
+        self._engine.add(read_lists(relevant, ranked, sample_weight, rules.gain, rules.depth))
 
     def compute(self) -> Report:
-        """Every metric of the queries so far. docs/ranking.md defines the keys."""
-        report = self._all_means().report()
-        if len({*map(type, self._open.ids)}) > 1:
-            report.notes.append(
-                "Some query ids are text and some are numbers. 1 and '1' are different queries."
-            )
-        if self._unanswered:
-            report.notes.append(
-                f"Counted as 0: {count_queries(self._unanswered)} in the qrels but not the run."
-            )
-        if self._unjudged:
-            report.notes.append(f"Left out: {count_queries(self._unjudged)} in the run but not the qrels.")
+        """Every metric of the queries so far. docs/reference/metrics.md defines the keys."""
+        report = self._engine.task.report(read(self))
+        report.notes += self._engine.memo.get("notes", [])  # On the files that its rows came from.
         return report
 
     def pr_curve(self) -> CutoffCurve:
         """`(precision, recall, k)`: their means at each cut-off from 1 to the largest k."""
-        if not self._rules.last_cutoff:
+        if not self._engine.task.rules.last_cutoff:
             raise InputError("This evaluator has no cut-off.\nCreate it with one, such as k=(100, None).")
-        return self._all_means().curve()
+        return self._engine.task.all_means(read(self)).curve()
 
-    def _all_means(self) -> QueryMeans:
-        weights = self._open.weights
-        return self._means_with(by_query(self._open.items(), len(weights)), weights)
 
-    def _merge(self, other: Self) -> None:
-        ids, weights = other._open.ids, other._open.weights
-        numbers = self._open.find(ids)
-        if (at := self._open.first_conflict(numbers, weights)) is not None:
-            both = f"{show(self._open.weights[numbers[at]])} here and {show(weights[at])} there"
-            raise MergeError(f"Query {show(ids[at])} has weight {both}.\n{ONE_WEIGHT}")
-        self._require_room(np.append(weights[numbers < 0], other._means.weight), MergeError)
-        if ids:
-            self._open.add(ids, numbers, weights, other._open.items())
-        self._means = self._means.merged(other._means)
-        self._unanswered += other._unanswered
-        self._unjudged += other._unjudged
-
-    def _twin(self) -> Self:
-        other = shallow_copy(self)
-        other._open = self._open.copy()
-        return other
-
-    def _state(self) -> State:
-        unmatched = {"unanswered": self._unanswered, "unjudged": self._unjudged}
-        return {"means": self._means.dump(), "open": self._open.dump()} | unmatched
-
-    def _set_state(self, state: State) -> None:
-        self._means = self._means.restored(state["means"])
-        self._open.restore(state["open"])
-        self._unanswered, self._unjudged = tallies = state["unanswered"], state["unjudged"]
-        expect(all(type(tally) is int and tally >= 0 for tally in tallies), "its tallies are malformed")
-
-    @property
-    def nbytes(self) -> int:
-        return self._means.nbytes + self._open.nbytes
+def count_unmatched(evaluator: RankingEvaluator, *, unanswered: int, unjudged: int) -> None:
+    engine = engine_of(evaluator)
+    engine.merge(engine.task.empty._replace(unanswered=unanswered, unjudged=unjudged))

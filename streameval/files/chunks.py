@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from streameval._text import show, show_all
-from streameval.columns import closest
+from streameval.core.columns import closest
 from streameval.errors import InputError
 from streameval.files.cells import bare, folded
 from streameval.files.source import name_of

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import UTC, date, datetime, time
-from functools import lru_cache
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streameval._sentences import Sentence, Setting
 from streameval._text import show
 from streameval._types import Array
 from streameval.files.cells import MISSING, CellError, as_strings, bare, each_distinct, is_text, spelled
@@ -21,16 +22,14 @@ from streameval.files.source import name_of
 from streameval.inputs.times import GIVE_A_ZONE, SECOND, TimeReader, as_datetime, now
 
 _USE_ISO = "Save times as 2024-03-05 14:30:00, with a zone such as Z or +01:00 unless they are in UTC."
-_CLOCK = re.compile(
-    r"(?P<day>.*?)(?:[T ,_]+(?P<hour>\d\d?):(?P<rest>\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[AP]M)?"
-    r" ?(?P<utc>Z|UTC|GMT)? ?(?P<offset>[+-]\d\d(?::?\d\d)?)?)?",
-    re.ASCII,
-)
+_SHOW_ORDER = f"{_USE_ISO} Or pass a file beside it that has a date past the 12th."
+_DAY_AND_CLOCK = re.compile(r"(.*?)(?:[T ,_]+(\d\d?:\d\d.*))?", re.ASCII)
 _EITHER_ORDER = re.compile(r"(\d\d?)(?:/(\d\d?)/(\d{4}|\d\d)|-(\d\d?)-(\d{4}))(?!\d)", re.ASCII)
-_DAY_FORMATS = (
-    *("%Y %m %d", "%d %m %Y", "%d %m %y"),
-    *(form for month in ("%b", "%B") for form in (f"%d {month} %Y", f"{month} %d %Y", f"%d {month} %y")),
-    *("%Y %b %d", "%a %d %b %Y", "%a %b %d %Y", "%A %B %d %Y", "%A %d %B %Y"),
+# What a date lacks comes from the default, so it is whole only if both give the same.
+_DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 15)
+_FIRST_YEAR, _LAST_YEAR = 400, 9500
+_PLACEHOLDER = Sentence(
+    "If it stands for no time, name it with ", Setting("na", ...), ", and skip such rows."
 )
 # The ranges are the years 1990 to 2100, so that no number fits two.
 _EPOCH_UNITS = {"milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
@@ -75,12 +74,14 @@ class Times:
             self._day_first[self.part.path] = order
         found, codes = each_distinct(column, self._moment)
         in_utc = [own.astimezone(UTC).replace(tzinfo=None) if own and own.tzinfo else own for own in found]
-        return np.array(in_utc, "M8[us]")[codes], np.array([own and not own.tzinfo for own in found], bool)[
-            codes
-        ]
+        are_naive = np.array([own and not own.tzinfo for own in found], bool)
+        return np.array(in_utc, "M8[us]")[codes], are_naive[codes]
 
     def _in_utc(self, moments: Array, naive: Array) -> Array:
         missing, ticks = np.isnat(moments), moments.astype(np.int64)
+        far = (moments < np.datetime64(f"{_FIRST_YEAR:04}")) | (moments > np.datetime64(f"{_LAST_YEAR}"))
+        if far.any():
+            raise CellError(int(far.argmax()), "which is too far off to be a real time", _PLACEHOLDER)
         if (naive := naive & ~missing).any():
             if self._zone is None:
                 raise CellError(int(naive.argmax()), "which has no time zone", GIVE_A_ZONE)
@@ -101,7 +102,10 @@ class Times:
                 seconds, unit = np.where(fits, numbers / per_second, seconds), name
         if (far := np.abs(seconds) > 2 * _UNTIL).any():
             raise CellError(int(far.argmax()), "which is no epoch time of our era", _USE_ISO)
-        self._notes.setdefault(unit, f"Numeric times were read as {unit} since 1970.")
+        note = f"Numeric times were read as {unit} since 1970"
+        if seconds[known].max() < 365 * 86400:
+            note += ", so they all fall in that year. If they are dates, save them as 2024-03-05"
+        self._notes.setdefault(unit, f"{note}.")
         return seconds
 
     def _moment(self, text: str) -> datetime | None:
@@ -111,9 +115,10 @@ class Times:
             number = np.array([float(text.replace(",", "."))])
             if not _are_compact_dates(number):
                 return as_datetime(round(self._from_numbers(number)[0] * SECOND))
-        with suppress(ValueError):
-            if 1000 < (moment := self._parsed(" ".join(text[:100].upper().split()))).year < 9000:
-                return moment
+        with suppress(ValueError, OverflowError):
+            if not 1000 < (moment := self._parsed(" ".join(text[:100].upper().split()))).year < _LAST_YEAR:
+                raise CellError(0, "which is too far off to be a real time", _PLACEHOLDER)
+            return moment
         raise CellError(0, "which is not a time", _USE_ISO)
 
     def _parsed(self, text: str) -> datetime:
@@ -121,14 +126,9 @@ class Times:
             return datetime.fromisoformat(
                 f"{text[:8]}T{text[8:]}" if text[8:].isdigit() and text.isdigit() else text
             )
-        parts = _CLOCK.fullmatch(text)
+        parts = _DAY_AND_CLOCK.fullmatch(text)
         assert parts  # Any text of one line matches, as a day.
-        hour = int(parts["hour"] or 0)
-        if parts["half"]:
-            hour = datetime.strptime(f"{hour}{parts['half']}", "%I%p").hour
-        zone = parts["offset"] or ("Z" if parts["utc"] else "")
-        clock = time.fromisoformat(f"{hour:02}:{parts['rest'] or '00'}{zone}")
-        return datetime.combine(self._day(parts["day"]), clock)
+        return datetime.combine(self._day(parts[1]), _clock_of(parts[2] or "00:00"))
 
     def _day(self, text: str) -> date:
         if not (parts := _EITHER_ORDER.fullmatch(text)):
@@ -157,16 +157,43 @@ class Times:
                     unsure = f"No date in {name_of(self.part.path)} shows the order of day and month"
                     self._notes.setdefault("borrowed", f"{unsure}, so that of {name_of(part.path)} was used.")
                 return day_first
-        raise CellError(0, "and no date shows whether the day or the month comes first", _USE_ISO)
+        raise CellError(0, "and no date shows whether the day or the month comes first", _SHOW_ORDER)
 
 
 @lru_cache(4096)
 def _day_of(text: str) -> date:
-    words = " ".join(re.split(r"[-/., ]+", text))
-    for form in _DAY_FORMATS:
-        with suppress(ValueError):
-            return datetime.strptime(words, form).date()
-    raise ValueError(text)
+    """Numbers alone are a year, a month and a day, or those the other way round."""
+    from dateutil.parser import parse
+
+    words = re.split(r"[-/., ]+", text)
+    day_first = len(words[0]) < 4
+    read = partial(parse, " ".join(words), dayfirst=day_first, tzinfos=_zone_of)
+    first, second = (read(default=own) for own in _DEFAULTS)
+    is_swapped = "".join(words).isdigit() and (len(words) != 3 or first.month != int(words[1]))
+    if first != second or is_swapped or first.timetz() != time():
+        raise ValueError(text)
+    return first.date()
+
+
+@lru_cache(1 << 17)
+def _clock_of(text: str) -> time:
+    from dateutil.parser import parse
+
+    # Before an offset, dateutil takes a zone's name to turn the sign round.
+    moment = parse(
+        re.sub(r"(UTC|GMT|Z) ?(?=[+-])|(?<=[+-]\d{4}) [A-Z]{3,5}$", "", text),
+        default=_DEFAULTS[0],
+        tzinfos=_zone_of,
+    )
+    if moment.date() != _DEFAULTS[0].date():
+        raise ValueError(text)
+    return moment.timetz()
+
+
+def _zone_of(name: str | None, offset: int | None) -> Any:
+    if offset is None and name:  # Such as CST, which has several meanings.
+        raise ValueError(name)
+    return None if offset is None else timezone(timedelta(seconds=offset))
 
 
 def _order_in(column: Any) -> bool | None:

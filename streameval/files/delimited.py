@@ -1,6 +1,7 @@
 """The named columns of a CSV or TSV file, as bytes, a block at a time."""
 
 import codecs
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,20 +13,68 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from streameval.errors import InputError
+from streameval._sentences import Sentence, Setting
+from streameval.errors import InputError, message_of
 from streameval.files.cells import as_strings, holds, plain_array
 from streameval.files.chunks import Chunk, Notes, parsed_ahead
 from streameval.files.header import Layout, find_layout
 from streameval.files.records import UNCLOSED_QUOTE, Block, blocks, split
 from streameval.files.source import fault_at, name_of
 
+_IF_ESCAPES = Sentence(
+    'If \\" is a quote within quotes, as Spark writes it, pass ', Setting("escape_char", "\\"), "."
+)
+
 
 def read(
-    path: Path, head: bytes, pieces: Iterator[bytes], names: Sequence[str], notes: Notes
+    path: Path,
+    head: bytes,
+    pieces: Iterator[bytes],
+    names: Sequence[str],
+    notes: Notes,
+    *,
+    is_unescaped: bool = False,
 ) -> Iterator[Chunk]:
     layout = find_layout(path, head, names, notes)
-    body = blocks(path, chain([head[layout.start :]], pieces), layout.delimiter, layout.first_line)
-    return parsed_ahead(partial(_parse, path, layout, notes), body)
+    seen: list[bool] = []
+    body = blocks(
+        path,
+        _noting_escapes(chain([head[layout.start :]], pieces), seen),
+        layout.delimiter,
+        layout.first_line,
+    )
+    chunks = parsed_ahead(partial(_parse, path, layout, notes), body)
+    return chunks if is_unescaped else _minding_escapes(path, chunks, seen, notes)
+
+
+def unescaped(pieces: Iterator[bytes], escape_char: str) -> Iterator[bytes]:
+    """With each escaped quote doubled, as CSV has it. Arrow's own option would also turn \\N into N."""
+    escape, rest = escape_char.encode(), b""
+    escaped = re.compile(b'%b([%b"])' % (re.escape(escape), re.escape(escape)))
+    for piece in pieces:
+        whole = (data := rest + piece).rstrip(escape)
+        rest = data[len(whole) :]
+        yield whole if escape == b'"' else escaped.sub(lambda own: b'""' if own[1] == b'"' else escape, whole)
+    yield rest
+
+
+def _noting_escapes(pieces: Iterator[bytes], seen: list[bool]) -> Iterator[bytes]:
+    for piece in pieces:
+        seen += [True] * (not seen and b"\\" in piece and b'\\"' in piece)
+        yield piece
+
+
+def _minding_escapes(path: Path, chunks: Iterator[Chunk], seen: list[bool], notes: Notes) -> Iterator[Chunk]:
+    """Spark writes a quote within quotes as \\", which breaks a row or garbles a value."""
+    try:
+        for chunk in chunks:
+            if seen and any(holds(own, b"\\") for own in chunk.columns.values()):
+                notes.setdefault(
+                    "escapes", f"In {name_of(path)}, backslashes were read as text. " + _IF_ESCAPES
+                )
+            yield chunk
+    except InputError as error:
+        raise InputError(message_of(error) + " " + _IF_ESCAPES) if seen else error from None
 
 
 def _parse(path: Path, layout: Layout, notes: Notes, block: Block) -> Chunk:

@@ -1,137 +1,157 @@
 """Feeds files to an accumulator, and restates its refusals by file, line and column."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from streameval._text import show
-from streameval._types import Label
-from streameval.accumulators.base import Accumulator
-from streameval.columns import Columns
-from streameval.errors import Fault, InputError
-from streameval.files import labels
-from streameval.files.cells import CellError, is_utf8, spelled
+from streameval._sentences import Sentence, Setting
+from streameval._text import printable, show
+from streameval.core.columns import Columns
+from streameval.errors import Fault, InputError, fault_of, message_of
+from streameval.files import lists
+from streameval.files.cells import CellError, bare, is_text, is_utf8, spelled
 from streameval.files.chunks import Chunk, Notes
 from streameval.files.dates import Times
 from streameval.files.numbers import Numbers
 from streameval.files.parts import Part
+from streameval.files.reading import Reading
 from streameval.files.source import name_of
-from streameval.files.tables import read_table
-from streameval.monitoring.windowed import windows_in
+from streameval.files.tables import Tables
+from streameval.files.values import TEXT_ROLES, Values
+from streameval.inputs.arrays import is_missing
+from streameval.inputs.schema import Role, Schema
+
+_IF_MISSING = Sentence(" If it stands for a missing value, name it with ", Setting("na", ...), ".")
+_IF_ENCODED = Sentence(
+    " If the text is not Windows-1252, name its encoding with ", Setting("encoding", ...), "."
+)
+_IF_UNWANTED = Sentence(" To drop such rows, name the label with ", Setting("ignore_label", ...), ".")
+
+
+class Piece(NamedTuple):
+    batch: dict[str, Any]  # The arguments of `update`.
+    size: int  # The bytes of the file that it took.
+    part: Part
+    chunk: Chunk
 
 
 class Feed:
     def __init__(
-        self,
-        accumulator: Accumulator,
-        plan: Columns,
-        parts: list[Part],
-        *,
-        match_case: bool = False,
-        aliases: Mapping[str, Label] | None = None,
+        self, plan: Columns, parts: list[Part], reading: Reading, tables: Tables | None = None
     ) -> None:
-        self._accumulator, self._plan, self._parts = accumulator, plan, parts
-        self.notes: Notes = {}
-        leaf = accumulator._innermost()
-        self._skips_missing = leaf._settings.get("missing") == "skip"
-        self._last_time = 0.0
-        classes = labels.Labels(_known_labels(leaf), aliases or {}, self.notes, match_case=match_case)
-        self._readers: dict[str, Callable[[Any], Any]] = {"by": labels.slice_values, "query_id": labels.ids}
-        if "query_id" not in (leaf._arguments() or ()):  # There, y_true holds grades, which are numbers.
-            self._readers |= {"y_true": classes.read, "y_pred": classes.read}
-        windows = windows_in(accumulator)
-        zone = None if windows is None else windows._times.naive_timezone
+        """`tables` are those of the same parts, if someone has looked into them already."""
+        self._plan, self.parts, self.sheet = plan, parts, reading.sheet
+        ranges = {name: own for name, own in reading.ranges.items() if name in plan.names_for("by")}
+        self._reading = reading = replace(reading, ranges=ranges)
+        self._tables = tables or Tables(parts, [*map(str, plan.names)], reading)
+        self.notes: Notes = self._tables.notes
+        self._schema, self._last_time = plan.schema, np.nan
+        zone = None if self._schema.times is None else self._schema.times.naive_timezone
         self._times = Times(zone, self.notes, parts, self._reread_times)
-        self._readers["time"] = self._times.read
+        self._values = Values(self._schema, reading, self.notes, self._times)
 
-    def run(self, progress: Callable[[int, int], None] = lambda size, rows: None) -> None:
-        """`progress` gets the bytes and the rows of each step."""
-        for part in self._parts:
-            numbers, done, self._times.part = Numbers(), 0, part
-            for chunk, position in read_table(part, [*map(str, self._plan.names)], self.notes):
-                try:
-                    self._add(chunk, numbers)
-                except InputError as error:
-                    if error._fault is None and not str(error).startswith(name_of(part.path)):
-                        raise InputError(f"{name_of(part.path)}: {error}") from error
-                    raise
-                progress(position - done, len(next(iter(chunk.columns.values()))))
-                done = position
+    @property
+    def spellings(self) -> list[str]:
+        return self._values.spellings
 
-    def _add(self, chunk: Chunk, numbers: Numbers) -> None:
-        for name in map(str, self._plan.names_except(self._readers)):
-            numbers.notice(name, chunk.columns[name])
-        batch = self._plan.batch(partial(self._values, chunk, numbers))
-        if "time" in batch and self._skips_missing:
-            self._skip_missing_times(batch)
+    def run(
+        self,
+        takers: Sequence[tuple[Any, Schema]],
+        progress: Callable[[int, int], None] = lambda size, rows: None,
+    ) -> None:
+        """Each `update` gets its schema's arguments. `progress` gets the bytes and the rows of each step."""
+        has_rows = False
+        for piece in (piece for part in self.parts for piece in self.pieces(part)):
+            with self.blaming(piece):
+                for taker, schema in takers:
+                    taker.update(**{name: own for name, own in piece.batch.items() if schema.takes(name)})
+            progress(piece.size, len(next(iter(piece.chunk.columns.values()))))
+            has_rows = True
+        if not has_rows:
+            subject = f"{name_of(self.parts[0].path)} has" if len(self.parts) == 1 else "The files have"
+            self.notes["no rows"] = f"{subject} no rows below the header."
+
+    def pieces(self, part: Part) -> Iterator[Piece]:
+        self._values.numbers, done = Numbers(), 0
+        self._times.part, self._last_time = part, np.nan
+        for chunk, position in self._tables.read(part):
+            for name in [*map(str, self._plan.names_except(TEXT_ROLES)), *self._reading.ranges]:
+                self._values.numbers.notice(name, chunk.columns[name])
+            batch = self._plan.batch(partial(self._read, chunk))
+            if self._reading.one_hot and "y_true" in batch:
+                with _at_cells(chunk, str(self._plan.names_for("y_true")[0])):
+                    batch["y_true"] = lists.from_one_hot(batch["y_true"], self._reading.one_hot)
+            if "time" in batch and self._schema.skips_missing:
+                self._skip_missing_times(batch)
+            yield Piece(batch, position - done, part, chunk)
+            done = position
+
+    @contextmanager
+    def blaming(self, piece: Piece, first: int = 0) -> Iterator[None]:
+        """For a call that takes its rows from `first` on."""
         try:
-            self._accumulator.update(**batch)
+            yield
         except InputError as error:
-            if (fault := error._fault) is None or not (names := self._plan.at_fault(fault)):
-                raise
-            raise _restated(fault, str(names[0]), chunk) from error
+            if (fault := fault_of(error)) is None or not (names := self._plan.at_fault(fault)):
+                where = f"{name_of(piece.part.path)}, where {self._plan.roles()}: "
+                raise InputError(where + message_of(error)) from error
+            raise _restated(
+                fault, self._schema.role(fault.argument), str(names[0]), piece.chunk, first
+            ) from error
 
-    def _values(self, chunk: Chunk, numbers: Numbers, argument: str, name: str) -> Any:
-        column = chunk.columns[name := str(name)]
-        if argument in ("by", "y_pred") and not is_utf8(column):
-            self.notes.setdefault("encoding", "Text that is not UTF-8 was read as Windows-1252.")
-        try:
-            if "list" in str(column.type).partition("<")[0] and argument not in ("by", "time"):
-                return _matrix(column)
-            return (
-                self._readers[argument](column) if argument in self._readers else numbers.read(name, column)
-            )
-        except CellError as error:
-            problem = f"column {show(name)} is {_cell(column, error.row)}, {error.problem}"
-            raise chunk.fault(error.row, f"{problem}.\n{error.remedy}") from None
+    def _read(self, chunk: Chunk, argument: str, name: str) -> Any:
+        is_alone = not self._plan.is_matrix(argument)
+        with _at_cells(chunk, name := str(name)):
+            return self._values.read(argument, name, chunk.columns[name], is_alone=is_alone)
 
     def _skip_missing_times(self, batch: dict[str, Any]) -> None:
-        """Such a row borrows a time and loses its label, so that the accumulator counts it as skipped."""
-        missing = np.isnan(batch["time"])
-        if not missing.all():
-            self._last_time = batch["time"][~missing][-1]
-        if missing.any() and "y_true" in batch:
-            batch["time"] = np.where(missing, self._last_time, batch["time"])
-            batch["y_true"] = np.array(batch["y_true"], object)
-            batch["y_true"][missing] = None
+        """Such a row borrows the time before it, and loses its label or score, so that it is skipped."""
+        missing = np.isnan(times := batch["time"])
+        known = np.append(self._last_time, times[~missing])
+        if np.isnan(known[0]):
+            known[0] = known[1] if len(known) > 1 else 0.0
+        self._last_time = known[-1]
+        if missing.any() and (first := next(iter(self._schema.arguments))) in batch:
+            batch["time"] = known[np.cumsum(~missing)]
+            batch[first] = np.array(batch[first], object)
+            batch[first][missing] = None
 
     def _reread_times(self, part: Part) -> Iterator[Any]:
-        for chunk, _ in read_table(part, [*map(str, self._plan.names)], {}) if part.size is not None else ():
-            yield chunk.columns[str(self._plan.names_for("time")[0])]
+        name = str(self._plan.names_with(Role.TIME)[0])
+        return (self._values.without_na(chunk.columns[name]) for chunk in self._tables.again(part))
 
 
-def _known_labels(leaf: Accumulator) -> list[Label]:
-    settings = leaf._settings
-    classes, positive = settings.get("classes"), settings.get("pos_label")
-    known = list(range(classes) if isinstance(classes, int) else classes or ())
-    if not known and (positive is not None or "y_pred" not in (leaf._arguments() or ())):
-        known = [0, 1] if positive is None else [positive]
-    return known if settings.get("ignore_label") in (None, *known) else [*known, settings["ignore_label"]]
+@contextmanager
+def _at_cells(chunk: Chunk, name: str) -> Iterator[None]:
+    try:
+        yield
+    except CellError as error:
+        problem = f"column {show(name)} is {_cell(chunk.columns[name], error.row)}, {error.problem}.\n"
+        raise chunk.fault(error.row, problem + error.remedy) from None
 
 
-def _matrix(lists: Any) -> Any:
-    import pyarrow.compute as pc
-
-    lengths = np.asarray(pc.list_value_length(lists).cast(pa.float64()))
-    known = lengths[~np.isnan(lengths)]
-    if len(known) and (odd := np.abs(lengths - known[0]) > 0).any():
-        raise CellError(
-            int(odd.argmax()), f"and earlier lists have {known[0]:.0f} values", "Give them one length."
-        )
-    return lists
-
-
-def _restated(fault: Fault, name: str, chunk: Chunk) -> InputError:
-    row = fault.position[0] if fault.position else 0
+def _restated(fault: Fault, role: Role, name: str, chunk: Chunk, first: int) -> InputError:
+    row, column = first + (fault.position[0] if fault.position else 0), chunk.columns[name]
     if ":" in fault.position:
-        return chunk.fault(row, f"the row of scores {fault.problem}.\n{fault.remedy}")
-    column, problem = chunk.columns[name], fault.problem
-    if problem.startswith(("is None,", "is nan,")) or fault.argument == "time":
-        problem = f"is {_cell(column, row)},{problem.partition(',')[2]}"
-    return chunk.fault(row, f"column {show(name)} {problem}.\n{fault.remedy}")
+        return chunk.fault(row, fault.told("the row of scores"))
+    if role not in TEXT_ROLES and isinstance(fault.value, str):
+        fault = fault._replace(remedy=fault.remedy + _IF_MISSING)
+    elif role is Role.LABEL and isinstance(fault.value, float) and not is_missing(fault.value):
+        fault = fault._replace(remedy=fault.remedy + _IF_UNWANTED)
+    if not is_utf8(column):
+        fault = fault._replace(remedy=fault.remedy + _IF_ENCODED)
+    if len(fault.position) > 1 and (lists.is_list(column) or lists.has_brackets(column)):
+        return chunk.fault(row, fault.told(f"a value in column {show(name)}"))
+    spelling = _cell(column, row) if is_text(column) or role is Role.TIME or is_missing(fault.value) else None
+    if is_text(column) and role is not Role.TIME and isinstance(fault.value, int | float | np.number):
+        text = bare(spelled(column[row].as_py()))
+        spelling = printable(text) if 0 < len(text) < 40 and not is_missing(fault.value) else spelling
+    return chunk.fault(row, fault.told(f"column {show(name)}", spelling))
 
 
 def _cell(column: Any, row: int) -> str:

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from streameval.columns import closest
+from streameval.core.columns import closest
 from streameval.errors import InputError
 from streameval.files.cells import decoded, folded
 from streameval.files.chunks import Notes, find_columns
@@ -75,6 +75,11 @@ def _header_row(path: Path, lines: list[bytes], names: Sequence[str]) -> _Row:
                 if wanted <= set(map(folded, row.fields)):
                     return row
             seen += rows[:1]
+    for row in (
+        own for own in seen if own.fields[0].startswith("#") and own.fields[0].strip("# ")
+    ):  # As numpy.savetxt writes it.
+        if wanted <= set(map(folded, fields := [row.fields[0].lstrip("# "), *row.fields[1:]])):
+            return row._replace(fields=fields)
     if not seen:
         raise InputError(f"{name_of(path)} is empty.\nPass a table with a row of column names.")
     # The likeliest header, for the error that follows to list.

@@ -2,8 +2,10 @@
 
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from streameval.errors import InputError
 from streameval.files.cells import decoded, folded, spelled
 from streameval.files.chunks import Chunk, find_columns, parsed_ahead
 from streameval.files.source import fault_at, whole_lines
+from streameval.files.typed import Steps, field_of
 from streameval.inputs.arrays import LARGEST_EXACT_INTEGER
 
 _ONE_PER_LINE = "Write one JSON object per line, and remove any line that is cut off or holds something else."
@@ -24,92 +27,157 @@ _TYPES = {
     int: pa.float64(),
     float: pa.float64(),
     str: pa.string(),
-    list: pa.list_(pa.float64()),
 }
+_RECORDS_TO_SAMPLE, _DEEPEST = 200, 16
 
 
-def read(path: Path, pieces: Iterator[bytes], names: Sequence[str]) -> Iterator[Chunk]:
+def read(
+    path: Path,
+    pieces: Iterator[bytes],
+    names: Sequence[str],
+    elsewhere: Callable[[], Iterable[Steps]],
+    unit: str,
+) -> Iterator[Chunk]:
+    """`elsewhere` gives other files' keys, for one that no record here has. `unit` is what a line was."""
     runs = (run for run in whole_lines(path, pieces) if any(map(bytes.strip, run[1])))
-    return parsed_ahead(_Parser(path, names).parse, runs)
+    return parsed_ahead(_Parser(path, names, elsewhere, unit).parse, runs)
+
+
+def first_keys(data: bytes) -> list[Steps]:
+    found: dict[Steps, None] = {}
+    for line in data.splitlines()[:_RECORDS_TO_SAMPLE]:
+        with suppress(ValueError, RecursionError):
+            found |= dict.fromkeys(_keys_in(json.loads(decoded(line), object_pairs_hook=tuple)))
+    return [*found]
+
+
+def _keys_in(pairs: Any, above: Steps = ()) -> Iterator[Steps]:
+    """Objects are tuples of pairs here, which shows a repeated key."""
+    for key, value in pairs if isinstance(pairs, tuple) and len(above) < _DEEPEST else ():
+        yield (*above, key)
+        yield from _keys_in(value, (*above, key))
 
 
 class _Parser:
-    def __init__(self, path: Path, names: Sequence[str]) -> None:
-        self._path, self._names = path, names
-        self._keys: dict[str, str] = {}
+    def __init__(
+        self, path: Path, names: Sequence[str], elsewhere: Callable[[], Iterable[Steps]], unit: str
+    ) -> None:
+        self._path, self._names, self._elsewhere, self._unit = path, names, elsewhere, unit
+        self._keys: dict[str, Steps] = {}
 
     def parse(self, run: tuple[int, list[bytes]]) -> Chunk:
         first_line, lines = run
         numbers = [number for number, line in enumerate(lines, first_line) if not line.isspace() and line]
 
-        def records() -> Iterator[dict[str, Any]]:
+        def records() -> Iterator[Any]:
             return (self._record(number, lines[number - first_line]) for number in numbers)
 
         self._keys = self._keys or self._find_keys(records())
-        columns = self._by_arrow(b"".join(lines), next(records()), len(numbers)) or self._row_by_row(
-            records(), numbers
+        rows = (
+            [self._value(number, record, steps) for steps in self._keys.values()]
+            for number, record in zip(numbers, records(), strict=True)
         )
-        return Chunk(columns, lambda row, message: fault_at(self._path, numbers[row], message))
+        first = next(rows)
+        columns = self._by_arrow(b"".join(lines), first, len(numbers)) or {
+            name: self._column(name, values, numbers)
+            for name, values in zip(self._keys, zip(first, *rows, strict=True), strict=True)
+        }
+        return Chunk(columns, lambda row, message: fault_at(self._path, numbers[row], message, self._unit))
 
-    def _find_keys(self, records: Iterator[dict[str, Any]]) -> dict[str, str]:
+    def _find_keys(self, records: Iterator[Any]) -> dict[str, Steps]:
         """A writer may leave out a null, so the first record need not have them all."""
-        seen: dict[str, Any] = {}
-        for record in records:
-            seen |= record
-            if set(map(folded, self._names)) <= set(map(folded, record)):
+        seen: dict[str, Steps] = {}
+        lacking = set(map(folded, self._names))
+        for keys in chain(map(_keys_in, records), ([own] for own in self._elsewhere())):
+            for steps in keys:
+                if (name := ".".join(steps)) not in seen or len(steps) == 1:
+                    seen[name] = steps
+                    lacking.discard(folded(name))
+            if not lacking:
                 break
-        keys = list(seen)
-        return {name: keys[at] for name, at in find_columns(self._path, keys, self._names).items()}
+        every = list(seen.values())
+        return {name: every[at] for name, at in find_columns(self._path, list(seen), self._names).items()}
 
-    def _by_arrow(self, data: bytes, first: dict[str, Any], rows: int) -> dict[str, Any] | None:
+    def _by_arrow(self, data: bytes, first: list[Any], rows: int) -> dict[str, Any] | None:
         """None unless every record has the types of the first."""
-        schema = pa.schema(
-            {key: _TYPES.get(type(first.get(key)), pa.float64()) for key in self._keys.values()}
-        )
         with suppress(pa.ArrowInvalid):
+            schema = pa.schema(_fields(dict(zip(self._keys.values(), map(_type_of, first), strict=True))))
             table = arrow_json.read_json(
                 io.BytesIO(data),
                 arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
                 arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
             )
             table.validate(full=True)
-            columns = {name: table[key].combine_chunks() for name, key in self._keys.items()}
+            columns = {
+                name: reduce(field_of, steps[1:], table[steps[0]].combine_chunks())
+                for name, steps in self._keys.items()
+            }
             if len(table) == rows and not any(map(_may_be_rounded, columns.values())):
                 return columns
         return None
 
-    def _row_by_row(self, records: Iterator[dict[str, Any]], numbers: list[int]) -> dict[str, Any]:
-        rows = [[record.get(key) for key in self._keys.values()] for record in records]
-        return {
-            name: self._column(name, [row[at] for row in rows], numbers) for at, name in enumerate(self._keys)
-        }
-
-    def _column(self, name: str, values: list[Any], numbers: list[int]) -> Any:
+    def _column(self, name: str, values: Sequence[Any], numbers: list[int]) -> Any:
         if not any(isinstance(value, list | tuple) for value in values):
-            return pa.array(
-                [spelled(value).encode(errors="backslashreplace") for value in values], pa.binary()
-            )
+            return pa.array([*map(_as_bytes, values)], pa.binary())
         for number, value in zip(numbers, values, strict=True):
-            if value is not None and not (isinstance(value, list) and all(map(_is_number, value))):
-                problem = f"column {show(name)} holds lists or objects, and this is no list of numbers"
-                raise self._fault(number, problem, "Give each row one value, or each a list of numbers.")
-        return pa.array(values, _TYPES[list])
+            if isinstance(value, tuple) and value:
+                remedy = f"Name a key within it, such as {show(f'{name}.{value[0][0]}')}."
+                raise self._fault(number, f"column {show(name)} holds lists or objects", remedy)
+            is_flat = isinstance(value, list) and not any(isinstance(own, list | tuple) for own in value)
+            if value is not None and not is_flat:
+                problem = f"column {show(name)} holds lists or objects, and this is no list of plain values"
+                raise self._fault(number, problem, "Give each row one value, or each a list.")
+        if all(_is_number(own) for value in values for own in value or ()):
+            return pa.array(values, pa.list_(pa.float64()))
+        return pa.array([value and [*map(_as_bytes, value)] for value in values], pa.list_(pa.binary()))
 
-    def _record(self, number: int, line: bytes) -> dict[str, Any]:
+    def _record(self, number: int, line: bytes) -> Any:
         try:
             pairs = json.loads(decoded(line).removeprefix("\ufeff"), object_pairs_hook=tuple)
         except (ValueError, RecursionError):
             pairs = None
         if not isinstance(pairs, tuple):
-            raise self._fault(number, f"{show(decoded(line).strip())} is not a JSON object", _ONE_PER_LINE)
-        if len(record := dict(pairs)) < len(pairs):
-            wanted = set(map(folded, self._names))
-            for key in (key for key, value in pairs if folded(key) in wanted and record[key] != value):
-                raise self._fault(number, f"the key {show(key)} has two values", "Keep one.")
-        return record
+            remedy = (
+                _ONE_PER_LINE
+                if self._unit == "line"
+                else "Give each row an object, with the columns as keys."
+            )
+            raise self._fault(number, f"{show(decoded(line).strip())} is not a JSON object", remedy)
+        return pairs
+
+    def _value(self, number: int, value: Any, steps: Steps) -> Any:
+        for step in steps:
+            found = [own for key, own in value if key == step] if isinstance(value, tuple) else []
+            if any(own != found[0] for own in found[1:]):
+                raise self._fault(number, f"the key {show(step)} has two values", "Keep one.")
+            value = found[0] if found else None
+        return value
 
     def _fault(self, number: int, problem: str, remedy: str) -> InputError:
-        return fault_at(self._path, number, f"{problem}.\n{remedy}")
+        return fault_at(self._path, number, f"{problem}.\n{remedy}", self._unit)
+
+
+def _type_of(value: Any) -> Any:
+    if isinstance(value, list):
+        return pa.list_(_TYPES.get(type(value[0] if value else None), pa.float64()))
+    return _TYPES.get(type(value), pa.float64())
+
+
+def _fields(types: dict[Steps, Any]) -> dict[str, Any]:
+    within: dict[str, dict[Steps, Any]] = {}
+    for steps, kind in types.items():
+        within.setdefault(steps[0], {})[steps[1:]] = kind
+    # A key that is named both whole and by a part can be no plain value, which the slow way then says.
+    return {
+        key: own[()]
+        if len(own) == 1 and () in own
+        else pa.struct(_fields({k: v for k, v in own.items() if k}))
+        for key, own in within.items()
+    }
+
+
+def _as_bytes(value: Any) -> bytes | None:
+    return None if value is None else spelled(value).encode(errors="backslashreplace")
 
 
 def _may_be_rounded(column: Any) -> bool:

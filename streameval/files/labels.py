@@ -2,31 +2,48 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from streameval._sentences import Advice, Sentence, Setting
 from streameval._text import show
 from streameval._types import Array, Label
-from streameval.files.cells import BOOLEANS, MISSING, each_distinct, folded
+from streameval.files.cells import (
+    BOOLEANS,
+    MISSING,
+    CellError,
+    as_strings,
+    each_distinct,
+    folded,
+    is_text,
+    plain_array,
+)
 from streameval.files.chunks import Notes
 from streameval.files.numbers import number
 from streameval.inputs.arrays import LARGEST_EXACT_INTEGER
+from streameval.inputs.slices import range_text
 
 _CANONICAL_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,30})(\.0)?")
 # Codes such as 007 and 1E2 are text, and so is what may have thousands separators.
 _NOT_A_LABELS_NUMBER = re.compile(r"%|,(?!0$|00$|0000)|^0[0-9]|^[0-9]+[eE][0-9]")
+_MANY = 1000
+_CODE = re.compile("0[0-9]")
 
 
 class Labels:
     """Gives every spelling of a label one value: the known label that it matches, or its first spelling."""
 
     def __init__(
-        self, known: Iterable[Label], aliases: Mapping[str, Label], notes: Notes, *, match_case: bool
+        self, known: Iterable[Label], aliases: Mapping[str, Label], notes: Notes, *, match_case: bool = False
     ) -> None:
         self._notes, self._match_case = notes, match_case
+        self.known = known = [*known]
+        self._sets: dict[frozenset[str], str] = {}
         self._by_text: dict[str, Any] = {**aliases, **{str(label): label for label in known}}
         self._by_key: dict[Any, set[Any]] = {}
         for text, own in self._by_text.items():
@@ -35,11 +52,15 @@ class Labels:
     def read(self, column: Any) -> Array:
         return _spread(*each_distinct(column, self._label))
 
+    @property
+    def spellings(self) -> list[str]:
+        return [own for text, own in self._by_text.items() if own == text]
+
     def _label(self, text: str) -> Any:
         if text in self._by_text:
             return self._by_text[text]
         plain = label(text)
-        if plain is None or isinstance(plain, float):
+        if plain is None or (isinstance(plain, float) and plain not in self._by_key):
             return plain
         matches = self._by_key.setdefault(self._key(text), {plain})
         found = self._by_text[text] = next(iter(matches)) if len(matches) == 1 else plain
@@ -47,13 +68,38 @@ class Labels:
             self._notes.setdefault(
                 "spelling", f"Labels such as {show(text)} and {show(found)} were read as one."
             )
+        if found is plain and isinstance(plain, str):
+            self._note_doubts(plain)
         return found
+
+    def _note_doubts(self, text: str) -> None:
+        """About a label that no setting names."""
+        if not any(map(str.isalnum, text)) and text not in ("+", "<", ">", "=") and text.isascii():
+            note = f"{show(text)} counted as a class. If it stands for a missing value, name it with "
+            self._notes.setdefault("na", Sentence(note, Setting("na", ...), "."))
+        elif text[0] + text[-1] == "[]" and not re.fullmatch(r".\d+\.?\d*, ?\d{2,}\.?\d*.", text):
+            self._notes.setdefault(
+                "lists", if_multilabel(f"Each list such as {show(text)} counted as a class.")
+            )
+        else:
+            parts = frozenset(own.strip() for own in re.split("[|;,+/]", text))
+            if self._sets.setdefault(parts, text) != text or ("|" in text and len(parts) > 1):
+                self._notes.setdefault("sets", if_a_set(text))
 
     def _key(self, text: str) -> Any:
         plain = label(text)
         if not isinstance(plain, str):
             return plain
         return BOOLEANS.get(text.lower(), text if self._match_case else folded(text))
+
+
+def if_a_set(text: str) -> str:
+    note = f"{show(text)} counted as one class. If it is a set of labels, say what parts them with "
+    return Sentence(note, Setting("label_separator", ...), ".")
+
+
+def if_multilabel(note: str) -> str:
+    return Sentence(note, Advice("multilabel", " For several labels to a row, use a MultilabelEvaluator."))
 
 
 def label(text: str) -> Any:
@@ -73,6 +119,19 @@ def label(text: str) -> Any:
     return int(value) if is_whole else value
 
 
+def with_numbers(values: Array, column: Any, read: Callable[[Any], Any]) -> Array:
+    """Labels, where those that stayed text though they spell a number, such as `1,5` or `1e3`, are `read`."""
+    if values.dtype != object:
+        return values
+    texts = {value for value in values if isinstance(value, str) and not _CODE.match(value)}
+    numeric = {text for text in texts if isinstance(number(text), float)}
+    if numeric:
+        rows = np.array([value in numeric for value in values])
+        values[rows] = read(column.filter(rows))
+    is_numbers = numeric and all(value is None or type(value) in (int, float) for value in values)
+    return values.astype(float) if is_numbers else values
+
+
 def slice_values(column: Any) -> Array:
     """As ids, except that plain integers and booleans are those, as in a typed file."""
 
@@ -84,12 +143,45 @@ def slice_values(column: Any) -> Array:
     return _spread(*each_distinct(column, value))
 
 
+def range_names(values: Array, edges: Sequence[float]) -> Array:
+    """Each number's range, which holds its lower edge.
+
+    >>> range_names(np.array([3, 10, np.nan]), [10.0]).tolist()
+    ['[-inf, 10)', '[10, inf]', None]
+    """
+    if values.dtype.kind not in "biuf":
+        for row, value in enumerate(values.tolist() if values.dtype == object else [""]):
+            if not (value is None or isinstance(value, int | float)):
+                raise CellError(
+                    row, "which is not a number", "Only a column of numbers can be cut into ranges."
+                )
+        values = np.array([np.nan if own is None else min(max(own, -1e308), 1e308) for own in values], float)
+    ends = pairwise([-math.inf, *edges, math.inf])
+    names = np.array([*(range_text(low, high, True, high == math.inf) for low, high in ends), None], object)
+    with np.errstate(over="ignore"):  # A float32 0.7 is at the edge 0.7, though its float64 is below it.
+        cuts = np.array(edges, np.float32 if values.dtype == np.float32 else float)
+    found: Array = names[np.where(np.isnan(values), -1, cuts.searchsorted(values, "right"))]
+    return found
+
+
 def ids(column: Any) -> Array:
     """Text: `007` is not `7`, though `7.0` is, and `NA` is a name. Only an empty field is missing."""
 
     def value(text: str) -> str | None:
         return whole[1] if (whole := _CANONICAL_INTEGER.fullmatch(text)) else text or None
 
+    # Many ids are distinct, and nearly all are plain, which Arrow can tell of them all at once.
+    if (
+        len(column) >= _MANY
+        and (is_text(column) or pa.types.is_integer(column.type))
+        and not column.null_count
+    ):
+        import pyarrow.compute as pc
+
+        encoded = as_strings(column).dictionary_encode()
+        if not pc.any(pc.match_substring_regex(encoded.dictionary, r"^$|[^!-~]|\.0$")).as_py():
+            distinct: Array = np.array(encoded.dictionary.to_pylist(), object)
+            return distinct.take(plain_array(encoded.indices))
     return _spread(*each_distinct(column, value))
 
 

@@ -16,6 +16,7 @@ _MISSING = sorted(MISSING | {"none"})
 _INTEGER = re.compile(r"[+-]?[0-9]{1,400}")
 _NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,6})?|inf|infinity)", re.I | re.ASCII)
 _SURELY_GROUPED = r"[+-]?\d{1,3}(([\p{Z}']\d{3})+([.,]\d+)?|([.,]\d{3})+[.,]\d+)"
+_GROUP_MARKS = {",": r"\.", r"\.": ",", r"[\p{Z}'\x{2019}]": "[.,]"}  # Each with its decimal mark.
 _REWRITE = "Save the numbers without thousands separators, and with a decimal point."
 
 
@@ -24,6 +25,7 @@ class Numbers:
 
     def __init__(self) -> None:
         self._decimal_marks: dict[str, set[str]] = {",": set(), ".": set()}  # The columns that show each.
+        self._group_marks: dict[str, str | None] = {}  # Settled by each column's first chunk.
 
     def notice(self, name: str, column: Any) -> None:
         """Call it on every column of a chunk before any is read."""
@@ -37,6 +39,10 @@ class Numbers:
         if not is_text(column) and not pa.types.is_decimal(column.type):
             return to_array(column, name)
         texts = as_strings(column)
+        if name not in self._group_marks:
+            self._group_marks[name] = _group_mark(texts) if _cast(texts) is None else None
+        if mark := self._group_marks[name]:
+            self.notice(name, texts := _ungrouped(texts, mark))
         has_commas = holds(texts, b",")
         if has_commas and not self._decimal_marks[","]:
             _refuse_grouping(",", texts)
@@ -97,6 +103,27 @@ def _tidied(texts: Any) -> Any:
         if holds(texts, written[:1].encode()):
             texts = pc.replace_substring(texts, written, plain)
     return texts
+
+
+def _group_mark(texts: Any) -> str | None:
+    """The one thousands separator that some number shows beyond doubt, as 1,234.5 does."""
+
+    def is_shown(mark: str, decimal: str) -> bool:
+        more = "*" if decimal == "[.,]" else "+"
+        group = rf"{mark}\d{{3}}"
+        return bool(
+            _matching(texts, rf"[+-]?[1-9]\d{{0,2}}{group}(({group}){more}|({group})*{decimal}\d+)").any()
+        )
+
+    shown = [mark for mark, decimal in _GROUP_MARKS.items() if is_shown(mark, decimal)]
+    return shown[0] if len(shown) == 1 else None
+
+
+def _ungrouped(texts: Any, mark: str) -> Any:
+    import pyarrow.compute as pc
+
+    is_grouped = _matching(texts, rf"[+-]?[1-9]\d{{0,2}}({mark}\d{{3}})+({_GROUP_MARKS[mark]}\d+)?")
+    return pc.if_else(is_grouped, pc.replace_substring_regex(texts, mark, ""), texts)
 
 
 def _grouped(mark: str) -> str:

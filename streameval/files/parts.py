@@ -1,39 +1,95 @@
 """The files that some paths stand for."""
 
+import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from streameval._text import show
 from streameval.errors import InputError
-from streameval.files.source import STDIN
+from streameval.files.source import FRAME, STDIN
 
-_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_NO_VALUE, _SPARK_LOG = "__HIVE_DEFAULT_PARTITION__", "_spark_metadata"
 
 
 class Part(NamedTuple):
     path: Path
     partition: dict[str, str]  # The columns that folders such as `country=DE` stand for.
     size: int | None  # None for a pipe, which can be read only once.
+    copy: Path | None = None  # Where a pipe's bytes were put.
+    may_grow: bool = False  # Its last line may be half written.
+    in_folder: bool = False
+    frame: Any = None  # A table in memory, in place of a file.
+
+    @property
+    def can_repeat(self) -> bool:
+        return self.size is not None or hasattr(self.frame, "shape")
 
 
-def list_parts(paths: Any) -> list[Part]:
+def list_parts(paths: Any, *, may_be_empty: bool = False) -> list[Part]:
+    if isinstance(paths, Mapping):
+        raise InputError("paths is a dict.\nPass its arrays to update, or make a data frame of it.")
+    if _is_frame(paths):
+        return [Part(FRAME, {}, None, frame=paths)]
     given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
     if not given or not all(isinstance(path, str | os.PathLike) for path in given):
-        raise InputError(f"paths is {show(paths)}.\nPass the path of a file or a folder, or a list of them.")
+        raise InputError(
+            f"paths is {show(paths)}.\nPass the path of a file or a folder, a list of them, or a frame."
+        )
     parts: dict[object, Part] = {}
     for path in map(Path, given):
         if path != STDIN and not path.exists():
             raise InputError(f"{str(path)!r} does not exist.\nCheck its spelling, and the working folder.")
-        found = list(_inside(path, {}) if path != STDIN and path.is_dir() else [_part(path, {})])
-        if not found:
+        found = list(_of_folder(path) if path != STDIN and path.is_dir() else [_part(path, {})])
+        if not found and not may_be_empty:
             raise InputError(f"The folder {str(path)!r} holds no rows.\nPass a folder of prediction files.")
         for part in found:
             if parts.setdefault(STDIN if part.path == STDIN else part.path.resolve(), part) is not part:
                 raise InputError(f"{str(part.path)!r} is given twice.\nPass it once, so that it counts once.")
     return list(parts.values())
+
+
+def _is_frame(data: Any) -> bool:
+    """A column of paths gives an Arrow stream too."""
+    kind = type(data)
+    is_column = hasattr(kind, "__len__") and (hasattr(kind, "dtype") or hasattr(kind, "num_chunks"))
+    marks = ("__arrow_c_stream__", "iloc", "collect_schema", "to_arrow_reader", "fetch_record_batch")
+    return not is_column and any(hasattr(kind, own) for own in marks)
+
+
+def _of_folder(folder: Path) -> list[Part]:
+    """Of a folder that Spark Structured Streaming wrote, only the files that its log lists."""
+    parts, root = list(_inside(folder, {})), folder.resolve()
+    while "=" in root.name and not (root / _SPARK_LOG).is_dir():
+        root = root.parent
+    if not (root / _SPARK_LOG).is_dir():
+        return parts
+    listed = _committed(root / _SPARK_LOG)
+    absent = listed - {part.path.name for part in parts}
+    if absent and root == folder.resolve() and (absent := absent - {own.name for own in root.rglob("*")}):
+        raise InputError(
+            f"The log in {str(root / _SPARK_LOG)!r} lists {show(min(absent))}, which is not there.\n"
+            "Copy the folder again, or name the files that you want."
+        )
+    return [part for part in parts if part.path.name in listed]
+
+
+def _committed(log: Path) -> set[str]:
+    """The files' names alone, which are unique, since the folder may have moved."""
+    numbered = [own for own in log.iterdir() if own.name.removesuffix(".compact").isdigit()]
+    batches = sorted((int(own.stem), own.suffix, own) for own in numbered)
+    # Each compacted batch repeats all before it.
+    first = max((at for at, (_, suffix, _) in enumerate(batches) if suffix), default=0)
+    names: dict[str, bool] = {}
+    for *_, path in batches[first:]:
+        try:
+            for entry in map(json.loads, path.read_bytes().splitlines()[1:]):
+                names[unquote(entry["path"].rpartition("/")[2])] = entry.get("action") != "delete"
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise InputError(f"Spark's log {str(path)!r} is damaged.\nCopy the folder again.") from error
+    return {name for name, is_there in names.items() if is_there}
 
 
 def _inside(folder: Path, partition: dict[str, str]) -> Iterator[Part]:
@@ -46,12 +102,12 @@ def _inside(folder: Path, partition: dict[str, str]) -> Iterator[Part]:
         column, is_partition, value = map(unquote, path.name.partition("="))
         if is_partition and path.is_dir():
             yield from _inside(path, partition | {column: "" if value == _NO_VALUE else value})
-        elif path.name.startswith((".", "_")):  # Such as _SUCCESS, and checksums.
+        elif path.name.startswith((".", "_", "~$")):  # Such as _SUCCESS, checksums, and Excel's locks.
             continue
         elif path.is_dir():
             yield from _inside(path, partition)
         elif path.stat().st_size:  # Spark writes an empty file for an empty partition.
-            yield _part(path, partition)
+            yield _part(path, partition)._replace(in_folder=True)
 
 
 def _part(path: Path, partition: dict[str, str]) -> Part:

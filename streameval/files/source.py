@@ -2,42 +2,48 @@
 
 import codecs
 import io
+import os
+import shutil
+import stat
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 from streameval._extras import needs_extra
+from streameval._sentences import Sentence, Setting
+from streameval._text import show
 from streameval.errors import InputError
 
-STDIN = Path("-")
+STDIN, FRAME = Path("-"), Path("<frame>")
 LONGEST_LINE = 16 << 20
+MOST_IN_MEMORY = 10**9  # For the formats that cannot be streamed.
 _PIECE_BYTES = 4 << 20
-_WIDE_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_WIDE_ENCODINGS = [f"utf_{bits}{order}" for bits in (16, 32) for order in ("", "_le", "_be")]
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive, such as an Excel workbook or saved state",
+    b"PK\x03\x04": "a zip archive, such as an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"ARROW1": "an Arrow or Feather file",
-    b"\x93NUMPY": "a NumPy file",
-    b"\xfd7zXZ": "packed with xz",
-    b"BZh91AY&": "packed with bzip2",
-    b"PAR1\x15": "a Parquet file where text was expected",
+    b"FEA1": "a Feather file of version 1",
+    b"\x93NUMPY": "one NumPy array, with no names",
+    b"PAR1\x15": "a Parquet file",
 }
+_USE_A_TABLE = "Save it as CSV or JSON, which may be packed, or as plain Parquet, Arrow, xlsx or npz."
 
 
 class Source(io.RawIOBase):
     """Shows its first bytes before they are read, which a pipe cannot do, and counts those read."""
 
-    def __init__(self, path: Path, file: IO[bytes]) -> None:
-        self.path, self.file, self.position = path, file, 0
-        self.head = file.read(8)
+    def __init__(self, path: Path, file: IO[bytes], encoding: str | None) -> None:
+        self.path, self.file, self.position, self._encoding = path, file, 0, encoding
+        self._size = 0  # At least so many bytes must come.
+        with suppress(OSError):
+            if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
+                self._size = status.st_size - file.tell()
+        self.head, self.is_packed = file.read(8), False
 
     def readable(self) -> bool:
         return True
@@ -46,60 +52,113 @@ class Source(io.RawIOBase):
         data = self.head[self.position :][: size if size >= 0 else None]
         data += self.file.read(size - len(data) if size >= 0 else -1)
         self.position += len(data)
+        if not 0 <= size <= len(data) and self.position < self._size:
+            raise InputError(
+                f"{name_of(self.path)} was cut short while it was read: it had {self._size:,} bytes, "
+                f"and ended after {self.position:,}.\nRun again when nothing is rewriting it."
+            )
         return data
 
-    def text(self) -> Iterator[bytes]:
-        """Pieces in UTF-8, or in the file's own one-byte encoding."""
+    def text(self, remedy: str = _USE_A_TABLE) -> Iterator[bytes]:
+        """Pieces in UTF-8. Unless an encoding was named, they may hold Windows-1252 too."""
         pieces = self._unpacked()
-        first = next(pieces, b"")
+        first, encoding = next(pieces, b""), self._encoding
         found = next((name for mark, name in _OTHER_FORMATS.items() if first.startswith(mark)), None)
-        encoding = _wide_encoding(first)
-        if found or (not encoding and b"\0" in first[:256]):
-            raise InputError(
-                f"{name_of(self.path)} is {found or 'not text'}.\n"
-                "Save it as CSV or JSON Lines (plain, gzip or zstd), or as Parquet."
-            )
+        if not found and not encoding and _may_be_wide(first):
+            encoding = _wide_encoding(first)
+            found = None if encoding else "not text, or is damaged UTF-16"
+        if found:
+            raise InputError(f"{name_of(self.path)} is {found}{', packed' * self.is_packed}.\n{remedy}")
         if not encoding:
             yield from chain([first.removeprefix(codecs.BOM_UTF8)], pieces)
             return
         try:
-            yield from (piece.encode() for piece in codecs.iterdecode(chain([first], pieces), encoding))
+            pieces = (own.encode() for own in codecs.iterdecode(chain([first], pieces), encoding))
+            yield from chain([next(pieces, b"").removeprefix(codecs.BOM_UTF8)], pieces)
         except UnicodeError as error:
-            raise InputError(
-                f"{name_of(self.path)} is damaged {encoding.upper()} text.\nSave it again, as UTF-8."
-            ) from error
+            problem = f"{name_of(self.path)} is damaged {encoding.upper().replace('_', '-')} text.\n"
+            remedy = Sentence(
+                "Name its true encoding with ", Setting("encoding", ...), ", or save it as UTF-8."
+            )
+            raise InputError(problem + remedy) from error
 
     def _unpacked(self) -> Iterator[bytes]:
-        import gzip
-        import zlib
-
         stream: Any = self
+        errors: tuple[type[Exception], ...] = ()
         if self.head.startswith(b"\x1f\x8b"):
-            stream, packing = gzip.GzipFile(fileobj=self), "gzip"
+            import gzip
+            import zlib
+
+            stream, packing, errors = gzip.GzipFile(fileobj=self), "gzip", (zlib.error,)
+        elif self.head.startswith(b"\xfd7zXZ"):
+            import lzma
+
+            stream, packing, errors = lzma.LZMAFile(self), "xz", (lzma.LZMAError,)  # type: ignore[arg-type]  # noqa: SIM115
+        elif self.head.startswith(b"BZh") and self.head[4:] in (b"1AY&", b"\x17rE8"):
+            import bz2
+
+            stream, packing = bz2.BZ2File(self), "bzip2"
         elif self.head.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):
             with needs_extra("cli"):
                 import pyarrow as pa
             stream, packing = pa.CompressedInputStream(self, "zstd"), "zstd"
-        try:
+        self.is_packed = stream is not self
+        with damage_to(self.path, f"{packing} file", *errors) if self.is_packed else nullcontext():
             while piece := stream.read(_PIECE_BYTES):
                 yield piece
-        except (EOFError, OSError, zlib.error) as error:
-            if stream is self:
-                raise
-            message = f"{name_of(self.path)} is a damaged {packing} file: {error}.\nCopy it again."
-            raise InputError(message) from error
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Source]:
-    with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
-        yield Source(path, file)
+def opened(path: Path, copy: Path | None = None, encoding: str | None = None) -> Iterator[Source]:
+    with nullcontext(sys.stdin.buffer) if (copy or path) == STDIN else (copy or path).open("rb") as file:
+        yield Source(path, file, encoding)
+
+
+@contextmanager
+def seekable(source: Source) -> Iterator[IO[bytes]]:
+    """For a format whose index is at its end."""
+    with nullcontext(source.file) if source.file.seekable() else tempfile.TemporaryFile() as stream:
+        if stream is not source.file:
+            shutil.copyfileobj(source, stream)
+        stream.seek(0)
+        yield stream
+
+
+@contextmanager
+def damage_to(path: Path, kind: str, *errors: type[Exception]) -> Iterator[None]:
+    errors += (EOFError, OSError, UnicodeError)
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except errors as error:
+        raise InputError(
+            f"{name_of(path)} is a damaged {kind}: {show(str(error))}.\nCopy it again."
+        ) from error
+
+
+def too_large(path: Path, kind: str, times: int = 1) -> InputError:
+    return InputError(
+        f"{name_of(path)} is {kind} of over {times * MOST_IN_MEMORY / 1e9:g} GB, which cannot be streamed.\n"
+        "Save it as CSV, JSON Lines or Parquet."
+    )
+
+
+def _may_be_wide(start: bytes) -> bool:
+    """Then each line end has a zero byte, so a stray one is no sign."""
+    has_zeros = b"\0" in start[:256] and 2 * start.count(b"\0") > start.count(b"\n")
+    return has_zeros or start.startswith((b"\xff\xfe", b"\xfe\xff"))
 
 
 def _wide_encoding(start: bytes) -> str | None:
-    marked = next((name for mark, name in _WIDE_MARKS.items() if start.startswith(mark)), None)
-    zeros = [byte == 0 for byte in start[:4]]
-    return marked or {(0, 1, 0, 1): "utf-16-le", (1, 0, 1, 0): "utf-16-be"}.get(tuple(zeros))  # type: ignore[arg-type]
+    with needs_extra("cli"):
+        from charset_normalizer import from_bytes
+
+    # A piece may end in the middle of a character that takes four bytes.
+    samples = (
+        from_bytes(own, cp_isolation=_WIDE_ENCODINGS, threshold=2).best() for own in (start, start[:-2])
+    )
+    return next((best.encoding for best in samples if best is not None and str(best)), None)
 
 
 def whole_lines(path: Path, pieces: Iterator[bytes]) -> Iterator[tuple[int, list[bytes]]]:
@@ -114,15 +173,15 @@ def whole_lines(path: Path, pieces: Iterator[bytes]) -> Iterator[tuple[int, list
     yield number, [rest]
 
 
-def lines(path: Path) -> Iterator[bytes]:
+def lines(path: Path, remedy: str) -> Iterator[bytes]:
     with opened(path) as source:
-        for _, run in whole_lines(path, source.text()):
+        for _, run in whole_lines(path, source.text(remedy)):
             yield from run
 
 
 def name_of(path: Path) -> str:
-    return "Standard input" if path == STDIN else repr(str(path))
+    return {STDIN: "Standard input", FRAME: "The frame"}.get(path) or repr(str(path))
 
 
 def fault_at(path: Path, number: int, message: str, unit: str = "line") -> InputError:
-    return InputError(f"{name_of(path)}, {unit} {number:,}: {message}")
+    return InputError(f"{name_of(path)}, {unit} {number:,}: " + message)

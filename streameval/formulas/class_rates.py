@@ -1,12 +1,14 @@
 """The metrics of a confusion matrix with any number of classes, from three counts per class."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from streameval._types import Array, Floats, Mask
 from streameval.formulas.arithmetic import ROUNDING, ratio, unit_scale
-from streameval.formulas.rates import rates
+from streameval.formulas.ragged import sums
+from streameval.formulas.rates import overlaps
 
 
 class ClassCounts(NamedTuple):
@@ -18,10 +20,10 @@ class ClassCounts(NamedTuple):
 
     @classmethod
     def of(cls, truth: Array, prediction: Array, weights: Floats | None, classes: int) -> "ClassCounts":
-        right = truth == prediction
-        weights = np.ones(len(truth)) if weights is None else weights
-        sides = (truth, right), (prediction, ~right), (truth, ~right)
-        return cls(*(np.bincount(of[rows], weights[rows], classes).astype(float) for of, rows in sides))
+        wrong = np.ones(len(truth)) if weights is None else weights.copy()
+        tp = sums(truth[right := (truth == prediction).nonzero()[0]], wrong[right], classes)
+        wrong[right] = 0
+        return cls(tp, sums(prediction, wrong, classes), sums(truth, wrong, classes))
 
     def matrices(self) -> Floats:
         """Each class's `[[tn, fp], [fn, tp]]`, where every row has one true class and one predicted."""
@@ -40,11 +42,10 @@ class ClassCounts(NamedTuple):
         return self.tp + self.fp
 
 
-def class_rates(counts: ClassCounts) -> dict[str, Floats]:
+def class_rates(counts: ClassCounts, betas: Sequence[float] = ()) -> dict[str, Floats]:
     """The rates that need no true negatives, and so can be averaged over classes."""
-    binary = rates(*counts, tn=0.0)
-    iou = ratio(counts.tp, counts.tp + counts.fp + counts.fn)
-    return {"precision": binary["precision"], "recall": binary["recall"], "f1": binary["f1"], "iou": iou}
+    shares = {"precision": ratio(counts.tp, counts.predicted), "recall": ratio(counts.tp, counts.support)}
+    return shares | overlaps(*counts, betas)
 
 
 def averages(values: Floats, support: Floats, included: Mask) -> dict[str, float]:
@@ -69,6 +70,20 @@ def agreement(counts: ClassCounts) -> dict[str, float]:
     return {
         "mcc": np.clip(covariance / spread, -1, 1) if spread else np.nan,
         "cohen_kappa": ratio(covariance, (true * other_predicted).sum()),
+    }
+
+
+def ordinal_kappas(truth: Array, prediction: Array, weights: Floats, classes: int) -> dict[str, float]:
+    """Cohen's kappa where a mistake costs its distance, or the square of that. The weights are of cells."""
+    shares, distance = np.nan_to_num(ratio(weights, weights.sum())), np.abs(truth - prediction).astype(float)
+    margins = np.array([sums(own, shares, classes) for own in (truth, prediction)])
+    below, above = margins.cumsum(axis=1)[:, :-1], margins[:, ::-1].cumsum(axis=1)[:, -2::-1]
+    # A pair that lies across d of the gaps between classes has d squared ordered pairs of such gaps.
+    linear = (below * above[::-1]).sum()
+    quadratic = 2 * (below.cumsum(axis=1) * above[::-1]).sum() - linear
+    return {
+        "cohen_kappa_linear": 1 - ratio((shares * distance).sum(), linear),
+        "cohen_kappa_quadratic": 1 - ratio((shares * distance**2).sum(), quadratic),
     }
 
 

@@ -12,50 +12,89 @@ from streameval.formulas.losses import loss_range
 
 # Scores per pass of NumPy calls, so that the temporaries stay in the processor's cache.
 _CHUNK = 1 << 16
+_ABSENT = np.zeros(0)
+
+
+class RowSums(NamedTuple):
+    """All that needs a pass over a row's scores, with an entry per row. A device can work them out too."""
+
+    prediction: Floats  # The lowest class wins a tie.
+    rank: Floats  # The classes ahead of the true one.
+    top: Floats  # The highest score.
+    own: Floats  # The true class's score.
+    low: Floats  # The lowest score, where only it can tell whether the row lies within [0, 1].
+    # Of probabilities: their sum, and the squared error. Of logits: exp(logit - top) summed over the classes
+    # other than the top one, and its square summed over those that are neither top nor true.
+    rest: Floats
+    squares: Floats
+    top_log_odds: Floats
 
 
 class Verdicts(NamedTuple):
     """An entry per row. All are floats, so that together they make one array to stage."""
 
     prediction: Floats
-    rank: Floats  # The classes ahead of the true one.
-    chance: Floats  # The true class's probability, before any clipping.
-    log_loss: Floats
-    brier: Floats
-    confidence: Floats  # The predicted class's probability.
-    outside: Floats  # 1 if a score lies outside [0, 1].
-    top: Floats  # The highest score.
-    rest: Floats  # The sum of exp(logit - top) over the other classes.
-    top_log_odds: Floats
+    rank: Floats
+    chance: Floats = _ABSENT  # The true class's probability, before any clipping.
+    log_loss: Floats = _ABSENT
+    brier: Floats = _ABSENT
+    confidence: Floats = _ABSENT  # The predicted class's probability.
+    outside: Floats = _ABSENT  # 1 if a score lies outside [0, 1].
+    top: Floats = _ABSENT
+    rest: Floats = _ABSENT
+    top_log_odds: Floats = _ABSENT
 
 
 class Judge(NamedTuple):
+    """A row that the checks will refuse gets any numbers, and disturbs no other row."""
+
     score_type: ScoreType
     eps: float
     ranks: bool = False  # Whether `rank` is wanted.
-    log_odds: bool = False  # Whether `top_log_odds` is wanted.
+    log_odds: bool = False  # Whether the last three verdicts are.
 
-    def __call__(self, truth: Array, scores: Array) -> Floats:
-        """The `Verdicts` of each row, in the columns of one array. The lowest class wins a tie."""
-        table = np.zeros((len(Verdicts._fields), len(truth)))
-        for rows in _slices(len(truth), 1 << 13):
-            self._fill(Verdicts(*table[:, rows]), truth[rows], scores[rows])
-        return table.T
+    @property
+    def width(self) -> int:
+        """How many of the verdicts it gives."""
+        return 2 if self.score_type == "raw" else 10 if self.log_odds else 7
 
-    def _fill(self, found: Verdicts, truth: Array, scores: Array) -> None:
+    def __call__(self, truth: Array, scores: Array) -> Verdicts:
+        table = np.empty((self.width, len(truth)))
+        with np.errstate(all="ignore"):
+            for rows in _slices(len(truth), 1 << 13):
+                table[:, rows] = self.verdicts(truth[rows], self.sums(truth[rows], scores[rows]))
+        return Verdicts(*table)
+
+    def sums(self, truth: Array, scores: Array) -> RowSums:
+        found = RowSums(*np.zeros((len(RowSums._fields), len(truth))))
         every = np.arange(len(truth))
-        own = scores[every, truth]
+        found.own[:] = own = scores[every, truth]
         if self.ranks:
             found.rank[:] = np.concatenate([_ranks(scores[at], truth[at], own[at]) for at in _chunks(scores)])
         if self.score_type == "logit":
-            with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-                _judge_logits(found, truth, scores, own, self.log_odds)
-            return
-        found.prediction[:] = prediction = scores.argmax(axis=1)
-        found.top[:] = scores[every, prediction]
+            _sum_logits(found, truth, scores, self.log_odds)
+            return found
+        found.prediction[:], found.top[:] = _highest(scores)
         if self.score_type == "probability":
-            found.chance[:] = own
-            _judge_probabilities(found, truth, scores, self.eps)
+            _sum_probabilities(found, truth, scores)
+        return found
+
+    def verdicts(self, truth: Array, sums: RowSums) -> tuple[Array, ...]:
+        """The first `width` of them."""
+        if self.score_type == "raw":
+            return sums.prediction, sums.rank
+        if self.score_type == "probability":
+            chance, brier, confidence = sums.own, sums.squares, sums.top.clip(0, 1)
+            log_loss = (-np.log(chance.clip(0, 1))).clip(*loss_range(self.eps))
+        else:  # The sums leave the top class out, so that a confident row's loss does not cancel to 0.
+            is_right, rest = sums.prediction == truth, sums.rest
+            behind = np.where(is_right, 0, sums.top - sums.own)
+            chance, log_loss, confidence = np.zeros(len(truth)), behind + np.log1p(rest), 1 / (1 + rest)
+            shortfall = np.where(is_right, rest, 1 + rest - np.exp(-behind))
+            brier = (sums.squares + ~is_right + shortfall**2) / (1 + rest) ** 2
+        outside = (sums.top > 1) | (sums.low < 0)
+        found = sums.prediction, sums.rank, chance, log_loss, brier, confidence, outside
+        return (*found, sums.top, sums.rest, sums.top_log_odds) if self.log_odds else found
 
 
 def _slices(size: int, step: int) -> list[slice]:
@@ -71,30 +110,39 @@ def _ranks(scores: Array, truth: Array, own: Array) -> Any:
     return np.count_nonzero((scores > own[:, None]) | (is_earlier & (scores == own[:, None])), axis=1)
 
 
-def _judge_probabilities(found: Verdicts, truth: Array, scores: Array, eps: float) -> None:
-    found.outside[:] = (found.top > 1) | (scores.min() < 0 and (scores < 0).any(axis=1))
+def _highest(scores: Array) -> tuple[Array, Array]:
+    """Each row's argmax and maximum, which is NaN if any score is."""
+    width = scores.shape[1]
+    if abs(scores.strides[0]) >= abs(scores.strides[1]) or width > 255:
+        prediction = scores.argmax(axis=1)
+        return prediction, scores[np.arange(len(scores)), prediction]
+    # Where each class's scores lie together, as in images, argmax would copy them and go row by row.
+    top = scores.max(axis=1)
+    from_the_end = (top == scores.T).view(np.uint8) * np.arange(width, dtype=np.uint8)[::-1, None]
+    return width - 1 - from_the_end.max(axis=0), top
+
+
+def _sum_probabilities(found: RowSums, truth: Array, scores: Array) -> None:
+    if not scores.min() >= 0:
+        found.low[:] = scores.min(axis=1)
     for at in _chunks(scores):
         errors = scores[at].astype(np.float64, order="C")
-        if found.outside[at].any():
+        found.rest[at] = np.einsum("ij->i", errors)
+        if ((found.top[at] > 1) | (found.low[at] < 0)).any():
             errors.clip(0, 1, out=errors)
         errors[np.arange(len(errors)), truth[at]] -= 1
-        found.brier[at] = np.einsum("ij,ij->i", errors, errors)
-    found.confidence[:] = found.top.clip(0, 1)
-    with np.errstate(divide="ignore"):
-        found.log_loss[:] = (-np.log(found.chance.clip(0, 1))).clip(*loss_range(eps))
+        found.squares[at] = np.einsum("ij,ij->i", errors, errors)
 
 
-def _judge_logits(found: Verdicts, truth: Array, logits: Array, own: Array, log_odds: bool) -> None:
-    """The sums leave the top class out, so that a confident row's loss does not cancel to 0."""
+def _sum_logits(found: RowSums, truth: Array, logits: Array, log_odds: bool) -> None:
     base, others, wrong_squares = np.zeros((3, len(truth)))
     for at in _chunks(logits):
-        chunk = logits[at]
-        found.prediction[at] = prediction = chunk.argmax(axis=1)
+        prediction, top = _highest(chunk := logits[at])
         terms, every = chunk.astype(np.float64, order="C"), np.arange(len(chunk))
-        found.top[at] = top = terms[every, prediction]
+        found.prediction[at], found.top[at] = prediction, top
         terms[every, prediction] = -np.inf
         # Relative to the runner-up, the sum cannot underflow. Else exp needs a shift only against overflow.
-        if log_odds or np.abs(top).max() > 100:
+        if log_odds or (np.abs(top) > 100).any():
             second = terms.max(axis=1)
             base[at] = np.where(second > -np.inf, second, np.minimum(top, 0))
             terms -= base[at, None]
@@ -103,17 +151,12 @@ def _judge_logits(found: Verdicts, truth: Array, logits: Array, own: Array, log_
         terms[every, truth[at]] = 0
         wrong_squares[at] = np.einsum("ij,ij->i", terms, terms)
 
-    is_right, scale = found.prediction == truth, np.exp(base - found.top)
-    behind = np.where(is_right, 0, found.top - own)
-    found.rest[:] = rest = others * scale
+    scale = np.exp(base - found.top)
+    found.rest[:], found.squares[:] = others * scale, wrong_squares * scale**2
     found.top_log_odds[:] = (found.top - base) - np.log(others)
-    found.log_loss[:] = behind + np.log1p(rest)
-    shortfall = np.where(is_right, rest, 1 + rest - np.exp(-behind))
-    found.brier[:] = (wrong_squares * scale**2 + ~is_right + shortfall**2) / (1 + rest) ** 2
-    found.confidence[:] = 1 / (1 + rest)
-    found.outside[:] = (found.top > 1) | (own < 0)
-    doubtful = found.outside == 0
-    found.outside[doubtful] = logits[doubtful].min(axis=1) < 0
+    found.low[:] = found.own
+    doubtful = (found.top <= 1) & (found.own >= 0)
+    found.low[doubtful] = logits[doubtful].min(axis=1)
 
 
 def log_odds(logits: Array, found: Verdicts) -> Floats:

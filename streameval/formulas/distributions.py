@@ -9,7 +9,8 @@ import numpy as np
 
 from streameval._types import Array, Floats
 from streameval.formulas.arithmetic import ratio
-from streameval.formulas.blocks import Estimate, Ranking
+from streameval.formulas.blocks import Blocks, Estimate, Ranking
+from streameval.formulas.ragged import is_first
 
 LEAST_SHARE = 1e-4  # PSI would be infinite for a bin that one side leaves empty.
 _SLACK = 1e-12  # Sums of fractional weights round differently in each order.
@@ -24,7 +25,7 @@ class Range(NamedTuple):
 
 
 class Distribution(NamedTuple):
-    """Ascending blocks. `below[i]` is the weight before block i."""
+    """Blocks whose ends both ascend, though they may overlap. `below[i]` is the weight before block i."""
 
     lowest: Floats
     highest: Floats
@@ -39,6 +40,19 @@ class Distribution(NamedTuple):
         )
         below = np.append(0, weight.cumsum())
         return cls(lowest, highest, below, bool(below[-1] < 2**53 and (weight == np.floor(weight)).all()))
+
+    @classmethod
+    def of_overlapping(cls, blocks: Blocks) -> "Distribution":
+        """The score of any rank lies between those with every row at its lowest, and at its highest."""
+        weight = blocks.positive + blocks.negative
+        orders = [own.argsort() for own in blocks[:2]]
+        reached = [weight[order].cumsum() for order in orders]
+        ranks = np.unique(np.minimum(np.concatenate(reached), min(own[-1] for own in reached)))
+        lowest, highest = (blocks[end][orders[end]][reached[end].searchsorted(ranks)] for end in (0, 1))
+        starts = is_first(lowest, highest).nonzero()[0]
+        below = np.append(0, ranks[np.append(starts[1:], len(ranks)) - 1])
+        whole = bool(below[-1] < 2**53 and (weight == np.floor(weight)).all())
+        return cls(np.minimum(lowest, highest)[starts], highest[starts], below, whole)
 
     @property
     def weight(self) -> float:
@@ -94,6 +108,8 @@ def quantile_shares(reference: Distribution, current: Distribution, bins: int) -
     is_repeated = np.append(first[:-1] == first[1:], False) & np.append(True, first[:-1] != first[1:])
     is_sure = (first == last) & (reference.lowest[first] == edges)
     is_sure &= np.append(first[1:] == last[1:], True) & np.append(True, first[:-1] == last[:-1])
+    is_plain = (first[:-1] == first[1:]) | (edges[:-1] < reference.lowest[first[1:]])  # Blocks may overlap.
+    is_sure &= np.append(is_plain, True) & np.append(True, is_plain)
     lower = np.where(is_repeated, reference.lowest[first], edges)
 
     def shares(side: Distribution) -> Range:

@@ -67,24 +67,33 @@ def top_items(items: Items, depth: int) -> Items:
 
 
 def matrix_items(
-    scores: Array, cells: Array, grades: Array, depth: int | None
+    scores: Array, cells: Array, grades: Array, excluded: Array, depth: int | None
 ) -> Iterator[tuple[slice, Items]]:
-    """Some rows at a time, and their ranked items. `cells` are the ascending flat positions of `grades`."""
+    """Some rows at a time, and their ranked items. Cells are ascending flat positions, as of `grades`."""
     queries, width = scores.shape
     whole = depth is None or 4 * depth >= width
     step = max(1, (_CHUNK if whole else _WIDE_CHUNK) // max(width, 1))
     for start in range(0, queries, step):
-        own = slice(*cells.searchsorted([start * width, (start + step) * width]))
-        part = scores[start : start + step], cells[own] - start * width, grades[own]
-        yield slice(start, start + step), _whole_rows(*part) if whole else _top_of_rows(*part, depth or 0)
+        ends = [start * width, (start + step) * width]
+        own, gone = slice(*cells.searchsorted(ends)), excluded[slice(*excluded.searchsorted(ends))] - ends[0]
+        part = scores[start : start + step], cells[own] - ends[0], grades[own]
+        if len(gone):
+            kept = ~np.isin(part[1], gone)
+            part = part[0].copy(), part[1][kept], part[2][kept]
+            part[0].put(gone, -np.inf)
+        yield (
+            slice(start, start + step),
+            _whole_rows(*part, gone) if whole else _top_of_rows(*part, depth or 0),
+        )
 
 
-def _whole_rows(scores: Array, cells: Array, grades: Array) -> Items:
+def _whole_rows(scores: Array, cells: Array, grades: Array, excluded: Array) -> Items:
     queries, width = scores.shape
     dense = np.zeros(scores.size, grades.dtype)
     dense[cells] = grades
     order = (scores.argsort(axis=1)[:, ::-1] + width * np.arange(queries)[:, None]).ravel()
-    return single_items(np.arange(queries, dtype=np.int32).repeat(width), scores.take(order), dense[order])
+    items = single_items(np.arange(queries, dtype=np.int32).repeat(width), scores.take(order), dense[order])
+    return items.take(np.flatnonzero(~np.isin(order, excluded))) if len(excluded) else items
 
 
 def _top_of_rows(scores: Array, cells: Array, grades: Array, depth: int) -> Items:

@@ -19,17 +19,13 @@ def loss_range(eps: float) -> tuple[float, float]:
     return -math.log1p(-eps), -math.log(eps) if eps else math.inf
 
 
-def probability_losses(ascending: Floats, positive: bool, eps: float) -> tuple[Floats, Floats]:
-    """The log loss and the squared error of one class's sorted probabilities."""
-    if ascending[0] < 0 or ascending[-1] > 1:
-        ascending = ascending.clip(0, 1)
+def probability_losses(scores: Floats, positive: bool, eps: float) -> tuple[Floats, Floats]:
+    """The log loss and the squared error of one class's probabilities."""
+    scores = scores.clip(0, 1)
     with np.errstate(divide="ignore"):
-        log_loss = np.log(ascending) if positive else np.log1p(-ascending)
-    np.negative(log_loss, out=log_loss)
-    least, most = loss_range(eps)
-    if not (least < log_loss[0] < most and least < log_loss[-1] < most):
-        log_loss = log_loss.clip(least, most)
-    return log_loss, np.square(1 - ascending if positive else ascending)
+        log_loss = np.log(scores) if positive else np.log1p(-scores)
+    np.negative(log_loss, out=log_loss).clip(*loss_range(eps), out=log_loss)
+    return log_loss, np.square(1 - scores if positive else scores)
 
 
 def summed_losses(ascending: Floats, positive: bool, eps: float) -> tuple[float, float] | None:
@@ -39,7 +35,18 @@ def summed_losses(ascending: Floats, positive: bool, eps: float) -> tuple[float,
     # A product of 16 such chances cannot underflow, and its rounding is under 1e-11 of its log.
     if least < max(eps, 1e-15) or most > 1 - max(eps, 1e-5):
         return None
-    errors = 1 - ascending if positive else ascending
+    return _summed(chances, 1 - ascending if positive else ascending)
+
+
+def summed_chances(chances: Floats, eps: float) -> tuple[float, float] | None:
+    """The same, of the true classes' chances in any order. Near 1, only their mean needs to stay away."""
+    if chances.min() < max(eps, 1e-15) or (eps > 1e-15 and chances.max() > 1 - eps):
+        return None
+    sums = _summed(chances, 1 - chances)
+    return sums if sums[0] > 1e-3 * len(chances) else None
+
+
+def _summed(chances: Floats, errors: Floats) -> tuple[float, float]:
     rest = len(chances) % _FACTORS
     products = chances[rest:].reshape(_FACTORS, -1).prod(axis=0)
     log_loss = -float(np.log(products).sum()) - math.log(chances[:rest].prod())

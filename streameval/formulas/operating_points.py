@@ -5,21 +5,23 @@ from functools import partial
 
 import numpy as np
 
-from streameval.formulas.areas import Share, fraction, largest
+from streameval.formulas.areas import Share, fraction, largest, total
 from streameval.formulas.arithmetic import ROUNDING, unit_scale
 from streameval.formulas.blocks import Estimate, Metric, Page
+
+_SPECK, _SLACK = 1e-7, 2.0**-46
 
 
 def recall_at_fpr(limit: float) -> Metric:
     """The best recall of any threshold whose FPR is within `limit`."""
-    return Metric(partial(_best_recall, limit), largest)
+    return Metric(partial(_best_recall, limit), largest, is_reached=True)
 
 
 def partial_auc(limit: float) -> Metric:
     """The area under the ROC curve up to FPR `limit`, on McClish's scale: 0.5 for chance, 1 for perfect."""
 
     def standardised(shares: list[Estimate]) -> Estimate:
-        heights = (min(math.fsum(parts), 1.0) for parts in zip(*shares, strict=True))
+        heights = (np.minimum(total(parts), 1.0) for parts in zip(*shares, strict=True))
         return Estimate(*((1 + (height - limit / 2) / (1 - limit / 2)) / 2 for height in heights))
 
     return Metric(partial(_mean_height, limit), standardised)
@@ -35,40 +37,50 @@ def lift_at_top(share: float) -> Metric:
 
 
 def _best_recall(limit: float, page: Page) -> Estimate:
-    within = int(np.count_nonzero(page.fp / page.ranking.negatives <= limit * (1 + ROUNDING)))
-    if not within:
-        return Estimate(0.0, 0.0, 0.0)
+    negatives, limit = page.each(page.ranking.negatives), limit * (1 + ROUNDING)
+    reached = page.largest(page.tp[1:] * (page.fp[1:] / negatives <= limit))
     # The block that crosses the limit may have its positives first.
-    crossing_is_mixed = within < len(page.fp) and page.mixed[within - 1]
-    reached, possible = (
-        page.tp[[within - 1, within if crossing_is_mixed else within - 1]] / page.ranking.positives
-    )
-    return Estimate(reached, reached, possible)
+    possible = page.largest(page.tp[1:] * (page.mixed & (page.fp_above / negatives <= limit)))
+    return Estimate(*np.array([reached, reached, np.maximum(reached, possible)]) / page.ranking.positives)
 
 
 def _mean_height(limit: float, page: Page) -> Estimate:
     """A page's part of the mean recall over FPRs from 0 to `limit`. A tie is a straight line."""
-    tpr, rise = page.tp[:-1] / page.ranking.positives, page.positive / page.ranking.positives
-    run = page.negative / page.ranking.negatives
-    inside = (limit - page.fp[:-1] / page.ranking.negatives).clip(0, run)
+    positives, negatives = page.each(page.ranking.positives), page.each(page.ranking.negatives)
+    tpr, rise, run = page.tp_above / positives, page.positive / positives, page.negative / negatives
+    inside = (limit - page.fp_above / negatives).clip(0, run)
     climbed = inside / np.maximum(run, math.ulp(0)) / 2
     width, at = inside / limit, page.unsure
-    height = (width * (tpr + rise * climbed)).sum()
+    height = page.sum(width * (tpr + rise * climbed))
     room = width[at] * rise[at]
-    return Estimate(height, height - (room * climbed[at]).sum(), height + (room * (1 - climbed[at])).sum())
+    below, above = page.sum(room * climbed[at], at), page.sum(room * (1 - climbed[at]), at)
+    return Estimate(height, height - below, height + above)
 
 
 def _positives_in_top(share: float, page: Page) -> Share:
     """A block that the cut divides contributes in proportion, as a tie does on average."""
-    total = page.ranking.positives + page.ranking.negatives
-    scale = unit_scale(total)
-    cut = math.inf if share == 1 else share * (total * scale)
-    room = cut - (page.tp[:-1] + page.fp[:-1]) * scale
-    size = np.maximum((page.positive + page.negative) * scale, math.ulp(0))
+    everything = page.ranking.positives + page.ranking.negatives
+    scale = unit_scale(everything)
+    cut = math.inf if share == 1 else share * (everything * scale)
+    room = page.each(cut) - (page.tp_above + page.fp_above) * page.each(scale)
+    size = np.maximum((page.positive + page.negative) * page.each(scale), math.ulp(0))
     inside = room.clip(0, size) / size
-    weights = page.positive * unit_scale(page.ranking.positives)
+    weights = page.positive * page.each(unit_scale(page.ranking.positives))
     at = page.unsure[(inside[page.unsure] > 0) & (inside[page.unsure] < 1)]
+    scale = page.each(scale, at)
     positive, negative = np.maximum(page.positive[at] * scale, math.ulp(0)), page.negative[at] * scale
     fewest, most = ((room[at] - ahead).clip(0, positive) / positive for ahead in (negative, 0))
-    below, above = ((weights[at] * gap.clip(0)).sum() for gap in (inside[at] - fewest, most - inside[at]))
-    return Share((weights * inside).sum(), below, above, weights.sum())
+    below, above = (
+        page.sum(weights[at] * gap.clip(0), at) for gap in (inside[at] - fewest, most - inside[at])
+    )
+    # Where the positives are a speck of the weight, rounding in the sums can move the cut past them.
+    if np.any(is_speck := (page.ranking.positives < _SPECK * everything) & (share < 1)):
+        scale, slack = page.each(unit_scale(everything)), page.each(np.where(is_speck, cut * _SLACK, 0))
+        positive = np.maximum(page.positive * scale, math.ulp(0))
+        fewest = (room - slack - page.negative * scale * page.mixed).clip(0, size)
+        fewest = np.where(page.mixed, fewest.clip(0, positive) / positive, fewest / size)
+        most = np.where(
+            page.mixed, (room + slack).clip(0, positive) / positive, (room + slack).clip(0, size) / size
+        )
+        below, above = (page.sum(weights * gap.clip(0)) for gap in (inside - fewest, most - inside))
+    return Share(page.sum(weights * inside), below, above, page.sum(weights))

@@ -1,5 +1,7 @@
 """Vectorised work on groups of different lengths that lie end to end in one array."""
 
+from typing import Any
+
 import numpy as np
 
 from streameval._types import Array, Floats, Mask
@@ -71,3 +73,81 @@ def scan(operation: np.ufunc, values: Floats, offset: Array) -> Floats:
 
 def sums(group: Array, values: Array, groups: int) -> Floats:
     return np.bincount(group, values, groups).astype(np.float64, copy=False)
+
+
+# Below, group i lies from `edges[i]` to `edges[i + 1]`, and may be empty.
+
+
+def lengths_of(edges: Array) -> Array:
+    lengths: Array = edges[1:] - edges[:-1]
+    return lengths
+
+
+def per_member(values: Array, edges: Array) -> Array:
+    """Each group's value for each of its members. One group's is left to broadcast."""
+    return values if len(values) == 1 else values.repeat(lengths_of(edges))
+
+
+def sums_between(values: Array, edges: Array) -> Floats:
+    return _reduced_at(np.add, values, edges)
+
+
+def _reduced_at(operation: np.ufunc, values: Array, edges: Array) -> Floats:
+    totals = np.zeros(len(edges) - 1)
+    if len(occupied := (edges[1:] > edges[:-1]).nonzero()[0]):
+        totals[occupied] = operation.reduceat(values[: edges[-1]], edges[occupied], dtype=np.float64)
+    return totals
+
+
+def reduced(operation: np.ufunc, values: Array, edges: Array) -> Floats:
+    """Each group's sum or maximum, or 0. A sum has the bits that it would have if its group were alone."""
+    if len(edges) == 2:
+        return operation.reduce(values, initial=0, dtype=np.float64, keepdims=True)  # type: ignore[no-any-return]
+    if operation is np.maximum or values.dtype.kind == "u":  # No order of these rounds.
+        return _reduced_at(operation, values, edges)
+    # `reduce` adds its start to a pairwise sum of the values, and `reduceat` starts from the first of them.
+    starts = edges[:-1] + np.arange(len(edges) - 1)
+    padded, is_value = np.empty(len(values) + len(starts)), np.ones(len(values) + len(starts), bool)
+    padded[starts] = is_value[starts] = False
+    padded[is_value] = values
+    totals = operation.reduceat(padded, starts)
+    for group in np.flatnonzero(lengths_of(edges) > np.getbufsize()):  # Older NumPy sums those in parts.
+        totals[group] = values[edges[group] : edges[group + 1]].sum()
+    return totals
+
+
+def ranges(starts: Array, lengths: Array) -> Array:
+    """The positions in these ranges, end to end.
+
+    >>> ranges(np.array([5, 0]), np.array([2, 3])).tolist()
+    [5, 6, 0, 1, 2]
+    """
+    positions: Array = (starts - totals_before(lengths)[:-1]).repeat(lengths)
+    positions += np.arange(len(positions))
+    return positions
+
+
+def sort_keys(group: Array, scores: Array) -> Array:
+    """Values that sort by group number, and then by score. It takes `group` over. No score is -0.0."""
+    if scores.dtype == np.float32:
+        bits = scores.view(np.int32)
+        group <<= 32
+        group += bits if scores.min(initial=0) >= 0 else np.where(bits < 0, bits ^ np.int32(2**31 - 1), bits)
+        return group
+    keys = np.empty(len(scores), np.complex128)
+    keys.real, keys.imag = group, scores
+    return keys
+
+
+def combined(operation: np.ufunc, values: Array, targets: Array, count: int, start: Any = 0) -> Array:
+    """`count` totals, each of the entries on the first axis that have it as their target, in their order."""
+    if count == 1:
+        return operation.reduce(values, keepdims=True, initial=start)  # type: ignore[no-any-return]
+    totals = np.zeros((count, *values.shape[1:]), values.dtype)
+    if start:
+        totals.fill(start)
+    if values.ndim > 1:  # `at` is many times faster on one axis.
+        width = totals[0].size
+        targets = (targets[:, None] * width + np.arange(width)).ravel()
+    operation.at(totals.ravel(), targets, values.ravel())
+    return totals

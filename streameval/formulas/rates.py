@@ -1,34 +1,39 @@
 """The metrics of a two-class confusion matrix."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from streameval._text import in_key
 from streameval.errors import InputError
-from streameval.formulas.arithmetic import ratio
+from streameval.formulas.arithmetic import ratio, unit_scale
 
 
-def rates(tp: Any, fp: Any, fn: Any, tn: Any) -> dict[str, Any]:
+def rates(tp: Any, fp: Any, fn: Any, tn: Any, betas: Sequence[float] = ()) -> dict[str, Any]:
     """Every rate, from counts that are numbers or equal-length arrays. An undefined one is nan.
 
     >>> float(rates(tp=3, fp=1, fn=2, tn=4)["precision"])
     0.75
     """
-    total = (tp + tn) + (fp + fn)
-    precision, fdr = ratio(tp, tp + fp), ratio(fp, tp + fp)
-    recall, miss_rate = ratio(tp, tp + fn), ratio(fn, tp + fn)
-    specificity, fpr = ratio(tn, tn + fp), ratio(fp, tn + fp)
-    npv, omission_rate = ratio(tn, tn + fn), ratio(fn, tn + fn)
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        precision, fdr = _shares(tp, fp)
+        recall, miss_rate = _shares(tp, fn)
+        specificity, fpr = _shares(tn, fp)
+        npv, omission_rate = _shares(tn, fn)
+        accuracy, error_rate = _shares(tp + tn, fp + fn)
+        selection_rate = _shares(tp + fp, tn + fn)[0]
     return {
-        "accuracy": ratio(tp + tn, total),
-        "error_rate": ratio(fp + fn, total),
+        "accuracy": accuracy,
+        "error_rate": error_rate,
         "precision": precision,
         "fdr": fdr,
         "recall": recall,
         "fpr": fpr,
         "specificity": specificity,
         "npv": npv,
-        "f1": ratio(2 * tp, 2 * tp + fp + fn),
+        "selection_rate": selection_rate,
+        **overlaps(tp, fp, fn, betas),
         # From rates, because the usual product of four counts overflows.
         "mcc": np.sqrt(precision * recall * specificity * npv)
         - np.sqrt(fdr * miss_rate * fpr * omission_rate),
@@ -36,10 +41,25 @@ def rates(tp: Any, fp: Any, fn: Any, tn: Any) -> dict[str, Any]:
     }
 
 
-def outcomes(tp: Any, fp: Any, fn: Any, tn: Any, prevalence: float | None = None) -> dict[str, Any]:
+def overlaps(tp: Any, fp: Any, fn: Any, betas: Sequence[float]) -> dict[str, Any]:
+    """F1, F at each other beta, and IoU."""
+    found = {"f1": ratio(2 * tp, 2 * tp + fp + fn)}
+    for beta in (own for own in betas if own != 1):
+        hits, alarms, misses = np.multiply(np.broadcast_arrays(tp, fp, fn), unit_scale(tp + fp + fn))
+        found[f"f{in_key(beta)}"] = ratio(hits, hits + (alarms + beta**2 * misses) / (1 + beta**2))
+    return found | {"iou": ratio(tp, tp + fp + fn)}
+
+
+def _shares(one: Any, other: Any) -> tuple[Any, Any]:
+    return np.divide(one, both := one + other), np.divide(other, both)
+
+
+def outcomes(
+    tp: Any, fp: Any, fn: Any, tn: Any, prevalence: float | None = None, betas: Sequence[float] = ()
+) -> dict[str, Any]:
     """The counts and their rates. With `prevalence`, the classes are reweighted to it at the same total."""
     counts = {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
-    own = rates(**counts)
+    own = rates(**counts, betas=betas)
     if prevalence is None:
         return counts | own
     shares = {
@@ -50,7 +70,7 @@ def outcomes(tp: Any, fp: Any, fn: Any, tn: Any, prevalence: float | None = None
     }
     total = (tp + tn) + (fp + fn)
     unchanged = {key: own[key] for key in ("recall", "fpr", "specificity", "balanced_accuracy")}
-    return {key: share * total for key, share in shares.items()} | rates(**shares) | unchanged
+    return {key: share * total for key, share in shares.items()} | rates(**shares, betas=betas) | unchanged
 
 
 def precision_from_rates(tpr: Any, fpr: Any, alpha: Any) -> Any:

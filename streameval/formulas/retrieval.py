@@ -1,4 +1,4 @@
-"""The ranking metrics of each query. docs/ranking.md defines them."""
+"""The ranking metrics of each query. docs/reference/metrics.md defines them."""
 
 from typing import NamedTuple
 

@@ -1,13 +1,13 @@
 """The confusion counts at any threshold, and the search for the best one."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streameval._types import Array, Floats
-from streameval.formulas.arithmetic import ROUNDING
+from streameval.formulas.arithmetic import ROUNDING, ratio
 from streameval.formulas.blocks import Estimate, Ranking
 from streameval.formulas.rates import outcomes
 
@@ -20,6 +20,14 @@ class Split(NamedTuple):
     unsure: Floats
     whole: bool = True
 
+    def within(self, other: "Split") -> "Split":
+        """What two views of the same rows know together."""
+        down, up = (
+            (theirs - ours).clip(0, self.unsure) for ours, theirs in zip(self[:2], other[:2], strict=True)
+        )
+        unsure = np.minimum((self.unsure - down - up).clip(0), other.unsure)
+        return Split(self.below + down, self.above + up, unsure, self.whole)
+
 
 def split_at(ranking: Ranking, threshold: float) -> Split:
     sums = np.zeros((3, 2))
@@ -30,14 +38,14 @@ def split_at(ranking: Ranking, threshold: float) -> Split:
     return Split(sums[0], sums[1], sums[2], ranking.whole)
 
 
-def outcomes_of(split: Split, prevalence: float | None) -> dict[str, Estimate]:
+def outcomes_of(split: Split, prevalence: float | None, betas: Sequence[float]) -> dict[str, Estimate]:
     """Each count and rate is monotone in both classes' weight above, so the four extremes bound it."""
     middle = split.unsure / 2
     if split.whole:
         middle = np.array([np.floor(middle[0]), np.ceil(middle[1])])
     moved = np.array([middle, *(split.unsure * corner for corner in ([0, 0], [0, 1], [1, 0], [1, 1]))])
     (fp, tp), (tn, fn) = (split.above + moved).T, (split.below + (split.unsure - moved)).T
-    found = outcomes(tp, fp, fn, tn, prevalence)
+    found = outcomes(tp, fp, fn, tn, prevalence, betas)
     # Rows lie on both sides of a straddled threshold. Toward a corner with none on one side, MCC tends to 0.
     found["mcc"][1:] = np.nan_to_num(found["mcc"][1:])
     return {
@@ -54,10 +62,21 @@ class Goal(NamedTuple):
     min_recall: float | None
     max_fpr: float | None
     prevalence: float | None
+    betas: Sequence[float] = ()
+    cost: Mapping[str, float] | None = None  # Of each outcome. With it, minus their total is maximized.
 
-    def judge(self, tp: Floats, fp: Floats, totals: tuple[float, float]) -> tuple[Floats, Floats]:
+    def cost_of(self, counts: Mapping[str, Any]) -> Any:
+        return sum(price * counts[outcome] for outcome, price in (self.cost or {}).items())
+
+    def judge(
+        self, tp: Floats, fp: Floats, totals: tuple[float, float], *, are_corners: bool = False
+    ) -> tuple[Floats, Floats]:
         """Each point's value, -inf where it is not allowed, and its balanced accuracy, which breaks ties."""
-        rates = outcomes(tp, fp, totals[0] - tp, totals[1] - fp, self.prevalence)
+        rates = outcomes(tp, fp, totals[0] - tp, totals[1] - fp, self.prevalence, self.betas)
+        if self.cost is not None:  # For each unit of weight, so that it cannot overflow.
+            rates[self.maximize] = -self.cost_of({own: ratio(rates[own], sum(totals)) for own in self.cost})
+        if are_corners and all(totals):  # Toward a corner where it is undefined, a rate tends to 0.
+            rates[self.maximize] = np.nan_to_num(rates[self.maximize])
         allowed: Any = ~np.isnan(rates[self.maximize])
         for key, floor in (("precision", self.min_precision), ("recall", self.min_recall)):
             if floor is not None:
@@ -78,11 +97,18 @@ def best_threshold(ranking: Ranking, goal: Goal) -> Choice:
     # The running totals' own ends, so that nothing is left below the last threshold.
     totals = max(((page.tp[-1], page.fp[-1]) for page in ranking.pages()), default=(0.0, 0.0))
     best, ceiling = (-math.inf, 0.0, math.nan), -math.inf
-    for page in ranking.pages():
+    for number, page in enumerate(ranking.pages()):
+        if (
+            not number and goal.cost is not None and page.highest[0] < np.inf
+        ):  # Flagging nothing may be cheapest.
+            best = next(_leader(*goal.judge(np.zeros(1), np.zeros(1), totals), np.array([np.inf])), best)
         values, tiebreak = goal.judge(page.tp[1:], page.fp[1:], totals)
         best = max([best, *_leader(values, tiebreak, page.lowest)], key=lambda point: point[:2])
         at = np.flatnonzero(page.mixed)
-        ceiling = goal.judge(page.tp[at + 1], page.fp[at], totals)[0].max(initial=ceiling)
+        # A rate is best with the positives first, but costs may be of any sign.
+        for up, out in [(1, 0)] + [(0, 1)] * (goal.cost is not None):
+            reach = goal.judge(page.tp[at + up], page.fp[at + out], totals, are_corners=True)[0]
+            ceiling = reach.max(initial=ceiling)
     return Choice(best[2], best[0], max(ceiling, best[0]))
 
 

@@ -1,6 +1,9 @@
 """A NumPy array from any container, without importing the container's library."""
 
+import struct
 import sys
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,8 @@ from streameval._types import Array
 from streameval.errors import InputError
 
 LARGEST_EXACT_INTEGER = 2**53
+PLAIN = frozenset({int, float, bool, str, type(None)})
+_DEEPEST = 32  # A list may hold itself.
 
 
 def to_array(data: Any, name: str) -> Array:
@@ -16,6 +21,7 @@ def to_array(data: Any, name: str) -> Array:
     try:
         return _convert(data)
     except (TypeError, ValueError, RuntimeError) as error:
+        require_local(data, name)
         raise InputError(
             f"{name} cannot be read as an array: {error}\n"
             "Pass an array, a tensor, a data frame column, or a list whose rows have one length."
@@ -26,13 +32,24 @@ def is_sparse(data: Any) -> bool:
     return type(data).__module__.startswith("scipy.sparse")
 
 
+def is_tensor(data: Any) -> bool:
+    return (torch := sys.modules.get("torch")) is not None and isinstance(data, torch.Tensor)
+
+
+def require_local(data: Any, name: str) -> None:
+    if hasattr(type(data), "full_tensor"):
+        raise InputError(
+            f"{name} is a DTensor, whose values may lie on several ranks.\n"
+            "Pass its full_tensor() on one rank of its mesh, or its to_local() if it is sharded by rows."
+        )
+
+
 def _convert(data: Any) -> Array:
-    torch = sys.modules.get("torch")
     if type(data) is np.ndarray:
         if data.dtype.kind in "biuf" and data.dtype.isbuiltin == 1:
             return data
         array = data
-    elif torch is not None and isinstance(data, torch.Tensor):
+    elif is_tensor(data):
         return _from_tensor(data)
     elif isinstance(data, np.ndarray) and hasattr(data, "mask"):
         array = _from_masked(data)
@@ -70,6 +87,8 @@ def _from_other(data: Any) -> Array:
     if isinstance(data, list | tuple):
         if data and hasattr(data[0], "__array__") and not isinstance(data[0], np.generic):
             return np.asarray([_convert(item) for item in data])
+        if (texts := _from_text_lists(data)) is not None:
+            return texts
     elif not hasattr(data, "__array__") and not hasattr(data, "__getitem__") and hasattr(data, "__iter__"):
         raise TypeError(f"it is a {type(data).__name__}.")
     elif isinstance(data, dict) and not is_sparse(data):
@@ -83,14 +102,29 @@ def _from_other(data: Any) -> Array:
     elif hasattr(type(data), "combine_chunks"):
         data = data.combine_chunks()  # Chunks of an Arrow dictionary lose their nulls on the way to NumPy.
 
+    if getattr(getattr(data, "type", None), "extension_name", None) == "arrow.uuid":
+        return np.array(data.to_pylist(), object)
     if hasattr(type(data), "value_lengths") and (matrix := _from_arrow_lists(data)) is not None:
         return matrix
-    array = np.asarray(data)
+    # Polars would pad its text too.
+    array = np.asarray(data, object if type(getattr(data, "dtype", None)).__name__ == "String" else None)
     if _may_be_altered(array):
         if hasattr(data, "isna"):  # pandas
             return np.asarray(data.astype(object))
         to_list = getattr(data, "to_pylist", None) or getattr(data, "to_list", None)
         return np.array(to_list() if to_list and array.ndim == 1 else data, dtype=object)
+    return array
+
+
+def _from_text_lists(data: Sequence[Any]) -> Array | None:
+    """As objects, if there is any text. NumPy would pad every value to the length of the longest."""
+    items, depth = data, 1
+    while (kinds := {*map(type, items)}) and kinds <= {list, tuple} and depth < _DEEPEST:
+        items, depth = [*chain.from_iterable(items)], depth + 1
+    if not any(issubclass(kind, str | bytes) for kind in kinds):
+        return None
+    if (array := np.array(data, object)).ndim < depth or kinds & {list, tuple, np.ndarray}:
+        raise ValueError("its rows differ in length.")
     return array
 
 
@@ -131,3 +165,8 @@ def is_missing(value: Any) -> bool:
     if value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
         return True
     return not _is_sequence(value) and np.ndim(value) == 0 and bool(value != value)
+
+
+def packed(numbers: Sequence[Any], code: str) -> Array:
+    """Checked numbers as `struct`'s type. It is over twice as fast as NumPy's own ways."""
+    return np.frombuffer(struct.pack(f"{len(numbers)}{code}", *numbers), code)

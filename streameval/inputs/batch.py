@@ -1,25 +1,16 @@
 """A batch on its way in: its columns, which of its rows still count, and how a bad value is refused."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from streameval._text import show
-from streameval._types import Array, Floats, Label, Mask, Missing
+from streameval._sentences import Sentence, Setting
+from streameval._types import Array, Floats, Mask, Missing
 from streameval.errors import Fault, InputError, bad_value
 from streameval.inputs.arrays import to_array
+from streameval.inputs.rows import DROPPED, MARKS, PREDICTION, SKIPPED, TRUTH, WEIGHTS, Rows
 
-_SKIP_THEM = 'Fix or drop such rows, or have the evaluator skip them with missing="skip".'
-
-
-class Batch(NamedTuple):
-    """The rows of a batch that passed every check. The arrays may still be the caller's."""
-
-    truth: Array
-    prediction: Array
-    weights: Floats | None
-    skipped: int = 0
-    new_labels: tuple[Label, ...] = ()
+_SKIP_THEM = Sentence("Fix or drop such rows, or skip them with ", Setting("missing", "skip"), ".")
 
 
 class Column:
@@ -52,14 +43,18 @@ class Column:
             shapes = (
                 f"{other.name} has shape {other.given_shape}, but {self.name} has shape {self.given_shape}"
             )
-            raise InputError(f"{shapes}.\n{remedy}")
+            raise InputError(f"{shapes}.\n" + remedy)
 
-    def error(self, index: tuple[int, ...], problem: str, remedy: str) -> InputError:
+    def error(self, index: tuple[int, ...], problem: str, remedy: str, value: Any = ...) -> InputError:
         """The error for `values[index]`, at its position in the caller's array."""
         position: list[Any] = [*map(int, np.unravel_index(index[0], self.shape))] if self.shape else []
         if self._class_axis is not None:
             position.insert(self._class_axis, index[1] if len(index) > 1 else ":")
-        return bad_value(Fault(self.name, tuple(position), problem, remedy))
+        return bad_value(Fault(self.name, tuple(position), problem, remedy, value=value))
+
+    def bad(self, at: int, problem: str, remedy: str) -> InputError:
+        """The error that quotes `values[at]`."""
+        return self.error((at,), problem, remedy, self.values[at])
 
 
 class Sieve:
@@ -69,7 +64,6 @@ class Sieve:
         self._remedy_for_missing = remedy_for_missing
         self._skips_missing = missing == "skip"
         self._kept: Mask | None = None
-        self.skipped = 0
         self.skipped_rows: Mask | None = None
 
     @property
@@ -88,14 +82,13 @@ class Sieve:
 
     def skip(self, rows: Any) -> None:
         rows = self.among_kept(rows)
-        self.skipped += int(np.count_nonzero(rows))
         self.skipped_rows = rows if self.skipped_rows is None else self.skipped_rows | rows
         self.drop(rows)
 
     def refuse(self, column: Column, bad: Mask, problem: str, remedy: str) -> None:
         """Raise for the first bad value in a row that counts."""
         if (index := self.first(bad)) is not None:
-            raise column.error(index, f"is {show(column.values[index])}, {problem}", remedy)
+            raise column.error(index, problem, remedy, column.values[index])
 
     def first(self, bad: Mask) -> tuple[int, ...] | None:
         bad = self.among_kept(bad)
@@ -104,8 +97,16 @@ class Sieve:
     def among_kept(self, mask: Mask) -> Mask:
         return mask if self._kept is None else (mask.T & self._kept).T
 
-    def kept(self, values: Array) -> Array:
-        return values if self._kept is None else values[self._kept]
+    def rows(self, shape: tuple[int, ...], truth: Any, prediction: Any, weights: Floats | None) -> Rows:
+        """These columns, with the dropped rows marked."""
+        columns = {TRUTH: truth, PREDICTION: prediction}
+        if weights is not None:
+            columns[WEIGHTS] = weights
+        if self._kept is not None:
+            columns[MARKS] = ~self._kept * np.uint8(DROPPED)
+            if self.skipped_rows is not None:
+                columns[MARKS] |= self.skipped_rows * np.uint8(SKIPPED)
+        return Rows(columns, len(truth), shape)
 
 
 def _without_unit_column(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,27 +1,37 @@
 """Reads a batch of two-class labels and scores."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from streameval._sentences import NAME_THE_PADDING, POS_LABEL, Advice, Sentence, Setting
 from streameval._types import Array, Label, Mask, Missing, ScoreType
 from streameval.errors import InputError
-from streameval.inputs.arrays import to_array
-from streameval.inputs.batch import Batch, Column, Sieve
+from streameval.inputs.arrays import LARGEST_EXACT_INTEGER, packed, to_array
+from streameval.inputs.batch import Column, Sieve
 from streameval.inputs.class_scores import check_sums, refuse_one_hot
-from streameval.inputs.labels import Labels, Vocabulary
+from streameval.inputs.labels import Labels, Vocabulary, also_ignored
+from streameval.inputs.names import column_names, require_column_order, require_one_order
 from streameval.inputs.numbers import Scores, extremes, read_weights, score_range
+from streameval.inputs.reader import Reader
+from streameval.inputs.rows import PREDICTION, TRUTH, WEIGHTS, Coded, Rows
+from streameval.inputs.schema import LABELS_AND_SCORES, WEIGHT, Argument, Role, Schema
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-_NOT_ZERO_OR_ONE = (
-    "which is not 0 or 1",
-    "Convert the labels to 0 and 1, or give the evaluator the positive one with pos_label=. "
-    "Name any padding label with ignore_label=.",
+_NUMBERS = frozenset({int, bool, float, np.bool_, np.int32, np.int64, np.float32, np.float64})
+_SCALARS = _NUMBERS | {str}
+# Light enough that no number of such events could overflow the total.
+_HEAVIEST_EVENT = 1e15
+_CONVERT = "Convert the labels to 0 and 1, or name the positive one with "
+_ZERO_AND_ONE = Vocabulary(
+    [0, 1], ("which is not 0 or 1", Sentence(_CONVERT, Setting("pos_label", ...), ".", NAME_THE_PADDING))
 )
 
 
-class BinaryReader:
-    """Gives a `Batch` whose truth is True for the positives, and whose prediction is their scores."""
+class BinaryReader(Reader):
+    """The prediction is the positives' score. Truth is True for them, or with `pos_label`, `Coded` labels."""
 
     def __init__(
         self,
@@ -30,61 +40,96 @@ class BinaryReader:
         ignore_label: Label | None = None,
         missing: Missing = "raise",
     ) -> None:
-        self.score_type = score_type
-        self.pos_label = pos_label
-        self.ignore_label = ignore_label
-        self.missing = missing
-        # Either way the positive label is number 0.
-        self.vocabulary = (
-            Vocabulary([1, 0], 2, _NOT_ZERO_OR_ONE) if pos_label is None else Vocabulary.of_two(pos_label)
-        )
+        self.score_type, self._missing = score_type, missing
+        self._pos_label, self._ignore_label = pos_label, ignore_label
         self._expects_zero_one = pos_label is None and ignore_label not in (0, 1)
-        self._low, self._high = score_range(score_type)
+        self._low, self._high = low, high = score_range(score_type)
+        self._event_range = max(low, -float(LARGEST_EXACT_INTEGER)), min(high, float(LARGEST_EXACT_INTEGER))
+        self.plain_scores = self._event_range if self._expects_zero_one else Reader.plain_scores
+        labels: list[Label] = [0, 1] if pos_label is None else [pos_label]
+        self.known = labels
+        self._event_labels = {label: label for label in labels if label != ignore_label}
+        self.schema = Schema(
+            LABELS_AND_SCORES,
+            labels=also_ignored(labels, ignore_label),
+            example=(next(iter(self._event_labels)), 0.5),
+            skips_missing=missing == "skip",
+            learns_negative=pos_label is not None,
+            score_type=score_type,
+        )
 
-    def read(self, y_true: Any, y_score: Any, sample_weight: Any) -> Batch:
+    def read(self, call: tuple[Any, ...]) -> Rows:
+        y_true, y_score, sample_weight = call
         labels, scores = to_array(y_true, "y_true"), to_array(y_score, "y_score")
-        if sample_weight is None and (batch := self._plain(labels, scores)):
-            return batch
+        # The usual batch, in as few NumPy calls as will prove it valid. Any doubt goes to the full checks.
+        is_plain = labels.shape == (shape := scores.shape) and len(shape) == 1 and scores.dtype.char in "fd"
+        if is_plain and sample_weight is None and self._expects_zero_one:
+            lowest, highest = extremes(scores)
+            if self._low <= lowest and highest <= self._high and (positive := zero_one(labels)) is not None:
+                return Rows({TRUTH: positive, PREDICTION: scores}, shape[0], shape)
+        if labels.shape == shape:
+            require_one_order("y_score", y_score, y_true)
+        elif names := column_names(y_score):
+            require_column_order("y_score", names, ["0", "1"], "the classes")
         return self._checked(Column("y_true", labels), Column("y_score", scores), sample_weight)
 
-    def _plain(self, labels: Array, scores: Array) -> Batch | None:
-        """The usual batch, in as few NumPy calls as will prove it valid. Any doubt goes to `_checked`."""
-        if labels.shape != scores.shape or scores.ndim != 1 or scores.dtype.char not in "fd":
+    def event(self, seen: Any, call: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        label, score, weight = call
+        if type(score) is not float:
+            if type(score) not in _NUMBERS or not abs(score) < 1e15:
+                return None
+            score = float(score)  # NumPy would compare in the scalar's own precision.
+        low, high = self._event_range
+        if type(label) not in _SCALARS or not low < score < high:
             return None
-        lowest, highest = extremes(scores)
-        if not (self._expects_zero_one and self._low <= lowest and highest <= self._high):
-            return None
-        positive = zero_one(labels)
-        return None if positive is None else Batch(positive, scores, None)
+        if (known := self._event_labels.get(label)) is None:
+            if label not in seen.labels:
+                return None
+            known = seen.labels[-1]
+        if weight is None:
+            return known, score, 1.0
+        return (known, score, weight) if type(weight) in _NUMBERS and 0 <= weight < _HEAVIEST_EVENT else None
 
-    def _checked(self, truth: Column, score: Column, sample_weight: Any) -> Batch:
+    def read_events(self, events: list[Sequence[Any]]) -> Rows:
+        labels, scores, weights = events
+        truth = np.frombuffer(bytes(labels), bool) if self._pos_label is None else Coded.of(labels)
+        columns = {TRUTH: truth, PREDICTION: packed(scores, "d")}
+        if weights.count(1.0) < len(weights):
+            columns[WEIGHTS] = packed(weights, "d")
+        return Rows(columns, len(scores))
+
+    def _checked(self, truth: Column, score: Column, sample_weight: Any) -> Rows:
         self._line_up(truth, score)
-        sieve = Sieve(self.missing)
-        positive = zero_one(truth.values) if self._expects_zero_one else None
-        labels = Labels(truth, sieve, self.ignore_label) if positive is None else None
+        sieve = Sieve(self._missing)
+        positive: Any = zero_one(truth.values) if self._expects_zero_one else None
+        if positive is None and _are_swapped(truth.values, score.values):
+            raise InputError("y_true holds fractions, and y_score only 0s and 1s.\nPass the labels first.")
+        labels = Labels(truth, sieve, self._ignore_label) if positive is None else None
         scores = Scores(score, sieve)
         weights = read_weights(sample_weight, truth, sieve)
-
-        new: dict[Label, int] = {}
-        if labels is not None:
-            positive = self.vocabulary.encode(labels, sieve, new) == 0
-        assert positive is not None
+        if labels is not None and self._pos_label is None:
+            positive = _ZERO_AND_ONE.encode(labels, sieve) == 1
+        elif labels is not None:
+            positive = labels.coded(sieve)
         scores.check(self.score_type)
         values = scores.values if scores.values.ndim == 1 else self._one_column(score, scores.values, sieve)
-        return Batch(sieve.kept(positive), sieve.kept(values), weights, sieve.skipped, tuple(new))
+        return sieve.rows(truth.shape, positive, values, weights)
 
     def _line_up(self, truth: Column, score: Column) -> None:
         if score.lines_up_with(truth):
-            remedy = "Pass the positive class's column of each, such as y_true[:, 1]."
-            refuse_one_hot(truth, score, remedy, distributions=self.score_type == "probability")
+            remedy = Sentence(
+                Advice("one_hot", "Pass the positive class's column of each, such as y_true[:, 1].")
+            )
+            refuse_one_hot(truth, score, remedy, distributions=self.score_type == "probability", warns=True)
             return
         rows = len(truth.values)
         if rows and score.shape == (rows, 2) and truth.shape in ((), (rows,), (rows, 1)):
-            if self.pos_label is not None or self.score_type == "raw":
-                reason = "raw scores" if self.pos_label is None else "pos_label"
+            if self._pos_label is not None or self.score_type == "raw":
+                reason = "raw scores" if self._pos_label is None else POS_LABEL
                 raise InputError(
-                    f"y_score has two columns, and with {reason} it is unclear which is the positive one.\n"
-                    "Pass one column: the positive class's scores."
+                    Sentence("y_score has two columns, and with ", reason)
+                    + " it is unclear which is the positive one.\n"
+                    + Sentence(Advice("vectors", "Pass one column: the positive class's scores."))
                 )
             score.split_classes(1)
         elif len(score.values) == rows:
@@ -92,7 +137,12 @@ class BinaryReader:
                 truth, "Give both one shape, with squeeze or reshape. Nothing is broadcast."
             )
         elif len(score.shape) == 2 and score.shape[0] == rows:
-            score.require_shape_of(truth, "For a score per class, use a MulticlassEvaluator.")
+            score.require_shape_of(
+                truth,
+                Sentence(
+                    Advice("vectors", "For a score per class, use a MulticlassEvaluator, or pass classes=.")
+                ),
+            )
         else:
             score.require_shape_of(truth, "Pass one score per label. Nothing is broadcast.")
 
@@ -105,6 +155,36 @@ class BinaryReader:
         remedy = "Two infinite logits of one sign give no probability. Fix or drop such rows."
         sieve.refuse(column, np.isnan(log_odds), "whose difference is undefined", remedy)
         return log_odds
+
+
+class ScoreReader(BinaryReader):
+    """Scores without labels. Every row is a negative."""
+
+    def __init__(self, score_type: ScoreType, missing: Missing) -> None:
+        super().__init__(score_type, missing=missing)
+        arguments = {"y_score": Argument(Role.SCORE)} | WEIGHT
+        self.schema = replace(self.schema, arguments=arguments, example=(0.5,))
+        self.plain_scores = Reader.plain_scores  # It takes no label.
+
+    def call(self, y_score: Any, *, sample_weight: Any = None) -> tuple[Any, ...]:  # type: ignore[override]
+        return 0, y_score, sample_weight
+
+    def read(self, call: tuple[Any, ...]) -> Rows:
+        scores = to_array(call[1], "y_score")
+        if scores.shape[1:] not in ((), (1,), (2,)):
+            raise InputError(
+                f"y_score has shape {scores.shape}.\n"
+                + Sentence(Advice("vectors", "Pass one score per row: one class's, or the top."))
+            )
+        return super().read(
+            (np.zeros(scores.shape[:1], bool), call[1] if scores.ndim > 1 else scores, call[2])
+        )
+
+
+def _are_swapped(labels: Array, scores: Array) -> bool:
+    if labels.dtype.kind != "f" or len(labels) < 2 or not np.isfinite(labels).all():
+        return False
+    return bool((labels % 1 != 0).mean() > 0.5 and zero_one(scores) is not None)
 
 
 def zero_one(values: Array) -> Mask | None:

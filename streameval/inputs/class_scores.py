@@ -1,15 +1,21 @@
 """Reads a batch of labels, each with a score for every class."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from streameval._text import show, show_all
+from streameval._sentences import LOGIT, RAW, Advice, Sentence
+from streameval._text import show
 from streameval._types import Array, Label, Missing, ScoreType
-from streameval.errors import InputError
-from streameval.inputs.batch import Batch, Column, Sieve
-from streameval.inputs.labels import Labels, Vocabulary, as_label
+from streameval.errors import InputError, warn
+from streameval.inputs.batch import Column, Sieve
+from streameval.inputs.labels import Labels, Vocabulary, also_ignored
+from streameval.inputs.names import column_names, require_column_order
 from streameval.inputs.numbers import Scores, extremes, read_weights
+from streameval.inputs.reader import Reader
+from streameval.inputs.rows import Rows
+from streameval.inputs.schema import LABELS_AND_SCORES, Schema
 
 # Wide enough for half precision, and for probabilities rounded to a few digits.
 _SUM_TOLERANCE = 0.02
@@ -21,8 +27,10 @@ _ONE_COLUMN = {
 }
 
 
-class ClassScoreReader:
-    """Gives a `Batch` whose truth is class numbers, and whose prediction has a column per class."""
+class ClassScoreReader(Reader):
+    """Truth is class numbers, and the prediction has a column per class."""
+
+    _column = Column
 
     def __init__(
         self,
@@ -33,40 +41,51 @@ class ClassScoreReader:
         missing: Missing = "raise",
     ) -> None:
         self.vocabulary = Vocabulary.of_classes(classes)
-        self.width = len(self.vocabulary.numbers)
+        self.known = list(self.vocabulary.numbers)
+        self.width = len(self.known)
         self.score_type = score_type
         self._class_axis = class_axis
         self._ignore_label = ignore_label
         self._missing = missing
         self._labels_are_numbers = isinstance(classes, int) and ignore_label not in self.vocabulary.numbers
+        self.schema = Schema(
+            LABELS_AND_SCORES,
+            labels=also_ignored(self.known, ignore_label),
+            columns=self.known,
+            score_type=score_type,
+            example=(self.known[self.known[0] == ignore_label], [1 / self.width] * self.width),
+            skips_missing=missing == "skip",
+        )
 
-    def read(self, y_true: Any, y_score: Any, sample_weight: Any) -> Batch:
-        truth, score = Column("y_true", y_true), self._rows_of("y_score", y_score)
+    def read(self, call: tuple[Any, ...]) -> Rows:
+        y_true, y_score, sample_weight = call
+        truth, score = Column("y_true", y_true), self._column("y_score", y_score)
+        score.split_classes(class_axis_of(score, y_score, self.vocabulary, self._class_axis))
         score.require_shape_of(truth, _one_label_per_row(truth, score))
         sieve = Sieve(self._missing)
         labels = None if self._is_numbered(truth.values) else Labels(truth, sieve, self._ignore_label)
+        numbers = truth.values.astype(np.int32) if labels is None else self.vocabulary.lenient(labels)
+        prediction, addends = self._digest(score, numbers, sieve)
         scores = Scores(score, sieve)
         weights = read_weights(sample_weight, truth, sieve)
-        numbers = (
-            truth.values.astype(np.int32) if labels is None else self.vocabulary.encode(labels, sieve, {})
-        )
+        if labels is not None:
+            self.vocabulary.require_known(labels, numbers, sieve)
         scores.check(self.score_type)
         if self.score_type == "probability":
-            check_sums(score, scores.values, sieve)
+            check_sums(score, scores.values if addends is None else addends, sieve)
         elif self.score_type == "logit" and not (-np.inf < scores.lowest and scores.highest < np.inf):
             _check_infinities(score, scores.values, sieve)
-        return Batch(sieve.kept(numbers), sieve.kept(scores.values), weights, sieve.skipped)
+        return sieve.rows(truth.shape, numbers, scores.values if prediction is None else prediction, weights)
+
+    def _digest(self, score: Any, numbers: Array, sieve: Sieve) -> tuple[Array | None, Array | None]:
+        """What stands for the scores in the rows, and in the check of their sums. None is the scores."""
+        return None, None
 
     def _is_numbered(self, labels: Array) -> bool:
         if not self._labels_are_numbers or labels.dtype.kind not in "iu":
             return False
         lowest, highest = extremes(labels)
         return lowest >= 0 and highest < self.width
-
-    def _rows_of(self, name: str, data: Any) -> Column:
-        column = Column(name, data)
-        column.split_classes(class_axis_of(column, data, self.vocabulary, self._class_axis))
-        return column
 
 
 def class_axis_of(column: Column, data: Any, vocabulary: Vocabulary, axis: int) -> int:
@@ -88,31 +107,18 @@ def class_axis_of(column: Column, data: Any, vocabulary: Vocabulary, axis: int) 
         raise InputError(
             f"{column.name} has shape {column.shape}, but axis {axis} must hold {width:,} classes.\n{remedy}"
         )
-    if (names := column_names(data)) is not None:
+    is_named_row = hasattr(type(data), "iloc") and len(column.shape) == 1  # A Series, by class.
+    if (names := column_names(data.to_frame().T if is_named_row else data)) is not None:
         classes = [str(label) for label in vocabulary.numbers]
         require_column_order(column.name, names, classes, "the classes")
     return axis
 
 
-def column_names(data: Any) -> list[str] | None:
-    names = getattr(data, "column_names", getattr(data, "columns", None))
-    # Columns 0, 1, 2 and so on are what a data frame has when nobody named them.
-    if names is None or list(names) == list(range(len(names))):
-        return None
-    return [str(name if (label := as_label(name)) is None else label) for name in names]
-
-
-def require_column_order(name: str, names: list[str], wanted: list[str], whose: str) -> None:
-    if names != wanted and set(names) == set(wanted):
-        raise InputError(
-            f"{name} has the columns {show_all(names)}, but {whose} are {show_all(wanted)}.\n"
-            "Select the columns in that order."
-        )
-
-
 def _one_label_per_row(truth: Column, score: Column) -> str:
-    if truth.values.size == score.values.size:
-        return "Pass labels rather than one-hot rows: take their argmax over the class axis."
+    if truth.values.size == math.prod(score.given_shape):
+        return Sentence(
+            Advice("one_hot", "Pass labels rather than one-hot rows: take their argmax over the class axis.")
+        )
     if truth.values.size == len(score.values):
         return "Give the labels the scores' shape without its class axis, with squeeze or reshape."
     return "Pass one label for each row of scores."
@@ -129,13 +135,15 @@ def check_sums(column: Column, probabilities: Array, sieve: Sieve) -> None:
         raise column.error(
             row,
             f"sums to {show(round(sums[row], 6))}, so it is not a distribution",
-            'Pass one probability per class, or else score_type="logit" or score_type="raw".',
+            Sentence("Pass one probability per class, or else ", LOGIT, " or ", RAW, "."),
         )
 
 
-def refuse_one_hot(truth: Column, prediction: Column, remedy: str, *, distributions: bool) -> None:
+def refuse_one_hot(
+    truth: Column, prediction: Column, remedy: str, *, distributions: bool, warns: bool = False
+) -> None:
     """Arrays of one shape are read cell by cell, which would score one-hot rows as a very good model."""
-    if len(truth.shape) != 2 or truth.shape[1] < 2 or truth.shape[0] < _TOO_MANY_FOR_CHANCE:
+    if len(truth.shape) != 2 or truth.shape[1] < 2 or truth.shape[0] < (4 if warns else _TOO_MANY_FOR_CHANCE):
         return
     if any(column.values.dtype.kind not in "biuf" for column in (truth, prediction)):
         return
@@ -145,10 +153,15 @@ def refuse_one_hot(truth: Column, prediction: Column, remedy: str, *, distributi
     with np.errstate(invalid="ignore", over="ignore"):
         sums_to_one = (np.abs(rows.sum(axis=1, dtype=np.float64) - 1) <= _SUM_TOLERANCE).all()
     if sums_to_one if distributions else truth.shape[1] == 2:
-        raise InputError(
+        message = (
             f"y_true has shape {truth.shape} and a single 1 in each row, so it looks one-hot.\n"
-            f"{remedy} If each cell really is a row of its own, flatten both arrays."
+            + remedy
+            + Sentence(Advice("flatten", " If each cell really is a row of its own, flatten both arrays."))
         )
+        if len(cells) >= _TOO_MANY_FOR_CHANCE:
+            raise InputError(message)
+        if distributions:
+            warn(message)
 
 
 def _check_infinities(column: Column, logits: Array, sieve: Sieve) -> None:

@@ -1,9 +1,10 @@
 """Reads, for each query, the ids that are relevant and the ids that were ranked."""
 
 from collections.abc import Hashable, Iterable, Mapping, Set
+from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Number, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,22 +13,31 @@ from streameval._types import Array, Floats
 from streameval.errors import Fault, InputError, bad_value
 from streameval.inputs.arrays import is_missing, is_sparse
 from streameval.inputs.labels import as_label
+from streameval.inputs.names import warn_if_misaligned
 from streameval.inputs.queries import first_bad_grade, grade_fault, query_weights
+from streameval.inputs.rows import WEIGHTS, Rows
 
+LISTS = "lists"
 _PLAIN_IDS = {int, str, bytes}
 _PADDING = (-1, -100)
 
 
-class Lists(NamedTuple):
+@dataclass(frozen=True)
+class Lists:
     """Each query's ranked items in order, and then its judged items that were not ranked."""
 
     grades: Floats
     lengths: Array
     ranked: Array  # How many of each query's items have a rank.
-    weights: Floats
+
+    def __getitem__(self, rows: Array | slice) -> "Lists":
+        lengths = self.lengths[rows]
+        items = np.arange(lengths.sum()) + (self.lengths.cumsum()[rows] - lengths.cumsum()).repeat(lengths)
+        return Lists(self.grades[items], lengths, self.ranked[rows])
 
 
-def read_lists(relevant: Any, ranked: Any, sample_weight: Any, gain: str, depth: int | None) -> Lists:
+def read_lists(relevant: Any, ranked: Any, sample_weight: Any, gain: str, depth: int | None) -> Rows:
+    warn_if_misaligned(relevant, ranked, sample_weight)
     judgements, rankings = _in_order(relevant, "relevant", ()), _in_order(ranked, "ranked", ())
     if len(judgements) != len(rankings):
         raise InputError(
@@ -51,7 +61,13 @@ def read_lists(relevant: Any, ranked: Any, sample_weight: Any, gain: str, depth:
             "Convert both to one type."
         )
     lengths, ranked_lengths = np.array(sizes, np.int64).reshape(-1, 2).T
-    return Lists(np.array(grades, float), lengths, ranked_lengths, query_weights(sample_weight, len(sizes)))
+    lists = Lists(np.array(grades, float), lengths, ranked_lengths)
+    return Rows(
+        {LISTS: lists, WEIGHTS: query_weights(sample_weight, len(sizes))},
+        len(sizes),
+        (len(sizes),),
+        can_wait=False,
+    )
 
 
 def _in_order(values: Any, name: str, position: tuple[int, ...]) -> list[Any]:
@@ -90,9 +106,7 @@ def _grades_by_id(
     ids, given = _ids(list(judgement), "relevant", query, types), list(judgement.values())
     grades = np.array([_number(grade) for grade in given])
     if (at := first_bad_grade(grades, gain)) is not None:
-        problem, remedy = grade_fault(grades[at])
-        problem = problem.replace("nan", show(given[at]), 1)
-        raise bad_value(Fault("relevant", (query, show(ids[at])), problem, remedy))
+        raise bad_value(Fault("relevant", (query, show(ids[at])), *grade_fault(grades[at]), value=given[at]))
     return dict(zip(ids, grades.tolist(), strict=True))
 
 

@@ -4,14 +4,31 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from numbers import Integral
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
-from streameval._text import show, show_all
+from streameval._sentences import NAME_THE_PADDING, POS_LABEL, Advice, Sentence, Setting
+from streameval._text import show_all
 from streameval._types import Array, Label, Mask
-from streameval.errors import MergeError
 from streameval.inputs.arrays import LARGEST_EXACT_INTEGER, is_missing
 from streameval.inputs.batch import Column, Sieve
+from streameval.inputs.rows import PREDICTION, TRUTH, Coded, Rows
+
+_NOT_A_LABEL = (
+    "which is not a class label",
+    "Use text, whole numbers or booleans; not scores, smoothed targets or bytes.",
+)
+_LIST_THEM = Sentence(
+    Advice("classes", Sentence("List every label in ", Setting("classes", ...), ", as y_true spells it.")),
+    NAME_THE_PADDING,
+)
+_TWO_CLASSES = Sentence(
+    "Two classes are expected. Check the spelling and type of ",
+    POS_LABEL,
+    ", or drop the other rows.",
+    NAME_THE_PADDING,
+)
 
 
 def as_label(value: Any) -> Label | None:
@@ -22,6 +39,8 @@ def as_label(value: Any) -> Label | None:
         return str.__str__(value)  # The text itself, also of an enum member.
     if isinstance(value, Integral | np.bool_) and not isinstance(value, np.timedelta64):
         return int(value)
+    if isinstance(value, UUID):
+        return str(value)
     # A larger float may be several integers, rounded together by a container that met a null.
     if isinstance(value, float | np.floating | Decimal) and abs(float(value)) < LARGEST_EXACT_INTEGER:
         return int(value) if int(value) == value else None
@@ -50,13 +69,17 @@ class Labels:
         if None in self.distinct:
             sieve.drop_missing(column, self.rows([is_missing(value) for value in values]))
 
-    def unique(self) -> tuple[list[Label | None], Array]:
-        """The labels and codes, after joining the values that stand for one label, such as None and NaN."""
-        labels = list(dict.fromkeys(self.distinct))
-        if len(labels) == len(self.distinct):
-            return labels, self.codes
-        place = {label: at for at, label in enumerate(labels)}
-        return labels, np.array([place[label] for label in self.distinct])[self.codes]
+    def unique(self) -> Coded:
+        """After joining the values that stand for one label, such as None and NaN."""
+        if len(set(self.distinct)) == len(self.distinct):
+            return Coded(self.codes, self.distinct)
+        return Coded.of(self.distinct)[self.codes]
+
+    def coded(self, sieve: Sieve) -> Coded:
+        """Any labels at all."""
+        if None in self.distinct:
+            sieve.refuse(self.column, self.rows([label is None for label in self.distinct]), *_NOT_A_LABEL)
+        return self.unique()
 
     def rows(self, chosen: Sequence[bool]) -> Mask:
         """Spread a choice among the distinct values over the rows."""
@@ -65,74 +88,52 @@ class Labels:
 
 
 class Vocabulary:
-    """Numbers labels in order of arrival, up to `limit` of them. `refusal` explains one too many."""
+    """Numbers a fixed list of labels. `refusal` explains any other."""
 
-    def __init__(self, labels: Iterable[Label], limit: float, refusal: tuple[str, str] = ("", "")) -> None:
-        self.numbers = {label: number for number, label in enumerate(labels)}
-        self.limit = limit
+    def __init__(self, labels: Iterable[Label], refusal: tuple[str, str]) -> None:
+        self.numbers: dict[Any, int] = {label: number for number, label in enumerate(labels)}
         self._refusal = refusal
-        self.learned: list[Label] = []
-
-    @classmethod
-    def of_two(cls, pos_label: Label) -> "Vocabulary":
-        """`pos_label` as number 0, and whichever other label comes first."""
-        remedy = (
-            "Two classes are expected. Check the spelling and type of pos_label, or drop the other rows. "
-            "Name any padding label with ignore_label=."
-        )
-        return cls([pos_label], 2, ("a third label after {known}", remedy))
 
     @classmethod
     def of_classes(cls, classes: int | Sequence[Label]) -> "Vocabulary":
         labels = range(classes) if isinstance(classes, int) else classes
-        remedy = (
-            "List every label in classes=, as y_true spells it. Name any padding label with ignore_label=."
-        )
-        return cls(labels, len(labels), ("which is not among the classes ({known})", remedy))
+        return cls(labels, (f"which is not among the classes ({show_all(labels)})", _LIST_THEM))
 
-    def encode(self, labels: Labels, sieve: Sieve, new: dict[Label, int]) -> Array:
-        """Each row's number. Labels not met before go into `new`, to `learn` once the batch is accepted."""
-        numbers = [self.numbers.get(label, -1) if label is not None else -1 for label in labels.distinct]
-        if -1 in numbers:
-            rows = np.flatnonzero(sieve.among_kept(labels.rows([number < 0 for number in numbers])))
-            for row in np.sort(rows[np.unique(labels.codes[rows], return_index=True)[1]]).tolist():
-                numbers[labels.codes[row]] = self._admit(labels, row, new)
-        encoded: Array = np.array(numbers, np.int32)[labels.codes]
-        return encoded
+    def encode(self, labels: Labels, sieve: Sieve) -> Array:
+        """Each row's number."""
+        self.require_known(labels, numbers := self.lenient(labels), sieve)
+        return numbers
 
-    def _admit(self, labels: Labels, row: int, new: dict[Label, int]) -> int:
-        label = labels.distinct[labels.codes[row]]
-        size = len(self.numbers) + len(new)
-        if label is not None and (label in new or size < self.limit):
-            return new.setdefault(label, size)
-        if label is None:
-            problem = "which is not a class label"
-            remedy = "Use text, whole numbers or booleans; not scores, smoothed targets or bytes."
-        else:
-            problem = self._refusal[0].format(known=show_all([*self.numbers, *new]))
-            remedy = self._refusal[1]
-        raise labels.column.error((row,), f"is {show(labels.column.values[row])}, {problem}", remedy)
+    def lenient(self, labels: Labels) -> Array:
+        """With -1 for any other label."""
+        numbers: Array = np.array([self.numbers.get(label, -1) for label in labels.distinct], np.int32)
+        return numbers.take(labels.codes)
 
-    def copy(self) -> "Vocabulary":
-        other = Vocabulary(list(self.numbers), self.limit, self._refusal)
-        other.learned = self.learned.copy()
-        return other
+    def require_known(self, labels: Labels, numbers: Array, sieve: Sieve) -> None:
+        if index := sieve.first(numbers < 0):
+            is_label = labels.distinct[labels.codes[index]] is not None
+            raise labels.column.bad(index[0], *(self._refusal if is_label else _NOT_A_LABEL))
 
-    def news_in(self, other: "Vocabulary") -> list[Label]:
-        """The labels that a merge with `other` would add."""
-        new = [label for label in other.numbers if label not in self.numbers]
-        if len(self.numbers) + len(new) > self.limit:
-            raise MergeError(
-                f"Cannot merge labels {show_all([*other.numbers])} into {show_all([*self.numbers])}.\n"
-                "Use the same two labels in every part."
-            )
-        return new
 
-    def learn(self, labels: Iterable[Label]) -> None:
-        for label in labels:
-            if label not in self.numbers:
-                self.numbers[label] = len(self.numbers)
-                self.learned += [label]
+def also_ignored(labels: list[Label], ignore_label: Label | None) -> list[Label]:
+    return labels if ignore_label is None or ignore_label in labels else [*labels, ignore_label]
+
+
+def with_negative(known: tuple[Label, ...], rows: Rows) -> tuple[Label, ...]:
+    """pos_label, and whichever other label came first. A third is refused."""
+    for name, argument in ((TRUTH, "y_true"), (PREDICTION, "y_pred")):
+        column = rows.columns[name]
+        if isinstance(column, Coded) and any(label not in known for label in column.values):
+            counted = rows.counted()
+            unknown = np.array([label not in known for label in column.values])[column.codes]
+            unknown = unknown if counted is None else unknown & counted
+            while unknown.any():
+                code = column.codes[row := int(unknown.argmax())]
+                if len(known) == 2:
+                    problem = f"a third label after {show_all(known)}"
+                    raise rows.error(argument, row, column.values[code], problem, _TWO_CLASSES)
+                known, unknown = (*known, column.values[code]), unknown & (column.codes != code)
+    return known
 
 
 def _factorize(values: Array) -> tuple[Sequence[Any], Array]:
@@ -146,9 +147,12 @@ def _factorize(values: Array) -> tuple[Sequence[Any], Array]:
     if kind in "iuf":
         distinct, codes = np.unique(values, return_inverse=True)
         return distinct.tolist(), codes
-    items = list(values) if kind in "mM" else values.tolist()
+    if kind in "mM":
+        distinct, codes = np.unique(values, return_inverse=True)
+        return list(distinct), codes
+    items = values.tolist()
     try:
-        code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
+        coded = Coded.of(items)
     except TypeError:  # Something unhashable, which the caller will refuse by its position.
         return items, np.arange(len(items))
-    return list(code_of), np.fromiter(map(code_of.__getitem__, items), np.intp, len(items))
+    return coded.values, coded.codes

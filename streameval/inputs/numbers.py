@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streameval._sentences import LOGIT, RAW, Sentence
 from streameval._types import Array, Floats, ScoreType
 from streameval.inputs.arrays import LARGEST_EXACT_INTEGER, is_missing
 from streameval.inputs.batch import Column, Sieve
@@ -42,7 +43,7 @@ class Scores:
 
     def __init__(self, column: Column, sieve: Sieve) -> None:
         self._column, self._sieve = column, sieve
-        self.values = _floats(column, sieve, exactly=True)
+        self.values = as_floats(column, sieve, exactly=True)
         self.lowest, self.highest = extremes(self.values)
         if math.isnan(self.lowest):
             sieve.drop_missing(column, np.isnan(self.values))
@@ -55,25 +56,20 @@ class Scores:
                 self._column,
                 (wide < low) | (wide > high),
                 "which is not a probability",
-                'Pass score_type="logit" for logits, or score_type="raw" if only the order matters.',
+                Sentence("Pass ", LOGIT, " for logits, or ", RAW, " if only the order matters."),
             )
 
 
 def read_weights(sample_weight: Any, labels: Column, sieve: Sieve) -> Floats | None:
-    """The weights of the rows that count. Call it after every other step that drops rows."""
+    """A weight for each row. Call it after every other step that drops rows."""
     if sample_weight is None:
         return None
     column = Column("sample_weight", sample_weight)
     if column.shape:
         column.require_shape_of(labels, "Pass one weight per label, or one number for the whole batch.")
-        weights = _checked_weights(column, sieve)
     else:
-        weights = _scalar_weight(column, len(labels.values), sieve)
-    return sieve.kept(weights)
-
-
-def _checked_weights(column: Column, sieve: Sieve) -> Floats:
-    weights = _floats(column, sieve, exactly=False).astype(np.float64, copy=False)
+        column.values = np.broadcast_to(column.values, len(labels.values))
+    weights = as_floats(column, sieve, exactly=False).astype(np.float64, copy=False)
     if not (weights.min(initial=0) >= 0 and weights.max(initial=0) < np.inf):
         sieve.drop_missing(column, np.isnan(weights))
         bad = (weights < 0) | (weights == np.inf)
@@ -81,12 +77,7 @@ def _checked_weights(column: Column, sieve: Sieve) -> Floats:
     return weights
 
 
-def _scalar_weight(column: Column, rows: int, sieve: Sieve) -> Floats:
-    column.values = np.broadcast_to(column.values, rows)
-    return _checked_weights(column, sieve)
-
-
-def _floats(column: Column, sieve: Sieve, *, exactly: bool) -> Array:
+def as_floats(column: Column, sieve: Sieve, *, exactly: bool) -> Array:
     values = column.values
     kind, size = values.dtype.kind, values.dtype.itemsize
     if kind == "f" and size in (4, 8):

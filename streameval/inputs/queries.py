@@ -1,48 +1,104 @@
 """Reads grades and scores for ranking: whole queries as matrices, or rows with a query id."""
 
-from typing import Any, NamedTuple, cast
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
 from streameval._text import show
-from streameval._types import Array, Floats, Label
+from streameval._types import Array, Floats
 from streameval.errors import Fault, InputError, bad_value
 from streameval.inputs.arrays import is_sparse
 from streameval.inputs.batch import Column, Sieve
-from streameval.inputs.class_scores import column_names, require_column_order
 from streameval.inputs.labels import Labels
+from streameval.inputs.names import require_one_order
 from streameval.inputs.numbers import Scores, read_weights
+from streameval.inputs.reader import Reader
+from streameval.inputs.rows import DROPPED, MARKS, PREDICTION, WEIGHTS, Coded, Rows
+from streameval.inputs.schema import WEIGHT, Argument, Role, Schema
 
 _LARGEST_EXPONENT = 1000
 _FIX_IT = "Fix or drop such rows."
 _NO_SCORE = "Fix such scores, or give an item that was not retrieved a score of -inf."
 ONE_WEIGHT = "In ranking a weight belongs to a query. Give all its items the same one."
+GRADES, QUERY, EXCLUDED = "grades", "query", "excluded"
 
 
-class Matrices(NamedTuple):
-    scores: Array
+@dataclass(frozen=True)
+class Grades:
+    """A column with a row of grades per query."""
+
     cells: Array  # The flat positions of the grades other than 0, ascending.
-    grades: Array
-    weights: Floats
+    values: Array
+    width: int
+
+    def __getitem__(self, rows: Array | slice) -> "Grades":
+        queries = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        starts, stops = (self.cells.searchsorted(own * self.width) for own in (queries, queries + 1))
+        query = np.arange(len(queries)).repeat(sizes := stops - starts)
+        at = np.arange(len(query)) + (stops - sizes.cumsum())[query]
+        return Grades(query * self.width + self.cells[at] % max(self.width, 1), self.values[at], self.width)
 
 
-class Rows(NamedTuple):
-    """None of these arrays is the caller's."""
+class QueryReader(Reader):
+    schema = Schema(
+        {"y_true": Argument(Role.GRADE), "y_score": Argument(Role.SCORE)}
+        | WEIGHT
+        | {"query_id": Argument(Role.ID, required=False), "exclude": Argument(Role.NUMBER, required=False)},
+        score_type="raw",
+    )
 
-    ids: list[Label]  # Distinct.
-    weights: Floats  # One per id.
-    query: Array  # Each row's place in `ids`.
-    scores: Array
-    grades: Array
-    id_column: Column
+    def __init__(self, gain: str) -> None:
+        self._gain = gain
 
-    def conflict(self, query: int, earlier: float) -> InputError:
-        row = int(np.argmax(self.query == query))
-        weights = f"has weight {show(self.weights[query])} here, and had {show(earlier)} before"
-        return self.id_column.error((row,), f"is {show(self.ids[query])}, which {weights}", ONE_WEIGHT)
+    def call(
+        self,
+        y_true: Any,
+        y_score: Any,
+        sample_weight: Any = None,
+        *,
+        query_id: Any = None,
+        exclude: Any = None,
+    ) -> Any:
+        return y_true, y_score, sample_weight, query_id, exclude
+
+    def read(self, call: Any) -> Rows:
+        y_true, y_score, sample_weight, query_id, exclude = call
+        if query_id is None:
+            rows = _read_matrices(y_true, y_score, sample_weight, self._gain)
+            if exclude is None:
+                return rows
+            cells = _excluded(exclude, shape := rows.columns[PREDICTION].shape)
+            return rows.having({EXCLUDED: Grades(cells, cells, shape[1])})
+        rows = _read_items(y_true, y_score, sample_weight, query_id, self._gain)
+        if exclude is None:
+            return rows
+        marks = np.zeros(rows.size, np.uint8)
+        marks[_excluded(exclude, rows.shape)] = DROPPED
+        return rows.having({MARKS: marks})
 
 
-def read_matrices(y_true: Any, y_score: Any, sample_weight: Any, gain: str) -> Matrices:
+def _excluded(exclude: Any, shape: tuple[int, ...]) -> Array:
+    """The flat positions of those items, ascending."""
+    remedy = "Pass a mask like y_score, dense or sparse, that is true for each item to leave out."
+    try:
+        column = None if is_sparse(exclude) else Column("exclude", exclude)
+    except InputError as error:
+        raise InputError(f"exclude is no mask.\n{remedy}") from error
+    found = tuple(exclude.shape) if column is None else column.shape
+    if found != shape and (0 not in found or 0 not in shape):
+        raise InputError(f"exclude has shape {found}, but y_score has shape {shape}.\n{remedy}")
+    cells, values = _sparse_cells(exclude) if column is None else _dense_cells(column)
+    if (odd := ~(values >= 0)).any():
+        position = tuple(map(int, np.unravel_index(cells[odd.argmax()], shape)))
+        raise bad_value(
+            Fault("exclude", position, "which is neither true nor false", remedy, value=values[odd][0])
+        )
+    return cells[values > 0]
+
+
+def _read_matrices(y_true: Any, y_score: Any, sample_weight: Any, gain: str) -> Rows:
+    """A row per query. They cannot wait, since a copy of a wide matrix would cost more than ranking it."""
     score = _score_column(y_score)
     truth = None if is_sparse(y_true) else Column("y_true", y_true)
     shape = tuple(y_true.shape) if truth is None else truth.shape
@@ -56,8 +112,7 @@ def read_matrices(y_true: Any, y_score: Any, sample_weight: Any, gain: str) -> M
             f"y_score has shape {shape}, but whole queries come as (queries, items).\n"
             "Pass query_id= to say which query each item belongs to, or wrap a single query in a list."
         )
-    if (names := column_names(y_score)) and (wanted := column_names(y_true)):
-        require_column_order("y_score", names, wanted, "those of y_true")
+    require_one_order("y_score", y_score, y_true)
     queries, width = shape[0], shape[-1]
     if width == 1 < queries:
         raise InputError(
@@ -66,12 +121,16 @@ def read_matrices(y_true: Any, y_score: Any, sample_weight: Any, gain: str) -> M
         )
     cells, grades = _sparse_cells(y_true) if truth is None else _dense_cells(truth)
     if (at := first_bad_grade(grades, gain)) is not None:
-        raise bad_value(Fault("y_true", divmod(int(cells[at]), width), *grade_fault(grades[at])))
+        position = divmod(int(cells[at]), width)
+        raise bad_value(Fault("y_true", position, *grade_fault(grades[at]), value=grades[at]))
     scores = Scores(score, Sieve("raise", _NO_SCORE)).values.reshape(queries, width)
-    return Matrices(scores, cells, grades, query_weights(sample_weight, queries, width))
+    weights = query_weights(sample_weight, queries, width)
+    columns = {GRADES: Grades(cells, grades, width), PREDICTION: scores, WEIGHTS: weights}
+    return Rows(columns, queries, (queries,), can_wait=False)
 
 
-def read_rows(y_true: Any, y_score: Any, sample_weight: Any, query_id: Any, gain: str) -> Rows:
+def _read_items(y_true: Any, y_score: Any, sample_weight: Any, query_id: Any, gain: str) -> Rows:
+    """A row per item."""
     truth, score, query = Column("y_true", y_true), _score_column(y_score), Column("query_id", query_id)
     score.require_shape_of(truth, "Pass a grade and a score for every item.")
     if query.shape:
@@ -83,7 +142,7 @@ def read_rows(y_true: Any, y_score: Any, sample_weight: Any, query_id: Any, gain
     sieve = Sieve("raise", _FIX_IT)
     grades = Scores(truth, sieve).values
     if (at := first_bad_grade(grades, gain)) is not None:
-        raise truth.error((at,), *grade_fault(grades[at]))
+        raise truth.error((at,), *grade_fault(grades[at]), grades[at])
     scores = Scores(score, Sieve("raise", _NO_SCORE)).values
     labels = Labels(query, sieve)
     if None in labels.distinct:
@@ -91,12 +150,24 @@ def read_rows(y_true: Any, y_score: Any, sample_weight: Any, query_id: Any, gain
         sieve.refuse(
             query, bad, "which is not a query id", "Use text or integers. A float may have been rounded."
         )
-    ids, codes = labels.unique()
-    weights = np.ones(len(ids))
+    columns = {QUERY: labels.unique(), GRADES: _narrowest(grades), PREDICTION: scores}
     if (by_row := read_weights(sample_weight, truth, sieve)) is not None:
-        weights[codes[::-1]] = by_row[::-1]
-        _refuse_differing(sample_weight, by_row, weights[codes])
-    return Rows(cast(list[Label], ids), weights, codes, scores + 0, _narrowest(grades), query)
+        columns[WEIGHTS] = by_row
+    return Rows(columns, len(scores), truth.shape)
+
+
+def weights_by_query(ids: Coded, by_row: Floats | None) -> Floats:
+    """That of each query's first row."""
+    weights = np.ones(len(ids.values))
+    if by_row is not None:
+        weights[ids.codes[::-1]] = by_row[::-1]
+    return weights
+
+
+def require_one_weight(rows: Rows, ids: Coded, weights: Floats) -> None:
+    """Not part of `read`, since a query may come again in another pane, with another weight."""
+    if WEIGHTS in rows.columns and (found := _differing(rows.columns[WEIGHTS], weights[ids.codes])):
+        raise rows.error("sample_weight", *found, ONE_WEIGHT)
 
 
 def query_weights(sample_weight: Any, queries: int, width: int = 1) -> Floats:
@@ -112,7 +183,9 @@ def query_weights(sample_weight: Any, queries: int, width: int = 1) -> Floats:
     weights = cast(Floats, read_weights(sample_weight, column, Sieve("raise", _FIX_IT)))
     if len(weights) <= queries:
         return np.resize(weights, queries)
-    _refuse_differing(sample_weight, weights, weights[::width].repeat(width))
+    if found := _differing(weights, weights[::width].repeat(width)):
+        at, weight, problem = found
+        raise column.error((at,), problem, ONE_WEIGHT, weight)
     return weights[::width]
 
 
@@ -123,8 +196,8 @@ def first_bad_grade(grades: Array, gain: str) -> int | None:
 
 def grade_fault(grade: float) -> tuple[str, str]:
     if np.isfinite(grade):
-        return f"is {show(grade)}, and 2 to that power is too large", 'Use gain="linear", or smaller grades.'
-    return f"is {show(grade)}, which is not a grade", "Pass finite grades, with 0 for an item not judged."
+        return "and 2 to that power is too large", 'Use gain="linear", or smaller grades.'
+    return "which is not a grade", "Pass finite grades, with 0 for an item not judged."
 
 
 def _score_column(y_score: Any) -> Column:
@@ -157,11 +230,11 @@ def _sparse_cells(matrix: Any) -> tuple[Array, Array]:
     return row_starts.repeat(np.diff(rows.indptr)) + rows.indices, rows.data.astype(np.float64)
 
 
-def _refuse_differing(sample_weight: Any, by_row: Floats, first_of_query: Floats) -> None:
-    if (differing := by_row != first_of_query).any():
-        at = int(differing.argmax())
-        problem = f"is {show(by_row[at])}, but another item of that query has {show(first_of_query[at])}"
-        raise Column("sample_weight", sample_weight).error((at,), problem, ONE_WEIGHT)
+def _differing(by_row: Floats, first_of_query: Floats) -> tuple[int, float, str] | None:
+    """The first row whose weight is not its query's, that weight, and the problem."""
+    for at in np.flatnonzero(by_row != first_of_query)[:1].tolist():
+        return at, by_row[at], f"but another item of that query has {show(first_of_query[at])}"
+    return None
 
 
 def _narrowest(grades: Array) -> Array:

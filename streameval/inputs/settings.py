@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from streameval._sentences import Sentence, Setting
 from streameval._text import show
 from streameval._types import Label, Missing, ScoreType
 from streameval.errors import InputError
@@ -26,7 +27,7 @@ _MOST_CLASSES = 2**22
 
 
 def refusal(name: str, value: object, wanted: str) -> InputError:
-    return InputError(f"{name} is {show(value)}.\nPass {wanted}.")
+    return InputError(Sentence(Setting(name), f" is {show(value)}.\nPass {wanted}."))
 
 
 def choice(name: str, value: Any, *options: T) -> T:
@@ -51,6 +52,10 @@ def real(name: str, value: object, valid: Callable[[float], bool], wanted: str) 
     if isinstance(value, Real) and not isinstance(value, bool) and valid(float(value)):
         return float(value) + 0.0
     raise refusal(name, value, wanted)
+
+
+def alpha(value: object) -> float:
+    return real("alpha", value, lambda own: 1e-12 <= own <= 0.5, "a small chance, such as 0.01")
 
 
 def label(name: str, value: object) -> Label | None:
@@ -194,11 +199,37 @@ def shares(name: str, values: object) -> list[float]:
     return several(values, lambda value: real(name, value, lambda share: 0 < share <= 1, wanted))
 
 
+def betas(values: object) -> list[float]:
+    wanted = "how many times more recall matters than precision, such as [2, 0.5]"
+    return several(values, lambda value: real("beta", value, lambda beta: 1e-6 <= beta <= 1e6, wanted))
+
+
+def cost(value: object) -> dict[str, float] | None:
+    wanted = 'the cost of one "fp", "fn", "tp" or "tn", as in {"fp": 1, "fn": 10}'
+    if value is None:
+        return None
+    if not isinstance(value, Mapping) or not value or not value.keys() <= {"fp", "fn", "tp", "tn"}:
+        raise refusal("cost", value, wanted)
+    return {name: real("cost", own, lambda price: abs(price) < 1e300, wanted) for name, own in value.items()}
+
+
 def class_axis(value: object) -> int:
     if isinstance(value, Integral) and not isinstance(value, bool):
         return int(value)
     raise refusal("class_axis", value, "the axis of y_score that holds the classes, such as -1 or 1")
 
 
+def no_calibration() -> InputError:
+    return InputError('Raw scores have no calibration.\nUse score_type="probability" or "logit".')
+
+
 def no_threshold() -> InputError:
     return InputError("Raw scores have no natural threshold.\nCreate the evaluator with threshold=.")
+
+
+def binning(kind: object, bins: object, adaptive: object) -> tuple[ScoreType, int, bool]:
+    return score_type(kind), max_bins(bins), flag("adaptive", adaptive)
+
+
+def level(value: object) -> float:
+    return real("level", value, lambda level: 0 < level < 1, "a level between 0 and 1, such as 0.95")

@@ -9,29 +9,59 @@ from typing import Any
 
 import numpy as np
 
-from streameval._text import show
+from streameval._sentences import Advice, Sentence
 from streameval._types import Array
-from streameval.errors import InputError
+from streameval.errors import InputError, warn
 from streameval.inputs.arrays import is_missing
 from streameval.inputs.batch import Column, Sieve
 from streameval.inputs.settings import refusal
 
 SECOND = 10**6
+HOUR, DAY = 3600 * SECOND, 86400 * SECOND
 _EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 # In seconds. Any window around such a time still fits a datetime.
-_EARLIEST, _LATEST, _LONGEST = -5e10, 2.4e11, 1e10
+EARLIEST, _LATEST, _LONGEST = -5e10, 2.4e11, 1e10
+_FIRST_DATE, _LAST_DATE = 1950_01_01, 2100_12_31
+_LONGEST_MONTH = 31 * 86400.0
 _UNITS = {"ms": 0.001, "s": 1, "min": 60, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _AMOUNT = rf"(\d+(?:\.\d+)?) ?({'|'.join(_UNITS)}) ?"
-_WANTED = "Pass epoch seconds or datetimes."
-GIVE_A_ZONE = 'Give it one. A Windowed can also read such times, with naive_timezone="UTC".'
+_WANTED = 'Pass epoch seconds or datetimes, such as "2026-03-01T12:00Z".'
+GIVE_A_ZONE = Sentence(
+    "Give it one, such as Z.",
+    Advice("naive_timezone", ' A Windowed can also read such times, with naive_timezone="UTC".'),
+)
 
 
 def now() -> float:
     return system_time.time()
 
 
+def ago(seconds: float) -> int:
+    return round((now() - seconds) * SECOND)
+
+
 def as_datetime(microseconds: int) -> datetime:
     return _EPOCH + microseconds * _TICK
+
+
+def moment_text(moment: datetime) -> str:
+    """With a clock and a zone, unless it is midnight."""
+    plain = moment.replace(tzinfo=None).isoformat(
+        " ", "auto" if moment.second or moment.microsecond else "minutes"
+    )
+    return plain[:10] if plain.endswith(" 00:00") else f"{plain} {moment.tzname()}"
+
+
+def period_text(start: datetime, end: datetime) -> str:
+    """For a sentence.
+
+    >>> period_text(as_datetime(0), as_datetime(2 * DAY)), period_text(as_datetime(0), as_datetime(HOUR))
+    ('from 1970-01-01 through 1970-01-02', 'from 1970-01-01 to 1970-01-01 01:00 UTC')
+    """
+    if " " in moment_text(start) + moment_text(end):
+        return f"from {moment_text(start)} to {moment_text(end)}"
+    last = end.date() - timedelta(1)
+    return f"on {last}" if last == start.date() else f"from {start.date()} through {last}"
 
 
 def duration(name: str, value: object, *, may_be_zero: bool = False) -> float:
@@ -54,8 +84,41 @@ def duration(name: str, value: object, *, may_be_zero: bool = False) -> float:
     raise refusal(name, value, 'seconds, a timedelta, or text in ms, s, m, h, d or w, such as "15m" or "7d"')
 
 
-def zone_name(value: Any) -> str | None:
-    """Text that `_zone` turns back into the zone."""
+def length(name: str, value: object, *, may_be_zero: bool = False) -> float | str:
+    """A duration in seconds, or calendar months as text.
+
+    >>> length("size", "1h"), length("size", "3 mo")
+    (3600.0, '3mo')
+    """
+    if isinstance(value, str) and (months := re.fullmatch(r"([1-9]\d{0,2}) ?mo", value)):
+        return f"{months[1]}mo"
+    return duration(name, value, may_be_zero=may_be_zero)
+
+
+def units(length: float | str) -> int:
+    """The microseconds of a duration, or the number of months."""
+    return int(length.removesuffix("mo")) if isinstance(length, str) else round(length * SECOND)
+
+
+def length_text(length: float | str) -> str:
+    """As `length` takes it.
+
+    >>> length_text(5400.0), length_text(604_800.0), length_text(0.5)
+    ('90m', '7d', '500ms')
+    """
+    if isinstance(length, str):
+        return length
+    unit = next((own for own in ("d", "h", "m", "s") if not length % _UNITS[own]), "ms")
+    return f"{length / _UNITS[unit]:.12g}{unit}"
+
+
+def at_most(length: float | str) -> float:
+    """In seconds."""
+    return units(length) * _LONGEST_MONTH if isinstance(length, str) else length
+
+
+def zone_name(value: Any, setting: str = "naive_timezone") -> str | None:
+    """Text that `zone_of` turns back into the zone."""
     if value is None:
         return None
     if isinstance(value, timezone):
@@ -63,13 +126,13 @@ def zone_name(value: Any) -> str | None:
     else:
         name = getattr(value, "key", getattr(value, "zone", value))
     try:
-        _zone(name)
+        zone_of(name)
     except (KeyError, OSError, TypeError, ValueError):
-        raise refusal("naive_timezone", value, 'a zone such as "UTC", "Europe/Berlin" or "+0530"') from None
+        raise refusal(setting, value, 'a zone such as "UTC", "Europe/Berlin" or "+0530"') from None
     return str(name)
 
 
-def _zone(name: str) -> tzinfo:
+def zone_of(name: str) -> tzinfo:
     if name == "UTC":  # Needs no database of zones, which Windows lacks.
         return UTC
     if re.fullmatch(r"[+-][\d:]+", name):
@@ -87,13 +150,21 @@ class TimeReader:
     def horizon(self) -> float:
         return _LATEST if self.max_future is None else min(now() + self.max_future, _LATEST)
 
+    def plain(self, time: Any) -> int | None:
+        """A valid number of seconds, without NumPy. None leaves it to `read`."""
+        if (type(time) is float or type(time) is int) and EARLIEST < time <= self.horizon():
+            if _FIRST_DATE <= time <= _LAST_DATE:
+                return None
+            ticks = round(time * SECOND)
+            return ticks - (ticks / SECOND > time)
+        return None
+
     def read(self, time: Any, name: str = "time") -> Array:
         """One time, with shape (), or one per row. None is now."""
         time = now() if time is None else time
-        if type(time) in (int, float) and _EARLIEST < time <= self.horizon():
-            ticks = round(time * SECOND)
-            return np.array(ticks - (ticks / SECOND > time))
-        time, aware = _without_zone(time)
+        if (ticks := self.plain(time)) is not None:
+            return np.array(ticks)
+        time, aware = without_zone(time)
         column = Column(name, time)
         if column.shape[1:] not in ((), (1,)):
             raise InputError(f"{name} has shape {column.shape}.\nPass one time, or one per row.")
@@ -110,11 +181,14 @@ class TimeReader:
         elif values.dtype.kind in "iu" or values.dtype == np.float64:
             seconds = values.astype(np.float64, copy=False)
             sieve.drop_missing(column, np.isnan(seconds))
+            _warn_if_dates(column.name, seconds)
         elif values.dtype.kind == "f":  # At today's dates, it has a value for every 128th second.
             seconds = values.astype(np.float64)
             sieve.refuse(column, ~(np.abs(seconds) < 2**24), "which float32 cannot time", "Use float64.")
         else:
             seconds = np.array([self._seconds(column, at) for at in range(len(values))], float)
+            if len(values) and isinstance(values[0], Real):
+                _warn_if_dates(column.name, seconds)
         self._require_range(column, seconds, self.horizon())
         rounded: Array = np.rint(seconds * SECOND).astype(np.int64)
         rounded -= rounded / SECOND > seconds
@@ -123,29 +197,29 @@ class TimeReader:
     def _require_range(self, column: Column, seconds: Array, horizon: float) -> None:
         sieve = Sieve("raise")
         remedy = "Pass epoch seconds, not milliseconds, and check the clock of whatever sent it."
+        if len(seconds) and not isinstance(column.values[0], Real):
+            remedy = "Check the clock of whatever sent it, or drop the row if that date stands for no time."
         limit = "" if self.max_future is None else f" than max_future allows ({self.max_future:g} s)"
         sieve.refuse(
             column, seconds > horizon, f"which is {'further' if limit else 'far'} ahead{limit}", remedy
         )
-        sieve.refuse(column, seconds < _EARLIEST, "which is too long ago", _WANTED)
+        sieve.refuse(column, seconds < EARLIEST, "which is too long ago", _WANTED)
 
     def _seconds(self, column: Column, at: int) -> float:
-        value = given = column.values[at]
+        value = column.values[at]
         if isinstance(value, np.datetime64):
             value = value.astype("M8[us]").item()
         elif isinstance(value, str) and re.match(r"\d{4}-", value):
             try:
                 value = datetime.fromisoformat(value)
             except ValueError:
-                raise column.error((at,), f"is {show(given)}, which is no ISO 8601 time", _WANTED) from None
+                raise column.bad(at, "which is no ISO 8601 time", _WANTED) from None
         if is_missing(value):
-            raise column.error(
-                (at,), f"is {show(given)}, which is a missing value", "Give every row its time."
-            )
+            raise column.bad(at, "which is a missing value", "Give every row its time.")
         if isinstance(value, Real) and not isinstance(value, bool | np.timedelta64):
             return float(value) if not isinstance(value, int) or abs(value) < 1e300 else np.inf
         if not isinstance(value, date):
-            raise column.error((at,), f"is {show(given)}, which is not a time", _WANTED)
+            raise column.bad(at, "which is not a time", _WANTED)
         moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
         if moment.utcoffset() is None:
             moment = moment.replace(tzinfo=self._naive_zone(column, at))
@@ -162,13 +236,23 @@ class TimeReader:
 
     def _naive_zone(self, column: Column, at: int) -> tzinfo:
         if self.naive_timezone is None:
-            raise column.error(
-                (at,), f"is {show(str(column.values[at]))}, which has no time zone", GIVE_A_ZONE
+            raise column.error((at,), "which has no time zone", GIVE_A_ZONE, str(column.values[at]))
+        return zone_of(self.naive_timezone)
+
+
+def _warn_if_dates(name: str, seconds: Array) -> None:
+    if len(seconds) and _FIRST_DATE <= seconds[0] <= _LAST_DATE and not (seconds % 1).any():
+        years, months, days = seconds // 10_000, seconds // 100 % 100, seconds % 100
+        if (
+            (years >= 1950) & (years <= 2100) & (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)
+        ).all():
+            warn(
+                f"{name} looks like dates written as YYYYMMDD, but numbers are epoch seconds, so these "
+                'fall in 1970. Pass datetimes, or text such as "2025-03-03".'
             )
-        return _zone(self.naive_timezone)
 
 
-def _without_zone(data: Any) -> tuple[Any, bool]:
+def without_zone(data: Any) -> tuple[Any, bool]:
     """A column's times in UTC, and whether its type had a zone, which NumPy would lose."""
     dtype = getattr(data, "dtype", None)
     if getattr(dtype, "tz", None):  # pandas

@@ -1,1 +1,1 @@
-"""Hands accumulators to other frameworks. Each module needs the extra of its own name."""
+"""Hands accumulators to other frameworks. None is imported until its module is."""

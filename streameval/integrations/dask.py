@@ -3,8 +3,8 @@
 from typing import Any
 
 from streameval._extras import needs_extra
-from streameval.accumulators.base import A, merge
-from streameval.columns import Columns, Names
+from streameval.core.accumulator import A, merge
+from streameval.core.columns import Columns, Names
 from streameval.errors import InputError
 
 with needs_extra("dask"):
@@ -40,4 +40,4 @@ def _evaluate_partition(rows: Any, template: A, plan: Columns) -> A:
     accumulator = template.fresh()
     for start in range(0, len(rows), _ROWS_PER_BATCH):
         plan.feed(accumulator, rows.iloc[start : start + _ROWS_PER_BATCH])
-    return accumulator.copy()  # A copy is settled, so the worker's threads may send and merge it at once.
+    return accumulator.copy()  # A copy holds no waiting rows, so it is small and quick to merge.

@@ -1,33 +1,36 @@
 """Serves results to Prometheus."""
 
 import re
+import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from numbers import Real
 from typing import Any
 
 from streameval._extras import needs_extra
-from streameval.accumulators.base import Accumulator
-from streameval.accumulators.built_in import twin
+from streameval._text import valid
+from streameval.comparison.differences import Comparison, with_deltas
+from streameval.core.accumulator import Accumulator
+from streameval.core.evaluator import Evaluator
+from streameval.findings.finding import Findings
 from streameval.inputs import settings
-from streameval.monitoring.joiner import LabelJoiner
-from streameval.monitoring.rolling import RollingAUC
-from streameval.monitoring.sliced_report import SlicedReport, value_names
-from streameval.monitoring.wrapper import Wrapper
-from streameval.report import as_report
+from streameval.joining.joiner import LabelJoiner
+from streameval.keys import Scale, describe
+from streameval.report import Report, as_report
+from streameval.slicing.slice_names import slice_labels
+from streameval.slicing.sliced_report import SlicedReport
 
 with needs_extra("prometheus"):
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 __all__ = ["Collector"]
 
-_COUNTERS = frozenset({"dropped", "joined", "expired", "duplicates", "defaulted", "unmatched"})
-
 
 class Collector:
     """Register it with `prometheus_client`. Each scrape computes the result afresh.
 
     Args:
-        source: An accumulator, or a function that returns one or a report.
+        source: An accumulator, or a function that returns one, a report or findings.
         prefix: The start of every metric's name.
     """
 
@@ -39,39 +42,83 @@ class Collector:
         self._source, self._prefix = source, prefix.removesuffix("_")
 
     def describe(self) -> list[Any]:
-        """Nothing, so that registering does not call the source."""
-        return []
+        """The metrics that it has now, by which a registry filters a scrape and refuses a clash of names."""
+        try:
+            return [*self.collect()]
+        except Exception:  # A function may have nothing to give until the service is up.
+            return []
 
     def collect(self) -> Iterator[Any]:
-        """A metric per key and per bound. A slice has the labels `column` and `value`."""
+        """A metric per key, bound and interval's end. The labels are `column` and `value`, and `model`."""
+        result = self._source if isinstance(self._source, Accumulator) else self._source()
+        if isinstance(result, Accumulator):
+            # A user's `compute` may change it, which must not happen under another thread's update.
+            result = (result if isinstance(result, Evaluator | LabelJoiner) else result.copy()).compute()
+        return self._of_findings(result) if isinstance(result, Findings) else self._of_reports(result)
+
+    def _of_findings(self, findings: Findings) -> Iterator[Any]:
+        yield GaugeMetricFamily(f"{self._prefix}_findings", "How many findings there are.", len(findings))
+        each = GaugeMetricFamily(
+            f"{self._prefix}_finding", "A finding's observed value less the expected one."
+        )
+        labels = iter(slice_labels((own.column, own.value) for own in findings if own.column is not None))
+        for own in findings:
+            place = {} if own.column is None else dict(zip(("column", "value"), next(labels), strict=True))
+            each.add_sample(each.name, {"key": valid(own.key), **place}, own.observed - own.expected)
+        yield each
+
+    def _of_reports(self, result: Any) -> Iterator[Any]:
         families: dict[str, Any] = {}
-        for labels, result in self._results():
-            report = as_report(result)
+        reports = [*_reports(result)]
+        names = _metric_names({key for _, report in reports for key in report})
+        for labels, report in reports:
             for key, value in report.items():
                 if not isinstance(value, Real):
                     continue
+                grows = describe(key).scale is Scale.TOTAL
                 ends = zip(("_lower_bound", "_upper_bound"), report.bounds.get(key, ()), strict=False)
-                for suffix, number in [("", value), *ends]:
-                    name = f"{self._prefix}_{_metric_name(key)}{suffix}"
+                interval = zip(
+                    ("_interval_low", "_interval_high"), report.intervals.get(key, ()), strict=False
+                )
+                for suffix, number in [("", value), *ends, *interval]:
+                    name = f"{self._prefix}_{names[key]}{suffix}"
                     if name not in families:
-                        kind = CounterMetricFamily if key in _COUNTERS else GaugeMetricFamily
-                        families[name] = kind(name, f"The report's {key}{suffix.replace('_', ' ')}.")
-                    families[name].add_sample(name + "_total" * (key in _COUNTERS), labels, number)
+                        kind = CounterMetricFamily if grows else GaugeMetricFamily
+                        families[name] = kind(name, _help(key, suffix))
+                    families[name].add_sample(name + "_total" * grows, labels, number)
         return iter(families.values())
 
-    def _results(self) -> Iterator[tuple[dict[str, str], Any]]:
-        result = self._source if isinstance(self._source, Accumulator) else self._source()
-        if isinstance(result, Accumulator):
-            # Reading folds rows in, which must not happen under another thread's update.
-            result = (
-                result if isinstance(result, Wrapper | LabelJoiner | RollingAUC) else twin(result)
-            ).compute()
-        if not isinstance(result, SlicedReport):
-            yield {}, result
-            return
-        yield {}, result.overall
-        for key, name in value_names(result).items():
-            yield {"column": key[0].encode(errors="backslashreplace").decode(), "value": name}, result[key]
+
+def _reports(whole: Any) -> Iterator[tuple[dict[str, str], Report]]:
+    for labels, result in _results(whole):
+        if isinstance(result, Comparison):
+            yield from ((labels | {"model": valid(name)}, with_deltas(result, name)) for name in result)
+        else:
+            yield labels, as_report(result)
+
+
+def _results(result: Any) -> Iterator[tuple[dict[str, str], Any]]:
+    if not isinstance(result, SlicedReport):
+        yield {}, result
+        return
+    yield {}, result.overall
+    for (column, value), own in zip(slice_labels(result), result.values(), strict=True):
+        yield {"column": column, "value": value}, own
+
+
+def _help(key: str, suffix: str) -> str:
+    title = describe(key).title + suffix.replace("_", ", ", 1).replace("_", " ")
+    return valid(f"{title}. {describe(key).meaning}".strip())
+
+
+def _metric_names(keys: set[str]) -> dict[str, str]:
+    """Keys that would share a name, as those in another script do, each get a checksum after it."""
+    names = {key: _metric_name(key) for key in keys}
+    uses = Counter(names.values())
+    return {
+        key: name if uses[name] == 1 or name == key else f"{name}_{zlib.crc32(valid(str(key)).encode()):08x}"
+        for key, name in names.items()
+    }
 
 
 def _metric_name(key: str) -> str:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from streameval._extras import needs_extra
-from streameval.accumulators.base import A, Accumulator, from_bytes
-from streameval.columns import Columns, Names
+from streameval.core.accumulator import A, Accumulator, from_bytes
+from streameval.core.columns import Columns, Names
 from streameval.errors import InputError, MergeError
 
 with needs_extra("spark"):
@@ -17,10 +19,12 @@ with needs_extra("spark"):
 __all__ = ["evaluate"]
 
 _FAN_IN, _LEVELS = 32, 2
+_PIECE_BYTES = 4 << 20  # Spark Connect limits a message, and the driver's JVM holds several copies of a row.
 # A refusal travels as a result, so that Spark neither retries it nor buries it in a Java trace.
-_RESULT = "branch long, state binary, error string, message string"
+_RESULT = "branch long, source long, piece long, state binary, error string, message string"
 _ARROW_RESULT = pa.schema(
-    {"branch": pa.int64(), "state": pa.binary(), "error": pa.string(), "message": pa.string()}
+    dict.fromkeys(("branch", "source", "piece"), pa.int64())
+    | {"state": pa.binary(), "error": pa.string(), "message": pa.string()}
 )
 _ERRORS = {kind.__name__: kind for kind in (InputError, MergeError)}
 
@@ -40,8 +44,11 @@ def evaluate(frame: Any, template: A, y_true: Names = "label", y_score: Names = 
     rows = frame.select([_column(frame, name).alias(f"c{at}") for at, name in enumerate(plan.names)])
     results = rows.mapInArrow(partial(_evaluate_partition, empty, plan), _RESULT)
     for _ in range(_LEVELS):
-        results = results.repartition("branch").mapInArrow(partial(_merge_branch, empty), _RESULT)
-    return _merged(empty, (row.asDict() for row in results.collect()))
+        results = results.repartition("branch").sortWithinPartitions("source", "piece")
+        results = results.mapInArrow(partial(_merge_branch, empty), _RESULT)
+    # Spread over partitions, which come to the driver one at a time.
+    pieces = [row.asDict() for row in results.repartition("piece").toLocalIterator()]
+    return _merged(empty, sorted(pieces, key=itemgetter("source", "piece")))
 
 
 def _column(frame: Any, name: str) -> Any:
@@ -84,20 +91,27 @@ def _merge_branch(template: Accumulator, batches: Iterable[Any]) -> Iterator[Any
 
 def _merged(template: A, results: Iterable[dict[str, Any]]) -> A:
     total = template.fresh()
-    for result in results:
-        if result["error"]:
+    for _, group in groupby(results, itemgetter("source")):
+        pieces = [*group]
+        for result in (own for own in pieces if own["error"]):
             raise _ERRORS[result["error"]](result["message"])
-        total.merge(from_bytes(result["state"]))
+        total.merge(from_bytes(b"".join(own["state"] for own in pieces)))
     return total
 
 
 def _result_of(work: Callable[[], tuple[int, Accumulator | None]]) -> Iterator[Any]:
-    """One row at the very end of a task, so that a failed attempt leaves nothing behind."""
+    """Rows at the very end of a task, so that a failed attempt leaves nothing behind."""
     try:
         place, accumulator = work()
         if accumulator is None:
             return
-        result = {"branch": place // _FAN_IN, "state": accumulator.to_bytes()}
+        state = memoryview(accumulator.to_bytes())
     except (InputError, MergeError) as error:
-        result = {"branch": 0, "error": type(error).__name__, "message": str(error)}
-    yield pa.RecordBatch.from_pylist([result], _ARROW_RESULT)
+        result = {"branch": 0, "source": -1, "piece": 0, "error": type(error).__name__, "message": str(error)}
+        yield pa.RecordBatch.from_pylist([result], _ARROW_RESULT)
+        return
+    for piece, start in enumerate(range(0, len(state), _PIECE_BYTES)):
+        names = {"branch": place // _FAN_IN, "source": place, "piece": piece}
+        yield pa.RecordBatch.from_pylist(
+            [names | {"state": state[start : start + _PIECE_BYTES]}], _ARROW_RESULT
+        )

@@ -1,12 +1,21 @@
 """What every figure needs: axes, an accumulator that suits it, and users' text as text."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 from streameval._text import printable, show
-from streameval.accumulators.base import Accumulator
+from streameval.comparison.resampled import Compared, models_of
+from streameval.core.accumulator import Accumulator
 from streameval.errors import InputError
-from streameval.monitoring.breakdown import whole_of
+from streameval.evaluators.binary import BinaryEvaluator
+from streameval.evaluators.scores import ScoreBuffer, ScoreHistogram
+from streameval.keys import describe
+from streameval.slicing.breakdown import whole_of
 
+P = ParamSpec("P")
+
+TWO_CLASSES = (BinaryEvaluator, ScoreHistogram, ScoreBuffer)
 GUIDE = {"color": "0.6", "linewidth": 1, "linestyle": ":", "zorder": 1}
 UNIT = (-0.02, 1.02)
 _LONGEST_NAME = 32
@@ -25,23 +34,40 @@ def axes(ax: Any, *, grid: bool = True, **labels: Any) -> Any:
 
 
 def leaf(accumulator: Any, kinds: Any, holding: str) -> Any:
-    found = whole_of(accumulator)
+    found = models_of(whole := whole_of(accumulator)).get(None, whole)
     if not isinstance(found, kinds):
         raise unsuited(found, holding)
     return found
 
 
+def for_each_model(plot: Callable[P, Any]) -> Callable[P, Any]:
+    """Lets a figure take a `Compared`, whose models then share its axes."""
+
+    @functools.wraps(plot)
+    def overlaid(accumulator: Any, ax: Any = None, *, label: str | None = None, **options: Any) -> Any:
+        for name, own in models_of(whole_of(accumulator)).items():
+            ax = plot(own, ax, label=", ".join(part for part in (label, name) if part) or label, **options)  # type: ignore[arg-type]
+        return ax
+
+    return overlaid  # type: ignore[return-value]
+
+
 def unsuited(given: object, holding: str) -> InputError:
     what = f"a {type(given).__name__}" if isinstance(given, Accumulator | dict) else show(given)
+    holding += ", such as this one's model(name)" * isinstance(given, Compared)
     return InputError(f"This figure cannot be drawn from {what}.\nPass {holding}.")
 
 
-def text(value: object) -> str:
+def text(value: object, longest: int = _LONGEST_NAME) -> str:
     """Short, and without matplotlib's meanings for a dollar sign and a leading underscore."""
     name = printable(str(value))
-    if len(name) > _LONGEST_NAME:
-        name = f"{name[: _LONGEST_NAME - 11]}…{name[-10:]}"
+    if len(name) > longest:
+        name = f"{name[: longest - 11]}…{name[-10:]}"
     return (f" {name}" if name.startswith("_") else name).replace("$", r"\$")
+
+
+def title_of(key: str) -> str:
+    return describe(key).title.replace("$", r"\$")
 
 
 def caption(*parts: object) -> str:

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from streameval._types import Array, Floats
-from streameval.accumulators.base import Accumulator
-from streameval.accumulators.confusion_matrix import ConfusionMatrix
+from streameval.core.accumulator import Accumulator
+from streameval.core.evaluator import engine_of, read
 from streameval.evaluators.binary import BinaryEvaluator
+from streameval.evaluators.confusion_matrix import ConfusionMatrix
 from streameval.evaluators.multiclass import MulticlassEvaluator
 from streameval.formulas.arithmetic import ratio
 from streameval.plots.canvas import axes, leaf, say, text
-from streameval.summaries.cells import Cells
+from streameval.summaries.confusion import Cells
 
 _MOST_CLASSES = 16
 
@@ -20,12 +21,12 @@ def confusion_matrix(accumulator: Accumulator, ax: Any = None) -> Any:
     """Counts, shaded by their share of the true class. Of many classes, those most often confused."""
     kinds = (BinaryEvaluator, MulticlassEvaluator, ConfusionMatrix)
     source = leaf(accumulator, kinds, "a BinaryEvaluator, a MulticlassEvaluator or a ConfusionMatrix")
-    title = "Confusion matrix"
+    title, task = "Confusion matrix", engine_of(source).task
     if isinstance(source, BinaryEvaluator):
-        names, counts = ["Negative", "Positive"], source._matrix()
-        totals, title = counts.sum(axis=1), f"{title}, at threshold {source._settings['threshold']:g}"
+        names, counts = ["Negative", "Positive"], task.matrix(read(source))
+        totals, title = counts.sum(axis=1), f"{title}, at threshold {task.threshold:g}"
     else:
-        labels, cells = source._listed()
+        labels, cells = task.listed(read(source))
         chosen = _most_confused(cells, len(labels))
         names, counts = [text(labels[at]) for at in chosen], _among(cells, chosen)
         totals = np.bincount(cells.truth, cells.weights, len(labels))[chosen]

@@ -1,8 +1,8 @@
 """One metric over time, and by slice."""
 
 import math
-from collections.abc import Sequence
-from datetime import UTC
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,15 @@ from matplotlib import dates
 
 from streameval._text import in_words
 from streameval._types import Floats
-from streameval.accumulators.base import Accumulator
+from streameval.comparison.differences import Comparison, differences_of, with_deltas
+from streameval.core.accumulator import Accumulator
 from streameval.inputs import settings
-from streameval.monitoring.breakdown import Window, slices_of, whole_of, windows_of
-from streameval.monitoring.sliced_report import slice_names
-from streameval.plots.canvas import GUIDE, axes, caption, legend, say, text, unsuited
-from streameval.plots.glossary import main_key, title_of
+from streameval.inputs.times import zone_of
+from streameval.keys import DELTA, Scale, describe, main_key
+from streameval.plots.canvas import GUIDE, axes, caption, legend, say, text, title_of, unsuited
 from streameval.report import Report, as_report
+from streameval.slicing.breakdown import Window, result_of, slices_of, windows_of, zone_in
+from streameval.slicing.slice_names import slice_names
 
 MOST_ROWS, _LEAST_REACH = 24, 0.05
 
@@ -24,10 +26,21 @@ MOST_ROWS, _LEAST_REACH = 24, 0.05
 def over_time(
     accumulator: Accumulator, ax: Any = None, *, key: str | None = None, label: str | None = None
 ) -> Any:
-    """A metric in each window of a `Windowed`, with its bounds. By default the main one, such as AUC."""
+    """A metric in each window of a `Windowed`, with its interval or bounds. By default the main one.
+
+    Of a `Compared`, it shows each challenger's difference from the baseline.
+    """
     if (windows := windows_of(accumulator)) is None:
         raise unsuited(accumulator, "a Windowed")
-    return timeline(windows, ax, _checked(key, as_report(whole_of(accumulator.fresh()).compute())), label)
+    for shown, name, view in _views(result_of(accumulator.fresh()), key, label):
+        ax = timeline(
+            [window._replace(report=view(window.report)) for window in windows],
+            ax,
+            shown,
+            zone_in(accumulator),
+            name,
+        )
+    return ax
 
 
 def by_slice(
@@ -36,14 +49,27 @@ def by_slice(
     """A metric in each slice of a `Sliced`, beside that of all rows. Of many, the lowest and highest."""
     if (slices := slices_of(accumulator)) is None:
         raise unsuited(accumulator, "a Sliced")
-    overall = as_report(whole_of(accumulator).compute())
-    key, named = _checked(key, overall), list(zip(slice_names(slices), slices.values(), strict=True))
-    return dots(named, ax, key, "slice", overall[key], label)
+    for shown, name, view in _views(overall := result_of(accumulator), key, label):
+        named = list(zip(slice_names(slices), map(view, slices.values()), strict=True))
+        ax = dots(named, ax, shown, "slice", view(overall)[shown], name)
+    return ax
 
 
-def timeline(windows: Sequence[Window], ax: Any, key: str, label: str | None = None) -> Any:
+def _views(
+    result: Any, key: str | None, label: str | None
+) -> Iterator[tuple[str, str | None, Callable[[Any], Report]]]:
+    """For each series: its key, its label, and how to get its report from a result like this one."""
+    if not isinstance(result, Comparison):
+        yield _checked(key, result), label, as_report
+        return
+    for own in differences_of(result, key):
+        name = ", ".join(filter(None, [label, f"{own.model} less {own.baseline}"]))
+        yield DELTA + own.key, name, partial(with_deltas, name=own.model)
+
+
+def timeline(windows: Sequence[Window], ax: Any, key: str, zone: str, label: str | None = None) -> Any:
     ax = axes(
-        ax, title=f"{title_of(key)} over time", xlabel="Start of the window (UTC)", ylabel=title_of(key)
+        ax, title=f"{title_of(key)} over time", xlabel=f"Start of the window ({zone})", ylabel=title_of(key)
     )
     if not windows:
         return say(ax, "No window holds rows.")
@@ -59,11 +85,13 @@ def timeline(windows: Sequence[Window], ax: Any, key: str, label: str | None = N
     last = starts[-1] if len(starts) > 1 else dates.date2num(windows[0].end)
     ax.update_datalim([(starts[0], 0), (last, 0)], updatey=False)
     ax.update_datalim([(0, end) for end in _least_range(values, key)], updatex=False)
+    if key.startswith(DELTA):
+        ax.axhline(0, color="0.3", linewidth=1)
     ax.autoscale_view()
-    ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(UTC, minticks=3, maxticks=7))
-    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, UTC))
+    ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(zone_of(zone), minticks=3, maxticks=7))
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone_of(zone)))
     if undefined := sum(math.isnan(window.report[key]) for window in windows):
-        ax.set_title(f"{ax.get_title()} (undefined in {undefined:,} of {len(windows):,} windows)")
+        ax.set_title(f"{ax.get_title()}\n(undefined in {undefined:,} of {len(windows):,} windows)")
     legend(ax)
     return ax
 
@@ -83,7 +111,7 @@ def dots(
         remarks.insert(0, f"the lowest and highest {MOST_ROWS // 2} of {len(rows):,}")
         rows = rows[: MOST_ROWS // 2] + rows[-MOST_ROWS // 2 :]
     if remarks:
-        ax.set_title(f"{ax.get_title()} ({'; '.join(remarks)})")
+        ax.set_title(f"{ax.get_title()}\n({'; '.join(remarks)})")
     if not rows:
         return say(ax, f"No {kind} has a value.")
     names: list[str] = []
@@ -95,10 +123,13 @@ def dots(
     value, low, high = np.array([_with_bounds(report, key) for _, report in rows]).T
     (line,) = ax.plot(value, names, "o", label=caption(label))
     ax.hlines(names, low, high, color=line.get_color())
+    if key.startswith(DELTA):
+        ax.axvline(0, color="0.3", linewidth=1)
     if math.isfinite(overall):
         ax.axvline(overall, **GUIDE | {"color": line.get_color()})
     ax.update_datalim([(end, 0) for end in _least_range(value, key)], updatey=False)
     ax.margins(y=0.6 / len(names))
+    ax.locator_params(axis="x", nbins=4)
     ax.yaxis.set_inverted(True)
     ax.tick_params(axis="y", labelsize="small")
     legend(ax)
@@ -108,7 +139,7 @@ def dots(
 def _least_range(values: Floats, key: str) -> list[float]:
     """What an axis must include. Too close a zoom would make noise look like news."""
     known = values[np.isfinite(values)]
-    if key in ("count", "queries"):
+    if describe(key).scale is Scale.SIZE or key.startswith(DELTA):
         return [0]
     if not len(known) or known.min() < 0 or known.max() > 1:
         return []
@@ -124,4 +155,4 @@ def _checked(key: str | None, report: Report) -> str:
 
 
 def _with_bounds(report: Report, key: str) -> tuple[float, float, float]:
-    return report[key], *report.bounds.get(key, (report[key], report[key]))
+    return report[key], *(report.intervals.get(key) or report.bounds.get(key, (report[key], report[key])))

@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from streameval._types import Array, State
+from streameval._cached import cached
+from streameval._types import Array, Label, State
 from streameval.errors import expect
 
 
@@ -19,6 +20,8 @@ class Summary(ABC):
 
     name: ClassVar[str]
     stored: ClassVar[tuple[str, ...]]
+    since: ClassVar[int] = 1  # The first format version that stores it. An older file may lack it,
+    reports: ClassVar[tuple[str, ...]] = ()  # and then these keys are unknown.
 
     @abstractmethod
     def plus(self, rows: Any) -> Self:
@@ -28,8 +31,8 @@ class Summary(ABC):
     def merged(self, other: Self) -> Self: ...
 
     @abstractmethod
-    def check(self, weight: float) -> None:
-        """Raise `FormatError` unless rows of this total weight could have led here."""
+    def check(self, weight: Any) -> None:
+        """Raise `FormatError` unless rows of this total weight, for each cell, could have led here."""
 
     def compacted(self) -> Self:
         """The same content, in the form that is fastest to read."""
@@ -44,14 +47,22 @@ class Summary(ABC):
 
     def restored(self, state: State) -> Self:
         """This empty summary, filled from `state`."""
-        expect(set(state) == set(self.stored), f"its {self.name} have the wrong fields")
+        expect(state.keys() == (empty := self.dump()).keys(), f"its {self.name} have the wrong fields")
         for name, value in state.items():
-            expect(_is_like(value, getattr(self, name)), f"its {self.name} have a malformed {name}")
+            expect(_is_like(value, empty[name]), f"its {self.name} have a malformed {name}")
+        return self._filled(state)
+
+    def _filled(self, state: State) -> Self:
         return dataclasses.replace(self, **state)
 
     @property
     def nbytes(self) -> int:
         return array_bytes(self.dump())
+
+    @property
+    def most_bytes(self) -> int:
+        """Those that its bins may come to take, if it has any."""
+        return 0
 
 
 S = TypeVar("S", bound=Summary)
@@ -67,6 +78,8 @@ class Summaries:
     skipped: int = 0
     weight: float = 0.0
     weighted: bool = False  # Some row had a weight other than 0 and 1.
+    labels: tuple[Label, ...] = ()  # Those that came from the rows, and not from the settings.
+    lacking: frozenset[str] = frozenset()  # The parts that some rows never reached, which mean nothing.
 
     def __getitem__(self, kind: type[S]) -> S:
         return next(part for part in self.parts if isinstance(part, kind))
@@ -79,9 +92,8 @@ class Summaries:
 
     def plus(self, rows: Any, count: int, weight: float, weighted: bool) -> "Summaries":
         parts = tuple(part.plus(rows) for part in self) if weight else self.parts
-        return Summaries(
-            parts, self.count + count, self.skipped, self.weight + weight, self.weighted or weighted
-        )
+        tallies = self.count + count, self.skipped, self.weight + weight, self.weighted or weighted
+        return Summaries(parts, *tallies, self.labels, self.lacking)
 
     def merged(self, other: "Summaries") -> "Summaries":
         return Summaries(
@@ -90,17 +102,23 @@ class Summaries:
             self.skipped + other.skipped,
             self.weight + other.weight,
             self.weighted or other.weighted,
+            tuple(dict.fromkeys(self.labels + other.labels)),
+            self.lacking | other.lacking,
         )
 
     def compacted(self) -> "Summaries":
-        return dataclasses.replace(self, parts=tuple(part.compacted() for part in self))
+        return self._with_parts(tuple([part.compacted() for part in self.parts]))
 
     def within_budget(self) -> "Summaries":
-        return dataclasses.replace(self, parts=tuple(part.within_budget() for part in self))
+        return self._with_parts(tuple([part.within_budget() for part in self.parts]))
+
+    def _with_parts(self, parts: tuple[Summary, ...]) -> "Summaries":
+        return self if parts == self.parts else dataclasses.replace(self, parts=parts)
 
     def dump(self) -> State:
         tallies = {name: getattr(self, name) for name in _TALLIES}
-        return tallies | {part.name: part.dump() for part in self}
+        parts = {part.name: part.dump() for part in self if part.name not in self.lacking}
+        return {"labels": list(self.labels)} | tallies | parts
 
     def restored(self, state: State) -> "Summaries":
         count, skipped, weight, weighted = (state[name] for name in _TALLIES)
@@ -109,17 +127,31 @@ class Summaries:
         )
         expect(min(count, skipped) >= 0 and 0 <= weight < math.inf, "its tallies are out of range")
         expect(count or not weight, "it has weight but no rows")
-        parts = tuple(part.restored(state[part.name]) for part in self)
+        labels = state["labels"]
+        expect(type(labels) is list and {*map(type, labels)} <= {int, str}, "a label is malformed")
+        absent = frozenset(part.name for part in self if part.since > 1 and part.name not in state)
+        parts = tuple(part if part.name in absent else part.restored(state[part.name]) for part in self)
         for part in parts:
-            part.check(weight)
-        return Summaries(parts, count, skipped, weight, weighted)
+            if part.name not in absent:
+                part.check(weight)
+        lacking = absent if weight else frozenset()
+        return Summaries(parts, count, skipped, weight, weighted, tuple(labels), lacking)
+
+    @cached
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self)
+
+    @property
+    def most_bytes(self) -> int:
+        return sum(part.most_bytes for part in self)
 
 
-def expect_weights(name: str, total: float, *weights: Array) -> None:
-    """Stored weights must be 0 or more, and add up to the tally."""
-    expect(all((part >= 0).all() for part in weights), f"its {name} have a negative or missing weight")
-    found = sum(float(part.sum()) for part in weights)
-    expect(math.isclose(found, total, rel_tol=1e-6), f"its {name} do not add up to its total weight")
+def expect_weights(name: str, totals: Any, weights: Array) -> None:
+    """Stored weights must be 0 or more, and add up to the tally: of all rows, or of each cell."""
+    expect((weights >= 0).all(), f"its {name} have a negative or missing weight")
+    with np.errstate(over="ignore"):
+        found = weights.reshape(np.size(totals), -1).sum(axis=1)
+    expect((np.abs(found - totals) <= 1e-6 * totals).all(), f"its {name} do not add up to its total weight")
 
 
 def array_bytes(value: Any) -> int:

@@ -1,75 +1,78 @@
 """Each class's weight and mean probability in 15 equal ranges of probability."""
 
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from streameval._types import Floats
+from streameval._sentences import Advice, Sentence
+from streameval._types import Array, Floats
 from streameval.errors import expect
-from streameval.formulas.arithmetic import pooled_mean, rebalanced, share_of_mean
+from streameval.formulas.arithmetic import rebalanced
 from streameval.formulas.calibration import calibration_ratio, expected_calibration_error, normalized_entropy
 from streameval.formulas.losses import sigmoid
-from streameval.report import Report
-from streameval.summaries.base import Summary, expect_weights
-from streameval.summaries.sorted_rows import Run, SortedRows
+from streameval.formulas.ragged import sums_between
+from streameval.summaries.base import expect_weights
+from streameval.summaries.cell_rows import CellRows, CellRun
+from streameval.summaries.celled import Totals, one_cell
+from streameval.summaries.report_columns import ReportColumns
 
-_BINS = 15
+BINS = 15
 # A probability on an edge belongs to the lower bin, as in scikit-learn's calibration_curve.
-_EDGES = np.linspace(0, 1, _BINS + 1)[1:-1]
-_LOGIT_EDGES = np.log(_EDGES / (1 - _EDGES))
+_INNER = np.linspace(0, 1, BINS + 1)[1:-1]
+_EDGES, _LOGIT_EDGES = (tuple(own.tolist()) for own in (_INNER, np.log(_INNER / (1 - _INNER))))
+_CROWDED, _FEWEST_ROWS = 0.8, 100
+_CROWDED_NOTE = Sentence(
+    f"Most rows share one of the {BINS} bins of ece, so it cannot see errors among them.",
+    Advice("calibration", ' calibration_curve(strategy="quantile") can.'),
+)
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration(Summary):
-    """Row 0 is the negatives, row 1 the positives."""
+class Calibration(Totals):
+    """In each cell, row 0 is the negatives and row 1 the positives."""
 
     name = "calibration"
     stored = ("weight", "probability")
+    means = ("probability",)
 
     logits: bool
-    weight: Floats = field(default_factory=lambda: np.zeros((2, _BINS)))
-    probability: Floats = field(default_factory=lambda: np.zeros((2, _BINS)))
+    weight: Floats = one_cell(2, BINS)
+    probability: Floats = one_cell(2, BINS)
 
-    def plus(self, rows: SortedRows) -> Self:
-        weight, probability = np.stack([self._binned(run) for run in rows], axis=1)
-        return self.merged(replace(self, weight=weight, probability=probability))
+    def _of(self, rows: CellRows) -> Self:
+        weight, probability = (np.stack(own, axis=1) for own in zip(*map(self._binned, rows), strict=True))
+        return replace(self, weight=weight, probability=probability)
 
-    def _binned(self, run: Run) -> tuple[Floats, Floats]:
-        inner = run.rows_below(_LOGIT_EDGES if self.logits else _EDGES, inclusive=True)
-        edges = np.concatenate([[0], inner, [run.size]])
-        weight, probability = run.weights_between(edges), np.zeros(_BINS)
-        occupied = weight.nonzero()[0]
-        if (
-            run.weights is None
-            and run.size
-            and not self.logits
-            and run.scores[0] >= 0
-            and run.scores[-1] <= 1
-        ):
-            probability[occupied] = (
-                np.add.reduceat(run.scores, edges[occupied], dtype=np.float64) / weight[occupied]
+    def _binned(self, run: CellRun) -> tuple[Floats, Floats]:
+        bins = run.cut(run.rows_below(_LOGIT_EDGES if self.logits else _EDGES, inclusive=True))
+        (scores, weights), weight = run.run, bins.weights
+        if weights is None and not self.logits:
+            is_within = scores.min(initial=0) >= 0 and scores.max(initial=0) <= 1
+            probability = sums_between(scores if is_within else scores.clip(0, 1), bins.edges) / weight.clip(
+                1
             )
-            return weight, probability
-        for at in occupied:
-            for scores, weights in run.part(edges[at], edges[at + 1]).chunks():
-                chances = sigmoid(scores) if self.logits else scores.clip(0, 1)
-                probability[at] += share_of_mean(chances, weights, weight[at])
-        return weight, probability
+        else:
+            (probability,) = bins.means(
+                1, lambda own: [sigmoid(own) if self.logits else own.clip(0, 1)], None
+            )
+        return weight.reshape(-1, BINS), probability.reshape(-1, BINS)
 
-    def merged(self, other: Self) -> Self:
-        probability = pooled_mean(self.probability, self.weight, other.probability, other.weight)
-        return replace(self, weight=self.weight + other.weight, probability=probability)
-
-    def check(self, weight: float) -> None:
+    def check(self, weight: Any) -> None:
         expect_weights("calibration bins", weight, self.weight)
         expect((np.abs(self.probability - 0.5) < 0.5 + 1e-6).all(), "its calibration bins are out of range")
 
-    def report(self, log_loss: float, prevalence: float | None) -> Report:
+    def notes(self, counts: Array) -> ReportColumns:
+        """For cells of so many rows."""
+        weight = self.weight[:, 0] + self.weight[:, 1]
+        is_crowded = (weight.max(axis=1) > _CROWDED * weight.sum(axis=1)) & (counts >= _FEWEST_ROWS)
+        return ReportColumns(notes=dict.fromkeys(is_crowded.nonzero()[0].tolist(), (_CROWDED_NOTE,)))
+
+    def columns(self, log_loss: Floats, prevalence: float | None) -> ReportColumns:
         weight = rebalanced(self.weight, prevalence)
-        return Report(
+        return ReportColumns(
             {
-                "normalized_entropy": normalized_entropy(log_loss, weight.sum(axis=1)),
+                "normalized_entropy": normalized_entropy(log_loss, weight.sum(axis=2)),
                 "calibration_ratio": calibration_ratio(weight, self.probability),
                 "ece": expected_calibration_error(weight, self.probability),
             }

@@ -7,14 +7,15 @@ import numpy as np
 
 from streameval._types import Floats
 from streameval.errors import expect
-from streameval.formulas.arithmetic import pooled_mean, share_of_mean
+from streameval.formulas.arithmetic import pooled_mean, shares_of_means
 from streameval.formulas.calibration import expected_calibration_error
 from streameval.report import Report
 from streameval.summaries.base import Summary, expect_weights
 from streameval.summaries.calibration import Calibration
+from streameval.summaries.cell_rows import CellRows
 from streameval.summaries.class_rows import ClassRows
 from streameval.summaries.losses import loss_notes
-from streameval.summaries.sorted_rows import sort_rows
+from streameval.summaries.report_columns import ReportColumns
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +32,9 @@ class ClassLosses(Summary):
 
     def plus(self, rows: ClassRows) -> Self:
         found, weight = rows.verdicts, rows.weight
-        means = np.array(
-            [share_of_mean(loss, rows.weights, weight) for loss in (found.log_loss, found.brier)]
+        edges, totals = np.array([0, len(rows.truth)]), np.array([weight])
+        means = np.ravel(
+            [shares_of_means(own, rows.weights, edges, totals) for own in (found.log_loss, found.brier)]
         )
         clipped = 0 if self.logits or not self.eps else int(np.count_nonzero(found.chance < self.eps))
         outside = int(found.outside.sum())
@@ -67,7 +69,8 @@ class Confidence(Calibration):
     logits: bool = False
 
     def plus(self, rows: ClassRows) -> Self:  # type: ignore[override]
-        return super().plus(sort_rows(rows.prediction == rows.truth, rows.verdicts.confidence, rows.weights))
+        return super().plus(CellRows.of([rows.judged]))
 
-    def ece(self) -> float:
-        return expected_calibration_error(self.weight, self.probability)
+    def report(self, count: int) -> Report:
+        ece = ReportColumns({"ece": expected_calibration_error(self.weight, self.probability)})
+        return (ece | self.notes(np.array([count]))).report()

@@ -13,8 +13,10 @@ from streameval.report import Report, joined
 WHY_UNDEFINED = "the labels or the predictions hold only one class"
 
 
-def class_report(counts: ClassCounts, labels: Sequence[Label], counted: Mask) -> Report:
-    """For rows with one true class each. An ignored label is not `counted`."""
+def class_report(
+    counts: ClassCounts, labels: Sequence[Label], counted: Mask, betas: Sequence[float], *, micro: bool
+) -> Report:
+    """For rows with one true class each. The averages are of the classes that are `counted`."""
     right, wrong = counts.tp.sum(), counts.fn.sum()
     recall, support = class_rates(counts)["recall"], counts.support
     overall = {
@@ -23,15 +25,17 @@ def class_report(counts: ClassCounts, labels: Sequence[Label], counted: Mask) ->
         "balanced_accuracy": averages(recall, support, support > 0)["macro"],
         **agreement(counts),
     }
-    return joined(Report(overall), averaged_rates(counts, labels, counted, micro=False))
+    return joined(Report(overall), averaged_rates(counts, labels, counted, betas, micro=micro))
 
 
-def averaged_rates(counts: ClassCounts, labels: Sequence[Label], counted: Mask, *, micro: bool) -> Report:
+def averaged_rates(
+    counts: ClassCounts, labels: Sequence[Label], counted: Mask, betas: Sequence[float], *, micro: bool
+) -> Report:
     support, predicted = counts.support, counts.predicted
     seen = counted & (support + predicted > 0)
-    pooled = class_rates(ClassCounts(*(part.sum(keepdims=True) for part in counts)))
+    pooled = class_rates(ClassCounts(*(part[counted].sum(keepdims=True) for part in counts)), betas)
     values: dict[str, float] = {}
-    for key, rate in class_rates(counts).items():
+    for key, rate in class_rates(counts, betas).items():
         means = averages(rate, support, seen) | ({"micro": pooled[key][0]} if micro else {})
         values |= {f"{key}_{kind}": mean for kind, mean in means.items()}
     remarks = {

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from streameval._types import Array, Floats
+from streameval._cached import cached
+from streameval._types import Array, Floats, Mask
 from streameval.formulas.class_scores import Verdicts, log_odds
 from streameval.inputs.multilabel import IGNORED
 from streameval.summaries.sorted_rows import SortedRows, sort_rows
@@ -25,9 +25,14 @@ class ClassRows:
     scores: Array | None = None
     logits: bool = False
 
-    @cached_property
+    @cached
     def prediction(self) -> Array:
         return self.verdicts.prediction.astype(np.int32)
+
+    @cached
+    def judged(self) -> SortedRows:
+        """The predicted class's probability, against whether it was right."""
+        return sort_rows(self.prediction == self.truth, self.verdicts.confidence, self.weights)
 
     @property
     def weight(self) -> float:
@@ -46,6 +51,11 @@ class MultilabelRows:
     truth: Array
     scores: Array
     weights: Floats | None
+    thresholds: Floats  # An array, so that NumPy compares in float64.
+
+    @cached
+    def flagged(self) -> Mask:
+        return self.scores >= self.thresholds
 
     def by_class(self) -> Iterator[SortedRows]:
         for marks, scores in zip(_columns(self.truth), _columns(self.scores), strict=True):

@@ -1,42 +1,39 @@
 """The mean score."""
 
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from streameval._types import Floats
 from streameval.errors import expect
-from streameval.formulas.arithmetic import pooled_mean, share_of_mean
-from streameval.summaries.base import Summary, expect_weights
-from streameval.summaries.sorted_rows import SortedRows
+from streameval.summaries.base import expect_weights
+from streameval.summaries.cell_rows import CellRows
+from streameval.summaries.celled import Totals, one_cell
 
 
 @dataclass(frozen=True, eq=False)
-class Mean(Summary):
+class Mean(Totals):
     """The means of the scores' parts below and above 0, so that infinities of both signs stay apart."""
 
     name = "mean"
     stored = ("weight", "parts")
+    means = ("parts",)
 
-    weight: float = 0.0
-    parts: Floats = field(default_factory=lambda: np.zeros(2))
+    weight: Floats = one_cell()
+    parts: Floats = one_cell(2)
 
-    def plus(self, rows: SortedRows) -> Self:
-        parts, weight = np.zeros(2), rows.negative.weight
-        for scores, weights in rows.negative.chunks():
-            parts += [share_of_mean(np.maximum(side, 0), weights, weight) for side in (-scores, scores)]
-        return self.merged(replace(self, weight=weight, parts=parts))
+    def _of(self, rows: CellRows) -> Self:
+        parts = rows.negative.means(
+            2, lambda scores: [np.maximum(side, 0) for side in (-scores, scores)], None
+        )
+        return replace(self, weight=rows.negative.weights, parts=parts.T.copy())
 
-    def merged(self, other: Self) -> Self:
-        parts = pooled_mean(self.parts, np.array(self.weight), other.parts, np.array(other.weight))
-        return replace(self, weight=self.weight + other.weight, parts=parts)
-
-    def check(self, weight: float) -> None:
-        expect_weights("scores", weight, np.array([self.weight]))
+    def check(self, weight: Any) -> None:
+        expect_weights("scores", weight, self.weight)
         expect((self.parts >= 0).all(), "its mean is malformed")
 
     @property
-    def value(self) -> float:
-        below, above = self.parts.tolist()
-        return float(above - below if self.weight else np.nan)
+    def values(self) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return np.where(self.weight > 0, self.parts[:, 1] - self.parts[:, 0], np.nan)

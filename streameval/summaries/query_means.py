@@ -13,7 +13,7 @@ from streameval.formulas.arithmetic import pooled_mean, ratio
 from streameval.formulas.items import Items, single_items
 from streameval.formulas.placement import Placement, place
 from streameval.formulas.ragged import sums
-from streameval.report import Report, undefined_notes
+from streameval.report import Report, add_notes, undefined_notes
 from streameval.summaries.base import Summary
 
 NO_ITEMS = single_items(np.zeros(0, np.int32), np.zeros(0, np.float32), np.zeros(0, np.float32))
@@ -119,7 +119,7 @@ class QueryMeans(Summary):
             values["gauc"] = ratio(values["gauc"], values.pop("gauc_weight"))
         report = Report({"queries": self.queries} | values)
         if self.weight:
-            report.notes += undefined_notes(report, "no query has both relevant and other items")
+            add_notes(report, undefined_notes(report, "no query has both relevant and other items"))
             if not self.empty and not any(values[key] for key in values if key != "gauc"):
                 report.notes.append("No relevant item was found for any query. Check that the ids match.")
         else:

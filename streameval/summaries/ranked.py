@@ -1,16 +1,22 @@
 """What the two ways of keeping scores have in common: they give the formulas a `Ranking`."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Self
 
+import numpy as np
+
+from streameval._sentences import EXACT, TRY_ADAPTIVE, Sentence
 from streameval._text import in_words
 from streameval._types import Floats
-from streameval.formulas import areas
+from streameval.formulas import areas, intervals, thresholds
 from streameval.formulas.blocks import Estimate, Metric, Ranking, measure
-from streameval.report import Report
+from streameval.formulas.distributions import Distribution
+from streameval.keys import Scale, describe
 from streameval.summaries.base import Summary
+from streameval.summaries.report_columns import ReportColumns
 
 CURVE_METRICS = {"roc_auc": areas.ROC_AUC, "average_precision": areas.AVERAGE_PRECISION, "ks": areas.KS}
 WIDE = 5e-3
@@ -18,37 +24,69 @@ WIDE = 5e-3
 
 class Ranked(Summary):
     @property
+    def cells(self) -> int:
+        return 1
+
+    @property
     @abstractmethod
     def class_weights(self) -> Floats:
-        """The total weight of the negatives, and of the positives."""
+        """For each cell, the total weight of the negatives, and of the positives."""
 
     @abstractmethod
     def ranking(self, *, every_threshold: bool) -> Ranking:
         """The blocks. Without `every_threshold`, neighbours that hold only negatives may come as one."""
 
+    @property
+    def adaptive_helps_from(self) -> float:
+        """The width of a bound from which `adaptive=True` would tighten it."""
+        return math.inf
+
+    def part(self, start: int, stop: int) -> Self:
+        return self
+
     def pooled(self, others: Sequence[Self]) -> Self:
-        """All their rows in one, at no loss of resolution that can be avoided."""
+        """All their rows in one cell, at no loss of resolution that can be avoided."""
         return reduce(type(self).merged, others, self)
 
-    def report(
-        self, metrics: Mapping[str, Metric] = CURVE_METRICS, prevalence: float | None = None
-    ) -> Report:
-        return bounded_report(measure(self.ranking(every_threshold=False), metrics, prevalence))
+    def estimates(
+        self, metrics: Mapping[str, Metric], prevalence: float | None = None
+    ) -> dict[str, Estimate]:
+        """With an entry for each cell."""
+        found = measure(self.ranking(every_threshold=False), metrics, prevalence)
+        return {key: Estimate(*np.ones(self.cells) * np.reshape(own, (3, -1))) for key, own in found.items()}
+
+    def for_auc(self) -> Self:
+        """The same AUC and DeLong variance, perhaps from far fewer blocks. It is only for reading those."""
+        return self
+
+    def placement_variances(self) -> Floats:
+        """For each cell, DeLong's variance of one negative, and of one positive."""
+        return intervals.placement_variances(self.ranking(every_threshold=False))[::-1]
+
+    def split_at(self, threshold: float) -> thresholds.Split:
+        return thresholds.split_at(self.ranking(every_threshold=True), threshold)
+
+    def distributions(self) -> list[Distribution]:
+        """Of the scores of one cell. A second view of them tightens the bounds of the first."""
+        return [Distribution.of(self.ranking(every_threshold=True))]
 
 
-def bounded_report(estimates: dict[str, Estimate]) -> Report:
-    report = Report(
-        {key: estimate.value for key, estimate in estimates.items()},
-        bounds={key: (estimate.low, estimate.high) for key, estimate in estimates.items()},
+def bounded(estimates: Mapping[str, Estimate], adaptive_helps_from: float = math.inf) -> ReportColumns:
+    """Each estimate is of numbers, or has an entry for each cell."""
+    parts = {key: np.array(estimate, float).reshape(3, -1) for key, estimate in estimates.items()}
+    wide: dict[int, dict[str, float]] = {}
+    for key, (_, low, high) in parts.items():
+        if describe(key).scale is Scale.AREA:
+            for cell in (high - low > WIDE).nonzero()[0].tolist():
+                wide.setdefault(cell, {})[key] = high[cell] - low[cell]
+    notes = {cell: [_wide_note(widths, adaptive_helps_from)] for cell, widths in wide.items()}
+    return ReportColumns(
+        {key: own[0] for key, own in parts.items()}, {key: own[1:] for key, own in parts.items()}, notes
     )
-    wide = [
-        f"{key} ({high - low:.2g} wide)"
-        for key, (low, high) in report.bounds.items()
-        if key.startswith(("roc_auc", "average_precision", "partial_auc")) and high - low > WIDE
-    ]
-    if wide:
-        report.notes.append(
-            f"Many rows share a bin, which loosens the bounds on {in_words(wide)}. "
-            "For exact values, evaluate with exact=True."
-        )
-    return report
+
+
+def _wide_note(widths: dict[str, float], adaptive_helps_from: float) -> Sentence:
+    keys = in_words([f"{key} ({width:.2g} wide)" for key, width in widths.items()])
+    advice = TRY_ADAPTIVE if max(widths.values()) > adaptive_helps_from else ""
+    problem = f"Many rows share a bin, which loosens the bounds on {keys}."
+    return Sentence(problem, " For exact values, evaluate with ", EXACT, ".", advice)

@@ -8,8 +8,10 @@ import numpy as np
 
 from streameval._types import Floats, State
 from streameval.formulas.blocks import Ranking
-from streameval.storage.tree import Streamed
+from streameval.saving.encoding import Streamed
 from streameval.summaries.base import array_bytes, expect_weights
+from streameval.summaries.bins import DEFAULT_MAX_BINS
+from streameval.summaries.cell_rows import CellRows
 from streameval.summaries.exact_blocks import exact_blocks
 from streameval.summaries.ranked import Ranked
 from streameval.summaries.sorted_rows import CHUNK, Run, SortedRows, as_one
@@ -31,8 +33,8 @@ class Runs(Ranked):
     negative: tuple[AnyRun, ...] = ()
     positive: tuple[AnyRun, ...] = ()
 
-    def plus(self, rows: SortedRows) -> Self:
-        return self.merged(replace(self, negative=(rows.negative,), positive=(rows.positive,)))
+    def plus(self, rows: CellRows) -> Self:
+        return self.merged(replace(self, negative=(rows.negative.run,), positive=(rows.positive.run,)))
 
     def merged(self, other: Self) -> Self:
         return replace(
@@ -75,7 +77,7 @@ class Runs(Ranked):
         return replace(self, negative=negative, positive=positive)
 
     def ranking(self, *, every_threshold: bool) -> Ranking:
-        negatives, positives = self.class_weights.tolist()
+        negatives, positives = self.class_weights[0].tolist()
         blocks = partial(
             exact_blocks, self.negative, self.positive, self._window, every_threshold=every_threshold
         )
@@ -83,7 +85,7 @@ class Runs(Ranked):
 
     @property
     def class_weights(self) -> Floats:
-        return np.array([sum(run.weight for run in runs) for runs in (self.negative, self.positive)], float)
+        return np.array([[sum(run.weight for run in runs) for runs in (self.negative, self.positive)]], float)
 
     def dump(self) -> State:
         return {side: [run.dump() for run in getattr(self, side)] for side in self.stored}
@@ -100,6 +102,11 @@ class Runs(Ranked):
     @property
     def nbytes(self) -> int:
         return array_bytes([self.negative, self.positive])
+
+    @property
+    def most_bytes(self) -> int:
+        """It has no most, and waiting rows take no more room than they will here."""
+        return 32 * DEFAULT_MAX_BINS
 
     def check(self, weight: float) -> None:
         runs = self.negative + self.positive

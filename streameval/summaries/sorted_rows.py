@@ -1,12 +1,13 @@
 """Binary rows, split by class and sorted by score. After this one sort, every summary is cheap."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streameval._types import Array, Floats, Mask, State
 from streameval.errors import expect
+from streameval.formulas.ragged import sums_between
 
 # Rows per pass of NumPy calls, so that the temporaries stay in the processor's cache.
 CHUNK = 1 << 15
@@ -29,47 +30,43 @@ class Run(NamedTuple):
     def part(self, start: int, stop: int) -> "Run":
         return Run(self.scores[start:stop], None if self.weights is None else self.weights[start:stop])
 
+    def take(self, rows: Array) -> "Run":
+        return Run(self.scores[rows], None if self.weights is None else self.weights[rows])
+
     def dump(self) -> State:
         return self._asdict()
 
-    def check(self) -> None:
+    def check(self, *, is_sorted: bool = True) -> None:
         scores, weights = self
         expect(scores.ndim == 1 and scores.dtype in (np.float32, np.float64), "its scores are malformed")
-        expect(
-            (scores[:-1] <= scores[1:]).all() and not np.isnan(scores[:1]).any(), "its scores are unsorted"
-        )
+        in_order = not is_sorted or (scores[:-1] <= scores[1:]).all()
+        expect(in_order and not np.isnan(scores.max(initial=0)), "its scores are unsorted")
         if weights is not None:
             fits = weights.shape == scores.shape and weights.dtype == np.float64
             expect(fits and (weights > 0).all(), "its weights are malformed")
 
-    def chunks(self) -> Iterator["Run"]:
-        """Cache-sized parts, in float64."""
-        for start in range(0, self.size, CHUNK):
-            part = self.part(start, start + CHUNK)
-            yield Run(part.scores.astype(np.float64, copy=False), part.weights)
-
     def rows_below(self, cuts: Array | Sequence[float], *, inclusive: bool = False) -> Array:
         """How many scores lie below each cut (or at it, if `inclusive`), compared in float64."""
-        cuts = np.asarray(cuts)
-        if cuts.itemsize > self.scores.itemsize:
-            # Move the cuts to the scores' precision, or searchsorted would widen every score.
-            with np.errstate(over="ignore"):
-                narrow = cuts.astype(self.scores.dtype)
-                overshot = narrow > cuts if inclusive else narrow < cuts
-                way_back = self.scores.dtype.type(-np.inf if inclusive else np.inf)
-                cuts = np.where(overshot, np.nextafter(narrow, way_back), narrow)
-        return self.scores.searchsorted(cuts, "right" if inclusive else "left")
+        return self.scores.searchsorted(
+            narrowed(cuts, self.scores.dtype, inclusive), "right" if inclusive else "left"
+        )
 
-    def weights_between(self, edges: Array | Sequence[int]) -> Floats:
+    def weights_between(self, edges: Array) -> Floats:
         """The weight of the rows from each of the ascending positions to the next."""
-        edges = np.asarray(edges)
         if self.weights is None:
             return np.subtract(edges[1:], edges[:-1], dtype=np.float64)
-        sums = np.zeros(len(edges) - 1)
-        occupied = np.flatnonzero(edges[1:] > edges[:-1])
-        if len(occupied):
-            sums[occupied] = np.add.reduceat(self.weights[: edges[-1]], edges[occupied])
-        return sums
+        return sums_between(self.weights, edges)
+
+
+def narrowed(cuts: Array | Sequence[float], dtype: np.dtype[Any], inclusive: bool) -> Array:
+    """Cuts to the same effect in the scores' precision, or searchsorted would widen every score."""
+    cuts = np.asarray(cuts)
+    if cuts.itemsize <= dtype.itemsize:
+        return cuts
+    with np.errstate(over="ignore"):
+        narrow = cuts.astype(dtype)
+        overshot = narrow > cuts if inclusive else narrow < cuts
+        return np.where(overshot, np.nextafter(narrow, dtype.type(-np.inf if inclusive else np.inf)), narrow)
 
 
 class SortedRows(NamedTuple):
@@ -101,11 +98,18 @@ def as_one(runs: Sequence[Run]) -> Run:
     runs = [run for run in runs if run.size]
     if len(runs) < 2:
         return runs[0] if runs else Run(np.zeros(0, np.float32))
-    scores = np.concatenate([run.scores for run in runs])
+    return sort_run(*end_to_end(runs))
+
+
+def end_to_end(runs: Sequence[Run]) -> Run:
+    """In new arrays, and not sorted."""
+    runs = [run for run in runs if run.size]
+    scores = np.concatenate([np.zeros(0, np.float32), *(run.scores for run in runs)])
     if all(run.weights is None for run in runs):
-        return sort_run(scores)
-    weights = [np.ones(run.size) if run.weights is None else run.weights for run in runs]
-    return sort_run(scores, np.concatenate(weights))
+        return Run(scores)
+    return Run(
+        scores, np.concatenate([np.ones(run.size) if run.weights is None else run.weights for run in runs])
+    )
 
 
 def _sort_with_label_as_sign(positive: Mask, scores: Array) -> SortedRows:

@@ -9,8 +9,8 @@ import numpy as np
 
 from streameval._types import Array, State
 from streameval.errors import expect
-from streameval.storage.spill import SpillFile
-from streameval.storage.tree import Streamed
+from streameval.saving.encoding import Streamed
+from streameval.saving.spill import SpillFile
 from streameval.summaries.sorted_rows import Run, as_one
 
 _LEAST_SHARE = 1 << 9  # Rows read from a run at a time.
@@ -48,7 +48,7 @@ class SpilledRun:
     def restored(cls, scores: Streamed, weights: Streamed | None, folder: str | None) -> "SpilledRun":
         fits = weights is None or (weights.dtype, weights.size) == (_WEIGHT, scores.size)
         expect(fits and scores.dtype in (np.float32, np.float64), "a spilled run is malformed")
-        file, offset = SpillFile(folder), 0
+        file, offset = SpillFile(folder, scores.size * (scores.dtype.itemsize + 8 * bool(weights))), 0
         for column in filter(None, (scores, weights)):
             for piece in column.pieces():
                 file.write(offset, piece)
@@ -69,8 +69,8 @@ def spill(runs: Sequence[AnyRun], folder: str | None, window: int) -> SpilledRun
     heads = [run.part(0, 0) for run in runs]
     dtype = np.result_type(*(head.scores for head in heads))
     weighted = any(head.weights is not None for head in heads)
-    file = SpillFile(folder)
     size = start = sum(run.size for run in runs)
+    file = SpillFile(folder, size * (dtype.itemsize + 8 * weighted))
     for parts in windows(runs, window):
         merged = as_one(parts)
         start -= merged.size

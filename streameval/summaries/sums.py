@@ -13,7 +13,6 @@ from streameval.formulas.class_rates import ClassCounts
 from streameval.inputs.multilabel import IGNORED
 from streameval.summaries.base import Summary, expect_weights
 from streameval.summaries.class_rows import ClassRows, MultilabelRows
-from streameval.summaries.sorted_rows import SortedRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,18 +40,6 @@ class Sums(Summary):
         expect(
             ((self.sums >= 0) & (self.sums <= weight * (1 + 1e-6))).all(), f"its {self.name} are out of range"
         )
-
-
-@dataclass(frozen=True, eq=False)
-class Outcomes(Sums):
-    """`[[tn, fp], [fn, tp]]` at one threshold."""
-
-    name = "outcomes"
-
-    threshold: float
-
-    def _of(self, rows: SortedRows) -> list[Floats]:
-        return [run.weights_between([0, *run.rows_below([self.threshold]), run.size]) for run in rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,16 +81,13 @@ class LabelOutcomes(Sums):
 
     name = "label_outcomes"
 
-    threshold: float
-
     def _of(self, rows: MultilabelRows) -> Floats:
         def weigh(cells: Mask) -> Any:
             return (
                 cells.sum(axis=0) if rows.weights is None else np.einsum("i,i...->...", rows.weights, cells)
             )
 
-        flagged = rows.scores >= np.array([self.threshold])  # An array, so that NumPy compares in float64.
-        sums = np.zeros_like(self.sums)
+        flagged, sums = rows.flagged, np.zeros_like(self.sums)
         for truth in (0, 1):
             is_truth = rows.truth == truth
             sums[:-1, truth] = np.transpose([weigh(is_truth & ~flagged), weigh(is_truth & flagged)])

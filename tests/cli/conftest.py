@@ -1,7 +1,30 @@
+import json
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
+
+from streameval import cli
+from streameval.cli.commands import streameval
+
+
+@pytest.fixture
+def call(tmp_path, monkeypatch):
+    """In this process, which is much quicker."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cli, "_end", sys.exit)
+
+    def call(line, status=0, **texts):
+        for suffix, text in texts.items():
+            Path(f"a.{suffix}").write_text(text)
+        result = CliRunner().invoke(streameval, shlex.split(line), catch_exceptions=False)
+        assert (result.exit_code, "unexpected" in result.stderr) == (status, False), result.output
+        return json.loads(result.stdout) if "--json" in line else " ".join(result.output.split())
+
+    return call
 
 
 @pytest.fixture

@@ -5,11 +5,12 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import streameval as se
-from tests.checks import assert_close, report_of
+from tests.checks import assert_close, model_scores, report_of, sigmoid
 
 COLUMNS = ("--label", "y", "--score", "p")
 
@@ -36,6 +37,19 @@ def test_every_option_reaches_the_evaluator(run, tmp_path):
     assert se.BinaryEvaluator(**settings).merge(se.load(tmp_path / "state")).compute() == expected
 
 
+def test_adaptive_is_offered_where_it_helps(run, tmp_path):
+    labels, logits = model_scores(200_000)
+    scores = np.where(np.arange(200_000) % 3, sigmoid(logits), 0.3)
+    pd.DataFrame({"y": labels, "p": scores}).to_csv(tmp_path / "tie.csv")
+    assert "use --adaptive." in run("evaluate", "tie.csv", *COLUMNS).stderr
+    printed = json.loads(run("evaluate", "tie.csv", *COLUMNS, "--adaptive", "--json").stdout)
+    assert (np.diff(printed["bounds"]["roc_auc"]) < 5e-4, printed["notes"]) == (True, [])
+    assert (
+        "--adaptive does not apply"
+        in run("evaluate", "a.csv", *COLUMNS, "--adaptive", "--exact", status=2).stderr
+    )
+
+
 def test_saved_shards_merge_to_the_pooled_result(run, tmp_path):
     for name in "ab":
         run("evaluate", f"{name}.csv", *COLUMNS, "--pos-label", "1", "--save", f"{name}.state")
@@ -58,10 +72,10 @@ def test_json_is_strict_and_notes_go_to_stderr(run, tmp_path):
         ("evaluate a.csv --label y", "--score"),
         ("evaluate absent.csv --label y --score p", "does not exist"),
         ("evaluate a.csv --label y --score z", "Pass --score-type logit"),
-        ("evaluate a.csv --label name --score p", "name the positive one with --pos-label.\n"),
+        ("evaluate a.csv --label name --score p", "name the positive one with --pos-label. Name"),
         ("evaluate a.csv --label name --score p --pos-label spm", "a third label after 'spm' and 'ham'"),
         ("evaluate a.csv --label y --score p --pos-label NA", "missing value"),
-        ("evaluate a.csv --label y --score p --weight z", "line 2: column 'z' is -3.0"),
+        ("evaluate a.csv --label y --score p --weight z", "line 2: column 'z' is -3,"),
         ("evaluate a.csv --label y --score p --threshold 7", "from 0 to 1"),
         ("evaluate a.csv --label y --score p --save absent/state", "does not exist"),
         ("evaluate a.csv --label y --score p --save a.csv", "overwrite an input"),
@@ -193,7 +207,7 @@ def test_windows_within_slices_are_reported_too(run, tmp_path):
 def test_classes_get_a_table_which_stays_short(run, tmp_path):
     (tmp_path / "many.csv").write_text("y,g\n70,71\n" + "".join(f"{n},{n}\n" for n in range(1000)))
     printed = run("evaluate", "many.csv", "--label", "y", "--prediction", "g").stdout.split("\n\n")[1]
-    assert printed.splitlines()[1].split() == ["70", "2", "1.000000", "0.500000", "0.666667"]
+    assert printed.splitlines()[1].split()[::3] == ["70", "0.999001", "0.666667"]
     assert "30 of 1,000 classes with the lowest f1" in printed
 
 

@@ -3,14 +3,14 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn import metrics
 
 import streameval as se
 from streameval.evaluators.decisions import MAXIMIZABLE
 from tests import brute_force
-from tests.checks import assert_close, filled, model_scores, report_of, sigmoid
+from tests.checks import assert_close, filled, model_scores, more_examples, report_of, sigmoid
 from tests.laws.cases import BUDGETS, RAW, WEIGHTS, reals, rows_of
 
 modes = pytest.mark.parametrize("mode", [{"max_bins": 3}, {"max_bins": 8}, {"exact": True}], ids=str)
@@ -20,7 +20,7 @@ prevalences = st.sampled_from([None, 0.001, 0.5, 0.9])
 
 def evaluator_of(rows, **mode):
     return filled(
-        se.BinaryEvaluator(score_type="raw", **mode), *([row[at] for row in rows] for at in range(3))
+        se.BinaryEvaluator(score_type="raw", beta=2, **mode), *([row[at] for row in rows] for at in range(3))
     )
 
 
@@ -45,7 +45,7 @@ def assert_within_bounds(report, truth):
 
 @pytest.mark.usefixtures("tiny")
 @modes
-@settings(max_examples=150)
+@more_examples(4)
 @given(rows=any_rows, data=st.data(), prevalence=prevalences)
 def test_the_bounds_at_any_threshold_are_true(mode, rows, data, prevalence):
     threshold = data.draw(st.one_of(reals, st.sampled_from([0, *(row[1] for row in rows)])))
@@ -59,7 +59,7 @@ def test_the_bounds_at_any_threshold_are_true(mode, rows, data, prevalence):
 
 @pytest.mark.usefixtures("tiny")
 @modes
-@settings(max_examples=150)
+@more_examples(4)
 @given(rows=any_rows, prevalence=prevalences.filter(bool))
 def test_the_bounds_at_another_prevalence_are_true(mode, rows, prevalence):
     reweighted = at_prevalence(rows, prevalence)
@@ -69,7 +69,7 @@ def test_the_bounds_at_another_prevalence_are_true(mode, rows, prevalence):
 
 @pytest.mark.usefixtures("tiny")
 @modes
-@settings(max_examples=150)
+@more_examples(4)
 @given(
     rows=st.sampled_from(["absent", "whole", "fractional"]).flatmap(
         lambda kind: rows_of(RAW, WEIGHTS[kind], 15)
@@ -188,3 +188,8 @@ def test_one_class_cannot_be_reweighted():
 def test_bad_arguments_are_refused(method, arguments):
     with pytest.raises(se.InputError, match=next(iter(arguments))):
         getattr(se.BinaryEvaluator(), method)(**arguments)
+
+
+def test_a_bin_whose_corner_has_no_mcc_can_still_hide_a_better_threshold():
+    evaluator = filled(se.BinaryEvaluator(score_type="raw", max_bins=3), [0, 0, 0, 1], [9, 0, 1, -1])
+    assert "might reach mcc 0.000" in evaluator.best_threshold("mcc").notes[-1]

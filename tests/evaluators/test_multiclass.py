@@ -1,5 +1,6 @@
 import math
 import re
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -198,7 +199,7 @@ def test_without_the_matrix_every_other_result_is_the_same(monkeypatch):
 def test_staging_gives_way_as_the_bins_fill_the_budget(monkeypatch):
     monkeypatch.setattr(one_vs_rest, "_BUDGET", 920_000)
     monkeypatch.setattr(one_vs_rest, "_ALL_BINS", 520_000 // 32)
-    monkeypatch.setattr(one_vs_rest, "_LEAST_STAGING", 240_000)
+    monkeypatch.setattr(one_vs_rest, "_LEAST_ROOM", 240_000)
     evaluator = se.MulticlassEvaluator(20, score_type="logit")
     sizes = [filled(evaluator, *predictions(500, 20, seed)).nbytes for seed in range(60)]
     assert 800_000 < max(sizes) <= 920_000
@@ -244,3 +245,43 @@ def test_a_bad_batch_is_refused_clearly_and_nothing_is_lost(batch, score_type, m
 def test_bad_settings_are_refused_by_name(settings):
     with pytest.raises(se.InputError, match=next(iter(settings))):
         se.MulticlassEvaluator(3, **settings)
+
+
+@pytest.mark.parametrize("kind", [np.float16, np.float32])
+def test_a_shifted_batch_with_ignored_labels_is_not_copied(kind):
+    random = np.random.default_rng(0)
+    logits, labels = random.random((4, 64, 50_000), np.float32).astype(kind), random.integers(9, size=(4, 64))
+    labels[0, 5:9] = -100
+    evaluator = se.MulticlassEvaluator(50_000, score_type="logit", ignore_label=-100)
+    tracemalloc.start()
+    evaluator.update(labels[:, 1:], logits[:, :-1])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    kept = labels[:, 1:] >= 0
+    rows = logits[:, :-1][kept].astype(float)
+    loss = np.mean(np.log(np.exp(rows).sum(axis=1)) - rows[np.arange(len(rows)), labels[:, 1:][kept]])
+    assert (evaluator.compute()["log_loss"], peak < 10e6) == (pytest.approx(loss, rel=1e-12), True)
+
+
+@pytest.mark.parametrize("score_type", ["probability", "logit", "raw"])
+@pytest.mark.parametrize("fault", [None, np.nan, np.inf, -0.5, "text"])
+@pytest.mark.parametrize("missing", ["raise", "skip"])
+@pytest.mark.usefixtures("tiny")
+def test_rows_read_in_pieces_fare_as_rows_read_whole(score_type, fault, missing):
+    random = np.random.default_rng(0)
+    scores = np.ascontiguousarray(random.multinomial(4, [1 / 3] * 3, (2, 4, 5)).transpose(0, 3, 1, 2) / 4)
+    labels = random.integers(-1, 3, (2, 4, 5))
+    labels[1, 2, 3], labels[0, 0, 0], scores[0, :, 0, 0] = 2, -1, np.nan
+    if fault is not None:
+        scores = scores.astype(object if fault == "text" else float)
+        scores[1, 1:, 2, 3] = fault
+
+    def outcome(curves):
+        how = {"class_axis": 1, "ignore_label": -1, "missing": missing, "top_k": [2], "curves": curves}
+        try:
+            return dict(se.MulticlassEvaluator(3, score_type=score_type, **how).step(labels, scores))
+        except se.InputError as error:
+            return {"error": str(error)}
+
+    pieces, whole = outcome(curves=False), outcome(curves=True)
+    assert pieces == pytest.approx({key: whole[key] for key in pieces})

@@ -46,7 +46,8 @@ def test_it_matches_scikit_learn(exact, weighted):
         }
         by_label = [own[key] for own in evaluator.per_class().values()]
         np.testing.assert_allclose(by_label, scorer(cells, output, average=None, **by), rtol=1e-10)
-    assert set(evaluator.compute()) == {"count", "weight", *expected}
+    later = {"log_loss", "brier_score", *(f"{key}_samples" for key in [*scorers][:4])}  # In test_averages.py.
+    assert set(evaluator.compute()) == {"count", "weight", *expected, *later}
     assert_close(evaluator.compute(), expected, 1e-10)
     np.testing.assert_allclose(
         evaluator.confusion_matrix(), metrics.multilabel_confusion_matrix(cells, predicted, **by)

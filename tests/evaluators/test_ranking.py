@@ -6,14 +6,14 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.metrics import average_precision_score, ndcg_score, roc_auc_score
 
 import streameval as se
 from tests.brute_force_ranking import ranking_metrics
-from tests.checks import assert_close, filled
+from tests.checks import assert_close, filled, more_examples
 
 DENOMINATORS = ("min", "relevant", "retrieved")
 
@@ -33,7 +33,7 @@ def random_queries(queries, items, levels=None, seed=0):
 
 
 @pytest.mark.parametrize("denominator", DENOMINATORS)
-@settings(max_examples=150)
+@more_examples(4)
 @given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from([1.0, 2.0, 2.0, -math.inf])), max_size=8))
 def test_ties_give_the_mean_over_all_their_orders(denominator, items):
     rules = {"k": [1, 2, 3, 5, 20, None], "ap_denominator": denominator, "empty_queries": "zero"}
@@ -252,3 +252,29 @@ class TestPitfalls:
         evaluator.update([1, 1], [0.5, 0.5], query_id=ids)
         assert se.from_bytes(evaluator.to_bytes()).compute()["queries"] == 2
         assert evaluator.nbytes < 1000
+
+
+@pytest.mark.usefixtures("tiny")
+@pytest.mark.parametrize("k", [(2, None), 2])
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+def test_excluded_items_are_in_no_key(k, container):
+    random = np.random.default_rng(0)
+    grades, scores = random.integers(3, size=(40, 12)), random.integers(9, size=(40, 12)).astype(float)
+    seen, queries = random.random((40, 12)) < 0.4, np.arange(40).repeat(12).reshape(40, 12)
+    scores[scores == 0], seen[0], template = -np.inf, True, se.RankingEvaluator(k=k)
+    expected, before = (
+        template.fresh().step(grades[~seen], scores[~seen], query_id=queries[~seen]),
+        scores.copy(),
+    )
+    assert_close(template.fresh().step(container(grades), scores, exclude=container(seen)), expected)
+    assert_close(template.fresh().step(grades, scores, query_id=queries, exclude=seen), expected)
+    pair = se.Sliced(se.Compared(template, ["a", "b"]))
+    pair.update(grades, {"a": -scores, "b": scores}, exclude=container(seen), by={"all": [0] * 39 + [1]})
+    assert_close(pair.compute().overall["b"], expected)
+    assert (scores == before).all()
+
+
+@pytest.mark.parametrize("exclude", [[[0]], [[0, 1], [1]], [[np.nan, 0]], [[-1, 0]]], ids=str)
+def test_exclude_must_be_a_mask(exclude):
+    with pytest.raises(se.InputError, match="exclude"):
+        se.RankingEvaluator().update([[1, 0]], [[0.2, 0.1]], exclude=exclude)

@@ -117,7 +117,7 @@ def test_columns_whose_look_changes_a_million_rows_in_read_right(tmp_path):
         (CLEAN.encode("utf-16")[:-1], "damaged UTF-16"),
         (gzip.compress(BYTES, mtime=0)[:-6], "damaged gzip"),
         (zstd(BYTES)[:-3], "damaged zstd"),
-        (b"PK\x03\x04" + bytes(20), "an Excel workbook"),
+        (b"PK\x03\x04" + bytes(20), "a damaged zip archive"),
         (b"\x80\x04\0\0\0", "is not text"),
     ],
     ids=range(26),

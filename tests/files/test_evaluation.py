@@ -15,7 +15,7 @@ import pytest
 
 import streameval as se
 from streameval import files
-from streameval.files import parquet
+from streameval.files import typed
 from tests.checks import assert_close, report_of
 
 ROWS = pd.DataFrame(
@@ -58,7 +58,7 @@ FORMATS = {
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_gives_the_frames_result(read, name, monkeypatch):
-    monkeypatch.setattr(parquet, "_CELLS_PER_BATCH", 12)
+    monkeypatch.setattr(typed, "CELLS_PER_BATCH", 12)
     expected = MONITOR.fresh()
     expected.update(ROWS.y, ROWS.p, by={"C": ROWS.c}, time=ROWS.t)
     found = read(FORMATS[name], MONITOR, by="C", time="t").history()
@@ -106,7 +106,7 @@ def test_lists_of_columns_are_a_multilabel_model(read):
         ('{"y": 0, "p": 0.5}\n\n{"y": 1, "p": 7}', "line 3: column 'p' is 7.0, which is not a probability"),
         ('{"y": 0, "p": 0.5}\n{"y": 1}', "line 2: column 'p' is null, which is a missing value"),
         ('{"y": 0, "p": 0.5}\n{"y": 1, "p": 0.', "line 2: .* is not a JSON object"),
-        ('[{"y": 0, "p": 0.5}]', "line 1: .*\nWrite one JSON object per line"),
+        ('[{"y": 0, "p": 0.5}, {"y": 1}]', "record 2: column 'p' is null"),
         ('{"y": 0, "p": 0.5, "p": 0.7}', "line 1: the key 'p' has two values"),
         ('{"y": {"a": 1}, "p": 0.5}', "line 1: column 'y' holds lists or objects"),
         ('{"y": 0, "q": 0.5}', "has no column 'p'. It has 'y' and 'q'"),
@@ -187,3 +187,23 @@ def test_seeded_damage_gives_a_result_or_a_clear_error(read, name):
             is_clear = "rows.txt" in str(error) and 2 <= len(str(error).splitlines()) <= 3
             outcomes.add("refused" if is_clear else f"{seed}: {error}")
     assert outcomes == {True, "refused"}
+
+
+class SquaredError(se.Accumulator):
+    def __init__(self, classes):
+        super().__init__(classes=classes)
+        self.total = 0.0
+
+    def update(self, y_true, y_score):
+        self.total += float(((np.asarray(y_true) - y_score) ** 2).sum())
+
+    def _merge(self, other):
+        self.total += other.total
+
+    def compute(self):
+        return self.total
+
+
+@pytest.mark.parametrize("data", ["y,p\n2.5,2\n3,1\n-1e1,-10\n", "y;p\n2,5;2\n3;1\n-10;-10\n"])
+def test_a_users_accumulator_gets_numbers_whatever_its_settings_are_called(read, data):
+    assert read(data, SquaredError(np.array([1, 2]))).compute() == 4.25

@@ -128,3 +128,11 @@ def test_the_notes_survive_saving_and_merging(files):
     report = (se.from_bytes(evaluator.to_bytes()) + evaluator).compute()
     assert_close(report, {"map": 5 / 12, "queries": 4})
     assert report.notes == ["Counted as 0: 2 queries in the qrels but not the run."]
+
+
+def test_a_score_of_minus_infinity_ranks_last_as_in_trec_eval(files):
+    paths = files("q 0 a 1\nq 0 b 1\n", "q Q0 a 1 -2.5 t\nq Q0 c 2 -3 t\nq Q0 b 3 -inf t\n")
+    assert evaluate_trec(*paths).compute()["map"] == pytest.approx((1 + 2 / 3) / 2)
+    pytrec_eval = pytest.importorskip("pytrec_eval")
+    theirs = pytrec_eval.RelevanceEvaluator({"q": {"a": 1, "b": 1}}, {"map"})
+    assert theirs.evaluate({"q": {"a": -2.5, "c": -3.0, "b": -np.inf}})["q"]["map"] == pytest.approx(5 / 6)

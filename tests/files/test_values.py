@@ -2,10 +2,12 @@
 
 from datetime import UTC, datetime
 
+import pyarrow as pa
 import pytest
 
 import streameval as se
 from streameval import files
+from streameval.files.labels import ids
 from tests.checks import assert_close, report_of
 
 RAW = se.BinaryEvaluator(score_type="raw")
@@ -21,7 +23,7 @@ def test_a_comma_before_three_digits_is_decimal_where_the_file_shows_it(read):
     [
         ('y,p,w\n0,0.5,7\n1,0.5,"1,234"\n', "line 3: column 'w' is '1,234', whose ',' may mark thousands"),
         ("y;p;w\n0;0,5;7\n1;0,5;1.234\n", "line 3: column 'w' is '1.234', whose '.' may mark thousands"),
-        ("y;p;w\n0;0,5;1.234,5\n", "line 2: column 'w' is '1.234,5', which has thousands separators"),
+        ("y;p;w\n0;0,5;1.234,5\n1;0,5;1,234.5\n", "line 2: column 'w' is '1.234,5', which has thousands"),
     ],
 )
 def test_a_mark_that_may_group_thousands_is_refused(read, data, message):
@@ -162,3 +164,23 @@ def test_a_spreadsheets_error_is_a_missing_score_or_label(read, error):
         read(data, se.ConfusionMatrix(missing="skip"), y_pred="p"),
     ):
         assert_close(found.compute(), {"count": 1, "skipped": 2})
+
+
+@pytest.mark.parametrize("odd", ["x", "7.0", " padded ", "e\N{COMBINING ACUTE ACCENT}", ""])
+def test_many_ids_are_read_as_a_few_are(odd):
+    column = pa.array([odd, *map(str, range(2000))])
+    assert ids(column).tolist() == [own for at in range(0, 2001, 500) for own in ids(column[at : at + 500])]
+
+
+@pytest.mark.parametrize(
+    "weights",
+    ["1,234.5|2,000|7", "1.234,5|2.000|7", "1 234,5|2\xa0000|7", "1'234.5|2'000|7", "1,234.5|2007|0"],
+)
+def test_thousands_separators_are_read_once_a_column_shows_them(tmp_path, weights):
+    rows = "".join(f"1;0.5;{own}\n" for own in weights.split("|"))
+    (tmp_path / "a.csv").write_text(f"label;score;w\n{rows}", "utf-8")
+    assert files.evaluate(tmp_path / "a.csv", se.LogLoss(), sample_weight="w").compute()["weight"] == 3241.5
+
+
+def test_a_stray_zero_byte_is_no_sign_of_utf_16(read):
+    assert read(b"y,p,n\n0,0.1,a\0\n1,0.9,b\n1,0.8,c\n").compute()["count"] == 3

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 
 import streameval as se
-from streameval.storage.archive import FORMAT_VERSION
+from streameval.integrations.on_device import OnDevice
+from streameval.saving.migrations import current_version
+from tests.golden import users
 
 # Plain arithmetic, so that the rows are the same under every NumPy.
 ROW = np.arange(60)
@@ -15,6 +17,7 @@ CHANCES = (ROW * 37 % 41 + 10 * LABELS) / 50
 LOGITS = np.where(ROW == 0, np.inf, 8 * CHANCES - 4)
 DISTRIBUTIONS = np.transpose([CHANCES * 0.7, 0.8 - CHANCES * 0.8, 0.2 + CHANCES * 0.1])
 WEIGHTS = ROW % 5 / 4
+CROWDED = np.where(np.arange(540) < 440, 0.3 + 1e-9 * np.tile(CHANCES, 9), np.arange(540) % 100 / 101)
 NAMES = np.array(["ham", "späm", "pad"])
 
 RECIPES = {
@@ -34,6 +37,7 @@ RECIPES = {
         np.where(ROW % 11, LOGITS, np.nan),
         WEIGHTS,
     ),
+    "on-device": (OnDevice(se.BinaryEvaluator(max_bins=9)), LABELS, CHANCES),
     "binary-budgets": (se.BinaryEvaluator(at_fpr=[0.1], at_top=[0.25]), LABELS, CHANCES),
     "multiclass": (
         se.MulticlassEvaluator(NAMES, top_k=[2], max_bins=9),
@@ -56,6 +60,14 @@ RECIPES = {
         ROW[:, None] // [1, 2, 5] % 3,
         DISTRIBUTIONS,
     ),
+    "multilabel-thresholds": (
+        se.MultilabelEvaluator(
+            3, threshold=[0.2, 0.5, np.inf], beta=2, average_over=[0, 1], class_names=NAMES
+        ),
+        ROW[:, None] // [1, 2, 5] % 2,
+        DISTRIBUTIONS,
+    ),
+    "mistakes": (se.Mistakes(3, pos_label="späm"), NAMES[LABELS], CHANCES, {"ids": ROW}),
     "log-loss-classes": (se.LogLoss(3), ROW % 3, DISTRIBUTIONS),
     "histogram": (se.ScoreHistogram(max_bins=12), LABELS, CHANCES),
     "buffer": (se.ScoreBuffer(), LABELS, LOGITS),
@@ -80,7 +92,69 @@ RECIPES = {
     ),
     "rolling": (se.RollingAUC(50), LABELS, LOGITS),
     "joiner": (se.LabelJoiner(se.Sliced(se.LogLoss()), 25, default_label=0, scores=se.ScoreDistribution()),),
+    "sliced-windows": (
+        se.Sliced(se.Windowed(se.BinaryEvaluator(pos_label="späm", max_bins=9), size=20, keep=30)),
+        NAMES[LABELS],
+        CHANCES,
+        {"time": ROW, "by": {"third": ROW // 20}},
+    ),
+    "adaptive": (se.BinaryEvaluator(max_bins=48, adaptive=True), np.tile(LABELS, 9), CROWDED),
+    "sliced-adaptive": (
+        se.Sliced(se.ScoreHistogram(max_bins=48, adaptive=True)),
+        np.tile(LABELS, 9),
+        CROWDED,
+        np.tile(WEIGHTS, 9),
+        {"by": {"size": np.minimum(np.arange(540) // 20, 1)}},
+    ),
+    "sliced-classes": (
+        se.Sliced(se.MulticlassEvaluator(3)),
+        ROW % 3,
+        DISTRIBUTIONS,
+        {"by": {"half": ROW // 30}},
+    ),
+    "resampled": (se.Resampled(se.BinaryEvaluator(pos_label="späm")), NAMES[LABELS], CHANCES, WEIGHTS),
+    "resampled-queries": (
+        se.Resampled(se.RankingEvaluator(k=2), 4),
+        ROW % 4,
+        CHANCES,
+        {"query_id": ROW // 3},
+    ),
+    "compared": (
+        se.Compared(se.BinaryEvaluator(max_bins=9), ["old", "new"], 4),
+        LABELS,
+        {"old": CHANCES[::-1], "new": CHANCES},
+        {"unit": [f"user {own}" for own in ROW // 2]},
+    ),
+    "sliced-matrix": (
+        se.Sliced(se.ConfusionMatrix()),
+        NAMES[ROW % 3],
+        NAMES[LABELS],
+        {"by": {"half": ROW // 30}},
+    ),
+    "windowed-ranking": (
+        se.Windowed(se.RankingEvaluator(k=2), size=20, keep=None),
+        ROW % 4,
+        CHANCES,
+        {"query_id": ROW // 7, "time": ROW},
+    ),
+    "crossed-months": (
+        se.Windowed(se.Sliced(se.LogLoss(), cross=True), "1mo", None, timezone="Europe/Berlin"),
+        LABELS,
+        CHANCES,
+        {"time": ROW * 86_000, "by": {"name": NAMES[ROW % 3], "odd": ROW % 2 > 0}},
+    ),
+    "user": (users.Money(0.6), LABELS, CHANCES, WEIGHTS),
+    "user-wrapped": (
+        se.Windowed(se.Sliced(users.Money()), size=20, keep=None),
+        LABELS,
+        CHANCES,
+        {"amount": WEIGHTS, "time": ROW, "by": {"name": NAMES[ROW % 3]}},
+    ),
+    "subclass": (users.WithTotal(), LABELS, CHANCES),
+    "subclass-sliced": (se.Sliced(users.WithTotal()), LABELS, CHANCES, {"by": {"odd": ROW % 2}}),
+    "subclass-reading": (se.Sliced(users.WithPoints()), LABELS, CHANCES, {"by": {"odd": ROW % 2}}),
 }
+PICKLED = ("binary", "joiner", "user-wrapped", "subclass", "subclass-reading")
 
 
 def feed(accumulator, name, again=False):
@@ -99,22 +173,37 @@ def feed(accumulator, name, again=False):
 
 def result_of(accumulator):
     """Flat, and with every window."""
+    if isinstance(accumulator, se.Sliced) and isinstance(accumulator.overall, se.Windowed):
+        return se.Report(accumulator.compute(at=60).to_dict())
     if isinstance(accumulator, se.Windowed):
-        results = [result.to_dict(f"{start.second}/") for start, _, result in accumulator.history()]
+        results = [result.to_dict(f"{start.timestamp():.0f}/") for start, _, result in accumulator.history()]
         return se.Report([item for result in results for item in result.items()])
-    return se.Report(accumulator.compute().to_dict())
+    result = accumulator.compute()
+    intervals = (
+        result["new"].intervals if isinstance(accumulator, se.Compared) else getattr(result, "intervals", {})
+    )
+    return se.Report(result.to_dict() | {f"high/{key}": high for key, (_, high) in intervals.items()})
 
 
 def cook(name):
     return feed(RECIPES[name][0].fresh(), name)
 
 
+def results():
+    """The other things that people pickle: results, and the classes themselves."""
+    binary = cook("binary")
+    curves = [binary.roc_curve(), binary.pr_curve(), binary.calibration_curve(), cook("ranking").pr_curve()]
+    classes = [own for own in map(vars(se).get, se.__all__) if isinstance(own, type)]
+    return [cook("binary-binned").compute(), cook("sliced").compute(), *curves, *classes]
+
+
 if __name__ == "__main__":
-    folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
+    folder = Path(__file__).parent / f"v{current_version()}"
     folder.mkdir(exist_ok=True)
     for recipe in RECIPES:
         if not (folder / f"{recipe}.state").exists():
             cook(recipe).save(folder / f"{recipe}.state")
             (folder / f"{recipe}.json").write_text(result_of(cook(recipe)).to_json() + "\n")
-    if not (folder / "binary.pickle").exists():
-        (folder / "binary.pickle").write_bytes(pickle.dumps(cook("binary")))
+    for name, value in ({name: cook(name) for name in PICKLED} | {"results": results()}).items():
+        if not (folder / f"{name}.pickle").exists():
+            (folder / f"{name}.pickle").write_bytes(pickle.dumps(value))

@@ -38,7 +38,8 @@ NAN, INF = math.nan, math.inf
         (([0, 1, 2], [0.5] * 3), {}, "y_true[2] is 2, which is not 0 or 1"),
         ((np.int8([1, -1]), [0.5] * 2), {}, "y_true[1] is -1, which is not 0 or 1"),
         ((["0", "1"], [0.5] * 2), {}, "y_true[0] is '0', which is not 0 or 1"),
-        (([0.3, 0.9], [0, 1]), {}, "y_true[0] is 0.3, which is not a class label"),
+        (([0.3, 0.9], [0, 1]), {}, "y_true holds fractions"),
+        (([0.3, 0.9], [0.1, 1]), {}, "y_true[0] is 0.3, which is not a class label"),
         (([2.0**60], [0.5]), {"pos_label": 1}, "which is not a class label"),
         (([0, {}], [0, 1]), {}, "y_true[1] is {}, which is not a class label"),
         (

@@ -1,10 +1,15 @@
 """One table and several templates, which every engine must evaluate as one process does."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
 
 import streameval as se
-from tests.checks import FLOAT_SUMS, assert_close, model_scores, sigmoid
+from streameval.comparison.differences import Comparison, with_deltas
+from tests.checks import FLOAT_SUMS, assert_close, blocks, model_scores, sigmoid
 
 ROWS = 20_000
 
@@ -35,6 +40,8 @@ JOBS = {
     "columns": (se.MulticlassEvaluator(["a", "b", "c"]), {"y_true": "animal", "y_score": ["a", "b", "c"]}),
     "hard-labels": (se.ConfusionMatrix(), {"y_true": "animal", "y_pred": "guess"}),
     "ranking": (se.RankingEvaluator(), {"query_id": "query"}),
+    "resampled": (se.Resampled(se.BinaryEvaluator()), {"unit": "query"}),
+    "compared": (se.Compared(se.BinaryEvaluator(), ["score", "a"]), {"y_score": ["score", "a"]}),
 }
 
 
@@ -46,11 +53,17 @@ def in_one_process(template, columns):
 
 
 def assert_equal_to_the_bit(report, expected):
+    if isinstance(expected, Comparison):
+        report, expected = (with_deltas(own, "a") for own in (report, expected))
     assert_close(report, expected, 1e-9)
-    rigid = ["queries"] if "queries" in expected else [key for key in expected if key not in FLOAT_SUMS]
-    assert ([report[key] for key in rigid], report.bounds) == (
-        [expected[key] for key in rigid],
-        expected.bounds,
+    np.testing.assert_allclose(*([*own.intervals.values()] for own in (report, expected)), atol=1e-9)
+    rigid = (
+        ["queries"]
+        if "queries" in expected
+        else [key for key in expected if key.removeprefix("delta_") not in FLOAT_SUMS]
+    )
+    assert repr([[report[key] for key in rigid], report.bounds]) == repr(
+        [[expected[key] for key in rigid], expected.bounds]
     )
 
 
@@ -64,3 +77,29 @@ def assert_monitored_as_in_one_process(accumulator):
     for ours, theirs in zip(accumulator.history(), expected.history(), strict=True):
         assert ours[:2] == theirs[:2]
         assert_equal_to_the_bit(ours[2]["guess", "b"], theirs[2]["guess", "b"])
+
+
+def run_recipe(marker, folder, **names):
+    """Runs a block of docs/guides/monitor.md twice, as after a crash. The monitor must hold each row once."""
+    (recipe,) = (
+        own for own in blocks(Path(__file__).parents[2] / "docs" / "guides/monitor.md", "py") if marker in own
+    )
+    rows = table()[["label", "score", "guess", "when"]].set_axis(["y", "p", "country", "ts"], axis=1)
+    (folder / "scored" / "2026-12-01").mkdir(parents=True)
+    for part in range(2):
+        rows[part::2].to_parquet(folder / "scored" / "2026-12-01" / f"{part}.parquet", coerce_timestamps="us")
+    with se.Monitor.create(
+        folder / "m.db", se.BinaryEvaluator(exact=True), by=["country"], step="1d"
+    ) as monitor:
+        for _ in range(2):
+            exec(
+                recipe.replace('"scored/', f'"{folder}/scored/').replace(
+                    '"checkpoint"', f'"{folder}/checkpoint"'
+                ),
+                {"monitor": monitor, **names},
+            )
+            for commit in folder.glob("checkpoint/commits/*1*"):  # Spark then runs its last batch again.
+                commit.unlink()
+        result, own = monitor.between(None, None).compute(), rows[rows.country == "b"]
+    assert result.overall["count"] == ROWS
+    assert result["country", "b"]["roc_auc"] == pytest.approx(roc_auc_score(own.y, own.p), abs=1e-12)

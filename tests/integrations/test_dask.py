@@ -14,6 +14,7 @@ from tests.integrations.tables import (
     assert_equal_to_the_bit,
     assert_monitored_as_in_one_process,
     in_one_process,
+    run_recipe,
     table,
 )
 
@@ -120,3 +121,7 @@ def test_class_columns_in_another_order_are_refused():
 def test_windows_and_slices_go_through():
     frame = dd.from_pandas(table(), npartitions=5)
     assert_monitored_as_in_one_process(evaluate(frame, MONITOR, time="when", by="guess"))
+
+
+def test_the_recipe_fills_a_monitor_once(tmp_path):
+    run_recipe("integrations.dask", tmp_path)

@@ -7,14 +7,17 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import streameval as se
+from streameval import files
 from tests.integrations.tables import (
     JOBS,
     MONITOR,
     assert_equal_to_the_bit,
     assert_monitored_as_in_one_process,
     in_one_process,
+    run_recipe,
     table,
 )
 
@@ -114,3 +117,56 @@ def test_the_min_denominator_is_that_of_spark(spark):
 
 def test_windows_and_slices_go_through(frame):
     assert_monitored_as_in_one_process(evaluate(frame.repartition(3), MONITOR, time="when", by="guess"))
+
+
+@pytest.mark.parametrize("recipe", ["spark.read.", "foreachBatch"])
+def test_the_recipes_fill_a_monitor_once(spark, tmp_path, recipe):
+    run_recipe(recipe, tmp_path, spark=spark)
+
+
+def test_a_large_state_travels_in_pieces(spark):
+    rows = spark.range(1_500_000, numPartitions=3).select(
+        (functions.col("id") % 2).alias("label"), functions.rand(0).alias("score")
+    )
+    spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", "50000")
+    try:
+        found = evaluate(rows, se.BinaryEvaluator(exact=True))
+    finally:
+        spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", "1000")
+    assert len(found.to_bytes()) > 2 * integration._PIECE_BYTES
+    assert found.compute()["roc_auc"] == pytest.approx(roc_auc_score(*rows.toArrow().columns), abs=1e-12)
+
+
+def test_a_streams_folder_gives_the_files_that_its_log_lists(spark, tmp_path):
+    spark.range(8).selectExpr("id % 2 as label", "id / 9 as score").write.parquet(
+        rows := str(tmp_path / "in")
+    )
+    stream = spark.readStream.schema("label long, score double").parquet(rows).writeStream
+    stream = stream.option("checkpointLocation", str(tmp_path / "checkpoint")).trigger(availableNow=True)
+    stream.start(str(out := tmp_path / "out")).awaitTermination()
+    for log in (out / "_spark_metadata", tmp_path / "checkpoint" / "commits"):  # As a crash leaves them.
+        for path in log.iterdir():
+            path.unlink()
+    stream.start(str(out)).awaitTermination()
+    counts = [files.evaluate(own, se.LogLoss()).compute()["count"] for own in (out, [*out.glob("part*")])]
+    assert counts == [spark.read.parquet(str(out)).count(), 16] == [8, 16]
+
+
+def test_sparks_timestamps_are_instants_on_both_routes(spark, tmp_path):
+    rows = spark.sql("select 1 as label, 0.5d as score, timestamp'2025-07-01 00:30:00Z' as at")
+    rows.write.parquet(path := str(tmp_path / "rows"))
+    template = se.Windowed(se.LogLoss(), "1h", None, naive_timezone="Europe/Berlin")
+    for found in (files.evaluate(path, template, time="at"), evaluate(rows, template, time="at")):
+        assert [start.isoformat() for start, _, _ in found.history()] == ["2025-07-01T00:00:00+00:00"]
+
+
+@pytest.mark.parametrize(("kind", "options"), [("json", {}), ("csv", {"escape_char": "\\"})])
+def test_sparks_text_files_read_whole(spark, tmp_path, kind, options):
+    """One part is empty, and in another every value of a column is null."""
+    texts = """case id when 4 then 'a "b, c"' when 5 then 'd' end as g"""
+    rows = spark.range(2, 6, numPartitions=2).selectExpr("id % 2 as label", "id / 9 as score", texts)
+    rows = spark.range(1).selectExpr("id", "0d", "''").where("rand() > 2").toDF(*rows.columns).union(rows)
+    rows.write.save(str(tmp_path / "rows"), kind, compression="gzip", header=True)
+    rows.where("false").write.save(str(tmp_path / "rows"), kind, "append", compression="gzip")
+    report = files.evaluate(tmp_path / "rows", se.Sliced(se.LogLoss()), by="g", **options).compute()
+    assert {value: own["count"] for (_, value), own in report.items()} == {None: 2, 'a "b, c"': 1, "d": 1}

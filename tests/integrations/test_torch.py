@@ -1,49 +1,43 @@
 """On real processes, with gloo over loopback."""
 
-import os
-import pickle
 import re
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import streameval as se
 from tests.checks import blocks, filled
+from tests.integrations.launching import LOOPBACK, ROOT, launched
 from tests.integrations.tables import JOBS, assert_equal_to_the_bit, in_one_process
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 
-from streameval.integrations.torch import EvalSampler, sync
+from torch.distributed import checkpoint  # noqa: E402
 
-ROOT = Path(__file__).parents[2]
-LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+from streameval.integrations.torch import AllRanks, EvalSampler, sync  # noqa: E402
 
 
 @pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ranks")
-    command = [sys.executable, "-m", "tests.integrations.torch_ranks"]
-    processes = [subprocess.Popen([*command, str(rank), folder], cwd=ROOT, env=LOOPBACK) for rank in range(4)]
-    try:
-        assert [process.wait(240) for process in processes] == [0] * 4
-    finally:
-        for process in processes:
-            process.kill()
-    return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(4)]
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("ranks")
+
+
+@pytest.fixture(scope="module")
+def ranks(folder):
+    return launched("torch_ranks", folder, 5)
 
 
 @pytest.mark.parametrize("job", JOBS)
 def test_uneven_and_empty_ranks_all_get_the_one_process_result_twice(ranks, job):
     assert_equal_to_the_bit(ranks[0][job][0], in_one_process(*JOBS[job]))
-    assert [rank[job] for rank in ranks] == [(ranks[0][job][0],) * 2] * 4
+    assert repr([rank[job] for rank in ranks]) == repr([(ranks[0][job][0],) * 2] * 5)
 
 
 def test_the_sampler_adds_no_padding_and_sync_leaves_its_input_alone(ranks):
-    assert {(rank["padding"]["accuracy"], rank["padding"]["count"]) for rank in ranks} == {(0.4, 5)}
-    assert [rank["own"] for rank in ranks] == [(2, 2), (1, 1), (1, 1), (1, 1)]
+    assert {(rank["padding"]["accuracy"], rank["padding"]["count"]) for rank in ranks} == {(0.5, 6)}
+    assert [rank["own"] for rank in ranks] == [(2, 2), *[(1, 1)] * 4]
 
 
 @pytest.mark.parametrize(
@@ -51,12 +45,87 @@ def test_the_sampler_adds_no_padding_and_sync_leaves_its_input_alone(ranks):
     [("settings", "threshold is"), ("kinds", "LogLoss"), ("unstorable", "Rank 1 could not")],
 )
 def test_every_rank_gets_a_merge_error_and_none_hangs(ranks, fault, message):
-    assert [(type(rank[fault]), message in str(rank[fault])) for rank in ranks] == [(se.MergeError, True)] * 4
+    assert [(type(rank[fault]), message in str(rank[fault])) for rank in ranks] == [(se.MergeError, True)] * 5
 
 
 def test_a_subgroup_merges_only_its_members(ranks):
     assert [(ranks[at]["subgroup"]["count"], ranks[at]["subgroup"]["tp"]) for at in (0, 3)] == [(3, 2)] * 2
     assert "not in the group" in str(ranks[1]["subgroup"])
+
+
+def test_no_rank_receives_more_than_the_logarithm_of_the_ranks(ranks):
+    assert [rank["received"] for rank in ranks] == [3, 0, 1, 0, 0]
+
+
+def test_another_count_than_the_expected_one_raises_on_every_rank(ranks):
+    for rank in ranks:
+        assert rank["expected"]["count"] == 6
+        assert re.match("There are 6 rows, but expect_count is 7.\n.*EvalSampler", str(rank["unexpected"]))
+    for template in (se.LogLoss(), se.Resampled(se.LogLoss()), se.BinaryEvaluator(missing="skip")):
+        with pytest.raises(se.InputError, match="There are 2 rows"):
+            sync(filled(template, [0, 1], [0.5, 0.5]), expect_count=3)
+    assert sync(filled(se.BinaryEvaluator(missing="skip"), [0, None], [0.5, 0.5]), expect_count=2)
+
+
+def test_a_late_refusal_on_one_rank_reaches_all(ranks):
+    assert {str(rank["late"]).partition(" was")[0] for rank in ranks} == {"On rank 3: Batch 1"}
+
+
+@pytest.mark.parametrize(
+    ("job", "doubt"),
+    [
+        ("same rows", "hold the same rows"),
+        ("synced twice", "from one result of sync"),
+        ("unwrapped", "from one checkpoint's rows"),
+        ("first rank's alone", "Only some ranks loaded"),
+    ],
+)
+def test_rows_that_count_twice_or_are_lost_are_warned_of(ranks, job, doubt):
+    assert [doubt in " ".join(rank["warnings"][job]) for rank in ranks] == [True] * 5
+
+
+def test_the_right_ways_bring_no_warning(ranks):
+    doubtful = {"same rows", "synced twice", "unwrapped", "first rank's alone"}
+    assert {job for rank in ranks for job, said in rank["warnings"].items() if said} == doubtful
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_checkpoint_resumes_on_any_number_of_ranks(ranks, folder):
+    alone = se.BinaryEvaluator()
+    checkpoint.load({"metrics": AllRanks(alone)}, checkpoint_id=folder / "wrapped")
+    resumed = [rank[job] for rank in ranks for job in ("wrapped", "each its own", "synced on the first")]
+    for report in [alone.compute(), *resumed, *(ranks[at]["on two"] for at in (0, 3))]:
+        assert (report["count"], report["accuracy"]) == (6, 0.5)
+    with pytest.warns(RuntimeWarning, match="of 5, and there are fewer ranks now"):
+        checkpoint.load({"metrics": alone}, checkpoint_id=folder / "unwrapped")
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_the_documented_checkpoint_holds_the_rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(
+        blocks(ROOT / "docs" / "guides/many-workers.md", "py")[0], {"evaluator": filled(se.LogLoss(), 1, 0.5)}
+    )
+    checkpoint.load({"metrics": (loaded := se.LogLoss())}, checkpoint_id="step-1000")
+    assert loaded.compute()["count"] == 1
+
+
+def test_under_torch_2_4_a_checkpoint_holds_no_bytes(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.4.1"))
+    state, loaded = filled(se.LogLoss(), [1], [0.5]).state_dict(), se.LogLoss()
+    loaded.load_state_dict(state)
+    assert ({*map(type, state.values())}, loaded.compute()["count"]) == ({str}, 1)
+
+
+def test_a_dtensor_is_refused_with_the_way_out(ranks):
+    assert ["full_tensor()" in str(error) for error in ranks[0]["dtensor"]] == [True] * 3
+
+
+def test_a_sampler_takes_its_place_in_a_data_parallel_group():
+    assert [[*EvalSampler(range(5), rank=at, num_replicas=2)] for at in (0, 1)] == [[0, 2, 4], [1, 3]]
+    for wrong in ({"rank": 2, "num_replicas": 2}, {"rank": 0}):
+        with pytest.raises(se.InputError, match="num_replicas"):
+            EvalSampler(range(5), **wrong)
 
 
 def test_without_a_process_group_one_process_has_everything():
@@ -74,16 +143,15 @@ def printed(script, folder, ranks):
 
 
 def test_the_documented_accumulator_of_ones_own_syncs(tmp_path):
-    page = ROOT / "docs" / "extending.md"
+    page = ROOT / "docs" / "guides/extending.md"
     (tmp_path / "own.py").write_text(blocks(page, "python")[1] + blocks(page, "py")[0])
     assert printed("own.py", tmp_path, ranks=2) == "200.0 over 2 ranks\n"
 
 
-@pytest.mark.parametrize("script", ["evaluate_torchrun.py", "evaluate_lightning.py"])
-def test_the_examples_print_the_same_on_one_process_and_on_two(script, tmp_path):
-    if "lightning" in script:
-        pytest.importorskip("lightning")
-    alone, together = (printed(ROOT / "examples" / script, tmp_path, ranks) for ranks in (1, 2))
+def test_the_example_prints_the_same_on_one_process_and_on_two(tmp_path):
+    alone, together = (
+        printed(ROOT / "examples" / "evaluate_torchrun.py", tmp_path, ranks) for ranks in (1, 2)
+    )
     assert re.search(r"count +1,797\n", alone)
     assert alone == together
 

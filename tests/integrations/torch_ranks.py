@@ -1,58 +1,108 @@
-"""What each of four ranks does. It writes its findings to a file, for the tests to check."""
+"""What each of five ranks does. It writes its findings to a file, for the tests to check."""
 
 import datetime
 import pickle
 import sys
+import warnings
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from torch.distributed import checkpoint
+from torch.distributed._tensor import DTensor, init_device_mesh
 
 import streameval as se
-from streameval.integrations.torch import EvalSampler, sync
+from streameval.integrations.torch import AllRanks, EvalSampler, OnDevice, sync
+from tests.checks import filled
 from tests.integrations.tables import JOBS, table
+
+FOUND = {"warnings": {}}
 
 
 class Unstorable(se.BinaryEvaluator):
     pass
 
 
-def attempt(*arguments):
+def outcome(call, *arguments):
     try:
-        return sync(*arguments).compute()
+        return call(*arguments)
     except se.Error as error:
         return error
 
 
-def main(rank, folder):
-    sampler, found = EvalSampler(range(5)), {}
-    store = dist.FileStore(str(folder / "store"), 4)
-    dist.init_process_group(
-        "gloo", store=store, rank=rank, world_size=4, timeout=datetime.timedelta(minutes=2)
-    )
-    rows = table()[slice(*[(0, 7), (7, 7), (7, 5000), (5000, None)][rank])]
+def attempt(name, *arguments):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        FOUND[name] = outcome(lambda: sync(*arguments).compute())
+    FOUND["warnings"][name] = [str(own.message) for own in caught]
+    return FOUND[name]
+
+
+def resume(own, folder, pair):
+    for name, wrap in {"wrapped": AllRanks, "unwrapped": lambda evaluator: evaluator}.items():
+        checkpoint.save({"metrics": wrap(own)}, checkpoint_id=folder / name)
+        checkpoint.load({"metrics": wrap(loaded := own.copy())}, checkpoint_id=folder / name)
+        attempt(name, loaded)
+    if dist.get_rank(pair) >= 0:
+        state = {"metrics": AllRanks(loaded := own.fresh(), pair)}
+        checkpoint.load(state, checkpoint_id=folder / "wrapped", process_group=pair)
+        attempt("on two", loaded, pair)
+    for name, state, is_loaded in [
+        ("each its own", own.state_dict(), True),
+        ("first rank's alone", own.state_dict(), dist.get_rank() == 0),
+        ("synced on the first", sync(own).state_dict(), dist.get_rank() == 0),
+    ]:
+        loaded = own.fresh()
+        if is_loaded:
+            loaded.load_state_dict(state)
+        attempt(name, loaded)
+
+
+def states_received(own):
+    calls = []
+    sys.setprofile(lambda frame, event, _: calls.append((event, frame.f_code.co_name)))
+    sync(own)
+    sys.setprofile(None)
+    return calls.count(("call", "recv_object_list"))
+
+
+def main(folder):
+    sampler = EvalSampler(range(6))
+    dist.init_process_group("gloo", timeout=datetime.timedelta(minutes=2))
+    rank = dist.get_rank()
+    rows = table()[slice(*[(0, 7), (7, 7), (7, 5000), (5000, 5100), (5100, None)][rank])]
     for name, (template, columns) in JOBS.items():
         named = {"y_true": "label"} | ({} if "y_pred" in columns else {"y_score": "score"}) | columns
         own = template.fresh()
         if len(rows):
             own.update(**{argument: rows[names] for argument, names in named.items()})
-        found[name] = attempt(own), attempt(own)
+        FOUND[name] = attempt(name, own), attempt(name, own)
 
     padding = se.BinaryEvaluator()
-    for index in torch.utils.data.DataLoader(range(5), sampler=sampler):
+    for index in torch.utils.data.DataLoader(range(6), sampler=sampler):
         padding.update(torch.ones(1), (index >= 3).float())
-    found["settings"] = attempt(se.BinaryEvaluator(threshold=0.7 if rank == 2 else 0.3))
-    found["kinds"] = attempt(se.LogLoss() if rank == 0 else se.BinaryEvaluator())
+    attempt("settings", se.BinaryEvaluator(threshold=0.7 if rank == 3 else 0.3))
+    attempt("kinds", se.LogLoss() if rank == 0 else se.BinaryEvaluator())
     unstorable = Unstorable()
     unstorable.extra = object() if rank == 1 else None
-    found["unstorable"] = attempt(unstorable)
-    found["subgroup"] = attempt(padding, dist.new_group([0, 3]))
+    attempt("unstorable", unstorable)
+    attempt("subgroup", padding, pair := dist.new_group([0, 3]))
     with torch.inference_mode():
-        found["padding"] = attempt(padding)
-    found["own"] = padding.compute()["count"], len(sampler)
-    (folder / f"{rank}.pickle").write_bytes(pickle.dumps(found))
+        attempt("padding", padding)
+    attempt("expected", padding, None, 6)
+    attempt("unexpected", padding, None, 7)
+    attempt("same rows", filled(se.LogLoss(), [0, 1], [0.2, 0.9]))
+    attempt("synced twice", filled(sync(padding), 1, rank / 9))
+    attempt("late", filled(OnDevice(se.LogLoss()), torch.ones(1), torch.tensor([7 if rank == 3 else 0.5])))
+    resume(padding, folder, pair)
+    spread = DTensor.from_local(torch.ones(2, 2), init_device_mesh("cpu", (5,)))
+    takers = se.LogLoss(), se.LogLoss(2), OnDevice(se.LogLoss(2))
+    FOUND["dtensor"] = [outcome(own.update, torch.ones(2), spread) for own in takers]
+    FOUND["own"], FOUND["received"] = (padding.compute()["count"], len(sampler)), states_received(padding)
+    (folder / f"{rank}.pickle").write_bytes(pickle.dumps(FOUND))
+    dist.barrier()
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    main(Path(sys.argv[1]))

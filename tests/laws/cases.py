@@ -7,10 +7,11 @@ import numpy as np
 from hypothesis import strategies as st
 
 import streameval as se
+from streameval.integrations.on_device import OnDevice
 from tests import brute_force
-from tests.laws.monitoring_cases import ByScore, OverTime, Unlabelled
 from tests.laws.ranking_cases import RANKING_CASES
 from tests.laws.task import Task
+from tests.laws.wrapper_cases import ByScore, OverTime, Twice, Unlabelled
 
 
 def crowded(values):
@@ -65,9 +66,11 @@ def multiclass(scores, logits, ignored=None):
     return Task(st.tuples(st.integers(0, 2), scores), bad, truth)
 
 
-def multilabel(cells, scores, threshold, ignored=None):
+def multilabel(cells, scores, threshold, logits, ignored=None):
     bad = [([0, 1, 2], [0.5] * 3), ([0, 1, 1], [0.5, math.nan, 0.5])]
-    truth = partial(brute_force.multilabel_metrics, width=3, threshold=threshold, ignored=ignored)
+    truth = partial(
+        brute_force.multilabel_metrics, width=3, threshold=threshold, logits=logits, ignored=ignored
+    )
     return Task(st.tuples(triples(st.sampled_from(cells)), triples(scores)), bad, truth)
 
 
@@ -84,8 +87,8 @@ logit_rows = triples(st.sampled_from([-2.0, -1.0, -0.0, 0.0, 1.0, 3.0, 800.0, -m
 CLASSES = multiclass(distributions, logits=False)
 CLASS_LOGITS = multiclass(logit_rows, logits=True)
 PADDED = multiclass(logit_rows, logits=True, ignored=2)
-TAGS = multilabel([0, 1], probabilities, threshold=0.5)
-PARTLY_TAGGED = multilabel([0, 1, -1], reals, threshold=0, ignored=-1)
+TAGS = multilabel([0, 1], probabilities, threshold=0.5, logits=False)
+PARTLY_TAGGED = multilabel([0, 1, -1], reals, threshold=0, logits=True, ignored=-1)
 PROBABILITY = binary(probabilities, threshold=0.5, logits=False)
 LOGIT = binary(reals, threshold=0, logits=True)
 RAW = binary(reals)
@@ -103,7 +106,7 @@ YES_NO = hard(
 
 CASES = {
     "evaluator": (se.BinaryEvaluator(), PROBABILITY),
-    "evaluator-3-bins": (se.BinaryEvaluator(max_bins=3, **BUDGETS), PROBABILITY),
+    "evaluator-3-bins": (se.BinaryEvaluator(max_bins=3, beta=2, **BUDGETS), PROBABILITY),
     "evaluator-logits": (se.BinaryEvaluator(score_type="logit", max_bins=6, **BUDGETS), LOGIT),
     "evaluator-named": (
         se.BinaryEvaluator(threshold=0.3, max_bins=9, pos_label="spam", ignore_label="pad"),
@@ -123,6 +126,12 @@ CASES = {
         se.MultilabelEvaluator(3, score_type="logit", exact=True, ignore_label=-1),
         PARTLY_TAGGED,
     ),
+    "multiclass-options": (se.MulticlassEvaluator(3, max_bins=5, beta=2, ordinal=True, micro=True), CLASSES),
+    "multilabel-thresholds": (
+        se.MultilabelEvaluator(3, threshold=[0.25, 0.5, 0.75], beta=2),
+        multilabel([0, 1], probabilities, threshold=[0.25, 0.5, 0.75], logits=False),
+    ),
+    "matrix-ordinal": (se.ConfusionMatrix(4, ignore_label=3, ordinal=True, beta=2), DIGITS),
     "log-loss-classes": (se.LogLoss(3), CLASSES),
     "histogram": (se.ScoreHistogram(max_bins=7), PROBABILITY),
     "histogram-raw": (se.ScoreHistogram(score_type="raw", max_bins=4), RAW),
@@ -137,6 +146,11 @@ CASES = {
     "distribution": (Unlabelled(max_bins=5), SCORES),
     "distribution-logits": (Unlabelled(score_type="logit"), WIDE_SCORES),
     "sliced": (ByScore(se.BinaryEvaluator(max_bins=3)), PROBABILITY),
+    "sliced-logits": (ByScore(se.BinaryEvaluator(score_type="logit", max_bins=6, **BUDGETS)), LOGIT),
+    "windowed-slices-binned": (
+        OverTime(se.Sliced(se.ScoreHistogram(max_bins=4)), size=3, step=1, keep=9),
+        PROBABILITY,
+    ),
     "sliced-multiclass": (ByScore(se.MulticlassEvaluator(3, max_bins=5)), CLASSES),
     "windowed": (OverTime(se.BinaryEvaluator(exact=True), size=3, step=1, keep=None), PROBABILITY),
     "windowed-named": (
@@ -147,6 +161,10 @@ CASES = {
     ),
     "windowed-slices": (OverTime(se.Sliced(se.ConfusionMatrix()), size=3, step=1, keep=9), ANIMALS),
     "sliced-windows": (ByScore(se.Windowed(se.LogLoss(), size=3, step=1, keep=9)), PROBABILITY),
+    "resampled": (se.Resampled(se.BinaryEvaluator(max_bins=5), groups=3), PROBABILITY),
+    "resampled-matrix": (se.Resampled(se.ConfusionMatrix(), groups=3), ANIMALS),
+    "compared": (Twice(se.LogLoss(), ["a", "b"], groups=2), PROBABILITY),
+    "on-device": (OnDevice(se.BinaryEvaluator(max_bins=5)), PROBABILITY),
     **RANKING_CASES,
 }
 

@@ -12,6 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streameval as se
+from streameval.comparison.resampled import models_of
+from streameval.core.accumulator import settings_of
 from tests.checks import FLOAT_SUMS, assert_close
 from tests.laws.cases import CASES, CONTAINERS, WEIGHTS, rows_of
 
@@ -51,6 +53,12 @@ def add_somehow(data, accumulator, rows):
     return accumulator
 
 
+def notes_of(accumulator):
+    return [
+        note for note in accumulator.compute().notes if "interval" not in note and "upper limit" not in note
+    ]
+
+
 def is_counted(accumulator):
     return any(map(accumulator.compute().get, TALLIES))
 
@@ -58,6 +66,7 @@ def is_counted(accumulator):
 def arrays_of(accumulator):
     if hasattr(accumulator, "parts"):
         return []
+    accumulator = [*models_of(accumulator).values()][-1]
     report = accumulator.compute()
     arrays = [accumulator.confusion_matrix()] if {"accuracy", "subset_accuracy"} & set(report) else []
     for label in [()] * ("roc_auc" in report) + [(0,), (2,)] * ("roc_auc_macro" in report):
@@ -99,7 +108,7 @@ def test_any_split_gives_the_same_answer(template, task, data):
         data.draw(st.sampled_from(parts)).merge(taken)
     whole = add(template.fresh(), rows)
     assert_same(parts[0], whole, to_the_bit=kind in ("absent", "whole"))
-    assert parts[0].compute().notes == whole.compute().notes or kind not in ("absent", "whole")
+    assert notes_of(parts[0]) == notes_of(whole) or kind not in ("absent", "whole")
 
 
 @given(data=st.data())
@@ -107,9 +116,9 @@ def test_values_are_right_and_bounds_are_true(template, task, data):
     rows = draw_rows(data, task)
     report, truth = add_somehow(data, template.fresh(), rows).compute(), task.truth(rows)
     assert len(truth.keys() & report.keys()) >= 2
-    assert_close(
-        report, {key: truth[key] for key in truth if key in report and key not in report.bounds}, 1e-9
-    )
+    for key in truth.keys() & report.keys() - report.bounds.keys():
+        # A sum may absorb a weight 1e16 times lighter, and MCC divides by that weight's square root.
+        assert_close(report, {key: truth[key]}, 1e-7 if key == "mcc" else 1e-9)
     for key, (low, high) in report.bounds.items():
         if math.isnan(truth[key]):
             assert np.isnan([report[key], low, high]).all()
@@ -117,7 +126,7 @@ def test_values_are_right_and_bounds_are_true(template, task, data):
             assert low - 1e-12 <= truth[key] <= high + 1e-12
             assert low <= report[key] <= high
             assert low == high or not (
-                template._settings.get("exact") or isinstance(template, se.ScoreBuffer)
+                settings_of(template).get("exact") or isinstance(template, se.ScoreBuffer)
             )
 
 

@@ -131,16 +131,43 @@ def test_labels_stay_text(ax, plot):
     assert [name in svg for name in (r"$\bad{$", "_hidden", r"a\x1b\n")] == [True] * 3
 
 
-@pytest.mark.parametrize("name", plots.__all__)
+@pytest.mark.parametrize("name", [name for name in plots.__all__ if name != "differences"])
 @pytest.mark.parametrize("scores", [[], [7.0], [np.inf, -np.inf], [1e308, -1e308, 0, 1e-320]], ids=str)
 def test_few_and_extreme_rows_still_draw(ax, name, scores):
     rows = np.arange(len(scores))
     getattr(plots, name)(monitored(se.BinaryEvaluator(score_type="logit"), rows % 2, scores, rows), ax)
-    assert ax.get_title() in svg_of(ax)
+    assert ax.get_title().partition("\n")[0] in svg_of(ax)
 
 
-@pytest.mark.parametrize("name", plots.__all__)
+@pytest.mark.parametrize("name", [name for name in plots.__all__ if name != "differences"])
 @pytest.mark.parametrize("source", [se.LogLoss(), BINARY.compute()], ids=["LogLoss", "Report"])
 def test_the_wrong_kind_is_refused(name, source):
     with pytest.raises(se.InputError, match=f"cannot be drawn from a {type(source).__name__}"):
         getattr(plots, name)(source)
+
+
+def test_a_comparison_draws_its_differences_and_both_models_curves():
+    pair = se.Compared(se.BinaryEvaluator(), ["old", "$new"])
+    monitor = monitored(pair, scores={"old": SCORES.round(), "$new": SCORES})
+    pair.update(LABELS, {"old": SCORES.round(), "$new": SCORES})
+    found = pair.compute().difference()
+    ax = plots.differences(monitor, Figure().add_subplot(), keys=["roc_auc"])
+    np.testing.assert_allclose(ax.collections[0].get_segments()[0][:, 0], [found.low, found.high])
+    assert "(lower is better)" in svg_of(plots.differences(pair, Figure().add_subplot()))
+    ax = plots.roc(pair, Figure().add_subplot())
+    assert [own.get_text().split()[0] for own in ax.get_legend().get_texts()] == ["old", r"\$new"]
+    for plot in (plots.by_slice, plots.over_time):
+        assert "Difference in ROC AUC" in svg_of(plot(monitor, Figure().add_subplot()))
+    with pytest.raises(se.InputError, match="Pass a Compared"):
+        plots.differences(BINARY)
+
+
+def test_slices_show_their_intervals(ax):
+    monitor = monitored(se.Resampled(se.BinaryEvaluator()))
+    expected = [
+        se.Resampled(se.BinaryEvaluator()).step(LABELS[at::3], SCORES[at::3]).intervals["roc_auc"]
+        for at in range(3)
+    ]
+    drawn = [tuple(own[:, 0]) for own in plots.by_slice(monitor, ax).collections[0].get_segments()]
+    np.testing.assert_allclose(sorted(drawn), sorted(expected))
+    assert plots.calibration(monitor, Figure().add_subplot()).lines

@@ -1,17 +1,18 @@
-"""The bins against their definition, and the limits that docs/accuracy.md states."""
+"""The bins against their definition, and the limits that docs/methods/error-bounds.md states."""
 
 import struct
 from collections import defaultdict
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
 import streameval as se
+from streameval.core.evaluator import read
 from streameval.summaries.bins import Bins
-from tests.checks import filled, model_scores, report_of, sigmoid
+from tests.checks import filled, model_scores, more_examples, report_of, sigmoid
 from tests.laws.cases import probabilities, reals
 
 
@@ -40,12 +41,12 @@ def bins_by_rounding_to_odd(scores, probability, max_bins):
 
 @pytest.mark.usefixtures("tiny")
 @pytest.mark.parametrize(("score_type", "scores"), [("probability", probabilities), ("raw", reals)])
-@settings(max_examples=200)
+@more_examples(5)
 @given(data=st.data(), max_bins=st.integers(3, 20))
 def test_bins_are_those_of_the_smallest_shift_that_fits(score_type, scores, data, max_bins):
     values = data.draw(st.lists(scores, min_size=max_bins // 2, max_size=40))
     histogram = se.ScoreHistogram(score_type=score_type, max_bins=max_bins)
-    bins = filled(histogram, np.arange(len(values)) % 2, values)._read()[Bins]
+    bins = read(filled(histogram, np.arange(len(values)) % 2, values))[Bins]
     found = bins.shift, list(zip(bins.lowest, bins.highest, bins.positive + bins.negative, strict=True))
     assert found == bins_by_rounding_to_odd(values, score_type == "probability", max_bins)
 
@@ -112,3 +113,10 @@ def test_float32_scores_get_the_bins_of_their_float64_values(max_bins, lowest):
         filled(se.ScoreHistogram(max_bins=max_bins), labels, own) for own in (scores, scores.astype(float))
     )
     assert narrow.to_bytes() == wide.to_bytes()
+
+
+@pytest.mark.parametrize("weights", [None, [2, 70_000], [0.5, 1]])
+@pytest.mark.parametrize("scores", [[0.25, 0.5], [0.1, 0.5]])
+def test_loaded_bins_take_the_same_bytes_and_so_fold_at_the_same_rows(scores, weights):
+    histogram = filled(se.ScoreHistogram(), [0, 1], scores, weights)
+    assert se.from_bytes(histogram.to_bytes()).nbytes == histogram.nbytes

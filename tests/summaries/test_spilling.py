@@ -1,6 +1,5 @@
 """Exact results from disk: the same as from memory, within the budget, and safe on a full disk."""
 
-import contextlib
 import os
 import tempfile
 import tracemalloc
@@ -11,6 +10,7 @@ import pytest
 
 import streameval as se
 from tests.checks import FLOAT_SUMS, assert_close, filled, in_batches, model_scores, sigmoid
+from tests.interrupts import full_disk
 
 
 def rows(count, kind="float32"):
@@ -89,18 +89,6 @@ def test_state_opens_where_its_spill_folder_does_not_exist(tmp_path):
     assert not (tmp_path / "gone").exists()
 
 
-@contextlib.contextmanager
-def full_disk():
-    """The system really refuses the writes, part of the way through."""
-    resource = pytest.importorskip("resource")
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-
-
 @pytest.mark.parametrize("size", [1, 700, 30_000])
 def test_a_full_disk_raises_and_loses_nothing(size):
     labels, scores = rows(90_000)
@@ -136,7 +124,7 @@ def test_a_bad_budget_is_named(setting):
 
 
 def test_spilling_and_saving_need_nothing_that_windows_lacks(monkeypatch, tmp_path):
-    for name in ("preadv", "pread", "fchmod", "O_TMPFILE"):
+    for name in ("preadv", "pread", "pwrite", "fchmod", "O_TMPFILE"):
         monkeypatch.delattr(os, name, raising=False)
     monkeypatch.setattr(tempfile, "_O_TMPFILE_WORKS", False, raising=False)
     batch = rows(50_000)

@@ -1,1 +1,0 @@
-"""The objects that users hold: they take batches, merge, compute, and save."""

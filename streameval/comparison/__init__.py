@@ -1,0 +1,1 @@
+"""How much of a result is chance: an interval for every key, and paired comparison of models."""

@@ -1,0 +1,148 @@
+"""`Engine`: the one thing that changes. Each change builds a new `Now`, and then assigns it."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from streameval.core.atomic import Assignment, Locked, assign
+from streameval.core.task import Task
+from streameval.core.waiting import NOTHING, Waiting
+from streameval.errors import SpillError
+from streameval.inputs.names import warn_if_misaligned
+from streameval.inputs.rows import Rows
+
+T = TypeVar("T", bound=Task[Any])
+
+_MOST_EVENT_VALUES = 3 << 13
+_END = slice(sys.maxsize, None)
+
+
+class Now:
+    __slots__ = ("seen", "state", "waiting")
+
+    def __init__(self, state: Any, seen: Any, waiting: Waiting) -> None:
+        self.state, self.seen, self.waiting = state, seen, waiting
+
+
+class Draft(NamedTuple):
+    """A change that is not made yet: the next `Now`, and events to follow it."""
+
+    now: Now
+    events: tuple[Any, ...] = ()
+
+
+class Engine(Locked, Generic[T]):
+    """Every row so far is in exactly one of `now.state`, `now.waiting` and `events`, their order in time.
+
+    `events` is a flat list of the values of single events. Anyone may add a whole event to its end without
+    the lock, which would cost as much again. Only the lock's holder takes events off its front.
+    """
+
+    def __init__(self, task: T, state: Any) -> None:
+        super().__init__()
+        self.task, self.most_events = task, _MOST_EVENT_VALUES
+        self.reader: Any = task.reader
+        self.low, self.high = task.reader.plain_scores
+        self.now = self.at_rest(state)
+        self.events: list[Any] = []
+        self.memo: dict[str, Any] = {}  # For its owner: what is worked out from the rows, and never stored.
+
+    def at_rest(self, state: Any) -> Now:
+        return Now(state, self.task.seen(state), NOTHING)
+
+    def update(self, call: Any) -> None:
+        events = self.events  # First, so that an event that meets a reset goes with the rows before it.
+        if (event := self.reader.event(self.now.seen, call)) and len(events) < self.most_events:
+            events += event
+        else:
+            warn_if_misaligned(call)
+            self.add(self.reader.read(call))
+
+    def add(self, rows: Rows) -> None:
+        with self.writing():
+            self.now = self._with_rows(rows, self._caught_up() if self.events else self.now)
+
+    def prepare(self, call: Any, draft: Draft | None) -> Draft:
+        """What `update` would do next. The caller holds the lock until it keeps or drops that."""
+        if draft is None:
+            event = self.reader.event(self.now.seen, call)
+            if event and len(self.events) < self.most_events:
+                return Draft(self.now, event)
+            draft = Draft(self._caught_up())
+        elif draft.events:
+            draft = Draft(self._with_events(draft.events, len(draft.events), self._caught_up()))
+        return Draft(self._with_rows(self.reader.read(call), draft.now))
+
+    def keeping(self, draft: Draft) -> list[Assignment]:
+        return [(self.events, _END, draft.events) if draft.events else (self, "now", draft.now)]
+
+    def taking_over(self, other: "Engine[T]") -> list[Assignment]:
+        return [(self, "now", other.now), (self, "events", other.events), (self, "memo", {})]
+
+    def merge(self, state: Any, *, within_limits: bool = True) -> None:
+        with self.writing():
+            ours = self._folded(self._caught_up(), may_spill=within_limits)
+            self.now = self.at_rest(self.task.merge([ours, state], within_limits=within_limits))
+
+    def snapshot(self, *, compacted: bool = False) -> Any:
+        """The state with every row so far in it. Writers go on while it folds, and never change it."""
+        if self.is_held():  # As by the change that a signal handler has stopped, so nothing may be written.
+            state = self._folded(now := self.now, may_spill=False)
+            now = self._with_events(self.events, len(self.events), Now(state, now.seen, NOTHING))
+            state = self._folded(now, may_spill=False)
+            return self.task.compacted(state) if compacted else state
+        with self.lock:
+            now = self._caught_up()
+        try:
+            state = self._folded(now, may_spill=True)
+        except SpillError:  # Reading works on a full disk. The rows stay waiting, for a writer to raise.
+            return self._folded(now, may_spill=False)
+        state = self.task.compacted(state) if compacted else state
+        with self.lock:
+            if (later := self.now) is now:
+                self.now = now if state is now.state and now.waiting is NOTHING else self.at_rest(state)
+            elif later.waiting.follows(now.waiting):
+                self.now = Now(state, later.seen, later.waiting.after(now.waiting))
+        return state
+
+    def _with_rows(self, rows: Rows, now: Now) -> Now:
+        """They wait if they fit, in larger arrays if need be. When the room is full, it is folded first."""
+        seen = self.task.admit(now.seen, rows)
+        if rows.can_wait:
+            waiting = now.waiting.plus(rows) if rows.size else now.waiting
+            if waiting is not None:
+                return Now(now.state, seen, waiting)
+            limit = now.waiting.rows_in(self.task.room(now.state, seen), rows)
+            if now.waiting.stop + rows.size < limit:
+                return Now(now.state, seen, now.waiting.regrown(rows, limit))
+            if now.waiting.stop:
+                return self._with_rows(rows, self.at_rest(self._folded(now, may_spill=True)))
+        return self.at_rest(self.task.fold(self._folded(now, may_spill=True), rows, seen, may_spill=True))
+
+    def _caught_up(self) -> Now:
+        """Move the events among the waiting rows. The caller holds the lock."""
+        if count := len(events := self.events):
+            now = self._with_events(events, count, self.now)
+            assign([(self, "now", now), (events, slice(count), ())])
+        return self.now
+
+    def _with_events(self, values: Sequence[Any], count: int, now: Now) -> Now:
+        """Those of the first `count` values. They wait even past the room."""
+        if not count:
+            return now
+        size = self.reader.event_size
+        rows = self.reader.read_events([values[at:count:size] for at in range(size)])
+        if (waiting := now.waiting.plus(rows)) is None:
+            limit = now.waiting.rows_in(self.task.room(now.state, now.seen), rows)
+            waiting = now.waiting.regrown(rows, limit)
+        return Now(now.state, now.seen, waiting)
+
+    def _folded(self, now: Now, may_spill: bool) -> Any:
+        if not now.waiting.size:
+            return now.state
+        return self.task.fold(now.state, now.waiting.rows(), now.seen, may_spill=may_spill)
+
+    @property
+    def nbytes(self) -> int:
+        now = self.now
+        return self.task.nbytes(now.state) + now.waiting.nbytes + 16 * len(self.events)

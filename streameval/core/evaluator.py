@@ -1,0 +1,109 @@
+"""`Evaluator`: the accumulator around an engine. Every built-in one but the joiner is one."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Self, TypeVar
+
+from streameval._types import State
+from streameval.core.accumulator import Accumulator, attributes_of, is_built_in, warn_if_unmerged
+from streameval.core.atomic import Assignment, assign
+from streameval.core.engine import Engine
+from streameval.core.task import Task
+
+E = TypeVar("E", bound="Evaluator")
+
+
+class Evaluator(Accumulator):
+    """Attributes that a user's subclass adds are copied and stored beside the engine's state."""
+
+    _machinery: tuple[str, ...] = ("_settings", "_engine")
+    _local_settings = ("max_memory", "spill_dir")
+    _later_settings: Mapping[str, Any] = MappingProxyType(
+        {
+            "adaptive": False,
+            "beta": [],
+            "average_over": None,
+            "class_names": None,
+            "ordinal": False,
+            "micro": False,
+        }
+    )
+    _engine: Engine[Any]
+
+    def __init__(self, task: Task[Any], **template: Accumulator) -> None:
+        """A wrapper's template stands among the settings for its task's `inner`."""
+        settings = {own.name: getattr(task, own.name) for own in dataclasses.fields(task)}  # type: ignore[arg-type]
+        unsaid = {"inner", *(name for name, own in self._later_settings.items() if settings.get(name) == own)}
+        super().__init__(**template, **{name: own for name, own in settings.items() if name not in unsaid})
+        self._engine = Engine(task, task.empty)
+
+    def _merge(self, other: Self) -> None:
+        merge_into(self, other, within_limits=True)
+
+    def copy(self) -> Self:
+        """An independent copy."""
+        if is_built_in(type(self)):
+            return holding(self, self._engine.snapshot())
+        duplicate = self.fresh()
+        duplicate._engine = Engine(self._engine.task, self._engine.snapshot())
+        vars(duplicate).update(copy.deepcopy(attributes_of(self)))
+        return duplicate
+
+    def _become(self, other: Self) -> None:
+        with self._engine.writing():
+            assign(self._takeover(other))
+
+    def _takeover(self, other: Self) -> list[Assignment]:
+        # The engine stays, since other threads may be waiting for its lock.
+        own = {name: getattr(self, name) for name in self._machinery}
+        steps = self._engine.taking_over(other._engine)
+        return steps if is_built_in(type(self)) else [*steps, (self, "__dict__", vars(other) | own)]
+
+    def _dump(self) -> State:
+        added = attributes_of(self)
+        return {**self._engine.task.dump(self._engine.snapshot()), **({"added": added} if added else {})}
+
+    def _restore(self, state: State) -> None:
+        if not is_built_in(type(self)):
+            vars(self).update(state.get("added", {}))
+        self._engine = Engine(self._engine.task, self._engine.task.restore(state))
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the arrays that it holds now."""
+        return self._engine.nbytes
+
+
+def merge_into(ours: Evaluator, theirs: Evaluator, *, within_limits: bool) -> None:
+    if (added := attributes_of(theirs)) and is_plain(theirs, "_merge"):
+        warn_if_unmerged(type(theirs), added, attributes_of(theirs.fresh()))
+    ours._engine.merge(theirs._engine.snapshot(), within_limits=within_limits)
+
+
+def holding(template: E, state: Any) -> E:
+    """One like the template, which has no attributes of a user's, with this state."""
+    holder = object.__new__(type(template))
+    holder._settings, holder._engine = template._settings, Engine(template._engine.task, state)
+    return holder
+
+
+def engine_of(evaluator: Evaluator) -> Engine[Any]:
+    """For the rest of the package. A public attribute would be promised to users for good."""
+    return evaluator._engine
+
+
+def read(evaluator: Evaluator) -> Any:
+    """Its state, ready for a report."""
+    return evaluator._engine.snapshot(compacted=True)
+
+
+def is_plain(accumulator: Accumulator, *methods: str) -> bool:
+    """Whether these methods, by default all that handle state, go straight to an engine."""
+    kind = type(accumulator)
+    built_in = next(base for base in kind.__mro__ if is_built_in(base))
+    methods = methods or ("update", "_merge", "_dump", "_restore")
+    return isinstance(accumulator, Evaluator) and all(
+        getattr(kind, name) is getattr(built_in, name) for name in methods
+    )

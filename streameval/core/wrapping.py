@@ -1,0 +1,42 @@
+"""What every accumulator around a template shares."""
+
+from typing import Any
+
+from streameval._text import show
+from streameval.core.accumulator import Accumulator, settings_of
+from streameval.core.evaluator import Evaluator, is_plain
+from streameval.core.foreign import Foreign, accumulator_of, schema_of, task_of
+from streameval.core.table import Table
+from streameval.errors import InputError
+
+
+class TakesHalves(Accumulator):
+    """Its rows do not come through `update`."""
+
+
+def checked_template(template: Any, wrapper: str, argument: str | None) -> Accumulator:
+    if not isinstance(template, Accumulator):
+        raise InputError(f"template is {show(template)}.\nPass an accumulator, such as BinaryEvaluator().")
+    if isinstance(template, TakesHalves):
+        raise InputError(f"A LabelJoiner cannot be a template.\nMake the {wrapper} its target.")
+    if argument in schema_of(template).arguments:
+        raise InputError(f"The template already takes {argument}=.\nUse one {wrapper}.")
+    return template.fresh()
+
+
+def part_of(wrapper: Evaluator, state: Any) -> Any:
+    """An accumulator of its own for one slice or window."""
+    return accumulator_of(settings_of(wrapper)["template"], state)
+
+
+def computes_as_ours(template: Accumulator) -> bool:
+    """Then its result follows from its state and the options alone."""
+    if isinstance(task_of(template), Foreign) or not is_plain(template, "compute"):
+        return False
+    return "template" not in (settings := settings_of(template)) or computes_as_ours(settings["template"])
+
+
+def results(wrapper: Evaluator, table: Table, named: dict[str, Any]) -> list[Any]:
+    """The template's `compute` for each cell."""
+    options = named if computes_as_ours(settings_of(wrapper)["template"]) else None
+    return table.results(lambda state: part_of(wrapper, state).compute(**named), options)

@@ -1,0 +1,228 @@
+"""Counts of true against predicted labels."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from streameval._cached import cached
+from streameval._sentences import Sentence, Setting
+from streameval._text import show_all
+from streameval._types import Array, Floats, Label, Missing, State
+from streameval.core.engine import Engine
+from streameval.core.evaluator import Evaluator, read
+from streameval.errors import expect
+from streameval.evaluators.classes import among, class_reports, class_settings, require_averaged, subset_notes
+from streameval.evaluators.summarized import Summarized
+from streameval.formulas.arithmetic import ratio
+from streameval.formulas.class_rates import ClassCounts
+from streameval.inputs import settings
+from streameval.inputs.hard_labels import HardLabelReader
+from streameval.inputs.labels import sort_labels
+from streameval.report import Report, add_notes
+from streameval.summaries.base import Summaries, Summary
+from streameval.summaries.class_report import WHY_UNDEFINED, class_report
+from streameval.summaries.confusion import Cells, LabelRows
+from streameval.summaries.outcomes import outcome_columns, what_each_lacks
+from streameval.summaries.report_columns import ReportColumns
+from streameval.summaries.sheet import Sheet
+
+_ROOM = 1 << 20
+
+
+@dataclass(frozen=True)
+class MatrixTask(Summarized):
+    classes: int | list[Label] | None
+    pos_label: Label | None
+    ignore_label: Label | None
+    missing: Missing
+    beta: list[float]
+    average_over: list[Label] | None
+    class_names: list[str] | None
+    ordinal: bool
+    micro: bool
+
+    @cached
+    def reader(self) -> HardLabelReader:
+        return HardLabelReader(self.classes, self.pos_label, self.ignore_label, self.missing)
+
+    def summaries(self) -> list[Summary]:
+        return [Cells()]
+
+    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> LabelRows:
+        return LabelRows(truth, prediction, weights)
+
+    def room(self, state: Summaries, seen: Any) -> int:
+        return max(_ROOM, state.nbytes // 8)  # A fold copies every cell.
+
+    @property
+    def most_learned(self) -> float:
+        return super().most_learned if self.reader.known else math.inf
+
+    def _merged_all(self, states: Sequence[Summaries]) -> Summaries:
+        return reduce(self._merged, states)
+
+    def _merged(self, ours: Summaries, theirs: Summaries) -> Summaries:
+        """Class numbers depend on the order in which the labels came."""
+        number_of = self.numbers(replace(ours, labels=tuple(dict.fromkeys(ours.labels + theirs.labels))))
+        numbers = np.array([number_of[label] for label in self.numbers(theirs)], np.intp)
+        return ours.merged(replace(theirs, parts=(theirs[Cells].renumbered(numbers),)))
+
+    def restore(self, stored: State) -> Summaries:
+        state = super().restore(stored)
+        expect(state[Cells].classes_needed <= len(self.numbers(state)), "a cell has no label")
+        return state
+
+    def shown(self, state: Summaries) -> tuple[list[Label], Array]:
+        """The labels in their public order, and their class numbers."""
+        numbers, cells = self.numbers(state), state[Cells]
+        is_shown = np.full(len(numbers), self.classes is not None)
+        is_shown[cells.truth] = is_shown[cells.prediction] = True
+        if self.classes is None and self.pos_label is not None:  # Both classes, where the other is known.
+            is_shown[0] = True
+            if not is_shown[1:].any() and self.pos_label in (0, 1) and self.ignore_label not in (0, 1):
+                numbers, is_shown = {self.pos_label: 0, int(not self.pos_label): 1}, np.ones(2, bool)
+        labels = list(numbers) if self.classes is not None else sort_labels(compress(numbers, is_shown))
+        return labels, np.array([numbers[label] for label in labels], np.intp)
+
+    def listed(self, state: Summaries) -> tuple[Sequence[Label], Cells]:
+        """Those labels, and the cells numbered to match."""
+        labels, numbers = self.shown(state)
+        places = np.zeros(self._width(state), np.intp)
+        places[numbers] = np.arange(len(numbers))
+        return self.class_names or labels, state[Cells].renumbered(places)
+
+    def _width(self, state: Summaries) -> int:
+        return max(len(self.reader.known) + len(state.labels), 2)
+
+    def _class_counts(self, state: Summaries) -> tuple[list[Label], ClassCounts]:
+        labels, numbers = self.shown(state)
+        counts = state[Cells].class_counts(self._width(state))
+        return labels, ClassCounts(*(own[numbers] for own in counts))
+
+    def report(self, state: Summaries) -> Report:
+        labels, counts = self._class_counts(state)
+        report = self._class_report(state, labels, counts)
+        if labels == [0, 1] and _may_be_one_hot(counts):
+            width = counts.support.sum() / counts.support[1]
+            report.notes.append(
+                f"These counts are what one-hot rows of {width:.0f} classes "
+                "would give, read cell by cell. If that is what they were, pass the argmax of each row."
+            )
+        return report
+
+    def _class_report(self, state: Summaries, labels: list[Label], counts: ClassCounts) -> Report:
+        if self.pos_label is not None:
+            return self._binary_report(state, self.pos_label)
+        names, counted = self.class_names or labels, among(labels, self.average_over, self.ignore_label)
+        report = class_report(counts, names, counted, self.beta, micro=self.micro or bool(self.average_over))
+        report.notes += subset_notes(names, counted, among(labels, None, self.ignore_label))
+        if labels and (absent := [own for own in self.average_over or () if own not in labels]):
+            report.notes.append(
+                f"Neither a true label nor predicted, so left out of the averages: {show_all(absent)}."
+            )
+        if self.ordinal:
+            report.update(Report(self.listed(state)[1].ordinal_kappas(len(labels))))
+            if self.classes is None and not _are_consecutive(labels):
+                note = f"The weighted kappas take {show_all(labels)} as equal steps, in that order. "
+                add_notes(report, [Sentence(note, "For another scale, pass ", Setting("classes", ...), ".")])
+        if len({type(label) for label in labels if label != self.ignore_label}) > 1:
+            report.notes.append("Some labels are text and some are numbers. 1 and '1' are different classes.")
+        return self.reported(state, report, why_undefined=WHY_UNDEFINED)
+
+    def _binary_report(self, state: Summaries, positive: Label) -> Report:
+        matrix = state[Cells].matrix(2).astype(float)
+        if self.numbers(state)[positive] == 0:
+            matrix = matrix[::-1, ::-1]
+        sheet, truth = Sheet.of(state), matrix[None].sum(axis=2)
+        metrics = ReportColumns({"prevalence": ratio(truth[:, 1], truth.sum())}) | outcome_columns(
+            matrix[None], betas=self.beta
+        )
+        metrics |= self.absent_positive_notes(sheet, positive, truth)
+        return self.tallied(sheet, metrics, what_each_lacks(truth, matrix[None])).report()
+
+    def per_class(self, state: Summaries) -> dict[Label, Report]:
+        labels, counts = self._class_counts(state)
+        if not labels:
+            return {}
+        shown, matrices = among(labels, None, self.ignore_label), counts.matrices()
+        return class_reports(self.class_names or labels, shown, matrices.sum(axis=2), matrices, self.beta)
+
+
+def _are_consecutive(labels: list[Any]) -> bool:
+    return {*map(type, labels)} <= {int} and (not labels or labels[-1] - labels[0] == len(labels) - 1)
+
+
+def _may_be_one_hot(counts: ClassCounts) -> bool:
+    """Batches too small to refuse show in the totals: each wrong row is one fp and one fn."""
+    zeros, ones = counts.support
+    return bool(ones >= 16 and zeros > ones and zeros % ones == 0 and counts.fp[1] == counts.fn[1] > 0)
+
+
+class ConfusionMatrix(Evaluator):
+    """The metrics of hard labels: the multiclass keys, or with `pos_label` the binary ones.
+
+    `classes` is a number or the labels in order. Without it, labels are learned as they come. The
+    other settings are those of `BinaryEvaluator` and `MulticlassEvaluator`.
+
+    >>> matrix = ConfusionMatrix()
+    >>> matrix.update(["dog", "cat", "cat"], ["dog", "dog", "cat"])
+    >>> matrix.classes, matrix.confusion_matrix().tolist()
+    (['cat', 'dog'], [[1, 1], [0, 1]])
+    """
+
+    _engine: Engine[MatrixTask]
+
+    def __init__(
+        self,
+        classes: int | Sequence[Label] | Array | None = None,
+        *,
+        pos_label: Label | None = None,
+        ignore_label: Label | None = None,
+        missing: Missing = "raise",
+        beta: float | Iterable[float] = (),
+        average_over: Iterable[Label] | None = None,
+        class_names: Sequence[str] | Mapping[Any, str] | None = None,
+        ordinal: bool = False,
+        micro: bool = False,
+    ) -> None:
+        given = None if classes is None else settings.classes(classes)
+        pos_label, ignore_label = settings.positive_and_ignored(pos_label, ignore_label)
+        if given is None and isinstance(class_names, Sized):
+            given = settings.classes(len(class_names))
+        reporting = class_settings(given, beta, average_over, class_names)
+        reporting |= {"ordinal": settings.flag("ordinal", ordinal), "micro": settings.flag("micro", micro)}
+        task = MatrixTask(given, pos_label, ignore_label, settings.missing(missing), **reporting)
+        require_averaged(task.average_over, ignore_label)
+        if pos_label is not None and (task.ordinal or task.average_over or task.micro):
+            raise settings.refusal("pos_label", pos_label, "none with the settings for many classes")
+        known = task.reader.known
+        if given is not None and pos_label is not None and (len(known) != 2 or pos_label not in known):
+            raise settings.refusal("pos_label", pos_label, "one of exactly two classes, or no pos_label")
+        super().__init__(task)
+
+    def update(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        """Add a batch of labels, or one pair. Bad input raises `InputError` and changes nothing."""
+        self._engine.update((y_true, y_pred, sample_weight))
+
+    @property
+    def classes(self) -> list[Label]:
+        """The labels of the matrix's rows and columns: as given, or else those counted so far, sorted."""
+        return self._engine.task.shown(read(self))[0]
+
+    def confusion_matrix(self) -> Array:
+        """The counts, with true classes in rows, in the order of `classes`."""
+        labels, cells = self._engine.task.listed(read(self))
+        return cells.matrix(len(labels))
+
+    def per_class(self) -> dict[Label, Report]:
+        """Each class's report against the rest, by its label."""
+        return self._engine.task.per_class(read(self))
+
+    def compute(self) -> Report:
+        """Accuracy and the rates that follow from the matrix."""
+        return self._engine.task.report(read(self))

@@ -1,0 +1,44 @@
+"""How to read files, where they cannot say."""
+
+import codecs
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from streameval._types import Label
+from streameval.inputs.settings import refusal
+
+
+@dataclass(frozen=True)
+class Reading:
+    encoding: str | None = None
+    escape_char: str | None = None
+    sheet: str | None = None
+    na: Sequence[str] = ()
+    label_separator: str | None = None
+    match_case: bool = False
+    aliases: Mapping[str, Label] = field(default_factory=dict)  # Other spellings of the known labels.
+    ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # The edges that cut columns of `by`.
+    one_hot: Sequence[Label] = ()  # The class of each column of labels, if they make one label together.
+    predicts_labels: bool = False  # What stands for a multilabel model's scores is its predicted labels.
+
+    def __post_init__(self) -> None:
+        if self.encoding is not None and not _is_encoding(self.encoding):
+            raise refusal(
+                "encoding", self.encoding, 'the name of an encoding, such as "cp1251" or "shift_jis"'
+            )
+        escape: Any = self.escape_char
+        if escape is not None and not (isinstance(escape, str) and len(escape) == 1 and escape.isascii()):
+            raise refusal("escape_char", escape, "one character, such as a backslash")
+        separator: Any = self.label_separator
+        if separator is not None and not (isinstance(separator, str) and separator):
+            raise refusal("label_separator", separator, 'the text between two labels, such as "|"')
+        if not isinstance(self.na, list | tuple) or not all(isinstance(own, str) for own in self.na):
+            raise refusal("na", self.na, 'a list of texts, such as ["?", "-999"]')
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        return isinstance(codecs.getincrementaldecoder(name)().decode(b"") + str(b"\0" * 4, name), str)
+    except (LookupError, TypeError, ValueError):
+        return False

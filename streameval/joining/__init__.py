@@ -1,0 +1,1 @@
+"""`LabelJoiner`: predictions meet their late labels, in memory. The store has its own join, on disk."""

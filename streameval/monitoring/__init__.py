@@ -1,1 +1,0 @@
-"""Slices, time windows, late labels and drift, around any accumulator."""

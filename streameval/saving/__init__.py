@@ -1,0 +1,1 @@
+"""The one format for stored state. docs/reference/state-format.md specifies it."""

@@ -1,0 +1,1 @@
+"""A monitor over HTTP: its routes, its dashboard and its metrics."""

@@ -1,0 +1,1 @@
+"""Slices and windows of time, around any accumulator."""

@@ -1,1 +1,0 @@
-"""The one format for stored state. docs/stored-state.md specifies it."""

@@ -1,0 +1,1 @@
+"""`Monitor`: panes and open rows in one SQLite file."""

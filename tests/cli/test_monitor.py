@@ -1,0 +1,210 @@
+"""`streameval monitor init`, `ingest` and `report`."""
+
+import gzip
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss
+
+import streameval as se
+from tests.store.traffic import DAY, START, assert_holds, traffic
+
+COLUMNS = "--label", "y", "--score", "p", "--time", "ts"
+BY_ID = *COLUMNS, "--id", "id", "--label-time", "lts"
+WAYS = pytest.mark.parametrize("columns", [COLUMNS, BY_ID], ids=["whole", "by id"])
+
+
+@pytest.fixture
+def monitor(tmp_path):
+    with se.Monitor.create(tmp_path / "m.db", se.BinaryEvaluator(), by=["g"], step="6h", ttl="1d") as monitor:
+        yield monitor
+
+
+@pytest.fixture
+def ingest(run, monitor):
+    return lambda *words, **more: run("monitor", "ingest", "m.db", *words, **more)
+
+
+def test_from_files_to_a_report(run, tmp_path):
+    rows = traffic(24_000)
+    rows.loc[(rows.ts >= START + 5 * DAY) & (rows.g == "7"), "p"] = 0.5
+    for name in ("pred", "lab", "none"):
+        (tmp_path / name).mkdir()
+    rows[["id", "p", "ts", "g"]].to_parquet(tmp_path / "pred" / "a.parquet")
+    rows.query("y == 1")[["id", "y", "lts"]].to_json(tmp_path / "lab" / "a", orient="records", lines=True)
+    run("monitor", "init", "m.db", "--by", "g", "--ttl", "1d", "--default-label", "0", *BY_ID)
+    command = "monitor", "ingest", "m.db", "--predictions", "pred", "--labels"
+    assert "waits for a label" in run(*command, "none").stderr
+    assert (
+        f"Added {rows.y.sum():,} labels. 1 of the files had been read before." in run(*command, "lab").stdout
+    )
+    with se.Monitor(tmp_path / "m.db") as monitor:
+        assert_holds(monitor, rows)
+
+    command = "monitor", "report", "m.db", "--reference", "3d", "--fail-on-findings"
+    assert run(*command, status=1).stdout.startswith("ROC AUC fell in g = 7: 0.500 on 2025-01-06")
+    result = json.loads(run(*command, "--from", "2025-01-04", "--to", "2025-01-06", "--json").stdout)
+    assert result["metrics"]["count"] == rows.ts.between(START + 3 * DAY, START + 5 * DAY, "left").sum()
+    assert [own["provisional"] for own in result["windows"]] == [False, True]
+    assert (result["findings"], len(result["drift"]), result["status"]["late"]) == ([], 1, 0)
+    assert "no later window" in run("monitor", "report", "m.db", "--reference", "9d", status=2).stderr
+
+
+@WAYS
+def test_a_log_counts_once_while_it_grows_and_after_it_is_renamed_and_packed(
+    ingest, monitor, tmp_path, columns
+):
+    rows, log = traffic(), tmp_path / "log.csv"
+    text = rows[["id", "y", "ts", "lts", "g", "p"]].to_csv(index=False).encode()
+    for end in (5, text.index(b"\n", 100_000) - 9, len(text)):
+        log.write_bytes(text[:end])
+        output = ingest("log.csv", *columns, "--no-settle")
+        assert ("half written" in output.stderr) is (end < len(text))
+        assert monitor.between(None, None).compute().overall["count"] == max(text[:end].count(b"\n") - 1, 0)
+    log.rename(tmp_path / "log.1")
+    (tmp_path / "log.2.gz").write_bytes(gzip.compress(text))
+    ingest("log.1", "log.2.gz", "-", *columns, stdin=text, status=2 * (columns is BY_ID))
+    ingest("log.1", "log.2.gz", *columns)
+    assert_holds(monitor, rows)
+    assert monitor.status()["duplicates"] == 0
+
+
+@pytest.mark.parametrize("halves", [("--predictions", "--labels"), ("--labels", "--predictions")])
+def test_a_backfill_may_bring_its_halves_in_two_commands(ingest, monitor, tmp_path, halves):
+    recent, old = traffic(first=20), traffic(seed=1)
+    for name, rows in {"recent": recent, "old": old}.items():
+        rows.to_csv(tmp_path / name)
+    ingest("recent", *BY_ID)
+    for half in halves:
+        ingest(half, "old", *BY_ID)
+    assert_holds(monitor, pd.concat([old, recent]))
+    assert monitor.between(None, START + 9 * DAY, provisional=False).compute().overall["count"] == len(old)
+
+
+def test_a_last_line_without_its_end_counts_once_the_file_is_finished(ingest, monitor, tmp_path):
+    rows = traffic(300)
+    for part, name in enumerate(["old", "said", "json"]):
+        own = rows[part::3]
+        text = own.to_json(orient="records", lines=True, double_precision=15) if part == 2 else own.to_csv()
+        (tmp_path / name).write_text(text.rstrip())
+    os.utime(tmp_path / "old", (0, 0))
+    ingest("old", "json", *COLUMNS)
+    ingest("said", *COLUMNS, "--complete")
+    assert_holds(monitor, rows)
+
+
+def test_a_growing_log_with_skipped_rows_counts_once(run, tmp_path):
+    rows = traffic(300)
+    rows["ts"] = rows.ts.where(rows.index % 10 > 0)
+    run("monitor", "init", "m.db", "--skip-missing", *COLUMNS)
+    for end in (100, 300):
+        rows[:end].to_csv(tmp_path / "log.csv")
+        run("monitor", "ingest", "m.db", "log.csv")
+    metrics = json.loads(run("monitor", "report", "m.db", "--json").stdout)["metrics"]
+    assert (metrics["count"], metrics["skipped"]) == (270, 30)
+
+
+def test_other_versions_of_a_file_without_ids_are_refused(ingest, monitor, tmp_path):
+    rows = traffic()
+    rows[:2000].to_csv(tmp_path / "a.csv")
+    rows[:1000].to_csv(tmp_path / "shorter.csv")
+    rows.drop(1500).to_csv(tmp_path / "edited.csv")
+    rows.to_parquet(tmp_path / "longer.parquet")
+    assert (
+        "as 'a.csv', which was ingested before, but is shorter"
+        in ingest("a.csv", "shorter.csv", *COLUMNS, status=2).stderr
+    )
+    assert "goes on differently" in ingest("edited.csv", *COLUMNS, status=2).stderr
+    ingest("longer.parquet", *COLUMNS)
+    assert_holds(monitor, rows)
+
+
+def test_equal_files_in_two_partitions_are_other_rows(ingest, monitor, tmp_path):
+    for name in "ab":
+        (tmp_path / "parts" / f"g={name}").mkdir(parents=True)
+        traffic(200).drop(columns="g").to_csv(tmp_path / "parts" / f"g={name}" / "0.csv")
+    ingest("parts", *COLUMNS)
+    assert_holds(monitor, pd.concat([traffic(200).assign(g=name) for name in "ab"]))
+
+
+@WAYS
+def test_an_ingest_that_is_killed_halfway_holds_settling_up_and_resumes(ingest, monitor, tmp_path, columns):
+    (folder := tmp_path / "rows").mkdir()
+    rows = traffic(200_000)
+    for part in range(count := 1 if columns is BY_ID else 12):
+        rows[part::count].to_parquet(folder / f"{part}.parquet")
+    command = [sys.executable, "-m", "streameval", "monitor", "ingest", "m.db", "rows", *columns]
+    with (
+        subprocess.Popen(command, cwd=tmp_path) as process,
+        closing(sqlite3.connect(tmp_path / "m.db")) as file,
+    ):
+        while not file.execute("SELECT 1 FROM panes").fetchall():
+            assert process.poll() is None
+            time.sleep(0.005)
+        process.kill()
+    assert monitor.between(None, None).compute().overall["count"] < len(rows)
+    assert monitor.status()["waiting_for"] == ("ingest" if columns is BY_ID else None)
+    with subprocess.Popen(command, cwd=tmp_path) as rival:
+        ingest("rows", *columns, "--no-settle")
+    assert rival.returncode == 0
+    result, status = monitor.between(None, None).compute().overall, monitor.status()
+    assert (result["count"], result["log_loss"]) == pytest.approx((len(rows), log_loss(rows.y, rows.p)))
+    assert (status["duplicates"], status["late"]) == (0, 0)
+
+
+def test_a_bad_row_is_named_and_the_mended_file_resumes(ingest, monitor, tmp_path):
+    rows = traffic(140_000)
+    rows.assign(p=rows.p.where(rows.index != 135_000, 7)).to_csv(tmp_path / "a.csv")
+    assert "'a.csv', line 135,002: column 'p' is 7" in ingest("a.csv", *BY_ID, status=2).stderr
+    rows.to_csv(tmp_path / "a.csv")
+    ingest("a.csv", *BY_ID, "--settle-after", "1d")
+    assert monitor.status().items() >= {"joined": 140_000, "open": 0, "duplicates": 0}.items()
+
+
+@pytest.mark.parametrize(
+    ("settings", "columns"),
+    [
+        ("--score cat dog 7", "--label y"),
+        ("--score cat dog 7 --intervals", "--label y --id id"),
+        ("--prediction guess --by odd --ranges cat=0.3 --cross", "--label y"),
+        ("--query y -k 1", "--label id --score cat"),
+    ],
+)
+def test_every_task_of_evaluate_gives_its_result(run, tmp_path, settings, columns):
+    pd.read_csv(tmp_path / "c.csv").assign(id=[1, 2, 3], ts="2025-01-01").to_csv(tmp_path / "c.csv")
+    run("monitor", "init", "m.db", *settings.split())
+    run("monitor", "ingest", "m.db", "c.csv", "--time", "ts", *columns.split())
+    ours = json.loads(run("monitor", "report", "m.db", "--json").stdout)
+    options = f"{settings} {columns.removesuffix(' --id id')} --json".split()
+    theirs = json.loads(run("evaluate", "c.csv", *options).stdout)
+    assert ours["metrics"] == pytest.approx(theirs["metrics"])
+    assert len(ours["slices"]) == len(theirs.get("slices", []))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("init m.db", "exists already"),
+        ("init n.db --default-label maybe", "--default-label is 'maybe'"),
+        ("init n.db --by g --cross", "--cross needs two columns"),
+        ("ingest a.csv b.csv --label y", "is not a streameval monitor"),
+        ("ingest m.db a.csv --label y --score p", "Missing option --time"),
+        ("ingest m.db --predictions a.csv --labels b.csv", "need --id"),
+        ("ingest m.db a.csv --label y --score p --time w --unit z", "--unit does not apply"),
+        ("report absent.db", "There is no monitor"),
+        ("report m.db --window 1h", "multiple of its step"),
+        ("report m.db --from yesterday", "from is 'yesterday'"),
+        ("report m.db --key auc", "--key is 'auc'"),
+        ("serve m.db --host 0.0.0.0", "Set STREAMEVAL_TOKEN"),
+        ("serve m.db --reference 36h", "whole number of panes"),
+    ],
+)
+def test_each_mistake_is_named(run, monitor, words, message):
+    assert message in run("monitor", *words.split(), status=2).stderr

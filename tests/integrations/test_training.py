@@ -1,0 +1,323 @@
+"""Real runs of Lightning, Accelerate and Hugging Face's Trainer, alone and on two processes."""
+
+import copy
+import math
+import pickle
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn import metrics as sk
+
+import streameval as se
+from tests.integrations.launching import ROOT, launched
+
+for package in ("lightning", "accelerate", "transformers"):
+    pytest.importorskip(package)
+
+import torch  # noqa: E402
+import transformers  # noqa: E402
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint  # noqa: E402
+
+from streameval.integrations.lightning import Metrics  # noqa: E402
+from streameval.integrations.transformers import compute_metrics  # noqa: E402
+from tests.integrations import training  # noqa: E402
+from tests.integrations.training import FEATURES, KEYS, LABELS, TEMPLATE, Module, fitted  # noqa: E402
+
+# The frameworks advise on workers, and call each other's deprecated functions. Any other warning fails.
+pytestmark = [
+    pytest.mark.filterwarnings(f"ignore{rule}")
+    for rule in (
+        ":.*many workers",
+        ":.*LeafSpec",
+        ":.*Checkpoint directory",
+        ":.*resuming from",
+        ":Be aware that when using `ckpt_path`",
+        "::DeprecationWarning",
+    )
+]
+
+
+def truth(prefix="", labels=LABELS, logits=FEATURES[:, 0]):
+    labels, logits = np.asarray(labels), np.asarray(logits, float)
+    values = {
+        "count": len(labels),
+        "roc_auc": sk.roc_auc_score(labels, logits),
+        "log_loss": sk.log_loss(labels, expit(logits)),
+        "mcc": sk.matthews_corrcoef(labels, logits >= 0),
+    }
+    return pytest.approx({prefix + key: own for key, own in values.items()}, abs=1e-9)
+
+
+def truth_of(rows):
+    return truth("train_", torch.cat([y for _, _, y in rows]), torch.cat([x[:, 0] for _, x, _ in rows]))
+
+
+def part(logged, prefix=""):
+    return {prefix + key: logged[prefix + key] for key in KEYS}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("training")
+
+
+@pytest.fixture(scope="module")
+def alone(folder):
+    return fitted(Module(), None, training.every_step(folder / "alone"))
+
+
+@pytest.fixture(scope="module")
+def ranks(folder, alone):
+    return launched("training", folder, 2)
+
+
+def results(ranks, job):
+    assert [rank[job][1] for rank in ranks] == [[], []], "It warned."
+    return [rank[job][0] for rank in ranks]
+
+
+def test_lightning_logs_every_row_once_in_each_epoch(alone, ranks):
+    for run in [alone, *results(ranks, "fit"), *results(ranks, "on device")]:
+        assert run["epochs"]
+        for epoch in run["epochs"]:
+            assert part(epoch, "val_") == truth("val_")
+            assert part(epoch, "train_") == truth("train_", LABELS[:96], FEATURES[:96, 0])
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 1), (1, 2), (2, 1), (2, 2)])
+def test_lightning_resumes_in_mid_epoch_on_any_number_of_ranks(folder, alone, ranks, before, after):
+    saved = [row for run in ([alone] if before == 1 else results(ranks, "fit")) for row in run["rows"][:4]]
+    if after == 1:
+        runs = [fitted(Module(), folder / ("alone" if before == 1 else "") / "step=4.ckpt", max_epochs=1)]
+    else:
+        runs = results(ranks, "resumed from one" if before == 1 else "resumed")
+    later = [row for run in runs for row in run["rows"] if row[0] == 0]
+    for run in runs:
+        assert part(run["epochs"][0], "train_") == truth_of(saved + later)
+        assert part(run["epochs"][0], "val_") == truth("val_")
+        assert [epoch["train_count"] for epoch in run["epochs"][1:]] in ([], [96])
+
+
+@pytest.mark.parametrize(
+    "when",
+    [{"every_n_train_steps": 12}, {"save_on_train_epoch_end": True}, {"save_on_train_epoch_end": False}],
+    ids=str,
+)
+def test_a_finished_epochs_rows_do_not_leak_into_the_next(tmp_path, when):
+    fitted(Module(), None, saver := ModelCheckpoint(tmp_path, **when), max_epochs=1)
+    last = fitted(Module(), saver.best_model_path)["epochs"][-1]
+    assert (last["train_count"], last["val_count"]) == (96, 101)
+
+
+def test_a_models_own_state_dict_is_its_weights_and_one_rank_may_ask_for_it(ranks):
+    module = Module()
+    module.val_metrics.update([0, 1], [0.0, 1.0])
+    assert [*module.state_dict()] == results(ranks, "weights alone")[0] == ["unused"]
+
+
+def test_early_stopping_and_checkpoints_outlast_an_undefined_key(tmp_path):
+    class Learner(Module):
+        def validation_step(self, batch):
+            # No row is flagged in the first two epochs, so mcc is undefined.
+            self.val_metrics.update(batch[1], batch[0][:, 0] - 99 * (self.current_epoch < 2))
+            self.log_dict(self.val_metrics)
+
+    best = ModelCheckpoint(tmp_path, "{epoch}", monitor="val_mcc", mode="max")
+    epochs = fitted(Learner(), None, EarlyStopping("val_mcc", patience=2, mode="max"), best, max_epochs=9)[
+        "epochs"
+    ]
+    assert [epoch["val_mcc"] > 0 for epoch in epochs] == [False, False, True, True, True]
+    assert best.best_model_path.endswith("epoch=2.ckpt")
+
+
+def test_calling_it_logs_each_step_and_the_epoch():
+    class Stepper(Module):
+        def training_step(self, batch):
+            own = self.train_metrics(batch[1], batch[0][:, 0])
+            self.log("auc", self.train_metrics["roc_auc"], on_step=True, on_epoch=True)
+            self.rows.append((own["train_count"], own["train_roc_auc"]))
+            return 0 * self.unused
+
+    run = fitted(Stepper(), max_epochs=1)
+    last = sk.roc_auc_score(LABELS[88:96], FEATURES[88:96])
+    assert [*map(float, run["rows"][-1]), run["epochs"][0]["auc_step"]] == pytest.approx([8, last, last])
+    assert run["epochs"][0]["auc_epoch"] == pytest.approx(sk.roc_auc_score(LABELS[:96], FEATURES[:96]))
+
+
+def test_metrics_copy_pickle_and_save_by_themselves():
+    metrics = Metrics(se.Sliced(TEMPLATE), ["count", "g/a/count", "g/z/recall"])
+    metrics.update([0, 1, 1], [-1.0, 1.0, 2.0], by={"g": ["a", "a", "b"]})
+    loaded = metrics.clone()
+    loaded.load_state_dict(metrics.state_dict())
+    for own in (metrics, loaded, copy.deepcopy(metrics), pickle.loads(pickle.dumps(metrics))):
+        assert [float(metric.compute()) for _, metric in own.items()] == [3, 2, 0]
+        assert own.synced().slice("g", "b").compute()["count"] == 1
+    with pytest.raises(se.InputError, match="closest keys are roc_auc"):
+        Metrics(TEMPLATE, ["rocauc"])
+
+
+@pytest.mark.parametrize("job", ["gathered", "sampled", "gathered, resumed", "sampled, resumed"])
+def test_accelerate_counts_every_row_once(ranks, job):
+    assert [part(report) for report in results(ranks, job)] == [truth()] * 2
+
+
+@pytest.mark.parametrize(
+    ("job", "cause"),
+    [
+        ("padded", "hold 128 rows"),
+        ("sharded twice", "Do not prepare"),
+        ("gathered and synced", "hold 202 rows"),
+    ],
+)
+def test_the_wrong_ways_under_accelerate_raise_on_every_rank(ranks, job, cause):
+    assert [(type(own), cause in str(own)) for own in results(ranks, job)] == [(se.InputError, True)] * 2
+
+
+def test_one_ranks_state_resumed_on_both_is_warned_of(ranks):
+    assert [["AllRanks" in own for own in rank["unwrapped, resumed"][1]] for rank in ranks] == [[True]] * 2
+
+
+def test_an_accelerate_checkpoint_of_two_ranks_resumes_on_one(ranks, folder):
+    evaluator = TEMPLATE.fresh()
+    evaluator.load_state_dict(
+        torch.load(folder / "accelerate" / "custom_checkpoint_1.pkl", weights_only=True)
+    )
+    assert part(evaluator.compute()) == truth("", LABELS[:64], FEATURES[:64, 0])
+
+
+@pytest.mark.parametrize("job", ["False", "True", "False, resumed", "True, resumed"])
+def test_the_trainer_on_two_processes_counts_every_row_once(ranks, job):
+    for history in results(ranks, f"trainer {job}"):
+        assert [part(own, "eval_") for own in history] == [truth("eval_")] * 2
+
+
+@pytest.mark.parametrize(
+    "how", [{}, {"batch_eval_metrics": True}, {"eval_do_concat_batches": False}], ids=str
+)
+def test_the_trainers_logits_become_what_the_template_takes(tmp_path, how):
+    labels, chances = LABELS.numpy(), expit(FEATURES[:, 0].double().numpy())
+    for template, key, expected in [
+        (TEMPLATE, "roc_auc", sk.roc_auc_score(labels, chances)),
+        (se.BinaryEvaluator(), "log_loss", sk.log_loss(labels, chances)),
+        (se.MulticlassEvaluator(2), "log_loss", sk.log_loss(labels, chances)),
+        (se.ConfusionMatrix(), "f1_macro", sk.f1_score(labels, chances > 0.5, average="macro")),
+    ]:
+        trainer = training.hugging_face(tmp_path, compute_metrics(template, [key, "count"]), **how)
+        for logged in (trainer.evaluate(), trainer.evaluate()):
+            assert (logged[f"eval_{key}"], logged["eval_count"]) == (pytest.approx(expected), 101)
+
+
+def test_an_interrupted_evaluation_leaves_no_rows_for_the_next(tmp_path):
+    class Interrupt(transformers.TrainerCallback):
+        steps = 0
+
+        def on_prediction_step(self, *_, **__):
+            self.steps += 1
+            if self.steps == 3:
+                raise KeyboardInterrupt
+
+    trainer = training.hugging_face(tmp_path, compute_metrics(TEMPLATE), batch_eval_metrics=True)
+    trainer.add_callback(Interrupt())
+    with pytest.raises(KeyboardInterrupt):
+        trainer.evaluate()
+    assert trainer.evaluate()["eval_count"] == 101
+
+
+def test_padding_is_left_out_and_a_second_softmax_is_refused():
+    logits, labels = np.random.default_rng(0).normal(size=(4, 3, 5)), np.array([[1, 2, -100]] * 4)
+    chances = torch.tensor(logits).softmax(-1).numpy()
+    expected = sk.log_loss(labels[:, :2].ravel(), chances[:, :2].reshape(8, 5), labels=range(5))
+    for template in (se.LogLoss(5), se.MulticlassEvaluator(5, score_type="logit", ignore_label=-100)):
+        assert compute_metrics(template)((logits, labels))["log_loss"] == pytest.approx(expected)
+    with pytest.raises(se.InputError, match="probabilities already"):
+        compute_metrics(se.LogLoss(5))((chances, labels))
+
+
+@pytest.mark.parametrize("by_batch", [False, True])
+def test_a_language_models_perplexity_is_the_trainers(tmp_path, by_batch):
+    name = "distilbert/distilgpt2"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    tokens = transformers.AutoTokenizer.from_pretrained(name)((ROOT / "README.md").read_text()[:1500])[
+        "input_ids"
+    ]
+    # The Trainer averages its batches, and may count a row's first label, which nothing predicts.
+    rows = [tokens[at : at + 16] for at in range(0, 96, 16)]
+    rows = [{"input_ids": row, "labels": [-100, *row[1:12], *[-100] * 4]} for row in rows]
+    template = se.MulticlassEvaluator(model.config.vocab_size, score_type="logit", ignore_label=-100)
+    arguments = transformers.TrainingArguments(
+        tmp_path, use_cpu=True, per_device_eval_batch_size=2, batch_eval_metrics=by_batch, disable_tqdm=True
+    )
+    metrics = compute_metrics(template, ["count", "log_loss"], shift=True)
+    logged = transformers.Trainer(model, arguments, eval_dataset=rows, compute_metrics=metrics).evaluate()
+    assert logged["eval_count"] == 6 * 11
+    assert 10 < math.exp(logged["eval_log_loss"]) == pytest.approx(math.exp(logged["eval_loss"]), rel=1e-4)
+
+
+def test_metrics_that_lightning_does_not_log_still_start_each_epoch_afresh():
+    class ByHand(Module):
+        def validation_step(self, batch):
+            self.val_metrics.update(batch[1], batch[0][:, 0])
+
+        def on_validation_epoch_end(self):
+            counts.append(self.val_metrics.synced().compute()["count"])
+
+    counts = []
+    fitted(module := ByHand())
+    for _ in range(2):
+        module.trainer.validate(module, verbose=False)
+    assert counts == [20, 101, 101, 101, 101]
+
+
+class Shared(Module):
+    def __init__(self):
+        super().__init__()
+        self.val_metrics = self.train_metrics
+
+    def validation_step(self, batch):
+        self.val_metrics.update(batch[1], batch[0][:, 0])
+
+
+class TwoLoaders(Module):
+    def val_dataloader(self):
+        return [super().val_dataloader()] * 2
+
+    def validation_step(self, batch, batch_idx, dataloader_idx):
+        super().validation_step(batch)
+
+
+class Forgetful(Module):
+    def validation_step(self, batch):
+        self.log_dict(self.val_metrics)
+
+
+class Squashed(Module):
+    def validation_step(self, batch):
+        super().validation_step((batch[0].sigmoid(), batch[1]))
+
+
+class Padded(Module):
+    def val_dataloader(self):
+        return torch.utils.data.DataLoader(
+            training.DATA, 10, sampler=torch.utils.data.DistributedSampler(training.DATA, 2, 0)
+        )
+
+
+@pytest.mark.parametrize(
+    ("module", "warning"),
+    [
+        (Shared, "rows of training"),
+        (TwoLoaders, "several dataloaders"),
+        (Forgetful, "No rows were counted"),
+        (Squashed, "Every logit lies in"),
+        (Padded, "count twice"),
+    ],
+)
+def test_a_slip_that_would_log_a_wrong_number_gets_a_warning(module, warning):
+    assert any(warning in str(own) for own in training.attempt(lambda: fitted(module()))[1])
+
+
+@pytest.mark.parametrize("key", ["g=0/roc_auc", "h/0/roc_auc", "g/0/auroc"])
+def test_a_misspelt_key_of_a_slice_is_refused(key):
+    with pytest.raises(se.InputError, match="reports no"):
+        Metrics(se.Sliced(TEMPLATE), key)([0, 1], [0.0, 1.0], by={"g": 0})

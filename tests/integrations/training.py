@@ -1,0 +1,179 @@
+"""Small training jobs on 101 rows. As a module, it is what each of two ranks does."""
+
+import os
+import pickle
+import sys
+import warnings
+from pathlib import Path
+
+import lightning
+import torch
+import torch.distributed as dist
+import transformers
+from accelerate import Accelerator
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch.utils.data import DataLoader, TensorDataset
+
+import streameval as se
+from streameval.integrations.lightning import Metrics
+from streameval.integrations.torch import AllRanks, EvalSampler, OnDevice, sync
+from streameval.integrations.transformers import compute_metrics
+
+SEEDED = torch.Generator().manual_seed(0)
+FEATURES = torch.randn(101, 1, generator=SEEDED)
+LABELS = (FEATURES[:, 0] + torch.randn(101, generator=SEEDED) > 0).long()
+DATA = TensorDataset(FEATURES, LABELS)
+TEMPLATE = se.BinaryEvaluator(score_type="logit")
+KEYS = ["count", "roc_auc", "log_loss", "mcc"]
+QUIET = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+
+
+class Module(lightning.LightningModule):
+    """It never learns, so each row's logit is its feature. It keeps the rows of each training epoch."""
+
+    def __init__(self, template=TEMPLATE):
+        super().__init__()
+        self.unused = torch.nn.Parameter(torch.zeros(()))
+        self.train_metrics = Metrics(template, KEYS, prefix="train_")
+        self.val_metrics = self.train_metrics.clone("val_")
+        self.rows, self.epochs = [], []
+
+    def train_dataloader(self):
+        return DataLoader(TensorDataset(FEATURES[:96], LABELS[:96]), batch_size=8)
+
+    def val_dataloader(self):
+        return DataLoader(DATA, batch_size=10, sampler=EvalSampler(DATA))
+
+    def training_step(self, batch):
+        self.train_metrics.update(batch[1], batch[0][:, 0])
+        self.log_dict(self.train_metrics, on_step=False, on_epoch=True)
+        self.rows.append((self.current_epoch, *batch))
+        return 0 * self.unused
+
+    def validation_step(self, batch):
+        self.val_metrics.update(batch[1], batch[0][:, 0])
+        self.log_dict(self.val_metrics)
+
+    def on_train_epoch_end(self):
+        self.epochs.append({key: float(own) for key, own in self.trainer.callback_metrics.items()})
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+def fitted(module, checkpoint=None, *callbacks, **settings):
+    trainer = lightning.Trainer(
+        **QUIET | {"devices": int(os.environ.get("WORLD_SIZE", 1)), "max_epochs": 2} | settings,
+        callbacks=[*callbacks],
+        enable_checkpointing=any(isinstance(own, ModelCheckpoint) for own in callbacks),
+    )
+    trainer.fit(module, ckpt_path=checkpoint)
+    return {"epochs": module.epochs, "rows": module.rows}
+
+
+def every_step(folder):
+    return ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1)
+
+
+class Classifier(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.unused = torch.nn.Parameter(torch.zeros(()))
+
+    def forward(self, x, labels):
+        return {"loss": 0 * self.unused, "logits": torch.cat([0 * x, x], 1), "hidden": x}
+
+
+def hugging_face(folder, metrics, **settings):
+    arguments = transformers.TrainingArguments(
+        folder,
+        use_cpu=True,
+        per_device_eval_batch_size=16,
+        disable_tqdm=True,
+        ddp_backend="gloo" if dist.is_initialized() else None,
+        **settings,
+    )
+    rows = [{"x": x, "labels": label} for x, label in DATA]
+    return transformers.Trainer(
+        Classifier(), arguments, train_dataset=rows, eval_dataset=rows, compute_metrics=metrics
+    )
+
+
+def attempt(call):
+    """Its result or our error, and our warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result = call()
+        except se.Error as error:
+            result = error
+    ours = [own for own in caught if own.category is RuntimeWarning or "metric" in str(own.message).lower()]
+    return result, [str(own.message) for own in ours]
+
+
+def under_lightning(folder):
+    yield "fit", lambda: fitted(Module(), None, every_step(folder))
+    yield "on device", lambda: fitted(Module(OnDevice(TEMPLATE)), max_epochs=1)
+    yield "resumed", lambda: fitted(Module(), folder / "step=4.ckpt")
+    yield "resumed from one", lambda: fitted(Module(), folder / "alone" / "step=4.ckpt", max_epochs=1)
+    yield "weights alone", lambda: [*Module().state_dict()] if dist.get_rank() == 0 else None
+
+
+def under_accelerate(folder):
+    accelerator = Accelerator(cpu=True)
+
+    def loop(evaluator, *, prepared, sampler=None, gathered=False, batches=slice(None)):
+        loader = DataLoader(DATA, batch_size=16, sampler=sampler)
+        for at, (x, y) in enumerate(accelerator.prepare(loader) if prepared else loader):
+            batch = accelerator.gather_for_metrics((y, x[:, 0])) if gathered else (y, x[:, 0])
+            if at in range(99)[batches]:
+                evaluator.update(*batch)
+        return evaluator
+
+    yield "gathered", lambda: loop(TEMPLATE.fresh(), prepared=True, gathered=True).compute()
+    yield "sampled", lambda: sync(loop(TEMPLATE.fresh(), prepared=False, sampler=EvalSampler(DATA))).compute()
+    yield "padded", lambda: sync(loop(TEMPLATE.fresh(), prepared=True))
+    yield "sharded twice", lambda: sync(loop(TEMPLATE.fresh(), prepared=True, sampler=EvalSampler(DATA)))
+    yield "gathered and synced", lambda: sync(loop(TEMPLATE.fresh(), prepared=True, gathered=True))
+
+    shared, own, unwrapped = (TEMPLATE.fresh() for _ in range(3))
+    accelerator.register_for_checkpointing(shared, AllRanks(own), unwrapped)
+
+    def some(batches):
+        loop(shared, prepared=True, gathered=True, batches=batches)
+        for evaluator in (own, unwrapped):
+            loop(evaluator, prepared=False, sampler=EvalSampler(DATA), batches=batches)
+
+    some(slice(2))
+    accelerator.save_state(folder / "accelerate")
+    accelerator.wait_for_everyone()
+    some(slice(1))  # Rows that the resume must forget.
+    accelerator.load_state(folder / "accelerate")
+    some(slice(2, None))
+    yield "gathered, resumed", shared.compute
+    yield "sampled, resumed", lambda: sync(own).compute()
+    yield "unwrapped, resumed", lambda: sync(unwrapped).compute()
+
+
+def under_the_trainer(folder):
+    for by_batch in (False, True):
+
+        def trained(checkpoint=None, by_batch=by_batch):
+            settings = {"max_steps": 4, "save_steps": 2, "eval_steps": 2, "eval_strategy": "steps"}
+            metrics = compute_metrics(TEMPLATE, KEYS)
+            trainer = hugging_face(folder / f"{by_batch}", metrics, batch_eval_metrics=by_batch, **settings)
+            trainer.train(checkpoint)
+            return [own for own in trainer.state.log_history if "eval_count" in own]
+
+        yield f"trainer {by_batch}", trained
+        dist.barrier()
+        yield f"trainer {by_batch}, resumed", lambda at=folder / f"{by_batch}": trained(f"{at}/checkpoint-2")
+
+
+if __name__ == "__main__":
+    place = Path(sys.argv[1])
+    jobs = (under_lightning, under_accelerate, under_the_trainer)
+    found = {name: attempt(call) for job in jobs for name, call in job(place)}
+    (place / f"{dist.get_rank()}.pickle").write_bytes(pickle.dumps(found))
+    dist.barrier()
+    dist.destroy_process_group()

@@ -1,0 +1,37 @@
+"""What a reader sees in a real browser."""
+
+from selenium.webdriver.common.by import By
+
+_MISFITS = """
+const width = document.documentElement.clientWidth;
+const lines = own => {
+    const range = document.createRange();
+    range.selectNodeContents(own);
+    return new Set([...range.getClientRects()].map(box => Math.round(box.top))).size;
+};
+return [...document.body.querySelectorAll("*")].filter(own => own.checkVisibility() && (
+    own.getBoundingClientRect().right > width + 1
+    || /auto|scroll/.test(getComputedStyle(own).overflow)
+    || own.matches("td, h1, h2, p") && lines(own) > 1 && own.textContent.length / lines(own) < 6
+)).map(own => own.outerHTML.slice(0, 120));
+"""
+
+
+def texts(browser, selector):
+    found = browser.find_elements(By.CSS_SELECTOR, selector)
+    return [" ".join(own.get_property("textContent").split()) for own in found]
+
+
+def resize(browser, width):
+    metrics = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+
+
+def assert_reads_well(browser):
+    """Nothing is too wide, scrolls in a box or wraps every few letters, and nothing was loaded or refused."""
+    for width in (390, 1200):
+        resize(browser, width)
+        assert browser.execute_script("return document.documentElement.scrollWidth") == width
+        assert browser.execute_script(_MISFITS) == []
+    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+    assert browser.get_log("browser") == []

@@ -1,0 +1,113 @@
+"""Files that a release wrote open in every later one. Add golden files; never change them."""
+
+import io
+import json
+import math
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import streameval as se
+from streameval.core.evaluator import read
+from streameval.core.wrapping import part_of
+from streameval.saving.encoding import Streamed
+from streameval.saving.migrations import current_version
+from streameval.slicing.sliced import each_slice
+from tests.checks import assert_close
+from tests.golden.recipes import PICKLED, cook, feed, result_of, results
+
+GOLDEN = Path(__file__).parents[1] / "golden"
+FOLDERS = sorted(GOLDEN.glob("v*/"))
+SINCE_FORMAT_2 = ("top_class", "row_rates", "label_losses")
+
+
+class OnAnyNumPy(pickle.Unpickler):
+    def find_class(self, module, name):
+        is_old = np.lib.NumpyVersion(np.__version__) < "2.0.0"
+        return super().find_class(module.replace("numpy._core", "numpy.core") if is_old else module, name)
+
+
+def in_one_order(run):
+    """The order of tied rows depends on the processor's sort."""
+    columns = [own for own in (run["weights"], run["scores"]) if own is not None]
+    columns = [np.concatenate(list(own.pieces())) if isinstance(own, Streamed) else own for own in columns]
+    return [own[np.lexsort(columns)] for own in columns]
+
+
+def leaves(accumulator):
+    """Each cell by itself, since a table's form depends on its past."""
+    state = read(accumulator) if isinstance(accumulator, se.Sliced | se.Windowed) else None
+    if isinstance(accumulator, se.Sliced):
+        return {"overall": accumulator.overall, **dict(each_slice(accumulator))}
+    if isinstance(accumulator, se.Windowed):
+        panes = {pane: part_of(accumulator, state.panes.state(pane)) for pane in state.panes.numbers}
+        return {"tallies": [state.first, state.dropped, sorted(state.rows.items())], **panes}
+    if isinstance(accumulator, se.ConfusionMatrix):  # So does the order in which it numbers its labels.
+        return [accumulator.classes, accumulator.confusion_matrix(), dict(accumulator.compute())]
+    return accumulator._dump()
+
+
+def assert_same_tree(found, expected):
+    if isinstance(expected, dict) and expected.keys() == {"scores", "weights"}:
+        found, expected = in_one_order(found), in_one_order(expected)
+    if isinstance(expected, se.Accumulator):
+        found, expected = leaves(found), leaves(expected)
+    if isinstance(expected, dict):
+        expected = {key: own for key, own in expected.items() if key in found or key not in SINCE_FORMAT_2}
+        assert list(found) == list(expected)
+        # A tree's nodes may change with the method. Its recorded results show that it opens whole.
+        found, expected = ([own[key] for key in own if key != "trees"] for own in (found, expected))
+    if isinstance(expected, list):
+        for ours, theirs in zip(found, expected, strict=True):
+            assert_same_tree(ours, theirs)
+    elif isinstance(expected, np.ndarray | float):
+        np.testing.assert_allclose(found, expected, rtol=1e-12)
+    else:
+        assert found == expected
+
+
+@pytest.mark.parametrize("path", sorted(GOLDEN.glob("v*/*.state")), ids=lambda p: f"{p.parent.name}/{p.stem}")
+def test_a_golden_file_opens_whole_and_goes_on(path):
+    loaded, recorded = se.load(path), json.loads(path.with_suffix(".json").read_text())
+    assert_close(
+        result_of(loaded), {key: math.nan if value is None else value for key, value in recorded.items()}
+    )
+    assert_same_tree(loaded, cook(path.stem))
+    ours, theirs = (result_of(feed(own, path.stem, again=True)) for own in (loaded, cook(path.stem)))
+    assert_close(ours, {key: own for key, own in theirs.items() if key in recorded or ours[key] == ours[key]})
+
+
+@pytest.mark.parametrize("name", PICKLED)
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_golden_pickle_opens_and_merges(folder, name):
+    loaded, cooked = pickle.loads((folder / f"{name}.pickle").read_bytes()), cook(name)
+    assert type(loaded) is type(cooked)
+    if name != "joiner":
+        loaded, cooked = loaded + cooked, cooked + cooked
+    assert_close(result_of(loaded), result_of(cooked))
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_pickled_results_and_classes_open(folder):
+    (report, by_slice, *others), (our_report, our_slices, *ours) = (
+        OnAnyNumPy(io.BytesIO((folder / "results.pickle").read_bytes())).load(),
+        results(),
+    )
+    assert (type(report), type(by_slice)) == (type(our_report), type(our_slices))
+    assert_close(our_report, report)
+    assert_close(our_slices.to_dict(), by_slice.to_dict())
+    assert list(report.bounds) == list(our_report.bounds)
+    assert [note[:60] for note in report.notes] == [note[:60] for note in our_report.notes] != []
+    for curve, our_curve in zip(others[:4], ours, strict=False):
+        assert type(curve) is type(our_curve)
+        assert_same_tree(list(curve), list(our_curve))
+    assert se.ConfusionMatrix in others[4:]
+    assert set(others[4:]) <= set(ours[4:])
+
+
+def test_every_kind_has_a_golden_file_in_the_current_format():
+    kinds = {type(se.load(path)).__name__ for path in (GOLDEN / f"v{current_version()}").glob("*.state")}
+    public = {name for name in se.__all__ if se.Accumulator in getattr(getattr(se, name), "__mro__", ())[1:]}
+    assert kinds >= public

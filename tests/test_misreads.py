@@ -1,0 +1,130 @@
+"""Batches that can be read in two ways. Each gets the right value, a warning or a refusal."""
+
+import uuid
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import streameval as se
+from tests.brute_force import budget_metrics
+from tests.checks import filled, in_batches
+
+SCORES = [0.1, 0.9], [0.9, 0.1]
+
+
+@pytest.mark.parametrize(
+    "names", [(1, 0), ("1", "0"), (True, False), ("p1", "p0"), ("yes", "no"), ("prob_1", "prob_0")], ids=str
+)
+@pytest.mark.parametrize("template", [se.BinaryEvaluator(), se.LogLoss(), se.MulticlassEvaluator(2)])
+def test_columns_named_against_their_order_are_refused(template, names):
+    frame = pd.DataFrame(dict(zip(names, SCORES, strict=True)))
+    for own in (frame, pl.from_pandas(frame.rename(columns=str)), pa.table(frame.rename(columns=str))):
+        with pytest.raises(se.InputError, match="Select the columns in that order"):
+            template.fresh().update([0, 1], own)
+    assert template.fresh().step([0, 1], frame.iloc[:, ::-1])["log_loss"] == pytest.approx(-np.log(0.9))
+
+
+def test_columns_of_labels_and_of_scores_must_agree():
+    truth = pd.DataFrame({"is_a": [1, 0], "is_b": [0, 1]})
+    scores = pd.DataFrame({"b_prob": SCORES[0], "a_prob": SCORES[1]})
+    for template in (se.MultilabelEvaluator(2), se.RankingEvaluator(), se.BinaryEvaluator()):
+        with pytest.raises(se.InputError, match="those of y_true"):
+            template.update(truth, scores)
+
+
+FIRST = pd.Series([0, 1, 1], [*"abc"])
+SECOND = pd.Series([0.8, 0.9, 0.1], [*"cba"])
+LISTS = pd.Series([[1], [2], [3]], [*"abc"])
+MISALIGNED = {
+    "lists": lambda: se.RankingEvaluator().update_lists(LISTS, LISTS[::-1]),
+    "scores": lambda: se.BinaryEvaluator().update(FIRST, SECOND),
+    "weights": lambda: se.LogLoss().update(FIRST, FIRST / 2, sample_weight=SECOND),
+    "slices": lambda: se.Sliced(se.LogLoss()).update(FIRST, FIRST / 2, by={"g": SECOND > 0.5}),
+    "models": lambda: se.Compared(se.LogLoss(), ["a", "b"]).update(FIRST, {"a": FIRST / 2, "b": SECOND}),
+    "times": lambda: se.Windowed(se.LogLoss(), 10, 1).update(FIRST, FIRST / 2, time=SECOND),
+    "ids": lambda: se.LabelJoiner(se.LogLoss(), ttl=9).add_predictions(
+        FIRST.index.to_series(), SECOND, time=0
+    ),
+}
+
+
+@pytest.mark.parametrize("call", MISALIGNED.values(), ids=MISALIGNED)
+def test_one_index_in_two_orders_gets_a_warning(call):
+    with pytest.warns(RuntimeWarning, match="same index in different orders") as caught:
+        call()
+    assert caught[0].filename == __file__
+
+
+def test_unrelated_indexes_get_none():
+    assert se.BinaryEvaluator().step(FIRST, SECOND.reset_index(drop=True))["roc_auc"] == 0.5
+
+
+def test_one_hot_rows_in_small_batches_get_a_note():
+    truth = np.eye(10, dtype=int)[np.arange(800) % 10]
+    report = in_batches(se.ConfusionMatrix(), truth, np.roll(truth, 1, 1), size=8).compute()
+    assert "one-hot rows of 10 classes" in report.notes[-1]
+    with pytest.warns(RuntimeWarning, match="looks one-hot"):
+        se.BinaryEvaluator().update(truth[:8], truth[:8] * 0.9 + 0.01)
+
+
+@pytest.mark.parametrize(
+    ("positive", "labels", "matrix"),
+    [(1, [0, 0], [[2, 0], [0, 0]]), (1, [1, 1], [[0, 0], [0, 2]]), ("spam", ["ham"], [[1, 0], [0, 0]])],
+)
+def test_a_matrix_with_a_positive_label_has_two_classes(positive, labels, matrix):
+    found = filled(se.ConfusionMatrix(pos_label=positive), labels, labels).confusion_matrix()
+    assert np.asarray(found).tolist() == matrix
+
+
+@pytest.mark.parametrize("times", [[20250303, 20250304], 20250303, np.array([20250303.0, 20250304.0])])
+def test_dates_as_numbers_get_a_warning(times):
+    with pytest.warns(RuntimeWarning, match="YYYYMMDD"):
+        se.Windowed(se.LogLoss(), "1d", None).update([0, 1], [0.2, 0.7], time=times)
+
+
+def test_a_prediction_that_comes_again_after_its_ttl_gets_a_note():
+    joiner = se.LabelJoiner(se.BinaryEvaluator(), ttl=10, default_label=0)
+    joiner.add_predictions(["a"], [0.9], time=0)
+    joiner.add_labels(["a"], [1], time=1)
+    joiner.add_predictions(["b"], [0.1], time=100)
+    assert not any("replay" in note for note in joiner.compute().notes)
+    joiner.add_predictions(["a"], [0.9], time=0)
+    assert any("replay" in note for note in se.from_bytes(joiner.to_bytes()).compute().notes)
+
+
+@pytest.mark.parametrize("values", [["Germany", "GERMANY"], ["a b", "a  b "], [1, "1"]])
+def test_slices_that_look_alike_stay_apart_with_a_note(values):
+    sliced = se.Sliced(se.LogLoss())
+    sliced.update([0, 1], [0.2, 0.7], by={"country": values})
+    assert len(report := sliced.compute()) == 2
+    assert "look alike" in str(report)
+
+
+def test_uuids_are_ids():
+    ids = [uuid.UUID(int=1), uuid.UUID(int=2)]
+    ranking = se.RankingEvaluator()
+    ranking.update([1, 0, 1, 0], [0.9, 0.1, 0.1, 0.9], query_id=[ids[0], ids[0], ids[1], ids[1]])
+    ranking.update_lists([[ids[0]]], [ids])
+    joiner = se.LabelJoiner(se.BinaryEvaluator(), ttl=10)
+    joiner.add_predictions(ids, [0.1, 0.9], time=0)
+    joiner.add_labels([*map(str, ids)], [0, 1], time=0)
+    assert (ranking.compute()["mrr"], joiner.compute()["joined"]) == (pytest.approx(2.5 / 3), 2)
+
+
+def test_lifts_bound_holds_with_weights_of_any_size():
+    random = np.random.default_rng(0)
+    for _ in range(1500):
+        rows, share = random.integers(3, 9), random.choice([0.1, 0.25, 0.5])
+        labels, scores = (
+            np.append(random.integers(2, size=rows - 2), [0, 1]),
+            random.integers(9, size=rows) / 9,
+        )
+        weights = random.choice([1e17, 1, 1e-17], rows)
+        report = filled(se.BinaryEvaluator(at_top=share, max_bins=4), labels, scores, weights).compute()
+        (key,) = (own for own in report if own.startswith("lift"))
+        low, high = report.bounds[key]
+        truth = budget_metrics([*zip(labels.tolist(), scores, weights, strict=True)], 0.5, float(share))[key]
+        assert low - 1e-9 <= truth <= high + 1e-9
