@@ -1,1 +1,1 @@
-"""Speed, memory and accuracy against peers, in one run. docs/benchmarks.md gives the method."""
+"""Speed, memory and accuracy against peers, in one run. docs/reference/benchmarks.md gives the method."""

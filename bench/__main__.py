@@ -5,16 +5,37 @@ import platform
 import sys
 from importlib.metadata import version
 
-from bench import accuracy, binary, command, growth, monitoring, multiclass, ranking, scale
+from bench import (
+    accuracy,
+    binary,
+    cells,
+    command,
+    coverage,
+    findings,
+    growth,
+    intervals,
+    monitor,
+    monitoring,
+    multiclass,
+    ranking,
+    scale,
+    training,
+)
 from bench.measure import markdown
 
 GROUPS = {
     "speed": binary.speed,
     "memory": binary.memory,
-    "accuracy": accuracy.accuracy,
+    "accuracy": accuracy.all_rows,
     "multiclass": multiclass.all_rows,
+    "training": training.all_rows,
     "ranking": ranking.all_rows,
     "monitoring": monitoring.all_rows,
+    "cells": cells.all_rows,
+    "intervals": intervals.all_rows,
+    "coverage": coverage.all_rows,
+    "findings": findings.all_rows,
+    "monitor": monitor.all_rows,
     "command": command.all_rows,
     "growth": growth.all_rows,
     "scale": scale.all_rows,
@@ -23,6 +44,8 @@ GROUPS = {
 PACKAGES = (
     "numpy",
     "scors",
+    "rapidstats",
+    "polars",
     "torch",
     "torchmetrics",
     "river",
@@ -33,10 +56,11 @@ PACKAGES = (
     "pyspark",
 )
 
-chosen = sys.argv[1:] or list(GROUPS)
-if not set(chosen) <= set(GROUPS):
-    sys.exit(f"The groups are: {', '.join(GROUPS)}.")
-versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
-print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}\n")
-for line in markdown(row for group in chosen for row in GROUPS[group]()):
-    print(line, flush=True)
+if __name__ == "__main__":  # The simulation's workers import this module.
+    chosen = sys.argv[1:] or list(GROUPS)
+    if not set(chosen) <= set(GROUPS):
+        sys.exit(f"The groups are: {', '.join(GROUPS)}.")
+    versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {versions}\n")
+    for line in markdown(row for group in chosen for row in GROUPS[group]()):
+        print(line, flush=True)

@@ -42,6 +42,11 @@ def shapes() -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:
     yield "heavy tail (log-normal)", "raw", y, np.exp(3 * z)
 
 
+def all_rows() -> Iterator[Row]:
+    yield from accuracy()
+    yield from crowded()
+
+
 def accuracy() -> Iterator[Row]:
     found: dict[str, list[tuple[float, float, float]]] = {key: [] for key in METRICS}
     names = []
@@ -61,9 +66,59 @@ def accuracy() -> Iterator[Row]:
         for what, values, limit in [("error", errors, most_error), ("bound width", widths, most_width)]:
             yield Row(
                 f"`{key}` {what}, worst of {len(names)} shapes",
-                names[values.argmax()],
-                peer if what == "error" else "",
+                f"{values.max():.1e}, on {names[values.argmax()]}",
                 f"under {limit:.0e}",
-                f"{values.max():.1e}",
                 values.max() < limit,
+                peer if what == "error" else "",
             )
+
+
+def crowded_shapes() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    random, rows = np.random.default_rng(0), np.arange(2 * ROWS)
+    y, draw = random.integers(0, 2, len(rows)), random.random(len(rows))
+    plain = sigmoid(z := random.normal(size=len(rows)) + y)
+    yield "A 30% tie", y, np.where(draw < 0.3, 0.3, plain)
+    yield "Five ties of 12%", y, np.where(draw < 0.6, random.random(5)[rows % 5], plain)
+    yield "A tight cluster", y, np.where(draw < 0.3, 0.3 + 1e-6 * z, plain)
+    yield "A drifting cluster", y, np.where(draw < 0.9, 0.7 + 1e-5 * z + 1e-4 * rows / len(rows), plain)
+
+
+def crowded() -> Iterator[Row]:
+    """The worst of five orders, each in batches and over 40 shards."""
+    for name, labels, scores in crowded_shapes():
+        truth = {key: oracle(labels, scores) for key, (oracle, *_) in METRICS.items()}
+        _, crowds, sizes = np.unique(scores.round(3), return_inverse=True, return_counts=True)
+        is_ordinary = sizes[crowds] < 0.05 * len(scores)
+        orders = [
+            np.arange(len(labels)),
+            *(own.argsort(kind="stable") for own in (scores, labels, is_ordinary)),
+        ]
+        reports = []
+        for order in (*orders, orders[-1][::-1]):
+            stream = batches(len(order) // 40, labels[order], scores[order])
+            shards = [se.BinaryEvaluator(adaptive=True) for _ in stream]
+            for shard, batch in zip(shards, stream, strict=True):
+                shard.update(*batch)
+            reports += evaluate(se.BinaryEvaluator(adaptive=True), stream), se.merge(shards).compute()
+        if not all(
+            own.bounds[key][0] <= truth[key] <= own.bounds[key][1] for own in reports for key in truth
+        ):
+            raise AssertionError(f"A bound is false for {name}.")
+        ours, plain = _worst(reports, truth), _worst([se.BinaryEvaluator().step(labels, scores)], truth)
+        yield Row(
+            f"{name}, `adaptive=True`: AUC error, AUC width, AP width",
+            ", ".join(f"{own:.0e}" for own in ours),
+            "under 1e-04, 5e-04, 5e-03",
+            bool((ours < [1e-4, 5e-4, 5e-3]).all()),
+            "without it: " + ", ".join(f"{own:.0e}" for own in plain),
+        )
+
+
+def _worst(reports: list[se.Report], truth: dict[str, float]) -> np.ndarray:
+    return np.max(
+        [
+            [abs(own["roc_auc"] - truth["roc_auc"]), *(np.ptp(own.bounds[key]) for key in truth)]
+            for own in reports
+        ],
+        axis=0,
+    )

@@ -4,6 +4,8 @@ import tracemalloc
 from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
+import rapidstats
 import scors
 import torch
 from river.metrics import ROCAUC
@@ -30,9 +32,15 @@ def speed() -> Iterator[Row]:
     def rust() -> float:
         return scors.roc_auc(native_labels, scores)
 
-    np.testing.assert_allclose([bounded()["roc_auc"], exact()["roc_auc"]], rust(), atol=1e-6)
-    yield race("10M rows, batches of 65,536, bounded", bounded, "scors, AUC alone", rust, 5)
-    yield race("The same (a stretch goal)", bounded, "np.sort", lambda: np.sort(scores), 1 / 2, rounds=15)
+    series = pl.Series(labels.astype(bool)), pl.Series(scores.astype(float))
+
+    def rapid() -> float:
+        return rapidstats.metrics.roc_auc(*series)
+
+    np.testing.assert_allclose([bounded()["roc_auc"], exact()["roc_auc"], rapid()], rust(), atol=1e-6)
+    yield race("10M rows, batches of 65,536, bounded", bounded, "scors, AUC alone", rust, 8)
+    yield race("The same", bounded, "rapidstats, AUC alone", rapid, 8)
+    yield race("The same", bounded, "np.sort", lambda: np.sort(scores), 1 / 2, rounds=15)
     yield race("The same, exact", exact, "scors, AUC alone", rust, 3)
 
     labels, scores = labels[:1_000_000], scores[:1_000_000]
@@ -66,35 +74,21 @@ def speed() -> Iterator[Row]:
         lambda: evaluate(se.BinaryEvaluator(), events),
         "river ROCAUC",
         river,
-        5,
+        15,
     )
 
 
 def memory() -> Iterator[Row]:
     for rows in (10_000_000, 100_000_000):
         held, peak = _bounded_memory(rows)
-        ours = f"{held / 1e6:.1f} MB held"
-        yield Row(
-            f"Memory, bounded, {rows // 10**6}M rows",
-            ours,
-            "",
-            "under 16 MB",
-            f"{peak / 1e6:.1f} MB peak",
-            peak < 16e6,
-        )
+        ours = f"{held / 1e6:.1f} MB held, {peak / 1e6:.1f} MB peak"
+        yield Row(f"Memory, bounded, {rows // 10**6}M rows", ours, "a peak under 16 MB", peak < 16e6)
 
     tracemalloc.start()
     evaluators = [se.BinaryEvaluator() for _ in range(100)]
     each = tracemalloc.get_traced_memory()[0] / len(evaluators)
     tracemalloc.stop()
-    yield Row(
-        "Memory, a new evaluator",
-        f"{each / 1e3:.1f} kB",
-        "",
-        "under 10 kB",
-        f"{each / 1e3:.1f} kB",
-        each < 10e3,
-    )
+    yield Row("Memory, a new evaluator", f"{each / 1e3:.1f} kB", "under 10 kB", each < 10e3)
 
     labels, scores = predictions(10_000_000)
     evaluator, peer = se.BinaryEvaluator(exact=True), tm.BinaryAUROC()
@@ -106,7 +100,14 @@ def memory() -> Iterator[Row]:
     held, peak = (size / len(labels) for size in tracemalloc.get_traced_memory())
     tracemalloc.stop()
     ours = f"{held:.1f} bytes a row; {peak:.1f} at the peak of compute"
-    yield Row("Memory, exact", ours, f"torchmetrics: {theirs:.0f}", "about 4", f"{held:.1f}", held < 4.5)
+    yield Row(
+        "Memory, exact",
+        ours,
+        "about 4",
+        held < 4.5,
+        f"torchmetrics: {theirs:.0f}",
+        f"{theirs / held:.1f}x smaller",
+    )
 
 
 def _bounded_memory(rows: int) -> tuple[int, int]:

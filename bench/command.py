@@ -57,13 +57,6 @@ def all_rows() -> Iterator[Row]:
                     "A CSV of 10M rows, whole process", ours, "pandas and scikit-learn", peer, 6, rounds=3
                 )
             peak = int(python("-c", WITH_PEAK, *evaluate).split()[-1]) / 1e6
-            yield Row(
-                f"A CSV of {millions}M rows, peak memory",
-                "",
-                "",
-                "under 400 MB",
-                f"{peak:.0f} MB",
-                peak < 400,
-            )
+            yield Row(f"A CSV of {millions}M rows, peak memory", f"{peak:.0f} MB", "under 400 MB", peak < 400)
     ours, peer = partial(python, "-m", "streameval", "--help"), partial(python, "-c", "import numpy")
     yield race("`streameval --help`", ours, "`import numpy`", peer, 1 / 2, rounds=15)

@@ -46,6 +46,18 @@ def query_rows(seed: int) -> list:
     return [((grades.flat[order], scores.flat[order]), {"query_id": 500 * seed + order // 200})]
 
 
+def named_minutes(seed: int) -> list:
+    labels, scores = predictions(1000, seed)
+    rows = zip(np.array(["b", "a"])[labels].reshape(100, 10), scores.reshape(100, 10), strict=True)
+    return [(batch, {"time": START + 60 * at}) for at, batch in enumerate(rows, 100 * seed)]
+
+
+def queries_in_two_hours(seed: int) -> list:
+    grades, scores = judged(100, 10, 0.1)
+    ids = 100 * seed + np.arange(1000) // 10
+    return [((grades.ravel(), scores.ravel()), {"query_id": ids, "time": START + 3600 * (ids % 2)})]
+
+
 def full_window() -> se.RollingAUC:
     auc = se.RollingAUC()
     auc.update(*predictions(10_000, seed=10**6))
@@ -79,6 +91,18 @@ JOBS = [
         100,
         lambda seed: events(seed, lambda at: {"time": START + at / 100, "by": {"country": at % 50}}),
     ),
+    Job(
+        "500 minutes, with `pos_label`",
+        lambda: se.Windowed(se.BinaryEvaluator(pos_label="a"), "1m", None),
+        5,
+        named_minutes,
+    ),
+    Job(
+        "10,000 queries in two hours",
+        lambda: se.Windowed(se.RankingEvaluator(), "1h", None),
+        100,
+        queries_in_two_hours,
+    ),
 ]
 
 
@@ -103,8 +127,8 @@ def all_rows() -> Iterator[Row]:
         yield Row(
             f"Ten times {job.name}",
             f"{more_seconds:.1f} s, {more_held / 1e6:,.0f} MB",
-            "",
             "about 10x or less",
-            f"{slower:.1f}x the time, {larger:.1f}x the state",
             slower < MOST_TIME and larger < MOST_MEMORY,
+            f"a tenth of it: {seconds:.1f} s, {held / 1e6:,.0f} MB",
+            f"{slower:.1f}x the time, {larger:.1f}x the state",
         )

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 class Row(NamedTuple):
     work: str
     ours: str
-    peer: str
     target: str
-    result: str
     holds: bool
+    peer: str = ""
+    ratio: str = ""
 
 
 def best_times(*contenders: Callable[[], object], rounds: int) -> list[float]:
@@ -35,18 +35,13 @@ def race(
     rounds: int = 5,
 ) -> Row:
     mine, theirs = best_times(ours, peer, rounds=rounds)
-    if factor >= 1:
-        target, result = f"{factor:g}x faster", f"{theirs / mine:.1f}x faster"
-    else:
-        target, result = f"within {1 / factor:g}x", f"{mine / theirs:.1f}x its time"
-    return Row(
-        work,
-        f"{mine * 1e3:,.0f} ms",
-        f"{name}: {theirs * 1e3:,.0f} ms",
-        target,
-        result,
-        theirs / mine >= factor,
-    )
+    target = f"{factor:g}x faster" if factor >= 1 else f"within {1 / factor:g}x"
+    figure, peers = f"{mine * 1e3:,.0f} ms", f"{name}: {theirs * 1e3:,.0f} ms"
+    return Row(work, figure, target, theirs / mine >= factor, peers, speed_ratio(mine, theirs))
+
+
+def speed_ratio(ours: float, theirs: float) -> str:
+    return f"{theirs / ours:.1f}x faster" if ours < theirs else f"{ours / theirs:.1f}x its time"
 
 
 def batches(size: int, *columns: Any) -> list[tuple[Any, ...]]:
@@ -72,7 +67,8 @@ def peak_bytes() -> int:
 
 
 def markdown(rows: Iterator[Row]) -> Iterator[str]:
-    yield "| work | streameval | peer | target | result | holds |"
+    """docs/reference/benchmarks.md has the first four columns."""
+    yield "| work | streameval | peer | ratio | target | holds |"
     yield "|---|---|---|---|---|---|"
-    for *cells, holds in rows:
-        yield f"| {' | '.join(cells)} | {'yes' if holds else 'MISS'} |"
+    for work, ours, target, holds, peer, ratio in rows:
+        yield f"| {work} | {ours} | {peer} | {ratio} | {target} | {'yes' if holds else 'MISS'} |"

@@ -55,7 +55,7 @@ def single_events() -> Iterator[Row]:
         return metric.get()
 
     yield race(
-        "1M events, one per call, into hours and 50 slices", ours, "river ROCAUC, unsliced", river, 1, 3
+        "1M events, one per call, into hours and 50 slices", ours, "river ROCAUC, unsliced", river, 3, 3
     )
 
 
@@ -88,13 +88,8 @@ def memory() -> Iterator[Row]:
         held.append(tracemalloc.get_traced_memory()[0] / 1e6)
     week, month = held[8 * 24], max(held)
     result = f"{week:.0f} MB on day 8, {month:.0f} MB at most"
-    yield Row('30 days of hourly panes, `keep="7d"`', "", "", "flat", result, month < 1.05 * week)
-    before, sliced = tracemalloc.get_traced_memory()[0], se.Sliced(se.BinaryEvaluator())
-    sliced.update(*predictions(10_000), by={"group": np.arange(10_000) % 1000})
-    sliced.compute()
-    each = (tracemalloc.get_traced_memory()[0] - before) / 1e6
+    yield Row('30 days of hourly panes, `keep="7d"`', result, "flat", month < 1.05 * week)
     tracemalloc.stop()
-    yield Row("A slice with ten rows", "", "", "kilobytes", f"{each:.1f} kB", each < 10)
 
 
 def all_rows() -> Iterator[Row]:

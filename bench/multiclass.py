@@ -32,7 +32,7 @@ def many_classes() -> Iterator[Row]:
         lambda: evaluate(se.MulticlassEvaluator(1000), stream),
         "torchmetrics, AUROC alone",
         lambda: evaluate_torchmetrics(tm.MulticlassAUROC(1000), stream),
-        4,
+        8,
     )
     report, one_hot = (
         evaluate(se.MulticlassEvaluator(1000), stream),
@@ -43,9 +43,7 @@ def many_classes() -> Iterator[Row]:
         ("average_precision", average_precision_score, 2e-4),
     ]:
         error = abs(report[f"{key}_macro"] - oracle(one_hot.numpy(), scores.numpy(), average="macro"))
-        yield Row(
-            f"The same, `{key}_macro` error", "", "", f"under {limit:.0e}", f"{error:.1e}", error < limit
-        )
+        yield Row(f"The same, `{key}_macro` error", f"{error:.1e}", f"under {limit:.0e}", error < limit)
     for rows in (20_000, 200_000):
         fresh_rows = (predictions(BATCH, 1000, seed) for seed in range(-(-rows // BATCH)))
         stream_of_softmax = ((labels, logits.softmax(1)) for labels, logits in fresh_rows)
@@ -96,14 +94,8 @@ def _state(work: str, settings: dict, stream: Iterator[tuple], megabytes: int) -
     now, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     held = max(held, now)
-    return Row(
-        work,
-        f"{peak / 1e6:.0f} MB peak",
-        "",
-        f"under {megabytes} MB",
-        f"{held / 1e6:.0f} MB held",
-        held < megabytes * 1e6,
-    )
+    ours = f"{held / 1e6:.0f} MB held, {peak / 1e6:.0f} MB peak"
+    return Row(work, ours, f"under {megabytes} MB held", held < megabytes * 1e6)
 
 
 def all_rows() -> Iterator[Row]:

@@ -18,7 +18,7 @@ from pyspark.sql import SparkSession
 
 import streameval as se
 from bench.data import predictions
-from bench.measure import Row, batches, best_times, evaluate
+from bench.measure import Row, batches, best_times, evaluate, speed_ratio
 from streameval.integrations import spark as se_spark
 
 MILLION = 1_000_000
@@ -33,12 +33,12 @@ def spilling() -> Iterator[Row]:
     yield Row(
         f'{rows // MILLION:,}M rows, exact, `max_memory="512MB"`',
         f"{ours:.0f} ns a row",
-        f"in memory, 10M rows: {theirs:.0f} ns",
         "within 2x",
-        f"{ours / theirs:.1f}x its time",
         ours <= 2 * theirs,
+        f"in memory, 10M rows: {theirs:.0f} ns",
+        speed_ratio(ours, theirs),
     )
-    yield Row("The same, the process's peak", "", "", "under 700 MB", f"{peak / 1e6:.0f} MB", peak < 700e6)
+    yield Row("The same, the process's peak", f"{peak / 1e6:.0f} MB", "under 700 MB", peak < 700e6)
 
 
 def shards() -> Iterator[Row]:
@@ -55,10 +55,10 @@ def shards() -> Iterator[Row]:
         yield Row(
             "500 shards of 1M rows, loaded and merged",
             f"{merging:.1f} s",
-            f"evaluating again: {evaluating:.1f} s",
             "faster",
-            f"{evaluating / merging:.1f}x faster",
             merging < evaluating,
+            f"evaluating again: {evaluating:.1f} s",
+            speed_ratio(merging, evaluating),
         )
         peaks = []
         for count in (50, 500):
@@ -67,13 +67,9 @@ def shards() -> Iterator[Row]:
             peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
             tracemalloc.stop()
         result = "{:.1f} and {:.1f} MB"
-        yield Row(
-            "The same, peak at 50 and 500", "", "", "flat", result.format(*peaks), peaks[1] < 1.1 * peaks[0]
-        )
+        yield Row("The same, peak at 50 and 500", result.format(*peaks), "flat", peaks[1] < 1.1 * peaks[0])
         sizes = [len(part.to_bytes()) / 1e6 for part in (shard, total)]
-        yield Row(
-            "Bytes sent, at 1M and 500M rows", "", "", "under 3 MB", result.format(*sizes), max(sizes) < 3
-        )
+        yield Row("Bytes sent, at 1M and 500M rows", result.format(*sizes), "under 3 MB", max(sizes) < 3)
 
 
 def spark() -> Iterator[Row]:
@@ -106,10 +102,10 @@ def spark() -> Iterator[Row]:
     yield Row(
         "50M rows of Parquet on Spark `local[2]`",
         f"{ours:.1f} s, AUC off by {errors['ours']:.0e}",
-        f"MLlib, AUC alone: {theirs:.0f} s, off by {errors['theirs']:.0e}",
         "3x faster",
-        f"{theirs / ours:.1f}x faster",
         theirs >= 3 * ours,
+        f"MLlib, AUC alone: {theirs:.0f} s, off by {errors['theirs']:.0e}",
+        speed_ratio(ours, theirs),
     )
 
 

@@ -1,0 +1,43 @@
+"""Speed and memory of intervals."""
+
+import tracemalloc
+from collections.abc import Iterator
+
+import polars as pl
+import rapidstats
+
+import streameval as se
+from bench.data import predictions
+from bench.measure import Row, batches, evaluate, race
+
+
+def all_rows() -> Iterator[Row]:
+    labels, scores = predictions(10_000_000)
+    stream = batches(65_536, labels, scores)
+
+    def resampled() -> se.Report:
+        return evaluate(se.Resampled(se.BinaryEvaluator()), stream)
+
+    yield race(
+        "10M rows, with intervals",
+        resampled,
+        "without",
+        lambda: evaluate(se.BinaryEvaluator(), stream),
+        1 / 4,
+    )
+    tracemalloc.start()
+    resampled()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    yield Row("The same, memory", f"{peak / 1e6:.1f} MB peak", "under 20 MB", peak < 20e6)
+
+    labels, scores = labels[:100_000], scores[:100_000]
+    series = pl.Series(labels.astype(bool)), pl.Series(scores.astype(float))
+    yield race(
+        "100,000 rows, an interval for every key",
+        lambda: evaluate(se.Resampled(se.BinaryEvaluator()), [(labels, scores)]),
+        "rapidstats, 1,000 bootstraps of AUC alone",
+        lambda: rapidstats.Bootstrap(1000, seed=0).roc_auc(*series),
+        50,
+        rounds=3,
+    )
