@@ -1,9 +1,9 @@
 """The commands and their options. What is slow to import waits until a command runs."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -11,6 +11,7 @@ from streameval import __version__
 from streameval.cli import deciding, job_options, options, parsing
 from streameval.cli.inquiry import Inquiry
 from streameval.cli.monitor import monitor
+from streameval.cli.options import taken
 from streameval.cli.output import Output, names_of
 from streameval.cli.refusals import refusals
 from streameval.comparison.resampled import Resampled
@@ -20,7 +21,6 @@ from streameval.files.trec import TrecPair, compared_runs, fill_runs, trec_templ
 from streameval.slicing.breakdown import Breakdown, result_of
 from streameval.views.drift import DriftView
 
-T = TypeVar("T")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FILE_OR_PIPE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 
@@ -110,14 +110,9 @@ def compare(files: tuple[Path, ...], **given: Any) -> None:
     _evaluate(files, **given, **models, intervals=True)
 
 
-def _taken(kind: type[T], given: dict[str, Any]) -> T:
-    """From the options that are its fields."""
-    return kind(**{own.name: given.pop(own.name) for own in fields(kind) if own.name in given})  # type: ignore[arg-type]
-
-
 def _evaluate(files: tuple[Path, ...], cross: bool, **given: Any) -> None:
-    output, inquiry = _taken(Output, given), replace(_taken(Inquiry, given), cross=cross)
-    (asked := _taken(deciding.Deciding, given)).check(output.requirements)
+    output, inquiry = taken(Output, given), replace(taken(Inquiry, given), cross=cross)
+    (asked := taken(deciding.Deciding, given)).check(output.requirements)
     with refusals():
         from streameval.cli.job import Job
 
@@ -162,7 +157,7 @@ def drift(reference: Path, files: tuple[Path, ...], **given: Any) -> None:
     streameval drift validation.csv logs/ --score p --time at --window 1d --html drift.html
     streameval drift validation.csv today.csv --score p --require "psi<0.25"
     """
-    output = _taken(Output, given)
+    output = taken(Output, given)
     with refusals():
         from streameval.cli.drift import Sides
         from streameval.cli.job import Job
@@ -193,8 +188,8 @@ def merge(states: tuple[Path, ...], **given: Any) -> None:
     streameval merge shard-*.state
     streameval merge from-the-library.state --html report.html
     """
-    output, inquiry = _taken(Output, given), _taken(Inquiry, given)
-    (asked := _taken(deciding.Deciding, given)).check(output.requirements)
+    output, inquiry = taken(Output, given), taken(Inquiry, given)
+    (asked := taken(deciding.Deciding, given)).check(output.requirements)
     with refusals():
         list_parts(states)  # Refuses one that is given twice.
         total = load(states[0])
@@ -235,7 +230,7 @@ def trec(
     streameval trec qrels.txt run.txt.gz -k 10 -k 100
     streameval trec qrels.txt bm25.txt neural.txt --key ndcg_at_10
     """
-    output, inquiry = _taken(Output, given), _taken(Inquiry, given)
+    output, inquiry = taken(Output, given), taken(Inquiry, given)
     with refusals():
         evaluator = trec_template([*(cutoffs or (5, 10)), None], min_grade)
         accumulator = compared_runs(evaluator, [run, *others]) if others else evaluator
@@ -244,8 +239,9 @@ def trec(
         inquiry.check(accumulator)
         output.check(accumulator.compute, [qrels, run, *others])
         twin = Resampled(evaluator) if output.html and not others else None
-        notes = fill_runs(accumulator, qrels, [run, *others]) if others else []
-        if not others:
+        if others:
+            notes = fill_runs(accumulator, qrels, [run, *others])
+        else:
             (pair := TrecPair(qrels, run)).fill(evaluator, twin)
             notes = pair.notes
         results = Breakdown(accumulator)

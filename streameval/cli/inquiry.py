@@ -17,11 +17,11 @@ from streameval.core.columns import closest
 from streameval.core.foreign import schema_of
 from streameval.findings.changes import changes
 from streameval.findings.finding import Findings, is_tested
-from streameval.findings.gauge import testable_keys
+from streameval.findings.gauge import keys_to_test
 from streameval.findings.timeline import timeline_of
 from streameval.findings.weak_slices import weak_slices
 from streameval.keys import main_key
-from streameval.slicing.breakdown import Breakdown, result_of
+from streameval.slicing.breakdown import Breakdown
 from streameval.views.comparison import ComparisonView
 from streameval.views.decisions import Section
 from streameval.views.evaluation import EvaluationView
@@ -57,9 +57,7 @@ class Inquiry:
         if self.key is not None:
             if not (schema.models or schema.times or "by" in schema.arguments):
                 raise click.BadParameter("it applies only to models, slices and windows.", param_hint="--key")
-            empty = result_of(template)
-            keys = list(next(iter(empty.values())).intervals) if schema.models else testable_keys(empty)
-            if self.key not in keys:
+            if self.key not in (keys := keys_to_test(template)):
                 advice = closest(self.key, keys) or f"Use one of {in_words(keys, 60)}."
                 raise click.BadParameter(
                     f"there is no metric {show(self.key)} to test. {advice}", param_hint="--key"

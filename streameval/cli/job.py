@@ -1,7 +1,7 @@
 """What the options of `evaluate` ask for: an accumulator, and the columns that feed it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from inspect import signature
 from typing import Any
 
@@ -9,6 +9,7 @@ import click
 
 from streameval.cli.fitting import fitted
 from streameval.cli.model import Model
+from streameval.cli.options import taken
 from streameval.cli.output import progress
 from streameval.comparison.resampled import Compared, Resampled
 from streameval.core.accumulator import Accumulator, settings_of
@@ -48,7 +49,7 @@ class Job:
 
     @classmethod
     def of(cls, **given: Any) -> "Job":
-        model = Model(**{own.name: given.pop(own.name) for own in fields(Model) if own.name in given})
+        model = taken(Model, given)
         job = cls(model.checked(), **given)
         if (job.time is None) != (job.window is None):
             raise click.UsageError("--time and --window go together, as in --time created --window 1d.")

@@ -3,7 +3,7 @@
 import os
 import signal
 import threading
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -179,7 +179,7 @@ def report(
     streameval monitor report fraud.db --from 2026-12-01 --to 2026-12-15 --reference 7d --html report.html
     streameval monitor report fraud.db --reference 7d --fail-on-findings
     """
-    asked = deciding.Deciding(**{own.name: given.pop(own.name) for own in fields(deciding.Deciding)})
+    asked = options.taken(deciding.Deciding, given)
     asked.check((output := Output(**given)).requirements)
     with refusals():
         store = Store(Database(database))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +14,13 @@ from streameval.errors import InputError
 from streameval.inputs import times
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
+
+
+def taken(kind: type[T], given: dict[str, Any]) -> T:
+    """From the options that are its fields, which leave `given`."""
+    return kind(**{own.name: given.pop(own.name) for own in fields(kind) if own.name in given})  # type: ignore[arg-type]
 
 
 def _in_a_folder(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:

@@ -9,35 +9,15 @@ from streameval._sentences import Advice, Mention, Setting, reworded
 from streameval.errors import Error, message_of
 
 # The settings that the command offers.
-_FLAGS = {
-    "adaptive": "--adaptive",
-    "exact": "--exact",
-    "min_grade": "--min-grade",
-    "missing": "--skip-missing",
-    "pos_label": "--pos-label",
-    "score_type": "--score-type",
-    "threshold": "--threshold",
-    "reference": "--reference",
-    "default_label": "--default-label",
-    "key": "--key",
-    **{
-        name: f"--{name.replace('_', '-')}"
-        for name in (
-            *("at_fpr", "at_top", "encoding", "escape_char", "ignore_label", "label_separator"),
-            *(
-                "max_bins",
-                "max_memory",
-                "na",
-                "sheet",
-                "top_k",
-                "beta",
-                "average_over",
-                "ordinal",
-                "class_names",
-            ),
-            *("maximize", "min_precision", "min_recall", "max_fpr", "cost"),
-        )
-    },
+_FLAGS = {"missing": "--skip-missing"} | {
+    name: f"--{name.replace('_', '-')}"
+    for name in (
+        *("adaptive", "exact", "max_bins", "max_memory", "score_type", "threshold", "min_grade"),
+        *("pos_label", "default_label", "ignore_label", "class_names", "average_over", "ordinal"),
+        *("at_fpr", "at_top", "top_k", "beta", "reference", "key"),
+        *("encoding", "escape_char", "label_separator", "na", "sheet"),
+        *("maximize", "min_precision", "min_recall", "max_fpr", "cost"),
+    )
 }
 _TAKE_THEIR_VALUE = {"score_type"}
 _IN_PLACE_OF = {

@@ -164,6 +164,10 @@ def varying_keys(report: Report) -> list[str]:
     ]
 
 
+def testable_keys(report: Report) -> list[str]:
+    return [key for key in varying_keys(report) if key not in BIASED]
+
+
 def replicates(wrapper: Evaluator, state: Sample, named: dict[str, Any]) -> Iterator[Replicates]:
     """Each model's. `named` goes to the template's `compute`."""
     task: Groups = engine_of(wrapper).task

@@ -160,3 +160,8 @@ def models_of(accumulator: Any) -> dict[str | None, Any]:
     if isinstance(accumulator, Compared):
         return {name: accumulator.model(name) for name in engine_of(accumulator).task.models}
     return {None: accumulator.evaluator if isinstance(accumulator, Resampled) else accumulator}
+
+
+def first_model(accumulator: Any) -> Any:
+    """The only one of those, or the baseline."""
+    return next(iter(models_of(accumulator).values()))

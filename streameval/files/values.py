@@ -48,9 +48,8 @@ class Values:
             marks = self._label_marks(name, column) if is_alone else self._marks.read(column)
             return marks if role is Role.LABEL else _as_predicted(marks)
         if role is Role.SCORE and is_alone and (schema.columns or self._spells_vectors(column)):
-            return lists.matrix(
-                lists.vectors(column), len(schema.columns) or None, partial(self._numbers, name)
-            )
+            vectors, classes = lists.vectors(column), len(schema.columns) or None
+            return lists.matrix(vectors, classes, lambda items: self._numbers(name, self.without_na(items)))
         if lists.is_list(column) and role not in (Role.SLICE, Role.TIME):
             lists.require_one_length(column)
             if role is Role.LABEL and schema.example and not schema.columns:
@@ -84,7 +83,7 @@ class Values:
         return bool(self._schema.example) and is_text(column) and holds(column, b"[")
 
     def _numbers(self, name: str, column: Any) -> Any:
-        values = self.numbers.read(name, self.without_na(column))
+        values = self.numbers.read(name, column)
         # -999 is also written -999.0.
         codes = [own for own in map(number, self._reading.na) if isinstance(own, int | float)]
         if codes and values.dtype.kind == "f":

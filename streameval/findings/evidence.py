@@ -11,6 +11,7 @@ import numpy as np
 
 from streameval._cached import cached
 from streameval._sentences import EXACT, TRY_ADAPTIVE, Sentence
+from streameval._text import so_many
 from streameval._types import Floats
 from streameval.findings.finding import Finding, listed, places
 from streameval.findings.timeline import ALL_ROWS
@@ -124,7 +125,7 @@ def about(values: Sequence[float]) -> str:
 
 def counted(keys: Sequence[SliceKey], what: str) -> list[str]:
     """A note that names the first few slices, if there are any."""
-    return [f"{len(keys):,} slice{'s' * (len(keys) > 1)} {what}: {listed(places(keys))}."] if keys else []
+    return [f"{so_many(len(keys), 'slice')} {what}: {listed(places(keys))}."] if keys else []
 
 
 def binning_notes(found: Iterable[Found]) -> list[str]:

@@ -11,10 +11,10 @@ from streameval._sentences import Advice, Sentence
 from streameval._text import in_words, printable
 from streameval._types import Floats
 from streameval.comparison.closed_forms import has_closed_form, trials_of
-from streameval.comparison.jackknife import BIASED, replicates, varying_keys
+from streameval.comparison.jackknife import replicates, testable_keys
 from streameval.comparison.sample import Groups, Sample
 from streameval.core.accumulator import Accumulator, settings_of
-from streameval.core.foreign import accumulator_of, task_of
+from streameval.core.foreign import accumulator_of, schema_of, task_of
 from streameval.core.table import StateTable, Table
 from streameval.errors import InputError
 from streameval.evaluators.binary import BinaryTask
@@ -27,7 +27,8 @@ from streameval.formulas.contrasts import Contrast, Measures, Newcombe, Welch
 from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey
 from streameval.keys import describe, main_key, size_key
-from streameval.report import Report, as_report
+from streameval.report import as_report
+from streameval.slicing.breakdown import result_of
 from streameval.summaries.bins import Bins
 from streameval.summaries.ranked import Ranked
 from streameval.summaries.sheet import Sheet
@@ -201,8 +202,10 @@ def gauge_for(template: Accumulator, key: str | None, parts: Sequence[Cells]) ->
     return Gauge(template, key, has_units)
 
 
-def testable_keys(report: Report) -> list[str]:
-    return [key for key in varying_keys(report) if key not in BIASED]
+def keys_to_test(template: Accumulator) -> list[str]:
+    """Those that may lead its findings, or its comparison."""
+    empty = result_of(template)
+    return list(next(iter(empty.values())).intervals) if schema_of(template).models else testable_keys(empty)
 
 
 def least_effect(key: str, min_effect: object) -> float:

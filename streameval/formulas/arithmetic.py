@@ -1,5 +1,6 @@
 """Arithmetic that stays right for weights from the subnormal to the huge."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,13 @@ def shares_of_means(values: Floats, weights: Floats | None, edges: Array, totals
     # A share of the weight that underflows to 0 does not cancel an infinite value.
     scaled[np.isnan(scaled)] = np.inf
     return scaled if weights is not None else np.where(np.isfinite(shares), shares, scaled)
+
+
+def weighted_means(columns: Sequence[Floats], weights: Floats | None) -> tuple[float, Floats]:
+    """The total weight of some rows, and the mean of each of their columns. No value is negative."""
+    edges = np.array([0, len(columns[0])])
+    total = np.array([edges[1] if weights is None else weights.sum()], float)
+    return float(total[0]), np.ravel([shares_of_means(own, weights, edges, total) for own in columns])
 
 
 def rebalanced(weights: Floats, prevalence: float | None) -> Floats:

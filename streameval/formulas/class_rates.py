@@ -89,7 +89,7 @@ def ordinal_kappas(truth: Array, prediction: Array, weights: Floats, classes: in
 
 def sum_of_others(values: Floats) -> Floats:
     """For each entry, the sum of all the others. The total minus the entry would cancel if it dominates."""
-    others = np.zeros(len(values))
-    others[1:] += np.cumsum(values[:-1])
-    others[:-1] += np.cumsum(values[:0:-1])[::-1]
+    others = np.zeros(values.shape)
+    others[1:] += values[:-1].cumsum(0)
+    others[:-1] += values[:0:-1].cumsum(0)[::-1]
     return others

@@ -8,6 +8,7 @@ import numpy as np
 
 from streameval._cached import cached
 from streameval._types import Array, Floats
+from streameval.formulas.class_rates import sum_of_others
 from streameval.formulas.intervals import wilson_ends
 
 _ROUNDING = 1e-12
@@ -37,19 +38,16 @@ class Measures:
 
     def of_the_others(self) -> "Measures":
         """For each sample, the mean of all the others, weighted by their rows."""
-
-        def others(values: Floats) -> Floats:
-            before, after = np.zeros((2, *values.shape))
-            before[1:], after[:-1] = values.cumsum(0)[:-1], values[::-1].cumsum(0)[::-1][1:]
-            return np.asarray(before + after)
-
-        weight, total = self.rows[:, None], others(self.rows)[:, None]
+        weight, total = self.rows[:, None], sum_of_others(self.rows)[:, None]
         parts = weight**2 * self.variance / self.trials
-        trials, swings = total**2 / others(weight**2 / self.trials), others(weight * self.swings) / total
-        error = (swings**2).sum(1, keepdims=True) if swings.size else others(parts) / total**2
+        trials, swings = (
+            total**2 / sum_of_others(weight**2 / self.trials),
+            sum_of_others(weight * self.swings) / total,
+        )
+        error = (swings**2).sum(1, keepdims=True) if swings.size else sum_of_others(parts) / total**2
         with np.errstate(invalid="ignore"):
-            degrees = np.fmax(others(parts) ** 2 / others(parts**2 / self.degrees), 1)
-        value, slack = (others(self.rows * own) / total[:, 0] for own in (self.value, self.slack))
+            degrees = np.fmax(sum_of_others(parts) ** 2 / sum_of_others(parts**2 / self.degrees), 1)
+        value, slack = (sum_of_others(self.rows * own) / total[:, 0] for own in (self.value, self.slack))
         return Measures(value, total[:, 0], slack, trials, error * trials, degrees, swings)
 
 

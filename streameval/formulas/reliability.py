@@ -11,6 +11,7 @@ from streameval.formulas.arithmetic import ROUNDING, ratio, unit_scale
 from streameval.formulas.blocks import Blocks, Page, Ranking
 from streameval.formulas.calibration import CalibrationCurve
 from streameval.formulas.losses import sigmoid
+from streameval.formulas.ragged import ranges
 
 
 class _Shares(NamedTuple):
@@ -109,6 +110,6 @@ def _shares(
     yield _Shares(first[is_sure], np.ones(1), np.ones(1, bool), *(own[is_sure] for own in columns))
     sizes = (last - first + 1)[across := np.flatnonzero(~is_sure)]
     at = across.repeat(sizes)
-    bins = first[at] + np.arange(len(at)) - (sizes.cumsum() - sizes).repeat(sizes)
+    bins = ranges(first[across], sizes)
     share = (np.minimum(edges[bins + 1], stop[at]) - np.maximum(edges[bins], start[at])) / (stop - start)[at]
     yield _Shares(bins, share, np.zeros(1, bool), *(own[at] for own in columns))

@@ -19,6 +19,7 @@ _NOT_A_LABEL = (
     "which is not a class label",
     "Use text, whole numbers or booleans; not scores, smoothed targets or bytes.",
 )
+USE_TEXT_OR_INTEGERS = "Use text or integers. A float may have been rounded."
 _LIST_THEM = Sentence(
     Advice("classes", Sentence("List every label in ", Setting("classes", ...), ", as y_true spells it.")),
     NAME_THE_PADDING,
@@ -75,10 +76,10 @@ class Labels:
             return Coded(self.codes, self.distinct)
         return Coded.of(self.distinct)[self.codes]
 
-    def coded(self, sieve: Sieve) -> Coded:
-        """Any labels at all."""
+    def coded(self, sieve: Sieve, refusal: tuple[str, str] = _NOT_A_LABEL) -> Coded:
+        """Any labels at all. `refusal` explains a value that is none."""
         if None in self.distinct:
-            sieve.refuse(self.column, self.rows([label is None for label in self.distinct]), *_NOT_A_LABEL)
+            sieve.refuse(self.column, self.rows([label is None for label in self.distinct]), *refusal)
         return self.unique()
 
     def rows(self, chosen: Sequence[bool]) -> Mask:

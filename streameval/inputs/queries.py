@@ -10,7 +10,7 @@ from streameval._types import Array, Floats
 from streameval.errors import Fault, InputError, bad_value
 from streameval.inputs.arrays import is_sparse
 from streameval.inputs.batch import Column, Sieve
-from streameval.inputs.labels import Labels
+from streameval.inputs.labels import USE_TEXT_OR_INTEGERS, Labels
 from streameval.inputs.names import require_one_order
 from streameval.inputs.numbers import Scores, read_weights
 from streameval.inputs.reader import Reader
@@ -144,13 +144,8 @@ def _read_items(y_true: Any, y_score: Any, sample_weight: Any, query_id: Any, ga
     if (at := first_bad_grade(grades, gain)) is not None:
         raise truth.error((at,), *grade_fault(grades[at]), grades[at])
     scores = Scores(score, Sieve("raise", _NO_SCORE)).values
-    labels = Labels(query, sieve)
-    if None in labels.distinct:
-        bad = labels.rows([label is None for label in labels.distinct])
-        sieve.refuse(
-            query, bad, "which is not a query id", "Use text or integers. A float may have been rounded."
-        )
-    columns = {QUERY: labels.unique(), GRADES: _narrowest(grades), PREDICTION: scores}
+    ids = Labels(query, sieve).coded(sieve, ("which is not a query id", USE_TEXT_OR_INTEGERS))
+    columns = {QUERY: ids, GRADES: _narrowest(grades), PREDICTION: scores}
     if (by_row := read_weights(sample_weight, truth, sieve)) is not None:
         columns[WEIGHTS] = by_row
     return Rows(columns, len(scores), truth.shape)

@@ -10,7 +10,7 @@ import numpy as np
 from streameval._types import Array, Label
 from streameval.errors import Error, InputError
 from streameval.inputs.batch import Column, Sieve
-from streameval.inputs.labels import Labels
+from streameval.inputs.labels import USE_TEXT_OR_INTEGERS, Labels
 from streameval.inputs.rows import Rows
 
 UNIT = "unit"
@@ -49,15 +49,9 @@ def read_units(unit: Any, rows: Rows) -> Array:
         )
     if column.values.dtype.kind in "iu":
         return rows.spread(UNIT, mixed(column.values.astype(np.uint64)).reshape(column.shape[:1]))
-    labels = Labels(
-        column, sieve := Sieve("raise", "Give every row its unit. A row by itself can have a new one.")
-    )
-    if None in labels.distinct:
-        bad = labels.rows([label is None for label in labels.distinct])
-        sieve.refuse(
-            column, bad, "which is not a unit", "Use text or integers. A float may have been rounded."
-        )
-    return rows.spread(UNIT, label_hashes(labels.distinct)[labels.codes].reshape(column.shape[:1]))
+    sieve = Sieve("raise", "Give every row its unit. A row by itself can have a new one.")
+    units = Labels(column, sieve).coded(sieve, ("which is not a unit", USE_TEXT_OR_INTEGERS))
+    return rows.spread(UNIT, label_hashes(units.values)[units.codes].reshape(column.shape[:1]))
 
 
 def all_or_no_units(parts: Iterable[bool | None], error: type[Error]) -> bool | None:

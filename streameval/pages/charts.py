@@ -10,12 +10,12 @@ from matplotlib.ticker import MaxNLocator
 
 from streameval._cached import cached
 from streameval.comparison.closed_forms import with_closed_intervals
+from streameval.comparison.resampled import first_model
 from streameval.evaluators.ranking import RankingEvaluator
 from streameval.findings.finding import Finding, places, worst_span
 from streameval.findings.timeline import ALL_ROWS, timeline_of
 from streameval.inputs.slices import SliceKey
 from streameval.keys import class_key, size_key
-from streameval.pages.parts import plain_of
 from streameval.pages.pictures import HOW_TO_READ, Picture, Plan, drawn, height_for
 from streameval.plots.canvas import GUIDE, UNIT, axes, legend, text
 from streameval.plots.parts import dots, timeline
@@ -114,7 +114,7 @@ class Charts:
                     )
         for plot, caption in HOW_TO_READ.items():
             yield Plan(partial(plot, results.whole), caption)
-        if isinstance(plain := plain_of(results.whole), RankingEvaluator):
+        if isinstance(plain := first_model(results.whole), RankingEvaluator):
             yield Plan(partial(_by_cutoff, plain), "A longer list finds more, and usually holds more noise.")
         if named := results.tables.get("class"):
             key = class_key(named[0][1])

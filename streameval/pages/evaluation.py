@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from streameval.comparison.closed_forms import with_closed_intervals
-from streameval.comparison.resampled import Resampled
+from streameval.comparison.resampled import Resampled, first_model
 from streameval.findings.finding import lines_of, sentences_of
 from streameval.inputs.slices import SliceKey
 from streameval.keys import card_keys, describe, main_key
@@ -47,7 +47,7 @@ def evaluation_page(
         else _NO_SEARCH
     )
     return Page(
-        _TITLES.get(type(parts.plain_of(results.whole)).__name__, "Evaluation"),
+        _TITLES.get(type(first_model(results.whole)).__name__, "Evaluation"),
         list(parts.scope(view, overall, sources)),
         list(_statements(view, overall, key, charts, address)),
         [no_search] if view.findings is None else view.findings.notes,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from streameval._text import in_words, show
-from streameval.comparison.resampled import models_of
+from streameval.comparison.resampled import first_model
 from streameval.core.accumulator import settings_of
 from streameval.inputs.times import period_text
 from streameval.keys import describe, headline_keys, main_key, size_key
@@ -18,10 +18,6 @@ _MOST_NOTES = 10
 _ONE = {"rows": "row", "queries": "query"}
 
 
-def plain_of(accumulator: Any) -> Any:
-    return next(iter(models_of(accumulator).values()))
-
-
 def amount(overall: Report) -> str:
     if (size := size_key(overall)) is None:
         return "Results"
@@ -30,7 +26,7 @@ def amount(overall: Report) -> str:
 
 
 def scope(view: View, overall: Report, sources: str) -> Iterator[str]:
-    settings, windows = settings_of(plain_of(view.results.whole)), view.results.windows
+    settings, windows = settings_of(first_model(view.results.whole)), view.results.windows
     when = f", in windows {period_text(windows[0].start, windows[-1].end)}" if windows else ""
     yield f"{amount(overall)} of {sources}{when}."
     if overall.get("skipped"):

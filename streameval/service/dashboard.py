@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 from streameval._text import in_words, show
 from streameval.errors import InputError, message_of
 from streameval.findings.finding import places
+from streameval.findings.gauge import keys_to_test
 from streameval.inputs import times
 from streameval.inputs.slices import SliceKey, crossed, members
 from streameval.keys import describe
@@ -22,7 +23,7 @@ from streameval.service.wording import for_clients
 from streameval.store import review
 from streameval.store.guards import value_text
 from streameval.store.store import Store
-from streameval.views.monitor import MonitorView, Query, keys_of, monitor_view
+from streameval.views.monitor import MonitorView, Query, monitor_view
 
 _BY = "by."
 _FRESH_FOR = 300  # Seconds. With no new rows, a page still changes when a window closes.
@@ -105,7 +106,7 @@ def _page(
 def _form(store: Store, query: Query, given: Mapping[str, str]) -> dict[str, Any]:
     window = times.length_text(times.length("window", query.window))
     windows = [own for own in _WINDOWS | {window: window} if own == window or _fits(store, own)]
-    keys = [(own, describe(own).title) for own in keys_of(store.layout)]
+    keys = [(own, describe(own).title) for own in keys_to_test(store.layout.inner)]
     start, end = given.get("from", ""), given.get("to", "")
     return {
         "start": start,

@@ -12,7 +12,7 @@ from streameval.integrations.prometheus import Collector
 from streameval.report import Report
 from streameval.store import review
 from streameval.store.database import Session
-from streameval.store.panes import Pane, panes_between
+from streameval.store.panes import any_provisional, panes_between
 from streameval.store.status import status_of, tallies_of
 from streameval.store.store import Store
 from streameval.views.monitor import Query, findings_of, recent_span
@@ -46,13 +46,13 @@ class Metrics:
             layout.windows(query.window).grid,
         )
         closed = [own for own in groups if own < grid.index(layout.tick("now", None))] or list(groups)
-        settled = [own for own in closed if not _is_provisional(groups[own])]
+        settled = [own for own in closed if not any_provisional(groups[own])]
         for name, indexes in (("", closed), ("settled_", settled)):
             for index in indexes[-1:]:
                 yield name, holding(layout.sliced, store.contents(session, groups[index]).labelled)
                 facts = {
                     "start_seconds": grid.local(index).timestamp(),
-                    "provisional": int(_is_provisional(groups[index])),
+                    "provisional": int(any_provisional(groups[index])),
                 }
                 yield f"{name}window", Report(facts)
         # Where there is too little to test, a gauge is absent. A zero would say that all is well.
@@ -66,7 +66,3 @@ class Metrics:
                     yield "drift", review.outlook_of(session, store, earlier, own, has_intervals=False)
             yield "", findings_of(session, store, query, reference, span)
             pins.append((name, reference))
-
-
-def _is_provisional(panes: list[Pane]) -> bool:
-    return any(own.is_provisional for own in panes)

@@ -18,7 +18,7 @@ from streameval.slicing.windowed import Duration, Windowed
 from streameval.store import guards, halves, join, review, settling, shipments
 from streameval.store.database import Database, Session
 from streameval.store.layout import Layout
-from streameval.store.panes import Pane, panes_between
+from streameval.store.panes import Pane, any_provisional, panes_between
 from streameval.store.status import Status, status_of
 from streameval.store.store import Store, windowed_of
 
@@ -238,7 +238,7 @@ def add_labels(store: Store, *arguments: Any) -> dict[str, int]:
 
 
 def provisional_notes(layout: Layout, panes: Iterable[Pane]) -> list[str]:
-    if not any(own.is_provisional for own in panes):
+    if not any_provisional(panes):
         return []
     rest = "are left out" if layout.default_label is None else "count under the default label"
     return [f"This is provisional, since labels may still come. Rows without one {rest}."]

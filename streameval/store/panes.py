@@ -46,6 +46,10 @@ def pane_at(session: Session, number: int) -> Pane | None:
     return next(iter(panes_between(session, number, number + 1)), None)
 
 
+def any_provisional(panes: Iterable[Pane]) -> bool:
+    return any(own.is_provisional for own in panes)
+
+
 def touch(session: Session, panes: Iterable[int]) -> None:
     session.executemany(
         "INSERT INTO panes (pane, touched) VALUES (?, ?) "

@@ -5,14 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from streameval._text import printable
-from streameval.comparison.resampled import models_of
+from streameval.comparison.jackknife import testable_keys
+from streameval.comparison.resampled import first_model
 from streameval.core.evaluator import read
 from streameval.core.foreign import accumulator_of, task_of
 from streameval.core.wrapping import part_of
 from streameval.errors import InputError
 from streameval.findings.changes import changes_in
 from streameval.findings.finding import Findings
-from streameval.findings.gauge import FEWEST, testable_keys
+from streameval.findings.gauge import FEWEST
 from streameval.findings.timeline import A_REFERENCE, ALL_ROWS, after, timeline_of
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey
@@ -21,7 +22,7 @@ from streameval.report import Report
 from streameval.slicing.breakdown import result_of
 from streameval.store.database import Session
 from streameval.store.layout import FAR, Layout
-from streameval.store.panes import Contents, Pane, panes_between
+from streameval.store.panes import Contents, Pane, any_provisional, panes_between
 from streameval.store.store import Store, versions_of, windowed_of
 from streameval.unlabelled.outlook import outlook
 
@@ -92,7 +93,7 @@ def pin(store: Store, name: str, span: Span) -> None:
 
 
 def default_key(layout: Layout) -> str | None:
-    keys = testable_keys(result_of(next(iter(models_of(layout.inner).values()))))
+    keys = testable_keys(result_of(first_model(layout.inner)))
     return main_key(keys) if keys else None
 
 
@@ -110,7 +111,7 @@ def changes_of(
     layout, empty = store.layout, store.layout.windowed(size)
     earlier = store.by_window(size, held_between(session, layout, reference))
     later = store.by_window(size, panes_between(session, max(reference[1], tested[0]), tested[1]))
-    is_open = {index for index, own in (earlier | later).items() if any(pane.is_provisional for pane in own)}
+    is_open = {index for index, own in (earlier | later).items() if any_provisional(own)}
     notes, name = [], key or default_key(layout)
     if is_open and name != "roc_auc":
         notes.append(
@@ -157,7 +158,7 @@ def _excuses(layout: Layout, reference: Contents) -> dict[SliceKey, float]:
 
 
 def plain_of(layout: Layout, state: Any) -> Any:
-    return next(iter(models_of(part_of(layout.sliced, state)).values()))
+    return first_model(part_of(layout.sliced, state))
 
 
 def outlook_of(
@@ -172,7 +173,7 @@ def outlook_of(
         )
         report = outlook(*before, now[1], 0.95 if has_intervals else None)
         report["count"], report["reference_rows"] = read(now[1]).count, read(before[1]).count
-        if store.layout.default_label is not None and any(own.is_provisional for own in reference):
+        if store.layout.default_label is not None and any_provisional(reference):
             report.notes.append(
                 "The reference is provisional, so the estimate may lack labels that are yet to come."
             )

@@ -87,7 +87,7 @@ class Store:
                 return self.read(session, of, provisional=provisional)
             return self._merged(self.contents(session, own, provisional=provisional) for own in days)
 
-        provisional = provisional and any(own.is_provisional for own in of)
+        provisional = provisional and panes.any_provisional(of)
         return self.cached(
             ("contents", provisional, *(own.number for own in of[:1]), len(of).bit_length()),
             versions_of(of),

@@ -7,7 +7,7 @@ import numpy as np
 
 from streameval._types import Floats
 from streameval.errors import expect
-from streameval.formulas.arithmetic import pooled_mean, shares_of_means
+from streameval.formulas.arithmetic import pooled_mean, weighted_means
 from streameval.formulas.calibration import expected_calibration_error
 from streameval.report import Report
 from streameval.summaries.base import Summary, expect_weights
@@ -31,11 +31,8 @@ class ClassLosses(Summary):
     outside: int = 0
 
     def plus(self, rows: ClassRows) -> Self:
-        found, weight = rows.verdicts, rows.weight
-        edges, totals = np.array([0, len(rows.truth)]), np.array([weight])
-        means = np.ravel(
-            [shares_of_means(own, rows.weights, edges, totals) for own in (found.log_loss, found.brier)]
-        )
+        found = rows.verdicts
+        weight, means = weighted_means([found.log_loss, found.brier], rows.weights)
         clipped = 0 if self.logits or not self.eps else int(np.count_nonzero(found.chance < self.eps))
         outside = int(found.outside.sum())
         return self.merged(replace(self, weight=weight, means=means, clipped=clipped, outside=outside))

@@ -34,10 +34,6 @@ class ClassRows:
         """The predicted class's probability, against whether it was right."""
         return sort_rows(self.prediction == self.truth, self.verdicts.confidence, self.weights)
 
-    @property
-    def weight(self) -> float:
-        return float(len(self.truth) if self.weights is None else self.weights.sum())
-
     def by_class(self) -> Iterator[SortedRows]:
         """Each class against the rest."""
         assert self.scores is not None

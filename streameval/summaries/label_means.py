@@ -7,7 +7,7 @@ import numpy as np
 
 from streameval._types import Array, Floats, Mask
 from streameval.errors import expect
-from streameval.formulas.arithmetic import pooled_mean, shares_of_means
+from streameval.formulas.arithmetic import pooled_mean, weighted_means
 from streameval.formulas.class_rates import ClassCounts, class_rates
 from streameval.formulas.losses import logit_losses, probability_losses, summed_chances
 from streameval.inputs.multilabel import IGNORED
@@ -42,12 +42,8 @@ class RowRates(Summary):
         cells = flagged & (truth == 1), flagged & (truth == 0), ~flagged & (truth == 1)
         tp, fp, fn = (np.einsum("ij->i", own.view(np.uint8), dtype=np.uint32).astype(float) for own in cells)
         rates = [*class_rates(ClassCounts(tp, fp, fn), self.betas).values(), 1.0 * (tp + fp + fn == 0)]
-        edges, weight = (
-            np.array([0, len(tp)]),
-            np.array([len(tp) if rows.weights is None else rows.weights.sum()]),
-        )
-        means = np.ravel([shares_of_means(np.fmax(own, 0), rows.weights, edges, weight) for own in rates])
-        return self.merged(replace(self, weight=float(weight[0]), means=means))
+        weight, means = weighted_means([np.fmax(own, 0) for own in rates], rows.weights)
+        return self.merged(replace(self, weight=weight, means=means))
 
     def merged(self, other: Self) -> Self:
         means = pooled_mean(self.means, np.array(self.weight), other.means, np.array(other.weight))
@@ -103,10 +99,8 @@ class LabelLosses(ClassLosses):
         if kept is not None:
             losses = losses[0][kept := kept.ravel()], losses[1][kept]
             weights = None if weights is None else weights[kept]
-        edges = np.array([0, len(losses[0])])
-        weight = np.array([edges[1] if weights is None else weights.sum()], float)
-        means = np.ravel([shares_of_means(own, weights, edges, weight) for own in losses])
-        return replace(self, weight=float(weight[0]), means=means, clipped=clipped, outside=outside)
+        weight, means = weighted_means(losses, weights)
+        return replace(self, weight=weight, means=means, clipped=clipped, outside=outside)
 
     def check(self, weight: float) -> None:
         expect(weight * (1 - 1e-6) <= self.weight < np.inf, "its losses lack some of its rows")

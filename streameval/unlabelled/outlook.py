@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 from typing import Any
 
-from streameval.comparison.jackknife import BIASED, varying_keys
+from streameval.comparison.jackknife import testable_keys, varying_keys
 from streameval.errors import InputError
 from streameval.keys import ESTIMATED
 from streameval.report import Report, with_intervals
@@ -20,7 +20,7 @@ def outlook(labelled: Any, reference: Any, current: Any, level: float | None) ->
     with suppress(InputError):
         guess = estimated(labelled, current, level)
     if guess is None:
-        keys = [key for key in varying_keys(labelled.compute()) if key not in BIASED]
+        keys = testable_keys(labelled.compute())
         guess = Report(
             dict.fromkeys(keys, math.nan), notes=["There is no estimate, since the reference lacks a class."]
         )

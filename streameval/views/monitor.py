@@ -12,14 +12,14 @@ from streameval.core.foreign import schema_of
 from streameval.core.table import StateTable
 from streameval.errors import InputError, message_of
 from streameval.findings.finding import Findings, only_about
-from streameval.findings.gauge import testable_keys
+from streameval.findings.gauge import keys_to_test
 from streameval.findings.timeline import timeline_of
 from streameval.findings.weak_slices import weak_slices
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey, members
 from streameval.keys import ESTIMATED
 from streameval.report import Report, aligned, interval_text, interval_title, number, plain_report, rounded
-from streameval.slicing.breakdown import Breakdown, result_of
+from streameval.slicing.breakdown import Breakdown
 from streameval.slicing.slice_names import in_order
 from streameval.slicing.slices import SliceStates
 from streameval.slicing.windowed import tick_of
@@ -27,7 +27,7 @@ from streameval.store import review
 from streameval.store.database import Session
 from streameval.store.layout import FAR, Layout
 from streameval.store.monitor import provisional_notes
-from streameval.store.panes import Contents, Pane, panes_between
+from streameval.store.panes import Contents, Pane, any_provisional, panes_between
 from streameval.store.review import Span
 from streameval.store.status import Status, cell_text, plain_status, status_of
 from streameval.store.store import Store, versions_of, windowed_of
@@ -142,16 +142,9 @@ def recent_span(session: Session, store: Store, window: Any, stop: int = FAR) ->
 
 
 def checked_key(layout: Layout, key: str | None) -> str | None:
-    if key is not None and key not in (keys := keys_of(layout)):
+    if key is not None and key not in (keys := keys_to_test(layout.inner)):
         raise settings.refusal("key", key, f"one of {in_words(keys, 60)}")
     return key
-
-
-def keys_of(layout: Layout) -> list[str]:
-    empty = result_of(layout.inner)
-    return (
-        list(next(iter(empty.values())).intervals) if schema_of(layout.inner).models else testable_keys(empty)
-    )
 
 
 def monitor_view(
@@ -201,7 +194,7 @@ def monitor_view(
 
 
 def _unsettled(groups: dict[int, list[Pane]]) -> list[int]:
-    return [index for index, own in groups.items() if any(pane.is_provisional for pane in own)]
+    return [index for index, own in groups.items() if any_provisional(own)]
 
 
 def _require_few(session: Session, windows: int) -> None:
