@@ -120,12 +120,9 @@ def sliding() -> Iterator[Row]:
         template = se.Sliced(se.BinaryEvaluator(max_bins=max_bins))
         hours, weeks = (se.Windowed(template, size, None, step="1h") for size in ("1h", "7d"))
         for hour in range(14 * 24):
-            hours.update(
-                *predictions(22 * rows, hour), time=START + HOUR * hour, by={"g": np.arange(22 * rows) % 22}
-            )
-            weeks.update(
-                *predictions(22 * rows, hour), time=START + HOUR * hour, by={"g": np.arange(22 * rows) % 22}
-            )
+            batch, by = predictions(22 * rows, hour), {"g": np.arange(22 * rows) % 22}
+            for own in (hours, weeks):
+                own.update(*batch, time=START + HOUR * hour, by=by)
         # Loaded afresh, so that neither side remembers its reports.
         saved = [own.to_bytes() for own in (weeks, hours)]
         ready = [[se.from_bytes(own) for _ in range(2)] for own in saved]

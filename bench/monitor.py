@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 import tracemalloc
-import urllib.request
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -18,11 +17,12 @@ import pandas as pd
 import streameval as se
 from bench.measure import Row, best_times, race, speed_ratio
 from tests.findings.fraud import DAY, fraud
+from tests.service.serving import serving
+from tests.store.killing import DIRECT
 
 START, BATCH = 1_735_689_600, 1 << 17
 BY = ["--by", "country", "--by", "device", "--by", "app", "--cross"]
 COLUMNS = ["--label", "y", "--score", "p", "--time", "ts"]
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def traffic(per_day: int, days: int, seed: int = 0) -> pd.DataFrame:
@@ -95,16 +95,6 @@ def by_id(folder: Path) -> Iterator[Row]:
     )
 
 
-@contextlib.contextmanager
-def served(path: Path) -> Iterator[str]:
-    words = [sys.executable, "-m", "streameval", "monitor", "serve", str(path), "--port", "0"]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            yield server.stdout.readline().split()[-1]
-        finally:
-            server.kill()
-
-
 def dashboard(folder: Path) -> Iterator[Row]:
     (rows := traffic(100_000, 14)).to_parquet(file := folder / "fortnight.parquet")
     ingest(path := folder / "fortnight.db", file)
@@ -118,7 +108,7 @@ def dashboard(folder: Path) -> Iterator[Row]:
         monitor.add_predictions(ids, last.p, time=last.ts, by=last[["country", "device", "app"]])
         monitor.add_labels(ids, last.y, time=last.ts)
 
-    with served(path) as address:
+    with serving(path) as (address, _):
 
         def load() -> float:
             start = time.perf_counter()

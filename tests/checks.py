@@ -40,8 +40,8 @@ def in_shards(template, *columns, shards=5):
     return se.merge(se.from_bytes(part.to_bytes()) for part in parts)
 
 
-def filled(accumulator, *batch):
-    accumulator.update(*batch)
+def filled(accumulator, *batch, **named):
+    accumulator.update(*batch, **named)
     return accumulator
 
 

@@ -14,7 +14,7 @@ from sklearn import metrics
 
 import streameval as se
 from streameval import files
-from tests.checks import assert_close, model_scores, sigmoid
+from tests.checks import assert_close, filled, model_scores, sigmoid
 from tests.cli.conftest import run  # noqa: F401
 from tests.comparison.test_resampled import by_hand
 from tests.golden.users import Money
@@ -32,9 +32,7 @@ PAIR = ("--label", "y", "--score", "old", "new")
 
 
 def compared(scores, template=None, labels=LABELS, **named):
-    pair = se.Compared(template or se.BinaryEvaluator(), list(scores))
-    pair.update(labels, scores, **named)
-    return pair
+    return filled(se.Compared(template or se.BinaryEvaluator(), list(scores)), labels, scores, **named)
 
 
 @pytest.fixture

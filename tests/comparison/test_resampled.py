@@ -27,9 +27,7 @@ CLASSES = np.where(ROW % 5, 1 - LABELS, 2)
 
 
 def resampled(template, *batch, groups=32, **named):
-    evaluator = se.Resampled(template, groups)
-    evaluator.update(*batch, **named)
-    return evaluator
+    return filled(se.Resampled(template, groups), *batch, **named)
 
 
 def by_hand(metric, units, forth=special.logit, back=special.expit, groups=32, level=0.95):

@@ -1,8 +1,6 @@
 """Files that a release wrote open in every later one. Add golden files; never change them."""
 
 import io
-import json
-import math
 import pickle
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from streameval.saving.encoding import Streamed
 from streameval.saving.migrations import current_version
 from streameval.slicing.sliced import each_slice
 from tests.checks import assert_close
+from tests.golden.monitor import recorded
 from tests.golden.recipes import PICKLED, cook, feed, result_of, results
 
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -70,13 +69,11 @@ def assert_same_tree(found, expected):
 
 @pytest.mark.parametrize("path", sorted(GOLDEN.glob("v*/*.state")), ids=lambda p: f"{p.parent.name}/{p.stem}")
 def test_a_golden_file_opens_whole_and_goes_on(path):
-    loaded, recorded = se.load(path), json.loads(path.with_suffix(".json").read_text())
-    assert_close(
-        result_of(loaded), {key: math.nan if value is None else value for key, value in recorded.items()}
-    )
+    loaded, expected = se.load(path), recorded(path)
+    assert_close(result_of(loaded), expected)
     assert_same_tree(loaded, cook(path.stem))
     ours, theirs = (result_of(feed(own, path.stem, again=True)) for own in (loaded, cook(path.stem)))
-    assert_close(ours, {key: own for key, own in theirs.items() if key in recorded or ours[key] == ours[key]})
+    assert_close(ours, {key: own for key, own in theirs.items() if key in expected or ours[key] == ours[key]})
 
 
 @pytest.mark.parametrize("name", PICKLED)

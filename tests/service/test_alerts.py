@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 import streameval as se
 from tests.service.serving import HOSTILE, ask, serving
-from tests.store.traffic import DAY, START, label, predict, traffic
+from tests.store.traffic import DAY, START, traffic, with_chargebacks
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "monitor"
 pytestmark = pytest.mark.skipif(not shutil.which("promtool"), reason="needs prometheus and promtool")
@@ -41,9 +41,7 @@ def test_prometheus_fires_on_the_planted_failure_and_on_an_inverted_model(broken
         with se.Monitor.create(
             tmp_path / name, se.BinaryEvaluator(), by=["g"], ttl="1d", default_label=0
         ) as monitor:
-            predict(monitor, rows)
-            label(monitor, rows[(rows.y == 1) & (rows.lts < START + 6 * DAY)])
-            monitor.settle()
+            with_chargebacks(monitor, rows, START + 6 * DAY)
     with contextlib.ExitStack() as stack:
         addresses = {
             name: stack.enter_context(serving(tmp_path / name, "--reference=3d"))[0]

@@ -25,10 +25,10 @@ WEIGHTS = {
 }
 
 
-def assert_same(report, expected, *, to_the_bit=True):
+def assert_same(report, expected):
     assert_close(report, expected)
     assert (list(report), report.notes) == (list(expected), expected.notes)
-    rigid = [key for key in report if to_the_bit and key not in FLOAT_SUMS]
+    rigid = [key for key in report if key not in FLOAT_SUMS]
     assert repr([(report[key], report.bounds.get(key)) for key in rigid]) == repr(
         [(expected[key], expected.bounds.get(key)) for key in rigid]
     )

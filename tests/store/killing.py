@@ -18,8 +18,8 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["streameval", __name__])
 
 
-def post(address, route, body, **headers):
-    headers = {"Content-Type": "application/json"} | headers
+def post(address, route, body):
+    headers = {"Content-Type": "application/json"}
     with DIRECT.open(
         urllib.request.Request(f"{address}/{route}", json.dumps(body).encode(), headers), timeout=60
     ) as answer:

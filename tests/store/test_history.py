@@ -7,12 +7,11 @@ import streameval as se
 from tests.checks import assert_close, filled
 from tests.findings.worlds import assert_rare, trials
 from tests.golden.recipes import RECIPES, feed
-from tests.store.traffic import DAY, START, assert_holds, label, predict, traffic
+from tests.store.traffic import DAY, START, assert_holds, label, predict, traffic, with_chargebacks
 
 
 def shipped(rows, windowed):
-    windowed.update(rows.y, rows.p, time=rows.ts, by={"g": rows.g})
-    return windowed
+    return filled(windowed, rows.y, rows.p, time=rows.ts, by={"g": rows.g})
 
 
 def test_a_source_counts_once_and_merges_into_open_and_settled_panes(create):
@@ -71,13 +70,6 @@ def test_windows_follow_the_zone_and_never_cut_a_pane(create):
         monitor.windowed("90m")
     with pytest.raises(se.InputError, match="A pane cannot be cut"):
         monitor.between("2025-01-02T00:00Z", None)
-
-
-def with_chargebacks(monitor, rows, now):
-    predict(monitor, rows)
-    label(monitor, rows[(rows.y == 1) & (rows.lts < now)])
-    monitor.settle()
-    return monitor
 
 
 def test_an_inverted_model_is_found_on_provisional_chargebacks_alone(create):

@@ -34,6 +34,13 @@ def label(monitor, rows):
     return monitor.add_labels(rows.id, rows.y, time=rows.lts)
 
 
+def with_chargebacks(monitor, rows, now):
+    predict(monitor, rows)
+    label(monitor, rows[(rows.y == 1) & (rows.lts < now)])
+    monitor.settle()
+    return monitor
+
+
 def assert_holds(monitor, rows, provisional=True):
     """Each of these rows once, and no other."""
     result = monitor.between(None, None, provisional).compute()
