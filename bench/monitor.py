@@ -17,8 +17,7 @@ import pandas as pd
 import streameval as se
 from bench.measure import Row, best_times, race, speed_ratio
 from tests.findings.fraud import DAY, fraud
-from tests.service.serving import serving
-from tests.store.killing import DIRECT
+from tests.service.serving import ask, serving
 
 START, BATCH = 1_735_689_600, 1 << 17
 BY = ["--by", "country", "--by", "device", "--by", "app", "--cross"]
@@ -112,7 +111,7 @@ def dashboard(folder: Path) -> Iterator[Row]:
 
         def load() -> float:
             start = time.perf_counter()
-            DIRECT.open(address).read()
+            assert ask(address)[0] == 200
             return time.perf_counter() - start
 
         timings = {

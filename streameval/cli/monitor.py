@@ -1,6 +1,7 @@
 """`streameval monitor`: its commands and their options."""
 
 import os
+import secrets
 import signal
 import threading
 from dataclasses import asdict, replace
@@ -203,9 +204,8 @@ def report(
 
 @monitor.command(short_help="Take rows over HTTP, and serve the dashboard and /metrics.")
 @_database
-@click.option(
-    "--host", default="127.0.0.1", show_default=True, help="Any but loopback needs STREAMEVAL_TOKEN."
-)
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--no-token", is_flag=True, help="Let anyone on this machine read and write. Loopback only.")
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one."
 )
@@ -217,6 +217,7 @@ def report(
 def serve(
     database: Path,
     host: str,
+    no_token: bool,
     port: int,
     window: Any,
     reference: Any,
@@ -224,27 +225,37 @@ def serve(
     title: str | None,
     settle_after: float | None,
 ) -> None:
-    """Take POST /predictions and /labels, and serve the dashboard, /report, /metrics and /health."""
+    """Take POST /predictions and /labels, and serve the dashboard, /report, /metrics and /health.
+
+    Every route but /health needs the token in the environment variable STREAMEVAL_TOKEN. If that is not set,
+    the service makes a token, and prints an address that holds it.
+    """
     with refusals():
         from streameval.service import app, guards
 
-        token, store = os.environ.get("STREAMEVAL_TOKEN") or None, Store(Database(database))
-        if token is None and not guards.is_loopback(host):
-            raise Refusal(
-                f"Other machines could reach {host!r}.\nSet STREAMEVAL_TOKEN to a long secret first."
-            )
+        chosen_token, store = os.environ.get("STREAMEVAL_TOKEN", "").strip(), Store(Database(database))
+        if no_token and chosen_token:
+            raise Refusal("STREAMEVAL_TOKEN is set, and --no-token would ignore it.\nDrop one of the two.")
+        if no_token and not guards.is_loopback(host):
+            raise Refusal(f"Other machines could reach {host!r}, so it needs a token.\nDrop --no-token.")
+        token = None if no_token else chosen_token or secrets.token_hex(24)
         usual = Query(window or _usual_window(store), reference=reference, key=checked_key(store.layout, key))
         app.check(store, usual)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=app.tend, args=(store, usual, title, settle_after), daemon=True).start()
     name = f"[{host}]" if ":" in host else host
+
+    def announce(bound_port: int) -> None:
+        if no_token or chosen_token:
+            click.echo(f"Listening on http://{name}:{bound_port}")
+        else:
+            click.echo(f"Listening on http://{name}:{bound_port}/?token={token}")
+            click.echo(
+                "This token lasts until the service stops. Set STREAMEVAL_TOKEN to keep one.", err=True
+            )
+
     try:
-        app.serve(
-            app.application(store, usual, token, title),
-            host,
-            port,
-            lambda own: click.echo(f"Listening on http://{name}:{own}"),
-        )
+        app.serve(app.application(store, usual, token, title), host, port, announce)
     except (OSError, ValueError) as error:
         raise Refusal(f"Cannot listen on {name}:{port} ({error}).\nPass another --port or --host.") from error
 

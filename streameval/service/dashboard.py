@@ -138,16 +138,10 @@ def _examples(store: Store, origin: str) -> list[str]:
         "predictions": {"scores": [score], "time": now, **by},
         "labels": {"labels": [label], "time": now},
     }
-    curls = (
-        [
-            "curl",
-            origin + route,
-            "-H",
-            "Content-Type: application/json",
-            "-d",
-            json.dumps({"ids": ["a1"], **body}),
-        ]
+    headers = '-H "Authorization: Bearer $STREAMEVAL_TOKEN" -H "Content-Type: application/json"'
+    curls = [
+        f"curl {shlex.quote(origin + route)} {headers} -d {shlex.quote(json.dumps({'ids': ['a1'], **body}))}"
         for route, body in bodies.items()
-    )
+    ]
     ingest = ["streameval", "monitor", "ingest", store.database.path.name, "rows.csv"]
-    return [*map(shlex.join, curls), f"{shlex.join(ingest)} --label y --score p --time ts"]
+    return [*curls, f"{shlex.join(ingest)} --label y --score p --time ts"]

@@ -2,7 +2,8 @@
 
 import hmac
 import ipaddress
-from urllib.parse import urlsplit
+import os
+from urllib.parse import urlencode, urlsplit
 
 from flask import Response, abort, request
 from werkzeug.datastructures import WWWAuthenticate
@@ -24,20 +25,57 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-def admit(token: str | None) -> None:
+def admit(token: str | None) -> Response | None:
+    """Refuse a request that may not be served. A response that is returned replaces the route's."""
     if token is None:
         # Another site can point a name of its own at this address, and would then count as the same origin.
         if not is_loopback(urlsplit(f"//{request.host}").hostname):
-            abort(403, "Without STREAMEVAL_TOKEN, this answers only to localhost and loopback addresses.")
-    elif request.path != "/health":
-        given = request.authorization and (request.authorization.token or request.authorization.password)
-        if not hmac.compare_digest((given or "").encode(errors="replace"), token.encode(errors="replace")):
-            advice = "Send Authorization: Bearer TOKEN. In a browser, the token is the password."
-            raise Unauthorized(advice, www_authenticate=WWWAuthenticate("basic", {"realm": "streameval"}))
-    if (
-        request.method == "POST" and "Origin" in request.headers
-    ):  # Browsers send it, and no page of ours posts.
+            abort(403, "With --no-token, this answers only to localhost and loopback addresses.")
+    elif request.path == "/" and _matches(request.args.get("token", "").encode(), token):
+        return _signed_in(token)
+    elif request.path != "/health" and not _is_authorized(token):
+        advice = (
+            "Send the header Authorization: Bearer TOKEN. In a browser, open the address that the service "
+            "printed, or give the token as the password."
+        )
+        raise Unauthorized(advice, www_authenticate=WWWAuthenticate("basic", {"realm": "streameval"}))
+    # Browsers send an Origin with each POST, and no page of ours posts.
+    if request.method == "POST" and "Origin" in request.headers:
         abort(403, "A web page may not post here. Send rows from your server.")
+    return None
+
+
+def _is_authorized(token: str) -> bool:
+    cookie = request.cookies.get(_cookie_name(), "")
+    if request.method in ("GET", "HEAD") and _matches(cookie.encode(), _cookie_value(token)):
+        return True
+    # Werkzeug would take a bearer token with an "=" inside for a list of parameters.
+    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return _matches(credentials.strip().encode("latin-1"), token)
+    password = request.authorization.password if request.authorization else None
+    return _matches((password or "").encode(), token)
+
+
+def _matches(given: bytes, secret: str) -> bool:
+    return hmac.compare_digest(given, os.fsencode(secret))
+
+
+def _signed_in(token: str) -> Response:
+    """Swap the token in the address for a cookie, so that the page's address is safe to share."""
+    query = urlencode([(name, value) for name, value in request.args.items(multi=True) if name != "token"])
+    response = Response(status=303, headers={"Location": f"./?{query}" if query else "./"})
+    response.set_cookie(_cookie_name(), _cookie_value(token), httponly=True, samesite="Lax")
+    return response
+
+
+def _cookie_name() -> str:
+    return f"streameval-{request.environ['SERVER_PORT']}"
+
+
+def _cookie_value(token: str) -> str:
+    """Return a secret that only allows reading, since browsers send a cookie to every port of a host."""
+    return hmac.new(os.fsencode(token), b"dashboard", "sha256").hexdigest()
 
 
 def sealed(response: Response) -> Response:

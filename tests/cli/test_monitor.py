@@ -202,7 +202,7 @@ def test_every_task_of_evaluate_gives_its_result(run, tmp_path, settings, column
         ("report m.db --window 1h", "multiple of its step"),
         ("report m.db --from yesterday", "from is 'yesterday'"),
         ("report m.db --key auc", "--key is 'auc'"),
-        ("serve m.db --host 0.0.0.0", "Set STREAMEVAL_TOKEN"),
+        ("serve m.db --host 0.0.0.0 --no-token", "needs a token"),
         ("serve m.db --reference 36h", "whole number of panes"),
     ],
 )

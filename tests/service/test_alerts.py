@@ -14,7 +14,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import streameval as se
-from tests.service.serving import HOSTILE, ask, serving
+from tests.service.serving import HOSTILE, TOKEN, ask, serving
 from tests.store.traffic import DAY, START, traffic, with_chargebacks
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "monitor"
@@ -53,6 +53,7 @@ def test_prometheus_fires_on_the_planted_failure_and_on_an_inverted_model(broken
         )
         config = (EXAMPLE / "prometheus.yml").read_text().replace("1m", "3s").replace("50s", "3s")
         (tmp_path / "prometheus.yml").write_text(config.replace('["127.0.0.1:8000"]', str(list(names))))
+        (tmp_path / "streameval.token").write_text(TOKEN + "\n")
         (tmp_path / "alerts.yml").write_text(
             (EXAMPLE / "alerts.yml").read_text().replace("for: 5m", "for: 1s")
         )
@@ -73,8 +74,10 @@ def test_prometheus_fires_on_the_planted_failure_and_on_an_inverted_model(broken
     assert float(auc["value"][1]) == pytest.approx(roc_auc_score(last.y, last.p))
 
 
-def test_the_rules_are_valid():
-    checked = subprocess.check_output(["promtool", "check", "config", EXAMPLE / "prometheus.yml"], text=True)
+def test_the_rules_are_valid(tmp_path):
+    shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "streameval.token").write_text(TOKEN)
+    checked = subprocess.check_output(["promtool", "check", "config", tmp_path / "prometheus.yml"], text=True)
     assert "5 rules found" in checked
 
 

@@ -1,7 +1,8 @@
 """The dashboard, in a real browser."""
 
-import shlex
+import os
 import subprocess
+from urllib.parse import quote
 
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.expected_conditions import url_contains
@@ -10,7 +11,7 @@ from sklearn.metrics import recall_score, roc_auc_score
 
 import streameval as se
 from tests.pages.looking import assert_reads_well, texts
-from tests.service.serving import HOSTILE, serving
+from tests.service.serving import HOSTILE, TOKEN, serving
 from tests.store.traffic import DAY, START
 
 
@@ -21,7 +22,8 @@ def follow(browser, element, to):
 
 def test_from_a_finding_to_its_slice_and_on_to_other_dates(browser, broken):
     address, rows = broken
-    browser.get(address)
+    browser.get(f"{address}/?token={quote(TOKEN)}")
+    assert browser.current_url == f"{address}/"
     assert_reads_well(browser)
     finding, outlook = texts(browser, ".claim")
     assert finding.startswith(f"ROC AUC fell in g = {HOSTILE}: ")
@@ -57,7 +59,7 @@ def test_from_a_finding_to_its_slice_and_on_to_other_dates(browser, broken):
 
 
 def test_a_bad_address_keeps_the_form_and_says_what_is_wrong(browser, broken):
-    browser.get(f"{broken[0]}/?window=<i>")
+    browser.get(f"{broken[0]}/?window=<i>&token={quote(TOKEN)}")
     assert (texts(browser, ".claim")[0][:15], texts(browser, "button")) == ("window is '<i>'", ["Show"])
     browser.get_log("browser")  # It has the status 400.
 
@@ -65,11 +67,12 @@ def test_a_bad_address_keeps_the_form_and_says_what_is_wrong(browser, broken):
 def test_an_empty_store_says_how_to_send_data_and_the_page_is_live(browser, tmp_path):
     se.Monitor.create(tmp_path / "m.db", se.BinaryEvaluator(), by=["it's"]).close()
     with serving(tmp_path / "m.db") as (address, _):
-        browser.get(address)
+        browser.get(f"{address}/?token={quote(TOKEN)}")
+        shell = {"shell": True, "env": os.environ | {"STREAMEVAL_TOKEN": TOKEN}}
         assert_reads_well(browser)
         for line, expected in zip(
             texts(browser, "pre"), ["that wait for one: 1.", "1 row of m.db"], strict=False
         ):
-            subprocess.run([*shlex.split(line), "--fail", "--noproxy", "*"], check=True, capture_output=True)
+            subprocess.run(f"{line} --fail --noproxy '*'", check=True, capture_output=True, **shell)
             browser.get(address)
             assert expected in texts(browser, "body")[0]

@@ -1,6 +1,8 @@
 """The real server, on loopback."""
 
 import base64
+import contextlib
+import http.client
 import random
 import time
 
@@ -123,7 +125,7 @@ def test_another_sites_page_can_neither_post_nor_read(broken):
     address = broken[0]
     assert ask(f"{address}/predictions", GOOD, Origin="http://example.invalid")[0] == 403
     assert ask(f"{address}/predictions", GOOD, **{"Content-Type": "text/plain"})[0] == 415
-    assert ask(f"{address}/report", Host="example.invalid")[0] == 403
+    assert ask(f"{address}/report", Host="example.invalid", Authorization=None)[0] == 401
     with killing.DIRECT.open(f"{address}/health") as answer:
         assert "Access-Control-Allow-Origin" not in answer.headers
         assert "frame-ancestors 'none'" in answer.headers["Content-Security-Policy"]
@@ -135,10 +137,41 @@ def test_with_a_token_every_route_but_health_needs_it(tmp_path):
     with serving(tmp_path / "m.db", token="secret") as (address, process):
         assert ask(f"{address}/health") == (200, {"status": "ok"})
         for route, body in (("", None), ("report", None), ("metrics", None), ("predictions", GOOD)):
-            headers = [{}, *({"Authorization": own} for own in ("Bearer wröng", "Bearer secret", basic))]
+            headers = [
+                {"Authorization": None},
+                *({"Authorization": own} for own in ("Bearer wröng", "Bearer secret", basic)),
+            ]
             assert [ask(f"{address}/{route}", body, **own)[0] for own in headers] == [401, 401, 200, 200]
         process.terminate()
         assert process.wait(30) == 0
+
+
+def test_without_a_token_in_its_environment_it_makes_one_and_prints_it(tmp_path):
+    created(tmp_path / "m.db").close()
+    with serving(tmp_path / "m.db", token="") as (printed, _):
+        address, token = printed.split("/?token=")
+        for route in ("", "?token=", "?token=wrong", "report", "metrics"):
+            for header in (None, "Bearer", "Bearer ", "Basic Og==", "Digest a=b"):
+                assert ask(f"{address}/{route}", Authorization=header)[0] == 401
+        assert ask(f"{address}/predictions", GOOD, Authorization=f"Bearer {token}")[0] == 200
+
+        with contextlib.closing(http.client.HTTPConnection(address.removeprefix("http://"))) as connection:
+            connection.request("GET", f"/?window=1d&token={token}")
+            answer = connection.getresponse()
+        cookie = answer.headers["Set-Cookie"].split(";")[0]
+        assert (answer.status, answer.headers["Location"], token in cookie) == (303, "./?window=1d", False)
+        assert ask(f"{address}/report", Authorization=None, Cookie=cookie)[0] == 200
+        assert ask(f"{address}/report", Authorization=None, Cookie=cookie + "0")[0] == 401
+        assert ask(f"{address}/predictions", GOOD, Authorization=None, Cookie=cookie)[0] == 401
+    with serving(tmp_path / "m.db", token="") as (printed_again, _):
+        assert token not in printed_again
+
+
+def test_no_token_serves_loopback_names_only(tmp_path):
+    created(tmp_path / "m.db").close()
+    with serving(tmp_path / "m.db", "--no-token", token="") as (address, _):
+        assert ask(f"{address}/predictions", GOOD, Authorization=None)[0] == 200
+        assert ask(f"{address}/report", Authorization=None, Host="example.invalid")[0] == 403
 
 
 def test_a_server_does_not_settle_what_came_in_the_last_hour(tmp_path):

@@ -12,6 +12,7 @@ from pathlib import Path
 import streameval as se
 
 WRITERS = 4
+TOKEN = "a=b+c/d=="
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # Its children start at once, and none inherits the threads of the tests.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -19,7 +20,7 @@ PROCESSES.set_forkserver_preload(["streameval", __name__])
 
 
 def post(address, route, body):
-    headers = {"Content-Type": "application/json"}
+    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {TOKEN}"}
     with DIRECT.open(
         urllib.request.Request(f"{address}/{route}", json.dumps(body).encode(), headers), timeout=60
     ) as answer:
