@@ -25,6 +25,8 @@ _SETUP = """
 
 
 class Session(sqlite3.Connection):
+    log_inode: int | None = None  # The write-ahead log that this connection has open.
+
     def one(self, query: str, *values: Any) -> Any:
         """The first column of the first row, or None."""
         return next(iter(self.execute(query, values).fetchall()), (None,))[0]
@@ -64,6 +66,7 @@ class Database:
     def __init__(self, path: str | os.PathLike[str], fill: Callable[[Session], None] | None = None) -> None:
         """With `fill`, it makes a new file, which has all that that writes or nothing."""
         self.path, self.name = Path(path).absolute(), repr(os.fspath(path))
+        self._log = Path(f"{self.path.resolve()}-wal")
         self._idle: list[Session] = []
         weakref.finalize(self, _close, self._idle)
         _ALL.add(self)
@@ -82,7 +85,9 @@ class Database:
 
     def _create(self, fill: Callable[[Session], None]) -> None:
         taken = InputError(f"{self.name} exists already.\nOpen it, or choose another name.")
-        self.path.open("ab").close()
+        # Only a new file is opened here: closing any handle of a file drops this process's locks on it.
+        with suppress(FileExistsError):
+            self.path.resolve().touch(exist_ok=False)
         try:
             with self._session() as session:
                 if session.one("SELECT count(*) FROM sqlite_master"):
@@ -126,9 +131,29 @@ class Database:
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[Session]:
         with self._session() as session:
+            self._require_same_log(session)
             session.execute(begin)
             yield session
             session.execute("COMMIT")
+            self._require_same_log(session)
+
+    def _require_same_log(self, session: Session) -> None:
+        """Raise if the session's write-ahead log was deleted, since what it writes there would be lost.
+
+        Another process deletes the log when it believes that it is the last to close the file. It believes
+        that wrongly once any code in this process has opened and closed the file without SQLite.
+        """
+        try:
+            inode = self._log.stat().st_ino
+        except FileNotFoundError:
+            inode = None
+        if session.log_inode not in (None, inode):
+            _close_all()
+            raise StoreError(
+                f"{self.name} was deleted, or this process read it as a plain file, which drops SQLite's locks."
+                "\nTry again. To copy a monitor that is in use, run the .backup command of sqlite3."
+            )
+        session.log_inode = inode
 
     @contextmanager
     def _session(self) -> Iterator[Session]:

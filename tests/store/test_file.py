@@ -2,8 +2,11 @@
 
 import contextlib
 import multiprocessing
+import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +16,7 @@ import streameval as se
 from streameval.store import database, schema
 from tests.golden import monitor as golden
 from tests.interrupts import full_disk
+from tests.store.killing import started
 from tests.store.traffic import DAY, START, assert_holds, label, predict, traffic
 
 GOLDEN = sorted((Path(__file__).parents[1] / "golden" / "monitors").glob("*.db"))
@@ -88,6 +92,38 @@ def test_threads_and_forked_processes_share_one_monitor(create):
         )
     child.join(60)
     assert_holds(monitor, rows)
+
+
+MISHAPS = {
+    "create": lambda path: se.Monitor.create(path, se.BinaryEvaluator()),
+    "load": se.load,
+    "copy": lambda path: shutil.copy(path, f"{path}.copy"),
+}
+
+
+def write_after(mishap, path):
+    """Another process opens and closes the monitor after the mishap. This one then dies without closing it."""
+    monitor, refusals = se.Monitor(path), 0
+    monitor.add_predictions(["first"], [0.5], time=START)
+    with contextlib.suppress(se.InputError, se.FormatError):
+        MISHAPS[mishap](path)
+    subprocess.run([sys.executable, "-c", f"import streameval; streameval.Monitor({str(path)!r}).close()"])
+    for row in range(10):
+        try:
+            monitor.add_predictions([row], [0.5], time=START)
+        except OSError:
+            refusals += 1
+            monitor.add_predictions([row], [0.5], time=START)
+    os._exit(refusals)
+
+
+@pytest.mark.parametrize(("mishap", "refusals"), [("create", 0), ("load", 1), ("copy", 1)])
+def test_touching_an_open_monitors_file_loses_no_acknowledged_row(tmp_path, mishap, refusals):
+    se.Monitor.create(path := tmp_path / "m.db", se.BinaryEvaluator()).close()
+    writer = started(write_after, mishap, path)
+    writer.join(60)
+    with se.Monitor(path) as monitor:
+        assert (monitor.status()["open"], writer.exitcode) == (11, refusals)
 
 
 @pytest.mark.parametrize("later_steps", [[], ["ALTER TABLE pins ADD COLUMN later; CREATE TABLE more (x)"]])
