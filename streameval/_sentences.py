@@ -74,9 +74,6 @@ def reworded(text: str, word: Callable[[Any], str | Mention]) -> Sentence:
 
 LOGIT, PROBABILITY, RAW = (Setting("score_type", kind) for kind in ("logit", "probability", "raw"))
 EXACT, POS_LABEL = Setting("exact", True), Setting("pos_label")
-TRY_ADAPTIVE = Advice(
-    "adaptive", Sentence(" For tighter bounds in fixed memory, use ", Setting("adaptive", True), ".")
-)
 IF_PROBABILITIES = Sentence("If these are probabilities, pass ", PROBABILITY, ".")
 NAME_THE_PADDING = Advice(
     "ignore_label", Sentence(" Name any padding label with ", Setting("ignore_label", ...), ".")

@@ -262,6 +262,12 @@ def is_thresholded(key: str) -> bool:
     return re.fullmatch(r"precision|fdr|recall|fpr|specificity|npv|f\d+(_\d+)?|iou|mcc", str(key)) is not None
 
 
+def is_of_predicted_labels(key: str) -> bool:
+    """Whether it is a function of the confusion matrix, so that only a change of predicted label moves it."""
+    name = re.sub("_(macro|micro|weighted)$", "", str(key))
+    return is_thresholded(name) or name.startswith(("cohen_kappa", "balanced_accuracy"))
+
+
 def is_approximate(key: str) -> bool:
     """Whether it is read at a place that the data choose, so that it does not vary smoothly with them."""
     return key in ("ks", "p01", "p50", "p99") or str(key).startswith(("recall_at_fpr_", "lift_at_top_"))

@@ -123,11 +123,13 @@ def tiny(monkeypatch):
     monkeypatch.setattr(open_queries, "_LEAST_LOOSE", 450)
     monkeypatch.setattr(sample, "MOST_KEPT", 12)
     monkeypatch.setattr(cell_rows, "_LONG", 3)
+    monkeypatch.setattr(tree, "_CROWDED", 0.5)
+    monkeypatch.setattr(tree, "_WIDE_AUC", 0)
+    monkeypatch.setattr(tree, "_MARGINS", {})
     monkeypatch.setattr(sheet, "_MOST_AT_ONCE", 8)
     monkeypatch.setattr(sheet_table, "_SHEET_ENTRIES", 24)
     monkeypatch.setattr(sheet_table, "_WORTH_REMEMBERING", 19)
     monkeypatch.setattr(two_class, "_LEAST_TABLE_ROOM", 150)
-    monkeypatch.setattr(tree, "_WIDE_BINS", 0.1)
     for module in (assignment, binning, cell_rows, runs, sorted_rows):
         monkeypatch.setattr(module, "CHUNK", 4)
 

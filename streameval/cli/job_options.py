@@ -131,7 +131,9 @@ SCORES = (
         "--beta", metavar="B", type=float, multiple=True, help="Also report this F score, such as F2."
     ),
     click.option(
-        "--adaptive", is_flag=True, help="Keep the bounds tight beside a heavy tie or a tight cluster."
+        "--adaptive/--no-adaptive",
+        default=True,
+        help="Keep the order of the scores inside a crowded bin. It is on by default.",
     ),
     click.option("--max-bins", metavar="N", type=int, help="More bins give tighter bounds, in more memory."),
     click.option(

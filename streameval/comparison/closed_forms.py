@@ -1,4 +1,4 @@
-"""The intervals that unweighted rows have without a `Resampled`: DeLong's and Wilson's."""
+"""The score intervals of independent, unweighted rows, which need no jackknife."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,9 +8,10 @@ from streameval.core.foreign import task_of
 from streameval.core.wrapping import computes_as_ours
 from streameval.evaluators.decisions import PROPORTIONS
 from streameval.evaluators.summarized import Summarized
-from streameval.formulas.intervals import delong, wilson
+from streameval.formulas.intervals import wilson
 from streameval.keys import is_share_of_rows
 from streameval.report import Report, with_intervals
+from streameval.summaries.base import Summaries
 from streameval.summaries.ranked import Ranked
 
 
@@ -29,18 +30,18 @@ def trials_of(report: Report, key: str) -> float:
     return sum(report[("tn", "fp", "fn", "tp")[cell]] for cell in hits + misses)
 
 
+def closed_interval(state: Summaries, report: Report, key: str, level: float) -> tuple[float, float]:
+    """Return the interval of a key that has a closed form."""
+    if key == "roc_auc":
+        return state[Ranked].auc_interval(level)  # type: ignore[type-abstract]
+    trials = trials_of(report, key)
+    hits = round(trials * report[key]) if trials else 0
+    return wilson(hits, trials - hits, level)
+
+
 def with_closed_intervals(plain: Any, report: Report, keys: Iterable[str] | None = None) -> Report:
     """The accumulator's report, with those 95% intervals that it can have."""
     keys = [key for key in (report if keys is None else keys) if has_closed_form(plain, report, key)]
     if not keys or (state := read(plain)).weighted:
         return report
-
-    def interval(key: str) -> tuple[float, float]:
-        if key == "roc_auc":
-            return delong(state[Ranked].for_auc().ranking(every_threshold=False), 0.95)
-        trials = trials_of(report, key)
-        return (
-            wilson(trials * report[key], trials * (1 - report[key]), 0.95) if trials else wilson(0, 0, 0.95)
-        )
-
-    return with_intervals(report, {key: interval(key) for key in keys}, 0.95)
+    return with_intervals(report, {key: closed_interval(state, report, key, 0.95) for key in keys}, 0.95)

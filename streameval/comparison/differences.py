@@ -5,13 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from streameval._extras import needs_extra
-from streameval._sentences import EXACT, TRY_ADAPTIVE, Sentence
 from streameval._text import in_words, path_part, printable, show_all
-from streameval.comparison.jackknife import BIASED, Replicates
-from streameval.formulas.student import two_sided_p
+from streameval.comparison.paired import Pair
 from streameval.inputs import settings
 from streameval.keys import DELTA, describe, headline_keys, main_key, size_key
 from streameval.report import (
@@ -150,43 +146,27 @@ class Comparison(dict[str, Report]):
         )
 
 
-def _difference(
-    key: str, names: tuple[str, str], own: Replicates, first: Replicates, level: float, tests: int
-) -> Difference:
-    value, spread = own.report.get(key, math.nan) - first.report[key], own.spread(key, first)
-    # No variation is no evidence, unless the models agree where they could have differed.
-    agree = spread.error == value == 0 and (first.spread(key).error > 0 or own.is_like(first))
-    if key in BIASED or not math.isfinite(value) or not (spread.error > 0 or agree):
-        return Difference(key, *names, value, math.nan, math.nan, math.nan, "unclear", level)
-    margin = spread.margin((1 - level) / tests)
-    p_value = min(two_sided_p(value / spread.error, spread.degrees) * tests, 1.0) if value else 1.0
-    return judged(
-        Difference(key, *names, value, value - margin, value + margin, p_value, "", level),
-        abs(value) > margin,
-    )
+def _difference(key: str, names: tuple[str, str], pair: Pair, level: float, tests: int) -> Difference:
+    value = pair.challenger.report.get(key, math.nan) - pair.baseline.report[key]
+    low, high, p_value = pair.test(key, value, (1 - level) / tests)
+    found = Difference(key, *names, value, low, high, min(p_value * tests, 1.0), "", level)
+    return judged(found, low > 0 or high < 0)
 
 
-def compared(models: Mapping[str, Replicates], level: float) -> Comparison:
-    (baseline, first), *challengers = models.items()
-    differences, doubtful = {}, set()
-    for key in first.left_out:
-        for name, own in challengers:
-            differences[key, name] = found = _difference(
-                key, (name, baseline), own, first, level, len(challengers)
-            )
-            slack = sum(np.ptp(side.report.bounds.get(key, 0)) for side in (first, own))
-            if found.verdict != "unclear" and abs(found.value) < slack:
-                doubtful.add(key)
+def compared(baseline: str, pairs: Mapping[str, Pair], level: float) -> Comparison:
+    """Compare each challenger, by its name, with the baseline."""
+    first = pairs[min(pairs)].baseline  # By name, so that the order of the models moves no interval.
+    differences = {
+        (key, name): _difference(key, (name, baseline), pair, level, len(pairs))
+        for key in first.left_out
+        for name, pair in pairs.items()
+    }
+    models = {baseline: first} | {name: pair.challenger for name, pair in pairs.items()}
     result = Comparison({name: own.reported(level) for name, own in models.items()}, differences)
     if skipped := first.report.get("skipped"):
         result.notes.append(f"{skipped:,} rows had a missing value, and were skipped for every model.")
-    if len(challengers) > 1:
-        result.notes.append(
-            f"Differences and p-values allow for testing {len(challengers)} challengers at once."
-        )
-    if doubtful:
-        problem = f"Binning could explain the difference in {in_words(sorted(doubtful))}. To settle it, use "
-        result.notes.append(Sentence(problem, EXACT, ".", TRY_ADAPTIVE))
+    if len(pairs) > 1:
+        result.notes.append(f"Differences and p-values allow for testing {len(pairs)} challengers at once.")
     return result
 
 

@@ -1,34 +1,26 @@
 """How much each key of each model varies by chance: a delete-a-group jackknife, or DeLong's for the AUC."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streameval._cached import cached
-from streameval._sentences import TRY_ADAPTIVE, Sentence
 from streameval._text import in_words
 from streameval._types import Floats
-from streameval.comparison.reader import rows_of
-from streameval.comparison.sample import ENOUGH_UNITS, Groups, Sample
-from streameval.core.evaluator import Evaluator, engine_of
-from streameval.core.table import Table
-from streameval.core.wrapping import part_of, results
-from streameval.evaluators.two_class import TwoClass
-from streameval.formulas.intervals import placements
-from streameval.formulas.student import critical_value
-from streameval.inputs.rows import PREDICTION, TRUTH, WEIGHTS, Coded
-from streameval.keys import Scale, describe, is_approximate, is_per_class, is_thresholded, size_key
-from streameval.report import Report, as_report, with_intervals
+from streameval.formulas.student import critical_value, variance_ratio_p
+from streameval.keys import Scale, describe, is_approximate, is_thresholded
+from streameval.report import Report, with_intervals
 
 TOO_FEW, FEW = 10, 100
 BIASED = ("ece",)  # Upward, so only its upper limit holds.
 _NO_INTERVAL = math.nan, math.nan
 _TALLIES = Scale.SIZE, Scale.TOTAL, Scale.TALLY, Scale.WEIGHT
 _ROUNDING = 1e-13  # Relatively. Results that differ by less differ by the order of their sums.
+_DISAGREEMENT = 1e-5  # Two standard errors disagree if chance would part them so far less often than this.
 
 
 class Spread(NamedTuple):
@@ -36,6 +28,11 @@ class Spread(NamedTuple):
 
     error: float
     degrees: float
+
+    def agrees_with(self, other: "Spread") -> bool:
+        if not (self.error > 0 and other.error > 0):
+            return False
+        return variance_ratio_p(self.error / other.error, self.degrees, other.degrees) > _DISAGREEMENT
 
     def margin(self, alpha: float) -> float:
         return self.error * critical_value(alpha, self.degrees) if self.error > 0 else self.error
@@ -58,25 +55,46 @@ class Replicates:
     """A model's report, and what chance does to it."""
 
     report: Report
-    left_out: dict[str, Floats]  # For each key that is no tally.
-    barred: frozenset[str]  # The keys that rest on too few rows.
-    placements: tuple[Floats, Floats] | None
+    left_out: dict[str, Floats]  # For each key that is no tally, its value without each group.
+    barred: frozenset[str]  # The keys that rest on too few rows for a jackknife.
     notes: list[str]
+    counted: frozenset[str]  # The AUC and the rates, if every row counts once toward them.
+    closed: Mapping[str, Callable[[float], tuple[float, float]]]  # Their intervals, if rows are independent.
+    influences: Floats | None = None  # What each kept or distinct row adds to the error of the AUC.
+    hidden_variance: float = 0.0  # What the AUC's variance may have lost as the distinct rows were rounded.
+    dealt: Mapping[str, Floats] = field(default_factory=dict)  # As `left_out`, from the distinct rows.
 
     def spread(self, key: str, baseline: "Replicates | None" = None) -> Spread:
         """That of the key, or of its difference from a baseline that has the same rows."""
         if key in self.barred or (baseline is not None and key in baseline.barred):
             return UNKNOWN
-        if key == "roc_auc" and self.placements is not None:
-            others: Any = (0, 0) if baseline is None or baseline.placements is None else baseline.placements
-            variances = (
-                (own - other).var(ddof=1) / len(own)
-                for own, other in zip(self.placements, others, strict=True)
-            )
-            return Spread(math.sqrt(sum(variances)), math.inf)
+        if key == "roc_auc" and self.influences is not None:
+            gaps, hidden = self.influences, self.hidden_variance
+            if baseline is not None and baseline.influences is not None:
+                gaps, hidden = gaps - baseline.influences, hidden + baseline.hidden_variance
+            return Spread(math.sqrt(np.square(gaps).sum() + hidden), math.inf)
+        return jackknifed(*self.steadiest(key, baseline))
+
+    def steadiest(self, key: str, baseline: "Replicates | None" = None) -> tuple[Floats, float]:
+        """Return the key's left-out values, less the baseline's, and the size of what was subtracted.
+
+        Those of the distinct rows are the same in any order. Those of the groups are always valid, so they
+        serve where the two disagree.
+        """
+        size = float(np.abs(self.left_out[key]).max(initial=0))
         with np.errstate(invalid="ignore"):
-            gaps = self.left_out[key] - (0 if baseline is None else baseline.left_out[key])
-        return jackknifed(gaps, float(np.abs(self.left_out[key]).max(initial=0)))
+            grouped = self.left_out[key] - (0 if baseline is None else baseline.left_out[key])
+            if key not in self.dealt:
+                return grouped, size
+            dealt = self.dealt[key] - (0 if baseline is None else baseline.dealt[key])
+        return dealt if jackknifed(dealt, size).agrees_with(jackknifed(grouped, size)) else grouped, size
+
+    def slack(self, key: str) -> Floats:
+        """Return how far below the key's value, and how far above it, the exact one may lie."""
+        if key not in self.report.bounds:
+            return np.zeros(2)
+        value, (low, high) = self.report[key], self.report.bounds[key]
+        return np.array([value - low if low < value else 0.0, high - value if high > value else 0.0])
 
     def is_like(self, other: "Replicates") -> bool:
         """Whether no key tells the two apart."""
@@ -84,27 +102,32 @@ class Replicates:
         return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
 
     def interval(self, key: str, level: float) -> tuple[float, float]:
+        if key in self.closed:
+            return self.closed[key](level)
         value, spread = self.report[key], self.spread(key)
         if not (spread.error > 0 and math.isfinite(value)):
             return _NO_INTERVAL
         least, most = range_of(key)
         forth, back = _stretching(least, most)
         with np.errstate(all="ignore"):
-            middle, stretched = forth(np.float64(value)), jackknifed(forth(self.left_out[key]))
-            if math.isinf(spread.degrees) or not (math.isfinite(middle) and stretched.error > 0):
-                low, high = value - spread.margin(1 - level), value + spread.margin(1 - level)
+            middle, stretched = forth(np.float64(value)), jackknifed(forth(self.steadiest(key)[0]))
+            if math.isfinite(middle) and stretched.error > 0:
+                ends = back(middle + np.array([-1, 1]) * stretched.margin(1 - level))
             else:
-                low, high = back(middle + np.array([-1, 1]) * stretched.margin(1 - level))
+                ends = value + np.array([-1, 1]) * spread.margin(1 - level)
+        low, high = ends + self.slack(key) * [-1, 1]
         return least if key in BIASED else max(float(low), least), min(float(high), most)
 
     def reported(self, level: float) -> Report:
         """With its intervals, and a note on each way in which they may fail."""
         intervals = {key: self.interval(key, level) for key in self.left_out}
-        usable = [key for key, (low, _) in intervals.items() if not math.isnan(low)]
+        usable = [
+            key for key, (low, _) in intervals.items() if not math.isnan(low) and key not in self.closed
+        ]
         flat = [
             key
             for key in intervals
-            if key not in (*usable, *self.barred) and not math.isnan(self.report[key])
+            if key not in (*usable, *self.barred, *self.closed) and not math.isnan(self.report[key])
         ]
         remarks = {
             "{} no interval, since leaving out a few rows either changes nothing or leaves no value.": flat,
@@ -125,9 +148,7 @@ class Replicates:
         return with_intervals(self.report, intervals, level, [*self.notes, *notes])
 
     def _is_lopsided(self, key: str) -> bool:
-        if key == "roc_auc" and self.placements is not None:
-            return bool(min(self.report[key], 1 - self.report[key]) < 5 * self.spread(key).error)
-        if len(left_out := self.left_out[key]) < 20 or is_approximate(key) or key in BIASED:
+        if len(left_out := self.steadiest(key)[0]) < 20 or is_approximate(key) or key in BIASED:
             return False
         gaps = np.abs(left_out - left_out.mean())
         return bool(np.square(gaps / gaps.max()).sum() < 1 / 0.6)
@@ -166,104 +187,3 @@ def varying_keys(report: Report) -> list[str]:
 
 def testable_keys(report: Report) -> list[str]:
     return [key for key in varying_keys(report) if key not in BIASED]
-
-
-def replicates(wrapper: Evaluator, state: Sample, named: dict[str, Any]) -> Iterator[Replicates]:
-    """Each model's. `named` goes to the template's `compute`."""
-    task: Groups = engine_of(wrapper).task
-    for model, (total, table) in enumerate(zip(state.totals, task.tables(state), strict=True)):
-        report = as_report(part_of(wrapper, total).compute(**named))
-        keys = varying_keys(report)
-        *partial, pooled = [*map(as_report, results(wrapper, _leaving_out(table), named))] or [report]
-        left_out = {key: np.array([own.get(key, math.nan) for own in partial], float) for key in keys}
-        barred, notes = _doubts(state, report, pooled, keys, task.schema.is_multilabel)
-        notes += _binning_notes(report, pooled, left_out)
-        has_delong = "roc_auc" in keys and "roc_auc" not in barred and isinstance(task.inner, TwoClass)
-        yield Replicates(
-            report,
-            left_out,
-            frozenset(barred),
-            _placements(task, state, model) if has_delong else None,
-            notes,
-        )
-
-
-def _leaving_out(table: Table) -> Table:
-    """For each of at least two groups the merge of all the others, and last the merge of all.
-
-    Pairs are merged up to one. On the way down, each takes its sibling and all outside its parent.
-    """
-    if (count := len(table.numbers)) < 2:
-        return table.without_first(count)
-    levels = [table.closed().regrouped(table.numbers.__getitem__)]
-    while len(levels[-1].numbers) > 1:
-        levels.append(levels[-1].regrouped(lambda place: place // 2))
-    outside = levels[-1].without_first(1)
-    for level in reversed(levels[:-1]):
-        outside = outside.regrouped(lambda place: 2 * place, lambda place: 2 * place + 1)
-        outside = outside.merged([level.regrouped(lambda place: place ^ 1)], within_limits=False)
-    # The places past the last group leave nothing out.
-    outside = outside.regrouped(lambda place: place if place < count else -1)
-    outside = outside.without_first(len(outside.numbers) - count)
-    return outside.merged([levels[-1].regrouped(lambda _: count)], within_limits=False)
-
-
-def _placements(task: Groups, state: Sample, model: int) -> tuple[Floats, Floats] | None:
-    columns = rows_of(model, state.kept).columns
-    if not state.kept.size or (WEIGHTS in columns and (columns[WEIGHTS] != 1).any()):
-        return None
-    if type(truth := columns[TRUTH]) is Coded:
-        truth = np.array([label in task.inner.reader.known for label in truth.values])[truth.codes]
-    return placements(truth, columns[PREDICTION])
-
-
-def _doubts(
-    state: Sample, report: Report, pooled: Report, keys: list[str], is_multilabel: bool
-) -> tuple[list[str], list[str]]:
-    """The keys that get no interval, and notes on too little data."""
-    size = size_key(report)
-    if size and pooled.get(size, 0) > report[size]:
-        return keys, [
-            "There are no intervals, since a query came with two units. Give all its items the same."
-        ]
-    if state.has_units and len(state.groups[0].numbers) < 2:
-        return keys, [
-            f"There are no intervals, since there are too few units ({len(state.units)}). It takes about 50. "
-            "Each row needs the id of its user, say: one text alone is taken as the unit of a whole batch."
-        ]
-    rows = min(report[size], state.classes.total() or math.inf) if size else math.inf
-    rarest = min(state.classes.values(), default=rows)
-    what = "queries" if size == "queries" else "rows"
-    if (
-        "prevalence" in report
-        or "roc_auc" in report
-        or ("log_loss" in report and len(state.classes) in (1, 2) and not is_multilabel)
-    ):
-        rows, what = rarest if len(state.classes) != 1 else 0, "rows of one class" if state.classes else what
-    if rows < TOO_FEW:
-        return keys, [f"There are no intervals, since there are under {TOO_FEW} {what}."]
-    barred, notes, averaged = [], [], [key for key in keys if is_per_class(key)]
-    if rows < FEW:
-        notes.append(f"The intervals may be too narrow, since there are only {rows:,} {what}.")
-    if averaged and rarest < (FEW if rows >= FEW else TOO_FEW):
-        barred = averaged * (rarest < TOO_FEW)
-        fate = "have no interval" if barred else "have intervals that may be too narrow"
-        notes.append(f"Means over classes {fate}, since the rarest class has only {rarest:,} of the rows.")
-    if state.has_units and len(state.units) < ENOUGH_UNITS:
-        notes.append(f"The intervals may be too narrow, since there are only {len(state.units)} units.")
-    return barred, notes
-
-
-def _binning_notes(report: Report, pooled: Report, left_out: dict[str, Floats]) -> list[str]:
-    """The groups have few bins, and where those miss the value they may miss its variation too."""
-    missed = [
-        key
-        for key, own in left_out.items()
-        if key in report.bounds
-        and describe(key).scale is Scale.AREA
-        and abs(pooled[key] - report[key]) > max(2 * jackknifed(own).error, 2e-3)
-    ]
-    problem = (
-        f"The scores crowd the few bins that intervals are made from, so that of {in_words(missed)} is rough."
-    )
-    return [Sentence(problem, TRY_ADAPTIVE)] if missed else []

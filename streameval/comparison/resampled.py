@@ -6,8 +6,9 @@ from typing import Any
 
 from streameval._text import show_all
 from streameval.comparison.differences import Comparison, compared
-from streameval.comparison.jackknife import replicates
+from streameval.comparison.paired import Pair
 from streameval.comparison.reader import model_argument
+from streameval.comparison.replicates import replicates
 from streameval.comparison.sample import Groups, NamedGroups
 from streameval.core.accumulator import Accumulator
 from streameval.core.engine import Engine
@@ -94,8 +95,8 @@ class Resampled(Evaluator):
 
     def compute(self, level: float = 0.95, **named: Any) -> Report:
         """The template's `compute`, and in `.intervals` each key's `(low, high)` at this level."""
-        level = settings.level(level)
-        return next(replicates(self, read(self), named)).reported(level)
+        level, state = settings.level(level), self._engine.task.for_reading(read(self))
+        return next(replicates(self, state, named))[0].reported(level)
 
     @property
     def evaluator(self) -> Any:
@@ -145,8 +146,14 @@ class Compared(Evaluator):
 
     def compute(self, level: float = 0.95, **named: Any) -> Comparison:
         """Each model's report with its intervals, and `difference(key, model)`."""
-        level, names = settings.level(level), self._engine.task.models
-        return compared(dict(zip(names, replicates(self, read(self), named), strict=True)), level)
+        level, task = settings.level(level), self._engine.task
+        state = task.for_reading(read(self))
+        classes = 0 if task.schema.is_multilabel else len(state.classes)
+        pairs = {
+            task.models[model]: Pair(found[0], found[model], state.disagreements[model - 1], classes)
+            for model, found in enumerate(replicates(self, state, named), 1)
+        }
+        return compared(task.models[0], pairs, level)
 
     def model(self, name: str) -> Any:
         """A copy of the template that holds one model's rows, for its curves and thresholds."""

@@ -4,6 +4,7 @@ import operator
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,14 @@ import numpy as np
 from streameval._cached import cached
 from streameval._types import Array, Label, State
 from streameval.comparison import assignment
+from streameval.comparison.disagreements import Disagreements
+from streameval.comparison.distinct import DistinctRows, distinct_rows_for
 from streameval.comparison.reader import Of, SampleReader, rows_of
 from streameval.core.table import Table
 from streameval.core.task import Task
 from streameval.core.waiting import concatenated
 from streameval.errors import InputError, MergeError, expect
+from streameval.formulas.ragged import is_first
 from streameval.inputs.rows import MARKS, PLACES, PREDICTION, TRUTH, WEIGHTS, Coded, Rows
 from streameval.inputs.units import UNIT, all_or_no_units
 
@@ -23,10 +27,15 @@ MOST_KEPT = 50_000  # Scores of each model, which is about what the groups would
 ENOUGH_UNITS = 50
 _NO_ROWS, _NO_UNITS = Rows({}, 0), np.zeros(0, np.uint64)
 _NO_CLASSES = Counter[Label]()
+_OF_PAIRS = "distinct", "disagreements"
 
 
 class Sample(NamedTuple):
-    """Each row that counts is in `totals`, and also either in `kept` or, once that is full, in `groups`."""
+    """Each row that counts is in `totals`, and also either in `kept` or in `groups`.
+
+    Rows are kept while they are few and no two share a unit. Those in `groups` are also in `distinct` and
+    `disagreements`, which have an entry for each of the task's `pairs`, or None where that cannot hold them.
+    """
 
     totals: tuple[Any, ...]
     groups: tuple[Table, ...]
@@ -35,6 +44,8 @@ class Sample(NamedTuple):
     has_units: bool | None = None
     units: Array = _NO_UNITS  # The lowest few of their hashes.
     classes: Counter[Label] = _NO_CLASSES  # The rows of each, whatever they weigh.
+    distinct: tuple[DistinctRows | None, ...] = ()
+    disagreements: tuple[Disagreements | None, ...] = ()
 
 
 class Seen(NamedTuple):
@@ -63,7 +74,18 @@ class Groups(Task[Sample]):
     @cached
     def empty(self) -> Sample:
         count = len(self.names) or 1
-        return Sample((self.inner.empty,) * count, (self.inner.coarse().table(sorted),) * count)
+        return Sample(
+            (self.inner.empty,) * count,
+            (self.inner.coarse().table(sorted),) * count,
+            distinct=tuple(distinct_rows_for(self.inner, len(pair)) for pair in self.pairs),
+            disagreements=tuple(Disagreements() if len(pair) > 1 else None for pair in self.pairs),
+        )
+
+    @cached
+    def pairs(self) -> list[list[int]]:
+        """The baseline with each challenger, in the order of their names. One model stands by itself."""
+        challengers = range(1, len(self.names))
+        return [sorted([0, model], key=self.names.__getitem__) for model in challengers] or [[0]]
 
     def seen(self, state: Sample) -> Seen:
         return Seen(tuple(map(self.inner.seen, state.totals)), state.has_units)
@@ -119,18 +141,72 @@ class Groups(Task[Sample]):
         return +Counter[Label](dict(enumerate(counts)))
 
     def _with_draws(self, state: Sample, batches: Sequence[Rows]) -> Sample:
-        batches = [rows for rows in (state.kept, *batches) if rows.size]
-        if not state.groups[0].numbers and sum(map(_scores_to_keep, batches)) <= MOST_KEPT:
-            return state._replace(kept=concatenated(batches))
-        for rows in batches:
+        every = [rows for rows in (state.kept, *batches) if rows.size]
+        if not state.groups[0].numbers and sum(map(_scores_to_keep, every)) <= MOST_KEPT:
+            kept = concatenated(every)
+            if UNIT not in kept.columns or is_first(np.sort(kept.columns[UNIT])).all():
+                return state._replace(kept=kept)
+        return self.without_kept(state, batches)
+
+    def without_kept(self, state: Sample, batches: Sequence[Rows] = ()) -> Sample:
+        """Move any kept rows into the groups for good, and these batches too."""
+        for rows in (rows for rows in (state.kept, *batches) if rows.size):
             if UNIT in rows.columns:
                 group = assignment.by_unit(rows.columns[UNIT], self.groups)
                 state = state._replace(units=_fewest(state.units, rows.columns[UNIT]))
             else:
-                group, chain = assignment.chained(rows.without([PLACES]), state.chain, self.groups)
+                group, chain = assignment.chained(self._content(rows), state.chain, self.groups)
                 state = state._replace(chain=chain)
-            state = state._replace(groups=self._grouped(state.groups, rows, group))
+            state = state._replace(
+                groups=self._grouped(state.groups, rows, group),
+                distinct=self._with_distinct(state.distinct, rows),
+                disagreements=self._with_disagreements(state.disagreements, rows),
+            )
         return state._replace(kept=_NO_ROWS)
+
+    def for_reading(self, state: Sample) -> Sample:
+        """Deal any kept rows among the groups. They are independent, whether or not they came with units."""
+        if not state.kept.size:
+            return state
+        rows = state.kept.without([UNIT])
+        return state._replace(
+            groups=self._grouped(state.groups, rows, assignment.dealt(self._content(rows), self.groups)),
+            disagreements=self._with_disagreements(state.disagreements, rows),
+            has_units=False,
+        )
+
+    def _content(self, rows: Rows) -> Rows:
+        """Return the columns that decide a row's group, named so that the order of the models does not."""
+        places = [sorted(self.names).index(name) for name in self.names] or [0]
+        columns = {
+            Of(places[name.model], name.name) if type(name) is Of else name: column
+            for name, column in rows.without([PLACES]).columns.items()
+        }
+        return Rows(columns, rows.size, rows.shape, rows.can_wait)
+
+    def _with_distinct(
+        self, tables: Sequence[DistinctRows | None], rows: Rows
+    ) -> tuple[DistinctRows | None, ...]:
+        if UNIT in rows.columns:  # Groups of units are the same in any order as they are.
+            return (None,) * len(tables)
+        return tuple(
+            table and table.plus([rows_of(model, rows) for model in pair])
+            for table, pair in zip(tables, self.pairs, strict=True)
+        )
+
+    def _with_disagreements(
+        self, tallies: Sequence[Disagreements | None], rows: Rows
+    ) -> tuple[Disagreements | None, ...]:
+        if not any(tallies) or (baseline := self.inner.judged(rows_of(0, rows))) is None:
+            return (None,) * len(tallies)
+        found = []
+        for model, tally in enumerate(tallies, 1):
+            challenger = self.inner.judged(rows_of(model, rows))
+            assert challenger is not None
+            found.append(
+                tally and tally.merged(Disagreements.of(baseline, challenger, rows.columns.get(UNIT)))
+            )
+        return tuple(found)
 
     def _grouped(self, tables: Sequence[Table], rows: Rows, group: Array) -> tuple[Table, ...]:
         column, rows = Coded(group, range(self.groups)), rows if rows.can_wait else rows.placed()
@@ -138,12 +214,6 @@ class Groups(Task[Sample]):
             table.folded([column], rows_of(model, rows), lambda key: None, False)
             for model, table in enumerate(tables)
         )
-
-    def tables(self, state: Sample) -> tuple[Table, ...]:
-        """Each model's groups, with any kept rows dealt among them."""
-        if not state.kept.size:
-            return state.groups
-        return self._grouped(state.groups, state.kept, assignment.dealt(state.kept, self.groups))
 
     def merge(self, states: Sequence[Sample], *, within_limits: bool) -> Sample:
         has_units = all_or_no_units([state.has_units for state in states], MergeError)
@@ -166,6 +236,8 @@ class Groups(Task[Sample]):
             has_units,
             _fewest(_NO_UNITS, np.concatenate([state.units for state in states])),
             sum((state.classes for state in states), Counter()),
+            tuple(map(_merged, zip(*(state.distinct for state in states), strict=True))),
+            tuple(map(_merged, zip(*(state.disagreements for state in states), strict=True))),
         )
         return self._with_draws(merged, [concatenated([state.kept for state in states])])
 
@@ -195,6 +267,10 @@ class Groups(Task[Sample]):
             "has_units": state.has_units,
             "units": state.units,
             "classes": [*map(list, state.classes.items())],
+        } | {
+            name: [part and part.dump() for part in getattr(state, name)]
+            for name in _OF_PAIRS
+            if state.groups[0].numbers
         }
 
     def restore(self, stored: State) -> Sample:
@@ -217,7 +293,18 @@ class Groups(Task[Sample]):
         )
         kept = self._restored_rows(stored["kept"])
         expect(not kept.size or not groups[0].numbers, "its rows are both kept and grouped")
-        return Sample(totals, groups, kept, chain, has_units, units, Counter(classes))
+        expect(not kept.size or (UNIT in kept.columns) == has_units, "its rows are malformed")
+        of_pairs = (
+            self._restored_parts(stored, name, is_grouped=bool(groups[0].numbers)) for name in _OF_PAIRS
+        )
+        return Sample(totals, groups, kept, chain, has_units, units, Counter(classes), *of_pairs)
+
+    def _restored_parts(self, stored: State, name: str, *, is_grouped: bool) -> tuple[Any, ...]:
+        empty: tuple[Any, ...] = getattr(self.empty, name)
+        if not is_grouped:
+            return empty
+        parts = stored.get(name, [None] * len(empty))  # Format 2 has none, and its groups alone then serve.
+        return tuple(part and blank.restored(part) for blank, part in zip(empty, parts, strict=True))
 
     def _restored_table(self, stored: State) -> Table:
         keys, states = (
@@ -239,7 +326,7 @@ class Groups(Task[Sample]):
             return _NO_ROWS
         needed = {TRUTH, *(Of(model, PREDICTION) for model in range(len(self.empty.totals)))}
         expect(
-            columns.keys() - {WEIGHTS} == needed and len({*map(len, columns.values())}) == 1,
+            columns.keys() - {WEIGHTS, UNIT} == needed and len({*map(len, columns.values())}) == 1,
             "its rows are malformed",
         )
         for own in columns.values():
@@ -252,7 +339,7 @@ class Groups(Task[Sample]):
         return Rows(columns, len(columns[TRUTH]))
 
     def nbytes(self, state: Sample) -> int:
-        groups = sum(table.nbytes for table in state.groups)
+        groups = sum(table.nbytes for table in (*state.groups, *state.distinct) if table is not None)
         return sum(map(self.inner.nbytes, state.totals)) + groups + state.kept.size * state.kept.row_bytes
 
 
@@ -277,11 +364,15 @@ def _draws(rows: Rows) -> Rows:
 
 
 def _scores_to_keep(rows: Rows) -> float:
-    """Units settle the groups by themselves, so their rows need not be kept."""
-    if UNIT in rows.columns or not rows.can_wait:
+    if not rows.can_wait:
         return np.inf
     scores = rows.columns[Of(0, PREDICTION)]
     return len(scores) if type(scores) is Coded else int(scores.size)
+
+
+def _merged(parts: Sequence[Any]) -> Any:
+    """Merge the parts of one pair, or return None if any of them is None."""
+    return reduce(lambda total, part: total and part and total.merged(part), parts)
 
 
 def _fewest(lowest: Array, hashes: Array) -> Array:

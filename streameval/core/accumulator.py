@@ -55,6 +55,8 @@ class Accumulator(ABC):
     _kind: str  # Its name in stored state. An attribute, since cloudpickle loses a class's qualified name.
     _settings: Mapping[str, Any] = {}
     _local_settings: tuple[str, ...] = ()  # They change no result, so they never block a merge.
+    # These may differ in a merge or a load, where ours hold. Stored state does not say if they were chosen.
+    _free_settings: tuple[str, ...] = ()
     # Those newer than the first release, with their defaults. They are left out while they have them, since a
     # user's subclass may list the older ones as its own arguments.
     _later_settings: Mapping[str, Any] = {}
@@ -167,7 +169,7 @@ class Accumulator(ABC):
         origin = checkpoints.origin_in(bytes(state), empty=loaded.fresh().to_bytes())
         if any(loaded._settings.get(name) != self._settings.get(name) for name in self._local_settings):
             loaded = self.fresh().merge(loaded)
-        self._become(loaded)
+        self._become(restated(loaded, like=self))
         checkpoints.set_origin(self, origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -210,7 +212,7 @@ class Accumulator(ABC):
     def _complete_settings(self) -> State:
         """A setting that was left out would fall back to its default in every copy, in silence."""
         known = {*self._settings, *self._later_settings}
-        if forgotten := [name for name in _parameters(type(self)) if name not in known]:
+        if forgotten := [name for name in parameters_of(type(self)) if name not in known]:
             call = ", ".join(f"{name}={name}" for name in forgotten)
             raise TypeError(f"{type(self).__name__} must pass its settings on: super().__init__({call}).")
         return dict(self._settings)
@@ -219,7 +221,7 @@ class Accumulator(ABC):
         return {
             name: value
             for name, value in {**self._later_settings, **self._complete_settings()}.items()
-            if name not in self._local_settings
+            if name not in self._local_settings and name not in self._free_settings
         }
 
 
@@ -255,6 +257,20 @@ def restored(template: A, state: State) -> A:
     accumulator = template.fresh()
     accumulator._restore(state)
     return accumulator
+
+
+def restated(accumulator: A, *, like: A) -> A:
+    """Return the same rows under the other's free settings. The rest of their settings already agree."""
+    if _free_values(accumulator) == _free_values(like):
+        return accumulator
+    return restored(like, accumulator._dump())
+
+
+def _free_values(accumulator: Accumulator) -> list[Any]:
+    """List the values of its free settings, and those of any templates inside it."""
+    settings = accumulator._settings
+    nested = [_free_values(value) for value in settings.values() if isinstance(value, Accumulator)]
+    return [*map(settings.get, accumulator._free_settings), *nested]
 
 
 def takeover(accumulator: A, other: A) -> list[Assignment]:
@@ -314,7 +330,7 @@ def _assemble(stored: Stored) -> Accumulator:
             "Import the module that defines it, or upgrade streameval."
         )
     try:
-        if is_built_in(kind) and (unknown := set(stored.settings) - set(_parameters(kind))):
+        if is_built_in(kind) and (unknown := set(stored.settings) - set(parameters_of(kind))):
             raise FormatError(
                 f"This state has settings from a newer release: {show(unknown)}.\nUpgrade streameval."
             )
@@ -330,7 +346,7 @@ def is_built_in(kind: type) -> bool:
 
 
 @cache
-def _parameters(kind: type) -> list[str]:
+def parameters_of(kind: type) -> list[str]:
     parameters = inspect.signature(kind).parameters.values()
     return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 

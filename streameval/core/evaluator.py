@@ -7,7 +7,14 @@ from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 from streameval._types import State
-from streameval.core.accumulator import Accumulator, attributes_of, is_built_in, warn_if_unmerged
+from streameval.core.accumulator import (
+    Accumulator,
+    attributes_of,
+    is_built_in,
+    parameters_of,
+    restated,
+    warn_if_unmerged,
+)
 from streameval.core.atomic import Assignment, assign
 from streameval.core.engine import Engine
 from streameval.core.task import Task
@@ -20,9 +27,10 @@ class Evaluator(Accumulator):
 
     _machinery: tuple[str, ...] = ("_settings", "_engine")
     _local_settings = ("max_memory", "spill_dir")
+    _free_settings = ("adaptive", "class_axis")
     _later_settings: Mapping[str, Any] = MappingProxyType(
         {
-            "adaptive": False,
+            "adaptive": True,
             "beta": [],
             "average_over": None,
             "class_names": None,
@@ -35,7 +43,9 @@ class Evaluator(Accumulator):
     def __init__(self, task: Task[Any], **template: Accumulator) -> None:
         """A wrapper's template stands among the settings for its task's `inner`."""
         settings = {own.name: getattr(task, own.name) for own in dataclasses.fields(task)}  # type: ignore[arg-type]
-        unsaid = {"inner", *(name for name, own in self._later_settings.items() if settings.get(name) == own)}
+        at_default = {name for name, default in self._later_settings.items() if settings.get(name) == default}
+        # A user's subclass that lists one may give it another default.
+        unsaid = {"inner", *at_default} - set(() if is_built_in(type(self)) else parameters_of(type(self)))
         super().__init__(**template, **{name: own for name, own in settings.items() if name not in unsaid})
         self._engine = Engine(task, task.empty)
 
@@ -79,7 +89,7 @@ class Evaluator(Accumulator):
 def merge_into(ours: Evaluator, theirs: Evaluator, *, within_limits: bool) -> None:
     if (added := attributes_of(theirs)) and is_plain(theirs, "_merge"):
         warn_if_unmerged(type(theirs), added, attributes_of(theirs.fresh()))
-    ours._engine.merge(theirs._engine.snapshot(), within_limits=within_limits)
+    ours._engine.merge(restated(theirs, like=ours)._engine.snapshot(), within_limits=within_limits)
 
 
 def holding(template: E, state: Any) -> E:

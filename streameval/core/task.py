@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from streameval._cached import cached
-from streameval._types import Label, State
+from streameval._types import Label, Mask, State
 from streameval.core.table import StateTable, Table
 from streameval.errors import damaged
 from streameval.inputs.reader import Reader
@@ -15,6 +15,13 @@ from streameval.inputs.schema import Schema
 S = TypeVar("S")
 
 LEAST_ROOM = 1 << 14
+
+
+class Judged(NamedTuple):
+    """For each row, whether the model was right, and with a positive class, whether the row is of it."""
+
+    is_right: Mask
+    is_positive: Mask | None = None
 
 
 class Task(ABC, Generic[S]):
@@ -77,6 +84,10 @@ class Task(ABC, Generic[S]):
     def coarse(self) -> "Task[S]":
         """One that takes the same rows into far less memory, for the many groups of a jackknife."""
         return self
+
+    def judged(self, rows: Rows) -> Judged | None:
+        """Say which of these rows count toward accuracy, or return None if the task has no accuracy."""
+        return None
 
     def closed(self, state: S) -> S:
         """The same result, for a state that will take no more rows, in a form that merges quickly."""

@@ -10,6 +10,7 @@ from streameval._cached import cached
 from streameval._types import Array, Floats, Folder, Label, Missing, ScoreType
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, read
+from streameval.core.task import Judged
 from streameval.errors import InputError
 from streameval.evaluators import calibrating, decisions, scores
 from streameval.evaluators.two_class import TwoClass
@@ -19,6 +20,7 @@ from streameval.formulas.calibration import CalibrationCurve, calibration_curve
 from streameval.formulas.thresholds import Split
 from streameval.inputs import settings
 from streameval.inputs.binary import BinaryReader
+from streameval.inputs.rows import PREDICTION, Rows
 from streameval.report import Report
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.bins import COARSE_BINS, DEFAULT_MAX_BINS
@@ -77,7 +79,7 @@ class BinaryTask(TwoClass):
             metrics |= sheet[Calibration].columns(metrics.values["log_loss"], prevalence)
             metrics |= sheet[Calibration].notes(sheet.tallies.counted)
         curve_metrics = CURVE_METRICS | decisions.budget_metrics(self.at_fpr, self.at_top)
-        metrics |= bounded(ranked.estimates(curve_metrics, prevalence), ranked.adaptive_helps_from)
+        metrics |= bounded(ranked.estimates(curve_metrics, prevalence))
         metrics |= self.absent_positive_notes(sheet, self.pos_label, by_truth)
         return self.tallied(sheet, metrics, what_each_lacks(by_truth, matrices))
 
@@ -85,6 +87,13 @@ class BinaryTask(TwoClass):
         return replace(
             self, exact=False, max_bins=COARSE_BINS if self.exact else min(self.max_bins, COARSE_BINS)
         )
+
+    def judged(self, rows: Rows) -> Judged | None:
+        if self.threshold is None:
+            return None
+        positive = self.is_positive(rows)
+        # An array, so that NumPy compares in float64.
+        return Judged((rows.columns[PREDICTION] >= np.array([self.threshold])) == positive, positive)
 
     def matrix(self, state: Summaries) -> Floats:
         if self.threshold is None:
@@ -116,8 +125,8 @@ class BinaryEvaluator(Evaluator):
         at_top: Shares of the rows, from the top score down, in which to report lift.
         max_memory: With `exact`, the bytes (or text such as "512MB") past which scores move to disk.
         spill_dir: Where they go. The default is the system's temporary folder.
-        adaptive: Keep the bounds tight beside a heavy tie or a tight cluster. There, the order of the rows
-            then moves the bounds, and the values within them. It has no effect with `exact`.
+        adaptive: Keep the order of the rows inside a bin that a heavy tie or a tight cluster crowds. There,
+            the order of arrival moves the values within their tight bounds. It has no effect with `exact`.
         beta: Adds an F score for each, in which recall matters so many times more than precision. `[2, 0.5]`
             adds `f2` and `f0_5`.
     """
@@ -139,7 +148,7 @@ class BinaryEvaluator(Evaluator):
         at_top: Iterable[float] = (),
         max_memory: int | str | None = None,
         spill_dir: Folder = None,
-        adaptive: bool = False,
+        adaptive: bool = True,
         beta: float | Iterable[float] = (),
     ) -> None:
         score_type = settings.score_type(score_type)
@@ -233,7 +242,7 @@ class BinaryEvaluator(Evaluator):
     def confidence_interval(
         self, key: str, level: float = 0.95, *, weights: Literal["frequency"] | None = None
     ) -> tuple[float, float]:
-        """The sampling uncertainty of a key: DeLong's interval for `roc_auc`, and Wilson's for a rate.
+        """The sampling uncertainty of `roc_auc` or of a rate, as a score interval.
 
         Weighted rows need `weights="frequency"`, which says that a weight of k stands for k independent rows.
         """
@@ -248,7 +257,8 @@ class BinaryEvaluator(Evaluator):
                 'If each weight counts identical rows, pass weights="frequency". Otherwise, bootstrap.'
             )
         if key == "roc_auc":
-            return intervals.delong(state[Ranked].ranking(every_threshold=False), level)
+            ranked: Ranked = state[Ranked]
+            return ranked.auc_interval(level)
         if key == "prevalence":
             misses, hits = state[Ranked].class_weights[0]
         else:

@@ -15,6 +15,7 @@ from streameval._text import show_all
 from streameval._types import Array, Floats, Label, Missing, State
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, read
+from streameval.core.task import Judged
 from streameval.errors import expect
 from streameval.evaluators.classes import among, class_reports, class_settings, require_averaged, subset_notes
 from streameval.evaluators.summarized import Summarized
@@ -23,6 +24,7 @@ from streameval.formulas.class_rates import ClassCounts
 from streameval.inputs import settings
 from streameval.inputs.hard_labels import HardLabelReader
 from streameval.inputs.labels import sort_labels
+from streameval.inputs.rows import PREDICTION, TRUTH, Rows
 from streameval.report import Report, add_notes
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.class_report import WHY_UNDEFINED, class_report
@@ -55,6 +57,12 @@ class MatrixTask(Summarized):
 
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> LabelRows:
         return LabelRows(truth, prediction, weights)
+
+    def judged(self, rows: Rows) -> Judged:
+        state, truth = self._numbered(self.empty, rows.columns[TRUTH])
+        state, prediction = self._numbered(state, rows.columns[PREDICTION])
+        is_positive = None if self.pos_label is None else truth == self.numbers(state)[self.pos_label]
+        return Judged(truth == prediction, is_positive)
 
     def room(self, state: Summaries, seen: Any) -> int:
         return max(_ROOM, state.nbytes // 8)  # A fold copies every cell.

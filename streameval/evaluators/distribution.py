@@ -71,7 +71,7 @@ class ScoreDistribution(Evaluator):
     The settings are those of `BinaryEvaluator`.
     """
 
-    _later_settings = MappingProxyType({"adaptive": False, "missing": "raise"})
+    _later_settings = MappingProxyType({"adaptive": True, "missing": "raise"})
     _engine: Engine[DistributionTask]
 
     def __init__(
@@ -79,7 +79,7 @@ class ScoreDistribution(Evaluator):
         *,
         score_type: ScoreType = "probability",
         max_bins: int = 4096,
-        adaptive: bool = False,
+        adaptive: bool = True,
         missing: Missing = "raise",
     ) -> None:
         super().__init__(

@@ -10,6 +10,7 @@ from streameval._cached import cached
 from streameval._types import Array, Floats, Label, Missing, ScoreType, State
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, read
+from streameval.core.task import Judged
 from streameval.errors import InputError, expect
 from streameval.evaluators import one_vs_rest
 from streameval.evaluators.calibrating import curve_of
@@ -22,6 +23,7 @@ from streameval.formulas.class_scores import Judge, Verdicts
 from streameval.inputs import settings
 from streameval.inputs.class_scores import ClassScoreReader
 from streameval.inputs.reader import Reader
+from streameval.inputs.rows import PREDICTION, TRUTH, Rows
 from streameval.report import Report
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.bins import Bins
@@ -85,6 +87,11 @@ class MulticlassTask(OneVsRest):
             return ClassRows(truth, Verdicts(*prediction.T), weights)
         verdicts = self._judge(truth, prediction)
         return ClassRows(truth, verdicts, weights, prediction, self.score_type == "logit")
+
+    def judged(self, rows: Rows) -> Judged:
+        scores = rows.columns[PREDICTION]
+        predicted = scores.argmax(axis=1) if self.curves else Verdicts(*scores.T).prediction
+        return Judged(predicted == rows.columns[TRUTH])
 
     def restore(self, stored: State) -> Summaries:
         state = super().restore(stored)
@@ -180,7 +187,7 @@ class MulticlassEvaluator(Evaluator):
         ignore_label: Label | None = None,
         missing: Missing = "raise",
         log_loss_eps: float = 2**-52,
-        adaptive: bool = False,
+        adaptive: bool = True,
         beta: float | Iterable[float] = (),
         average_over: Iterable[Label] | None = None,
         class_names: Sequence[str] | Mapping[Any, str] | None = None,

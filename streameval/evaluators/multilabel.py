@@ -14,6 +14,7 @@ from streameval._text import show_all
 from streameval._types import Array, Floats, Label, Missing, ScoreType
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, read
+from streameval.core.task import Judged
 from streameval.errors import InputError
 from streameval.evaluators import one_vs_rest
 from streameval.evaluators.calibrating import curve_of
@@ -25,7 +26,8 @@ from streameval.formulas.rates import rates
 from streameval.inputs import settings
 from streameval.inputs.arrays import to_array
 from streameval.inputs.labels import as_label
-from streameval.inputs.multilabel import MultilabelReader
+from streameval.inputs.multilabel import IGNORED, MultilabelReader
+from streameval.inputs.rows import PREDICTION, TRUTH, Rows
 from streameval.report import Report
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.class_report import averaged_rates
@@ -72,6 +74,13 @@ class MultilabelTask(OneVsRest):
 
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> MultilabelRows:
         return MultilabelRows(truth, prediction, weights, np.array(self.threshold, float, ndmin=1))
+
+    def judged(self, rows: Rows) -> Judged | None:
+        if self.threshold is None:
+            return None
+        truth = rows.columns[TRUTH]
+        flagged = self.prepare(truth, rows.columns[PREDICTION], None).flagged
+        return Judged(((flagged == (truth == 1)) | (truth == IGNORED)).all(axis=1))
 
     @property
     def heaviest(self) -> float:
@@ -165,7 +174,7 @@ class MultilabelEvaluator(Evaluator):
         class_axis: int = -1,
         ignore_label: Label | None = None,
         missing: Missing = "raise",
-        adaptive: bool = False,
+        adaptive: bool = True,
         beta: float | Iterable[float] = (),
         average_over: Iterable[Label] | None = None,
         class_names: Sequence[str] | Mapping[Any, str] | None = None,

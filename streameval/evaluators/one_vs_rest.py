@@ -103,7 +103,7 @@ class OneVsRest(Summarized):
         matrices, areas = self.matrices(state), None
         by_truth = state[PerClass].class_weights if matrices is None else matrices.sum(axis=2)
         if self.curves:
-            areas = bounded(state[PerClass].estimates, state[PerClass].blank.adaptive_helps_from)
+            areas = bounded(state[PerClass].estimates)
         return class_reports(self.names, self.shown, by_truth, matrices, self.beta, areas)
 
     def require_curves(self) -> None:

@@ -25,7 +25,7 @@ from streameval.summaries.tree import bins_for
 class _ScoresTask(TwoClass):
     def columns(self, sheet: Sheet) -> ReportColumns:
         (ranked,) = sheet.parts
-        metrics = bounded(ranked.estimates(CURVE_METRICS), ranked.adaptive_helps_from)
+        metrics = bounded(ranked.estimates(CURVE_METRICS))
         return self.tallied(sheet, metrics, what_each_lacks(ranked.class_weights, None))
 
 
@@ -59,7 +59,7 @@ class BufferTask(_ScoresTask):
         return [Runs(self.max_memory, self.spill_dir)]
 
     def coarse(self) -> HistogramTask:
-        return HistogramTask("raw", COARSE_BINS, adaptive=False)
+        return HistogramTask("raw", COARSE_BINS, adaptive=True)
 
 
 def ranking_of(evaluator: Evaluator) -> Ranking:
@@ -118,7 +118,7 @@ class ScoreHistogram(Evaluator):
         *,
         score_type: ScoreType = "probability",
         max_bins: int = DEFAULT_MAX_BINS,
-        adaptive: bool = False,
+        adaptive: bool = True,
     ) -> None:
         super().__init__(HistogramTask(*settings.binning(score_type, max_bins, adaptive)))
 

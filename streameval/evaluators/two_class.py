@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streameval._cached import cached
-from streameval._types import Array, Floats, State
+from streameval._types import Array, Floats, Mask, State
 from streameval.core.table import Table
 from streameval.errors import expect
 from streameval.evaluators.sheet_table import SheetTable
@@ -30,6 +30,12 @@ class TwoClass(Summarized):
         return CellRows.of(
             [sort_rows(truth == 0 if self.schema.learns_negative else truth, prediction, weights)]
         )
+
+    def is_positive(self, rows: Rows) -> Mask:
+        """Return whether each row's true label is the positive one."""
+        if type(truth := rows.columns[TRUTH]) is Coded:
+            return np.array([label in self.reader.known for label in truth.values], bool)[truth.codes]
+        return np.asarray(truth, bool)
 
     @abstractmethod
     def columns(self, sheet: Sheet) -> ReportColumns:

@@ -11,7 +11,7 @@ from streameval._text import printable, show
 from streameval.core.accumulator import Accumulator
 from streameval.errors import InputError
 from streameval.findings.course import with_course
-from streameval.findings.evidence import Tests, about, binning_notes, counted, grouped, wrong_way
+from streameval.findings.evidence import Tests, about, counted, grouped, wrong_way
 from streameval.findings.finding import Findings
 from streameval.findings.gauge import Gauge, Reading, gauge_for, least_effect
 from streameval.findings.timeline import ALL_ROWS, Cells, Timeline, timeline_of
@@ -101,7 +101,6 @@ def changes_in(
     notes = [
         *_reach(spans, alpha / max(count, 1), gauge),
         *_gaps(before, readings, tested, gauge),
-        *binning_notes(found),
     ]
     if at is None and (waiting := timeline.rows(stop, sys.maxsize)):
         notes.append(f"{waiting:,} newer rows were not tested, since their window has not closed.")

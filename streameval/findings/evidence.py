@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from streameval._cached import cached
-from streameval._sentences import EXACT, TRY_ADAPTIVE, Sentence
 from streameval._text import so_many
 from streameval._types import Floats
 from streameval.findings.finding import Finding, listed, places
@@ -39,8 +38,8 @@ class Tests:
 
     @cached
     def strengths(self) -> Floats:
-        difference, is_good_up = self.contrast.difference, describe(self.key).higher_is_better
-        harm = np.abs(difference) if is_good_up is None else -difference if is_good_up else difference
+        (least, most), is_good_up = self.contrast.bounds, describe(self.key).higher_is_better
+        harm = np.maximum(least, -most) if is_good_up is None else -most if is_good_up else least
         return self.contrast.strength((harm - self.min_effect).clip(0))
 
     @cached
@@ -56,17 +55,17 @@ class Tests:
         contrast = self.contrast
         observed, expected = contrast.observed, contrast.expected
         below, above = contrast.margins(self._critical(cutoff))
-        low, high = contrast.difference - below, contrast.difference + above
+        low, high = contrast.bounds[0] - below, contrast.bounds[1] + above
         columns = observed.value, expected.value, low, high, adjusted, observed.rows.astype(np.int64)
-        is_doubtful = np.abs(contrast.difference) - self.min_effect < observed.slack + expected.slack
         for at in np.flatnonzero(adjusted < alpha).tolist():
             fields: list[Any] = [*self.slices[at], self.start, self.end, *(own[at].item() for own in columns)]
             finding = Finding(self.key, *fields)
-            yield Found(finding, float(self.strengths[at]), bool(is_doubtful[at]))
+            yield Found(finding, float(self.strengths[at]))
 
     def reach(self, cutoff: float) -> dict[SliceKey, float]:
         """For each slice, the difference that would usually be found."""
         margins = np.max(self.contrast.margins(self._critical(cutoff) + _USUALLY), axis=0)
+        margins += np.ptp(self.contrast.bounds, axis=0) / 2
         return dict(zip(self.slices, (self.min_effect + margins).tolist(), strict=True))
 
 
@@ -74,7 +73,6 @@ class Tests:
 class Found:
     finding: Finding
     strength: float  # A p-value would be 0 for all the strongest.
-    is_doubtful: bool  # Binning could explain it.
 
 
 def grouped(found: Iterable[Found]) -> list[Finding]:
@@ -126,9 +124,3 @@ def about(values: Sequence[float]) -> str:
 def counted(keys: Sequence[SliceKey], what: str) -> list[str]:
     """A note that names the first few slices, if there are any."""
     return [f"{so_many(len(keys), 'slice')} {what}: {listed(places(keys))}."] if keys else []
-
-
-def binning_notes(found: Iterable[Found]) -> list[str]:
-    keys = dict.fromkeys((own.finding.column, own.finding.value) for own in found if own.is_doubtful)
-    problem = f"Binning could explain the finding in {listed(places(keys))}. To settle it, use "
-    return [Sentence(problem, EXACT, ".", TRY_ADAPTIVE)] if keys else []

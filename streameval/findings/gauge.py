@@ -11,7 +11,8 @@ from streameval._sentences import Advice, Sentence
 from streameval._text import in_words, printable
 from streameval._types import Floats
 from streameval.comparison.closed_forms import has_closed_form, trials_of
-from streameval.comparison.jackknife import replicates, testable_keys
+from streameval.comparison.jackknife import testable_keys
+from streameval.comparison.replicates import replicates
 from streameval.comparison.sample import Groups, Sample
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.foreign import accumulator_of, schema_of, task_of
@@ -93,8 +94,11 @@ class Gauge:
 
     def _jackknifed(self, state: Sample) -> Measures:
         task: Any = task_of(self.template)
-        found = next(replicates(self.template, state, {}))
-        report, left_out = found.report, found.left_out.get(self.key, np.zeros(0))
+        # Two samples may share units, though neither repeats one.
+        state = task.without_kept(state) if self.has_units else task.for_reading(state)
+        found = next(replicates(self.template, state, {}))[0]
+        report = found.report
+        left_out = found.steadiest(self.key)[0] if self.key in found.left_out else np.zeros(0)
         rows = report[size] if (size := size_key(report)) else state.classes.total() or len(left_out)
         sizes = [rows, *[len(state.units)] * self.has_units]
         if isinstance(task.inner, TwoClass) and task.schema.takes("y_true"):
@@ -109,7 +113,7 @@ class Gauge:
         else:
             places = list(state.groups[0].numbers) if self.has_units else slice(len(left_out))
             swings[places] = (left_out - left_out.mean()) * math.sqrt(1 - 1 / len(left_out))
-        slack, variance = np.ptp(report.bounds.get(self.key, 0)), rows * (swings**2).sum()
+        slack, variance = found.slack(self.key), rows * (swings**2).sum()
         columns = (
             value,
             rows,
@@ -153,7 +157,7 @@ class AucGauge(_ClosedGauge):
         ranked = sheet[Ranked].for_auc()  # type: ignore[type-abstract]
         value, low, high = ranked.estimates({self.key: ROC_AUC})[self.key]
         measures = _closed(value, sheet.tallies.counted, ranked.class_weights, ranked.placement_variances())
-        return replace(measures, slack=high - low)
+        return replace(measures, slack=np.column_stack([value - low, high - value]))
 
 
 class RateGauge(_ClosedGauge):
@@ -176,7 +180,7 @@ class RateGauge(_ClosedGauge):
 def _closed(value: Floats, rows: Any, trials: Floats, variance: Floats) -> Measures:
     value = np.where(trials.min(1) >= FEWEST, value, np.nan)
     none = np.zeros((len(value), 0))
-    return Measures(value, rows.astype(float), np.zeros(len(value)), trials, variance, trials - 1, none)
+    return Measures(value, rows.astype(float), np.zeros((len(value), 2)), trials, variance, trials - 1, none)
 
 
 def gauge_for(template: Accumulator, key: str | None, parts: Sequence[Cells]) -> Gauge:

@@ -11,7 +11,7 @@ from streameval._text import printable, show
 from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import Evaluator, engine_of
 from streameval.errors import InputError
-from streameval.findings.evidence import Found, Tests, about, binning_notes, counted, grouped, wrong_way
+from streameval.findings.evidence import Found, Tests, about, counted, grouped, wrong_way
 from streameval.findings.finding import Findings
 from streameval.findings.gauge import Gauge, Reading, gauge_for, least_effect
 from streameval.findings.timeline import ALL_ROWS, held
@@ -59,8 +59,11 @@ def weak_slices(
         second := _tests(gauge, effect, reading, (own for own in first.slices if own not in flagged))
     ):
         against = "the others that were not found first"
+        strong = _above_average(first)
         found += [
-            replace(own, finding=replace(own.finding, _against=against)) for own in _flagged(second, alpha)
+            replace(own, finding=replace(own.finding, _against=against))
+            for own in _flagged(second, alpha)
+            if (own.finding.column, own.finding.value) not in strong
         ]
     tested, reach = set(first.slices), first.reach(alpha / len(first.slices))
     untested = f"could not be tested (it takes {gauge.enough}, and another such slice in the column)"
@@ -70,7 +73,6 @@ def weak_slices(
         *counted(
             _far_better(first, found), "did far better, which moves the mean that the others are held to"
         ),
-        *binning_notes(found),
     ]
     otherwise = (
         f"No findings: {title} is not clearly {wrong_way(gauge.key)} in any of {len(tested):,} slices."
@@ -96,6 +98,14 @@ def _on_one_side(found: list[Found]) -> list[Found]:
     return [
         own for own in found if (own.finding.observed > own.finding.expected) == is_up[own.finding.column]
     ]
+
+
+def _above_average(tests: Tests) -> set[SliceKey]:
+    """Return the slices that beat the mean of their whole column. Those are never weak."""
+    if (is_good_up := describe(tests.key).higher_is_better) is None:
+        return set()
+    leads = tests.contrast.difference * (1 if is_good_up else -1)
+    return {key for key, lead in zip(tests.slices, leads.tolist(), strict=True) if lead > 0}
 
 
 def _far_better(tests: Tests, found: list[Found]) -> list[SliceKey]:

@@ -27,6 +27,22 @@ class Blocks(NamedTuple):
     positive: Floats
     negative: Floats
 
+    @classmethod
+    def end_to_end(cls, parts: Iterable["Blocks"]) -> "Blocks":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, at: Array) -> "Blocks":
+        return Blocks(*(column[at] for column in self))
+
+    def widened(self) -> "Blocks":
+        """Return a copy in float64."""
+        return Blocks(*(column.astype(np.float64) for column in self))
+
+    def joined_from(self, starts: Array) -> "Blocks":
+        """Join the blocks from each of these ascending positions up to the next."""
+        pairs = zip((np.minimum, np.maximum, np.add, np.add), self, strict=True)
+        return Blocks(*(operation.reduceat(column, starts) for operation, column in pairs))
+
 
 class Estimate(NamedTuple):
     """A value, and the range that holds the exact one."""

@@ -20,7 +20,7 @@ class Measures:
 
     value: Floats  # nan where the rows are too few to test.
     rows: Floats
-    slack: Floats  # The width of its bound.
+    slack: Floats  # How far binning may hide the exact value: below this one, and above it.
     trials: Floats
     variance: Floats  # That of one trial.
     degrees: Floats
@@ -47,7 +47,10 @@ class Measures:
         error = (swings**2).sum(1, keepdims=True) if swings.size else sum_of_others(parts) / total**2
         with np.errstate(invalid="ignore"):
             degrees = np.fmax(sum_of_others(parts) ** 2 / sum_of_others(parts**2 / self.degrees), 1)
-        value, slack = (sum_of_others(self.rows * own) / total[:, 0] for own in (self.value, self.slack))
+        value, slack = (
+            sum_of_others(self.rows * self.value) / total[:, 0],
+            sum_of_others(weight * self.slack) / total,
+        )
         return Measures(value, total[:, 0], slack, trials, error * trials, degrees, swings)
 
 
@@ -61,6 +64,12 @@ class Contrast(ABC):
     @cached
     def difference(self) -> Floats:
         return self.observed.value - self.expected.value
+
+    @cached
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The least and the most that the difference would be without binning."""
+        below, above = (self.observed.slack + self.expected.slack[:, ::-1]).T
+        return self.difference - below, self.difference + above
 
     @abstractmethod
     def margins(self, z: float | Floats) -> tuple[Floats, Floats]:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from streameval._types import Array, Floats, Mask
-from streameval.formulas.areas import ROC_AUC
-from streameval.formulas.blocks import Page, Ranking, measure
+from streameval.formulas.blocks import Estimate, Page, Ranking
+
+_PRIOR_ROWS = 1.0  # What the model's variance counts for, beside the rows that are out of order.
 
 
 def wilson(hits: float, misses: float, level: float) -> tuple[float, float]:
@@ -50,41 +51,81 @@ def placement_variances(ranking: Ranking) -> Floats:
         return np.asarray(((sums[1:] - sums[0] ** 2).clip(0) * sizes / (sizes - 1)).T)
 
 
-def delong(ranking: Ranking, level: float) -> tuple[float, float]:
-    """DeLong's interval for the AUC, wide enough to hold the one that the exact scores would give."""
-    if min(ranking.positives, ranking.negatives) <= 1:
+def auc_interval(auc: Estimate, variances: Floats, sizes: Floats, level: float) -> tuple[float, float]:
+    """Return a score interval around the AUC's bounds, given each class's size and placement variance.
+
+    It is Wilson's interval for as many trials as give DeLong's variance. That variance is 0 when no pair is
+    out of order, so where few are, Newcombe's form of Hanley and McNeil's variance takes over.
+    """
+    if sizes.min() <= 1:
         return math.nan, math.nan
-    auc = measure(ranking, {"auc": ROC_AUC})["auc"]
-    # By class: the variance of the placements, and how far mixed bins could move them.
-    spread, room = np.zeros((2, 2))
-    for page in ranking.pages():
-        (p, q, beaten, beaten_by), at = _placed(page), page.unsure
-        spread += _mean_square(beaten - auc.value, p), _mean_square(beaten_by - auc.value, q)
-        room += _mean_square(q[at] / 2, p[at]), _mean_square(p[at] / 2, q[at])
-    variance = ((np.sqrt(spread) + np.sqrt(room)) ** 2 / [ranking.positives - 1, ranking.negatives - 1]).sum()
-    margin = _critical_value(level) * math.sqrt(variance)
-    return max(auc.low - margin, 0.0), min(auc.high + margin, 1.0)
+    value = auc.value
+    shape = (1 - value) / (2 - value) + value / (1 + value)
+    model_trials = sizes[0] / (1 + (sizes.mean() - 1) * shape) * sizes[1]
+    evidence = value * (1 - value) * model_trials  # About the number of rows that are out of order.
+    trials = (evidence + _PRIOR_ROWS) / (
+        (variances / sizes).sum() * model_trials + _PRIOR_ROWS / model_trials
+    )
+    (low, _), (_, high) = wilson_ends(np.array([auc.low, auc.high]), trials, _critical_value(level)).tolist()
+    return min(low, auc.low), max(high, auc.high)
 
 
-def _mean_square(values: Floats, shares: Floats) -> float:
-    return float((shares * values**2).sum())
+def mcnemar_p(wins: int, losses: int) -> float:
+    """Return the two-sided p of McNemar's exact test, from the rows that only one of two models got right.
+
+    >>> round(mcnemar_p(5, 0), 6)
+    0.0625
+    """
+    from scipy import special
+
+    fewer, more = sorted((wins, losses))
+    return min(2 * float(special.betainc(more, fewer + 1, 0.5)), 1.0) if more > fewer else 1.0
+
+
+def mcnemar_interval(wins: int, losses: int, rows: float, alpha: float) -> tuple[float, float]:
+    """Return an interval for `(wins - losses) / rows` that holds 0 exactly when that test's p is over alpha.
+
+    The difference is a product: the share of rows that differ, times the net share of those that were won.
+    Each factor has Clopper and Pearson's interval, and their margins are added in squares.
+    """
+    differing = wins + losses
+    share, lead = differing / rows, (wins - losses) / differing
+    shares, leads = _clopper_pearson(differing, rows, alpha), 2 * _clopper_pearson(wins, differing, alpha) - 1
+    far_shares = np.where(leads > 0, shares, shares[::-1])
+    below, above = np.hypot(share * (leads - lead), leads * (far_shares - share)).tolist()
+    return max(share * lead - below, -1.0), min(share * lead + above, 1.0)
+
+
+def _clopper_pearson(hits: float, trials: float, alpha: float) -> Floats:
+    from scipy import special
+
+    low = special.betaincinv(hits, trials - hits + 1, alpha / 2) if hits else 0
+    high = special.betaincinv(hits + 1, trials - hits, 1 - alpha / 2) if hits < trials else 1
+    return np.array([low, high], float)
 
 
 def _critical_value(level: float) -> float:
     return -NormalDist().inv_cdf((1 - level) / 2)
 
 
-def placements(positive: Mask, scores: Array) -> tuple[Floats, Floats]:
-    """For each negative and then each positive, the share of the other class that it is in order with."""
-    sides = scores[~positive], scores[positive]
-    below = []
-    for own, other in zip(sides, map(np.sort, sides[::-1]), strict=True):
-        shares, order = np.empty(len(own)), own.argsort()  # Sorted scores are found several times faster.
-        shares[order] = (other.searchsorted(own[order]) + other.searchsorted(own[order], "right")) / (
-            2 * len(other)
-        )
-        below.append(shares)
-    return 1 - below[0], below[1]
+def auc_influences(positive: Mask, scores: Array, weights: Floats, squares: Floats) -> Floats:
+    """Return what each entry adds to the error of the AUC. DeLong's variance is the sum of their squares.
+
+    An entry stands for rows of one class and score, with the sum of their weights and of their squares.
+    """
+    distinct, place = np.unique(scores, return_inverse=True)
+    influences = np.empty(len(scores))
+    for side, sign in ((positive, 1), (~positive, -1)):
+        others = np.bincount(place[~side], weights[~side], len(distinct))
+        placed = sign * ((others.cumsum() - others / 2) / others.sum())[place[side]]
+        placed -= np.average(placed, weights=weights[side])
+        influences[side] = placed * np.sqrt(squares[side] / (weights[side].sum() ** 2 - squares[side].sum()))
+    return influences
+
+
+def tied_variance(negative: Floats, positive: Floats, sizes: Floats) -> float:
+    """Return the variance that the AUC would gain if ties with these shares of each class were shuffled."""
+    return float((negative * positive * (positive / sizes[0] + negative / sizes[1])).sum() / 12)
 
 
 def benjamini_hochberg(p_values: Floats) -> Floats:

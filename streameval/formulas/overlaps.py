@@ -8,19 +8,42 @@ import numpy as np
 from streameval._types import Array, Floats
 from streameval.formulas.arithmetic import ratio, unit_scale
 from streameval.formulas.blocks import Blocks, Estimate, Metric, Ranking, measure
-from streameval.formulas.ragged import sums
+from streameval.formulas.ragged import is_first, sums
 
 
-def tightened(first: Estimate, other: Estimate | None = None) -> Estimate:
-    """Within the other's bounds too. The value stays, unless the other is narrower and plainly disagrees."""
+def tightened(first: Estimate, other: Estimate | None = None, *, margin: float = 0.0) -> Estimate:
+    """Narrow the first's bounds by the other's. Its value stays, unless the other plainly disagrees.
+
+    The other has no say within `margin` of the value, so that its small changes move nothing.
+    """
     if other is None or math.isnan(first.value):
         return first
     high = min(max(other.high, first.low), first.high)
     low = min(max(other.low, first.low), high)
     with np.errstate(invalid="ignore", over="ignore"):  # A quantile may be infinite.
-        width = other.high - other.low
-        is_better = width < first.high - first.low and abs(other.value - first.value) > width / 8
-    return Estimate(min(max(other.value if is_better else first.value, low), high), low, high)
+        width, gap = other.high - other.low, abs(other.value - first.value)
+        is_better = width < first.high - first.low and gap > width / 8
+        value = (
+            first.value if gap < margin else min(max(other.value if is_better else first.value, low), high)
+        )
+    return Estimate(
+        value, max(min(low, value - margin), first.low), min(max(high, value + margin), first.high)
+    )
+
+
+def disjoint(blocks: Blocks) -> Blocks:
+    """Sort the blocks, and join those that overlap, so that every threshold between two is exact."""
+    blocks = blocks.take(blocks.lowest.argsort())
+    is_clear = blocks.lowest[1:] > np.maximum.accumulate(blocks.highest)[:-1]
+    return blocks.joined_from(np.append(True, is_clear).nonzero()[0])
+
+
+def by_middle(blocks: Blocks) -> Blocks:
+    """Sort the blocks as if each lay at its middle. That gives no bound, but it is enough for a variance."""
+    with np.errstate(invalid="ignore"):  # Both ends may be infinite.
+        middles = blocks.lowest / 2 + blocks.highest / 2
+    order = middles.argsort()
+    return blocks.take(order).joined_from(is_first(middles[order]).nonzero()[0])
 
 
 def measure_overlapping(

@@ -1,43 +1,35 @@
-"""Student's t distribution. With infinite degrees of freedom it is the normal one."""
+"""Student's t distribution, which is the normal one at infinite degrees of freedom, and Fisher's F.
 
-import math
+SciPy is imported on first use, since that takes longer than importing all the rest of the package.
+"""
+
 from functools import lru_cache
 
 
 def two_sided_p(t: float, degrees: float) -> float:
-    """The chance of a value at least this far from 0.
+    """Return the chance of a value at least this far from 0.
 
-    >>> round(two_sided_p(2.228139, 10), 6), round(two_sided_p(1.959964, math.inf), 6)
+    >>> round(two_sided_p(2.228139, 10), 6), round(two_sided_p(1.959964, float("inf")), 6)
     (0.05, 0.05)
     """
-    if math.isinf(degrees) or not 0 < t * t < math.inf:
-        return math.erfc(abs(t) / math.sqrt(2))
-    near, far = degrees / (degrees + t * t), t * t / (degrees + t * t)
-    # Each series converges quickly on its own side of the mean, and the first keeps a tiny p's digits.
-    if near < (degrees + 2) / (degrees + 5):
-        return _incomplete_beta(near, far, degrees / 2, 0.5)
-    return 1 - _incomplete_beta(far, near, 0.5, degrees / 2)
+    from scipy import special
 
-
-def _incomplete_beta(x: float, rest: float, a: float, b: float) -> float:
-    """The regularized one, by its hypergeometric series. `rest` is 1 - x."""
-    if not x:
-        return 0.0
-    total = term = 1.0
-    step = 0
-    while term > total * 1e-17:
-        term *= (a + b + step) / (a + 1 + step) * x
-        total, step = total + term, step + 1
-    front = a * math.log(x) + b * math.log(rest) + math.lgamma(a + b) - math.lgamma(a + 1) - math.lgamma(b)
-    return math.exp(front) * total
+    return 2 * float(special.stdtr(degrees, -abs(t)))
 
 
 @lru_cache(1024)
 def critical_value(alpha: float, degrees: float) -> float:
-    """The t whose two-sided p is `alpha`."""
-    low, high = 0.0, 1.0
-    while two_sided_p(high, degrees) > alpha:
-        low, high = high, 2 * high
-    while low < (middle := (low + high) / 2) < high:
-        low, high = (middle, high) if two_sided_p(middle, degrees) > alpha else (low, middle)
-    return high
+    """Return the t whose two-sided p is `alpha`."""
+    from scipy import special
+
+    return -float(
+        special.ndtri(alpha / 2) if degrees == float("inf") else special.stdtrit(degrees, alpha / 2)
+    )
+
+
+def variance_ratio_p(ratio: float, degrees: float, other_degrees: float) -> float:
+    """Return the smaller tail, by Fisher's F, of this ratio between two estimates of one standard error."""
+    from scipy import special
+
+    below = float(special.fdtr(degrees, other_degrees, ratio * ratio))
+    return min(below, 1 - below)

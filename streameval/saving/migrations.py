@@ -8,6 +8,7 @@ from streameval.saving.encoding import Stored
 # A version that only adds summaries has a step that changes nothing: see `Summary.since`.
 STEPS: list[Callable[[Stored], Stored]] = [
     lambda stored: stored,  # Version 2 adds sheets and trees, and still reads every form of version 1.
+    lambda stored: stored,  # Version 3 adds trees that cover only some bins, and tables of distinct rows.
 ]
 
 

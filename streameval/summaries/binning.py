@@ -13,7 +13,7 @@ from streameval.formulas.ragged import is_first, lengths_of, per_member
 from streameval.summaries.sorted_rows import CHUNK
 
 LARGEST_SHIFT = 62  # Only the sign is left: three bins.
-_HALF, _ONE = np.array([0.5, 1.0]).view(np.int64).tolist()
+_HALF, _ONE, _INFINITY = np.array([0.5, 1.0, np.inf]).view(np.int64).tolist()
 _SIGN = np.iinfo(np.int64).min
 _WIDEST = np.uint64(1 << 63)  # The gap before a cell's first score, which no shift closes.
 
@@ -104,3 +104,12 @@ def _thinned(
     shifts = np.maximum(shifts, (bins_by_shift > max_bins).sum(axis=1))
     kept = (levels > per_member(shifts, edges)).nonzero()[0]
     return [places[kept]], [gap[kept]], shifts
+
+
+def scores_at(keys: Array, probability: bool) -> Array:
+    """Invert `order_keys`. A key past the range of the scores gives the end of that range."""
+    if probability:
+        keys = keys.clip(0, 2 * _HALF)
+        nearest_end: Array = np.minimum(keys, 2 * _HALF - keys).view(np.float64)
+        return np.asarray(np.where(keys > _HALF, 1 - nearest_end, nearest_end))
+    return np.asarray(np.copysign(np.abs(keys.clip(-_INFINITY, _INFINITY)).view(np.float64), keys))

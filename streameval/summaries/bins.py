@@ -18,7 +18,6 @@ from streameval.summaries.celled import Celled, expect_cells, no_bins, one_cell
 from streameval.summaries.ranked import Ranked
 
 DEFAULT_MAX_BINS, COARSE_BINS = 65536, 1024
-_CROWDED_WIDTH = 64  # Ordinary scores leave a bound on AP of about 12 / max_bins at most.
 _BY_CELL = ("shift", "lightest", "whole", "sizes")
 
 
@@ -65,10 +64,6 @@ class Bins(Celled, Ranked):
     def size(self) -> int:
         return len(self.lowest)
 
-    @property
-    def adaptive_helps_from(self) -> float:
-        return _CROWDED_WIDTH / self.max_bins
-
     def blocks(self, start: int, stop: int) -> Blocks:
         """Of these cells, in new float64 arrays."""
         rows = slice(self.edges[start], self.edges[stop])
@@ -86,7 +81,7 @@ class Bins(Celled, Ranked):
         pieces = [(own, np.zeros(own.cells, np.intp)) for own in (self, *others)]
         return replace(self, max_bins=max(self.max_bins, DEFAULT_MAX_BINS))._joined(pieces, 1, None)
 
-    def for_auc(self) -> Self:
+    def for_auc(self) -> "Bins":
         return self._with_negatives_joined(np.ones(self.cells, bool))
 
     def _with_negatives_joined(self, cells: Mask) -> Self:

@@ -120,7 +120,7 @@ class PerClass(Summary):
             remarks[f"Left out of the {key} averages, where it is undefined"] = (
                 counted & ~defined & support.any()
             )
-        report = bounded(estimates, self.blank.adaptive_helps_from).report()
+        report = bounded(estimates).report()
         report.notes += class_notes(remarks, labels)
         return report
 

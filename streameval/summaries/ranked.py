@@ -1,6 +1,5 @@
 """What the two ways of keeping scores have in common: they give the formulas a `Ranking`."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -8,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from streameval._sentences import EXACT, TRY_ADAPTIVE, Sentence
+from streameval._sentences import EXACT, Sentence
 from streameval._text import in_words
 from streameval._types import Floats
 from streameval.formulas import areas, intervals, thresholds
@@ -36,10 +35,9 @@ class Ranked(Summary):
     def ranking(self, *, every_threshold: bool) -> Ranking:
         """The blocks. Without `every_threshold`, neighbours that hold only negatives may come as one."""
 
-    @property
-    def adaptive_helps_from(self) -> float:
-        """The width of a bound from which `adaptive=True` would tighten it."""
-        return math.inf
+    def likely_ranking(self, *, every_threshold: bool) -> Ranking:
+        """Return the finest blocks that there are, in an order that may be a little off."""
+        return self.ranking(every_threshold=every_threshold)
 
     def part(self, start: int, stop: int) -> Self:
         return self
@@ -55,13 +53,19 @@ class Ranked(Summary):
         found = measure(self.ranking(every_threshold=False), metrics, prevalence)
         return {key: Estimate(*np.ones(self.cells) * np.reshape(own, (3, -1))) for key, own in found.items()}
 
-    def for_auc(self) -> Self:
+    def for_auc(self) -> "Ranked":
         """The same AUC and DeLong variance, perhaps from far fewer blocks. It is only for reading those."""
         return self
 
     def placement_variances(self) -> Floats:
         """For each cell, DeLong's variance of one negative, and of one positive."""
-        return intervals.placement_variances(self.ranking(every_threshold=False))[::-1]
+        return intervals.placement_variances(self.likely_ranking(every_threshold=False))[::-1]
+
+    def auc_interval(self, level: float) -> tuple[float, float]:
+        """Return the confidence interval for the AUC of one cell, whose weights count independent rows."""
+        ranked = self.for_auc()
+        auc = Estimate(*(part.item() for part in ranked.estimates({"": areas.ROC_AUC})[""]))
+        return intervals.auc_interval(auc, ranked.placement_variances()[0], ranked.class_weights[0], level)
 
     def split_at(self, threshold: float) -> thresholds.Split:
         return thresholds.split_at(self.ranking(every_threshold=True), threshold)
@@ -71,7 +75,7 @@ class Ranked(Summary):
         return [Distribution.of(self.ranking(every_threshold=True))]
 
 
-def bounded(estimates: Mapping[str, Estimate], adaptive_helps_from: float = math.inf) -> ReportColumns:
+def bounded(estimates: Mapping[str, Estimate]) -> ReportColumns:
     """Each estimate is of numbers, or has an entry for each cell."""
     parts = {key: np.array(estimate, float).reshape(3, -1) for key, estimate in estimates.items()}
     wide: dict[int, dict[str, float]] = {}
@@ -79,14 +83,13 @@ def bounded(estimates: Mapping[str, Estimate], adaptive_helps_from: float = math
         if describe(key).scale is Scale.AREA:
             for cell in (high - low > WIDE).nonzero()[0].tolist():
                 wide.setdefault(cell, {})[key] = high[cell] - low[cell]
-    notes = {cell: [_wide_note(widths, adaptive_helps_from)] for cell, widths in wide.items()}
+    notes = {cell: [_wide_note(widths)] for cell, widths in wide.items()}
     return ReportColumns(
         {key: own[0] for key, own in parts.items()}, {key: own[1:] for key, own in parts.items()}, notes
     )
 
 
-def _wide_note(widths: dict[str, float], adaptive_helps_from: float) -> Sentence:
+def _wide_note(widths: dict[str, float]) -> Sentence:
     keys = in_words([f"{key} ({width:.2g} wide)" for key, width in widths.items()])
-    advice = TRY_ADAPTIVE if max(widths.values()) > adaptive_helps_from else ""
     problem = f"Many rows share a bin, which loosens the bounds on {keys}."
-    return Sentence(problem, " For exact values, evaluate with ", EXACT, ".", advice)
+    return Sentence(problem, " For exact values, evaluate with ", EXACT, ".")

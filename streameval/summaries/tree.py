@@ -1,12 +1,11 @@
-"""Bins, and beside them a tree of equal mass for the cells whose bins leave the bounds wide.
+"""Bins, and beside them a tree that keeps the order of the rows in the few bins that are crowded.
 
-A tree's nodes are blocks that may nest. Each holds about the same share of the two classes, so a heavy tie
-gets a node to itself and a tight cluster gets many. docs/methods/error-bounds.md has the method.
+A bin that overlaps a node of its cell's tree has all its rows in that tree. Any other bin has none there.
+docs/methods/error-bounds.md has the method.
 """
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,222 +14,223 @@ from streameval._cached import cached
 from streameval._types import Array, Floats, Mask, State
 from streameval.errors import expect
 from streameval.formulas import overlaps, thresholds
-from streameval.formulas.areas import AVERAGE_PRECISION
+from streameval.formulas.areas import AVERAGE_PRECISION, ROC_AUC
 from streameval.formulas.arithmetic import ratio
 from streameval.formulas.blocks import Blocks, Estimate, Metric, Ranking
 from streameval.formulas.distributions import Distribution
-from streameval.formulas.ragged import is_first, per_member, reduced, totals_before
+from streameval.formulas.ragged import is_first, per_member, ranges
 from streameval.summaries.base import array_bytes, expect_weights
-from streameval.summaries.binning import order_keys
 from streameval.summaries.bins import Bins
 from streameval.summaries.cell_rows import CellRows
-from streameval.summaries.sorted_rows import Run
+from streameval.summaries.tree_nodes import Regions, nodes_of_rows, tree_of
 
-# Ordinary scores leave an AUC bound of about 3 / max_bins at most.
-_WIDE_BINS, _CROWDED = 16, 24
-_FEW_SCORES = 1 << 14
-_TOP = 2.0**16  # Down to 1 / _TOP of a class, nodes shrink toward the top.
-_BINS_PER_SHARE, _MOST_NODES_PER_SHARE = 8, 4
+# These are in units of 1 / max_bins. Ordinary scores leave bounds of 3 on AUC and 12 on AP, at most.
+_CROWDED = 24  # The share of a class from which a mixed bin is crowded.
+_WIDE_AUC, _WIDE_AP = 8, 32  # The widths that crowded bins must cause before their tree is read.
+# Beside a heavy tie, the order of the rows moves a tree's bounds by less than this. It then moves no p-value.
+_MARGINS = {ROC_AUC: 5e-5, AVERAGE_PRECISION: 2e-4}
 
 
 @dataclass(frozen=True, eq=False)
 class AdaptiveBins(Bins):
-    """A cell's tree, once it has one, holds every row that its bins do."""
+    """These bins have a tree for each cell with a crowded bin, unless `adaptive` is off."""
 
+    adaptive: bool = True
     trees: Mapping[int, Blocks] = field(default_factory=dict)
 
     @cached
-    def is_wide(self) -> Mask:
-        """By the AUC's bound, or with one class so far, by what it would be with the other alike."""
-        negative, positive = (
-            ratio(own, per_member(total, self.edges))
-            for own, total in zip((self.negative, self.positive), self.class_weights.T, strict=True)
-        )
-        pairs = np.where(np.isnan(positive), negative, positive) * np.where(
-            np.isnan(negative), positive, negative
-        )
-        return reduced(np.add, pairs * (self.lowest != self.highest), self.edges) > _WIDE_BINS / self.max_bins
-
-    def _is_crowded(self) -> Mask:
-        """Whether a mixed bin holds far more than its share of a class.
+    def _crowded(self) -> dict[int, Array]:
+        """For each cell that has any, the positions of its mixed bins that hold far more than their share.
 
         Rows that only a bin has seen stay unordered against every later row there, so a tree must start
         while they are still few.
         """
-        mixed = self.lowest != self.highest
-        heaviest = [reduced(np.maximum, own * mixed, self.edges) for own in (self.negative, self.positive)]
-        usual = np.maximum(self.class_weights.T / self.max_bins, self.lightest)
-        return np.asarray((heaviest > _CROWDED * usual).any(axis=0))
+        if not self.shift.any():
+            return {}
+        most = _CROWDED * np.maximum(self.class_weights.T / self.max_bins, self.lightest)
+        is_heavy = self.negative > per_member(most[0], self.edges)
+        is_heavy |= self.positive > per_member(most[1], self.edges)
+        at = is_heavy.nonzero()[0]
+        at = at[self.lowest[at] != self.highest[at]]
+        ends = at.searchsorted(self.edges)
+        cells = np.flatnonzero(np.diff(ends)).tolist()
+        return {cell: at[ends[cell] : ends[cell + 1]] - self.edges[cell] for cell in cells}
+
+    def _stored_blocks(self, cell: int) -> Blocks:
+        """Return a view of one cell's bins, in their narrow types."""
+        rows = slice(self.edges[cell], self.edges[cell + 1])
+        return Blocks(self.lowest[rows], self.highest[rows], self.positive[rows], self.negative[rows])
 
     def _joined(self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: CellRows | None) -> Self:
         table = super()._joined(pieces, cells, rows)
-        grown = table.is_wide | table._is_crowded()
-        for own, targets in pieces:
-            grown[targets[list(own.trees)]] = True
-        sources: dict[int, list[Blocks]] = {cell: [] for cell in grown.nonzero()[0].tolist()}
-        for own, targets in pieces:
-            for cell in (grown[targets] & (own.sizes > 0)).nonzero()[0].tolist():
-                sources[targets[cell]].append(own.trees.get(cell) or own.blocks(cell, cell + 1))
-        shares = max(self.max_bins // _BINS_PER_SHARE, 2)
-        for cell, found in sources.items():
-            for label, run in enumerate(rows or ()):
-                found += _of_rows(run.part(cell, cell + 1).run, label, self.probability, shares)
-        trees = {
-            cell: found[0]
-            if len(found) == 1 and not (rows and rows.sizes[cell])
-            else _compressed(found, self.probability, shares)
-            for cell, found in sources.items()
-        }
-        return replace(table, trees=trees)
+        sources: dict[int, list[tuple[Self, int]]] = {cell: [] for cell in table._crowded if self.adaptive}
+        if not sources and not self.trees:
+            return table
+        has_tree = np.zeros(cells, bool)
+        has_tree[list(sources)] = True
+        for piece, targets in pieces:
+            for cell in (has_tree[targets] & (piece.sizes > 0)).nonzero()[0].tolist():
+                sources[targets[cell]].append((piece, cell))
+        return replace(table, trees={cell: table._tree(cell, found, rows) for cell, found in sources.items()})
+
+    def _tree(self, cell: int, sources: Sequence[tuple[Self, int]], rows: CellRows | None) -> Blocks:
+        """Build a cell's tree from the cells and the new rows that were joined to make its bins."""
+        earlier = [piece.trees[at] for piece, at in sources if at in piece.trees]
+        regions = _regions(self._stored_blocks(cell), self._crowded[cell], earlier)
+        nodes = [tree.take(regions.number_of(tree.lowest) >= 0) for tree in earlier]
+        for piece, at in sources:
+            bins = piece._stored_blocks(at)
+            bins = bins.take(regions.positions_in(bins.lowest)).widened()
+            nodes.append(bins.take(~_is_covered(bins, piece.trees[at])) if at in piece.trees else bins)
+        for label, run in enumerate(rows or ()):
+            sorted_rows = run.part(cell, cell + 1).run
+            nodes.append(nodes_of_rows(sorted_rows, label, regions, self.probability, self.max_bins))
+        return tree_of(nodes, regions, self.probability, self.max_bins)
 
     def part(self, start: int, stop: int) -> Self:
-        trees = {cell - start: own for cell, own in self.trees.items() if start <= cell < stop}
+        if stop - start == self.cells:
+            return self
+        trees = {cell - start: tree for cell, tree in self.trees.items() if start <= cell < stop}
         return replace(super().part(start, stop), trees=trees)
 
     @cached
-    def _trees_to_read(self) -> dict[int, Blocks]:
-        """A tree depends on the order of the rows, so it is left out wherever the bins are enough."""
-        if not self.trees:
-            return {}
-        (precision,) = super().estimates({"": AVERAGE_PRECISION}).values()
-        is_needed = self.is_wide | (precision.high - precision.low > super().adaptive_helps_from)
-        return {cell: tree for cell, tree in self.trees.items() if is_needed[cell]}
+    def _plain(self) -> Bins:
+        """The same bins without their trees."""
+        plain = Bins(**{each.name: getattr(self, each.name) for each in fields(Bins)})
+        vars(plain).update(edges=self.edges, class_weights=self.class_weights)  # They are slow to work out.
+        return plain
 
-    @property
-    def adaptive_helps_from(self) -> float:
-        return math.inf
+    @cached
+    def _finer(self) -> dict[int, Blocks]:
+        """For each cell whose tree is needed, its nodes and the bins that they do not cover.
+
+        A tree depends on the order of the rows, so it is left out wherever the bins are enough.
+        """
+        finer = {}
+        for cell in sorted(self.trees.keys() & self._crowded.keys()) if self.trees else ():
+            bins, tree = self.blocks(cell, cell + 1), self.trees[cell]
+            auc_width, ap_width = _widths(bins, self._crowded[cell]) * self.max_bins
+            if auc_width > _WIDE_AUC or ap_width > _WIDE_AP:
+                finer[cell] = Blocks.end_to_end([bins.take(~_is_covered(bins, tree)), tree])
+        return finer
+
+    def _refined(self, in_order: Callable[[Blocks], Blocks]) -> Bins:
+        """Return bins for reading, in which each needed tree stands for the bins that it covers."""
+        if not self._finer:
+            return self._plain
+        cells = [
+            in_order(self._finer[cell]) if cell in self._finer else self._stored_blocks(cell)
+            for cell in range(self.cells)
+        ]
+        sizes = np.array([len(blocks.lowest) for blocks in cells], np.int64)
+        return replace(self._plain, sizes=sizes, **Blocks.end_to_end(cells)._asdict())
+
+    def ranking(self, *, every_threshold: bool) -> Ranking:
+        return self._refined(overlaps.disjoint).ranking(every_threshold=every_threshold)
+
+    def likely_ranking(self, *, every_threshold: bool) -> Ranking:
+        return self._refined(overlaps.by_middle).ranking(every_threshold=every_threshold)
+
+    def for_auc(self) -> Bins:
+        return self if self._finer else self._plain.for_auc()
 
     def estimates(
         self, metrics: Mapping[str, Metric], prevalence: float | None = None
     ) -> dict[str, Estimate]:
-        found = super().estimates(metrics, prevalence)
-        for cell, tree in self._trees_to_read.items():
+        found = self._plain.estimates(metrics, prevalence)
+        for cell, blocks in self._finer.items():
             if self.class_weights[cell].all():
-                for key, estimate in overlaps.measure_overlapping(tree, metrics, prevalence).items():
+                for key, estimate in overlaps.measure_overlapping(blocks, metrics, prevalence).items():
                     value, low, high = found[key]
                     before = Estimate(value[cell], low[cell], high[cell])
-                    value[cell], low[cell], high[cell] = overlaps.tightened(before, estimate)
+                    margin = _MARGINS.get(metrics[key], 0.0)
+                    value[cell], low[cell], high[cell] = overlaps.tightened(before, estimate, margin=margin)
         return found
 
     def split_at(self, threshold: float) -> thresholds.Split:
-        split = super().split_at(threshold)
-        for tree in self._trees_to_read.values():
-            split = split.within(thresholds.split_at(Ranking(lambda: [tree], 0, 0), threshold))  # noqa: B023
+        split = self._plain.split_at(threshold)
+        for blocks in self._finer.values():
+            split = split.within(thresholds.split_at(Ranking(lambda: [blocks], 0, 0), threshold))  # noqa: B023
         return split
 
     def distributions(self) -> list[Distribution]:
-        return [*super().distributions(), *map(Distribution.of_overlapping, self._trees_to_read.values())]
+        return [*self._plain.distributions(), *map(Distribution.of_overlapping, self._finer.values())]
 
     @property
     def nbytes(self) -> int:
         return super().nbytes + array_bytes(list(self.trees.values()))
 
     def dump(self) -> State:
-        return super().dump() | {"trees": self._dumped_trees()}
+        return super().dump() | self._dumped_trees()
 
     def dump_cells(self) -> State:
-        return super().dump_cells() | {"trees": self._dumped_trees()}
+        return super().dump_cells() | self._dumped_trees()
 
-    def _dumped_trees(self) -> list[State]:
-        return [{"cell": cell, **tree._asdict()} for cell, tree in self.trees.items()]
+    def _dumped_trees(self) -> State:
+        trees = [{"cell": cell, **tree._asdict()} for cell, tree in self.trees.items()]
+        return {"trees": trees} if trees else {}
 
-    def _filled(self, state: State) -> Self:
-        return replace(super()._filled(state), trees=_restored(state["trees"]))
+    def restored(self, state: State) -> Self:
+        return super().restored(_without_trees(state))._with_stored_trees(state)
 
     def restored_cells(self, state: State, cells: int) -> Self:
-        bins = super().restored_cells({name: state[name] for name in state if name != "trees"}, cells)
-        return replace(bins, trees=_restored(state["trees"]))
+        return super().restored_cells(_without_trees(state), cells)._with_stored_trees(state)
+
+    def _with_stored_trees(self, state: State) -> Self:
+        stored = state.get("trees", []) if self.adaptive else []
+        trees = {tree["cell"]: Blocks(*(tree[name] for name in Blocks._fields)) for tree in stored}
+        return replace(self, trees=trees) if trees else self
 
     def check(self, weight: Any) -> None:
         super().check(weight)
         for cell, tree in self.trees.items():
             expect(type(cell) is int and 0 <= cell < self.cells, "a tree has no cell")
-            fits = all(own.dtype == np.float64 and own.shape == (len(tree.lowest),) for own in tree)
+            fits = all(column.dtype == np.float64 and column.shape == (len(tree.lowest),) for column in tree)
             expect(fits and len(tree.lowest) and (tree.lowest <= tree.highest).all(), "a tree is malformed")
-            expect_weights("tree's nodes", self.class_weights[cell], np.array([tree.negative, tree.positive]))
+            bins = self.blocks(cell, cell + 1)
+            covered = bins.take(_is_covered(bins, tree))
+            totals = np.array([covered.negative.sum(), covered.positive.sum()])
+            expect_weights("tree's nodes", totals, np.array([tree.negative, tree.positive]))
 
 
 def bins_for(score_type: str, max_bins: int, adaptive: bool) -> Bins:
-    return (AdaptiveBins if adaptive else Bins)(score_type == "probability", max_bins)
+    return AdaptiveBins(score_type == "probability", max_bins, adaptive=adaptive)
 
 
-def _restored(stored: list[State]) -> dict[int, Blocks]:
-    return {own["cell"]: Blocks(*(own[name] for name in Blocks._fields)) for own in stored}
+def _without_trees(state: State) -> State:
+    return {name: value for name, value in state.items() if name != "trees"}
 
 
-def _keys(scores: Array, probability: bool) -> Array:
-    """Unsigned, so that the highest bit in which two differ lies between them."""
-    return order_keys(scores, probability).view(np.uint64) ^ np.uint64(1 << 63)
+def _spans(bins: Blocks, nodes: Blocks) -> tuple[Array, Array]:
+    """Return the first bin that each node overlaps, and the one after its last."""
+    return bins.highest.searchsorted(nodes.lowest), bins.lowest.searchsorted(nodes.highest, "right")
 
 
-def _split_keys(lowest: Array, highest: Array) -> Array:
-    """The roundest key above the lowest, up to the highest. If they are equal, that one."""
-    differing: Array = lowest ^ highest
-    for step in (1, 2, 4, 8, 16, 32):
-        differing |= differing >> np.uint64(step)
-    return np.asarray(highest & ~(differing >> np.uint64(1)))
+def _is_covered(bins: Blocks, tree: Blocks) -> Mask:
+    opened, closed = (np.bincount(ends, minlength=len(bins.lowest) + 1) for ends in _spans(bins, tree))
+    return np.asarray((opened - closed).cumsum()[:-1] > 0)
 
 
-def _of_rows(run: Run, label: int, probability: bool, shares: int) -> Iterator[Blocks]:
-    if run.size:
-        starts = is_first(run.scores).nonzero()[0]
-        if len(starts) > _FEW_SCORES:  # Compressing these by themselves saves a sort.
-            keys = _keys(run.scores[starts], probability)
-            mass = _mass_before(run.weights_between(np.append(starts, run.size)))
-            starts = starts[_node_starts(keys, keys, keys, None, mass, 1 / shares)]
-        edges = np.append(starts, run.size)
-        weights = run.weights_between(edges)
-        ends = (run.scores[at].astype(np.float64) for at in (starts, edges[1:] - 1))
-        yield Blocks(*ends, weights * label, weights * (1 - label))  # type: ignore[call-arg]
+def _regions(bins: Blocks, crowded: Array, earlier: Sequence[Blocks]) -> Regions:
+    """Return each run of bins that are crowded, or that an earlier node crosses and so cannot leave."""
+    at = crowded
+    for tree in earlier:
+        first, stop = _spans(bins, tree.take(tree.lowest != tree.highest))
+        if (crosses := stop - first > 1).any():
+            at = np.union1d(at, ranges(first[crosses], (stop - first)[crosses]))
+    starts = is_first(at - np.arange(len(at))).nonzero()[0]
+    lasts = np.append(starts[1:], len(at)) - 1
+    return Regions(bins.lowest[at[starts]].astype(np.float64), bins.highest[at[lasts]].astype(np.float64))
 
 
-def _compressed(sources: list[Blocks], probability: bool, shares: int) -> Blocks:
-    """One tree, of at most `4 * shares` nodes."""
-    nodes = Blocks(*(np.concatenate(own) for own in zip(*sources, strict=True)))
-    lowest, highest = _keys(nodes.lowest, probability), _keys(nodes.highest, probability)
-    splits, is_tie = _split_keys(lowest, highest), lowest == highest
-    # Along the line, with a node that straddles a key before a tie at that key.
-    order = is_tie.argsort(kind="stable")
-    order = order[splits[order].argsort(kind="stable")]
-    nodes = Blocks(*(column[order] for column in nodes))
-    mass = np.sum([_mass_before(own) for own in nodes[2:] if own.any()], axis=0)
-    line = lowest[order], highest[order], splits[order], totals_before(~is_tie[order]), mass
-    heaviest = 2 / shares
-    while len(starts := _node_starts(*line, heaviest)) > _MOST_NODES_PER_SHARE * shares:
-        heaviest *= 1.5
-    operations = np.minimum, np.maximum, np.add, np.add
-    return Blocks(*(own.reduceat(column, starts) for own, column in zip(operations, nodes, strict=True)))
+def _widths(bins: Blocks, at: Array) -> Floats:
+    """Return about how wide these of a cell's bins leave its bounds on AUC and on AP.
 
-
-def _mass_before(weights: Floats) -> Floats:
-    """It rises by a class's share, and by the log of the share above, since precision turns on the top."""
-    before = np.append(0, weights.cumsum())
-    above = 1 - ratio(before, before[-1])
-    return np.asarray(-above - np.log1p(above * _TOP) / (2 * np.log1p(_TOP)))
-
-
-def _node_starts(
-    lowest: Array,
-    highest: Array,
-    splits: Array,
-    straddlers_before: Array | None,
-    mass: Floats,
-    heaviest: float,
-) -> Array:
-    """From the top, halve every range that is too heavy. Nodes across the cut stay between the halves."""
-    start, stop = np.array([0]), np.array([len(lowest)])
-    cuts = [start]
-    while True:
-        heavy = (stop - start > 1) & (mass[stop] - mass[start] > heaviest)
-        start, stop = start[heavy], stop[heavy]
-        spread = lowest[start] != highest[stop - 1]
-        if not len(start := start[spread]):
-            found = np.unique(np.concatenate(cuts))
-            return found[found < len(lowest)]
-        stop = stop[spread]
-        key = _split_keys(lowest[start], highest[stop - 1])
-        before = after = splits.searchsorted(key)
-        if straddlers_before is not None:
-            after = before + straddlers_before[splits.searchsorted(key, "right")] - straddlers_before[before]
-        cuts += before, after
-        start, stop = np.column_stack([start, after]).ravel(), np.column_stack([before, stop]).ravel()
+    With one class so far, the first is what it would be with the other class alike.
+    """
+    shares = [
+        ratio(weights[at], weights.sum()) for weights in (bins.positive, bins.negative) if weights.any()
+    ]
+    tp, fp = (weights[::-1].cumsum()[::-1][at] for weights in (bins.positive, bins.negative))
+    precision_range = ratio(tp, tp + (fp - bins.negative[at])) * ratio(bins.negative[at], tp + fp)
+    return np.array([(shares[0] * shares[-1]).sum(), np.nansum(shares[0] * precision_range)])

@@ -67,7 +67,7 @@ def test_the_format_is_a_zip_that_numpy_can_read_without_pickle():
         header = json.loads(archive["header.json"], parse_constant=pytest.fail)
         matrix = archive[str(header["state"]["outcomes"]["sums"]["$array"])]
     assert (header["version"], header["kind"], header["settings"]["max_bins"]) == (
-        2,
+        3,
         "BinaryEvaluator",
         65536,
     )
@@ -98,7 +98,7 @@ def test_cut_off_or_bit_flipped_files_are_refused_or_read_true(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "path", "change", "message"),
     [
-        ("binary", "version", 3, "format version 3.*\nUpgrade"),
+        ("binary", "version", 4, "format version 4.*\nUpgrade"),
         ("binary", "format", "other", "foreign"),
         ("binary", "kind", "os.system", "unknown here"),
         ("binary", "settings.novelty", 1, "newer release"),

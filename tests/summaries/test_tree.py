@@ -1,4 +1,4 @@
-"""`adaptive=True`: true and tight bounds on scores that crowd the bins."""
+"""The default bins give true and tight bounds on scores that crowd the bins."""
 
 import math
 
@@ -42,13 +42,13 @@ def width(report, key):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_bounds_are_true_and_tight_in_any_order_and_over_shards(shape):
-    scores, template = SHAPES[shape], se.BinaryEvaluator(adaptive=True)
+    scores, template = SHAPES[shape], se.BinaryEvaluator()
     truth = {
         "roc_auc": metrics.roc_auc_score(LABELS, scores),
         "average_precision": metrics.average_precision_score(LABELS, scores),
         "ks": np.abs(np.subtract(*metrics.roc_curve(LABELS, scores)[:2])).max(),
     }
-    assert width(se.BinaryEvaluator().step(LABELS, scores), "roc_auc") > 5e-3
+    assert width(se.BinaryEvaluator(adaptive=False).step(LABELS, scores), "roc_auc") > 5e-3
     slowly = np.argsort(DRAW[::-1] ** np.where(DRAW < 0.3, 0.2, 1))  # The crowd sets in by degrees.
     for order in (
         np.arange(ROWS),
@@ -78,7 +78,7 @@ def test_every_bounded_key_is_tightened(weights):
         read_out = evaluator.compute(), evaluator.compute(prevalence=0.01), evaluator.at_threshold(0.3)
         return *read_out, se.drift(evaluator, moved)
 
-    for report, plain, truth in zip(reports(adaptive=True), reports(), reports(exact=True), strict=True):
+    for report, plain, truth in zip(reports(), reports(adaptive=False), reports(exact=True), strict=True):
         assert_holds(report, truth)
         crowded = [key for key in report.bounds if width(plain, key) > 1e-3 * abs(plain[key])]
         assert len(crowded) >= 3
@@ -94,14 +94,12 @@ def test_quantiles_classes_and_slices_are_tightened():
     assert width(tight, "p50") < width(plain, "p50") / 100
 
     truth = metrics.roc_auc_score(LABELS, scores)
-    classes = se.MulticlassEvaluator(2, adaptive=True).step(LABELS, np.transpose([1 - scores, scores]))
-    tags = se.MultilabelEvaluator(2, adaptive=True).step(
-        *(np.transpose([own, own]) for own in (LABELS, scores))
-    )
+    classes = se.MulticlassEvaluator(2).step(LABELS, np.transpose([1 - scores, scores]))
+    tags = se.MultilabelEvaluator(2).step(*(np.transpose([own, own]) for own in (LABELS, scores)))
     for report, key in ((classes, "roc_auc_macro"), (tags, "roc_auc_weighted"), (tags, "roc_auc_micro")):
         assert report.bounds[key][0] <= truth <= report.bounds[key][1] < report.bounds[key][0] + 5e-4
 
-    windows = se.Windowed(se.Sliced(se.ScoreHistogram(adaptive=True)), size=2, step=1, keep=None)
+    windows = se.Windowed(se.Sliced(se.ScoreHistogram()), size=2, step=1, keep=None)
     windows.update(LABELS, np.where(halves, scores, PLAIN), time=DRAW[::-1] * 2, by={"half": halves})
     result = se.from_bytes(windows.to_bytes()).compute(at=2)
     assert result["half", 1]["roc_auc"] == pytest.approx(
@@ -124,14 +122,37 @@ def test_ordinary_scores_keep_their_bits_and_grow_no_tree(scores):
     assert not read(adaptive)[Bins].trees
 
 
-def test_a_tree_is_not_read_once_the_bins_are_enough():
+def test_a_tree_goes_once_the_bins_are_enough():
     plain, adaptive = (se.ScoreHistogram(max_bins=1024, adaptive=own) for own in (False, True))
     for histogram in (plain, adaptive):
-        histogram.step(LABELS[:5000], SHAPES["tie"][:5000])
-        histogram.compute()
-        histogram.update(LABELS, PLAIN)
+        histogram.update(LABELS[:5000], SHAPES["tie"][:5000])
     assert read(adaptive)[Bins].trees
+    for histogram in (plain, adaptive):
+        histogram.update(LABELS, PLAIN)
+    assert not read(adaptive)[Bins].trees
     assert adaptive.compute().bounds == plain.compute().bounds
+
+
+def test_a_rare_fallback_score_has_a_small_tree_that_moves_no_result():
+    scores = np.where(DRAW < 0.001, 0.3, PLAIN)
+    plain, adaptive = (
+        in_batches(se.ScoreHistogram(adaptive=own), LABELS, scores, size=10**5) for own in (False, True)
+    )
+    assert 0 < len(read(adaptive)[Bins].trees[0].lowest) < 100
+    assert (adaptive.compute(), adaptive.compute().bounds) == (plain.compute(), plain.compute().bounds)
+
+
+def test_curves_and_the_best_threshold_see_inside_a_cluster():
+    found = []
+    for settings in ({}, {"exact": True}, {"adaptive": False}):
+        evaluator = in_batches(se.BinaryEvaluator(**settings), LABELS, SHAPES["cluster"], size=10**5)
+        (fpr, tpr, _), best = evaluator.roc_curve(), evaluator.best_threshold("mcc")
+        assert best["mcc"] == pytest.approx(
+            metrics.matthews_corrcoef(LABELS, SHAPES["cluster"] >= best["threshold"]), abs=1e-12
+        )
+        found.append([metrics.auc(fpr, tpr), best["mcc"]])
+    ours, exact, plain = np.array(found)
+    assert np.abs(ours - exact).max() < 1e-3 < np.abs(plain - exact).min()
 
 
 def test_a_crowded_top_with_rare_positives_is_tightened_though_the_auc_needs_no_help():
@@ -146,25 +167,49 @@ def test_a_crowded_top_with_rare_positives_is_tightened_though_the_auc_needs_no_
     assert width(tight, "average_precision") < 5e-4
 
 
-def test_the_note_on_a_wide_bound_names_the_setting_where_it_helps():
-    notes = [se.ScoreHistogram(max_bins=bins).step(LABELS, SHAPES["tie"]).notes for bins in (4096, 64)]
-    assert ["adaptive=True" in note for (note,) in notes] == [True, False]
-    with pytest.raises(se.MergeError, match="adaptive is False here and True there"):
-        se.ScoreHistogram() + se.ScoreHistogram(adaptive=True)
+@pytest.mark.parametrize(
+    "wrap", [lambda plain: plain, se.Resampled, se.Sliced], ids=["plain", "resampled", "sliced"]
+)
+@pytest.mark.parametrize("ours", [False, True])
+def test_the_setting_blocks_no_merge_or_load_and_ours_holds(wrap, ours):
+    def holding(adaptive, rows):
+        accumulator = wrap(se.ScoreHistogram(max_bins=1024, adaptive=adaptive))
+        by = {"by": {"all": 1}} if wrap is se.Sliced else {}
+        accumulator.update(LABELS[rows], SHAPES["cluster"][rows], **by)
+        return accumulator
+
+    theirs, loaded = holding(not ours, slice(500)), holding(ours, slice(0))
+    loaded.load_state_dict(theirs.state_dict())
+    for accumulator in (loaded, holding(ours, slice(0)) + theirs):
+        assert repr(accumulator) == repr(holding(ours, slice(0)))
+        result = (accumulator + holding(True, slice(500, 20_000))).compute()
+        report = result["all", 1] if wrap is se.Sliced else result
+        assert report["count"] == 20_000
+        assert (width(report, "roc_auc") < 0.01) == ours
+
+
+def test_a_subclass_may_give_the_setting_another_default():
+    class Plain(se.ScoreHistogram):
+        def __init__(self, adaptive=False, **settings):
+            super().__init__(adaptive=adaptive, **settings)
+
+    for adaptive in (False, True):
+        report = Plain(adaptive).copy().step(LABELS, SHAPES["tie"])
+        assert (width(report, "roc_auc") < 0.01) == adaptive
 
 
 SMALL = {
-    "probability": (se.BinaryEvaluator(max_bins=5, adaptive=True, **cases.BUDGETS), cases.PROBABILITY),
+    "probability": (se.BinaryEvaluator(max_bins=5, **cases.BUDGETS), cases.PROBABILITY),
     "logit": (
-        se.BinaryEvaluator(score_type="logit", max_bins=3, adaptive=True, **cases.BUDGETS),
+        se.BinaryEvaluator(score_type="logit", max_bins=3, **cases.BUDGETS),
         cases.LOGIT,
     ),
-    "classes": (se.MulticlassEvaluator(3, max_bins=4, adaptive=True), cases.CLASSES),
-    "tags": (se.MultilabelEvaluator(3, max_bins=4, adaptive=True), cases.TAGS),
-    "distribution": (Unlabelled(max_bins=3, adaptive=True), cases.SCORES),
-    "sliced": (ByScore(se.ScoreHistogram(max_bins=3, adaptive=True)), cases.PROBABILITY),
+    "classes": (se.MulticlassEvaluator(3, max_bins=4), cases.CLASSES),
+    "tags": (se.MultilabelEvaluator(3, max_bins=4), cases.TAGS),
+    "distribution": (Unlabelled(max_bins=3), cases.SCORES),
+    "sliced": (ByScore(se.ScoreHistogram(max_bins=3)), cases.PROBABILITY),
     "windowed": (
-        OverTime(se.ScoreHistogram(max_bins=3, adaptive=True), size=3, step=1, keep=9),
+        OverTime(se.ScoreHistogram(max_bins=3), size=3, step=1, keep=9),
         cases.PROBABILITY,
     ),
 }
@@ -188,7 +233,7 @@ def test_small_trees_bound_thresholds_drift_and_another_prevalence(data, max_bin
     )
     sides = data.draw(rows), data.draw(rows)
     found = []
-    for settings in ({"max_bins": max_bins, "adaptive": True}, {"exact": True}):
+    for settings in ({"max_bins": max_bins}, {"exact": True}):
         one, other = (
             laws.add_somehow(data, se.BinaryEvaluator(**cases.BUDGETS, **settings), own) for own in sides
         )

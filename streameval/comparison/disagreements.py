@@ -1,0 +1,62 @@
+"""`Disagreements`: the rows that only one of two models got right, for McNemar's exact test."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streameval._types import Array, State
+from streameval.core.task import Judged
+from streameval.errors import expect
+
+_MOST_UNITS = 1024  # With more disagreements than this, the jackknife over units is accurate.
+
+# Which way each key moves when the challenger alone gets a negative right, and a positive.
+_SIGNS = {
+    "accuracy": (1, 1),
+    "subset_accuracy": (1, 1),
+    "error_rate": (-1, -1),
+    "recall": (0, 1),
+    "specificity": (1, 0),
+    "fpr": (-1, 0),
+    "selection_rate": (-1, 1),
+}
+
+
+class Disagreements(NamedTuple):
+    """`counts[is_positive, challenger_was_right]` counts rows. `units` has theirs, if they came with any."""
+
+    counts: Array = np.zeros((2, 2), np.int64)
+    units: Array = np.zeros(0, np.uint64)
+
+    @classmethod
+    def of(cls, baseline: Judged, challenger: Judged, units: Array | None) -> "Disagreements":
+        at = np.flatnonzero(baseline.is_right != challenger.is_right)
+        cells = challenger.is_right[at] + 2 * (
+            0 if baseline.is_positive is None else baseline.is_positive[at]
+        )
+        counted = cls(np.bincount(cells, minlength=4).reshape(2, 2))
+        return counted if units is None else counted._replace(units=units[at])
+
+    def merged(self, other: "Disagreements") -> "Disagreements | None":
+        """Return the sum, or None if its rows are not known to be independent."""
+        units = np.concatenate([self.units, other.units])
+        if len(units) > _MOST_UNITS or len(distinct := np.unique(units)) < len(units):
+            return None
+        return Disagreements(self.counts + other.counts, distinct)
+
+    def rises_and_falls(self, key: str) -> tuple[int, int] | None:
+        """Count the rows that raise the key and that lower it, if it is a rate of fixed rows."""
+        if key not in _SIGNS:
+            return None
+        moves = np.outer(_SIGNS[key], [-1, 1])
+        return int(self.counts[moves > 0].sum()), int(self.counts[moves < 0].sum())
+
+    def dump(self) -> State:
+        return self._asdict()
+
+    @classmethod
+    def restored(cls, stored: State) -> "Disagreements":
+        counts, units = stored["counts"], stored["units"]
+        fits = counts.shape == (2, 2) and counts.dtype == np.int64 and counts.min() >= 0
+        expect(fits and units.ndim == 1 and units.dtype == np.uint64, "its disagreements are malformed")
+        return cls(counts, units)

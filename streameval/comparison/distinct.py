@@ -1,0 +1,302 @@
+"""`DistinctRows`: the distinct rows of one model or of a pair, with their weights, in fixed memory.
+
+It depends on the set of rows alone, so the variance that is read from it is the same in any order and over
+any shards. docs/methods/statistics.md has the method.
+"""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from streameval._types import Array, Floats, Label, State
+from streameval.core.task import Task
+from streameval.errors import expect
+from streameval.evaluators.confusion_matrix import MatrixTask
+from streameval.evaluators.two_class import TwoClass
+from streameval.formulas.ragged import is_first
+from streameval.inputs.rows import PREDICTION, TRUTH, WEIGHTS, Coded, Rows
+from streameval.inputs.units import mixed
+from streameval.summaries.binning import order_keys, scores_at
+from streameval.summaries.sorted_rows import CHUNK
+
+MOST_ROWS = 50_000  # Of a pair. One model's scores lie on a line, where an eighth as many are enough.
+_SCORE_BITS, _LABEL_BITS = 31, 21
+_DROPPED_BITS = 34  # Of a score's 64, so that the rest fits beside the bit for its side of the threshold.
+_NOTHING = np.zeros(0)
+
+
+@dataclass(frozen=True, eq=False)
+class DistinctRows(ABC):
+    """Each of the ascending `keys` packs a row's label and predictions into one number.
+
+    `weights` sums the weights of the rows with that key, and `squares` their squares.
+    """
+
+    models: int
+    keys: Array
+    weights: Floats
+    squares: Floats
+
+    @abstractmethod
+    def plus(self, models: Sequence[Rows]) -> Self | None:
+        """Add rows, given as each model has them. Return None if the table can no longer hold them."""
+
+    @abstractmethod
+    def merged(self, other: Self) -> Self | None:
+        """Return both tables as one, or None if that is too large."""
+
+    @abstractmethod
+    def rows(self, model: int, keys: Array) -> Rows:
+        """Return a row for each key, with that model's prediction, as the template's reader would."""
+
+    @abstractmethod
+    def keys_of(self, model: int) -> Array:
+        """Return the keys without the other model's predictions."""
+
+    @abstractmethod
+    def _coding(self) -> State:
+        """Return what it takes to read the keys."""
+
+    @abstractmethod
+    def _with_coding(self, stored: State) -> Self:
+        """Undo `_coding`, for keys that are already in place."""
+
+    def _holding(self, keys: Array, weights: Floats | None, squares: Floats | None = None) -> Self:
+        """Return a table of these rows alone, with equal keys joined. It may sort `keys` in place."""
+        if weights is None:
+            keys.sort()
+            starts = is_first(keys).nonzero()[0]
+            counts = np.diff(starts, append=len(keys)).astype(np.float64)
+            return replace(self, keys=keys[starts], weights=counts, squares=counts)
+        order = keys.argsort(kind="quicksort" if squares is None else "stable")
+        starts = is_first(keys := keys[order]).nonzero()[0]
+        with np.errstate(over="ignore", under="ignore"):  # `is_usable` finds out.
+            totals = np.add.reduceat(weights[order], starts)
+            if squares is not weights:
+                squares = np.add.reduceat((weights**2 if squares is None else squares)[order], starts)
+        return replace(
+            self, keys=keys[starts], weights=totals, squares=totals if squares is weights else squares
+        )
+
+    def _joined(self, *tables: Self) -> Self:
+        """Return the rows of tables whose keys are coded as this one's."""
+        keys = np.concatenate([table.keys for table in tables])
+        weights = np.concatenate([table.weights for table in tables])
+        are_counts = all(table.squares is table.weights for table in tables)
+        squares = weights if are_counts else np.concatenate([table.squares for table in tables])
+        return self._holding(keys, weights, squares)
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether it has rows, and their weights are neither too large nor too small to square."""
+        return bool(len(self.keys) and 1e-280 < self.squares.min() <= self.squares.max() < 1e280)
+
+    def dealt(self, groups: int) -> list[tuple[Rows, Array]]:
+        """Deal the rows into groups at random, and return each model's weighted rows with their groups."""
+        # Rows with unequal weights vary as fewer rows of equal weight would.
+        counts = np.maximum(np.rint(self.weights / self.squares * self.weights), 1).astype(np.int64)
+        seed = int(mixed(mixed(self.keys) + counts.astype(np.uint64)).sum())
+        drawn = np.random.default_rng(seed).multinomial(counts, np.full(groups, 1 / groups))
+        by_group = drawn * (self.weights / counts)[:, None]
+        models = []
+        for model in range(self.models):
+            order = (keys := self.keys_of(model)).argsort(kind="stable")
+            starts = is_first(keys[order]).nonzero()[0]
+            weights = np.add.reduceat(by_group[order], starts)
+            row, group = weights.nonzero()
+            rows = self.rows(model, keys[order[starts]][row])
+            models.append((rows.having({WEIGHTS: weights[row, group]}), group.astype(np.uint16)))
+        return models
+
+    @property
+    def nbytes(self) -> int:
+        return self.keys.nbytes * (2 if self.squares is self.weights else 3)
+
+    def dump(self) -> State:
+        squares = None if self.squares is self.weights else self.squares
+        return {"keys": self.keys, "weights": self.weights, "squares": squares, **self._coding()}
+
+    def restored(self, stored: State) -> Self:
+        """Fill this empty table with what `dump` gave."""
+        keys, weights = stored["keys"], stored["weights"]
+        squares = weights if stored["squares"] is None else stored["squares"]
+        fits = keys.dtype == np.uint64 and weights.dtype == squares.dtype == np.float64
+        fits = fits and keys.shape == weights.shape == squares.shape == (len(keys),)
+        fits = fits and (keys[:-1] < keys[1:]).all() and (weights > 0).all() and (squares >= 0).all()
+        expect(fits, "its distinct rows are malformed")
+        return replace(self, keys=keys, weights=weights, squares=squares)._with_coding(stored)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DistinctScores(DistinctRows):
+    """For two classes. While the rows are too many, every score loses its lowest bit, which `shift` counts.
+
+    From the lowest bit up, a key has the label and then, for each model, the side of the threshold and the
+    score's leading bits.
+    """
+
+    task: TwoClass
+    shift: int = 0
+
+    @property
+    def _is_probability(self) -> bool:
+        return self.task.schema.score_type == "probability"
+
+    @property
+    def _threshold(self) -> float | None:
+        return getattr(self.task, "threshold", None)
+
+    def plus(self, models: Sequence[Rows]) -> Self:
+        table, start, size = self, 0, models[0].size
+        while start < size:
+            # The first few rows settle most of the shift, which makes the rest cheaper.
+            stop = size if len(table.keys) else 8 * MOST_ROWS
+            table, start = table._plus([rows[start:stop] for rows in models]), stop
+        return table
+
+    def _plus(self, models: Sequence[Rows]) -> Self:
+        keys = self.task.is_positive(models[0]).astype(np.uint64)
+        for model, rows in enumerate(models):
+            for start in range(0, rows.size, CHUNK):
+                codes = self._codes(rows.columns[PREDICTION][start : start + CHUNK])
+                codes <<= np.uint64(1 + _SCORE_BITS * model)
+                keys[start : start + CHUNK] |= codes
+        keys &= self._kept_bits(self.shift)
+        weights = models[0].columns.get(WEIGHTS)
+        return self.merged(self._holding(keys, None if weights is None or (weights == 1).all() else weights))
+
+    def _codes(self, scores: Array) -> Array:
+        codes = order_keys(scores + 0, self._is_probability).view(np.uint64)  # No -0.0.
+        codes ^= np.uint64(1 << 63)
+        codes >>= np.uint64(_DROPPED_BITS)
+        codes <<= np.uint64(1)
+        if self._threshold is not None:
+            codes |= scores >= np.array([self._threshold])
+        return codes
+
+    def _kept_bits(self, shift: int) -> np.uint64:
+        dropped = sum((2**shift - 1) << (2 + _SCORE_BITS * model) for model in range(self.models))
+        return ~np.uint64(dropped)
+
+    def merged(self, other: Self) -> Self:
+        if not len(other.keys):
+            return self
+        table, shift = self._joined(self, other), max(self.shift, other.shift)
+        most = MOST_ROWS if self.models > 1 else MOST_ROWS // 8
+        if self.shift == other.shift and len(table.keys) <= most:
+            return table
+
+        def fits(shift: int) -> bool:
+            return bool(is_first(np.sort(table.keys & self._kept_bits(shift))).sum() <= most)
+
+        shift = bisect_left(range(_SCORE_BITS), True, shift, _SCORE_BITS - 1, key=fits)
+        keys = table.keys & self._kept_bits(shift)
+        return replace(self, shift=shift)._holding(keys, table.weights, table.squares)
+
+    def keys_of(self, model: int) -> Array:
+        return self.keys & np.uint64((2**_SCORE_BITS - 1) << (1 + _SCORE_BITS * model) | 1)
+
+    def rows(self, model: int, keys: Array) -> Rows:
+        codes = keys >> np.uint64(1 + _SCORE_BITS * model) & np.uint64(2**_SCORE_BITS - 1)
+        middles = codes >> np.uint64(1) << np.uint64(_DROPPED_BITS) | np.uint64(
+            1 << self.shift + _DROPPED_BITS - 1
+        )
+        scores = scores_at((middles ^ np.uint64(1 << 63)).view(np.int64), self._is_probability)
+        if (cut := self._threshold) is not None:
+            is_above = codes & np.uint64(1) > 0
+            scores = np.where(
+                is_above, np.maximum(scores, cut), np.minimum(scores, np.nextafter(cut, -np.inf))
+            )
+        truth: Any = keys & np.uint64(1) > 0
+        if self.task.schema.learns_negative:  # Any other label will do for the negatives.
+            (positive,) = self.task.reader.known
+            truth = Coded(truth.astype(np.intp), [f"not {positive}", positive])
+        return Rows({TRUTH: truth, PREDICTION: scores}, len(keys))
+
+    def _coding(self) -> State:
+        return {"shift": self.shift}
+
+    def _with_coding(self, stored: State) -> Self:
+        expect(
+            type(shift := stored["shift"]) is int and 0 <= shift < _SCORE_BITS, "its shift is out of range"
+        )
+        return replace(self, shift=shift)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DistinctLabels(DistinctRows):
+    """For predicted labels. A key has the places in `labels` of the true label and of each prediction."""
+
+    is_coded: bool  # The template's reader gives labels, and not class numbers.
+    labels: tuple[Label, ...] = ()
+
+    def plus(self, models: Sequence[Rows]) -> Self | None:
+        columns = [models[0].columns[TRUTH], *(rows.columns[PREDICTION] for rows in models)]
+        coded = [(column if self.is_coded else Coded.of_integers(column)).dense() for column in columns]
+        table = replace(self, labels=_in_order([label for column in coded for label in column.values]))
+        weights = models[0].columns.get(WEIGHTS)
+        weights = None if weights is None or (weights == 1).all() else weights
+        return self.merged(table._holding(table._packed(coded), weights))
+
+    def _packed(self, columns: Sequence[Coded]) -> Array:
+        place_of = {label: place for place, label in enumerate(self.labels)}
+        keys = np.zeros(len(columns[0]), np.uint64)
+        for at, column in enumerate(columns):
+            places = np.array([place_of[label] for label in column.values], np.uint64)
+            keys |= (places << np.uint64(_LABEL_BITS * at))[column.codes]
+        return keys
+
+    def _column(self, at: int, keys: Array) -> Coded:
+        places = keys >> np.uint64(_LABEL_BITS * at) & np.uint64(2**_LABEL_BITS - 1)
+        return Coded(places.astype(np.intp), self.labels)
+
+    def merged(self, other: Self) -> Self | None:
+        both = replace(self, labels=_in_order([*self.labels, *other.labels]))
+        if len(both.labels) > MOST_ROWS:
+            return None
+        recoded = (
+            replace(
+                table, keys=both._packed([table._column(at, table.keys) for at in range(1 + self.models)])
+            )
+            for table in (self, other)
+        )
+        both = both._joined(*recoded)
+        return both if len(both.keys) <= MOST_ROWS else None
+
+    def keys_of(self, model: int) -> Array:
+        return self.keys & np.uint64((2**_LABEL_BITS - 1) * (1 + (1 << _LABEL_BITS * (1 + model))))
+
+    def rows(self, model: int, keys: Array) -> Rows:
+        columns = {TRUTH: self._column(0, keys), PREDICTION: self._column(1 + model, keys)}
+        if self.is_coded:
+            return Rows(columns, len(keys))
+        numbers = np.array(self.labels, np.int32)
+        return Rows({name: numbers[column.codes] for name, column in columns.items()}, len(keys))
+
+    def _coding(self) -> State:
+        return {"labels": list(self.labels)}
+
+    def _with_coding(self, stored: State) -> Self:
+        labels = tuple(stored["labels"])
+        places = [self._column(at, self.keys).codes.max(initial=-1) for at in range(1 + self.models)]
+        fits = {*map(type, labels)} <= ({int, str} if self.is_coded else {int}) and max(places) < len(labels)
+        expect(fits, "its distinct rows have malformed labels")
+        return replace(self, labels=labels)
+
+
+def _in_order(labels: Sequence[Label]) -> tuple[Label, ...]:
+    return tuple(sorted(set(labels), key=lambda label: (type(label) is str, label)))
+
+
+def distinct_rows_for(task: Task[Any], models: int) -> DistinctRows | None:
+    """Return an empty table for so many models, or None if the task's predictions are not single values."""
+    nothing = models, np.zeros(0, np.uint64), _NOTHING, _NOTHING
+    if isinstance(task, TwoClass):
+        return DistinctScores(*nothing, task=task)
+    if isinstance(task, MatrixTask):
+        return DistinctLabels(*nothing, is_coded=task.classes is None)
+    return None

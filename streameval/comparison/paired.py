@@ -1,0 +1,66 @@
+"""`Pair`: tests whether a challenger differs from the baseline by more than chance and binning explain."""
+
+import math
+from typing import NamedTuple
+
+from streameval.comparison.closed_forms import trials_of
+from streameval.comparison.disagreements import Disagreements
+from streameval.comparison.jackknife import BIASED, Replicates, Spread
+from streameval.formulas.intervals import mcnemar_interval, mcnemar_p
+from streameval.formulas.student import critical_value, two_sided_p
+from streameval.keys import is_of_predicted_labels
+
+_FEW_DISAGREEMENTS = 20  # With more, the least p that they allow is under any level in use.
+
+
+class Test(NamedTuple):
+    """The interval of a difference, and its two-sided p-value."""
+
+    low: float
+    high: float
+    p_value: float
+
+
+_NO_DIFFERENCE, _UNKNOWN = Test(0.0, 0.0, 1.0), Test(math.nan, math.nan, math.nan)
+
+
+class Pair(NamedTuple):
+    """Two models on the same rows."""
+
+    baseline: Replicates
+    challenger: Replicates
+    disagreements: Disagreements | None
+    classes: int
+
+    def test(self, key: str, value: float, alpha: float) -> Test:
+        """Test the challenger's key less the baseline's, which is `value`."""
+        baseline, challenger = self.baseline, self.challenger
+        if key in BIASED or not math.isfinite(value):
+            return _UNKNOWN
+        if (
+            self.disagreements
+            and key in baseline.counted
+            and (moves := self.disagreements.rises_and_falls(key))
+        ):
+            if not any(moves):
+                return _NO_DIFFERENCE
+            return Test(*mcnemar_interval(*moves, trials_of(baseline.report, key), alpha), mcnemar_p(*moves))
+        spread = challenger.spread(key, baseline)
+        if not spread.error > 0:
+            # No variation is no evidence, unless the models agree where they could have differed.
+            could_differ = baseline.spread(key).error > 0 or challenger.is_like(baseline)
+            return _NO_DIFFERENCE if spread.error == value == 0 and could_differ else _UNKNOWN
+        spread = self._no_surer_than_the_disagreements(key, value, spread)
+        below, above = (challenger.slack(key) + baseline.slack(key)[::-1]).tolist()
+        least, margin = max(value - below, -value - above, 0), spread.margin(alpha)
+        p_value = two_sided_p(least / spread.error, spread.degrees)
+        return Test(value - below - margin, value + above + margin, p_value)
+
+    def _no_surer_than_the_disagreements(self, key: str, value: float, spread: Spread) -> Spread:
+        """Widen a spread whose p is under that of one model winning every row that the two differ on."""
+        if not (self.disagreements and self.classes == 2 and is_of_predicted_labels(key)):
+            return spread
+        if not 0 < (count := int(self.disagreements.counts.sum())) <= _FEW_DISAGREEMENTS:
+            return spread
+        most_t = critical_value(min(mcnemar_p(count, 0), 0.5), spread.degrees)
+        return spread._replace(error=max(spread.error, abs(value) / most_t))
