@@ -40,15 +40,22 @@ def _placed(page: Page) -> tuple[Floats, Floats, Floats, Floats]:
     return p, q, 1 - page.fp_above / negatives - q / 2, page.tp_above / positives + p / 2
 
 
-def placement_variances(ranking: Ranking) -> Floats:
-    """For each cell, that of the negatives' placements and of the positives'."""
-    sums = np.zeros((3, np.size(ranking.positives)))
+def placement_variances(ranking: Ranking, *, at_most: bool = False) -> Floats:
+    """Return each cell's variance of the negatives' placements and of the positives'.
+
+    With `at_most`, they are as large as any order within the mixed blocks could make them.
+    """
+    sums, room = np.zeros((3, np.size(ranking.positives))), np.zeros((2, np.size(ranking.positives)))
     with np.errstate(all="ignore"):  # A cell may lack a class.
         for page in ranking.pages():
             p, q, beaten, beaten_by = _placed(page)
             sums += np.reshape([*map(page.sum, (p * beaten, q * beaten_by**2, p * beaten**2))], (3, -1))
+            if at_most:
+                p, q = p[at := page.unsure], q[at]
+                room += np.reshape([page.sum(q * p**2 / 4, at), page.sum(p * q**2 / 4, at)], (2, -1))
         sizes = np.reshape([ranking.negatives, ranking.positives], (2, -1))
-        return np.asarray(((sums[1:] - sums[0] ** 2).clip(0) * sizes / (sizes - 1)).T)
+        spread = np.sqrt((sums[1:] - sums[0] ** 2).clip(0)) + np.sqrt(room)
+        return np.asarray((spread**2 * sizes / (sizes - 1)).T)
 
 
 def auc_interval(auc: Estimate, variances: Floats, sizes: Floats, level: float) -> tuple[float, float]:
@@ -59,13 +66,13 @@ def auc_interval(auc: Estimate, variances: Floats, sizes: Floats, level: float) 
     """
     if sizes.min() <= 1:
         return math.nan, math.nan
-    value = auc.value
-    shape = (1 - value) / (2 - value) + value / (1 + value)
-    model_trials = sizes[0] / (1 + (sizes.mean() - 1) * shape) * sizes[1]
-    evidence = value * (1 - value) * model_trials  # About the number of rows that are out of order.
-    trials = (evidence + _PRIOR_ROWS) / (
-        (variances / sizes).sum() * model_trials + _PRIOR_ROWS / model_trials
-    )
+    # Every term takes its worst value within the bounds, so that this holds the exact scores' interval.
+    values = np.array([auc.low, auc.high, min(max(auc.low, 0.5), auc.high)])
+    shapes = (1 - values) / (2 - values) + values / (1 + values)
+    model_trials = sizes[0] / (1 + (sizes.mean() - 1) * shapes) * sizes[1]
+    fewest, most = model_trials.min(), model_trials.max()
+    out_of_order = (values * (1 - values)).min() * fewest  # About so many rows are.
+    trials = (out_of_order + _PRIOR_ROWS) / ((variances / sizes).sum() * most + _PRIOR_ROWS / fewest)
     (low, _), (_, high) = wilson_ends(np.array([auc.low, auc.high]), trials, _critical_value(level)).tolist()
     return min(low, auc.low), max(high, auc.high)
 
