@@ -20,11 +20,13 @@ from bench import (
     ranking,
     scale,
     training,
+    verdicts,
 )
 from bench.measure import markdown
 
 GROUPS = {
     "speed": binary.speed,
+    "adaptive": binary.adaptive,
     "memory": binary.memory,
     "accuracy": accuracy.all_rows,
     "multiclass": multiclass.all_rows,
@@ -34,6 +36,7 @@ GROUPS = {
     "cells": cells.all_rows,
     "intervals": intervals.all_rows,
     "coverage": coverage.all_rows,
+    "verdicts": verdicts.all_rows,
     "findings": findings.all_rows,
     "monitor": monitor.all_rows,
     "command": command.all_rows,

@@ -96,21 +96,22 @@ def crowded() -> Iterator[Row]:
         reports = []
         for order in (*orders, orders[-1][::-1]):
             stream = batches(len(order) // 40, labels[order], scores[order])
-            shards = [se.BinaryEvaluator(adaptive=True) for _ in stream]
+            shards = [se.BinaryEvaluator() for _ in stream]
             for shard, batch in zip(shards, stream, strict=True):
                 shard.update(*batch)
-            reports += evaluate(se.BinaryEvaluator(adaptive=True), stream), se.merge(shards).compute()
+            reports += evaluate(se.BinaryEvaluator(), stream), se.merge(shards).compute()
         if not all(
             own.bounds[key][0] <= truth[key] <= own.bounds[key][1] for own in reports for key in truth
         ):
             raise AssertionError(f"A bound is false for {name}.")
-        ours, plain = _worst(reports, truth), _worst([se.BinaryEvaluator().step(labels, scores)], truth)
+        ours = _worst(reports, truth)
+        plain = _worst([se.BinaryEvaluator(adaptive=False).step(labels, scores)], truth)
         yield Row(
-            f"{name}, `adaptive=True`: AUC error, AUC width, AP width",
+            f"{name}: AUC error, AUC width, AP width",
             ", ".join(f"{own:.0e}" for own in ours),
             "under 1e-04, 5e-04, 5e-03",
             bool((ours < [1e-4, 5e-4, 5e-3]).all()),
-            "without it: " + ", ".join(f"{own:.0e}" for own in plain),
+            "`adaptive=False`: " + ", ".join(f"{own:.0e}" for own in plain),
         )
 
 

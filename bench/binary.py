@@ -1,7 +1,10 @@
 """Speed and memory of BinaryEvaluator."""
 
+import os
 import tracemalloc
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -76,6 +79,29 @@ def speed() -> Iterator[Row]:
         river,
         15,
     )
+
+
+def adaptive() -> Iterator[Row]:
+    """Time the default against plain bins, on scores that might start a tree."""
+    labels, scores = predictions(10_000_000)
+    is_fallback = np.random.default_rng(1).random(len(scores)) < 0.001
+    streams = {
+        "10M smooth scores": batches(BATCH, labels, scores),
+        "10M scores, of which 0.1% are one fallback value": batches(
+            BATCH, labels, np.where(is_fallback, np.float32(0.3), scores)
+        ),
+    }
+    if folder := os.environ.get("STREAMEVAL_TEST_DATA"):
+        real = pl.read_csv(Path(folder) / "nannyml_employment_ma.csv.gz")
+        columns = real["employed"].to_numpy(), real["predicted_probability"].to_numpy()
+        streams[f"{len(real):,} real scores, from NannyML's census example"] = batches(BATCH, *columns)
+    for name, stream in streams.items():
+        ours, plain = (partial(_evaluated, stream, adaptive=adaptive) for adaptive in (True, False))
+        yield race(name, ours, "`adaptive=False`", plain, 1 / 1.5, rounds=9)
+
+
+def _evaluated(stream: list[tuple[np.ndarray, ...]], *, adaptive: bool) -> se.Report:
+    return evaluate(se.BinaryEvaluator(adaptive=adaptive), stream)
 
 
 def memory() -> Iterator[Row]:

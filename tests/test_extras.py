@@ -21,3 +21,12 @@ def test_a_report_without_matplotlib_says_what_to_install(tmp_path):
         [sys.executable, "-c", code, *arguments], input="y,p\n0,0.5\n", capture_output=True, text=True
     )
     assert (result.returncode, 'pip install ".[plot]"' in result.stderr) == (2, True)
+
+
+def test_scipy_is_imported_on_first_use():
+    code = (
+        "import sys, streameval as se; batch = [0, 1] * 50, [0.2, 0.4, 0.6, 0.7] * 25; "
+        "se.BinaryEvaluator().step(*batch); print('scipy' in sys.modules); "
+        "se.Resampled(se.BinaryEvaluator()).step(*batch); print('scipy' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "True"]

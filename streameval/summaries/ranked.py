@@ -65,7 +65,9 @@ class Ranked(Summary):
         """Return the confidence interval for the AUC of one cell, whose weights count independent rows."""
         ranked = self.for_auc()
         auc = Estimate(*(part.item() for part in ranked.estimates({"": areas.ROC_AUC})[""]))
-        (variances,) = intervals.placement_variances(ranked.likely_ranking(every_threshold=False), at_most=True)
+        (variances,) = intervals.placement_variances(
+            ranked.likely_ranking(every_threshold=False), at_most=True
+        )
         return intervals.auc_interval(auc, variances, ranked.class_weights[0], level)
 
     def split_at(self, threshold: float) -> thresholds.Split:

@@ -98,11 +98,15 @@ def test_several_challengers_share_the_risk_of_a_false_verdict():
             many.difference(*arguments)
 
 
-def test_no_verdict_rests_on_too_few_rows_or_on_binning_in_silence():
+def test_no_verdict_rests_on_too_few_rows_or_on_binning():
     result = compared({"old": OLD[:12], "new": NEW[:12]}, labels=LABELS[:12]).compute()
     assert (result.difference().verdict, "cannot be compared" in str(result)) == ("unclear", True)
-    crowded = compared({"old": OLD, "new": NEW}, se.BinaryEvaluator(max_bins=20)).compute()
-    assert "Binning could explain the difference" in str(crowded)
+    coarse, exact = (
+        compared({"old": OLD, "new": NEW}, template).compute().difference()
+        for template in (se.BinaryEvaluator(max_bins=20), se.BinaryEvaluator(exact=True))
+    )
+    assert (coarse.verdict, exact.verdict) == ("unclear", "better")
+    assert coarse.low < exact.low < exact.high < coarse.high
     assert "No rows have been counted" in str(se.Compared(se.LogLoss(), ["a", "b"]).compute())
 
 

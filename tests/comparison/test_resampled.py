@@ -197,19 +197,20 @@ def test_memory_is_fixed_and_rows_leave_for_the_groups_whole():
 @pytest.mark.parametrize(
     ("batch", "named", "key", "has_interval", "note"),
     [
-        ((ROW < 9, SCORES), {}, "roc_auc", False, "under 10 rows of one class"),
+        ((ROW < 9, SCORES), {}, "average_precision", False, "under 10 rows of one class"),
+        ((ROW < 9, SCORES), {}, "roc_auc", True, "no intervals except for .*under 10 rows of one class"),
         ((ROW < 9, SCORES, 50 * WEIGHTS), {}, "accuracy", False, "under 10 rows of one class"),
         ((ROW < 0, SCORES), {}, "log_loss", False, "under 10 rows of one class"),
         ((ROW < 99, SCORES), {}, "roc_auc", True, "only 99 rows of one class"),
         ((LABELS, SCORES), {"unit": ROW % 49}, "roc_auc", True, "only 49 units"),
         ((LABELS, SCORES), {"unit": "one"}, "roc_auc", False, "too few units"),
-        ((LABELS, LABELS * 0.5 + 0.25), {}, "roc_auc", False, "roc_auc.* no interval|more have no interval"),
+        ((LABELS, LABELS * 0.5 + 0.25), {}, "f1", False, "f1.* no interval|more have no interval"),
         (
             (LABELS, np.where(ROW < 12, 0.9, SCORES / 2)),
             {},
-            "precision",
+            "f1",
             True,
-            "precision.*count is under 10",
+            "f1.*count is under 10",
         ),
         (
             (LABELS, SCORES, np.where(ROW == 5, 300, 1)),

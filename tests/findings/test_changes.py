@@ -256,12 +256,20 @@ def test_every_task_has_findings(template, draw, key):
     assert finding.observed == pytest.approx(live.between(finding.start, finding.end).compute()[finding.key])
 
 
-def test_a_drop_that_binning_could_explain_says_so():
-    random, live = np.random.default_rng(0), se.Windowed(se.BinaryEvaluator(max_bins=16), "1d", None)
-    labels, scores = rows_of(random, 20_000, 0.3, 3)
-    live.update(labels, scores, time=0)
-    live.update(labels, np.where(np.arange(20_000) % 4, 0.3 + 1e-9 * scores, scores), time=DAY)
-    assert "Binning could explain the finding in all rows" in se.changes(live, "1d").notes[-1]
+@pytest.mark.parametrize("settings", [{}, {"adaptive": False}, {"adaptive": False, "max_bins": 16}])
+def test_no_finding_comes_from_binning(settings):
+    labels, scores = rows_of(np.random.default_rng(0), 200_000, 0.3, 3)
+    low, high = np.quantile(scores, [0.2, 0.8])
+    squeezed = np.interp(scores, [0, low, high, 1], [0, 0.3, 0.3 + 1e-9, 1])  # The ranking is the same.
+    shuffled = np.where(np.arange(len(scores)) % 2, scores, scores[::-1])
+
+    def findings(today):
+        live = se.Windowed(se.BinaryEvaluator(**settings), "1d", None)
+        live.update(labels, scores, time=0)
+        live.update(labels, today, time=DAY)
+        return len(se.changes(live, "1d"))
+
+    assert (findings(squeezed), findings(shuffled)) == (0, 1)
 
 
 def test_the_drop_in_the_census_data_is_found_in_its_28th_chunk(real_data):

@@ -33,10 +33,18 @@ def test_equal_aucs_with_unequal_base_rates_and_sizes_are_not_flagged():
 
 
 def test_a_large_weak_slice_hides_no_other():
-    slices = {"a": (3000,), "b": (3000,), "large": (30_000, 0.3, 0.3), "small": (2000, 0.3, 0.8)}
+    slices = {"a": (3000,), "b": (3000,), "large": (30_000, 0.3, 0.3), "small": (600, 0.3, 0.35)}
     large, small = se.weak_slices(sliced(slices)[0])
     assert (large.value, small.value) == ("large", "small")
     assert "in the others that were not found first" in str(small)
+
+
+@pytest.mark.parametrize(("skill", "weak"), [(1.5, ["worst"]), (1.0, ["worst", "middle"])])
+def test_a_slice_that_beats_the_average_is_not_weak(skill, weak):
+    whole, _ = sliced(
+        {"worst": (20_000, 0.3, 0.35), "middle": (20_000, 0.3, skill), "best": (20_000, 0.3, 2)}
+    )
+    assert [finding.value for finding in se.weak_slices(whole)] == weak
 
 
 def test_gaps_between_groups():

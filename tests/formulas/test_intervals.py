@@ -48,15 +48,36 @@ def test_rates_get_scipys_wilson_interval(level, tn, fp, fn, tp):
 
 
 @pytest.mark.usefixtures("tiny")
-def test_delong_matches_the_table_of_all_pairs():
-    labels, logits = model_scores(200)
+def test_the_aucs_interval_is_wilsons_with_the_variance_of_the_table_of_all_pairs():
+    labels, logits = model_scores(2000)
     logits = logits.round(1)
     pairs = (np.sign(logits[labels == 1, None] - logits[labels == 0]) + 1) / 2
     variance = sum(pairs.mean(axis).var(ddof=1) / pairs.shape[1 - axis] for axis in (0, 1))
-    expected = [NormalDist(pairs.mean(), math.sqrt(variance)).inv_cdf(tail) for tail in (0.05, 0.95)]
+    auc, z = pairs.mean(), NormalDist().inv_cdf(0.95)
+    # The ends are the values v for which (v - auc)^2 = z^2 v (1 - v) / trials.
+    ratio = z**2 * variance / (auc * (1 - auc))
+    expected = np.sort(np.roots([1 + ratio, -2 * auc - ratio, auc**2]))
     for exact in (False, True):
         evaluator = filled(se.BinaryEvaluator(score_type="logit", exact=exact), labels, logits)
-        assert evaluator.confidence_interval("roc_auc", level=0.9) == pytest.approx(expected, abs=1e-12)
+        assert evaluator.confidence_interval("roc_auc", level=0.9) == pytest.approx(expected, abs=2e-5)
+
+
+def auc_coverage(rows, truth, trials):
+    random, gap, covered = np.random.default_rng(rows), math.sqrt(2) * NormalDist().inv_cdf(truth), 0
+    labels = np.arange(rows) < 0.4 * rows
+    for _ in range(trials):
+        evaluator = filled(
+            se.BinaryEvaluator(score_type="raw"), labels, random.normal(size=rows) + gap * labels
+        )
+        low, high = evaluator.confidence_interval("roc_auc")
+        covered += low <= truth <= high
+    return covered / trials
+
+
+@pytest.mark.parametrize("rows", [20, 50, 200])
+def test_the_aucs_interval_keeps_its_coverage_on_few_rows_and_near_one(rows):
+    assert 0.93 < np.mean([auc_coverage(rows, truth, 120) for truth in (0.5, 0.7, 0.9, 0.95, 0.99)]) < 0.98
+    assert auc_coverage(rows, 0.999, 200) > 0.9
 
 
 @pytest.mark.parametrize(("max_bins", "slack"), [(3, 1), (30, 0.1), (2000, 1e-3)])

@@ -99,6 +99,7 @@ RECIPES = {
         {"time": ROW, "by": {"third": ROW // 20}},
     ),
     "adaptive": (se.BinaryEvaluator(max_bins=48, adaptive=True), np.tile(LABELS, 9), CROWDED),
+    "crowded": (se.BinaryEvaluator(max_bins=48), np.tile(LABELS, 9), CROWDED),
     "sliced-adaptive": (
         se.Sliced(se.ScoreHistogram(max_bins=48, adaptive=True)),
         np.tile(LABELS, 9),
@@ -124,6 +125,12 @@ RECIPES = {
         LABELS,
         {"old": CHANCES[::-1], "new": CHANCES},
         {"unit": [f"user {own}" for own in ROW // 2]},
+    ),
+    "compared-grouped": (
+        se.Compared(se.BinaryEvaluator(), ["a", "b"]),
+        np.tile(LABELS, 900),
+        {"a": np.tile(CHANCES[::-1], 900), "b": np.tile(CHANCES, 900)},
+        {},
     ),
     "sliced-matrix": (
         se.Sliced(se.ConfusionMatrix()),
@@ -180,7 +187,9 @@ def result_of(accumulator):
         return se.Report([item for result in results for item in result.items()])
     result = accumulator.compute()
     intervals = (
-        result["new"].intervals if isinstance(accumulator, se.Compared) else getattr(result, "intervals", {})
+        [*result.values()][-1].intervals
+        if isinstance(accumulator, se.Compared)
+        else getattr(result, "intervals", {})
     )
     return se.Report(result.to_dict() | {f"high/{key}": high for key, (_, high) in intervals.items()})
 

@@ -1,7 +1,9 @@
 """Files that a release wrote open in every later one. Add golden files; never change them."""
 
 import io
+import math
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +15,16 @@ from streameval.core.wrapping import part_of
 from streameval.saving.encoding import Streamed
 from streameval.saving.migrations import current_version
 from streameval.slicing.sliced import each_slice
-from tests.checks import assert_close
+from tests.checks import assert_close, filled
 from tests.golden.monitor import recorded
-from tests.golden.recipes import PICKLED, cook, feed, result_of, results
+from tests.golden.recipes import PICKLED, RECIPES, cook, feed, result_of, results
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 FOLDERS = sorted(GOLDEN.glob("v*/"))
 SINCE_FORMAT_2 = ("top_class", "row_rates", "label_losses")
+# These may change with the method. The recorded results show that they open whole.
+METHOD = ("trees", "distinct", "disagreements")
+CROWDED_RECIPES = ("adaptive", "crowded", "sliced-adaptive")
 
 
 class OnAnyNumPy(pickle.Unpickler):
@@ -55,9 +60,9 @@ def assert_same_tree(found, expected):
         found, expected = leaves(found), leaves(expected)
     if isinstance(expected, dict):
         expected = {key: own for key, own in expected.items() if key in found or key not in SINCE_FORMAT_2}
+        found, expected = ({key: own[key] for key in own if key not in METHOD} for own in (found, expected))
         assert list(found) == list(expected)
-        # A tree's nodes may change with the method. Its recorded results show that it opens whole.
-        found, expected = ([own[key] for key in own if key != "trees"] for own in (found, expected))
+        found, expected = list(found.values()), list(expected.values())
     if isinstance(expected, list):
         for ours, theirs in zip(found, expected, strict=True):
             assert_same_tree(ours, theirs)
@@ -67,13 +72,63 @@ def assert_same_tree(found, expected):
         assert found == expected
 
 
-@pytest.mark.parametrize("path", sorted(GOLDEN.glob("v*/*.state")), ids=lambda p: f"{p.parent.name}/{p.stem}")
-def test_a_golden_file_opens_whole_and_goes_on(path):
+def each_file(names=RECIPES):
+    paths = sorted(path for path in GOLDEN.glob("v*/*.state") if path.stem in names)
+    return pytest.mark.parametrize("path", paths, ids=lambda path: f"{path.parent.name}/{path.stem}")
+
+
+def comparable(values, path):
+    """Leave out the intervals of an earlier format, which lacks what today's are made from."""
+    is_current = path.parent.name == f"v{current_version()}"
+    return {key: value for key, value in values.items() if is_current or not key.startswith("high/")}
+
+
+@each_file([path.stem for path in GOLDEN.glob("v*/*.state")])
+def test_a_golden_file_opens_whole(path):
     loaded, expected = se.load(path), recorded(path)
-    assert_close(result_of(loaded), expected)
+    assert_close(found := result_of(loaded), comparable(expected, path))
     assert_same_tree(loaded, cook(path.stem))
-    ours, theirs = (result_of(feed(own, path.stem, again=True)) for own in (loaded, cook(path.stem)))
-    assert_close(ours, {key: own for key, own in theirs.items() if key in expected or ours[key] == ours[key]})
+    for key in expected.keys() - comparable(expected, path).keys():  # Bounds have since widened some.
+        assert not found[key] < expected[key] - 2e-3, key
+        assert math.isnan(expected[key]) or not math.isnan(found[key]), key
+
+
+@each_file(RECIPES.keys() - CROWDED_RECIPES)
+def test_a_golden_file_goes_on_and_merges_with_new_state(path):
+    def assert_alike(ours, theirs):
+        ours, theirs = result_of(ours), comparable(result_of(theirs), path)
+        assert_close(ours, {key: theirs[key] for key in theirs if key in known or ours[key] == ours[key]})
+
+    name, known = path.stem, recorded(path)
+    assert_alike(feed(se.load(path), name, again=True), feed(cook(name), name, again=True))
+    if name not in ("joiner", "rolling"):  # These never merge.
+        new = feed(RECIPES[name][0].fresh(), name, again=True)
+        assert_alike(se.load(path) + new, cook(name) + new)
+        assert_alike(new + se.load(path), new + cook(name))
+
+
+@each_file(CROWDED_RECIPES)
+def test_a_golden_file_of_crowded_scores_goes_on_and_merges_within_true_bounds(path):
+    _, labels, scores, *rest = RECIPES[name := path.stem]
+    truth = filled(se.BinaryEvaluator(exact=True), labels, scores, *rest[:1]).compute()
+    for doubled in (feed(se.load(path), name), se.load(path) + cook(name), cook(name) + se.load(path)):
+        report = getattr(doubled, "overall", doubled).compute()
+        assert report["weight"] == pytest.approx(2 * truth["weight"])
+        for key in ("roc_auc", "average_precision", "ks"):
+            assert report.bounds[key][0] - 1e-12 <= truth[key] <= report.bounds[key][1] + 1e-12
+
+
+def test_the_golden_monitor_takes_new_state(tmp_path):
+    path = shutil.copy(GOLDEN / "monitors" / "v1.db", tmp_path)
+    template = se.BinaryEvaluator(pos_label="späm", max_bins=16)
+    with se.Monitor(path) as monitor:
+        before = monitor.between(None, None)
+        panes = se.Windowed(se.Sliced(template, cross=True), 20, None)
+        panes.update(["späm", "ham"], [0.9, 0.1], time=30, by={"a": 1, "b": "ham"})
+        monitor.add(panes, source="new")
+        expected = before + panes.between(None, None)
+        assert_close(monitor.between(None, None).compute().to_dict(), expected.compute().to_dict())
+        assert expected.overall.compute()["count"] == before.overall.compute()["count"] + 2
 
 
 @pytest.mark.parametrize("name", PICKLED)

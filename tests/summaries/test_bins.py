@@ -78,11 +78,11 @@ def test_binned_estimates_are_close_wherever_the_scores_lie(shape):
     assert not any("exact=True" in note for note in report.notes)
 
 
-def test_a_heavy_tie_keeps_the_estimate_good_and_widens_the_bound():
+def test_in_plain_bins_a_heavy_tie_keeps_the_estimate_good_and_widens_the_bound():
     labels, logits = model_scores(300_000)
     scores = sigmoid(logits)
     scores[:90_000] = 0.3
-    report = report_of(labels, scores, max_bins=4096)
+    report = report_of(labels, scores, max_bins=4096, adaptive=False)
     assert report["roc_auc"] == pytest.approx(metrics.roc_auc_score(labels, scores), abs=1e-4)
     assert report["average_precision"] == pytest.approx(
         metrics.average_precision_score(labels, scores), abs=1e-4
@@ -90,11 +90,11 @@ def test_a_heavy_tie_keeps_the_estimate_good_and_widens_the_bound():
     assert "exact=True" in report.notes[0]
 
 
-def test_a_tight_cluster_loses_accuracy_but_not_its_bound():
+def test_in_plain_bins_a_tight_cluster_loses_accuracy_but_not_its_bound():
     labels, logits = model_scores(300_000)
     scores = sigmoid(logits)
     scores[:150_000] = 0.3 + 1e-6 * logits[:150_000]
-    report, truth = report_of(labels, scores), metrics.roc_auc_score(labels, scores)
+    report, truth = report_of(labels, scores, adaptive=False), metrics.roc_auc_score(labels, scores)
     assert abs(report["roc_auc"] - truth) > 1e-3
     assert report.bounds["roc_auc"][0] <= truth <= report.bounds["roc_auc"][1]
     assert "roc_auc" in report.notes[0]
