@@ -1,4 +1,4 @@
-"""Whether intervals and verdicts hold on few rows, on awkward scores and in any order, by seeded simulation."""
+"""Whether intervals and verdicts hold on few rows, awkward scores and any order, by seeded simulation."""
 
 import math
 import multiprocessing

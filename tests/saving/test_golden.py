@@ -124,7 +124,7 @@ def test_the_golden_monitor_takes_new_state(tmp_path):
     with se.Monitor(path) as monitor:
         before = monitor.between(None, None)
         panes = se.Windowed(se.Sliced(template, cross=True), 20, None)
-        panes.update(["späm", "ham"], [0.9, 0.1], time=30, by={"a": 1, "b": "ham"})
+        panes.update(["späm", "ham"], [0.9, 0.1], time=30, by={"a": "1", "b": "ham"})
         monitor.add(panes, source="new")
         expected = before + panes.between(None, None)
         assert_close(monitor.between(None, None).compute().to_dict(), expected.compute().to_dict())
