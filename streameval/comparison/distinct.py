@@ -27,6 +27,7 @@ MOST_ROWS = 50_000  # Of a pair. One model's scores lie on a line, where an eigh
 _SCORE_BITS, _LABEL_BITS = 31, 21
 _DROPPED_BITS = 34  # Of a score's 64, so that the rest fits beside the bit for its side of the threshold.
 _NOTHING = np.zeros(0)
+_GOLDEN_RATIO, _MOST_SLOTS = np.uint64(0x9E3779B97F4A7C15), 2**18 - 1  # Of a hash table.
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +67,12 @@ class DistinctRows(ABC):
         """Undo `_coding`, for keys that are already in place."""
 
     def _holding(self, keys: Array, weights: Floats | None, squares: Floats | None = None) -> Self:
-        """Return a table of these rows alone, with equal keys joined. It may sort `keys` in place."""
+        """Return a table of these rows alone, with equal keys joined."""
+        are_tables = squares is not None  # Their keys are nearly in order, which a stable sort exploits.
         if weights is None:
-            keys.sort()
-            starts = is_first(keys).nonzero()[0]
-            counts = np.diff(starts, append=len(keys)).astype(np.float64)
-            return replace(self, keys=keys[starts], weights=counts, squares=counts)
-        order = keys.argsort(kind="quicksort" if squares is None else "stable")
+            keys, weights = _mostly_counted(keys, expected=len(self.keys))
+            squares = weights
+        order = keys.argsort(kind="stable" if are_tables else "quicksort")
         starts = is_first(keys := keys[order]).nonzero()[0]
         with np.errstate(over="ignore", under="ignore"):  # `is_usable` finds out.
             totals = np.add.reduceat(weights[order], starts)
@@ -131,6 +131,22 @@ class DistinctRows(ABC):
         return replace(self, keys=keys, weights=weights, squares=squares)._with_coding(stored)
 
 
+def _mostly_counted(keys: Array, expected: int) -> tuple[Array, Floats]:
+    """Return keys with their counts, in any order. A few keys may come more than once.
+
+    A hash table counts them several times faster than a sort. A key that finds its slot taken stays as it is.
+    """
+    bits = min(16 * max(expected, 1024), 2 * len(keys), _MOST_SLOTS).bit_length()
+    slots = (keys * _GOLDEN_RATIO >> np.uint64(64 - bits)).view(np.int64)
+    owners = np.zeros(2**bits, np.uint64)
+    owners[slots] = keys
+    left_over = (owners.take(slots) != keys).nonzero()[0]
+    counts = np.bincount(slots)
+    np.subtract.at(counts, slots[left_over], 1)
+    taken = counts.nonzero()[0]
+    return np.append(owners[taken], keys[left_over]), np.append(counts[taken], np.ones(len(left_over)))
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DistinctScores(DistinctRows):
     """For two classes. While the rows are too many, every score loses its lowest bit, which `shift` counts.
@@ -150,11 +166,15 @@ class DistinctScores(DistinctRows):
     def _threshold(self) -> float | None:
         return getattr(self.task, "threshold", None)
 
+    @property
+    def _most_rows(self) -> int:
+        return MOST_ROWS if self.models > 1 else MOST_ROWS // 8
+
     def plus(self, models: Sequence[Rows]) -> Self:
         table, start, size = self, 0, models[0].size
         while start < size:
             # The first few rows settle most of the shift, which makes the rest cheaper.
-            stop = size if len(table.keys) else 8 * MOST_ROWS
+            stop = size if len(table.keys) else 2 * self._most_rows
             table, start = table._plus([rows[start:stop] for rows in models]), stop
         return table
 
@@ -186,7 +206,7 @@ class DistinctScores(DistinctRows):
         if not len(other.keys):
             return self
         table, shift = self._joined(self, other), max(self.shift, other.shift)
-        most = MOST_ROWS if self.models > 1 else MOST_ROWS // 8
+        most = self._most_rows
         if self.shift == other.shift and len(table.keys) <= most:
             return table
 
