@@ -18,7 +18,7 @@ from streameval._text import in_words, show
 from streameval._types import State
 from streameval.core import checkpoints
 from streameval.core.atomic import Assignment, assign
-from streameval.errors import FormatError, InputError, MergeError, damaged, expect, warn
+from streameval.errors import FormatError, InputError, MergeError, damaged, expect
 from streameval.saving import archive
 from streameval.saving.encoding import Stored
 from streameval.saving.replacing import replacing
@@ -239,13 +239,13 @@ def attributes_of(accumulator: Accumulator) -> State:
     return {name: own for name, own in vars(accumulator).items() if name not in accumulator._machinery}
 
 
-def warn_if_unmerged(kind: type, added: State, at_first: State) -> None:
-    """An attribute that has changed since the constructor is state, which our `_merge` knows nothing of."""
+def refuse_unmerged(kind: type, added: State, at_first: State) -> None:
+    """Refuse a merge that would drop the attributes which a subclass has changed since its constructor."""
     plain = {name: own for name, own in added.items() if isinstance(own, _COMPARABLE)}
     if changed := [name for name, own in plain.items() if any(_differences("", own, at_first.get(name)))]:
-        warn(
-            f"This merge leaves out the other {kind.__name__}'s {in_words(changed)}. "
-            "Override _merge: call super()._merge(other), and then add in your own attributes."
+        raise MergeError(
+            f"This merge would leave out the other {kind.__name__}'s {in_words(changed)}.\n"
+            "Override _merge: call super()._merge(other), and then add in any attributes that count rows."
         )
 
 

@@ -12,8 +12,8 @@ from streameval.core.accumulator import (
     attributes_of,
     is_built_in,
     parameters_of,
+    refuse_unmerged,
     restated,
-    warn_if_unmerged,
 )
 from streameval.core.atomic import Assignment, assign
 from streameval.core.engine import Engine
@@ -88,7 +88,7 @@ class Evaluator(Accumulator):
 
 def merge_into(ours: Evaluator, theirs: Evaluator, *, within_limits: bool) -> None:
     if (added := attributes_of(theirs)) and is_plain(theirs, "_merge"):
-        warn_if_unmerged(type(theirs), added, attributes_of(theirs.fresh()))
+        refuse_unmerged(type(theirs), added, attributes_of(theirs.fresh()))
     ours._engine.merge(restated(theirs, like=ours)._engine.snapshot(), within_limits=within_limits)
 
 

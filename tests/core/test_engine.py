@@ -159,14 +159,15 @@ class Positives(se.ScoreHistogram):
         self.positives += int(np.sum(y_true))
 
 
-def test_a_merge_that_leaves_out_a_subclasses_state_says_so():
+def test_a_merge_that_would_leave_out_a_subclasses_state_is_refused():
     one, windowed = Positives(), se.Windowed(Positives(), size=20, step=10, keep=None)
     one.merge(Positives())
     one.update([1], [0.5])
     windowed.update([1, 1], [0.2, 0.3], time=[1, 11])
-    for merge in (lambda: one + one, windowed.history):
-        with pytest.warns(RuntimeWarning, match="the other Positives's positives. Override _merge"):
+    for merge in (lambda: one.merge(one.copy()), windowed.history):
+        with pytest.raises(se.MergeError, match="the other Positives's positives.\nOverride _merge"):
             merge()
+    assert (one.positives, one.compute()["count"]) == (1, 1)
 
 
 def test_a_joiners_added_attributes_are_reset_and_loaded():
