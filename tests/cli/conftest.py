@@ -3,6 +3,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from click.testing import CliRunner
@@ -10,37 +11,62 @@ from click.testing import CliRunner
 from streameval import cli
 from streameval.cli.commands import streameval
 
+SAMPLES = {
+    "a.csv": "y,p,w,name,z\n0,0.1,1,ham,-3\n1,0.2,2,spam,4\n",
+    "b.csv": "w,p,y,z,name\n3,0.8,0,5,ham\n4,0.9,1,6,spam\n",
+    "c.csv": "y,guess,cat,dog,7,odd\ncat,cat,.5,.3,.2,\n7,dog,.1,.6,.3,x\ndog,dog,0,1,0,\n",
+}
+
+
+class Printed(NamedTuple):
+    stdout: str
+    stderr: str
+
 
 @pytest.fixture
-def call(tmp_path, monkeypatch):
-    """In this process, which is much quicker."""
+def run(tmp_path, monkeypatch):
+    """Runs the command in this process, in a folder that has the sample files, and checks its exit status."""
+    for name, text in SAMPLES.items():
+        (tmp_path / name).write_text(text)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "_end", sys.exit)
+    monkeypatch.setattr(cli, "_end", sys.exit)  # The real one would close this process's output.
+
+    def run(*arguments, status=0, stdin=None):
+        words = [*map(str, arguments)]
+        result = CliRunner().invoke(streameval, words, stdin, catch_exceptions=False, prog_name="streameval")
+        has_crashed = "Something unexpected" in result.stderr or "Traceback" in result.stderr
+        assert (result.exit_code, has_crashed) == (status, False), result.output
+        return Printed(result.stdout, result.stderr)
+
+    return run
+
+
+@pytest.fixture
+def call(run):
+    """Runs a line of words, after writing each keyword to the file `a.KEYWORD`.
+
+    It returns the JSON, or else all that was printed on one line.
+    """
 
     def call(line, status=0, **texts):
         for suffix, text in texts.items():
-            Path(f"a.{suffix}").write_text(text)
-        result = CliRunner().invoke(streameval, shlex.split(line), catch_exceptions=False)
-        assert (result.exit_code, "unexpected" in result.stderr) == (status, False), result.output
-        return json.loads(result.stdout) if "--json" in line else " ".join(result.output.split())
+            Path(f"a.{suffix}").write_text(text, "utf-8")
+        printed = run(*shlex.split(line), status=status)
+        if "--json" in line and printed.stdout:
+            return json.loads(printed.stdout)
+        return " ".join((printed.stdout + printed.stderr).split())
 
     return call
 
 
 @pytest.fixture
-def run(tmp_path):
-    (tmp_path / "a.csv").write_text("y,p,w,name,z\n0,0.1,1,ham,-3\n1,0.2,2,spam,4\n")
-    (tmp_path / "b.csv").write_text("w,p,y,z,name\n3,0.8,0,5,ham\n4,0.9,1,6,spam\n")
+def pipe_into(run):
+    """Runs the command as a process of its own, so that its standard input is a real pipe."""
 
-    (tmp_path / "c.csv").write_text(
-        "y,guess,cat,dog,7,odd\ncat,cat,.5,.3,.2,\n7,dog,.1,.6,.3,x\ndog,dog,0,1,0,\n"
-    )
-
-    def run(*arguments, status=0, stdin=None):
+    def pipe_into(data, *arguments, status=0):
         command = [sys.executable, "-m", "streameval", *arguments]
-        result = subprocess.run(command, cwd=tmp_path, input=stdin, capture_output=True)
-        result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
-        assert (result.returncode, "Traceback" in result.stderr) == (status, False), result.stderr
-        return result
+        result = subprocess.run(command, input=data, capture_output=True)
+        assert (result.returncode, b"Traceback" in result.stderr) == (status, False), result.stderr
+        return Printed(result.stdout.decode(), result.stderr.decode())
 
-    return run
+    return pipe_into

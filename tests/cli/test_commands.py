@@ -1,4 +1,4 @@
-"""The command, run as a real process."""
+"""The commands: what they print, and their exit statuses."""
 
 import json
 import re
@@ -240,9 +240,9 @@ def test_a_requirement_fails_unless_the_whole_bound_meets_it(run, tmp_path):
 
 
 @pytest.mark.parametrize("write", ["to_csv", "to_parquet"])
-def test_standard_input_is_a_file(run, tmp_path, write):
+def test_standard_input_is_a_file(pipe_into, tmp_path, write):
     getattr(pd.read_csv(tmp_path / "b.csv"), write)(tmp_path / "piped")
-    result = run("evaluate", "a.csv", *COLUMNS, "-", "--json", stdin=(tmp_path / "piped").read_bytes())
+    result = pipe_into((tmp_path / "piped").read_bytes(), "evaluate", "a.csv", *COLUMNS, "-", "--json")
     assert_close(json.loads(result.stdout)["metrics"], {"count": 4, "roc_auc": 0.75})
 
 
