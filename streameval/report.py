@@ -152,11 +152,16 @@ def as_report(result: Any) -> Report:
 
 
 def joined(*reports: Report) -> Report:
-    return Report(
+    """Return one report with the values, bounds, intervals and notes of them all."""
+    whole = Report(
         [item for report in reports for item in report.items()],
         bounds={key: bound for report in reports for key, bound in report.bounds.items()},
         notes=[note for report in reports for note in sentences(report)],
     )
+    for report in reports:
+        if report.intervals:
+            whole.intervals, whole._level = {**whole.intervals, **report.intervals}, report._level
+    return whole
 
 
 def table(report: Report) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import streameval as se
+from streameval.report import joined
 
 REPORT = se.Report(
     {"count": np.int64(12345), "auc": np.float64(0.9040351), "tiny": 3e-9, "loss": math.inf, "ks": math.nan},
@@ -83,3 +84,12 @@ def test_to_dict_chooses_keys_and_replaces_or_drops_nan():
         plain.to_dict(keys=["rocauc"])
     with pytest.raises(se.InputError, match="drop"):
         plain.to_dict(nan="zero")
+
+
+def test_joined_reports_keep_their_intervals_and_level():
+    evaluator = se.Resampled(se.BinaryEvaluator())
+    evaluator.update([0, 1, 0, 1] * 100, [0.1, 0.4, 0.6, 0.9] * 100)
+    resampled = evaluator.compute(level=0.9)
+    whole = joined(REPORT, resampled, se.Report({"other": 1}))
+    assert (whole.intervals, "90% interval" in str(whole)) == (resampled.intervals, True)
+    assert not joined(REPORT, REPORT).intervals
