@@ -150,8 +150,8 @@ class Database:
         if session.log_inode not in (None, inode):
             _close_all()
             raise StoreError(
-                f"{self.name} was deleted, or this process read it as a plain file, which drops SQLite's locks."
-                "\nTry again. To copy a monitor that is in use, run the .backup command of sqlite3."
+                f"{self.name} was deleted, or this process read it as a plain file, which drops SQLite's "
+                "locks.\nTry again. To copy a monitor that is in use, run the .backup command of sqlite3."
             )
         session.log_inode = inode
 

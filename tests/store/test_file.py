@@ -102,7 +102,7 @@ MISHAPS = {
 
 
 def write_after(mishap, path):
-    """Another process opens and closes the monitor after the mishap. This one then dies without closing it."""
+    """Another process opens and closes the monitor after the mishap. This one then dies with it open."""
     monitor, refusals = se.Monitor(path), 0
     monitor.add_predictions(["first"], [0.5], time=START)
     with contextlib.suppress(se.InputError, se.FormatError):
