@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from streameval.core.atomic import Assignment, Locked, assign
+from streameval.core.notes import Note, merge_notes
 from streameval.core.task import Task
 from streameval.core.waiting import NOTHING, Waiting
 from streameval.errors import SpillError
@@ -38,13 +39,14 @@ class Engine(Locked, Generic[T]):
     the lock, which would cost as much again. Only the lock's holder takes events off its front.
     """
 
-    def __init__(self, task: T, state: Any) -> None:
+    def __init__(self, task: T, state: Any, notes: tuple[Note, ...] = ()) -> None:
         super().__init__()
         self.task, self.most_events = task, _MOST_EVENT_VALUES
         self.reader: Any = task.reader
         self.low, self.high = task.reader.plain_scores
         self.now = self.at_rest(state)
         self.events: list[Any] = []
+        self.notes = notes
         self.memo: dict[str, Any] = {}  # For its owner: what is worked out from the rows, and never stored.
 
     def at_rest(self, state: Any) -> Now:
@@ -77,12 +79,14 @@ class Engine(Locked, Generic[T]):
         return [(self.events, _END, draft.events) if draft.events else (self, "now", draft.now)]
 
     def taking_over(self, other: "Engine[T]") -> list[Assignment]:
-        return [(self, "now", other.now), (self, "events", other.events), (self, "memo", {})]
+        kept = [(self, name, getattr(other, name)) for name in ("now", "events", "notes")]
+        return [*kept, (self, "memo", {})]
 
-    def merge(self, state: Any, *, within_limits: bool = True) -> None:
+    def merge(self, state: Any, *, within_limits: bool = True, notes: tuple[Note, ...] = ()) -> None:
         with self.writing():
             ours = self._folded(self._caught_up(), may_spill=within_limits)
-            self.now = self.at_rest(self.task.merge([ours, state], within_limits=within_limits))
+            now = self.at_rest(self.task.merge([ours, state], within_limits=within_limits))
+            assign([(self, "now", now), (self, "notes", merge_notes(self.notes, notes))])
 
     def snapshot(self, *, compacted: bool = False) -> Any:
         """The state with every row so far in it. Writers go on while it folds, and never change it."""

@@ -17,7 +17,9 @@ from streameval.core.accumulator import (
 )
 from streameval.core.atomic import Assignment, assign
 from streameval.core.engine import Engine
+from streameval.core.notes import Note, annotate, restore_notes
 from streameval.core.task import Task
+from streameval.report import Report
 
 E = TypeVar("E", bound="Evaluator")
 
@@ -55,9 +57,9 @@ class Evaluator(Accumulator):
     def copy(self) -> Self:
         """An independent copy."""
         if is_built_in(type(self)):
-            return holding(self, self._engine.snapshot())
+            return holding(self, self._engine.snapshot(), self._engine.notes)
         duplicate = self.fresh()
-        duplicate._engine = Engine(self._engine.task, self._engine.snapshot())
+        duplicate._engine = Engine(self._engine.task, self._engine.snapshot(), self._engine.notes)
         vars(duplicate).update(copy.deepcopy(attributes_of(self)))
         return duplicate
 
@@ -72,13 +74,15 @@ class Evaluator(Accumulator):
         return steps if is_built_in(type(self)) else [*steps, (self, "__dict__", vars(other) | own)]
 
     def _dump(self) -> State:
-        added = attributes_of(self)
-        return {**self._engine.task.dump(self._engine.snapshot()), **({"added": added} if added else {})}
+        optional = {"added": attributes_of(self), "notes": [*map(list, self._engine.notes)]}
+        present = {name: value for name, value in optional.items() if value}
+        return {**self._engine.task.dump(self._engine.snapshot()), **present}
 
     def _restore(self, state: State) -> None:
         if not is_built_in(type(self)):
             vars(self).update(state.get("added", {}))
-        self._engine = Engine(self._engine.task, self._engine.task.restore(state))
+        task = self._engine.task
+        self._engine = Engine(task, task.restore(state), restore_notes(state.get("notes", ())))
 
     @property
     def nbytes(self) -> int:
@@ -89,13 +93,14 @@ class Evaluator(Accumulator):
 def merge_into(ours: Evaluator, theirs: Evaluator, *, within_limits: bool) -> None:
     if (added := attributes_of(theirs)) and is_plain(theirs, "_merge"):
         refuse_unmerged(type(theirs), added, attributes_of(theirs.fresh()))
-    ours._engine.merge(restated(theirs, like=ours)._engine.snapshot(), within_limits=within_limits)
+    state = restated(theirs, like=ours)._engine.snapshot()
+    ours._engine.merge(state, within_limits=within_limits, notes=theirs._engine.notes)
 
 
-def holding(template: E, state: Any) -> E:
+def holding(template: E, state: Any, notes: tuple[Note, ...] = ()) -> E:
     """One like the template, which has no attributes of a user's, with this state."""
     holder = object.__new__(type(template))
-    holder._settings, holder._engine = template._settings, Engine(template._engine.task, state)
+    holder._settings, holder._engine = template._settings, Engine(template._engine.task, state, notes)
     return holder
 
 
@@ -107,6 +112,12 @@ def engine_of(evaluator: Evaluator) -> Engine[Any]:
 def read(evaluator: Evaluator) -> Any:
     """Its state, ready for a report."""
     return evaluator._engine.snapshot(compacted=True)
+
+
+def report_of(evaluator: Evaluator, **options: Any) -> Report:
+    """Return its task's report on the rows so far, with the notes about those rows."""
+    report: Report = evaluator._engine.task.report(read(evaluator), **options)
+    return annotate(report, evaluator._engine.notes)
 
 
 def is_plain(accumulator: Accumulator, *methods: str) -> bool:

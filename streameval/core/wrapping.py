@@ -4,8 +4,9 @@ from typing import Any
 
 from streameval._text import show
 from streameval.core.accumulator import Accumulator, settings_of
-from streameval.core.evaluator import Evaluator, is_plain
+from streameval.core.evaluator import Evaluator, engine_of, is_plain
 from streameval.core.foreign import Foreign, accumulator_of, schema_of, task_of
+from streameval.core.notes import Note
 from streameval.core.table import Table
 from streameval.errors import InputError
 
@@ -24,9 +25,12 @@ def checked_template(template: Any, wrapper: str, argument: str | None) -> Accum
     return template.fresh()
 
 
-def part_of(wrapper: Evaluator, state: Any) -> Any:
-    """An accumulator of its own for one slice or window."""
-    return accumulator_of(settings_of(wrapper)["template"], state)
+def part_of(wrapper: Evaluator, state: Any, notes: tuple[Note, ...] | None = None) -> Any:
+    """Return an accumulator for one slice or window. By default it has all of the wrapper's notes."""
+    part = accumulator_of(settings_of(wrapper)["template"], state)
+    if (notes := engine_of(wrapper).notes if notes is None else notes) and isinstance(part, Evaluator):
+        engine_of(part).notes = notes
+    return part
 
 
 def computes_as_ours(template: Accumulator) -> bool:
@@ -37,6 +41,6 @@ def computes_as_ours(template: Accumulator) -> bool:
 
 
 def results(wrapper: Evaluator, table: Table, named: dict[str, Any]) -> list[Any]:
-    """The template's `compute` for each cell."""
+    """The template's `compute` for each cell. The reports are cached, so the caller adds any notes."""
     options = named if computes_as_ours(settings_of(wrapper)["template"]) else None
-    return table.results(lambda state: part_of(wrapper, state).compute(**named), options)
+    return table.results(lambda state: part_of(wrapper, state, notes=()).compute(**named), options)

@@ -9,7 +9,7 @@ import numpy as np
 from streameval._cached import cached
 from streameval._types import Array, Floats, Folder, Label, Missing, ScoreType
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, read
+from streameval.core.evaluator import Evaluator, read, report_of
 from streameval.core.task import Judged
 from streameval.errors import InputError
 from streameval.evaluators import calibrating, decisions, scores
@@ -178,7 +178,7 @@ class BinaryEvaluator(Evaluator):
 
         `prevalence` reweights the classes to that share of positives, for when one was down-sampled.
         """
-        return self._engine.task.report(read(self), prevalence=prevalence)
+        return report_of(self, prevalence=prevalence)
 
     roc_curve, pr_curve = scores.roc_curve, scores.pr_curve
 

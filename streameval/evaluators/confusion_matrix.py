@@ -14,7 +14,7 @@ from streameval._sentences import Sentence, Setting
 from streameval._text import show_all
 from streameval._types import Array, Floats, Label, Missing, State
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, read
+from streameval.core.evaluator import Evaluator, read, report_of
 from streameval.core.task import Judged
 from streameval.errors import expect
 from streameval.evaluators.classes import among, class_reports, class_settings, require_averaged, subset_notes
@@ -233,4 +233,4 @@ class ConfusionMatrix(Evaluator):
 
     def compute(self) -> Report:
         """Accuracy and the rates that follow from the matrix."""
-        return self._engine.task.report(read(self))
+        return report_of(self)

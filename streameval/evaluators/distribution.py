@@ -10,7 +10,7 @@ import numpy as np
 from streameval._cached import cached
 from streameval._types import Missing, ScoreType
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, read
+from streameval.core.evaluator import Evaluator, report_of
 from streameval.evaluators.two_class import TwoClass
 from streameval.formulas.blocks import UNDEFINED, Estimate
 from streameval.formulas.overlaps import tightened
@@ -92,4 +92,4 @@ class ScoreDistribution(Evaluator):
 
     def compute(self) -> Report:
         """`mean`, and the quantiles `p01`, `p50` and `p99` with their bounds."""
-        return self._engine.task.report(read(self))
+        return report_of(self)

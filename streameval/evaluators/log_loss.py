@@ -7,7 +7,7 @@ from typing import Any, Literal
 from streameval._cached import cached
 from streameval._types import Array, Floats, Label, ScoreType
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, read
+from streameval.core.evaluator import Evaluator, report_of
 from streameval.evaluators.judging import JudgingReader
 from streameval.evaluators.summarized import Summarized
 from streameval.evaluators.two_class import TwoClass
@@ -94,4 +94,4 @@ class LogLoss(Evaluator):
 
     def compute(self) -> Report:
         """`log_loss` and `brier_score`."""
-        return self._engine.task.report(read(self))
+        return report_of(self)

@@ -9,7 +9,7 @@ import numpy as np
 from streameval._cached import cached
 from streameval._types import Array, Floats, Label, Missing, ScoreType, State
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, read
+from streameval.core.evaluator import Evaluator, read, report_of
 from streameval.core.task import Judged
 from streameval.errors import InputError, expect
 from streameval.evaluators import one_vs_rest
@@ -222,7 +222,7 @@ class MulticlassEvaluator(Evaluator):
 
     def compute(self) -> Report:
         """Every metric of the rows so far. docs/reference/metrics.md defines the keys."""
-        return self._engine.task.report(read(self))
+        return report_of(self)
 
     def confusion_matrix(self) -> Array:
         """The counts, with true classes in rows, in the order of `classes`."""

@@ -13,7 +13,7 @@ from streameval._sentences import IF_PROBABILITIES
 from streameval._text import show_all
 from streameval._types import Array, Floats, Label, Missing, ScoreType
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, read
+from streameval.core.evaluator import Evaluator, read, report_of
 from streameval.core.task import Judged
 from streameval.errors import InputError
 from streameval.evaluators import one_vs_rest
@@ -209,7 +209,7 @@ class MultilabelEvaluator(Evaluator):
 
     def compute(self) -> Report:
         """Every metric of the rows so far. docs/reference/metrics.md defines the keys."""
-        return self._engine.task.report(read(self))
+        return report_of(self)
 
     def confusion_matrix(self) -> Array:
         """`[[tn, fp], [fn, tp]]` for each label: an array of shape `(L, 2, 2)`."""

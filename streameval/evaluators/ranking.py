@@ -11,7 +11,7 @@ from streameval._cached import cached
 from streameval._text import show
 from streameval._types import Floats, State
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, engine_of, read
+from streameval.core.evaluator import Evaluator, engine_of, read, report_of
 from streameval.core.task import Task
 from streameval.errors import InputError, MergeError, expect
 from streameval.formulas.items import Items, by_query, matrix_items, single_items
@@ -240,9 +240,7 @@ class RankingEvaluator(Evaluator):
 
     def compute(self) -> Report:
         """Every metric of the queries so far. docs/reference/metrics.md defines the keys."""
-        report = self._engine.task.report(read(self))
-        report.notes += self._engine.memo.get("notes", [])  # On the files that its rows came from.
-        return report
+        return report_of(self)
 
     def pr_curve(self) -> CutoffCurve:
         """`(precision, recall, k)`: their means at each cut-off from 1 to the largest k."""

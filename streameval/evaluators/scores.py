@@ -5,7 +5,7 @@ from typing import Any
 
 from streameval._cached import cached
 from streameval._types import Folder, ScoreType
-from streameval.core.evaluator import Evaluator, engine_of, read
+from streameval.core.evaluator import Evaluator, read, report_of
 from streameval.evaluators.two_class import TwoClass
 from streameval.formulas import curves
 from streameval.formulas.blocks import Ranking
@@ -100,8 +100,7 @@ def pr_curve(
 
 def _compute(self: Evaluator) -> Report:
     """`roc_auc`, `average_precision` and `ks`, with their bounds."""
-    task: TwoClass = engine_of(self).task
-    return task.report(read(self))
+    return report_of(self)
 
 
 class ScoreHistogram(Evaluator):

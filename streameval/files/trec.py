@@ -11,6 +11,7 @@ from streameval._text import printable, show
 from streameval.comparison.resampled import MOST_GROUPS, Compared
 from streameval.core.evaluator import engine_of
 from streameval.core.foreign import schema_of
+from streameval.core.notes import Note
 from streameval.errors import InputError
 from streameval.evaluators.ranking import RankingEvaluator, count_unmatched, unmatched_notes
 from streameval.files.source import fault_at, lines
@@ -47,7 +48,7 @@ def evaluate_trec(
         )
     evaluator = trec_template(k, min_grade)
     (pair := TrecPair(Path(qrels), Path(run))).fill(evaluator)
-    engine_of(evaluator).memo["notes"] = pair.notes
+    engine_of(evaluator).notes = tuple(map(Note, pair.notes))
     return evaluator
 
 

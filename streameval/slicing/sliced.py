@@ -8,6 +8,7 @@ from streameval.core.accumulator import Accumulator
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, read
 from streameval.core.foreign import task_of
+from streameval.core.notes import annotate
 from streameval.core.wrapping import checked_template, part_of, results
 from streameval.errors import InputError
 from streameval.inputs import settings, times
@@ -54,7 +55,7 @@ class Sliced(Evaluator):
         overall, slices = read(self)
         result = part_of(self, overall).compute(**named)
         report = sliced_report(dict(zip(slices.numbers, results(self, slices, named), strict=True)), result)
-        return add_remarks(report, [*self._engine.memo.get("notes", []), *lookalike_notes(slices.numbers)])
+        return add_remarks(annotate(report, self._engine.notes), lookalike_notes(slices.numbers))
 
     @property
     def overall(self) -> Any:

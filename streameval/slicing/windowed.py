@@ -1,5 +1,6 @@
 """An accumulator for each pane of time. A window is a merge of panes."""
 
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, engine_of, read
 from streameval.core.foreign import task_of
+from streameval.core.notes import Note, annotate, notes_between
 from streameval.core.wrapping import checked_template, computes_as_ours, part_of, results
 from streameval.errors import InputError
 from streameval.inputs import settings, times
@@ -21,7 +23,7 @@ from streameval.inputs.times import TimeReader, moment_text
 from streameval.keys import size_key
 from streameval.report import Report
 from streameval.slicing.panes import Panes, PaneStates
-from streameval.slicing.sliced_report import add_remarks, copied
+from streameval.slicing.sliced_report import copied
 from streameval.slicing.sliding import merges, windows_of
 
 Duration = str | float | timedelta
@@ -125,7 +127,7 @@ class Windowed(Evaluator):
         None leaves that end open. A time without a zone is in `timezone`.
         """
         task, state = self._engine.task, read(self)
-        return part_of(self, _merge_of(state, *span_of(task, state, start, end)))
+        return _part_between(self, state, *span_of(task, state, start, end))
 
     def compute(self, at: Any = None, **named: Any) -> Any:
         """The template's `compute` for `window(at)`. A report gains the key `dropped`."""
@@ -140,23 +142,15 @@ class Windowed(Evaluator):
                 report.notes.append("This window is empty because it reaches into evicted time. Raise keep.")
             elif state.rows and (size := size_key(report)) and not report[size]:
                 report.notes.append("This is the last window that has closed. history() has the others.")
-        return add_remarks(result, self._remarks(at, 1))
+        return result
 
     def history(self, **named: Any) -> list[tuple[datetime, datetime, Any]]:
         """`(start, end, result)` for every window that holds rows, open ones too, oldest first."""
-        found = history(self, named)
-        for start, _, result in found if "notes" in self._engine.memo else ():
-            add_remarks(result, self._remarks(start))
-        return found
-
-    def _remarks(self, time: Any, back: int = 0) -> list[str]:
-        """What a `Monitor` has to say of that pane."""
-        task, notes = self._engine.task, self._engine.memo.get("notes", {})
-        return notes.get(task.grid.index(tick_of(task, "at", time)) - back, []) if notes else []
+        return history(self, named)
 
     def step(self, *batch: Any, time: Any = None, **named: Any) -> Any:
         """`update`, and return that batch's own result, whatever its times."""
-        result = part_of(self, self._engine.task.inner.empty).step(*batch, **named)
+        result = part_of(self, self._engine.task.inner.empty, notes=()).step(*batch, **named)
         self.update(*batch, time=time, **named)
         return result
 
@@ -165,13 +159,17 @@ def history(windowed: Windowed, named: dict[str, Any]) -> list[tuple[datetime, d
     task, state = engine_of(windowed).task, read(windowed)
     if task.span == 1:
         pairs = zip(state.panes.numbers, results(windowed, state.panes, named), strict=True)
-        return [(*_times(task, index), result) for index, result in pairs]
+        return [
+            (*_times(task, index), annotate(result, _window_notes(windowed, index)))
+            for index, result in pairs
+        ]
     found: list[tuple[datetime, datetime, Any]] = []
     is_ours, last = computes_as_ours(settings_of(windowed)["template"]), None
     for start, merged in _windows(task, state):
-        result = (
-            copied(found[-1][2]) if is_ours and merged is last else part_of(windowed, merged).compute(**named)
-        )
+        if is_ours and merged is last:
+            result = copied(found[-1][2])
+        else:
+            result = part_of(windowed, merged, _window_notes(windowed, start)).compute(**named)
         found.append((*_times(task, start), result))
         last = merged
     return found
@@ -179,7 +177,15 @@ def history(windowed: Windowed, named: dict[str, Any]) -> list[tuple[datetime, d
 
 def each_window(windowed: Windowed) -> Iterator[tuple[datetime, datetime, Any]]:
     task = engine_of(windowed).task
-    return ((*_times(task, start), part_of(windowed, own)) for start, own in _windows(task, read(windowed)))
+    return (
+        (*_times(task, start), part_of(windowed, merged, _window_notes(windowed, start)))
+        for start, merged in _windows(task, read(windowed))
+    )
+
+
+def _window_notes(windowed: Windowed, start: int) -> tuple[Note, ...]:
+    engine = engine_of(windowed)
+    return engine.notes and notes_between(engine.notes, start, start + engine.task.span)
 
 
 def _windows(task: Panes, state: PaneStates) -> Iterator[tuple[int, Any]]:
@@ -192,8 +198,7 @@ def _times(task: Panes, start: int) -> tuple[datetime, datetime]:
 
 
 def all_panes(windowed: Windowed) -> Any:
-    panes = read(windowed).panes
-    return part_of(windowed, panes.merge_of(0, len(panes.numbers)))
+    return _part_between(windowed, read(windowed), -math.inf, math.inf)
 
 
 def _window(windowed: Windowed, state: PaneStates, at: Any) -> tuple[Any, bool]:
@@ -201,13 +206,15 @@ def _window(windowed: Windowed, state: PaneStates, at: Any) -> tuple[Any, bool]:
     task: Panes = engine_of(windowed).task
     end = task.grid.index(tick_of(task, "at", at))
     if end - task.span < state.first:
-        return part_of(windowed, task.inner.empty), True
-    return part_of(windowed, _merge_of(state, end - task.span, end)), False
+        return part_of(windowed, task.inner.empty, notes=()), True
+    return _part_between(windowed, state, end - task.span, end), False
 
 
-def _merge_of(state: PaneStates, start: int, end: int) -> Any:
+def _part_between(windowed: Windowed, state: PaneStates, start: float, end: float) -> Any:
+    """Return an accumulator with the rows and the notes of the panes from `start` up to `end`."""
     indexes = list(state.panes.numbers)
-    return state.panes.merge_of(bisect_left(indexes, start), bisect_left(indexes, end))
+    merged = state.panes.merge_of(bisect_left(indexes, start), bisect_left(indexes, end))
+    return part_of(windowed, merged, notes_between(engine_of(windowed).notes, start, end))
 
 
 def tick_of(task: Panes, name: str, time: Any) -> int:

@@ -9,6 +9,7 @@ from typing import Any, Self
 from streameval._types import Label
 from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import engine_of, holding
+from streameval.core.notes import Note
 from streameval.errors import InputError, warn
 from streameval.findings.finding import Findings
 from streameval.inputs import settings
@@ -130,9 +131,9 @@ class Monitor:
         store, layout = self._store, self._store.layout
         with store.database.reading() as session:
             panes = review.held_between(session, layout, review.span_of(layout, start, end))
-            sliced = holding(layout.sliced, store.contents(session, panes, provisional=provisional).labelled)
-        engine_of(sliced).memo["notes"] = provisional_notes(layout, panes if provisional else [])
-        return sliced
+            contents = store.contents(session, panes, provisional=provisional)
+        notes = provisional_notes(layout, panes if provisional else [])
+        return holding(layout.sliced, contents.labelled, tuple(map(Note, notes)))
 
     def windowed(
         self, size: Duration, start: Any = None, end: Any = None, provisional: bool = True
@@ -145,8 +146,12 @@ class Monitor:
                 index: store.contents(session, own, provisional=provisional) for index, own in groups.items()
             }
         windowed = windowed_of(layout.windowed(size), windows)
-        notes = {index: provisional_notes(layout, own) for index, own in groups.items() if provisional}
-        engine_of(windowed).memo["notes"] = notes
+        if provisional:
+            engine_of(windowed).notes = tuple(
+                Note(text, index)
+                for index, panes in groups.items()
+                for text in provisional_notes(layout, panes)
+            )
         return windowed
 
     def changes(

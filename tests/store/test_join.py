@@ -145,6 +145,43 @@ def test_open_rows_are_marked_wherever_they_show(create):
     assert [is_marked(monitor.between(None, None, own).compute()) for own in (False, True)] == [False, True]
 
 
+def is_provisional(accumulator):
+    result = accumulator.compute()
+    return ["provisional" in note for note in getattr(result, "overall", result).notes].count(True)
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda sliced: sliced.copy(),
+        lambda sliced: sliced.overall,
+        lambda sliced: sliced.slice("g", "a").copy(),
+        lambda sliced: se.from_bytes(sliced.to_bytes()),
+        lambda sliced: pickle.loads(pickle.dumps(sliced.overall)),
+        lambda sliced: sliced.fresh().merge(sliced),
+        lambda sliced: sliced + sliced,
+    ],
+    ids=["copy", "overall", "slice", "saved", "pickled", "merged into", "merged twice"],
+)
+@pytest.mark.parametrize("template", [se.BinaryEvaluator(), se.Resampled(se.BinaryEvaluator())], ids=repr)
+def test_the_provisional_note_follows_the_rows(create, template, derive):
+    predict(monitor := create(template, default_label=0), traffic(60, days=2))
+    monitor.settle(until=START + DAY)
+    assert is_provisional(derive(monitor.between(None, None))) == 1
+    assert is_provisional(derive(monitor.between(None, START + DAY))) == 0
+
+
+def test_a_saved_history_knows_which_windows_are_provisional(create):
+    predict(monitor := create(default_label=0), traffic(60, days=2))
+    monitor.settle(until=START + DAY)
+    windowed = se.from_bytes(monitor.windowed("1d").copy().to_bytes())
+    assert [is_provisional(windowed.window(START + day * DAY).overall) for day in (1, 2)] == [0, 1]
+    assert [is_provisional(windowed.between(None, START + day * DAY)) for day in (1, 2)] == [0, 1]
+    assert ["provisional" in str(result["g", "a"]) for *_, result in windowed.history()] == [False, True]
+    (emptied := windowed.between(None, None)).reset()
+    assert not is_provisional(emptied)
+
+
 @pytest.mark.parametrize(
     "stream", ["prediction", "label", "undated label", "prediction and label", "whole row"]
 )
