@@ -186,7 +186,7 @@ _AVERAGES = {
 # Which keys lead, best first: in a table of slices, on the page's cards, and as the one key of a figure.
 _COLUMNS = (
     *("count", "queries", "support", "prevalence", "mean", "p01", "p50", "p99"),
-    *("psi", "estimated_roc_auc", "estimated_accuracy"),
+    *("psi", "estimated_roc_auc", "estimated_accuracy", "estimated_roc_auc_macro"),
     *("roc_auc", "average_precision", "roc_auc_macro", "average_precision_macro", "log_loss"),
     *("accuracy", "subset_accuracy", "precision", "recall", "f1", "f1_macro", "map", "ndcg", "mrr"),
 )
@@ -202,6 +202,8 @@ _MAIN = (
     "ndcg",
     "log_loss",
     "estimated_roc_auc",
+    "estimated_accuracy",
+    "estimated_f1_macro",
     "psi",
     "mean",
 )

@@ -12,9 +12,9 @@ groups:
         for: 1d
         annotations:
           summary: "There are too few labelled rows to look for findings, or the monitor is down."
-      # Few rows on either side give a high PSI by chance.
+      # The gauge is NaN, and so does not fire, where a window has too few rows to tell drift from chance.
       - alert: ScoresDrifted
-        expr: streameval_drift_psi > 0.25 and streameval_drift_rows >= 500 and streameval_drift_reference_rows >= 500
+        expr: streameval_drift_psi > 0.25
         for: 5m
         annotations:
           summary: "The last window's scores have a PSI of {{ $value }} against the reference."

@@ -149,8 +149,8 @@ def _evaluate(files: tuple[Path, ...], cross: bool, **given: Any) -> None:
 def drift(reference: Path, files: tuple[Path, ...], **given: Any) -> None:
     """Compare the scores in FILEs with those in REFERENCE. Only the reference needs labels.
 
-    With --label, it also estimates the metrics, as keys such as estimated_roc_auc. Of many classes, it
-    follows each against the rest, and leads with the one that moved most.
+    With --label, it also estimates the metrics, as keys such as estimated_roc_auc. Of many classes, the
+    drift is that of the class that moved most, and the estimate is of the whole model.
 
     \b
     streameval drift validation.csv today.csv --label y --score p

@@ -1,4 +1,4 @@
-"""What `drift` reads. A model of many classes is followed one class at a time, against the rest."""
+"""What `drift` reads. Of many classes, drift is measured for each, and the estimate is of them all."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,7 +12,7 @@ from streameval.core.foreign import schema_of, task_of
 from streameval.files.parts import Part
 from streameval.inputs.multilabel import IGNORED
 from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, TRUTH
-from streameval.views.drift import Drifts
+from streameval.views.drift import DriftInputs, Drifts
 
 _MOST_CLASSES = 1000
 
@@ -25,8 +25,9 @@ class Sides:
         named = tuple(map(str, untimed.model.named_classes))
         unlabelled = replace(untimed.model, label=(), one_hot=False, classes=named)
         self._jobs, self._parts = (untimed, replace(job, model=unlabelled)), (reference, current)
-        self._before, self._now = _Side(replace(untimed, model=unlabelled)), _Side(self._jobs[1])
-        self._labelled = _Side(untimed) if job.model.label else self._before
+        self._before = _Side(replace(untimed, model=unlabelled), for_estimate=False)
+        self._now = _Side(self._jobs[1], for_estimate=bool(job.model.label))
+        self._labelled = _Side(untimed, for_estimate=True) if job.model.label else self._before
 
     def read(self) -> list[str]:
         """Returns the notes on the files."""
@@ -37,14 +38,22 @@ class Sides:
 
     def drifts(self) -> Drifts:
         sides = self._labelled.classes, self._before.classes, self._now.classes
-        return Drifts.of_classes({label: [own[label] for own in sides] for label in sides[0]})
+        classes = {label: DriftInputs(*(side[label] for side in sides)) for label in sides[0]}
+        if None in classes:
+            return Drifts(classes[None])
+        model = self._labelled.all_classes, self._now.all_classes
+        return Drifts.of_classes(classes, None if model[0] is None else model)
 
 
 class _Side:
-    """An accumulator for each class. That of two classes has the label None."""
+    """An accumulator for each class. That of two classes has the label None.
 
-    def __init__(self, job: Job) -> None:
+    For the estimate of many classes, `all_classes` also takes the rows whole.
+    """
+
+    def __init__(self, job: Job, *, for_estimate: bool) -> None:
         self.classes: dict[Any, Accumulator]
+        self.all_classes: Accumulator | None = None
         if not ((model := job.model).named_classes or model.multilabel or model.one_hot):
             self.classes = {None: job.accumulator()}
             self.schema = schema_of(self.classes[None])
@@ -53,7 +62,11 @@ class _Side:
             raise click.UsageError(f"drift takes up to {_MOST_CLASSES:,} classes. Pass one class's column.")
         if isinstance(model.threshold, list):
             raise click.UsageError("drift takes one --threshold for all labels.")
-        whole = replace(model, label=model.label or ("",)).evaluator()
+        # Rows without labels get a stand-in, which --ignore-label must not match.
+        labelled = model if model.label else replace(model, label=("",), ignore_label=())
+        whole = labelled.evaluator()
+        if for_estimate:
+            self.all_classes = replace(job, model=labelled).accumulator()
         self._reader, self._needs_softmax = task_of(whole).reader, False
         one = replace(model, label=model.label[:1], scores=model.scores[:1], classes=(), one_hot=False)
         one = replace(one, multilabel=False, ignore_label=(str(IGNORED),))
@@ -69,7 +82,10 @@ class _Side:
     def _update_each(self, y_score: Any, y_true: Any = None, sample_weight: Any = None, **parts: Any) -> None:
         example = np.array(self._reader.schema.example[0])
         stand_in = np.broadcast_to(example, (len(y_score), *example.shape))
-        rows = self._reader.read((stand_in if y_true is None else y_true, y_score, sample_weight))
+        batch = stand_in if y_true is None else y_true, y_score, sample_weight
+        rows = self._reader.read(batch)
+        if self.all_classes is not None:
+            self.all_classes.update(*batch, **parts)
         truth, scores = rows.columns[TRUTH], rows.columns[PREDICTION].astype(float)
         if self._needs_softmax:
             with np.errstate(invalid="ignore"):

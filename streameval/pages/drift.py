@@ -12,8 +12,9 @@ from streameval.pages.pictures import Plan, drawn, height_for
 from streameval.plots.canvas import GUIDE
 from streameval.plots.distributions import shift
 from streameval.plots.parts import dots, timeline
+from streameval.unlabelled.drift import MUCH_PSI
 from streameval.unlabelled.estimate import BLIND_SPOT
-from streameval.views.drift import MUCH, DriftView
+from streameval.views.drift import DriftView
 
 _MOST_ESTIMATES = 4
 
@@ -21,7 +22,7 @@ _MOST_ESTIMATES = 4
 def drift_page(view: DriftView, sources: str, reference: str) -> Page:
     overall, before, notes = view.results.overall, view.before, view.overall_notes()
     shown = [ESTIMATED + key for key in card_keys(before) if ESTIMATED + key in overall][:_MOST_ESTIMATES]
-    alarms = view.alarms() + view.opening()[: (overall["psi"] >= MUCH) * (1 + bool(view.results.leader))]
+    alarms = view.alarms() + view.opening()[: (overall["psi"] >= MUCH_PSI) * (1 + bool(view.results.leader))]
     return Page(
         "Drift of the scores",
         [*parts.scope(view, overall, sources), f"The reference is {before['count']:,} rows of {reference}."],
@@ -45,7 +46,7 @@ def _card(view: DriftView, key: str) -> Card:
 def _plans(view: DriftView) -> Iterator[Plan]:
     results = view.results
     yield Plan(partial(shift, results.before, results.whole), "Where the scores lay, and where they lie now.")
-    lines = {"psi": (MUCH, "the usual mark of a large shift")}
+    lines = {"psi": (MUCH_PSI, "the usual mark of a large shift")}
     if (key := main_key(results.overall)).startswith(ESTIMATED):
         lines[key] = view.before[key.removeprefix(ESTIMATED)], "the reference's"
     for key, (line, meaning) in lines.items():

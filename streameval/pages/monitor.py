@@ -10,7 +10,7 @@ from streameval.pages import parts
 from streameval.pages.evaluation import evaluation_page
 from streameval.pages.page import Page, Statement, Table
 from streameval.store.status import Status, cell_text
-from streameval.views.drift import MUCH, is_enough
+from streameval.unlabelled.drift import MUCH_PSI
 from streameval.views.monitor import MonitorView
 
 _TIMES = {
@@ -25,7 +25,7 @@ def monitor_page(view: MonitorView, sources: str, address: Callable[[SliceKey], 
     assert status is not None
     _, *facts = parts.scope(view, view.results.overall, sources)
     when = f", {period_text(*view.span)}" if view.span else ""
-    is_far = any(own["psi"] >= MUCH and is_enough(own) for _, own in view.outlooks[-1:])
+    is_far = any(own["psi"] >= MUCH_PSI for _, own in view.outlooks[-1:])
     outlook = [Statement(own, "bad" if is_far else "plain") for own in view.outlook_lines()]
     tables = [_health(status)]
     if view.outlooks:

@@ -7,7 +7,6 @@ from typing import Any
 from streameval._text import printable
 from streameval.comparison.jackknife import testable_keys
 from streameval.comparison.resampled import first_model
-from streameval.core.evaluator import read
 from streameval.core.foreign import accumulator_of, task_of
 from streameval.core.wrapping import part_of
 from streameval.errors import InputError
@@ -172,7 +171,6 @@ def outlook_of(
             _labelled_and_all(store.layout, store.contents(session, own)) for own in (reference, current)
         )
         report = outlook(*before, now[1], 0.95 if has_intervals else None)
-        report["count"], report["reference_rows"] = read(now[1]).count, read(before[1]).count
         if store.layout.default_label is not None and any_provisional(reference):
             report.notes.append(
                 "The reference is provisional, so the estimate may lack labels that are yet to come."

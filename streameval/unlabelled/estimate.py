@@ -1,59 +1,37 @@
-"""A two-class model's metrics before its labels arrive, from what its scores meant in a reference."""
+"""A classifier's metrics before its labels arrive, from what its scores meant in a reference."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from streameval._types import Floats
-from streameval.comparison.jackknife import BIASED, FEW, range_of, varying_keys
+from streameval.comparison.jackknife import FEW
 from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import Evaluator, engine_of, read
+from streameval.core.notes import annotate
 from streameval.errors import InputError
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.distribution import ScoreDistribution
+from streameval.evaluators.multiclass import MulticlassEvaluator
+from streameval.evaluators.multilabel import MultilabelEvaluator
+from streameval.evaluators.one_vs_rest import OneVsRest
 from streameval.evaluators.scores import ranking_of
-from streameval.formulas.isotonic import LARGEST, isotonic
-from streameval.formulas.ragged import is_first
-from streameval.formulas.student import critical_value
 from streameval.inputs import settings
-from streameval.report import Report, add_notes, as_count, undefined_notes, with_intervals
-from streameval.slicing.sliced import Sliced
-from streameval.unlabelled.drift import both_scores
+from streameval.report import Report, add_notes, as_count, joined, undefined_notes, with_intervals
+from streameval.summaries.class_report import class_notes
+from streameval.summaries.per_class import TopClass
+from streameval.unlabelled.drift import both_scores, innermost
+from streameval.unlabelled.expected import ScoreBins, expected_report
 
 BLIND_SPOT = (
     "This estimate follows a shift in the inputs. It cannot see a change in what the labels mean or in the "
     "class balance, and a broken or rescaled model misleads it. Only labels show those."
 )
-_DRAWS, _STEPS = 100, 200
+MOST_WITH_INTERVALS = 100  # Classes, slices or windows. Each one's intervals take a hundred draws.
 _SHARED_SETTINGS = ("threshold", "log_loss_eps", "at_fpr", "at_top", "beta")
-
-
-class _Bins(NamedTuple):
-    scores: Floats  # Ascending.
-    positive: Floats
-    negative: Floats
-
-    @classmethod
-    def of(cls, evaluator: Evaluator) -> "_Bins":
-        pages = [np.array(page, float) for page in ranking_of(evaluator).blocks()]
-        lowest, highest, positive, negative = np.hstack([np.zeros((4, 0)), *pages])[:, ::-1]
-        return cls((lowest.clip(-LARGEST, LARGEST) + highest.clip(-LARGEST, LARGEST)) / 2, positive, negative)
-
-    def split_as(self, reference: "_Bins") -> "_Bins":
-        weight, shares = self.positive + self.negative, isotonic(*reference)(self.scores)
-        return _Bins(self.scores, weight * shares, weight * (1 - shares))
-
-    def coarse(self, threshold: float | None) -> "_Bins":
-        """A few hundred, which resolve both classes and the threshold."""
-        mass = sum(own.cumsum() / (own.sum() or 1) for own in (self.positive, self.negative))
-        starts = is_first(np.floor(mass * _STEPS), self.scores >= (threshold or 0)).nonzero()[0]
-        middles = (starts + np.append(starts[1:], len(self.scores)) - 1) // 2
-        return _Bins(self.scores[middles], *(np.add.reduceat(own, starts) for own in self[1:]))
-
-    def as_rows(self) -> tuple[Any, ...]:
-        return np.repeat([1, 0], len(self.scores)), np.tile(self.scores, 2), np.concatenate(self[1:])
+_AREAS, _RATES = ("roc_auc", "average_precision"), ("precision", "recall", "f1")
 
 
 def estimate(reference: Accumulator, scores: Accumulator, *, level: float = 0.95) -> Report:
@@ -68,47 +46,50 @@ def estimate(reference: Accumulator, scores: Accumulator, *, level: float = 0.95
     >>> report = estimate(reference, today)
     >>> report["prevalence"], report["accuracy"]
     (0.625, 0.75)
+
+    For many classes, both arguments are a `MulticlassEvaluator`, or both a `MultilabelEvaluator`. The labels
+    in `scores` play no part, so any will do. The keys are the `_macro` means that each class's scores
+    determine, and for a multiclass model also `accuracy` and `error_rate`.
     """
     return estimated(reference, scores, settings.level(level))
 
 
 def estimated(reference: Accumulator, scores: Accumulator, level: float | None) -> Report:
-    """Without a level there are no intervals, which take most of the time."""
-    labelled, current = both_scores(reference=reference, scores=scores)
+    """Return `estimate`'s report. Without a level there are no intervals, which take most of the time."""
+    labelled, current = innermost(reference), innermost(scores)
+    if has_classes := isinstance(labelled, MulticlassEvaluator | MultilabelEvaluator):
+        _require_same_classes(labelled, current)
+        labelled, current = labelled.copy(), current.copy()  # Other threads may go on updating them.
+    else:
+        labelled, current = both_scores(reference=labelled, scores=current)
+    is_weighted = read(labelled).weighted or read(current).weighted
+    metrics = (_many_classes if has_classes else _two_classes)(
+        labelled, current, None if is_weighted else level
+    )
+    report = joined(Report({"count": 0, "weight": 0}), metrics)
+    report.update(count=read(current).count, weight=as_count(read(current).weight))
+    reason = "no row is expected in a class or on a side of the threshold"
+    undefined = undefined_notes(report, reason if read(labelled).weight else "the reference holds no rows")
+    add_notes(report, [BLIND_SPOT, *undefined], first=True)
+    if level is not None and is_weighted:
+        report.notes.append("There are no intervals, since the rows are weighted.")
+    return annotate(report, engine_of(labelled).notes)
+
+
+def _two_classes(labelled: Evaluator, current: Evaluator, level: float | None) -> Report:
     if isinstance(labelled, ScoreDistribution):
         raise InputError("reference is a ScoreDistribution, which has no labels.\nPass a BinaryEvaluator.")
-    known, unknown, template = _Bins.of(labelled), _Bins.of(current), _like(labelled, current)
-    if not (known.positive.any() and known.negative.any()):
+    known, unknown = ScoreBins.of(ranking_of(labelled)), ScoreBins.of(ranking_of(current))
+    if not known.rarest:
         raise InputError(
             "reference does not hold both classes.\n"
             "Pass one with positives and negatives. Of a Windowed, pass between(start, end)."
         )
-    (pseudo := template.fresh()).update(*(expected := unknown.split_as(known)).as_rows())
-    tallies = {"count": read(current).count, "weight": as_count(read(current).weight)}
-    report = Report({key: own for key, own in pseudo.compute().items() if key not in BIASED} | tallies)
-    add_notes(
-        report,
-        [BLIND_SPOT, *undefined_notes(report, "no row is expected in a class or on a side of the threshold")],
-    )
-    if not report["weight"]:
-        return report
-    outside = (unknown.scores < known.scores[0]) | (unknown.scores > known.scores[-1])
-    if (share := (unknown.positive + unknown.negative)[outside].sum() / report["weight"]) > 0.02:
-        report.notes.append(f"{share:.0%} of the scores lie beyond the reference's, where it can only guess.")
-    if level is None:
-        return report
-    if read(labelled).weighted or read(current).weighted:
-        report.notes.append("There are no intervals, since the rows are weighted.")
-        return report
-    if (rarest := min(known.positive.sum(), known.negative.sum())) < FEW:
-        report.notes.append(
-            f"The estimate is rough, since the reference has only {rarest:.0f} rows of one class."
-        )
-    threshold = engine_of(template).task.threshold
-    draws = _drawn(template, known.coarse(threshold), expected.coarse(threshold))
-    return with_intervals(
-        report, {key: _interval(report, key, draws, level) for key in varying_keys(report)}, level
-    )
+    report = expected_report(_like(labelled, current), known, unknown, level)
+    report.notes += _range_notes(known, unknown)
+    if report.intervals and known.rarest < FEW:
+        report.notes.append(f"There are no intervals, since the reference has under {FEW} rows of one class.")
+    return report
 
 
 def _like(labelled: Evaluator, current: Evaluator) -> BinaryEvaluator:
@@ -119,28 +100,86 @@ def _like(labelled: Evaluator, current: Evaluator) -> BinaryEvaluator:
     return BinaryEvaluator(score_type=task.reader.score_type if is_agreed else "raw", **shared)
 
 
-def _drawn(template: BinaryEvaluator, known: _Bins, current: _Bins) -> list[Report]:
-    """The estimate from these bins, then the results of labels drawn from resampled references."""
-    random, rows = np.random.default_rng(0), np.rint(current.positive + current.negative).astype(np.int64)
-    worlds = [current.split_as(known)]
-    while len(worlds) <= _DRAWS:
-        positive, negative = random.poisson(np.array(known[1:])).astype(float)
-        if (kept := positive + negative > 0).any():
-            shares = isotonic(known.scores[kept], positive[kept], negative[kept])(current.scores)
-            hits = random.binomial(rows, shares).astype(float)
-            worlds.append(_Bins(current.scores, hits, rows - hits))
-    columns = map(np.concatenate, zip(*(own.as_rows() for own in worlds), strict=True))
-    (sliced := Sliced(template)).update(*columns, by={"draw": np.arange(len(worlds)).repeat(2 * len(rows))})
-    return list(sliced.compute().values())
+def _range_notes(known: ScoreBins, unknown: ScoreBins) -> list[str]:
+    if (share := unknown.share_beyond(known)) <= 0.02:
+        return []
+    return [f"{share:.0%} of the scores lie beyond the reference's, where it can only guess."]
 
 
-def _interval(report: Report, key: str, draws: list[Report], level: float) -> tuple[float, float]:
-    centre, *values = (own[key] for own in draws)
-    if not np.isfinite([report[key], centre]).all() or np.isfinite(values).mean() < 0.9:
-        return math.nan, math.nan
-    # The fit flatters its own rows. The draws show by how much, and the interval reaches that much further.
-    bias, margin = np.nanmean(values) - centre, np.nanstd(values) * critical_value(1 - level, _DRAWS - 1)
-    least, most = range_of(key)
-    low, high = report[key] - max(bias, 0) - margin, report[key] - min(bias, 0) + margin
-    is_sure = margin < 1e-12  # As the selection rate is, which no label changes.
-    return (report[key],) * 2 if is_sure else (max(float(low), least), min(float(high), most))
+def _require_same_classes(labelled: Evaluator, current: Any) -> None:
+    task: OneVsRest = engine_of(labelled).task
+    other: Any = engine_of(current).task if isinstance(current, Evaluator) else None
+    kind = type(labelled).__name__
+    if type(other) is not type(task) or (other.reader.known, other.score_type) != (
+        task.reader.known,
+        task.score_type,
+    ):
+        raise InputError(
+            f"reference is a {kind}, so scores must be one too, with the same classes and score_type.\n"
+            "Create one, and update it with the scores and any labels, such as the predicted ones."
+        )
+    task.require_curves()
+    other.require_curves()
+
+
+def _many_classes(labelled: Evaluator, current: Evaluator, level: float | None) -> Report:
+    has_accuracy = isinstance(labelled, MulticlassEvaluator)
+    accuracy = _accuracy(labelled, current, level) if has_accuracy else Report()
+    report = joined(accuracy, _macro_means(labelled, current, level))
+    if any(math.isnan(low) and not math.isnan(report[key]) for key, (low, _) in report.intervals.items()):
+        report.notes.append(
+            f"Some keys have no interval, which takes {FEW} reference rows of each class, or {FEW} mistakes."
+        )
+    return report
+
+
+def _accuracy(labelled: Evaluator, current: Evaluator, level: float | None) -> Report:
+    """Estimate the share of right predictions, from how often each confidence was right in the reference."""
+    states = read(labelled), read(current)
+    if any(TopClass not in state or TopClass.name in state.lacking for state in states):
+        return Report(notes=["Accuracy has no estimate, since that takes the predicted class's probability."])
+    known, unknown = (
+        ScoreBins.of(state[TopClass].of_class(0).ranking(every_threshold=True)) for state in states
+    )
+    if not known.scores.size:
+        return Report({"accuracy": math.nan, "error_rate": math.nan})
+    right = expected_report(BinaryEvaluator(score_type="raw"), known, unknown, level)
+    accuracy = right["prevalence"]
+    report = Report({"accuracy": accuracy, "error_rate": 1 - accuracy}, notes=_range_notes(known, unknown))
+    if level is None or not right.intervals:
+        return report
+    low, high = right.intervals["prevalence"]
+    return with_intervals(report, {"accuracy": (low, high), "error_rate": (1 - high, 1 - low)}, level)
+
+
+def _macro_means(labelled: Evaluator, current: Evaluator, level: float | None) -> Report:
+    """Estimate each class against the rest, and average over the classes that the reference has."""
+    task, states = engine_of(labelled).task, (read(labelled), read(current))
+    # A multiclass model predicts by comparing a row's scores, so one class's scores do not give its rates.
+    threshold = task.threshold if isinstance(labelled, MultilabelEvaluator) else None
+    thresholds = threshold if isinstance(threshold, list) else [threshold] * task.width
+    level = level if task.averaged.sum() <= MOST_WITH_INTERVALS else None
+    reports, is_left_out = [], np.zeros(task.width, bool)
+    for number in np.flatnonzero(task.averaged).tolist():
+        known, unknown = (ScoreBins.of(task.ranking(state, task.names[number])) for state in states)
+        if known.rarest:
+            template = BinaryEvaluator(score_type="raw", threshold=thresholds[number])
+            reports.append(expected_report(template, known, unknown, level))
+        else:
+            is_left_out[number] = True
+    values, intervals = {}, {}
+    for key in _AREAS if threshold is None else (*_RATES, *_AREAS):
+        # As in the evaluators, an undefined rate counts as 0, and an undefined area is left out.
+        counted = [report for report in reports if not math.isnan(report["f1" if key in _RATES else key])]
+        values[f"{key}_macro"] = _mean([np.nan_to_num(report[key]) for report in counted])
+        if counted and counted[0].intervals:
+            # The mean of the ends allows for any correlation between the classes.
+            lows, highs = zip(*(report.intervals[key] for report in counted), strict=True)
+            intervals[f"{key}_macro"] = _mean(lows), _mean(highs)
+    remark = "Left out of the estimated averages, since the reference has no positives or no negatives"
+    means = Report(values, notes=class_notes({remark: is_left_out}, task.names))
+    return means if level is None else with_intervals(means, intervals, level)
+
+
+def _mean(values: Sequence[float]) -> float:
+    return float(np.mean(values)) if values else math.nan

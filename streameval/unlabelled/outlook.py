@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from streameval.comparison.jackknife import testable_keys, varying_keys
+from streameval.core.evaluator import read
 from streameval.errors import InputError
 from streameval.keys import ESTIMATED
 from streameval.report import Report, with_intervals
@@ -12,13 +13,20 @@ from streameval.unlabelled.drift import drift
 from streameval.unlabelled.estimate import estimated
 
 
-def outlook(labelled: Any, reference: Any, current: Any, level: float | None) -> Report:
-    """`labelled` has those of the reference's rows that have labels. Without it there is no estimate."""
+def outlook(
+    labelled: Any, reference: Any, current: Any, level: float | None, all_classes: Any = None
+) -> Report:
+    """Return the drift from `reference` to `current`, the rows of each, and the `estimated_` keys.
+
+    `labelled` has those of the reference's rows that have labels. Without it there is no estimate. If it has
+    many classes, `current` has the scores of one, and `all_classes` those of them all.
+    """
     report, guess = drift(reference, current), None
+    report["count"], report["reference_rows"] = read(current).count, read(reference).count
     if labelled is None:
         return report
     with suppress(InputError):
-        guess = estimated(labelled, current, level)
+        guess = estimated(labelled, current if all_classes is None else all_classes, level)
     if guess is None:
         keys = testable_keys(labelled.compute())
         guess = Report(

@@ -32,7 +32,7 @@ from streameval.store.review import Span
 from streameval.store.status import Status, cell_text, plain_status, status_of
 from streameval.store.store import Store, versions_of, windowed_of
 from streameval.views.comparison import ComparisonView
-from streameval.views.drift import how_far, is_enough
+from streameval.views.drift import has_both_sides, how_far
 from streameval.views.evaluation import EvaluationView
 
 MOST_WINDOWS, MOST_CELLS = 1000, 200_000
@@ -71,11 +71,11 @@ class MonitorView(EvaluationView):
 
     def outlook_lines(self) -> Iterator[str]:
         for start, report in self.outlooks[-1:]:
-            if not math.isnan(psi := report["psi"]):
+            if has_both_sides(report):
                 when = f"The window from {times.moment_text(start)} does not have all its labels yet."
-                moved = f"Its scores have {how_far(psi)} from the reference (PSI {psi:.3f})."
-                if not is_enough(report):
-                    moved = f"There are too few rows to say whether its scores have moved (PSI {psi:.3f})."
+                moved = "There are too few rows to say whether its scores have moved."
+                if not math.isnan(psi := report["psi"]):
+                    moved = f"Its scores have {how_far(report)} from the reference (PSI {psi:.3f})."
                 yield f"{when} {moved}{self._estimate(report)}"
 
     def _estimate(self, report: Report) -> str:

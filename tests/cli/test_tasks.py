@@ -145,7 +145,8 @@ def test_drift_follows_each_class_as_it_would_alone(call, flags, labels):
         label = f"--label {labels.format(name)}" if labels else ""
         alone = call(f"drift a.csv b.csv --score {name}_prob {label} --json")["metrics"]
         assert_has(own["metrics"], {"psi": alone["psi"], key: alone[key]}, 60)
-    assert found["metrics"] == found["classes"][1]["metrics"]
+    drift = {key: own for key, own in found["metrics"].items() if not key.startswith("estimated_")}
+    assert drift.items() <= found["classes"][1]["metrics"].items()
     assert "moved most" in call(f"drift a.csv b.csv {flags} --html a.html --require psi<0.25", 1)
 
 

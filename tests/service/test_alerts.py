@@ -10,10 +10,12 @@ import time
 import urllib.parse
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
 import streameval as se
+from tests.checks import filled
 from tests.service.serving import HOSTILE, TOKEN, ask, serving
 from tests.store.traffic import DAY, START, traffic, with_chargebacks
 
@@ -88,10 +90,9 @@ def test_the_simulated_traffic_shows_its_planted_failure(tmp_path):
 
 def test_drift_from_a_tiny_reference_is_no_alert(tmp_path):
     def case(reference_rows, alerts):
-        values = {"psi": 0.4, "rows": 5000, "reference_rows": reference_rows}
-        series = [
-            {"series": f"streameval_drift_{name}", "values": f"{own}x9"} for name, own in values.items()
-        ]
+        sides = np.linspace(0, 1, reference_rows), np.linspace(0.15, 1, 5000)
+        psi = se.drift(*(filled(se.ScoreDistribution(), side) for side in sides))["psi"]
+        series = [{"series": "streameval_drift_psi", "values": " ".join([str(psi)] * 10)}]
         test = {"expr": 'count(ALERTS{alertname="ScoresDrifted"}) or vector(0)', "eval_time": "8m"}
         test["exp_samples"] = [{"value": alerts}]
         return {"interval": "1m", "input_series": series, "promql_expr_test": [test]}

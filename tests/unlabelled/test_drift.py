@@ -47,7 +47,8 @@ def test_binned_scores_come_close_and_wrappers_stand_for_their_rows():
 def test_bounds_are_true(before, after, max_bins, bins):
     def drift(most):
         sides = (
-            filled(se.ScoreDistribution(score_type="raw", max_bins=most), side) for side in (before, after)
+            filled(se.ScoreDistribution(score_type="raw", max_bins=most), side * 200)
+            for side in (before, after)
         )
         return se.drift(*sides, bins=bins)
 
@@ -83,3 +84,39 @@ def test_two_columns_are_one_score_and_more_are_refused():
     assert se.ScoreDistribution().step([[0.9, 0.1], [0.7, 0.3]])["mean"] == pytest.approx(0.2)
     with pytest.raises(se.InputError, match="one score per row"):
         se.ScoreDistribution().update(np.eye(3))
+
+
+def drift_of(before, after, **options):
+    return se.drift(*(filled(se.ScoreDistribution(), side) for side in (before, after)), **options)
+
+
+@pytest.mark.parametrize(
+    ("reference_rows", "rows", "bins"),
+    [
+        (2000, 20, 10),
+        (20, 2000, 10),
+        (60, 60, 10),
+        (2000, 106, 10),
+        (200, 200, 10),
+        (2000, 41, 2),
+        (2000, 200, 50),
+    ],
+)
+def test_chance_alone_is_no_alarm(reference_rows, rows, bins):
+    random = np.random.default_rng(0)
+    reports = [drift_of(random.random(reference_rows), random.random(rows), bins=bins) for _ in range(100)]
+    assert sum(report["psi"] > 0.25 for report in reports) <= 2
+
+
+def test_too_few_rows_are_nan_with_a_note_and_a_few_more_have_a_value():
+    report = drift_of(BEFORE, BEFORE[:20])
+    assert all(map(math.isnan, report.values()))
+    assert "only 20 rows, too few to tell drift from chance" in report.notes[0]
+    assert 0 < drift_of(BEFORE, BEFORE[:120])["psi"] < 0.25
+
+
+def test_a_few_rows_still_show_a_shift_that_is_beyond_doubt_or_none_at_all():
+    report = drift_of(BEFORE, BEFORE[:20] / 5)
+    assert report["psi"] > 1
+    assert report["ks"] == pytest.approx(ks_2samp(BEFORE, BEFORE[:20] / 5).statistic, abs=1e-3)
+    assert drift_of(BEFORE[:20], BEFORE[:20])["psi"] == 0

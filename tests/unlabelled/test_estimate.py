@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import accuracy_score, average_precision_score, log_loss, roc_auc_score
 
@@ -70,3 +71,75 @@ def test_its_limits_are_said():
         estimate(([1, 1], [0.2, 0.3]), scores)
     with pytest.raises(se.InputError, match="has no labels"):
         se.estimate(se.ScoreDistribution(), se.ScoreDistribution())
+
+
+def drawn_classes(random, rows, spread):
+    """Return labels of three classes, and logits whose softmax is their true probability."""
+    logits = random.normal(0, spread, (rows, 3))
+    return (logits + random.gumbel(size=logits.shape)).argmax(axis=1), logits
+
+
+@pytest.mark.parametrize("score_type", ["probability", "logit"])
+def test_a_multiclass_estimate_holds_what_the_labels_then_give(score_type):
+    random, template = np.random.default_rng(0), se.MulticlassEvaluator(3, score_type=score_type)
+    (labels, before), (truth, after) = drawn_classes(random, 8000, 2), drawn_classes(random, 4000, 1)
+    expected = {
+        "accuracy": accuracy_score(truth, after.argmax(axis=1)),
+        "roc_auc_macro": roc_auc_score(truth, softmax(after, axis=1), multi_class="ovr"),
+    }
+    if score_type == "probability":
+        before, after = softmax(before, axis=1), softmax(after, axis=1)
+    reference = filled(template.fresh(), labels, before)
+    report = se.estimate(reference, filled(template.fresh(), np.zeros(4000, int), after))
+    for key, value in expected.items():
+        low, high = report.intervals[key]
+        assert high - 0.07 < low < value < high < reference.compute()[key]
+    assert report == se.estimate(reference, filled(template.fresh(), truth, after))
+
+
+def test_a_multilabel_estimate_is_the_mean_of_each_labels():
+    random, thresholds = np.random.default_rng(0), [0.4, 0.6]
+    before, after = ([drawn(random, 2000, centre) for _ in thresholds] for centre in (0, -1))
+    sides = (
+        filled(se.MultilabelEvaluator(2, threshold=thresholds), *map(np.transpose, zip(*side, strict=True)))
+        for side in (before, after)
+    )
+    alone = [estimate(before[at], after[at][1], threshold=thresholds[at]) for at in (0, 1)]
+    keys = "precision", "recall", "f1", "roc_auc", "average_precision"
+    assert_close(
+        se.estimate(*sides), {f"{key}_macro": (alone[0][key] + alone[1][key]) / 2 for key in keys}, 1e-9
+    )
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        se.ScoreDistribution(),
+        se.MulticlassEvaluator(4),
+        se.MulticlassEvaluator(3, score_type="logit"),
+        se.MultilabelEvaluator(3),
+    ],
+    ids=repr,
+)
+def test_a_multiclass_reference_needs_scores_of_its_own_kind(scores):
+    with pytest.raises(se.InputError, match="same classes and score_type"):
+        se.estimate(se.MulticlassEvaluator(3), scores)
+
+
+def test_a_class_that_the_reference_lacks_is_left_out_and_a_perfect_one_has_no_interval():
+    reference = filled(
+        se.MulticlassEvaluator(["a", "b", "c"]), ["a", "b"] * 20, [[0.8, 0.1, 0.1], [0.1, 0.8, 0.1]] * 20
+    )
+    report = se.estimate(reference, reference)
+    assert (report["accuracy"], report["roc_auc_macro"]) == (1, 1)
+    assert np.isnan(report.intervals["accuracy"]).all()
+    assert "no positives or no negatives: 'c'" in str(report)
+    assert "the reference holds no rows" in str(se.estimate(reference.fresh(), reference))
+
+
+@pytest.mark.parametrize(("rows", "has_interval"), [(150, False), (300, True)])
+def test_a_small_reference_gives_no_interval_rather_than_a_narrow_one(rows, has_interval):
+    labels, scores = drawn(np.random.default_rng(0), rows)
+    report = estimate((labels, scores), scores)
+    assert np.isfinite(report.intervals["roc_auc"]).all() == has_interval
+    assert ("under 100 rows of one class" in str(report)) != has_interval
