@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from streameval._extras import needs_extra
-from streameval._text import in_words, path_part, printable, show_all
+from streameval._text import in_words, path_part, printable, show_all, so_many
 from streameval.comparison.paired import Pair
 from streameval.inputs import settings
 from streameval.keys import DELTA, describe, headline_keys, main_key, size_key
@@ -82,6 +82,8 @@ class Comparison(dict[str, Report]):
     `notes` has those about the comparison. Each model's report has its own, and printing shows both.
     """
 
+    _uneven: str | None = None  # If the models lack different rows, a sentence that says how many.
+
     def __init__(
         self, reports: Mapping[str, Report], differences: Mapping[tuple[str, str], Difference]
     ) -> None:
@@ -132,17 +134,16 @@ class Comparison(dict[str, Report]):
 
     def copy(self) -> "Comparison":
         duplicate = Comparison({name: own.copy() for name, own in self.items()}, self._differences)
-        duplicate.notes = list(self.notes)
+        duplicate.notes, duplicate._uneven = list(self.notes), self._uneven
         return duplicate
 
     def __str__(self) -> str:
-        return "\n".join(
-            [*verdicts_of(self), "", aligned(cells_of(self)), *(f"Note: {note}" for note in notes_of(self))]
-        )
+        notes = (f"Note: {note}" for note in notes_of(self))
+        return "\n".join([*opening_of(self), "", aligned(cells_of(self)), *notes])
 
     def _repr_html_(self) -> str:
         return (
-            html_paragraphs(verdicts_of(self)) + html_table(cells_of(self)) + html_paragraphs(notes_of(self))
+            html_paragraphs(opening_of(self)) + html_table(cells_of(self)) + html_paragraphs(notes_of(self))
         )
 
 
@@ -163,11 +164,43 @@ def compared(baseline: str, pairs: Mapping[str, Pair], level: float) -> Comparis
     }
     models = {baseline: first} | {name: pair.challenger for name, pair in pairs.items()}
     result = Comparison({name: own.reported(level) for name, own in models.items()}, differences)
-    if skipped := first.report.get("skipped"):
-        result.notes.append(f"{skipped:,} rows had a missing value, and were skipped for every model.")
     if len(pairs) > 1:
         result.notes.append(f"Differences and p-values allow for testing {len(pairs)} challengers at once.")
     return result
+
+
+def with_skipped(comparison: Comparison, lacking: list[int]) -> Comparison:
+    """Say how many rows were skipped. `lacking` has the number that each model would have skipped alone."""
+    if skipped := int(next(iter(comparison.values())).get("skipped", 0)):
+        note = f"{skipped:,} rows had a missing value, and were skipped for every model."
+        if min(lacking) < skipped:
+            counts = in_words(
+                [
+                    f"{printable(name)} lacks {count:,}"
+                    for name, count in zip(comparison, lacking, strict=True)
+                ],
+                60,
+            )
+            # State from 0.2.0 has the total, but not each model's share of it.
+            shares = f": {counts}" if sum(lacking) >= skipped else ""
+            comparison._uneven = (
+                f"The comparison leaves out {so_many(skipped, 'row')} that some model lacks{shares}."
+            )
+        comparison.notes.insert(0, note)
+    return comparison
+
+
+def uneven_skips(comparison: Comparison) -> list[str]:
+    """Return a sentence on the rows that each model lacks, unless they all lack the same ones.
+
+    A model that gives no answer on the hard rows can look better than it is on the rest.
+    """
+    return [comparison._uneven] if comparison._uneven else []
+
+
+def opening_of(comparison: Comparison, key: str | None = None) -> list[str]:
+    """Return the sentences that a comparison opens with."""
+    return uneven_skips(comparison) + verdicts_of(comparison, key)
 
 
 def differences_of(comparison: Comparison, key: str | None = None) -> list[Difference]:
@@ -212,7 +245,7 @@ def as_plain(comparison: Comparison) -> dict[str, Any]:
         "baseline": next(iter(comparison)),
         "models": {name: plain_report(own) for name, own in comparison.items()},
         "differences": records(comparison),
-        "notes": notes_of(comparison),
+        "notes": uneven_skips(comparison) + notes_of(comparison),
     }
 
 

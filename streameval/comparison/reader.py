@@ -11,7 +11,7 @@ from streameval.errors import InputError, bad_value, fault_of, message_of
 from streameval.inputs.names import column_names
 from streameval.inputs.queries import EXCLUDED, GRADES, QUERY
 from streameval.inputs.reader import Reader
-from streameval.inputs.rows import MARKS, PLACES, TRUTH, WEIGHTS, Rows
+from streameval.inputs.rows import MARKS, PLACES, SKIPPED, TRUTH, WEIGHTS, Rows
 from streameval.inputs.schema import Argument, Role, Schema
 from streameval.inputs.units import UNIT, label_hashes, read_units
 
@@ -23,6 +23,12 @@ class Of(NamedTuple):
 
     model: int
     name: str
+
+
+class Skipped(NamedTuple):
+    """The name of the column that marks the rows which one model skipped for a missing value."""
+
+    model: int
 
 
 def rows_of(model: int, rows: Rows) -> Rows:
@@ -109,6 +115,7 @@ class SampleReader(Reader):
                     columns[Of(model, name)] = own
                 elif name == MARKS:
                     columns[MARKS] = own | columns.get(MARKS, np.uint8(0))
+                    columns[Skipped(model)] = own & SKIPPED > 0
                 else:
                     columns.setdefault(name, own)
         if unit is not None:

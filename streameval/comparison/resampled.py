@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from streameval._text import show_all
-from streameval.comparison.differences import Comparison, compared
+from streameval.comparison.differences import Comparison, compared, with_skipped
 from streameval.comparison.paired import Pair
 from streameval.comparison.reader import model_argument
 from streameval.comparison.replicates import replicates
@@ -153,7 +153,8 @@ class Compared(Evaluator):
             task.models[model]: Pair(found[0], found[model], state.disagreements[model - 1], classes)
             for model, found in enumerate(replicates(self, state, named), 1)
         }
-        return compared(task.models[0], pairs, level)
+        lacking = [state.skipped[model] for model in range(len(task.models))]
+        return with_skipped(compared(task.models[0], pairs, level), lacking)
 
     def model(self, name: str) -> Any:
         """A copy of the template that holds one model's rows, for its curves and thresholds."""

@@ -14,7 +14,7 @@ from streameval._types import Array, Label, State
 from streameval.comparison import assignment
 from streameval.comparison.disagreements import Disagreements
 from streameval.comparison.distinct import DistinctRows, distinct_rows_for
-from streameval.comparison.reader import Of, SampleReader, rows_of
+from streameval.comparison.reader import Of, SampleReader, Skipped, rows_of
 from streameval.core.table import Table
 from streameval.core.task import Task
 from streameval.core.waiting import concatenated
@@ -26,7 +26,7 @@ from streameval.inputs.units import UNIT, all_or_no_units
 MOST_KEPT = 50_000  # Scores of each model, which is about what the groups would take.
 ENOUGH_UNITS = 50
 _NO_ROWS, _NO_UNITS = Rows({}, 0), np.zeros(0, np.uint64)
-_NO_CLASSES = Counter[Label]()
+_NO_CLASSES, _NO_SKIPS = Counter[Label](), Counter[int]()
 _OF_PAIRS = "distinct", "disagreements"
 
 
@@ -44,6 +44,7 @@ class Sample(NamedTuple):
     has_units: bool | None = None
     units: Array = _NO_UNITS  # The lowest few of their hashes.
     classes: Counter[Label] = _NO_CLASSES  # The rows of each, whatever they weigh.
+    skipped: Counter[int] = _NO_SKIPS  # By model number, the rows that it would have skipped on its own.
     distinct: tuple[DistinctRows | None, ...] = ()
     disagreements: tuple[Disagreements | None, ...] = ()
 
@@ -118,6 +119,9 @@ class Groups(Task[Sample]):
         state = state._replace(
             totals=totals, has_units=UNIT in rows.columns if rows.size else state.has_units
         )
+        if marks := {name: own for name, own in rows.columns.items() if type(name) is Skipped}:
+            skipped = Counter({name.model: int(np.count_nonzero(own)) for name, own in marks.items()})
+            state, rows = state._replace(skipped=state.skipped + skipped), rows.without(marks)
         # Half the room at a time, since sorting by group takes twice the memory of a plain fold.
         step = (
             max(self.inner.room(totals[0], None) // (2 * rows.row_bytes), 1) if rows.can_wait else rows.size
@@ -236,6 +240,7 @@ class Groups(Task[Sample]):
             has_units,
             _fewest(_NO_UNITS, np.concatenate([state.units for state in states])),
             sum((state.classes for state in states), Counter()),
+            sum((state.skipped for state in states), Counter()),
             tuple(map(_merged, zip(*(state.distinct for state in states), strict=True))),
             tuple(map(_merged, zip(*(state.disagreements for state in states), strict=True))),
         )
@@ -267,6 +272,7 @@ class Groups(Task[Sample]):
             "has_units": state.has_units,
             "units": state.units,
             "classes": [*map(list, state.classes.items())],
+            "skipped_by_model": [*map(list, sorted(state.skipped.items()))],
         } | {
             name: [part and part.dump() for part in getattr(state, name)]
             for name in _OF_PAIRS
@@ -293,11 +299,13 @@ class Groups(Task[Sample]):
         )
         kept = self._restored_rows(stored["kept"])
         expect(not kept.size or not groups[0].numbers, "its rows are both kept and grouped")
+        skipped = Counter(dict(stored.get("skipped_by_model", ())))
+        expect(all(type(own) is int and own > 0 for own in skipped.values()), "its tallies are malformed")
         expect(not kept.size or (UNIT in kept.columns) == has_units, "its rows are malformed")
         of_pairs = (
             self._restored_parts(stored, name, is_grouped=bool(groups[0].numbers)) for name in _OF_PAIRS
         )
-        return Sample(totals, groups, kept, chain, has_units, units, Counter(classes), *of_pairs)
+        return Sample(totals, groups, kept, chain, has_units, units, Counter(classes), skipped, *of_pairs)
 
     def _restored_parts(self, stored: State, name: str, *, is_grouped: bool) -> tuple[Any, ...]:
         empty: tuple[Any, ...] = getattr(self.empty, name)

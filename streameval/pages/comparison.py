@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from streameval import plots
-from streameval.comparison.differences import Comparison, Difference, cells_of, differences_of, verdicts_of
+from streameval.comparison.differences import (
+    Comparison,
+    Difference,
+    cells_of,
+    differences_of,
+    uneven_skips,
+    verdicts_of,
+)
 from streameval.keys import card_keys, describe
 from streameval.pages import parts
 from streameval.pages.page import Card, Page, Statement, Table, figure
@@ -37,7 +44,8 @@ def comparison_page(view: ComparisonView, sources: str) -> Page:
     return Page(
         "Comparison of models",
         [*parts.scope(view, first, sources), f"The baseline is {baseline}."],
-        [Statement(str(own), _TONES.get(own.verdict, "plain")) for own in leading]
+        [Statement(line, "bad") for line in uneven_skips(overall)]
+        + [Statement(str(own), _TONES.get(own.verdict, "plain")) for own in leading]
         + [Statement(own, "bad") for own in view.exceptions()],
         [_UNCLEAR] * any(own.verdict == "unclear" for own in leading),
         [_card(overall, own) for key in list(keys)[:_MOST_KEYS] for own in differences_of(overall, key)],

@@ -15,6 +15,7 @@ from streameval.comparison.differences import (
     differences_of,
     judged,
     notes_of,
+    opening_of,
     p_text,
     records,
     verdicts_of,
@@ -60,7 +61,7 @@ class SlicedComparison(SlicedReport):
     def _parts(self) -> tuple[list[str], list[list[str]], list[str]]:
         """The verdicts, the table and the notes."""
         named, notes = list(zip(slice_names(self), self.values(), strict=True)), notes_of(self.overall)
-        verdicts = verdicts_of(self.overall) + exceptions(self.overall, "slice", named, None)
+        verdicts = opening_of(self.overall) + exceptions(self.overall, "slice", named, None)
         return (
             verdicts,
             part_cells("slice", named, None),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streameval.comparison.differences import as_plain, cells_of, verdicts_of
+from streameval.comparison.differences import as_plain, cells_of, opening_of, uneven_skips
 from streameval.report import aligned
 from streameval.slicing.sliced_comparison import ADJUSTED, exceptions, part_cells, plain_parts
 from streameval.views.view import View
@@ -10,7 +10,7 @@ from streameval.views.view import View
 
 class ComparisonView(View):
     def opening(self) -> list[str]:
-        return verdicts_of(self.results.overall, self.key) + self.exceptions()
+        return opening_of(self.results.overall, self.key) + self.exceptions()
 
     def exceptions(self) -> list[str]:
         overall, tables = self.results.overall, self.results.tables
@@ -22,6 +22,9 @@ class ComparisonView(View):
 
     def notes(self) -> list[str]:
         return super().notes() + [ADJUSTED] * bool(self.results.tables)
+
+    def plain(self) -> dict[str, Any]:
+        return super().plain() | {"notes": uneven_skips(self.results.overall) + self.overall_notes()}
 
     def _plain_whole(self) -> dict[str, Any]:
         return as_plain(self.results.overall)
