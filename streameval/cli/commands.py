@@ -97,7 +97,8 @@ def evaluate(files: tuple[Path, ...], **given: Any) -> None:
 def compare(files: tuple[Path, ...], **given: Any) -> None:
     """Compare models on the same rows, with a paired test. The first is the baseline.
 
-    A delta_ key in --require holds only if the difference's whole interval does.
+    A delta_ key in --require holds only if the difference's whole interval does, and if no slice clearly
+    falls short of it. Write overall/ before the key to leave the slices out.
 
     \b
     streameval compare scores.csv --label y --score champion challenger --unit user --by country

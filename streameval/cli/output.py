@@ -12,7 +12,7 @@ import click
 
 from streameval._text import in_words
 from streameval.cli.refusals import refusals, with_flags
-from streameval.cli.requirements import Requirement
+from streameval.cli.requirements import Requirement, Verdict, check_all
 from streameval.report import strict_json
 from streameval.saving.replacing import replacing
 from streameval.views.comparison import ComparisonView
@@ -55,7 +55,7 @@ class Output:
         self, view: View, inputs: Sequence[Path], gates: Sequence[tuple[bool, str]] = (), **for_page: Any
     ) -> None:
         """`gates` are checks beside the requirements."""
-        verdicts = [own for test in self.requirements for own in test.verdicts(view.results.overall)]
+        verdicts = check_all(self.requirements, view.results)
         try:
             with refusals():
                 if self.save is not None:
@@ -71,9 +71,7 @@ class Output:
         if not all(holds for holds, _ in (*verdicts, *gates)):
             sys.exit(1)
 
-    def _write(
-        self, path: Path, page: "Page", verdicts: list[tuple[bool, str]], inputs: Sequence[Path]
-    ) -> None:
+    def _write(self, path: Path, page: "Page", verdicts: list[Verdict], inputs: Sequence[Path]) -> None:
         from streameval.pages.page import Statement, rendered
 
         checks = [Statement(_told(*own), "good" if own[0] else "bad") for own in verdicts]
