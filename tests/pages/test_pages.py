@@ -1,8 +1,6 @@
 """The HTML pages, in a real browser."""
 
 import base64
-import subprocess
-import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -19,16 +17,18 @@ from streameval.views.evaluation import EvaluationView
 from tests.findings.worlds import rows_of
 from tests.golden.recipes import RECIPES, cook
 from tests.pages.looking import assert_reads_well, texts
+from tests.running import run_command
 
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x onerror=alert(1)>', "$x^$ &amp; 猫"]
 LONG = "a_name_without_any_space_" * 4
 
 
 @pytest.fixture
-def show(browser, tmp_path):
+def show(browser, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
     def show(words, *more, status=0):
-        command = [sys.executable, "-W", "error", "-m", "streameval", *words.split(), *more]
-        assert subprocess.run([*command, "--html", "page.html"], cwd=tmp_path).returncode == status
+        run_command(*words.split(), *more, "--html", "page.html", status=status)
         browser.get((tmp_path / "page.html").as_uri())
         assert texts(browser, "script, iframe, [onerror], a") == []
         assert_reads_well(browser)

@@ -5,7 +5,7 @@ from tests.service.serving import HOSTILE, serving
 from tests.store.traffic import DAY, START, label, predict, traffic
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def broken(tmp_path_factory):
     """A served monitor in which one slice is noise on the last of six days, and its rows."""
     rows, path = traffic(24_000), tmp_path_factory.mktemp("broken") / "m.db"

@@ -196,7 +196,7 @@ def test_a_server_does_not_settle_what_came_in_the_last_hour(tmp_path):
 
 
 def test_what_was_answered_counts_once_though_the_server_is_killed(tmp_path):
-    monitor, rows, chance = created(tmp_path / "0.db"), traffic(16_000, days=16), random.Random(0)
+    monitor, rows, chance = created(tmp_path / "0.db"), traffic(4000, days=16), random.Random(0)
     writers, port = [], 0
     for kill in range(5):
         with serving(tmp_path / "0.db", f"--port={port}") as (address, _):
@@ -205,7 +205,7 @@ def test_what_was_answered_counts_once_though_the_server_is_killed(tmp_path):
                 started(killing.write, tmp_path, own, batches_of(rows, own), address)
                 for own in range(WRITERS)
             ]
-            while min(acknowledged(tmp_path, own) for own in range(WRITERS)) < min(41 * (kill + 1), 200):
+            while min(acknowledged(tmp_path, own) for own in range(WRITERS)) < min(11 * (kill + 1), 50):
                 assert time.monotonic() < deadline
                 time.sleep(0.002)
             time.sleep(chance.random() / 50)

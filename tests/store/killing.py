@@ -69,6 +69,7 @@ def read(folder):
         result = monitor.between(None, None).compute()
         assert most <= (most := result.overall["count"]) == sum(own["count"] for own in result.values())
         assert most % 20 == 0
+        time.sleep(0.01)  # Or it would take a core from the writers.
 
 
 def settle(folder):

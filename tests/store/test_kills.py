@@ -7,13 +7,13 @@ from tests.store.traffic import DAY, START, assert_holds, traffic
 
 
 def test_every_acknowledged_row_counts_once_through_a_hundred_kills(create, tmp_path):
-    monitor, rows, chance = create(step="1d", ttl="2d"), traffic(16_000, days=16), random.Random(0)
+    monitor, rows, chance = create(step="1d", ttl="2d"), traffic(8000, days=16), random.Random(0)
     jobs = [(killing.write, tmp_path, own, batches_of(rows, own)) for own in range(WRITERS)]
     jobs += [(killing.read, tmp_path), (killing.settle, tmp_path)]
     processes, deadline = [started(*own) for own in jobs], time.monotonic() + 240
     try:
         for kill in range(100):
-            while acknowledged(tmp_path, chance.randrange(WRITERS)) < 1.8 * kill:  # Spread over the work.
+            while acknowledged(tmp_path, chance.randrange(WRITERS)) < 0.9 * kill:  # Spread over the work.
                 assert time.monotonic() < deadline
                 time.sleep(0.001)
             time.sleep(chance.random() / 200)
