@@ -18,6 +18,7 @@ from streameval.evaluators.multiclass import MulticlassEvaluator
 from streameval.evaluators.multilabel import MultilabelEvaluator
 from streameval.evaluators.one_vs_rest import OneVsRest
 from streameval.evaluators.scores import ranking_of
+from streameval.formulas.blocks import Ranking
 from streameval.inputs import settings
 from streameval.report import Report, add_notes, as_count, joined, undefined_notes, with_intervals
 from streameval.summaries.class_report import class_notes
@@ -79,7 +80,7 @@ def estimated(reference: Accumulator, scores: Accumulator, level: float | None) 
 def _two_classes(labelled: Evaluator, current: Evaluator, level: float | None) -> Report:
     if isinstance(labelled, ScoreDistribution):
         raise InputError("reference is a ScoreDistribution, which has no labels.\nPass a BinaryEvaluator.")
-    known, unknown = ScoreBins.of(ranking_of(labelled)), ScoreBins.of(ranking_of(current))
+    known, unknown = _bins(labelled, ranking_of(labelled), ranking_of(current))
     if not known.rarest:
         raise InputError(
             "reference does not hold both classes.\n"
@@ -90,6 +91,12 @@ def _two_classes(labelled: Evaluator, current: Evaluator, level: float | None) -
     if report.intervals and known.rarest < FEW:
         report.notes.append(f"There are no intervals, since the reference has under {FEW} rows of one class.")
     return report
+
+
+def _bins(labelled: Evaluator, known: Ranking, unknown: Ranking) -> tuple[ScoreBins, ScoreBins]:
+    """Return the bins of both sides. The reference's count rows, since the fit asks what chance explains."""
+    state = read(labelled)
+    return ScoreBins.of(known, state.count / (state.weight or 1)), ScoreBins.of(unknown)
 
 
 def _like(labelled: Evaluator, current: Evaluator) -> BinaryEvaluator:
@@ -138,9 +145,8 @@ def _accuracy(labelled: Evaluator, current: Evaluator, level: float | None) -> R
     states = read(labelled), read(current)
     if any(TopClass not in state or TopClass.name in state.lacking for state in states):
         return Report(notes=["Accuracy has no estimate, since that takes the predicted class's probability."])
-    known, unknown = (
-        ScoreBins.of(state[TopClass].of_class(0).ranking(every_threshold=True)) for state in states
-    )
+    rankings = (state[TopClass].of_class(0).ranking(every_threshold=True) for state in states)
+    known, unknown = _bins(labelled, *rankings)
     if not known.scores.size:
         return Report({"accuracy": math.nan, "error_rate": math.nan})
     right = expected_report(BinaryEvaluator(score_type="raw"), known, unknown, level)
@@ -161,7 +167,7 @@ def _macro_means(labelled: Evaluator, current: Evaluator, level: float | None) -
     level = level if task.averaged.sum() <= MOST_WITH_INTERVALS else None
     reports, is_left_out = [], np.zeros(task.width, bool)
     for number in np.flatnonzero(task.averaged).tolist():
-        known, unknown = (ScoreBins.of(task.ranking(state, task.names[number])) for state in states)
+        known, unknown = _bins(labelled, *(task.ranking(state, task.names[number]) for state in states))
         if known.rarest:
             template = BinaryEvaluator(score_type="raw", threshold=thresholds[number])
             reports.append(expected_report(template, known, unknown, level))

@@ -10,11 +10,12 @@ from streameval.comparison.jackknife import BIASED, FEW, range_of, varying_keys
 from streameval.core.evaluator import engine_of
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.formulas.blocks import Ranking
-from streameval.formulas.isotonic import LARGEST, isotonic
+from streameval.formulas.isotonic import LARGEST
 from streameval.formulas.ragged import is_first
 from streameval.formulas.student import critical_value
 from streameval.report import Report, with_intervals
 from streameval.slicing.sliced import Sliced
+from streameval.unlabelled.shares import find_falls, positive_shares
 
 _DRAWS, _STEPS = 100, 200
 
@@ -27,10 +28,12 @@ class ScoreBins(NamedTuple):
     negative: Floats
 
     @classmethod
-    def of(cls, ranking: Ranking) -> "ScoreBins":
+    def of(cls, ranking: Ranking, scale: float = 1) -> "ScoreBins":
+        """Return the ranking's bins, with each weight multiplied by `scale`."""
         pages = [np.array(page, float) for page in ranking.blocks()]
         lowest, highest, positive, negative = np.hstack([np.zeros((4, 0)), *pages])[:, ::-1]
-        return cls((lowest.clip(-LARGEST, LARGEST) + highest.clip(-LARGEST, LARGEST)) / 2, positive, negative)
+        middles = (lowest.clip(-LARGEST, LARGEST) + highest.clip(-LARGEST, LARGEST)) / 2
+        return cls(middles, positive * scale, negative * scale)
 
     @property
     def rarest(self) -> float:
@@ -43,15 +46,16 @@ class ScoreBins(NamedTuple):
         outside = (self.scores < reference.scores[0]) | (self.scores > reference.scores[-1])
         return float(weight[outside].sum() / (weight.sum() or 1))
 
-    def split_as(self, reference: "ScoreBins") -> "ScoreBins":
+    def split_as(self, reference: "ScoreBins", falls: Floats) -> "ScoreBins":
         """Divide each bin's weight between the classes as the reference does at that score."""
-        weight, shares = self.positive + self.negative, isotonic(*reference)(self.scores)
+        weight, shares = self.positive + self.negative, positive_shares(*reference, falls, at=self.scores)
         return ScoreBins(self.scores, weight * shares, weight * (1 - shares))
 
-    def coarse(self, threshold: float | None) -> "ScoreBins":
-        """Merge the bins into a few hundred, which resolve both classes and the threshold."""
+    def coarse(self, threshold: float | None, falls: Floats) -> "ScoreBins":
+        """Merge the bins into a few hundred, which resolve both classes, the threshold and the falls."""
         mass = sum(side.cumsum() / (side.sum() or 1) for side in (self.positive, self.negative))
-        starts = is_first(np.floor(mass * _STEPS), self.scores >= (threshold or 0)).nonzero()[0]
+        stretch = falls.searchsorted(self.scores, "right")
+        starts = is_first(np.floor(mass * _STEPS), stretch, self.scores >= (threshold or 0)).nonzero()[0]
         middles = (starts + np.append(starts[1:], len(self.scores)) - 1) // 2
         return ScoreBins(self.scores[middles], *(np.add.reduceat(side, starts) for side in self[1:]))
 
@@ -66,26 +70,29 @@ def expected_report(
 
     The intervals are nan if the reference has few rows of one class, where they would be too narrow.
     """
-    (evaluator := template.fresh()).update(*(expected := current.split_as(reference)).as_rows())
+    falls = find_falls(*reference)
+    (evaluator := template.fresh()).update(*(expected := current.split_as(reference, falls)).as_rows())
     report = Report({key: value for key, value in evaluator.compute().items() if key not in BIASED})
     if level is None or not report["weight"]:
         return report
     if reference.rarest < FEW:
         return with_intervals(report, dict.fromkeys(varying_keys(report), (math.nan, math.nan)), level)
     threshold = engine_of(template).task.threshold
-    draws = _drawn(template, reference.coarse(threshold), expected.coarse(threshold))
+    draws = _drawn(template, reference.coarse(threshold, falls), expected.coarse(threshold, falls), falls)
     intervals = {key: _interval(report, key, draws, level) for key in varying_keys(report)}
     return with_intervals(report, intervals, level)
 
 
-def _drawn(template: BinaryEvaluator, known: ScoreBins, current: ScoreBins) -> list[Report]:
+def _drawn(template: BinaryEvaluator, known: ScoreBins, current: ScoreBins, falls: Floats) -> list[Report]:
     """The estimate from these bins, then the results of labels drawn from resampled references."""
     random, rows = np.random.default_rng(0), np.rint(current.positive + current.negative).astype(np.int64)
-    worlds = [current.split_as(known)]
+    worlds = [current.split_as(known, falls)]
     while len(worlds) <= _DRAWS:
         positive, negative = random.poisson(np.array(known[1:])).astype(float)
         if (kept := positive + negative > 0).any():
-            shares = isotonic(known.scores[kept], positive[kept], negative[kept])(current.scores)
+            shares = positive_shares(
+                known.scores[kept], positive[kept], negative[kept], falls, at=current.scores
+            )
             hits = random.binomial(rows, shares).astype(float)
             worlds.append(ScoreBins(current.scores, hits, rows - hits))
     columns = map(np.concatenate, zip(*(own.as_rows() for own in worlds), strict=True))

@@ -16,9 +16,11 @@ def drawn(random, rows, centre=0.0, spread=2.0):
     return random.random(rows) < sigmoid(logits), sigmoid(logits / 2)
 
 
-def estimate(reference, scores, **settings):
+def estimate(reference, scores, level=0.95, **settings):
     return se.estimate(
-        filled(se.BinaryEvaluator(**settings), *reference), filled(se.ScoreDistribution(), scores)
+        filled(se.BinaryEvaluator(**settings), *reference),
+        filled(se.ScoreDistribution(), scores),
+        level=level,
     )
 
 
@@ -52,6 +54,43 @@ def test_intervals_hold_what_the_labels_then_give_after_a_shift():
         assert high < roc_auc_score(*reference)
         misses.append(not low <= roc_auc_score(*current) <= high)
     assert_rare(misses, 0.05)
+
+
+def with_fallback(random, rows, fallback, share):
+    """A calibrated model that gives a fixed score in place of a share of its answers."""
+    scores = random.beta(1, 3, rows)
+    return random.random(rows) < scores, np.where(random.random(rows) < share, fallback, scores)
+
+
+@pytest.mark.parametrize("fallback", [0, 0.25, 0.5, 1])
+def test_it_follows_a_fallback_score_that_becomes_more_common(fallback):
+    """Only at 0.25, the prevalence, does the share of positives still rise with the score."""
+    random = np.random.default_rng(0)
+    reference, (labels, scores) = (with_fallback(random, 20_000, fallback, share) for share in (0.05, 0.4))
+    report = estimate(reference, scores, level=0.99)
+    expected = {"roc_auc": roc_auc_score(labels, scores), "accuracy": accuracy_score(labels, scores >= 0.5)}
+    for key, value in expected.items():
+        low, high = report.intervals[key]
+        assert high - 0.08 < low < value < high
+    for weight in (1e-4, 1e4):
+        assert estimate((*reference, weight), scores)["roc_auc"] == pytest.approx(report["roc_auc"], abs=1e-4)
+
+
+def test_an_inverted_model_is_estimated_to_be_worse_than_chance():
+    random = np.random.default_rng(0)
+    (labels, before), (truth, after) = drawn(random, 4000), drawn(random, 4000)
+    low, high = estimate((labels, 1 - before), 1 - after).intervals["roc_auc"]
+    assert high - 0.06 < low < roc_auc_score(truth, 1 - after) < high < 0.2
+
+
+def test_a_reference_of_repeated_rows_is_still_smoothed():
+    """Each positive comes 25 times and each negative 100 times, so the share falls after most positives."""
+    random = np.random.default_rng(0)
+    (labels, before), (_, after) = drawn(random, 2000), drawn(random, 4000)
+    copies = np.where(labels, 25, 100)
+    report = estimate((labels.repeat(copies), before.repeat(copies)), after)
+    expected = IsotonicRegression(out_of_bounds="clip").fit(before, labels, copies).predict(after).mean()
+    assert report["prevalence"] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("chunk", "expected"), [(1, 0.90550922), (28, 0.83677955)])
