@@ -30,7 +30,7 @@ from streameval.store.store import Store
 
 _COLUMNS = "id", "label", "scores", "prediction", "time", "label_time", "weight", "unit", "query"
 _MOST_SPELLINGS = 10_000
-_READING = "na", "encoding", "escape_char", "sheet"
+_READING = "na", "encoding", "escape_char", "sheet", "header", "quotes"
 
 
 def columns_named(given: dict[str, Any]) -> dict[str, Any]:
@@ -53,7 +53,7 @@ def run(
     if no_settle and settle_after is not None:
         raise click.UsageError("--settle-after does not apply with --no-settle.")
     columns = stored.pop("columns", {}) | columns_named(given)
-    reading = Reading(**stored | {name: given[name] for name in _READING if given[name]})
+    reading = Reading(**stored | {name: given[name] for name in _READING if given[name] not in (None, ())})
     with store.database.reading() as session:
         spellings = json.loads(session.fact("spellings") or "[]")
     reading = replace(reading, aliases={own: own for own in spellings} | dict(reading.aliases))

@@ -42,6 +42,8 @@ class Job:
     encoding: str | None
     escape_char: str | None
     sheet: str | None
+    header: bool | None
+    quotes: str | None
     intervals: bool = False
     unit: str | None = None
     id: str | None = None
@@ -120,6 +122,8 @@ class Job:
             self.ranges,
             model.named_classes if model.one_hot else (),
             model.multilabel and bool(model.prediction),
+            header=self.header,
+            quotes=self.quotes,
         )
 
     def fill(self, takers: Sequence[Any], parts: list[Part], tables: Tables | None = None) -> list[str]:

@@ -82,6 +82,16 @@ READING = (
     ),
     click.option("--escape-char", metavar="CHAR", help="What escapes a quote in a CSV file. Spark's is \\."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook, if several have the columns."),
+    click.option(
+        "--header/--no-header",
+        default=None,
+        help="Whether a row names the columns. Without one, they are named 1, 2 and so on.",
+    ),
+    click.option(
+        "--quotes",
+        type=click.Choice(["csv", "text"]),
+        help="Whether quotes enclose values, as in CSV, or are text like any other.",
+    ),
 )
 SLICES = (
     click.option(

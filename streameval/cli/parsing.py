@@ -19,7 +19,8 @@ _SECTIONS = {
     "Decisions": "--maximize --cost --min-precision --max-fpr --min-recall --calibration --worst",
     "Precision and memory": "--exact --adaptive --max-bins --max-memory",
     "Slices and time": "--by --ranges --cross --time --window --timezone --from --to --step --keep",
-    "Reading files": "--predictions --labels --skip-missing --na --encoding --escape-char --sheet --complete",
+    "Reading files": "--predictions --labels --skip-missing --na --encoding --escape-char --sheet "
+    "--header --quotes --complete",
     "Findings and checks": "--key --reference --fail-on-findings --require",
     "Output": "--json --html --title --save --per-query",
 }

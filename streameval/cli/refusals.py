@@ -15,11 +15,11 @@ _FLAGS = {"missing": "--skip-missing"} | {
         *("adaptive", "exact", "max_bins", "max_memory", "score_type", "threshold", "min_grade"),
         *("pos_label", "default_label", "ignore_label", "class_names", "average_over", "ordinal"),
         *("at_fpr", "at_top", "top_k", "beta", "reference", "key"),
-        *("encoding", "escape_char", "label_separator", "na", "sheet"),
+        *("encoding", "escape_char", "label_separator", "na", "sheet", "header", "quotes"),
         *("maximize", "min_precision", "min_recall", "max_fpr", "cost"),
     )
 }
-_TAKE_THEIR_VALUE = {"score_type"}
+_TAKE_THEIR_VALUE = {"score_type", "quotes"}
 _IN_PLACE_OF = {
     "max_slices": "Cut numbers into --ranges, or group",
     "classes": "Name the classes with --classes, in the order of their scores, or name each --score column "
@@ -69,6 +69,8 @@ def _as_flag(mention: Mention) -> str | Mention:
     if isinstance(mention, Setting) and (flag := _FLAGS.get(mention.name)):
         if mention.name == "escape_char" and isinstance(mention.value, str):
             return f"{flag} '{mention.value}'"
+        if mention.value is False and mention.name == "header":
+            return "--no-header"
         has_value = mention.name in _TAKE_THEIR_VALUE and isinstance(mention.value, str)
         return f"{flag} {mention.value}" if has_value else flag
     return mention

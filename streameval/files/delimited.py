@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
@@ -15,10 +15,12 @@ from pyarrow import csv
 
 from streameval._sentences import Sentence, Setting
 from streameval.errors import InputError, message_of
-from streameval.files.cells import as_strings, holds, plain_array
+from streameval.files.cells import as_strings, bare, decoded, folded, holds, plain_array
 from streameval.files.chunks import Chunk, Notes, parsed_ahead
 from streameval.files.header import Layout, find_layout
-from streameval.files.records import UNCLOSED_QUOTE, Block, blocks, split
+from streameval.files.lookalikes import looks_like_a_row
+from streameval.files.reading import Reading
+from streameval.files.records import IF_QUOTES_ARE_TEXT, UNCLOSED_QUOTE, Block, blocks, split
 from streameval.files.source import fault_at, name_of
 
 _IF_ESCAPES = Sentence(
@@ -32,19 +34,23 @@ def read(
     pieces: Iterator[bytes],
     names: Sequence[str],
     notes: Notes,
-    *,
-    is_unescaped: bool = False,
+    reading: Reading,
 ) -> Iterator[Chunk]:
-    layout = find_layout(path, head, names, notes)
+    layout = find_layout(path, head, names, notes, reading)
     seen: list[bool] = []
     body = blocks(
         path,
         _noting_escapes(chain([head[layout.start :]], pieces), seen),
         layout.delimiter,
         layout.first_line,
+        layout.has_quoting,
     )
-    chunks = parsed_ahead(partial(_parse, path, layout, notes), body)
-    return chunks if is_unescaped else _minding_escapes(path, chunks, seen, notes)
+    chunks = parsed_ahead(partial(_parse, path, layout, notes, reading), body)
+    return (
+        chunks
+        if reading.escape_char or not layout.has_quoting
+        else _minding_escapes(path, chunks, seen, notes)
+    )
 
 
 def unescaped(pieces: Iterator[bytes], escape_char: str) -> Iterator[bytes]:
@@ -77,19 +83,57 @@ def _minding_escapes(path: Path, chunks: Iterator[Chunk], seen: list[bool], note
         raise InputError(message_of(error) + " " + _IF_ESCAPES) if seen else error from None
 
 
-def _parse(path: Path, layout: Layout, notes: Notes, block: Block) -> Chunk:
-    chunk = None
-    with suppress(pa.ArrowInvalid):
-        chunk = None if layout.header in block.data else _by_arrow(path, layout, block)
+def _parse(path: Path, layout: Layout, notes: Notes, reading: Reading, block: Block) -> Chunk:
+    chunk, headers = None, _lines_of_headers(layout, block)
+    if not headers and not (layout.header and layout.header in block.data):
+        with suppress(pa.ArrowInvalid):
+            chunk = _by_arrow(path, layout, block)
     is_short = chunk is None or len(next(iter(chunk.columns.values()))) < block.lines
-    if is_short and (line := block.runaway_quote()):
+    may_span_lines = is_short and layout.has_quoting
+    if may_span_lines and (line := block.runaway_quote()):
         raise fault_at(path, line, UNCLOSED_QUOTE)
-    if is_short and "quotes" not in notes and (line := block.swallowed_rows(layout.width)):
-        notes["quotes"] = (
-            f"In {name_of(path)}, a quoted value from line {line:,} spans lines that look like rows. "
-            "They counted as one. If its quotes are only text, save the file again with a CSV writer."
-        )
-    return chunk or _row_by_row(path, layout, notes, block)
+    chunk = chunk or _row_by_row(path, layout, notes, block, headers)
+    if may_span_lines and reading.quotes is None:
+        _refuse_swallowed_rows(path, layout, block, chunk)
+    return chunk
+
+
+def _refuse_swallowed_rows(path: Path, layout: Layout, block: Block, chunk: Chunk) -> None:
+    """Refuse a pair of stray quotes that would turn several rows into one value."""
+    usual: dict[int, set[bytes]] = {}
+    for line, rows in block.spans_of_lines(layout.width):
+        usual = usual or {
+            place: {*chunk.columns[name].unique().to_pylist()} for name, place in layout.places.items()
+        }
+        # Prose hardly ever has the right number of tabs on each line, though it may have that of commas.
+        is_tabbed = layout.delimiter == b"\t" and all(row[place] for row in rows for place in usual)
+        if is_tabbed or sum(looks_like_a_row(row, usual) for row in rows) > 1:
+            problem = "a quoted value spans lines that look like rows, so they would count as one.\n"
+            remedy = Sentence("If it is one value, pass ", Setting("quotes", "csv"), ".", IF_QUOTES_ARE_TEXT)
+            raise fault_at(path, line, problem + remedy)
+
+
+def _lines_of_headers(layout: Layout, block: Block) -> set[int]:
+    """Return the numbers of the lines that name all the columns that are read, as joined files have them."""
+    names = {folded(name) for name in layout.places}
+    longest = max(names, key=len)
+    if layout.header is None or len(longest) < 2 or longest.isdecimal():  # Such names may be labels too.
+        return set()
+    spelled = bare(next(name for name in layout.names if folded(name) == longest)).encode()
+    if spelled not in block.data:
+        return set()
+    around = re.escape(layout.delimiter) + rb'"\r\n'
+    if not re.search(rb"%b *(?![^%b])" % (re.escape(spelled), around), block.data):
+        return set()
+    return {
+        line
+        for line, fields in block.records()
+        if any(spelled in field for field in fields) and names <= {*map(_name, fields)}
+    }
+
+
+def _name(field: bytes) -> str:
+    return folded(decoded(field.removeprefix(codecs.BOM_UTF8)))
 
 
 def _by_arrow(path: Path, layout: Layout, block: Block) -> Chunk | None:
@@ -103,7 +147,11 @@ def _by_arrow(path: Path, layout: Layout, block: Block) -> Chunk | None:
         csv.ReadOptions(
             use_threads=False, column_names=[*map(str, range(layout.width))], block_size=len(data) + 1
         ),
-        csv.ParseOptions(delimiter=layout.delimiter.decode(), newlines_in_values=True),
+        csv.ParseOptions(
+            delimiter=layout.delimiter.decode(),
+            quote_char='"' if layout.has_quoting else False,
+            newlines_in_values=True,
+        ),
         csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.binary())),
     )
     found = {
@@ -118,7 +166,7 @@ def _by_arrow(path: Path, layout: Layout, block: Block) -> Chunk | None:
     def fault(row: int, message: str) -> InputError:
         return fault_at(path, next(islice(block.records(), row, None))[0], message)
 
-    return Chunk(columns, fault)
+    return Chunk(columns, fault, layout.names)
 
 
 def _has_blank(column: Any) -> bool:
@@ -137,29 +185,49 @@ def _blanks(column: Any) -> Any:
     return plain_array(pc.binary_length(pc.ascii_trim_whitespace(as_strings(column)))) == 0
 
 
-def _row_by_row(path: Path, layout: Layout, notes: Notes, block: Block) -> Chunk:
-    """Skips blank rows and repeats of the header, and names a row of the wrong width."""
-    header = next(split(layout.header, layout.delimiter))[1]
+def _row_by_row(path: Path, layout: Layout, notes: Notes, block: Block, headers: Container[int]) -> Chunk:
+    """Skip blank rows and repeats of the header, and refuse a row of the wrong width.
+
+    `headers` has the numbers of the lines that name all the columns that are read.
+    """
+    header = layout.header and next(split(layout.header, layout.delimiter, layout.has_quoting))[1]
     lines, rows = [], []
     for line, fields in block.records():
-        if fields == header or (fields[0].startswith(codecs.BOM_UTF8) and fields[1:] == header[1:]):
+        is_header = fields == header or (
+            header and fields[0].startswith(codecs.BOM_UTF8) and fields[1:] == header[1:]
+        )
+        if not is_header and line in headers:
+            if not all(
+                place < len(fields) and _name(fields[place]) == folded(name)
+                for name, place in layout.places.items()
+            ):
+                problem = "this is another header, whose columns are in another order"
+                raise fault_at(path, line, f"{problem}.\nPass the files one by one, and do not join them.")
+            is_header = True
+        if is_header:
             notes.setdefault(
                 "header",
                 f"{name_of(path)} repeats its header, first on line {line:,}. Those rows were skipped.",
             )
         elif len(fields) != layout.width or any(map(bytes.strip, fields[layout.named :])):
-            usual = "the header has" if layout.width == len(header) else "the other rows have"
+            usual = (
+                "the header has"
+                if layout.width == len(layout.names) and layout.start
+                else "the other rows have"
+            )
             problem = f"{usual} {layout.width} fields, and this row {len(fields)}"
             if len(fields) == layout.width:
                 problem = "the row has a value past the header's last column"
             remedy = (
                 f"Give every row every column, and quote the values that hold {layout.delimiter.decode()!r}."
             )
-            raise fault_at(path, line, f"{problem}.\n{remedy}")
+            if layout.has_quoting and b'"' in block.data:
+                remedy += IF_QUOTES_ARE_TEXT
+            raise fault_at(path, line, f"{problem}.\n" + remedy)
         else:
             lines.append(line)
             rows.append([fields[at] for at in layout.places.values()])
     columns = {
         name: pa.array([row[at] for row in rows], pa.binary()) for at, name in enumerate(layout.places)
     }
-    return Chunk(columns, lambda row, message: fault_at(path, lines[row], message))
+    return Chunk(columns, lambda row, message: fault_at(path, lines[row], message), layout.names)

@@ -23,6 +23,8 @@ def evaluate(
     sheet: str | None = None,
     na: str | Sequence[str] = (),
     label_separator: str | None = None,
+    header: bool | None = None,
+    quotes: str | None = None,
     **columns: Any,
 ) -> A:
     """An accumulator like `template` that holds the rows of some files, or of a frame, read in pieces.
@@ -38,11 +40,21 @@ def evaluate(
         sheet: The sheet of a workbook, if several have the columns.
         na: Texts that also mean a missing value.
         label_separator: What parts the labels in a cell, for a `MultilabelEvaluator`.
+        header: False if no row names the columns. They are then named 1, 2 and so on.
+        quotes: "text" if a quote is a character like any other, or "csv" if quotes always enclose values.
     """
     with needs_extra("cli"):
         from streameval.files.feed import Feed
 
-    reading = Reading(encoding, escape_char, sheet, [na] if isinstance(na, str) else na, label_separator)
+    reading = Reading(
+        encoding,
+        escape_char,
+        sheet,
+        [na] if isinstance(na, str) else na,
+        label_separator,
+        header=header,
+        quotes=quotes,
+    )
     plan = Columns(template, y_true=y_true, y_score=y_score, **columns)
     if label_separator is not None and not plan.schema.is_multilabel:
         raise InputError("label_separator gives a row several labels.\nUse a MultilabelEvaluator.")

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from streameval._sentences import Sentence, Setting
 from streameval._types import Label
+from streameval.errors import InputError
 from streameval.inputs.settings import refusal
 
 
@@ -21,6 +23,9 @@ class Reading:
     ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # The edges that cut columns of `by`.
     one_hot: Sequence[Label] = ()  # The class of each column of labels, if they make one label together.
     predicts_labels: bool = False  # What stands for a multilabel model's scores is its predicted labels.
+    ignore_case: bool = False  # Labels that differ only in case are one, even where both seem to be classes.
+    header: bool | None = None  # Whether a row names the columns. With None, one must plainly do so.
+    quotes: str | None = None  # "csv" or "text". With None they are CSV's, unless that would swallow rows.
 
     def __post_init__(self) -> None:
         if self.encoding is not None and not _is_encoding(self.encoding):
@@ -35,6 +40,18 @@ class Reading:
             raise refusal("label_separator", separator, 'the text between two labels, such as "|"')
         if not isinstance(self.na, list | tuple) or not all(isinstance(own, str) for own in self.na):
             raise refusal("na", self.na, 'a list of texts, such as ["?", "-999"]')
+        if self.header not in (None, True, False):
+            raise refusal("header", self.header, "True, False or None")
+        if self.quotes not in (None, "csv", "text"):
+            raise refusal("quotes", self.quotes, '"csv", "text" or None')
+        if self.quotes == "text" and escape is not None:
+            raise refusal("escape_char", escape, "none where quotes are only text")
+        if self.match_case and self.ignore_case:
+            raise InputError(
+                Sentence(
+                    "Pass either ", Setting("match_case", True), " or ", Setting("ignore_case", True), "."
+                )
+            )
 
 
 def _is_encoding(name: str) -> bool:

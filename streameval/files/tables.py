@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -110,8 +111,9 @@ class Tables:
                 return
             from streameval.files import workbook
 
-            pieces = workbook.text(path, stream, names, self._reading.sheet)
-        yield from delimited.read(path, _head(pieces), pieces, names, notes)
+            reading = replace(self._reading, quotes="csv")  # The sheet becomes text that a CSV writer wrote.
+            pieces = workbook.text(path, stream, names, reading)
+        yield from delimited.read(path, _head(pieces), pieces, names, notes, reading)
 
     def _of_text(self, part: Part, source: Source, names: Sequence[str], notes: Notes) -> Iterator[Chunk]:
         pieces = _ended_lines(source, notes) if part.may_grow else source.text()
@@ -128,9 +130,7 @@ class Tables:
             raise InputError(f"{name_of(source.path)} is an ARFF file.\nSave it as CSV, as Weka can.")
         if self._reading.escape_char:
             head = _head(pieces := delimited.unescaped(chain([head], pieces), self._reading.escape_char))
-        return delimited.read(
-            source.path, head, pieces, names, notes, is_unescaped=bool(self._reading.escape_char)
-        )
+        return delimited.read(source.path, head, pieces, names, notes, self._reading)
 
     def _keys_of_all_parts(self) -> Iterator[tuple[str, ...]]:
         """Spark leaves a null out, so a key may be in no record of one part."""

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,6 +12,7 @@ from streameval._sentences import Sentence, Setting
 from streameval._text import show, show_all
 from streameval.errors import InputError
 from streameval.files.header import HEAD_BYTES, find_layout
+from streameval.files.reading import Reading
 from streameval.files.source import damage_to, name_of
 
 with needs_extra("cli"):
@@ -19,7 +21,8 @@ with needs_extra("cli"):
 _ROWS_PER_PIECE = 20_000
 
 
-def text(path: Path, stream: IO[bytes], names: Sequence[str], sheet: str | None) -> Iterator[bytes]:
+def text(path: Path, stream: IO[bytes], names: Sequence[str], reading: Reading) -> Iterator[bytes]:
+    sheet = reading.sheet
     with damage_to(path, "or protected workbook", CalamineError):
         book = CalamineWorkbook.from_filelike(stream)
         if sheet is not None and sheet not in book.sheet_names:
@@ -27,7 +30,7 @@ def text(path: Path, stream: IO[bytes], names: Sequence[str], sheet: str | None)
                 f"{name_of(path)} has no sheet {show(sheet)}.\nName one of {show_all(book.sheet_names, 20)}."
             )
         sheets = {name: book.get_sheet_by_name(name) for name in ([sheet] if sheet else book.sheet_names)}
-    fitting = [name for name, own in sheets.items() if _has_columns(path, own, names)]
+    fitting = [name for name, own in sheets.items() if _has_columns(path, own, names, reading)]
     if len(fitting) > 1:
         problem = f"{name_of(path)} has those columns in the sheets {show_all(fitting)}.\nName one with "
         raise InputError(Sentence(problem, Setting("sheet", ...), "."))
@@ -37,9 +40,10 @@ def text(path: Path, stream: IO[bytes], names: Sequence[str], sheet: str | None)
     return (_as_text(rows[at : at + _ROWS_PER_PIECE]) for at in range(0, len(rows), _ROWS_PER_PIECE))
 
 
-def _has_columns(path: Path, sheet: Any, names: Sequence[str]) -> bool:
-    try:
-        find_layout(path, _as_text(sheet.to_python(skip_empty_area=False, nrows=120))[:HEAD_BYTES], names, {})
+def _has_columns(path: Path, sheet: Any, names: Sequence[str], reading: Reading) -> bool:
+    head = _as_text(sheet.to_python(skip_empty_area=False, nrows=120))[:HEAD_BYTES]
+    try:  # Doubts about the header must not rule a sheet out. Reading it will raise them.
+        find_layout(path, head, names, {}, replace(reading, header=reading.header is not False))
     except InputError:
         return False
     return True

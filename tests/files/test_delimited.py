@@ -137,9 +137,66 @@ def test_what_was_skipped_is_logged(read, caplog):
     assert ["is line 2" in caplog.text, "repeats its header, first on line 10" in caplog.text] == [True, True]
 
 
-def test_quotes_that_may_have_swallowed_rows_get_a_note(read, caplog):
-    read('y\tp\tx\n1\t1\t"one\nvalue"\n1\t0.9\t"great\n0\t0.95\tb\n1\t0.1\tmy tv is 55"\n')
-    assert "from line 4 spans lines that look like rows" in caplog.text
+@pytest.mark.parametrize("delimiter", "\t,;|")
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_quotes_that_would_swallow_rows_are_refused_until_their_meaning_is_given(read, delimiter, line_end):
+    data = 'y,p,x\n0,0.2,plain\n1,0.9,"great\n0,0.95,b\n1,0.1,my tv is 55"\n'
+    data = data.replace(",", delimiter).replace("\n", line_end)
+    with pytest.raises(se.InputError, match="line 3: a quoted value spans lines that look like rows"):
+        read(data)
+    assert_close(read(data, quotes="text").compute(), report_of([0, 1, 0, 1], [0.2, 0.9, 0.95, 0.1]))
+    assert_close(read(data, quotes="csv").compute(), report_of([0, 1], [0.2, 0.9]))
+
+
+def test_stray_quotes_are_found_before_the_columns_that_are_read(read):
+    with pytest.raises(se.InputError, match="line 2: a quoted value spans"):
+        read('text\ty\tp\n"so it begins\t0\t0.1\nplain\t1\t0.8\nand it ends"\t0\t0.3\nplain\t1\t0.6\n')
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_quoted_prose_may_span_lines(read, delimiter):
+    prose = "Dear Ann, Bo, and Cy\nwell, yes, it broke\nthanks"
+    data = f'x;y;p\n"{prose}";0;0.1\n"one\nvalue";1;0.9\n'.replace(";", delimiter)
+    assert_close(read(data).compute(), report_of([0, 1], [0.1, 0.9]))
+
+
+@pytest.mark.parametrize("delimiter", ",;\t ")
+def test_columns_without_a_header_are_named_by_position(read, delimiter):
+    data = "\n".join(ROWS).replace(",", delimiter)
+    assert_close(read(data, y_true=1, y_score=2, header=False).compute(), EXPECTED)
+    with pytest.raises(se.InputError, match="If the file has no header, pass header=False"):
+        read(data, y_true=1, y_score=2)
+
+
+def test_a_first_row_of_data_is_not_taken_for_the_header(read):
+    data, columns = "1,2\n2,2\n1,1\n", {"template": se.ConfusionMatrix(), "y_true": "1", "y_pred": "2"}
+    with pytest.raises(se.InputError, match=r"line 1: .* this may be a row of data"):
+        read(data, **columns)
+    counts = [read(data, header=header, **columns).compute()["count"] for header in (False, True)]
+    assert counts == [3, 2]
+
+
+def test_a_row_that_equals_the_default_header_of_pandas_still_counts(read):
+    assert read("0,1\n0,1\n1,1\n", se.ConfusionMatrix(), y_true="0", y_pred="1").compute()["count"] == 2
+
+
+def test_rows_that_were_sorted_above_the_header_are_refused(read):
+    data = "0,0.1\n1,0.9\ny,p\n0,0.2\n"
+    with pytest.raises(se.InputError, match="line 1: this looks like a row of data, but the header is below"):
+        read(data)
+    assert read(data, header=True).compute()["count"] == 1
+
+
+def test_joined_files_must_have_their_columns_in_one_order(read):
+    columns = {"template": se.ConfusionMatrix(), "y_true": "truth", "y_pred": "guess"}
+    assert read('truth,guess\na,b\n"truth","guess"\nb,b\n', **columns).classes == ["a", "b"]
+    with pytest.raises(se.InputError, match="line 3: this is another header"):
+        read("truth,guess\na,b\nguess,truth\nb,a\n", **columns)
+
+
+def test_two_spellings_of_one_column_are_refused(read):
+    with pytest.raises(se.InputError, match="'y' and 'Y' name the same column"):
+        read(CLEAN, se.ConfusionMatrix(), y_pred="Y")
 
 
 def test_missing_values_can_be_skipped(read):
