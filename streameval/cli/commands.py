@@ -145,6 +145,7 @@ def _evaluate(files: tuple[Path, ...], cross: bool, **given: Any) -> None:
     *job_options.CLASSES,
     *job_options.SCORES,
     *job_options.READING,
+    options.allow_duplicates,
 )
 @options.results
 def drift(reference: Path, files: tuple[Path, ...], **given: Any) -> None:

@@ -44,6 +44,7 @@ class Job:
     sheet: str | None
     header: bool | None
     quotes: str | None
+    allow_duplicates: bool = False
     intervals: bool = False
     unit: str | None = None
     id: str | None = None
@@ -124,6 +125,7 @@ class Job:
             model.multilabel and bool(model.prediction),
             header=self.header,
             quotes=self.quotes,
+            allow_duplicates=self.allow_duplicates,
         )
 
     def fill(self, takers: Sequence[Any], parts: list[Part], tables: Tables | None = None) -> list[str]:

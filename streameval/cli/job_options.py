@@ -195,4 +195,5 @@ def with_labels(*own: Callable[..., Any]) -> Callable[[options.F], options.F]:
         *SCORES,
         *EXACT,
         *READING,
+        options.allow_duplicates,
     )

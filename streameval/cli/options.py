@@ -105,8 +105,9 @@ save = click.option(
     callback=_in_a_folder,
     help="Also save the state, to merge or load later.",
 )
-
-
+allow_duplicates = click.option(
+    "--allow-duplicates", is_flag=True, help="Count files that seem to be copies of one another."
+)
 key = click.option(
     "--key",
     metavar="KEY",

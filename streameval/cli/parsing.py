@@ -20,7 +20,7 @@ _SECTIONS = {
     "Precision and memory": "--exact --adaptive --max-bins --max-memory",
     "Slices and time": "--by --ranges --cross --time --window --timezone --from --to --step --keep",
     "Reading files": "--predictions --labels --skip-missing --na --encoding --escape-char --sheet "
-    "--header --quotes --complete",
+    "--header --quotes --allow-duplicates --complete",
     "Findings and checks": "--key --reference --fail-on-findings --require",
     "Output": "--json --html --title --save --per-query",
 }

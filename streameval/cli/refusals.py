@@ -15,7 +15,16 @@ _FLAGS = {"missing": "--skip-missing"} | {
         *("adaptive", "exact", "max_bins", "max_memory", "score_type", "threshold", "min_grade"),
         *("pos_label", "default_label", "ignore_label", "class_names", "average_over", "ordinal"),
         *("at_fpr", "at_top", "top_k", "beta", "reference", "key"),
-        *("encoding", "escape_char", "label_separator", "na", "sheet", "header", "quotes"),
+        *(
+            "encoding",
+            "escape_char",
+            "label_separator",
+            "na",
+            "sheet",
+            "header",
+            "quotes",
+            "allow_duplicates",
+        ),
         *("maximize", "min_precision", "min_recall", "max_fpr", "cost"),
     )
 }

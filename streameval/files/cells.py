@@ -64,6 +64,10 @@ def is_text(column: Any) -> bool:
     return str(column.type).removeprefix("large_").startswith(("string", "binary"))
 
 
+def is_list_type(kind: Any) -> bool:
+    return "list" in str(kind).partition("<")[0]
+
+
 def holds(column: Any, letter: bytes) -> bool:
     """Whether any text of the column has this letter. It is far quicker than a search of each."""
     data = column.buffers()[2]

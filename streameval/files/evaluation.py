@@ -25,6 +25,7 @@ def evaluate(
     label_separator: str | None = None,
     header: bool | None = None,
     quotes: str | None = None,
+    allow_duplicates: bool = False,
     **columns: Any,
 ) -> A:
     """An accumulator like `template` that holds the rows of some files, or of a frame, read in pieces.
@@ -42,6 +43,7 @@ def evaluate(
         label_separator: What parts the labels in a cell, for a `MultilabelEvaluator`.
         header: False if no row names the columns. They are then named 1, 2 and so on.
         quotes: "text" if a quote is a character like any other, or "csv" if quotes always enclose values.
+        allow_duplicates: Count files that seem to be copies of one another, which are otherwise refused.
     """
     with needs_extra("cli"):
         from streameval.files.feed import Feed
@@ -54,6 +56,7 @@ def evaluate(
         label_separator,
         header=header,
         quotes=quotes,
+        allow_duplicates=allow_duplicates,
     )
     plan = Columns(template, y_true=y_true, y_score=y_score, **columns)
     if label_separator is not None and not plan.schema.is_multilabel:

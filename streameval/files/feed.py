@@ -17,6 +17,7 @@ from streameval.files import lists
 from streameval.files.cells import CellError, bare, is_text, is_utf8, spelled
 from streameval.files.chunks import Chunk, Notes
 from streameval.files.dates import Times
+from streameval.files.duplicates import DuplicateCheck, FirstRows
 from streameval.files.numbers import Numbers
 from streameval.files.parts import Part
 from streameval.files.reading import Reading
@@ -66,15 +67,31 @@ class Feed:
     ) -> None:
         """Each `update` gets its schema's arguments. `progress` gets the bytes and the rows of each step."""
         has_rows = False
-        for piece in (piece for part in self.parts for piece in self.pieces(part)):
-            with self.blaming(piece):
-                for taker, schema in takers:
-                    taker.update(**{name: own for name, own in piece.batch.items() if schema.takes(name)})
-            progress(piece.size, len(next(iter(piece.chunk.columns.values()))))
-            has_rows = True
+        may_be_copies = len(self.parts) > 1 and not self._reading.allow_duplicates
+        duplicates = DuplicateCheck(self.parts) if may_be_copies else None
+        for part in self.parts:
+            pieces = self.pieces(part)
+            for piece in pieces if duplicates is None else self._unless_a_copy(pieces, duplicates):
+                with self.blaming(piece):
+                    for taker, schema in takers:
+                        taker.update(**{name: own for name, own in piece.batch.items() if schema.takes(name)})
+                progress(piece.size, len(next(iter(piece.chunk.columns.values()))))
+                has_rows = True
         if not has_rows:
             subject = f"{name_of(self.parts[0].path)} has" if len(self.parts) == 1 else "The files have"
             self.notes["no rows"] = f"{subject} no rows below the header."
+
+    def _unless_a_copy(self, pieces: Iterator[Piece], duplicates: DuplicateCheck) -> Iterator[Piece]:
+        """Yield a file's pieces, and refuse it as soon as they show that it is a copy of another."""
+        first_rows, piece = FirstRows(self._schema), None
+        for piece in pieces:
+            yield piece  # The caller refuses any bad value first, with its line.
+            first_rows.update(piece.batch)
+            if first_rows.is_full:
+                break
+        if piece is not None:
+            duplicates.add(piece.part, first_rows)
+        yield from pieces
 
     def pieces(self, part: Part) -> Iterator[Piece]:
         self._values.numbers, done = Numbers(), 0

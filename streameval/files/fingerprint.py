@@ -15,7 +15,7 @@ _TEXTS = Role.LABEL, Role.SLICE, Role.ID, Role.UNIT, Role.LABEL_OR_NUMBER
 
 
 def size_of(batch: Batch) -> int:
-    return len(next(_columns(batch))[1])
+    return len(next(columns_of(batch))[1])
 
 
 def part_of(batch: Batch, start: int, stop: int | None = None) -> Batch:
@@ -25,9 +25,11 @@ def part_of(batch: Batch, start: int, stop: int | None = None) -> Batch:
     }
 
 
-def _columns(batch: Batch) -> Iterator[tuple[str, Any]]:
+def columns_of(batch: Batch) -> Iterator[tuple[str, Any]]:
     for name, own in sorted(batch.items()):
-        yield from ((name, column) for _, column in _columns(own)) if isinstance(own, dict) else [(name, own)]
+        yield from (
+            ((name, column) for _, column in columns_of(own)) if isinstance(own, dict) else [(name, own)]
+        )
 
 
 class Fingerprint:
@@ -46,17 +48,17 @@ class Fingerprint:
         self._take(part_of(batch, self.rows - first))
 
     def _take(self, batch: Batch) -> None:
-        columns = list(_columns(batch))
+        columns = list(columns_of(batch))
         self._hashes = self._hashes or [hashlib.sha256() for _ in columns]
         for own, (name, column) in zip(self._hashes, columns, strict=True) if size_of(batch) else ():
-            own.update(_spelled(to_array(column, name), self._schema.role(name)))
+            own.update(spelled(to_array(column, name), self._schema.role(name)))
         self.rows += size_of(batch)
 
     def digest(self) -> bytes:
         return hashlib.sha256(self._kind.encode() + b"".join(own.digest() for own in self._hashes)).digest()
 
 
-def _spelled(values: Any, role: Role) -> bytes:
+def spelled(values: Any, role: Role) -> bytes:
     """A column's type may differ from one batch to the next, as when one holds a missing value."""
     if role not in _TEXTS:
         try:

@@ -18,7 +18,7 @@ from streameval.errors import InputError
 from streameval.files.cells import decoded, folded, spelled
 from streameval.files.chunks import Chunk, find_columns, parsed_ahead
 from streameval.files.source import fault_at, whole_lines
-from streameval.files.typed import Steps, field_of
+from streameval.files.typed import Steps, dotted, field_of, positions_in
 from streameval.inputs.arrays import LARGEST_EXACT_INTEGER
 
 _ONE_PER_LINE = "Write one JSON object per line, and remove any line that is cut off or holds something else."
@@ -43,19 +43,26 @@ def read(
     return parsed_ahead(_Parser(path, names, elsewhere, unit).parse, runs)
 
 
-def first_keys(data: bytes) -> list[Steps]:
+def first_keys(data: bytes, names: Sequence[str]) -> list[Steps]:
     found: dict[Steps, None] = {}
     for line in data.splitlines()[:_RECORDS_TO_SAMPLE]:
         with suppress(ValueError, RecursionError):
-            found |= dict.fromkeys(_keys_in(json.loads(decoded(line), object_pairs_hook=tuple)))
+            found |= dict.fromkeys(
+                _keys_in(json.loads(decoded(line), object_pairs_hook=tuple), positions_in(names))
+            )
     return [*found]
 
 
-def _keys_in(pairs: Any, above: Steps = ()) -> Iterator[Steps]:
-    """Objects are tuples of pairs here, which shows a repeated key."""
-    for key, value in pairs if isinstance(pairs, tuple) and len(above) < _DEEPEST else ():
+def _keys_in(value: Any, positions: list[int], above: Steps = ()) -> Iterator[Steps]:
+    """Yield the steps to each key within a value, and to the items of its lists at these positions.
+
+    Objects are tuples of pairs here, which shows a repeated key.
+    """
+    if isinstance(value, list) and above:
+        value = tuple((position, value[position]) for position in positions if position < len(value))
+    for key, inner in value if isinstance(value, tuple) and len(above) < _DEEPEST else ():
         yield (*above, key)
-        yield from _keys_in(value, (*above, key))
+        yield from _keys_in(inner, positions, (*above, key))
 
 
 class _Parser:
@@ -64,6 +71,7 @@ class _Parser:
     ) -> None:
         self._path, self._names, self._elsewhere, self._unit = path, names, elsewhere, unit
         self._keys: dict[str, Steps] = {}
+        self._header: list[str] = []
 
     def parse(self, run: tuple[int, list[bytes]]) -> Chunk:
         first_line, lines = run
@@ -82,24 +90,33 @@ class _Parser:
             name: self._column(name, values, numbers)
             for name, values in zip(self._keys, zip(first, *rows, strict=True), strict=True)
         }
-        return Chunk(columns, lambda row, message: fault_at(self._path, numbers[row], message, self._unit))
+        return Chunk(
+            columns,
+            lambda row, message: fault_at(self._path, numbers[row], message, self._unit),
+            self._header,
+        )
 
     def _find_keys(self, records: Iterator[Any]) -> dict[str, Steps]:
         """A writer may leave out a null, so the first record need not have them all."""
         seen: dict[str, Steps] = {}
         lacking = set(map(folded, self._names))
-        for keys in chain(map(_keys_in, records), ([own] for own in self._elsewhere())):
+        positions = positions_in(self._names)
+        for keys in chain(
+            (_keys_in(record, positions) for record in records), ([own] for own in self._elsewhere())
+        ):
             for steps in keys:
-                if (name := ".".join(steps)) not in seen or len(steps) == 1:
+                if (name := dotted(steps)) not in seen or len(steps) == 1:
                     seen[name] = steps
                     lacking.discard(folded(name))
             if not lacking:
                 break
-        every = list(seen.values())
-        return {name: every[at] for name, at in find_columns(self._path, list(seen), self._names).items()}
+        every, self._header = list(seen.values()), list(seen)
+        return {name: every[at] for name, at in find_columns(self._path, self._header, self._names).items()}
 
     def _by_arrow(self, data: bytes, first: list[Any], rows: int) -> dict[str, Any] | None:
-        """None unless every record has the types of the first."""
+        """None unless every record has the types of the first, and no item of a list is named."""
+        if any(isinstance(step, int) for steps in self._keys.values() for step in steps):
+            return None
         with suppress(pa.ArrowInvalid):
             schema = pa.schema(_fields(dict(zip(self._keys.values(), map(_type_of, first), strict=True))))
             table = arrow_json.read_json(
@@ -126,7 +143,10 @@ class _Parser:
             is_flat = isinstance(value, list) and not any(isinstance(own, list | tuple) for own in value)
             if value is not None and not is_flat:
                 problem = f"column {show(name)} holds lists or objects, and this is no list of plain values"
-                raise self._fault(number, problem, "Give each row one value, or each a list.")
+                remedy = (
+                    f"Give each row one value, or each a list. Or name an item, as in {show(f'{name}.0')}."
+                )
+                raise self._fault(number, problem, remedy)
         if all(_is_number(own) for value in values for own in value or ()):
             return pa.array(values, pa.list_(pa.float64()))
         return pa.array([value and [*map(_as_bytes, value)] for value in values], pa.list_(pa.binary()))
@@ -147,7 +167,10 @@ class _Parser:
 
     def _value(self, number: int, value: Any, steps: Steps) -> Any:
         for step in steps:
-            found = [own for key, own in value if key == step] if isinstance(value, tuple) else []
+            if isinstance(step, int):
+                found = value[step : step + 1] if isinstance(value, list) else []
+            else:
+                found = [own for key, own in value if key == step] if isinstance(value, tuple) else []
             if any(own != found[0] for own in found[1:]):
                 raise self._fault(number, f"the key {show(step)} has two values", "Keep one.")
             value = found[0] if found else None
@@ -166,7 +189,7 @@ def _type_of(value: Any) -> Any:
 def _fields(types: dict[Steps, Any]) -> dict[str, Any]:
     within: dict[str, dict[Steps, Any]] = {}
     for steps, kind in types.items():
-        within.setdefault(steps[0], {})[steps[1:]] = kind
+        within.setdefault(str(steps[0]), {})[steps[1:]] = kind
     # A key that is named both whole and by a part can be no plain value, which the slow way then says.
     return {
         key: own[()]

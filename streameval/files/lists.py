@@ -10,7 +10,16 @@ import pyarrow as pa
 from streameval._sentences import Advice, Sentence, Setting
 from streameval._text import show, show_all, so_many
 from streameval._types import Array, Label
-from streameval.files.cells import MISSING, CellError, as_strings, each_distinct, holds, is_text, plain_array
+from streameval.files.cells import (
+    MISSING,
+    CellError,
+    as_strings,
+    each_distinct,
+    holds,
+    is_list_type,
+    is_text,
+    plain_array,
+)
 from streameval.files.labels import Labels
 
 _BRACKETS = ("[]", "()", "{}")
@@ -25,7 +34,7 @@ _NAME_IT = Sentence(
 
 
 def is_list(column: Any) -> bool:
-    return "list" in str(column.type).partition("<")[0]
+    return is_list_type(column.type)
 
 
 def has_brackets(column: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +11,10 @@ import pyarrow.parquet as pq
 from streameval.files import typed
 from streameval.files.cells import is_text
 from streameval.files.chunks import Chunk
-from streameval.files.source import Source, damage_to, seekable
+from streameval.files.source import Source, damage_to, has_bytes, joined_files, seekable
+
+# One file's end and the next one's start. The zero is the high byte of the first one's footer length.
+_SEAM = b"\0PAR1PAR1"
 
 
 def read(source: Source, names: Sequence[str]) -> Iterator[Chunk]:
@@ -25,13 +29,20 @@ def read(source: Source, names: Sequence[str]) -> Iterator[Chunk]:
             coerce_int96_timestamp_unit="us",
         )
         file = opened()
+        if has_bytes(stream, _SEAM, within=_unused_bytes(file.metadata, size) + len(_SEAM)):
+            raise joined_files(source.path, "Parquet files")
         fields = typed.find_fields(source.path, file.schema_arrow, names)
-        paths = {name: ".".join(steps) for name, steps in fields.items()}
+        # Parquet can read one field of a struct, but only the whole of a list.
+        paths = {
+            name: ".".join(map(str, takewhile(lambda step: isinstance(step, str), steps)))
+            for name, steps in fields.items()
+        }
         if texts := [own.name for own in file.schema_arrow if own.name in paths.values() and is_text(own)]:
             file = opened(metadata=file.metadata, read_dictionary=texts)
         # Spark and Hive write instants in this type, which has no way to say so.
         instants = {own.path for own in file.schema if own.physical_type == "INT96"}
-        for chunk in typed.chunks(source.path, _batches(file, [*dict.fromkeys(paths.values())]), fields):
+        batches = _batches(file, [*dict.fromkeys(paths.values())])
+        for chunk in typed.chunks(source.path, batches, fields, file.schema_arrow.names):
             for name in (name for name, path in paths.items() if path in instants):
                 chunk.columns[name] = (
                     chunk.columns[name].cast(pa.timestamp("us")).view(pa.timestamp("us", "UTC"))
@@ -39,6 +50,13 @@ def read(source: Source, names: Sequence[str]) -> Iterator[Chunk]:
             done += len(chunk.columns[names[0]])
             source.position = size * done // max(file.metadata.num_rows, done, 1)
             yield chunk
+
+
+def _unused_bytes(metadata: Any, size: int) -> int:
+    """Return how many bytes the footer does not account for. Any files before the last fit in so many."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    used = sum(group.column(at).total_compressed_size for group in groups for at in range(group.num_columns))
+    return int(size - used)
 
 
 def _batches(file: Any, paths: list[str]) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """The files that some paths stand for."""
 
+import glob
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +13,14 @@ from streameval.errors import InputError
 from streameval.files.source import FRAME, STDIN
 
 _NO_VALUE, _SPARK_LOG = "__HIVE_DEFAULT_PARTITION__", "_spark_metadata"
+# Each is a pattern for what such a folder holds.
+_TABLE_FORMATS = {
+    "a Delta": "_delta_log",
+    "a Hudi": ".hoodie",
+    "an Iceberg": "metadata/*.metadata.json*",
+    "a Paimon": "snapshot/snapshot-[0-9]*",
+}
+_UNFINISHED_JOBS = "_temporary/", ".spark-staging-*/"
 
 
 class Part(NamedTuple):
@@ -48,6 +57,9 @@ def list_parts(paths: Any, *, may_be_empty: bool = False) -> list[Part]:
         for part in found:
             if parts.setdefault(STDIN if part.path == STDIN else part.path.resolve(), part) is not part:
                 raise InputError(f"{str(part.path)!r} is given twice.\nPass it once, so that it counts once.")
+    _refuse_files_picked_from_a_table(
+        [part.path for part in parts.values() if part.size and not part.in_folder]
+    )
     return list(parts.values())
 
 
@@ -61,19 +73,73 @@ def _is_frame(data: Any) -> bool:
 
 def _of_folder(folder: Path) -> list[Part]:
     """Of a folder that Spark Structured Streaming wrote, only the files that its log lists."""
-    parts, root = list(_inside(folder, {})), folder.resolve()
-    while "=" in root.name and not (root / _SPARK_LOG).is_dir():
-        root = root.parent
-    if not (root / _SPARK_LOG).is_dir():
+    parts = list(_inside(folder, {}))
+    _refuse_if_within_a_table(folder.resolve(), [part.path for part in parts])
+    if (root := _streaming_root(folder.resolve())) is None:
         return parts
     listed = _committed(root / _SPARK_LOG)
     absent = listed - {part.path.name for part in parts}
     if absent and root == folder.resolve() and (absent := absent - {own.name for own in root.rglob("*")}):
         raise InputError(
             f"The log in {str(root / _SPARK_LOG)!r} lists {show(min(absent))}, which is not there.\n"
-            "Copy the folder again, or name the files that you want."
+            "Copy the folder again, or pass a copy of the files without the log."
         )
     return [part for part in parts if part.path.name in listed]
+
+
+def _refuse_files_picked_from_a_table(paths: list[Path]) -> None:
+    """Hold several named files, as a shell's glob gives them, to the rules of their folders."""
+    if len(paths) < 2:  # One file alone stands for itself, and not for a table.
+        return
+    by_folder: dict[Path, list[Path]] = {}
+    for path in map(Path.resolve, paths):
+        by_folder.setdefault(path.parent, []).append(path)
+    for folder, files in by_folder.items():
+        _refuse_if_within_a_table(folder, files)
+        root = _streaming_root(folder)
+        if root and (unlisted := {path.name for path in files} - _committed(root / _SPARK_LOG)):
+            raise InputError(
+                f"The log in {str(root / _SPARK_LOG)!r} does not list {show(min(unlisted))}, so its rows "
+                "may repeat others.\nPass the folder, and only the files in its log will be read."
+            )
+
+
+def _refuse_if_within_a_table(folder: Path, files: list[Path]) -> None:
+    """Look in the folders above for what `_inside` looks for in those below."""
+    for output in _partition_folders(folder):
+        _refuse_unfinished_job(output)
+    if any(path.suffix == ".parquet" for path in files):  # Any other file is no data of such a table.
+        for above in (folder, *folder.parents):
+            _refuse_table_format(above)
+
+
+def _refuse_table_format(folder: Path) -> None:
+    for kind, marker in _TABLE_FORMATS.items():
+        if glob.glob(marker, root_dir=folder):  # noqa: PTH207  (pathlib can raise)
+            raise InputError(
+                f"{str(folder)!r} is {kind} table, whose folder keeps deleted rows too.\n"
+                "Export it to Parquet, or use streameval.integrations.spark."
+            )
+
+
+def _refuse_unfinished_job(folder: Path) -> None:
+    for marker in _UNFINISHED_JOBS:
+        if found := glob.glob(marker, root_dir=folder):  # noqa: PTH207
+            raise InputError(
+                f"{str(folder)!r} still holds {found[0]!r}, so its job is running or has failed.\n"
+                "Wait for the job or run it again. If the files are whole, delete that folder."
+            )
+
+
+def _partition_folders(folder: Path) -> Iterator[Path]:
+    """Yield a folder and, while its name is a partition's such as `day=1`, the folder above it."""
+    yield folder
+    while "=" in folder.name:
+        yield (folder := folder.parent)
+
+
+def _streaming_root(folder: Path) -> Path | None:
+    return next((root for root in _partition_folders(folder) if (root / _SPARK_LOG).is_dir()), None)
 
 
 def _committed(log: Path) -> set[str]:
@@ -93,11 +159,8 @@ def _committed(log: Path) -> set[str]:
 
 
 def _inside(folder: Path, partition: dict[str, str]) -> Iterator[Part]:
-    if (folder / "_delta_log").is_dir():
-        raise InputError(
-            f"{str(folder)!r} is a Delta table, whose folder keeps deleted rows too.\n"
-            "Export it to Parquet, or use streameval.integrations.spark."
-        )
+    _refuse_table_format(folder)
+    _refuse_unfinished_job(folder)
     for path in sorted(folder.iterdir()):
         column, is_partition, value = map(unquote, path.name.partition("="))
         if is_partition and path.is_dir():

@@ -26,6 +26,7 @@ class Reading:
     ignore_case: bool = False  # Labels that differ only in case are one, even where both seem to be classes.
     header: bool | None = None  # Whether a row names the columns. With None, one must plainly do so.
     quotes: str | None = None  # "csv" or "text". With None they are CSV's, unless that would swallow rows.
+    allow_duplicates: bool = False  # Files that seem to be copies of one another all count.
 
     def __post_init__(self) -> None:
         if self.encoding is not None and not _is_encoding(self.encoding):

@@ -137,6 +137,23 @@ def damage_to(path: Path, kind: str, *errors: type[Exception]) -> Iterator[None]
         ) from error
 
 
+def joined_files(path: Path, kind: str) -> InputError:
+    """Return the error for joined files of a format that has no way to join them."""
+    return InputError(
+        f"{name_of(path)} is several {kind}, one after another, and only one could be read.\n"
+        "Pass the files by name, and do not join them as cat does."
+    )
+
+
+def has_bytes(stream: IO[bytes], wanted: bytes, within: int) -> bool:
+    """Return whether some bytes are among the first `within` bytes of a stream."""
+    for start in range(0, within, _PIECE_BYTES):
+        stream.seek(start)
+        if wanted in stream.read(min(_PIECE_BYTES + len(wanted), within - start)):
+            return True
+    return False
+
+
 def too_large(path: Path, kind: str, times: int = 1) -> InputError:
     return InputError(
         f"{name_of(path)} is {kind} of over {times * MOST_IN_MEMORY / 1e9:g} GB, which cannot be streamed.\n"

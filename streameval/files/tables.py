@@ -23,11 +23,13 @@ from streameval.files.source import (
     MOST_IN_MEMORY,
     Source,
     damage_to,
+    joined_files,
     name_of,
     opened,
     seekable,
     too_large,
 )
+from streameval.files.typed import Steps
 
 _JSON = re.compile(rb'\s*((```|//).*\s*)*+((\[\s*)?\{\s*["}]|\[\s*\]\s*$)')
 _ARFF = re.compile(rb"(\s*%.*\n)*+\s*@relation\s", re.IGNORECASE)
@@ -41,7 +43,7 @@ class Tables:
         self._parts, self._names, self._reading = parts, names, reading
         self.notes: Notes = {}
         self._begun: dict[Path, _Read] = {}
-        self._json_keys: dict[Path, list[tuple[str, ...]]] = {}
+        self._json_keys: dict[Path, list[Steps]] = {}
 
     def read(self, part: Part) -> _Read:
         """Each chunk, and how many bytes of the file have been read."""
@@ -92,7 +94,10 @@ class Tables:
         path, members = source.path, {}
         with seekable(source) as stream, damage_to(path, "zip archive", zipfile.BadZipFile, zlib.error):
             if is_zip := source.head.startswith(b"PK"):
-                members = {own.filename: own.file_size for own in zipfile.ZipFile(stream).infolist()}
+                entries = zipfile.ZipFile(stream).infolist()
+                if min((entry.header_offset for entry in entries), default=0):
+                    raise joined_files(path, "workbooks or archives")
+                members = {entry.filename: entry.file_size for entry in entries}
             if "header.json" in members:
                 raise InputError(
                     f"{name_of(path)} is saved state, and has no rows.\nPass it to merge or load."
@@ -112,7 +117,7 @@ class Tables:
             from streameval.files import workbook
 
             reading = replace(self._reading, quotes="csv")  # The sheet becomes text that a CSV writer wrote.
-            pieces = workbook.text(path, stream, names, reading)
+            pieces = workbook.text(path, stream, names, reading, is_open_document="content.xml" in members)
         yield from delimited.read(path, _head(pieces), pieces, names, notes, reading)
 
     def _of_text(self, part: Part, source: Source, names: Sequence[str], notes: Notes) -> Iterator[Chunk]:
@@ -132,7 +137,7 @@ class Tables:
             head = _head(pieces := delimited.unescaped(chain([head], pieces), self._reading.escape_char))
         return delimited.read(source.path, head, pieces, names, notes, self._reading)
 
-    def _keys_of_all_parts(self) -> Iterator[tuple[str, ...]]:
+    def _keys_of_all_parts(self) -> Iterator[Steps]:
         """Spark leaves a null out, so a key may be in no record of one part."""
         from streameval.files.json_lines import first_keys
 
@@ -140,7 +145,7 @@ class Tables:
             if part.path not in self._json_keys:
                 self._json_keys[part.path] = []
                 with suppress(InputError), opened(part.path, part.copy, self._reading.encoding) as source:
-                    self._json_keys[part.path] = first_keys(next(source.text(), b""))
+                    self._json_keys[part.path] = first_keys(next(source.text(), b""), self._names)
             yield from self._json_keys[part.path]
 
 

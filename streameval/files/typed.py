@@ -12,28 +12,58 @@ import pyarrow as pa
 
 from streameval._extras import needs_extra
 from streameval.errors import InputError
-from streameval.files.cells import is_text, plain_array
+from streameval.files.cells import is_list_type, is_text, plain_array
 from streameval.files.chunks import Chunk, find_columns
 from streameval.files.source import fault_at
 from streameval.inputs.slices import as_text, range_text
 
 CELLS_PER_BATCH, BYTES_PER_BATCH = 1 << 19, 1 << 24
-Steps = tuple[str, ...]  # A column's name, and then those of the fields within it.
+Steps = tuple[str | int, ...]  # A column's name, and then names of fields or positions in lists.
+
+
+def dotted(steps: Steps) -> str:
+    return ".".join(map(str, steps))
+
+
+def positions_in(names: Sequence[str]) -> list[int]:
+    """Return the positions in lists that these names may refer to.
+
+    >>> positions_in(["runs.2.pick", "7"])
+    [2]
+    """
+    return sorted(
+        {int(step) for name in names for step in name.split(".")[1:] if step.isdecimal() and len(step) < 10}
+    )
 
 
 def find_fields(path: Path, schema: Any, names: Sequence[str]) -> dict[str, Steps]:
-    """`model.score` is a column of that name, or else the field `score` of the column `model`."""
+    """`model.score` is a column of that name, or else the field `score` of the column `model`.
 
-    def within(fields: Iterable[Any], above: Steps) -> Iterator[Steps]:
-        for own in fields:
-            yield (*above, own.name)
-            yield from within(own.type, (*above, own.name)) if pa.types.is_struct(own.type) else ()
+    A number picks an item of a list, so `runs.0` is the first of `runs`.
+    """
+    positions = positions_in(names)
 
-    every = [own for own in within(schema, ()) if len(own) == 1 or ".".join(own) not in schema.names]
-    return {name: every[at] for name, at in find_columns(path, [*map(".".join, every)], names).items()}
+    def within(kind: Any, steps: Steps) -> Iterator[Steps]:
+        yield steps
+        if pa.types.is_struct(kind):
+            for field in kind:
+                yield from within(field.type, (*steps, field.name))
+        elif is_list_type(kind):
+            for position in positions:
+                yield from within(kind.value_type, (*steps, position))
+
+    every = [
+        steps
+        for column in schema
+        for steps in within(column.type, (column.name,))
+        if len(steps) == 1 or dotted(steps) not in schema.names
+    ]
+    return {name: every[at] for name, at in find_columns(path, [*map(dotted, every)], names).items()}
 
 
-def chunks(path: Path, batches: Iterable[Any], fields: dict[str, Steps]) -> Iterator[Chunk]:
+def chunks(
+    path: Path, batches: Iterable[Any], fields: dict[str, Steps], header: Sequence[str]
+) -> Iterator[Chunk]:
     done, wanted = 0, [*dict.fromkeys(own[0] for own in fields.values())]
     slices = chain.from_iterable(_few_enough(own.select(wanted)) for own in batches)
     for batch in chain.from_iterable(map(_short_enough, slices)):
@@ -41,13 +71,18 @@ def chunks(path: Path, batches: Iterable[Any], fields: dict[str, Steps]) -> Iter
             name: _plain(reduce(field_of, steps[1:], batch[steps[0]]), batch.field(steps[0]).metadata or {})
             for name, steps in fields.items()
         }
-        yield Chunk(columns, partial(_fault, path, done))
+        yield Chunk(columns, partial(_fault, path, done), header)
         done += len(batch)
 
 
-def field_of(struct: Any, name: str) -> Any:
-    """Null where the struct is."""
-    return struct.flatten()[struct.type.get_field_index(name)]
+def field_of(column: Any, step: str | int) -> Any:
+    """Return a field of each struct, or an item of each list. It is null where a row has none."""
+    if isinstance(step, str):
+        return column.flatten()[column.type.get_field_index(step)]
+    import pyarrow.compute as pc
+
+    lengths = plain_array(pc.list_value_length(column).cast(pa.int64()).fill_null(0))
+    return column.flatten().take(pa.array(lengths.cumsum() - lengths + step, mask=lengths <= step))
 
 
 def _few_enough(batch: Any) -> Iterator[Any]:

@@ -115,6 +115,84 @@ def test_a_nested_field_is_named_with_dots(tmp_path):
         assert sliced(data, "model.score") == EXPECTED
 
 
+def test_an_item_of_a_list_is_named_by_its_position(tmp_path):
+    rows = [{"y": y, "g": g, "runs": [{"p": [0.5, 0.5]}, {"p": [1 - p, p]}]} for y, p, g in ROWS.to_numpy()]
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (tmp_path / "a.json").write_text(json.dumps(rows))
+    pq.write_table(table := pa.Table.from_pylist(rows), tmp_path / "a.parquet")
+    for data in (
+        *tmp_path.iterdir(),
+        table,
+        pd.DataFrame(rows),
+        pl.DataFrame(rows),
+        pl.DataFrame(rows).lazy(),
+    ):
+        assert sliced(data, "runs.1.p.1") == EXPECTED
+    np.savez(tmp_path / "a.npz", y=ROWS.y, g=[*ROWS.g], p=np.c_[1 - ROWS.p, ROWS.p])
+    assert sliced(tmp_path / "a.npz", "p.1") == EXPECTED
+
+
+def test_a_list_that_is_too_short_has_a_missing_item(tmp_path):
+    rows = [{"y": "a", "top": top} for top in (["b"], ["b", "a"], None, [], ["a", "b", "a"])]
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    for data in (tmp_path / "a.jsonl", pa.Table.from_pylist(rows * 2).slice(5)):
+        report = files.evaluate(data, se.ConfusionMatrix(missing="skip"), "y", y_pred="top.1").compute()
+        assert (report["count"], report["skipped"], report["accuracy"]) == (2, 3, 0.5)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.feather", "a.arrows", "a.xlsx", "a.npz"])
+@pytest.mark.filterwarnings("ignore:.*feather:FutureWarning")
+def test_binary_files_that_were_joined_are_refused(tmp_path, name):
+    WRITERS.get(name, ROWS.to_parquet)(path := tmp_path / name)
+    path.write_bytes(path.read_bytes() * 2)
+    with pytest.raises(se.InputError, match=r"is several .* one after another"):
+        sliced(path)
+
+
+@pytest.mark.parametrize(("first", "second"), [(1, 5000), (5000, 1), (0, 60), (60, 0)])
+def test_joined_parquet_files_may_differ_in_size(tmp_path, first, second):
+    parts = [
+        pd.DataFrame({"label": 1, "score": RANDOM.random(rows)}).to_parquet() for rows in (first, second)
+    ]
+    (tmp_path / "a").write_bytes(b"".join(parts))
+    with pytest.raises(se.InputError, match="several Parquet files"):
+        files.evaluate(tmp_path / "a", se.LogLoss())
+
+
+def test_a_parquet_file_may_have_indexes_and_spell_its_own_mark(tmp_path):
+    table = TABLE.append_column("note", pa.array(["xPAR1PAR1"] * 60))
+    pq.write_table(table, tmp_path / "a", 7, compression="none", write_page_index=True)
+    assert sliced(tmp_path / "a") == EXPECTED
+
+
+def test_a_merged_cell_has_its_value_in_each_of_its_rows(tmp_path):
+    ROWS.sort_values("g").set_index(["g", np.arange(60)]).to_excel(
+        tmp_path / "a.xlsx", startrow=2, startcol=1
+    )
+    assert sliced(tmp_path / "a.xlsx") == EXPECTED
+
+
+def test_so_it_has_in_an_open_document_and_an_empty_cell_stays_empty(tmp_path):
+    def row(first, *others):
+        cells = (f'<table:table-cell office:value-type="string" office:string-value="{x}"/>' for x in others)
+        return f"<table:table-row>{first}{''.join(cells)}</table:table-row>"
+
+    merged = '<table:table-cell table:number-rows-spanned="2" office:value-type="float" office:value="7"/>'
+    rows = row("", "g", "y", "p") + row(merged, 0, 0.2) + row("<table:covered-table-cell/>", 1, 0.8)
+    rows += row("<table:table-cell/>", 0, 0.8) + row("<table:table-cell/>", 1, 0.2)
+    spaces = (f'xmlns:{x}="urn:oasis:names:tc:opendocument:xmlns:{x}:1.0"' for x in ("office", "table"))
+    with zipfile.ZipFile(tmp_path / "a.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr(
+            "content.xml",
+            f"<office:document-content {' '.join(spaces)}><office:body><office:spreadsheet>"
+            f'<table:table table:name="a">{rows}</table:table>'
+            "</office:spreadsheet></office:body></office:document-content>",
+        )
+    assert sliced(tmp_path / "a.ods") == {7: (2, 1), None: (2, 0)}
+
+
 def test_a_vector_of_scores_is_read_from_any_format(tmp_path):
     labels, scores = [0, 2, 1], [[0.8, 0.1, 0.1], [0.25, 0.25, 0.5], [0.5, 0.3, 0.2]]
     frame = pd.DataFrame({"y": labels, "p": scores})
