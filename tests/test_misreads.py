@@ -79,10 +79,14 @@ def test_a_matrix_with_a_positive_label_has_two_classes(positive, labels, matrix
     assert np.asarray(found).tolist() == matrix
 
 
-@pytest.mark.parametrize("times", [[20250303, 20250304], 20250303, np.array([20250303.0, 20250304.0])])
-def test_dates_as_numbers_get_a_warning(times):
-    with pytest.warns(RuntimeWarning, match="YYYYMMDD"):
-        se.Windowed(se.LogLoss(), "1d", None).update([0, 1], [0.2, 0.7], time=times)
+@pytest.mark.parametrize("times", [[20250303, 20250304], 20250303, np.array([20250303, 20250304], object)])
+def test_dates_as_numbers_are_refused_and_floats_are_seconds(times):
+    windowed = se.Windowed(se.LogLoss(), "1d", None)
+    with pytest.raises(se.InputError, match="YYYYMMDD"):
+        windowed.update([0, 1], [0.2, 0.7], time=times)
+    windowed.update([0, 1], [0.2, 0.7], time=np.array(times, float))
+    windowed.update([0, 1], [0.2, 0.7], time=[20250331, 20250332])
+    assert [(start.year, report["count"]) for start, _, report in windowed.history()] == [(1970, 4)]
 
 
 def test_a_prediction_that_comes_again_after_its_ttl_gets_a_note():

@@ -4,14 +4,14 @@ import re
 import time as system_time
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from streameval._sentences import Advice, Sentence
 from streameval._types import Array
-from streameval.errors import InputError, warn
+from streameval.errors import InputError
 from streameval.inputs.arrays import is_missing
 from streameval.inputs.batch import Column, Sieve
 from streameval.inputs.settings import refusal
@@ -85,13 +85,15 @@ def duration(name: str, value: object, *, may_be_zero: bool = False) -> float:
 
 
 def length(name: str, value: object, *, may_be_zero: bool = False) -> float | str:
-    """A duration in seconds, or calendar months as text.
+    """A duration in seconds, or calendar months as text. A year is twelve of them.
 
-    >>> length("size", "1h"), length("size", "3 mo")
-    (3600.0, '3mo')
+    >>> length("size", "1h"), length("size", "3 mo"), length("size", "1y")
+    (3600.0, '3mo', '12mo')
     """
     if isinstance(value, str) and (months := re.fullmatch(r"([1-9]\d{0,2}) ?mo", value)):
         return f"{months[1]}mo"
+    if isinstance(value, str) and (years := re.fullmatch(r"([1-7]?[1-9]|[1-8]0) ?y", value)):
+        return f"{12 * int(years[1])}mo"
     return duration(name, value, may_be_zero=may_be_zero)
 
 
@@ -181,14 +183,14 @@ class TimeReader:
         elif values.dtype.kind in "iu" or values.dtype == np.float64:
             seconds = values.astype(np.float64, copy=False)
             sieve.drop_missing(column, np.isnan(seconds))
-            _warn_if_dates(column.name, seconds)
+            _refuse_dates(column, seconds)
         elif values.dtype.kind == "f":  # At today's dates, it has a value for every 128th second.
             seconds = values.astype(np.float64)
             sieve.refuse(column, ~(np.abs(seconds) < 2**24), "which float32 cannot time", "Use float64.")
         else:
             seconds = np.array([self._seconds(column, at) for at in range(len(values))], float)
             if len(values) and isinstance(values[0], Real):
-                _warn_if_dates(column.name, seconds)
+                _refuse_dates(column, seconds)
         self._require_range(column, seconds, self.horizon())
         rounded: Array = np.rint(seconds * SECOND).astype(np.int64)
         rounded -= rounded / SECOND > seconds
@@ -240,16 +242,18 @@ class TimeReader:
         return zone_of(self.naive_timezone)
 
 
-def _warn_if_dates(name: str, seconds: Array) -> None:
-    if len(seconds) and _FIRST_DATE <= seconds[0] <= _LAST_DATE and not (seconds % 1).any():
-        years, months, days = seconds // 10_000, seconds // 100 % 100, seconds % 100
-        if (
-            (years >= 1950) & (years <= 2100) & (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)
-        ).all():
-            warn(
-                f"{name} looks like dates written as YYYYMMDD, but numbers are epoch seconds, so these "
-                'fall in 1970. Pass datetimes, or text such as "2025-03-03".'
-            )
+def _refuse_dates(column: Column, seconds: Array) -> None:
+    """Refuse dates written as YYYYMMDD. As epoch seconds, they would all fall in one window of 1970."""
+    if not len(seconds) or not _FIRST_DATE <= seconds[0] <= _LAST_DATE or (seconds % 1).any():
+        return
+    if not isinstance(column.values[0], Integral):  # A counter passes these numbers too, and needs a way on.
+        return
+    years, months, days = seconds // 10_000, seconds // 100 % 100, seconds % 100
+    if (
+        (years >= 1950) & (years <= 2100) & (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)
+    ).all():
+        remedy = 'Pass datetimes, or text such as "2025-03-03". If it does count seconds, pass it as a float.'
+        raise column.bad(0, "which looks like a date written as YYYYMMDD, and not like epoch seconds", remedy)
 
 
 def without_zone(data: Any) -> tuple[Any, bool]:
