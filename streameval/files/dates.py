@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from functools import lru_cache, partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -147,17 +146,25 @@ class Times:
             raise CellError(0, f"which is no date in the order of the others ({order})", _USE_ISO) from None
 
     def _settled_order(self) -> bool:
-        """By this file's dates, or else by another's: a file of one day may hold no proof."""
-        for part in chain([self.part], self._parts):
-            if part.path not in self._day_first:
-                orders = map(_order_in, self._reread(part))
-                self._day_first[part.path] = next((order for order in orders if order is not None), None)
-            if (day_first := self._day_first[part.path]) is not None:
-                if part is not self.part:
-                    unsure = f"No date in {name_of(self.part.path)} shows the order of day and month"
-                    self._notes.setdefault("borrowed", f"{unsure}, so that of {name_of(part.path)} was used.")
-                return day_first
-        raise CellError(0, "and no date shows whether the day or the month comes first", _SHOW_ORDER)
+        """By this file's dates, or else by those of all the others: a file of one day may hold no proof."""
+        if (day_first := self._order_of(self.part)) is not None:
+            return day_first
+        examples = {order: part for part in self._parts if (order := self._order_of(part)) is not None}
+        if not examples:
+            raise CellError(0, "and no date shows whether the day or the month comes first", _SHOW_ORDER)
+        if len(examples) > 1:
+            day, month = name_of(examples[True].path), name_of(examples[False].path)
+            raise CellError(0, f"and the day comes first in {day}, but the month in {month}", _USE_ISO)
+        ((day_first, example),) = examples.items()
+        unsure = f"No date in {name_of(self.part.path)} shows the order of day and month"
+        self._notes.setdefault("borrowed", f"{unsure}, so that of {name_of(example.path)} was used.")
+        return day_first
+
+    def _order_of(self, part: Part) -> bool | None:
+        if part.path not in self._day_first:
+            orders = map(_order_in, self._reread(part))
+            self._day_first[part.path] = next((order for order in orders if order is not None), None)
+        return self._day_first[part.path]
 
 
 @lru_cache(4096)

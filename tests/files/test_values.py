@@ -139,11 +139,18 @@ def test_a_date_with_its_hour_is_not_taken_for_epoch_seconds(starts):
 
 
 def test_each_file_has_its_own_order_of_dates_or_says_whose_it_took(tmp_path, caplog):
-    for name, days in {"a": ["25/03/2024"], "b": ["3/5/2024", "3/26/2024"], "c": ["1/2/2024"]}.items():
-        (tmp_path / name).write_text("label,score,t\n" + "".join(f"1,1,{day}\n" for day in days))
-    found = files.evaluate(tmp_path, se.Windowed(se.LogLoss(), "1d", None, naive_timezone="UTC"), time="t")
-    assert [f"{start:%m-%d}" for start, _, _ in found.history()] == ["02-01", "03-05", "03-25", "03-26"]
+    for name, dates in {"a": ["25/03/2024"], "b": ["3/5/2024", "3/26/2024"], "c": ["1/2/2024"]}.items():
+        (tmp_path / name).write_text("label,score,t\n" + "".join(f"1,1,{day}\n" for day in dates))
+
+    def days(names):
+        template = se.Windowed(se.LogLoss(), "1d", None, naive_timezone="UTC")
+        found = files.evaluate([tmp_path / name for name in names], template, time="t")
+        return [f"{start:%m-%d}" for start, _, _ in found.history()]
+
+    assert (days("ab"), days("ac")) == (["03-05", "03-25", "03-26"], ["02-01", "03-25"])
     assert "c' shows the order of day and month, so that of" in caplog.text
+    with pytest.raises(se.InputError, match=r"the day comes first in .*a', but the month in .*b'"):
+        days("abc")
 
 
 def test_codes_are_not_numbers(read):
