@@ -79,10 +79,11 @@ def evaluate(files: tuple[Path, ...], **given: Any) -> None:
     click.option(
         "--prediction",
         "predictions",
-        metavar="COL",
+        metavar="COL COL...",
         multiple=True,
-        help="A model's predicted labels. Repeat it for each.",
+        help="Each model's column of predicted labels, with the baseline first.",
     ),
+    job_options.confidence,
     click.option(
         "--model",
         "models",
@@ -138,7 +139,7 @@ def _evaluate(files: tuple[Path, ...], cross: bool, **given: Any) -> None:
 @job_options.stacked(
     click.argument("reference", type=job_options.PATH),
     job_options.files,
-    job_options.score(required=True),
+    *job_options.OUTPUTS,
     job_options.label(help="The reference's column of true labels, for the estimate."),
     job_options.weight,
     *job_options.PARTS,
@@ -164,9 +165,12 @@ def drift(reference: Path, files: tuple[Path, ...], **given: Any) -> None:
         from streameval.cli.drift import Sides
         from streameval.cli.job import Job
 
-        for name in (
-            () if given["label"] else ("pos_label", "threshold", "ignore_label", "at_fpr", "at_top", "beta")
-        ):
+        if not (given["scores"] or given["confidence"]):
+            raise click.UsageError("Pass --score, or --prediction with --confidence.")
+        of_labels = ["ignore_label", "at_fpr", "at_top", "beta"]
+        if not given["confidence"]:  # Otherwise they also say how to read the predictions.
+            of_labels += ["pos_label", "threshold"]
+        for name in () if given["label"] else of_labels:
             if given[name] not in (None, ()):
                 raise click.UsageError(f"--{name.replace('_', '-')} needs --label.")
         parts = list_parts([reference]), list_parts(files)
@@ -179,11 +183,12 @@ def drift(reference: Path, files: tuple[Path, ...], **given: Any) -> None:
 
 @streameval.command(short_help="Merge saved states, and report on all their rows.")
 @click.argument("states", metavar="STATE...", nargs=-1, required=True, type=_FILE)
+@job_options.match_case
 @deciding.options
 @options.findings
 @options.results
 @options.save
-def merge(states: tuple[Path, ...], **given: Any) -> None:
+def merge(states: tuple[Path, ...], match_case: bool, **given: Any) -> None:
     """Merge saved states, and report on all their rows.
 
     \b
@@ -193,14 +198,19 @@ def merge(states: tuple[Path, ...], **given: Any) -> None:
     output, inquiry = taken(Output, given), taken(Inquiry, given)
     (asked := taken(deciding.Deciding, given)).check(output.requirements)
     with refusals():
+        from streameval.cli.spellings import Spellings
+
         list_parts(states)  # Refuses one that is given twice.
         total = load(states[0])
         inquiry.check(total.fresh())
         output.check(lambda: result_of(total.fresh()), states, may_save_over=True)
+        spellings = Spellings(match_case=match_case)
+        spellings.add(states[0], total)
         for path in states[1:]:
-            part = load(path)
+            spellings.add(path, part := load(path))
             with refusals(f"{str(path)!r} does not fit the states before it. "):
                 total.merge(part)
+        spellings.check()
         results = Breakdown(total, slices_by_window=output.as_json)
         decisions = asked.sections(results.whole)
     inquiry.answer(output, results, states, decisions=decisions)

@@ -75,3 +75,8 @@ class Deciding:
             *([decisions.calibration(plain)] if self.calibration else []),
             *([] if worst is None else [decisions.worst_rows(worst.compute())]),
         ]
+
+
+def gates_of(sections: Sequence[decisions.Section]) -> list[tuple[bool, str]]:
+    """Return a failed check if no threshold meets the limits, since a pipeline must not go on without one."""
+    return [(False, section.failure) for section in sections if section.failure]

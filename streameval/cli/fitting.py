@@ -3,16 +3,21 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
 
+from streameval._text import show
 from streameval.cli.model import Model
+from streameval.errors import InputError
 from streameval.files import lists
-from streameval.files.cells import CellError, holds, is_text
+from streameval.files.cells import CellError, holds, is_text, spelled
+from streameval.files.label_checks import IF_A_CLASS, IF_A_SET, LabelChecks, parts_of
 from streameval.files.labels import Labels
 from streameval.files.parts import Part
 from streameval.files.reading import Reading
+from streameval.files.source import name_of
 from streameval.files.tables import Tables
 from streameval.files.values import without_na
 from streameval.inputs.labels import sort_labels
@@ -78,11 +83,31 @@ def _scanned(model: Model, parts: list[Part], tables: Tables, reading: Reading) 
     if not all(part.can_repeat for part in parts):
         raise click.UsageError("A pipe can be read only once, so name its labels with --classes.")
     labels, found = _labels(reading), set()
-    for column in _columns(model, parts, tables):
-        sets = lists.label_lists(without_na(column, reading.na), model.label_separator)
-        found |= {*labels.read(sets.flatten().unique()).tolist()}
-        if len(found) > _MOST_FOUND:
-            raise click.UsageError(f"The files have over {_MOST_FOUND:,} labels. Name them with --classes.")
+    checks, has_sets = LabelChecks((), reading, may_be_lists=False), model.label_separator is not None
+    for part in parts:
+        checks.start_file()
+        for name, column in _columns(model, part, tables):
+            sets = lists.label_lists(without_na(column, reading.na), model.label_separator)
+            items, check = (
+                sets.flatten().unique(),
+                partial(checks.check, column=name, is_true=name in model.label),
+            )
+            try:
+                found |= {*labels.read(items, check).tolist()}
+            except CellError as error:
+                place = (
+                    f"{name_of(part.path)}: column {show(name)} has {show(spelled(items[error.row].as_py()))}"
+                )
+                raise InputError(f"{place}, {error.problem}.\n" + error.remedy) from None
+            has_sets = has_sets or lists.is_list(column) or lists.lengths_of(sets).max() > 1
+            if len(found) > _MOST_FOUND:
+                raise click.UsageError(
+                    f"The files have over {_MOST_FOUND:,} labels. Name them with --classes."
+                )
+    if not has_sets and (joined := [text for text in map(str, found) if len(parts_of(text)) > 1]):
+        raise InputError(
+            f"No row has several labels, unless {show(min(joined))} does.\n" + IF_A_SET + IF_A_CLASS
+        )
     found -= {*reading.aliases.values()}  # With one column of outputs, those are the ignored ones.
     known = [
         int(own) if isinstance(own, float) else own
@@ -92,6 +117,6 @@ def _scanned(model: Model, parts: list[Part], tables: Tables, reading: Reading) 
     return replace(model, classes=tuple(map(str, sort_labels(known))))
 
 
-def _columns(model: Model, parts: list[Part], tables: Tables) -> Iterator[Any]:
+def _columns(model: Model, part: Part, tables: Tables) -> Iterator[tuple[str, Any]]:
     names = {*model.label, *model.prediction, *(name for own in model.models.values() for name in own)}
-    return (chunk.columns[name] for part in parts for chunk in tables.again(part) for name in sorted(names))
+    return ((name, chunk.columns[name]) for chunk in tables.again(part) for name in sorted(names))

@@ -11,11 +11,12 @@ import click
 
 from streameval._text import in_words, so_many
 from streameval.cli.job import as_names
-from streameval.cli.model import last_of
+from streameval.cli.model import only_one
 from streameval.cli.output import progress
 from streameval.cli.refusals import with_flags
 from streameval.core.columns import Columns
 from streameval.core.foreign import schema_of
+from streameval.files.confidence import has_threshold
 from streameval.files.feed import Feed
 from streameval.files.ingest import Ingest, Intake, Labels, Predictions, WholeRows
 from streameval.files.parts import list_parts
@@ -28,7 +29,18 @@ from streameval.store.monitor import late_notes
 from streameval.store.status import in_brief
 from streameval.store.store import Store
 
-_COLUMNS = "id", "label", "scores", "prediction", "time", "label_time", "weight", "unit", "query"
+_COLUMNS = (
+    "id",
+    "label",
+    "scores",
+    "prediction",
+    "confidence",
+    "time",
+    "label_time",
+    "weight",
+    "unit",
+    "query",
+)
 _MOST_SPELLINGS = 10_000
 _READING = "na", "encoding", "escape_char", "sheet", "header", "quotes"
 
@@ -54,12 +66,19 @@ def run(
         raise click.UsageError("--settle-after does not apply with --no-settle.")
     columns = stored.pop("columns", {}) | columns_named(given)
     reading = Reading(**stored | {name: given[name] for name in _READING if given[name] not in (None, ())})
+    reading = replace(reading, ignore_case=reading.ignore_case or given["ignore_case"])
+    reading = replace(reading, confidence_in=_take_confidence(columns, given))
+    if reading.confidence_in:
+        reading = replace(reading, has_threshold=has_threshold(layout.inner))
     with store.database.reading() as session:
         spellings = json.loads(session.fact("spellings") or "[]")
     reading = replace(reading, aliases={own: own for own in spellings} | dict(reading.aliases))
     if not schema_of(layout.inner).is_multilabel:
         for name in columns.keys() & {"prediction", *["label"] * (not reading.one_hot)}:
-            columns[name] = last_of(f"--{name}", tuple(columns[name]))
+            columns[name] = only_one(f"--{name}", tuple(columns[name]))
+    outputs = {*columns.get("scores", ()), *reading.confidence_in.values()}
+    if files and outputs & {*columns.get("label", ())}:  # With ids, the two are read in separate passes.
+        raise click.UsageError("The true labels and a model's output are the same column.")
     work: list[tuple[type[Intake], list[Path]]]
     if "id" in columns:
         work = [(Predictions, [*files, *predictions]), (Labels, [*files, *labels])]
@@ -103,6 +122,19 @@ def run(
     ]
     for note in dict.fromkeys([*notes, *remarks]):
         click.echo(f"Note: {with_flags(note)}", err=True)
+
+
+def _take_confidence(columns: dict[str, Any], given: dict[str, Any]) -> dict[str, str]:
+    """Put any column of confidences in the place of the scores, and pair it with its predictions."""
+    if "confidence" not in columns:
+        return {}
+    confidence, prediction = columns.pop("confidence"), columns.pop("prediction", ())
+    if given["scores"] and not (given["confidence"] or given["prediction"]):  # They overrule those of init.
+        return {}
+    if given["scores"] or len(confidence) != 1 or len(prediction) != 1:
+        raise click.UsageError("--confidence takes one column, with one --prediction, in place of --score.")
+    columns["scores"] = confidence
+    return {confidence[0]: prediction[0]}
 
 
 def _summary(ingest: Ingest) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from streameval._text import in_words, show
+from streameval.cli.deciding import gates_of
 from streameval.cli.output import Output
 from streameval.cli.refusals import Refusal, refusals
 from streameval.comparison.closed_forms import has_closed_form
@@ -87,7 +88,8 @@ class Inquiry:
         view = EvaluationView(
             results, notes, self.key, findings, self.is_asked, self.reference, decisions=decisions
         )
-        return output.finish(view, inputs, [gate_on(findings)] * self.fail_on_findings, twin=twin)
+        gates = [gate_on(findings)] if self.fail_on_findings else []
+        return output.finish(view, inputs, [*gates, *gates_of(decisions)], twin=twin)
 
     def _findings(self, accumulator: Accumulator) -> Findings | None:
         try:

@@ -42,6 +42,7 @@ class Job:
     encoding: str | None
     escape_char: str | None
     sheet: str | None
+    ignore_case: bool
     header: bool | None
     quotes: str | None
     allow_duplicates: bool = False
@@ -76,6 +77,7 @@ class Job:
         """With the classes that the first rows show, and the tables to go on with."""
         model = self.model
         names = [*model.label, *model.outputs, *(name for own in model.models.values() for name in own)]
+        names += model.confidence_in.values()
         names += filter(None, [self.id, self.unit, self.weight, model.query, *self.sliced_by, self.time])
         tables = Tables(parts, [*dict.fromkeys(names)], reading := self.reading())
         return replace(self, model=fitted(model, parts, tables, reading)), tables
@@ -126,17 +128,25 @@ class Job:
             header=self.header,
             quotes=self.quotes,
             allow_duplicates=self.allow_duplicates,
+            ignore_case=self.ignore_case,
+            confidence_in=model.confidence_in,
+            has_threshold=model.threshold not in (None, 0.5),
         )
 
     def fill(self, takers: Sequence[Any], parts: list[Part], tables: Tables | None = None) -> list[str]:
         """Reads the files into the first and any others, and returns the notes on them."""
         schemas = [schema_of(own) if isinstance(own, Accumulator) else own.schema for own in takers]
         arguments = {name: own for schema in reversed(schemas) for name, own in schema.arguments.items()}
-        feed = Feed(self._columns(replace(schemas[0], arguments=arguments)), parts, self.reading(), tables)
+        schema = replace(schemas[0], arguments=arguments)
+        if self.model.confidence_in and not self.model.label:
+            # The scores' distribution knows no classes, and the predictions must be read as those.
+            labelled = schema_of(replace(self.model, label=("",)).evaluator())
+            schema = replace(labelled, arguments=arguments, times=schema.times)
+        feed = Feed(self._columns(schema), parts, self.reading(), tables)
         sizes = [part.size for part in parts if part.size is not None]
         with progress(sum(sizes) if len(sizes) == len(parts) else None) as advance:
             feed.run([*zip(takers, schemas, strict=True)], advance)
-        if "spelling" in feed.notes:
+        if "spelling" in feed.notes and not self.ignore_case:
             feed.notes["spelling"] += " If they are two, pass --match-case."
         return list(feed.notes.values())
 

@@ -25,7 +25,7 @@ label = partial(
     "--label",
     metavar="COL",
     multiple=True,
-    help="The column of true labels. Repeat it with --multilabel or --one-hot.",
+    help="The column of true labels. Name several with --multilabel or --one-hot.",
 )
 intervals = click.option(
     "--intervals", is_flag=True, help="Give each metric a 95% interval, for sampling noise."
@@ -54,6 +54,12 @@ MANY_CLASSES = (
         "--ordinal", is_flag=True, help="The classes are in order: also report the weighted kappas."
     ),
 )
+confidence = click.option(
+    "--confidence",
+    metavar="COL",
+    multiple=True,
+    help="For two classes: the column of the confidence in each --prediction, which gives AUC and the rest.",
+)
 OUTPUTS = (
     score(),
     click.option(
@@ -62,6 +68,7 @@ OUTPUTS = (
         multiple=True,
         help="The column of predicted labels, in place of --score.",
     ),
+    confidence,
 )
 CLASSES = (
     click.option(
@@ -76,6 +83,11 @@ CLASSES = (
     click.option("--one-hot", is_flag=True, help="The --label columns make one label, with a 1 in its own."),
 )
 READING = (
+    click.option(
+        "--ignore-case",
+        is_flag=True,
+        help="Labels that differ in letter case are one, even if both are predicted.",
+    ),
     click.option("--na", metavar="TEXT", multiple=True, help="This text also means missing. It may repeat."),
     click.option(
         "--encoding", metavar="NAME", help="That of text which is not UTF-8, UTF-16 or Windows-1252."
@@ -98,7 +110,7 @@ SLICES = (
         "--by",
         metavar="COL",
         multiple=True,
-        help="Also report each value of this column. Repeat it for more.",
+        help="Also report each value of this column. You can name several.",
     ),
     click.option(
         "--ranges",
@@ -113,9 +125,12 @@ PARTS = (
     *SLICES,
     click.option("--time", metavar="COL", help="The column of times, to report each --window too."),
     click.option(
-        "--window", metavar="LENGTH", callback=options.window, help="Such as 15m, 1h, 1d, 1w or 1mo."
+        "--window", metavar="LENGTH", callback=options.window, help="Such as 15m, 1h, 1d, 1w, 1mo or 1y."
     ),
     timezone,
+)
+match_case = click.option(
+    "--match-case", is_flag=True, help="Labels that differ in letter case are different labels."
 )
 SCORES = (
     click.option(
@@ -164,9 +179,7 @@ SCORES = (
         "--ignore-label", metavar="VALUE", multiple=True, help="Drop the rows with this label. It may repeat."
     ),
     click.option("--skip-missing", is_flag=True, help="Skip and count the rows with a missing value."),
-    click.option(
-        "--match-case", is_flag=True, help="Labels that differ in letter case are different labels."
-    ),
+    match_case,
 )
 
 

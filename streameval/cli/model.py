@@ -7,9 +7,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from streameval._text import show
+from streameval._text import show, show_all
 from streameval._types import Label, Missing, ScoreType
-from streameval.cli.parsing import say_that_the_last_won
 from streameval.core.accumulator import Accumulator
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.confusion_matrix import ConfusionMatrix
@@ -41,6 +40,8 @@ class Model:
     max_bins: int | None
     skip_missing: bool
     prediction: tuple[str, ...] = ()
+    confidence: tuple[str, ...] = ()  # For each model, the column of the confidence in its prediction.
+    confidence_in: Mapping[str, str] = field(default_factory=dict)  # Those pairs, once they are its scores.
     query: str | None = None
     cutoffs: tuple[int, ...] = ()
     classes: tuple[str, ...] = ()
@@ -57,6 +58,8 @@ class Model:
 
     def checked(self) -> "Model":
         """Before any file is opened."""
+        if self.confidence:
+            return self._with_confidence_as_scores().checked()
         model = replace(self, multilabel=self.multilabel or self.label_separator is not None)
         if len(self.classes) == 1 and self.classes[0].isdecimal():
             model = replace(model, classes=tuple(map(str, range(min(int(self.classes[0]), 2**22 + 1)))))
@@ -71,10 +74,13 @@ class Model:
                 "--multilabel", "one_hot", "pos_label", "query", "top_k", "ordinal", *_OF_TWO_CLASSES
             )
         else:
-            labels = self.label if self.one_hot else last_of("--label", self.label)
-            model = replace(model, label=labels, prediction=last_of("--prediction", self.prediction))
-        if any({*model.label} & {*own} for own in (self.scores, *self.models.values())):
-            raise click.UsageError("--label and --score name the same column.")
+            labels = self.label if self.one_hot else only_one("--label", self.label)
+            model = replace(model, label=labels, prediction=only_one("--prediction", self.prediction))
+        if any(
+            {*model.label} & {*own}
+            for own in (self.outputs, self.confidence_in.values(), *self.models.values())
+        ):
+            raise click.UsageError("The true labels and a model's output are the same column.")
         if self.query is None and self.cutoffs:
             raise click.UsageError("-k needs --query. For top-k accuracy, use --top-k.")
         if self.max_memory is not None and not self.exact:
@@ -89,6 +95,27 @@ class Model:
                 f"{counts[0][0]} names {counts[0][1]}, and {flag} {count}. Give one for each class."
             )
         return model
+
+    def _with_confidence_as_scores(self) -> "Model":
+        """Return the two-class model whose scores are read from the confidences."""
+        _refuse_options("--confidence", "classes", "multilabel", "label_separator", "one_hot", "query")
+        if self.scores or not self.prediction:
+            raise click.UsageError("--confidence goes with --prediction, in place of --score.")
+        predictions = [columns[0] for columns in self.models.values()] or only_one(
+            "--prediction", self.prediction
+        )
+        if not len(predictions) == len(self.confidence) == len({*self.confidence}):
+            raise click.UsageError(
+                "Name one --confidence column for each --prediction column, in their order."
+            )
+        return replace(
+            self,
+            scores=self.confidence[:1],
+            prediction=(),
+            confidence=(),
+            confidence_in=dict(zip(self.confidence, predictions, strict=True)),
+            models={name: (column,) for name, column in zip(self.models, self.confidence, strict=False)},
+        )
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -188,10 +215,18 @@ class Model:
         return BinaryEvaluator(threshold=self.threshold, pos_label=positive, **budgets, **shared)
 
 
-def last_of(flag: str, columns: tuple[str, ...]) -> tuple[str, ...]:
+def only_one(flag: str, columns: tuple[str, ...]) -> tuple[str, ...]:
+    """Refuse several columns where a model has one, since all but one would be ignored."""
     if len({*columns}) > 1:
-        also = ", or --one-hot if they make one label" * (flag == "--label")
-        say_that_the_last_won(flag, f" For a column per label, pass --multilabel{also}.")
+        otherwise = (
+            "If they make one label, pass --one-hot."
+            if flag == "--label"
+            else "For a column per model, use streameval compare."
+        )
+        raise click.UsageError(
+            f"{flag} names {show_all(columns)}, and takes one column. For a column per label, pass "
+            f"--multilabel. {otherwise}"
+        )
     return columns[-1:]
 
 

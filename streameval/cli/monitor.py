@@ -196,7 +196,9 @@ def report(
     )
     gates = [gate_on(getattr(view, "findings", None))] * (fail_on_findings and not unsought)
     output.finish(
-        replace(view, is_asked=True) if gates and isinstance(view, MonitorView) else view, [database], gates
+        replace(view, is_asked=True) if gates and isinstance(view, MonitorView) else view,
+        [database],
+        [*gates, *deciding.gates_of(decisions)],
     )
     if unsought:
         raise Refusal(with_flags(unsought))

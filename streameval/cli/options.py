@@ -1,6 +1,5 @@
 """The options that commands share, and the parsing that click lacks."""
 
-import math
 from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
@@ -11,6 +10,7 @@ import click
 
 from streameval.cli.requirements import Requirement
 from streameval.errors import InputError
+from streameval.files.reading import are_edges
 from streameval.inputs import times
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -34,7 +34,7 @@ def window(_context: click.Context, _option: click.Parameter, text: str | None) 
         return None if text is None else times.length("window", text)
     except InputError:
         raise click.BadParameter(
-            f"{text!r} is no length of time. Use ms, s, m, h, d, w or mo, as in 15m or 7d."
+            f"{text!r} is no length of time. Use ms, s, m, h, d, w, mo or y, as in 15m or 7d."
         ) from None
 
 
@@ -83,7 +83,7 @@ def ranges(
             edges = [*map(float, listed.split(","))]
         except ValueError:
             edges = []
-        if not (name and edges and all(map(math.isfinite, edges)) and edges == sorted(set(edges))):
+        if not (name and are_edges(edges)):
             raise click.BadParameter(f"{text!r} needs a column and rising numbers, as in amount=10,100,1000.")
         if found.setdefault(name, edges) is not edges:
             raise click.BadParameter(f"{name!r} has ranges twice.")

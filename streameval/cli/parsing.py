@@ -9,11 +9,12 @@ import click
 
 from streameval.cli import quiet_ends
 
-_SEVERAL_WORDS = ("--score", "--classes", "--average-over")
+_OF_CLASSES = "--score", "--classes", "--average-over"  # Their words are often the names of classes.
+_SEVERAL_WORDS = *_OF_CLASSES, "--label", "--prediction", "--confidence", "--by"
 _SECTIONS = {
-    "Columns": "--id --label --score --prediction --model --weight --unit --query --label-time",
+    "Columns": "--id --label --score --prediction --confidence --model --weight --unit --query --label-time",
     "Classes and labels": "--pos-label --classes --multilabel --label-separator --one-hot --ignore-label "
-    "--match-case",
+    "--match-case --ignore-case",
     "Metrics": "--score-type --threshold --top-k --at-fpr --at-top --beta --average-over --micro --ordinal "
     "-k --min-grade --intervals",
     "Decisions": "--maximize --cost --min-precision --max-fpr --min-recall --calibration --worst",
@@ -45,7 +46,7 @@ class Command(click.Command):
             rest = super().parse_args(ctx, spread.copy())
         except click.MissingParameter as error:
             if isinstance(error.param, click.Argument) and len(spread) > len(args):
-                hint = "None of the words after --score or --classes names a file that exists."
+                hint = "None of the words after an option's value names a file that exists."
                 raise click.MissingParameter(hint, ctx, error.param) from error
             raise
         except click.BadParameter as error:
@@ -59,7 +60,9 @@ class Command(click.Command):
             raise
         for option, times in Counter(self.make_parser(ctx).parse_args(spread)[2]).items():
             if times > 1 and isinstance(option, click.Option) and not option.multiple and not option.is_flag:
-                say_that_the_last_won(option.opts[0])
+                click.echo(
+                    f"Warning: {option.opts[0]} is given more than once, and only the last counts.", err=True
+                )
         return rest
 
     def _spread(self, args: list[str]) -> list[str]:
@@ -69,10 +72,22 @@ class Command(click.Command):
         for word in args:
             before = [*spread[-2:-1], *(own.partition("=")[0] for own in spread[-1:] if "=" in own)]
             is_flag = word.startswith("-") and not re.fullmatch(r"-\d+", word)
-            if not is_flag and not _is_input(word, args):
-                spread += [own for own in before if own in flags][:1]
+            flag = next((own for own in before if own in flags), None)
+            if flag and not is_flag and not self._is_argument(word, flag, args):
+                spread.append(flag)
             spread.append(word)
         return spread
+
+    def _is_argument(self, word: str, flag: str, args: list[str]) -> bool:
+        """Return whether a word after a flag's value is the command's own argument, and not another value."""
+        are_options_first = args[0].startswith("--")
+        if flag in _OF_CLASSES:
+            # A class often shares its name with a folder of images, so a folder counts only if it must.
+            if os.path.isdir(word):  # noqa: PTH112  (pathlib can raise)
+                return are_options_first and word == args[-1]
+        elif are_options_first and self.name == "init":  # Its file does not exist yet.
+            return True
+        return os.path.exists(word)  # noqa: PTH110
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         options = [own for own in self.get_params(ctx) if isinstance(own, click.Option)]
@@ -88,14 +103,3 @@ class Command(click.Command):
 def _has_strays(args: list[str]) -> bool:
     """Whether a bare word follows an option's value."""
     return any(own[:2] == "--" and args[at + 2][:1] != "-" for at, own in enumerate(args[:-2]))
-
-
-def say_that_the_last_won(flag: str, advice: str = "") -> None:
-    click.echo(f"Warning: {flag} is given more than once, and only the last counts.{advice}", err=True)
-
-
-def _is_input(word: str, args: list[str]) -> bool:
-    """A class often shares its name with a folder of images, so a folder counts only if it must."""
-    if os.path.isdir(word):  # noqa: PTH112  (pathlib can raise)
-        return args[0].startswith("--") and word == args[-1]
-    return os.path.exists(word)  # noqa: PTH110

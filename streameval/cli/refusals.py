@@ -1,34 +1,29 @@
 """The library's errors and advice, in the command line's own terms."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
 
 from streameval._sentences import Advice, Mention, Setting, reworded
+from streameval._text import printable
 from streameval.errors import Error, message_of
 
 # The settings that the command offers.
-_FLAGS = {"missing": "--skip-missing"} | {
+_FLAGS = {"missing": "--skip-missing", "y_pred": "--prediction"} | {
     name: f"--{name.replace('_', '-')}"
     for name in (
         *("adaptive", "exact", "max_bins", "max_memory", "score_type", "threshold", "min_grade"),
         *("pos_label", "default_label", "ignore_label", "class_names", "average_over", "ordinal"),
         *("at_fpr", "at_top", "top_k", "beta", "reference", "key"),
-        *(
-            "encoding",
-            "escape_char",
-            "label_separator",
-            "na",
-            "sheet",
-            "header",
-            "quotes",
-            "allow_duplicates",
-        ),
+        *("encoding", "escape_char", "label_separator", "na", "sheet"),
+        *("header", "quotes", "allow_duplicates"),
+        *("match_case", "ignore_case", "confidence", "ranges"),
         *("maximize", "min_precision", "min_recall", "max_fpr", "cost"),
     )
 }
-_TAKE_THEIR_VALUE = {"score_type", "quotes"}
+_TAKE_THEIR_VALUE = {"score_type", "quotes", "y_pred", "confidence"}
 _IN_PLACE_OF = {
     "max_slices": "Cut numbers into --ranges, or group",
     "classes": "Name the classes with --classes, in the order of their scores, or name each --score column "
@@ -78,8 +73,11 @@ def _as_flag(mention: Mention) -> str | Mention:
     if isinstance(mention, Setting) and (flag := _FLAGS.get(mention.name)):
         if mention.name == "escape_char" and isinstance(mention.value, str):
             return f"{flag} '{mention.value}'"
+        if mention.name == "ranges" and isinstance(mention.value, dict):
+            ((column, edges),) = mention.value.items()
+            return f"{flag} " + printable(shlex.quote(f"{column}={','.join(map(str, edges))}"))
         if mention.value is False and mention.name == "header":
             return "--no-header"
         has_value = mention.name in _TAKE_THEIR_VALUE and isinstance(mention.value, str)
-        return f"{flag} {mention.value}" if has_value else flag
+        return f"{flag} {shlex.quote(mention.value)}" if has_value else flag
     return mention

@@ -19,6 +19,12 @@ _SUBJECTS = {
     "y_score": "The list of scores",
     "y_pred": "The list of predictions",
 }
+_NEVER_THE_LABEL = {
+    "y_score": "the scores",
+    "y_pred": "the predictions",
+    "sample_weight": "the weights",
+    "query_id": "the queries",
+}
 
 
 class Columns:
@@ -50,6 +56,16 @@ class Columns:
                 raise InputError(f"The template needs {argument}.\nName its column with {argument}=.")
         self.names = list(dict.fromkeys(name for own in self._columns.values() for name in _listed(own)))
         self._require_class_order()
+        for argument, what in _NEVER_THE_LABEL.items():
+            for name in self.names_for(argument):
+                self.refuse_as_label(name, what)
+
+    def refuse_as_label(self, name: str, what: str) -> None:
+        """Refuse a column that also holds the true labels, since any model would then look perfect."""
+        if str(name) in map(str, self.names_for("y_true")):
+            raise InputError(
+                f"The true labels and {what} are the same column, {show(name)}.\nName a column for each."
+            )
 
     def require_in(self, present: Iterable[Any]) -> None:
         known = list(present)

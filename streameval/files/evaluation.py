@@ -1,10 +1,12 @@
 """Evaluation of tables on disk or in memory."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from streameval._extras import needs_extra
+from streameval._text import show
 from streameval.core.accumulator import A
 from streameval.core.columns import Columns, Names
 from streameval.errors import InputError
@@ -26,6 +28,10 @@ def evaluate(
     header: bool | None = None,
     quotes: str | None = None,
     allow_duplicates: bool = False,
+    match_case: bool = False,
+    ignore_case: bool = False,
+    ranges: Mapping[str, Sequence[float]] | None = None,
+    confidence: str | Mapping[str, str] | None = None,
     **columns: Any,
 ) -> A:
     """An accumulator like `template` that holds the rows of some files, or of a frame, read in pieces.
@@ -44,6 +50,11 @@ def evaluate(
         header: False if no row names the columns. They are then named 1, 2 and so on.
         quotes: "text" if a quote is a character like any other, or "csv" if quotes always enclose values.
         allow_duplicates: Count files that seem to be copies of one another, which are otherwise refused.
+        match_case: Labels that differ in letter case are different labels.
+        ignore_case: They are one label, even where both spellings seem to be classes.
+        ranges: For a numeric column of `by`, the rising edges that cut it into ranges.
+        confidence: The column of the confidence in the label of `y_pred`, for a template that takes the
+            probabilities of two classes. For a comparison, both are dicts with a column for each model.
     """
     with needs_extra("cli"):
         from streameval.files.feed import Feed
@@ -57,13 +68,39 @@ def evaluate(
         header=header,
         quotes=quotes,
         allow_duplicates=allow_duplicates,
+        match_case=match_case,
+        ignore_case=ignore_case,
+        ranges=ranges or {},
     )
+    if confidence is not None:
+        y_score, reading = (
+            confidence,
+            _with_confidence(reading, template, confidence, columns.pop("y_pred", None)),
+        )
     plan = Columns(template, y_true=y_true, y_score=y_score, **columns)
     if label_separator is not None and not plan.schema.is_multilabel:
         raise InputError("label_separator gives a row several labels.\nUse a MultilabelEvaluator.")
+    if unused := reading.ranges.keys() - plan.names_for("by"):
+        raise InputError(f"ranges cuts the column {show(min(unused))}, which is not in by.\nAdd it to by.")
     accumulator = template.fresh()
     feed = Feed(plan, list_parts(paths), reading)
     feed.run([(accumulator, plan.schema)])
     for note in feed.notes.values():
         logging.getLogger("streameval.files").warning("%s", note)
     return accumulator
+
+
+def _with_confidence(reading: Reading, template: Any, confidence: Any, y_pred: Any) -> Reading:
+    from streameval.files.confidence import has_threshold
+
+    if isinstance(confidence, str) and isinstance(y_pred, str):
+        pairs = {confidence: y_pred}
+    elif (
+        isinstance(confidence, Mapping) and isinstance(y_pred, Mapping) and confidence.keys() == y_pred.keys()
+    ):
+        pairs = {confidence[model]: y_pred[model] for model in confidence}
+    else:
+        raise InputError(
+            "confidence needs y_pred.\nName a column with each, or pass two dicts of the models."
+        )
+    return replace(reading, confidence_in=pairs, has_threshold=has_threshold(template.fresh()))

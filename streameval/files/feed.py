@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from streameval._sentences import Sentence, Setting
 from streameval._text import printable, show
+from streameval._types import Array
 from streameval.core.columns import Columns
 from streameval.errors import Fault, InputError, fault_of, message_of
 from streameval.files import lists
-from streameval.files.cells import CellError, bare, is_text, is_utf8, spelled
+from streameval.files.cells import CellError, bare, folded, is_text, is_utf8, spelled
 from streameval.files.chunks import Chunk, Notes
+from streameval.files.confidence import Confidences, are_missing, refuse_confidence_as_score
 from streameval.files.dates import Times
 from streameval.files.duplicates import DuplicateCheck, FirstRows
 from streameval.files.numbers import Numbers
@@ -49,12 +51,23 @@ class Feed:
         self._plan, self.parts, self.sheet = plan, parts, reading.sheet
         ranges = {name: own for name, own in reading.ranges.items() if name in plan.names_for("by")}
         self._reading = reading = replace(reading, ranges=ranges)
-        self._tables = tables or Tables(parts, [*map(str, plan.names)], reading)
+        scores = [*map(str, plan.names_with(Role.SCORE))]
+        self._predictions = {
+            name: reading.confidence_in[name] for name in scores if name in reading.confidence_in
+        }
+        self._names = list(dict.fromkeys([*map(str, plan.names), *self._predictions.values()]))
+        self._tables = tables or Tables(parts, self._names, reading)
         self.notes: Notes = self._tables.notes
         self._schema, self._last_time = plan.schema, np.nan
         zone = None if self._schema.times is None else self._schema.times.naive_timezone
         self._times = Times(zone, self.notes, parts, self._reread_times)
         self._values = Values(self._schema, reading, self.notes, self._times)
+        self._unchecked_scores = [name for name in scores if name not in self._predictions]
+        self._confidences = None
+        if self._predictions:
+            for name in self._predictions.values():
+                plan.refuse_as_label(name, "the predictions")
+            self._confidences = Confidences(self._schema, may_be_under_half=reading.has_threshold)
 
     @property
     def spellings(self) -> list[str]:
@@ -94,12 +107,14 @@ class Feed:
         yield from pieces
 
     def pieces(self, part: Part) -> Iterator[Piece]:
-        self._values.numbers, done = Numbers(), 0
-        self._times.part, self._last_time = part, np.nan
+        self._values.start_file()
+        self._times.part, self._last_time, done = part, np.nan, 0
         for chunk, position in self._tables.read(part):
             for name in [*map(str, self._plan.names_except(TEXT_ROLES)), *self._reading.ranges]:
                 self._values.numbers.notice(name, chunk.columns[name])
             batch = self._plan.batch(partial(self._read, chunk))
+            while self._unchecked_scores:
+                self._check_scores(self._unchecked_scores.pop(), chunk)
             if self._reading.one_hot and "y_true" in batch:
                 with _at_cells(chunk, str(self._plan.names_for("y_true")[0])):
                     batch["y_true"] = lists.from_one_hot(batch["y_true"], self._reading.one_hot)
@@ -124,7 +139,45 @@ class Feed:
     def _read(self, chunk: Chunk, argument: str, name: str) -> Any:
         is_alone = not self._plan.is_matrix(argument)
         with _at_cells(chunk, name := str(name)):
-            return self._values.read(argument, name, chunk.columns[name], is_alone=is_alone)
+            values = self._values.read(argument, name, chunk.columns[name], is_alone=is_alone)
+            if self._confidences is not None and argument == "y_true":
+                self._confidences.check_classes(np.asarray(values), are_true=True)
+            if self._confidences is not None and self._schema.role(argument) is Role.SCORE:
+                return self._confidences.scores(self._predicted(chunk, name, self._confidences), values)
+            return values
+
+    def _predicted(self, chunk: Chunk, confidence: str, confidences: Confidences) -> Array:
+        """Return the predicted labels that a column is the confidence in."""
+        with _at_cells(chunk, name := self._predictions[confidence]):
+            labels = self._values.predicted_labels(chunk.columns[name])
+            confidences.check_classes(labels, are_true=False)
+            if not self._schema.skips_missing and (missing := are_missing(labels)).any():
+                remedy = Sentence("Fill it in, or skip such rows with ", Setting("missing", "skip"), ".")
+                raise CellError(int(missing.argmax()), "which is a missing value", remedy)
+        return labels
+
+    def _check_scores(self, name: str, first: Chunk) -> None:
+        """Refuse a column that is given as scores and is known to hold something else."""
+        if folded(name) == "rawprediction" and self._schema.score_type == "logit":
+            raise InputError(
+                f"Column {show(name)} holds Spark's raw predictions, which are not logits. For logistic "
+                "regression they are (-z, z), which would count as 2z.\nPass the column 'probability' as "
+                "probabilities."
+            )
+        if self._schema.score_type != "probability" or self._schema.columns or not self._schema.example:
+            return
+
+        def scores() -> Iterator[Any]:
+            later = (chunk for part in self.parts for chunk in self._tables.again(part))
+            for chunk in later if all(part.can_repeat for part in self.parts) else [first]:
+                try:
+                    yield Numbers().read(name, self._values.without_na(chunk.columns[name]))
+                except (CellError, InputError):  # The read itself will say what is wrong, if anything.
+                    yield np.zeros(1)
+
+        labels = [folded(str(label)) for label in self._plan.names_for("y_true")]
+        unused = [column for column in first.header if folded(column) not in labels]
+        refuse_confidence_as_score(name, unused, bool(labels), scores)
 
     def _skip_missing_times(self, batch: dict[str, Any]) -> None:
         """Such a row borrows the time before it, and loses its label or score, so that it is skipped."""

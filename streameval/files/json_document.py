@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from streameval.errors import InputError
@@ -64,7 +64,9 @@ def _records(part: Part, value: Any, wanted: set[str]) -> Any:
             raise InputError(
                 f"{name_of(part.path)} has columns of different lengths.\nGive each a value per row."
             )
-        return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        records = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        # The first record shows which other columns there are.
+        return chain((dict.fromkeys(value) | first for first in islice(records, 1)), records)
     if isinstance(value.get("columns"), list) and isinstance(rows := value.get("data"), list):
         header = [*map(str, value["columns"])]
         if all(isinstance(row, list) and len(row) == len(header) for row in rows):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streameval._sentences import Advice, Sentence, Setting
+from streameval._sentences import Sentence, Setting
 from streameval._text import show
 from streameval._types import Array, Label
 from streameval.files.cells import (
@@ -43,14 +43,19 @@ class Labels:
     ) -> None:
         self._notes, self._match_case = notes, match_case
         self.known = known = [*known]
-        self._sets: dict[frozenset[str], str] = {}
         self._by_text: dict[str, Any] = {**aliases, **{str(label): label for label in known}}
         self._by_key: dict[Any, set[Any]] = {}
         for text, own in self._by_text.items():
             self._by_key.setdefault(self._key(text), set()).add(own)
 
-    def read(self, column: Any) -> Array:
-        return _spread(*each_distinct(column, self._label))
+    def read(self, column: Any, check: Callable[[str, Any], None] = lambda text, label: None) -> Array:
+        """Return each row's label. `check` gets each distinct text with its label, and may refuse it."""
+
+        def checked(text: str) -> Any:
+            check(text, found := self._label(text))
+            return found
+
+        return _spread(*each_distinct(column, checked))
 
     @property
     def spellings(self) -> list[str]:
@@ -77,29 +82,21 @@ class Labels:
         if not any(map(str.isalnum, text)) and text not in ("+", "<", ">", "=") and text.isascii():
             note = f"{show(text)} counted as a class. If it stands for a missing value, name it with "
             self._notes.setdefault("na", Sentence(note, Setting("na", ...), "."))
-        elif text[0] + text[-1] == "[]" and not re.fullmatch(r".\d+\.?\d*, ?\d{2,}\.?\d*.", text):
-            self._notes.setdefault(
-                "lists", if_multilabel(f"Each list such as {show(text)} counted as a class.")
-            )
-        else:
-            parts = frozenset(own.strip() for own in re.split("[|;,+/]", text))
-            if self._sets.setdefault(parts, text) != text or ("|" in text and len(parts) > 1):
-                self._notes.setdefault("sets", if_a_set(text))
 
     def _key(self, text: str) -> Any:
-        plain = label(text)
-        if not isinstance(plain, str):
-            return plain
-        return BOOLEANS.get(text.lower(), text if self._match_case else folded(text))
+        return key_of(text, match_case=self._match_case)
 
 
-def if_a_set(text: str) -> str:
-    note = f"{show(text)} counted as one class. If it is a set of labels, say what parts them with "
-    return Sentence(note, Setting("label_separator", ...), ".")
+def key_of(text: str, *, match_case: bool) -> Any:
+    """Return what all the spellings of a label share.
 
-
-def if_multilabel(note: str) -> str:
-    return Sentence(note, Advice("multilabel", " For several labels to a row, use a MultilabelEvaluator."))
+    >>> [key_of(text, match_case=False) for text in ("Spam", "SPAM", "yes", "1.0")]
+    ['spam', 'spam', 1, 1]
+    """
+    plain = label(text)
+    if not isinstance(plain, str):
+        return plain
+    return BOOLEANS.get(text.lower(), text if match_case else folded(text))
 
 
 def label(text: str) -> Any:
@@ -132,15 +129,20 @@ def with_numbers(values: Array, column: Any, read: Callable[[Any], Any]) -> Arra
     return values.astype(float) if is_numbers else values
 
 
-def slice_values(column: Any) -> Array:
-    """As ids, except that plain integers and booleans are those, as in a typed file."""
+def slice_values(column: Any, check: Callable[[list[Any], int], None]) -> Array:
+    """As ids, except that plain integers and booleans are those, as in a typed file.
+
+    `check` gets the distinct values and the number of rows, and may refuse them.
+    """
 
     def value(text: str) -> Any:
         if whole := _CANONICAL_INTEGER.fullmatch(text):
             return int(whole[1])
         return {"true": True, "false": False}.get(text.lower(), " ".join(text.split()) or None)
 
-    return _spread(*each_distinct(column, value))
+    distinct, codes = each_distinct(column, value)
+    check(distinct, len(codes))
+    return _spread(distinct, codes)
 
 
 def range_names(values: Array, edges: Sequence[float]) -> Array:

@@ -1,6 +1,7 @@
 """How to read files, where they cannot say."""
 
 import codecs
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +28,9 @@ class Reading:
     header: bool | None = None  # Whether a row names the columns. With None, one must plainly do so.
     quotes: str | None = None  # "csv" or "text". With None they are CSV's, unless that would swallow rows.
     allow_duplicates: bool = False  # Files that seem to be copies of one another all count.
+    # For each column of confidences, the column of the predicted labels that it is the confidence in.
+    confidence_in: Mapping[str, str] = field(default_factory=dict)
+    has_threshold: bool = False  # A threshold was chosen, so a predicted label need not be the likelier one.
 
     def __post_init__(self) -> None:
         if self.encoding is not None and not _is_encoding(self.encoding):
@@ -41,6 +45,9 @@ class Reading:
             raise refusal("label_separator", separator, 'the text between two labels, such as "|"')
         if not isinstance(self.na, list | tuple) or not all(isinstance(own, str) for own in self.na):
             raise refusal("na", self.na, 'a list of texts, such as ["?", "-999"]')
+        for edges in self.ranges.values():
+            if not are_edges(edges):
+                raise refusal("ranges", edges, "rising numbers for each column, such as [10, 100]")
         if self.header not in (None, True, False):
             raise refusal("header", self.header, "True, False or None")
         if self.quotes not in (None, "csv", "text"):
@@ -53,6 +60,14 @@ class Reading:
                     "Pass either ", Setting("match_case", True), " or ", Setting("ignore_case", True), "."
                 )
             )
+
+
+def are_edges(edges: Any) -> bool:
+    """Return whether these are rising numbers, which can cut a column into ranges."""
+    try:
+        return len(edges) > 0 and all(map(math.isfinite, edges)) and list(edges) == sorted(set(edges))
+    except TypeError:
+        return False
 
 
 def _is_encoding(name: str) -> bool:

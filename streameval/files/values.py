@@ -1,6 +1,5 @@
 """The values of a column, read as the role of its argument asks."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,10 +9,13 @@ import pyarrow as pa
 
 from streameval._sentences import Advice, Sentence, Setting
 from streameval._text import show
+from streameval._types import Array
 from streameval.files import labels, lists
 from streameval.files.cells import CellError, as_strings, holds, is_text, is_utf8
 from streameval.files.chunks import Notes
 from streameval.files.dates import Times
+from streameval.files.label_checks import IF_MULTILABEL, LabelChecks
+from streameval.files.measurements import FractionCount
 from streameval.files.numbers import Numbers, number
 from streameval.files.reading import Reading
 from streameval.inputs.schema import Role, Schema
@@ -29,6 +31,12 @@ class Values:
         self._labels, self._names = named(schema.labels), named(schema.columns)
         self._marks = self._labels if schema.is_multilabel else labels.Labels([0, 1], {}, notes)
         self._are_marks: dict[str, bool] = {}  # Settled by a column's first lists.
+        self._checks = LabelChecks(schema.labels, reading)
+        self._fractions: dict[str, FractionCount] = {}
+
+    def start_file(self) -> None:
+        self.numbers = Numbers()
+        self._checks.start_file()
 
     def read(self, argument: str, name: str, column: Any, *, is_alone: bool) -> Any:
         """Unless the column `is_alone`, it is one of several that make a matrix."""
@@ -53,22 +61,28 @@ class Values:
         if lists.is_list(column) and role not in (Role.SLICE, Role.TIME):
             lists.require_one_length(column)
             if role is Role.LABEL and schema.example and not schema.columns:
-                self._notes.setdefault(
-                    "lists", labels.if_multilabel(f"Each item in the lists of {show(name)} counted as a row.")
-                )
+                note = f"Each item in the lists of {show(name)} counted as a row."
+                self._notes.setdefault("lists", Sentence(note, IF_MULTILABEL))
             return column
         if role is Role.SLICE and name in reading.ranges:
             return labels.range_names(self._numbers(name, column), reading.ranges[name])
         if role is Role.LABEL_OR_NUMBER:
             return labels.with_numbers(self._labels.read(column), column, partial(self._numbers, name))
+        if role is Role.LABEL:
+            check = partial(self._checks.check, column=name, is_true=argument == "y_true")
+            return self._labels.read(column, check)
+        if role is Role.SLICE:
+            return labels.slice_values(column, self._fractions.setdefault(name, FractionCount(name)).update)
         readers: dict[Role, Callable[[Any], Any]] = {
-            Role.LABEL: self._labels.read,
-            Role.SLICE: labels.slice_values,
             Role.ID: labels.ids,
             Role.UNIT: labels.ids,
             Role.TIME: self._times.read,
         }
         return readers.get(role, partial(self._numbers, name))(column)
+
+    def predicted_labels(self, column: Any) -> Array:
+        """Read labels that are no argument of `update`, but spell the same classes as the true ones."""
+        return self._labels.read(self.without_na(column))
 
     @property
     def spellings(self) -> list[str]:
@@ -96,9 +110,6 @@ class Values:
             self._are_marks[name] = lists.are_marks(found, self._marks, len(names))
         if self._are_marks.get(name):
             return lists.matrix(found, len(names), lambda items: self._marks.read(self.without_na(items)))
-        joined = next((own for own in map(str, names) if re.search(r"[|;,(]", own)), None)
-        if joined and not lists.is_list(column) and lists.lengths_of(found).max() < 2:
-            self._notes.setdefault("sets", labels.if_a_set(joined))
         return lists.marks_of_sets(found, self._names, names, self._schema.labels[2:])
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from streameval._text import in_words, printable
+from streameval._text import in_words, printable, show_all
 from streameval.core.evaluator import engine_of
 from streameval.evaluators import mistakes
 from streameval.evaluators.binary import BinaryEvaluator
@@ -28,6 +28,7 @@ class Section(NamedTuple):
     remark: str  # How to read the rows.
     claim: str = ""
     notes: tuple[str, ...] = ()
+    failure: str = ""  # Says so if what was asked for does not exist.
 
 
 def thresholds(evaluator: Any, goal: Mapping[str, Any]) -> Section:
@@ -39,20 +40,39 @@ def thresholds(evaluator: Any, goal: Mapping[str, Any]) -> Section:
     aim = f"the lowest cost ({prices})" if key == "cost" else f"the highest {describe(key).title}"
     if limits := [text.format(f"{goal[name]:g}") for name, text in _LIMITS.items() if name in goal]:
         aim += f" with {in_words(limits)}"
+    wanted = in_words(limits) if limits else aim
     remark = "It was chosen on these rows, so new rows will do a little worse."
     if isinstance(evaluator, BinaryEvaluator):
         best = evaluator.best_threshold(**goal)
         if (own_threshold := engine_of(evaluator).task.threshold) is not None:
             remark += f" The other tables are at threshold {own_threshold!r}."
         plain, rows = {"best_threshold": plain_report(best)}, [[*_keys(best, key)], _cells(best, key)]
-        return Section("Best threshold", rows, plain, remark, _claim(best, aim), (*sentences(best),))
+        failure = f"no threshold gives {wanted}." if _is_unmet(best, goal) else ""
+        return Section("Best threshold", rows, plain, remark, _claim(best, aim), (*sentences(best),), failure)
     found, notes = threshold_reports(evaluator, **goal)
     rows = [[printable(str(name)), *_cells(own, key)] for name, own in found.items()]
     records = [{"class": name} | plain_report(own) for name, own in found.items()]
     header = ["class", *_keys(next(iter(found.values())), key)]
     remark = f"Each gives {aim}, against the other classes. {remark} The other tables do not use them."
     notes += [LOG_ODDS] * any(LOG_ODDS in own.notes for own in found.values())
-    return Section("Best thresholds", [header, *rows], {"best_thresholds": records}, remark, notes=(*notes,))
+    unmet = [name for name, best in found.items() if _is_unmet(best, goal)]
+    failure = f"for {show_all(unmet)}, no threshold gives {wanted}." if unmet else ""
+    return Section(
+        "Best thresholds",
+        [header, *rows],
+        {"best_thresholds": records},
+        remark,
+        notes=(*notes,),
+        failure=failure,
+    )
+
+
+def _is_unmet(best: Report, goal: Mapping[str, Any]) -> bool:
+    """Return whether the limits leave no threshold. Flagging nothing counts only if it is the cheapest."""
+    limits = goal.keys() & _LIMITS.keys()
+    if "cost" in goal:
+        limits -= {"max_fpr"}
+    return math.isnan(best["threshold"]) or (bool(limits) and not best["selection_rate"] > 0)
 
 
 def _keys(best: Report, key: str) -> list[str]:

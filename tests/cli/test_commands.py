@@ -90,7 +90,7 @@ def test_json_is_strict_and_notes_go_to_stderr(run, tmp_path):
         ("evaluate c.csv --label y --score cat dog 7 --threshold 0.2", "--threshold does not apply"),
         ("evaluate c.csv --label y --prediction guess --threshold 1", "--threshold does not apply"),
         ("evaluate a.csv --label y --score p --time w", "--time and --window go together"),
-        ("evaluate a.csv --label y --score p --time w --window 1y", "'1y' is no length of time"),
+        ("evaluate a.csv --label y --score p --time w --window 1q", "'1q' is no length of time"),
         ("evaluate a.csv --label y --score p --by pos_label", "no column 'pos_label'"),
         ("evaluate a.csv --label y --score p --require roc_auc", "in quotes"),
         ("evaluate a.csv --label y --score p --require roc_auk>0.5", "Did you mean 'roc_auc'?"),
@@ -138,16 +138,17 @@ def test_several_score_columns_are_a_multiclass_model(run, arguments):
     assert json.loads(run("evaluate", *arguments.split()).stdout)["metrics"] == expected
 
 
-def test_a_prediction_column_is_hard_labels(run):
+def test_a_prediction_column_is_hard_labels(run, tmp_path):
     printed = run("evaluate", "c.csv", "--label", "y", "--prediction", "guess", "--json").stdout
     assert_close(json.loads(printed)["metrics"], {"accuracy": 2 / 3, "recall_macro": 2 / 3})
+    (tmp_path / "a.csv").write_text("y,guess,w\n0,0,1\n1,1,2\n")
     printed = run(
         "evaluate",
         "a.csv",
         "--label",
         "y",
         "--prediction",
-        "y",
+        "guess",
         "--pos-label",
         "1",
         "--weight",

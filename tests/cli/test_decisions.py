@@ -50,7 +50,8 @@ def test_a_label_with_no_threshold_flags_nothing_as_in_the_library(call, goal):
     evaluator = filled(se.MultilabelEvaluator(names), rows[names], rows[["p", "q", "p"]].to_numpy())
     with pytest.warns(RuntimeWarning, match="These get inf.*'never'"):
         expected = evaluator.best_thresholds(**goal)
-    text = call(" ".join([task, *(f"--{name.replace('_', '-')} {own}" for name, own in goal.items())]))
+    flags = (f"--{name.replace('_', '-')} {own}" for name, own in goal.items())
+    text = call(" ".join([task, *flags]), status=int("min_precision" in goal))
     table = text.partition("Best thresholds")[2]
     assert {name: float(re.search(rf" {name} (\S+)", table)[1]) for name in names} == expected
     assert expected["never"] == np.inf

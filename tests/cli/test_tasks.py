@@ -167,28 +167,7 @@ def test_drift_reads_as_evaluate_does(call):
 SAME = '{"y": [1,1,0,0], "p": [1,0,0,0]}\n' * 20
 GUESSES = "--label y --prediction p"
 DOUBTS = [
-    (
-        "a,b,pa\n1,0,.9\n0,1,.2\n",
-        "--label a --label b --score pa",
-        "only the last counts.*--multilabel",
-        "",
-        {},
-    ),
     (SAME, GUESSES, "counted as a row.*--multilabel", "--multilabel", {"count": 20, "subset_accuracy": 0}),
-    (
-        "y,p\na|b,b|a\n",
-        GUESSES,
-        "one class.*--label-separator",
-        "--label-separator |",
-        {"subset_accuracy": 1},
-    ),
-    (
-        "y,p\na;b,b;a\n",
-        GUESSES,
-        "one class.*--label-separator",
-        "--label-separator ;",
-        {"subset_accuracy": 1},
-    ),
     (
         "y,p\na,a\nb,b\n?,b\n",
         GUESSES,
@@ -316,8 +295,8 @@ def test_files_as_other_programs_write_them(call, text, flags, expected):
     assert_has(call(f"evaluate a.txt {flags} --json", txt=text)["metrics"], expected)
 
 
-def test_sets_that_were_not_parted_get_a_note(call):
-    assert "--label-separator" in call(f"evaluate a.csv {GUESSES} --multilabel", csv="y,p\na|b,b|a\na,a\n")
+def test_sets_that_were_not_parted_are_refused(call):
+    assert "--label-separator" in call(f"evaluate a.csv {GUESSES} --multilabel", 2, csv="y,p\na|b,b|a\na,a\n")
 
 
 def test_a_monitor_remembers_spellings_and_knows_rows_in_any_format(call):

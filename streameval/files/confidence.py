@@ -1,0 +1,109 @@
+"""A predicted label with the model's confidence in it, which is not the score of any one class."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from streameval._sentences import Sentence, Setting
+from streameval._text import show, show_all
+from streameval._types import Array
+from streameval.comparison.resampled import first_model
+from streameval.core.accumulator import Accumulator, settings_of
+from streameval.errors import InputError
+from streameval.files.cells import CellError, folded
+from streameval.inputs.arrays import is_missing
+from streameval.inputs.schema import Schema
+from streameval.slicing.breakdown import whole_of
+
+_PYCARET = "prediction_score", "prediction_label"
+_PREDICTIONS = "label", "pred", "prediction", "predicted", "pred_label", "predicted_label", "predicted_class"
+_FEWEST_ROWS = 20  # The probabilities of fewer rows may all be over a half by chance.
+_FOR_MANY_CLASSES = Sentence(
+    "For more than two classes, drop ", Setting("confidence"), ", or pass a score for each class."
+)
+
+
+class Confidences:
+    """Turns the confidence in one of two classes into the probability of the positive one."""
+
+    def __init__(self, schema: Schema, *, may_be_under_half: bool) -> None:
+        if schema.columns or schema.score_type != "probability" or not schema.example:
+            raise InputError(
+                Sentence(Setting("confidence"), " needs a model of two classes that gives probabilities.\n")
+                + _FOR_MANY_CLASSES
+            )
+        self._positive, self._may_be_under_half = schema.positive, may_be_under_half
+        self._classes = [schema.positive] if schema.learns_negative else [1, 0]
+        self._ignored = schema.labels[len(self._classes) :]
+
+    def check_classes(self, labels: Array, *, are_true: bool) -> None:
+        """Refuse a third class, since nothing says how the rest of the probability is shared."""
+        listed = labels.tolist()
+        for label in dict.fromkeys(listed):
+            if is_missing(label) or label in self._classes or (are_true and label in self._ignored):
+                continue
+            if len(self._classes) == 2:
+                remedy = Sentence("Name the positive one of two classes with ", Setting("pos_label"), ". ")
+                problem = f"and the two classes are {show_all(self._classes)}"
+                raise CellError(listed.index(label), problem, remedy + _FOR_MANY_CLASSES)
+            self._classes.append(label)
+
+    def scores(self, predicted: Array, confidences: Array) -> Array:
+        if confidences.dtype == object:
+            for row, value in enumerate(confidences.tolist()):
+                if not (is_missing(value) or isinstance(value, int | float)):
+                    raise CellError(row, "which is not a number", "Give each row a confidence from 0 to 1.")
+            confidences = np.array([np.nan if is_missing(value) else value for value in confidences])
+        confidences = confidences.astype(float)
+        if (outside := (confidences < 0) | (confidences > 1)).any():
+            raise CellError(int(outside.argmax()), "which is no probability", "Give confidences from 0 to 1.")
+        if not self._may_be_under_half and (low := confidences < 0.5).any():
+            remedy = Sentence("If the model has another threshold, pass it as ", Setting("threshold"), ". ")
+            problem = "though the likelier of two classes has at least 0.5"
+            raise CellError(int(low.argmax()), problem, remedy + _FOR_MANY_CLASSES)
+        # A tie that went to the negative class must stay below the threshold of 0.5.
+        of_negatives = np.where(confidences == 0.5, np.nextafter(0.5, 0), 1 - confidences)
+        scores = np.where(predicted == self._positive, confidences, of_negatives)
+        return np.where(are_missing(predicted), np.nan, scores)
+
+
+def has_threshold(template: Accumulator) -> bool:
+    """Return whether the evaluator within a template predicts at another threshold than 0.5."""
+    return settings_of(first_model(whole_of(template))).get("threshold") not in (None, 0.5)
+
+
+def are_missing(labels: Array) -> Array:
+    return np.asarray((labels != labels) | np.equal(labels, np.array(None)))
+
+
+def refuse_confidence_as_score(
+    name: str, unused: Sequence[str], has_labels: bool, scores: Callable[[], Iterable[Any]]
+) -> None:
+    """Refuse a column of scores that is the confidence in a predicted label, as PyCaret and others write.
+
+    Such a column is never under 0.5, and has a column of predicted labels beside it, among the `unused` ones.
+    `scores` gives the column's values in pieces, and is called only if the names are suspicious.
+    """
+    by_folded = {folded(column): column for column in unused}
+    is_pycaret = folded(name) == _PYCARET[0] and _PYCARET[1] in by_folded
+    if is_pycaret:
+        predictions = by_folded[_PYCARET[1]]
+    elif has_labels and folded(name) in ("score", "confidence") and by_folded.keys() & {*_PREDICTIONS}:
+        predictions = next(by_folded[known] for known in _PREDICTIONS if known in by_folded)
+    else:
+        return
+    rows = 0
+    for values in map(np.asarray, scores()):
+        if values.ndim > 1 or values.dtype.kind != "f" or ((values < 0.5) | (values > 1)).any():
+            return
+        rows += len(values)
+    if is_pycaret or rows >= _FEWEST_ROWS:
+        raise InputError(
+            f"Column {show(name)} is never under 0.5, so it seems to be the confidence in "
+            f"{show(predictions)}, and not the probability of the positive class.\n"
+            + Sentence(
+                "In its place, pass ", Setting("y_pred", predictions), " ", Setting("confidence", name), ". "
+            )
+            + "If it is that probability, give the column another name."
+        )
