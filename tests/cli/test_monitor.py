@@ -3,17 +3,16 @@
 import gzip
 import json
 import os
-import sqlite3
+import signal
 import subprocess
 import sys
-import time
-from contextlib import closing
 
 import pandas as pd
 import pytest
 from sklearn.metrics import log_loss
 
 import streameval as se
+from streameval.files.ingest import Labels, Predictions
 from tests.store.traffic import DAY, START, assert_holds, traffic
 
 COLUMNS = "--label", "y", "--score", "p", "--time", "ts"
@@ -134,38 +133,59 @@ def test_equal_files_in_two_partitions_are_other_rows(ingest, monitor, tmp_path)
     assert_holds(monitor, pd.concat([traffic(200).assign(g=name) for name in "ab"]))
 
 
+@pytest.fixture
+def small_commits(monkeypatch):
+    for intake in (Predictions, Labels):
+        monkeypatch.setattr(intake, "rows_per_commit", 250)
+
+
+# The command with small commits. It says when it has started, and is killed in the middle of a chosen commit.
+INTERRUPTED = """
+import itertools, os, signal, sys
+from streameval import cli
+from streameval.cli import commands, ingest
+from streameval.store.sources import Bookmark
+
+def move(*arguments, move=Bookmark.move, commits=itertools.count(1), last=int(sys.argv.pop(1))):
+    move(*arguments)
+    if next(commits) == last:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+Bookmark.move, ingest.Predictions.rows_per_commit, ingest.Labels.rows_per_commit = move, 250, 250
+print("started", flush=True)
+cli.main()
+"""
+
+
 @WAYS
+@pytest.mark.usefixtures("small_commits")
 def test_an_ingest_that_is_killed_halfway_holds_settling_up_and_resumes(ingest, monitor, tmp_path, columns):
     (folder := tmp_path / "rows").mkdir()
-    rows = traffic(200_000)
+    rows = traffic(3000)
     for part in range(count := 1 if columns is BY_ID else 12):
         rows[part::count].to_parquet(folder / f"{part}.parquet")
-    command = [sys.executable, "-m", "streameval", "monitor", "ingest", "m.db", "rows", *columns]
-    with (
-        subprocess.Popen(command, cwd=tmp_path) as process,
-        closing(sqlite3.connect(tmp_path / "m.db")) as file,
-    ):
-        while not file.execute("SELECT 1 FROM panes").fetchall():
-            assert process.poll() is None
-            time.sleep(0.005)
-        process.kill()
+    python, words = [sys.executable, "-c", INTERRUPTED], ["monitor", "ingest", "m.db", "rows", *columns]
+    assert subprocess.run([*python, "3", *words], cwd=tmp_path).returncode == -signal.SIGKILL
     assert monitor.between(None, None).compute().overall["count"] < len(rows)
     assert monitor.status()["waiting_for"] == ("ingest" if columns is BY_ID else None)
-    with subprocess.Popen(command, cwd=tmp_path) as rival:
+    with subprocess.Popen([*python, "0", *words], cwd=tmp_path, stdout=subprocess.PIPE) as rival:
+        rival.stdout.readline()
         ingest("rows", *columns, "--no-settle")
+        rival.communicate()
     assert rival.returncode == 0
     result, status = monitor.between(None, None).compute().overall, monitor.status()
     assert (result["count"], result["log_loss"]) == pytest.approx((len(rows), log_loss(rows.y, rows.p)))
     assert (status["duplicates"], status["late"]) == (0, 0)
 
 
+@pytest.mark.usefixtures("small_commits")
 def test_a_bad_row_is_named_and_the_mended_file_resumes(ingest, monitor, tmp_path):
-    rows = traffic(140_000)
-    rows.assign(p=rows.p.where(rows.index != 135_000, 7)).to_csv(tmp_path / "a.csv")
-    assert "'a.csv', line 135,002: column 'p' is 7" in ingest("a.csv", *BY_ID, status=2).stderr
+    rows = traffic(1400)
+    rows.assign(p=rows.p.where(rows.index != 1350, 7)).to_csv(tmp_path / "a.csv")
+    assert "'a.csv', line 1,352: column 'p' is 7" in ingest("a.csv", *BY_ID, status=2).stderr
     rows.to_csv(tmp_path / "a.csv")
     ingest("a.csv", *BY_ID, "--settle-after", "1d")
-    assert monitor.status().items() >= {"joined": 140_000, "open": 0, "duplicates": 0}.items()
+    assert monitor.status().items() >= {"joined": 1400, "open": 0, "duplicates": 0}.items()
 
 
 @pytest.mark.parametrize(
