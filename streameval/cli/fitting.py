@@ -88,10 +88,8 @@ def _scanned(model: Model, parts: list[Part], tables: Tables, reading: Reading) 
         checks.start_file()
         for name, column in _columns(model, part, tables):
             sets = lists.label_lists(without_na(column, reading.na), model.label_separator)
-            items, check = (
-                sets.flatten().unique(),
-                partial(checks.check, column=name, is_true=name in model.label),
-            )
+            items = sets.flatten().unique()
+            check = partial(checks.check, column=name, is_true=name in model.label)
             try:
                 found |= {*labels.read(items, check).tolist()}
             except CellError as error:

@@ -77,8 +77,8 @@ class Model:
             labels = self.label if self.one_hot else only_one("--label", self.label)
             model = replace(model, label=labels, prediction=only_one("--prediction", self.prediction))
         if any(
-            {*model.label} & {*own}
-            for own in (self.outputs, self.confidence_in.values(), *self.models.values())
+            {*model.label} & {*columns}
+            for columns in (self.outputs, self.confidence_in.values(), *self.models.values())
         ):
             raise click.UsageError("The true labels and a model's output are the same column.")
         if self.query is None and self.cutoffs:

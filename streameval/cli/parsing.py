@@ -60,9 +60,11 @@ class Command(click.Command):
             raise
         for option, times in Counter(self.make_parser(ctx).parse_args(spread)[2]).items():
             if times > 1 and isinstance(option, click.Option) and not option.multiple and not option.is_flag:
-                click.echo(
-                    f"Warning: {option.opts[0]} is given more than once, and only the last counts.", err=True
-                )
+                flag = option.opts[0]
+                # A later setting overrides an earlier one, but two columns or sheets are both meant to count.
+                if option.metavar == "COL" or flag in ("--sheet", "--cost"):
+                    raise click.UsageError(f"{flag} is given more than once, and takes one value.", ctx)
+                click.echo(f"Warning: {flag} is given more than once, and only the last counts.", err=True)
         return rest
 
     def _spread(self, args: list[str]) -> list[str]:
@@ -72,7 +74,7 @@ class Command(click.Command):
         for word in args:
             before = [*spread[-2:-1], *(own.partition("=")[0] for own in spread[-1:] if "=" in own)]
             is_flag = word.startswith("-") and not re.fullmatch(r"-\d+", word)
-            flag = next((own for own in before if own in flags), None)
+            flag = next((earlier for earlier in before if earlier in flags), None)
             if flag and not is_flag and not self._is_argument(word, flag, args):
                 spread.append(flag)
             spread.append(word)

@@ -73,10 +73,8 @@ def evaluate(
         ranges=ranges or {},
     )
     if confidence is not None:
-        y_score, reading = (
-            confidence,
-            _with_confidence(reading, template, confidence, columns.pop("y_pred", None)),
-        )
+        reading = _with_confidence(reading, template, confidence, columns.pop("y_pred", None))
+        y_score = confidence
     plan = Columns(template, y_true=y_true, y_score=y_score, **columns)
     if label_separator is not None and not plan.schema.is_multilabel:
         raise InputError("label_separator gives a row several labels.\nUse a MultilabelEvaluator.")

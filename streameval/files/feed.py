@@ -87,7 +87,9 @@ class Feed:
             for piece in pieces if duplicates is None else self._unless_a_copy(pieces, duplicates):
                 with self.blaming(piece):
                     for taker, schema in takers:
-                        taker.update(**{name: own for name, own in piece.batch.items() if schema.takes(name)})
+                        taker.update(
+                            **{name: piece.batch[name] for name in piece.batch if schema.takes(name)}
+                        )
                 progress(piece.size, len(next(iter(piece.chunk.columns.values()))))
                 has_rows = True
         if not has_rows:

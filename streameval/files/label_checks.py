@@ -1,4 +1,4 @@
-"""Refuses labels whose text has two meanings: letter case that may matter, and lists that are no classes."""
+"""Refuses labels that have two meanings: letter case that may matter, lists, and the question mark."""
 
 import re
 from collections import defaultdict
@@ -7,7 +7,7 @@ from typing import Any
 
 from streameval._sentences import Advice, Sentence, Setting
 from streameval._text import show
-from streameval._types import Label
+from streameval._types import Array, Label
 from streameval.files.cells import CellError, folded
 from streameval.files.reading import Reading
 
@@ -43,6 +43,8 @@ class LabelChecks:
         self._true: dict[frozenset[str], str] = {}  # Each true label, by its parts.
         self._orders: dict[frozenset[str], set[tuple[str, ...]]] = defaultdict(set)
         self._sets_with: dict[str, list[frozenset[str]]] = defaultdict(list)
+        self._has_question_mark = False
+        self._has_punctuation = any(map(_is_punctuation, [*self._listed, *reading.aliases]))
 
     def start_file(self) -> None:
         self._seen, self._in_this_file = set(), {}
@@ -56,6 +58,15 @@ class LabelChecks:
             self._check_case(" ".join(text.split()), column, is_true)
         if self._may_be_lists and label not in self._listed:
             self._check_list(text, is_true)
+        if is_true and label == "?" and label not in self._listed:
+            self._has_question_mark = True
+        self._has_punctuation |= _is_punctuation(label)
+
+    def refuse_question_mark(self, true_labels: Array) -> None:
+        """Refuse the label `?`, which many data sets use for "unknown", unless punctuation is the subject."""
+        if self._has_question_mark and not self._has_punctuation:
+            remedy = Sentence("If it stands for a missing value, name it with ", Setting("na", ...), ".")
+            raise CellError(true_labels.tolist().index("?"), "which may be no class", remedy + IF_A_CLASS)
 
     def _check_case(self, text: str, column: str, is_true: bool) -> None:
         """Two spellings may be two classes if both are true labels and one model predicts both.
@@ -100,6 +111,10 @@ class LabelChecks:
                     "which seems to be a set of labels" if others == key else problem,
                     IF_A_SET + IF_A_CLASS,
                 )
+
+
+def _is_punctuation(text: str) -> bool:
+    return text != "?" and not any(map(str.isalnum, text))
 
 
 def parts_of(text: str) -> tuple[str, ...]:

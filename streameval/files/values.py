@@ -70,7 +70,9 @@ class Values:
             return labels.with_numbers(self._labels.read(column), column, partial(self._numbers, name))
         if role is Role.LABEL:
             check = partial(self._checks.check, column=name, is_true=argument == "y_true")
-            return self._labels.read(column, check)
+            found = self._labels.read(column, check)
+            self._checks.refuse_question_mark(found)
+            return found
         if role is Role.SLICE:
             return labels.slice_values(column, self._fractions.setdefault(name, FractionCount(name)).update)
         readers: dict[Role, Callable[[Any], Any]] = {

@@ -114,7 +114,7 @@ def test_the_label_cannot_have_another_role(call, line):
 def test_nor_in_python_but_it_can_be_sliced_by(call):
     with pytest.raises(se.InputError, match="same column, 'y'"):
         files.evaluate("a.csv", se.ConfusionMatrix(), "y", y_pred="y")
-    assert [own["value"] for own in call(f"evaluate a.csv {SCORED} --by y --json")["slices"]] == [0, 1]
+    assert [entry["value"] for entry in call(f"evaluate a.csv {SCORED} --by y --json")["slices"]] == [0, 1]
 
 
 RANDOM = np.random.default_rng(0)
@@ -258,6 +258,21 @@ def test_a_list_of_tags_is_no_class_unless_it_is_listed(call, cell):
     assert metrics(call, f"evaluate a.csv {GUESSED} --classes x {shlex.quote(cell)}")["accuracy"] == 0.5
 
 
+def test_a_question_mark_is_a_true_class_only_among_other_punctuation_or_if_it_is_listed(call):
+    line = f"evaluate a.csv {GUESSED}"
+    assert re.search(r"line 4: column 'y' is '\?'.*--na", call(line, 2, csv="y,guess\na,a\nb,b\n?,b\n"))
+    assert metrics(call, f"{line} --na ? --skip-missing")["accuracy"] == 1
+    assert metrics(call, f"{line} --classes a b ?")["accuracy"] == pytest.approx(2 / 3)
+    assert metrics(call, line, csv="y,guess\n?,.\nO,O\n.,.\nO,O\n")["accuracy"] == 0.75
+    binary = f"evaluate a.csv {SCORED} --pos-label spam"
+    assert "--na" in call(binary, 2, csv="y,p\nspam,0.9\n?,0.2\n")
+
+
+@pytest.mark.parametrize("twice", ["--weight w --weight z", "--sheet a --sheet b", "--cost fp=1 --cost fn=9"])
+def test_an_option_whose_first_value_would_be_lost_cannot_repeat(call, twice):
+    assert "takes one value" in call(f"evaluate a.csv {SCORED} {twice}", 2)
+
+
 def test_classes_may_have_brackets_and_separators(call):
     names = [
         "[UNK]",
@@ -302,13 +317,13 @@ def test_a_measurement_is_no_slice_and_gets_a_ready_flag(call, values, repeats):
     counts = np.bincount(np.digitize(amounts, edges)).tolist()
     assert counts == pytest.approx([len(amounts) / 4] * 4, rel=0.2)
     slices = call(f"evaluate a.csv {SCORED} {flag} --json")["slices"]
-    assert [own["metrics"]["count"] for own in slices] == counts
+    assert [entry["metrics"]["count"] for entry in slices] == counts
 
     evaluation = rows, se.Sliced(se.LogLoss()), "y", "p"
     with pytest.raises(se.InputError, match=r"ranges=\{'net amount': \["):
         files.evaluate(*evaluation, by="net amount")
     report = files.evaluate(*evaluation, by="net amount", ranges={"net amount": edges}).compute()
-    assert sorted(own["count"] for own in report.values()) == sorted(counts)
+    assert sorted(entry["count"] for entry in report.values()) == sorted(counts)
 
 
 @pytest.mark.parametrize("values", [[f"1.{minor}" for minor in range(1, 41)] * 3, range(150), [1.1, 1.2]])
@@ -322,7 +337,7 @@ def test_one_flag_takes_several_columns_and_an_input_may_follow(call):
     Path("rows/a.csv").write_text("y,old,new\n" + "a,a,a\nb,a,b\n" * 20)
     found = call("compare --label y --prediction old new rows --by y old --json")
     assert [model["metrics"]["accuracy"] for model in found["models"].values()] == [0.5, 1]
-    assert {own["column"] for own in found["slices"]} == {"y", "old"}
+    assert {entry["column"] for entry in found["slices"]} == {"y", "old"}
     assert "use streameval compare" in call("evaluate rows --label y --prediction old new", 2)
     assert "--multilabel" in call("evaluate rows --label y --label old --prediction new", 2)
     call("monitor init --by old new.db")
@@ -332,7 +347,7 @@ def test_one_flag_takes_several_columns_and_an_input_may_follow(call):
 def test_a_window_may_be_a_calendar_year(call):
     text = "y,p,day\n0,0.1,2024-01-01\n1,0.8,2024-12-31 23:59\n0,0.3,2025-01-01\n"
     windows = call(f"evaluate a.csv {SCORED} --time day --window 1y --json", csv=text)["windows"]
-    assert [(own["start"][:10], own["end"][:10], own["metrics"]["count"]) for own in windows] == [
+    assert [(entry["start"][:10], entry["end"][:10], entry["metrics"]["count"]) for entry in windows] == [
         ("2024-01-01", "2025-01-01", 2),
         ("2025-01-01", "2026-01-01", 1),
     ]

@@ -169,7 +169,7 @@ GUESSES = "--label y --prediction p"
 DOUBTS = [
     (SAME, GUESSES, "counted as a row.*--multilabel", "--multilabel", {"count": 20, "subset_accuracy": 0}),
     (
-        "y,p\na,a\nb,b\n?,b\n",
+        "y,p\na,a\nb,b\nb,?\n",
         GUESSES,
         "'\\?' counted as a class.*--na",
         "--na ? --skip-missing",
