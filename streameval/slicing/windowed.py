@@ -41,7 +41,8 @@ class Windowed(Evaluator):
 
     Args:
         template: Any accumulator that merges. Only its kind and settings are used.
-        size: A window's length: seconds, a timedelta, or text such as "1h". With a `timezone`, also "1mo".
+        size: A window's length: seconds, a timedelta, or text such as "1h". With a `timezone`, also "1mo"
+            or "1y".
         keep: A pane is evicted once its end is this long before the newest event. None keeps them all.
         step: A pane's length, by which windows slide. It divides `size`, which is the default.
         max_future: A time further ahead of the clock than this is refused. None allows any.
