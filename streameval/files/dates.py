@@ -114,7 +114,7 @@ class Times:
             number = np.array([float(text.replace(",", "."))])
             if not _are_compact_dates(number):
                 return as_datetime(round(self._from_numbers(number)[0] * SECOND))
-        with suppress(ValueError, OverflowError):
+        with suppress(ValueError, ArithmeticError):
             if not 1000 < (moment := self._parsed(" ".join(text[:100].upper().split()))).year < _LAST_YEAR:
                 raise CellError(0, "which is too far off to be a real time", _PLACEHOLDER)
             return moment

@@ -112,6 +112,7 @@ def test_a_later_date_settles_the_order_of_day_and_month(starts, proof, month):
         (["202403", "202404"], "may be a year and month"),
         (["24-03-25"], "which is not a time"),
         (["2024-02-30"], "which is not a time"),
+        (["2024-03-25 14:" + "9" * 30], "which is not a time"),
         (["2024-03-25 14:30 EST"], "which is not a time"),
         (["2024-03-25", ""], "line 3: column 't' is '', which is a missing value"),
         (["1e11"], "no epoch time"),
