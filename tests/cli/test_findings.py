@@ -15,8 +15,8 @@ EVALUATE = "evaluate", "rows.csv", "--label", "y", "--score", "p"
 DAILY = *EVALUATE, "--time", "t", "--window", "1d"
 
 
-@pytest.fixture
-def rows(tmp_path):
+@pytest.fixture(scope="module")
+def rows_and_text():
     """BR on the web is noise on the last of four days, which span a change to summer time."""
     random, row = np.random.default_rng(0), np.arange(24_000)
     labels, scores = rows_of(random, 24_000)
@@ -28,7 +28,13 @@ def rows(tmp_path):
     rows["t"] = pd.Timestamp("2026-03-27 00:30") + pd.to_timedelta(row // 6000, "D")
     is_dead = (row >= 18_000) & (rows.country == "BR") & (rows.os == "web")
     rows.loc[is_dead, "p"] = random.permutation(scores[is_dead])
-    rows.to_csv(tmp_path / "rows.csv", index=False)
+    return rows, rows.to_csv(index=False)
+
+
+@pytest.fixture
+def rows(rows_and_text, tmp_path):
+    rows, text = rows_and_text
+    (tmp_path / "rows.csv").write_text(text)
     return rows
 
 

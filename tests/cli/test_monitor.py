@@ -4,8 +4,10 @@ import gzip
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pandas as pd
 import pytest
@@ -22,7 +24,7 @@ WAYS = pytest.mark.parametrize("columns", [COLUMNS, BY_ID], ids=["whole", "by id
 
 @pytest.fixture
 def monitor(tmp_path):
-    with se.Monitor.create(tmp_path / "m.db", se.BinaryEvaluator(), by=["g"], step="6h", ttl="1d") as monitor:
+    with se.Monitor.create(tmp_path / "m.db", se.BinaryEvaluator(), by=["g"], step="1d", ttl="1d") as monitor:
         yield monitor
 
 
@@ -38,7 +40,9 @@ def test_from_files_to_a_report(run, tmp_path):
         (tmp_path / name).mkdir()
     rows[["id", "p", "ts", "g"]].to_parquet(tmp_path / "pred" / "a.parquet")
     rows.query("y == 1")[["id", "y", "lts"]].to_json(tmp_path / "lab" / "a", orient="records", lines=True)
-    run("monitor", "init", "m.db", "--by", "g", "--ttl", "1d", "--default-label", "0", *BY_ID)
+    run(
+        "monitor", "init", "m.db", "--by", "g", "--step", "12h", "--ttl", "1d", "--default-label", "0", *BY_ID
+    )
     command = "monitor", "ingest", "m.db", "--predictions", "pred", "--labels"
     assert "waits for a label" in run(*command, "none").stderr
     assert (
@@ -102,7 +106,7 @@ def test_a_last_line_without_its_end_counts_once_the_file_is_finished(ingest, mo
 def test_a_growing_log_with_skipped_rows_counts_once(run, tmp_path):
     rows = traffic(300)
     rows["ts"] = rows.ts.where(rows.index % 10 > 0)
-    run("monitor", "init", "m.db", "--skip-missing", *COLUMNS)
+    run("monitor", "init", "m.db", "--step", "1d", "--skip-missing", *COLUMNS)
     for end in (100, 300):
         rows[:end].to_csv(tmp_path / "log.csv")
         run("monitor", "ingest", "m.db", "log.csv")
@@ -123,6 +127,31 @@ def test_other_versions_of_a_file_without_ids_are_refused(ingest, monitor, tmp_p
     assert "goes on differently" in ingest("edited.csv", *COLUMNS, status=2).stderr
     ingest("longer.parquet", *COLUMNS)
     assert_holds(monitor, rows)
+
+
+# How the digests that version 0.2.0 stored begin: those of the file's bytes, and then those of its rows.
+DIGESTS = {
+    "--label y --score p --by g --weight w": "2feab768 7baa363a 7e2f91fa 8514aa60",
+    "--label y --score p --ranges w=2 --id id": (
+        "437d040b d3f7af2b 2cc93a78 6f18ffb4 3c8a9cdc b1c0ff3a df35441d 70737353"
+    ),
+    "--label name --prediction guess": "e6f931c7 aa8d14b9 03987a36 fc4efe00",
+}
+
+
+@pytest.mark.parametrize("columns", DIGESTS)
+def test_a_file_keeps_its_digests_so_that_an_older_monitor_does_not_count_it_again(call, columns):
+    names, groups = ["Spam", "ham", "SPAM"], ["DE", "7.0", "true", "1.5", ""]
+    text = "id,y,p,w,g,name,guess,ts\n" + "".join(
+        f"r{row},{row % 2},0.{row:02},{row % 4},{groups[row % 5]},{names[row % 3]},ham,2025-01-01\n"
+        for row in range(70)
+    )
+    call(f"monitor init m.db {columns} --time ts")
+    call("monitor ingest m.db a.csv", csv=text)
+    with closing(sqlite3.connect("m.db")) as database:
+        files = database.execute("SELECT digest FROM files ORDER BY 1").fetchall()
+        rows = database.execute("SELECT head, start, digest FROM streams ORDER BY 1").fetchall()
+    assert " ".join(digest.hex()[:8] for row in files + rows for digest in row) == DIGESTS[columns]
 
 
 def test_equal_files_in_two_partitions_are_other_rows(ingest, monitor, tmp_path):
@@ -162,7 +191,7 @@ cli.main()
 def test_an_ingest_that_is_killed_halfway_holds_settling_up_and_resumes(ingest, monitor, tmp_path, columns):
     (folder := tmp_path / "rows").mkdir()
     rows = traffic(3000)
-    for part in range(count := 1 if columns is BY_ID else 12):
+    for part in range(count := 1 if columns is BY_ID else 6):
         rows[part::count].to_parquet(folder / f"{part}.parquet")
     python, words = [sys.executable, "-c", INTERRUPTED], ["monitor", "ingest", "m.db", "rows", *columns]
     assert subprocess.run([*python, "3", *words], cwd=tmp_path).returncode == -signal.SIGKILL

@@ -39,21 +39,21 @@ def as_json_lines(*records):
     return "".join(f"{json.dumps(record)}\n" for record in records)
 
 
-def from_polars():
-    pl.from_pandas(ROWS).write_parquet(stream := io.BytesIO())
-    return stream.getvalue()
+def in_each_format(rows):
+    pl.from_pandas(rows).write_parquet(from_polars := io.BytesIO())
+    json_lines = rows.to_json(orient="records", lines=True, date_format="iso").encode()
+    return {
+        "csv": rows.to_csv().encode(),
+        "json lines": json_lines,
+        "json lines, gzip": gzip.compress(json_lines, mtime=0),
+        "csv, zstd": pa.compress(rows.to_csv(sep=";", decimal=",").encode("utf-16"), "zstd", asbytes=True),
+        "parquet": as_parquet(rows),
+        "parquet, polars": from_polars.getvalue(),
+    }
 
 
-FORMATS = {
-    "csv": ROWS.to_csv().encode(),
-    "json lines": ROWS.to_json(orient="records", lines=True, date_format="iso").encode(),
-    "json lines, gzip": gzip.compress(
-        ROWS.to_json(orient="records", lines=True, date_format="iso").encode(), mtime=0
-    ),
-    "csv, zstd": pa.compress(ROWS.to_csv(sep=";", decimal=",").encode("utf-16"), "zstd", asbytes=True),
-    "parquet": as_parquet(ROWS),
-    "parquet, polars": from_polars(),
-}
+FORMATS = in_each_format(ROWS)
+SHORT_FILES = in_each_format(ROWS[:8])  # These still have two windows, two row groups and several blocks.
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -177,7 +177,7 @@ NOISE = [
 def test_seeded_damage_gives_a_result_or_a_clear_error(read, name):
     outcomes = set()
     for seed in range(int(os.environ.get("FUZZ_ROUNDS", "60"))):
-        chance, data = random.Random(seed), bytearray(FORMATS[name])
+        chance, data = random.Random(seed), bytearray(SHORT_FILES[name])
         for _ in range(chance.randrange(4)):
             at, noise = chance.randrange(len(data)), chance.choice(NOISE)
             data[at : at + chance.choice([0, len(noise), len(noise), 9])] = noise
