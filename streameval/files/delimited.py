@@ -119,17 +119,25 @@ def _lines_of_headers(layout: Layout, block: Block) -> set[int]:
     longest = max(names, key=len)
     if layout.header is None or len(longest) < 2 or longest.isdecimal():  # Such names may be labels too.
         return set()
-    spelled = bare(next(name for name in layout.names if folded(name) == longest)).encode()
-    if spelled not in block.data:
-        return set()
-    around = re.escape(layout.delimiter) + rb'"\r\n'
-    if not re.search(rb"%b *(?![^%b])" % (re.escape(spelled), around), block.data):
+    # Splitting the rows is slow, so first rule out a block that lacks one of the names.
+    spellings = [bare(name).encode().lower() for name in layout.names if folded(name) in names]
+    spellings.sort(key=len, reverse=True)
+    text = block.data.lower()
+    if not all(_may_have_field(text, name, layout.delimiter) for name in spellings):
         return set()
     return {
         line
         for line, fields in block.records()
-        if any(spelled in field for field in fields) and names <= {*map(_name, fields)}
+        if spellings[0] in b"".join(fields).lower() and names <= {*map(_name, fields)}
     }
+
+
+def _may_have_field(text: bytes, field: bytes, delimiter: bytes) -> bool:
+    """Return whether some bytes stand alone in the text, and are not just a word of a sentence."""
+    edges = re.escape(delimiter) + rb'"\r\n\xbf'  # The last ends a byte-order mark.
+    # The field comes first in the pattern, and what precedes it is tested afterwards, which is far quicker.
+    pattern = rb"%(field)b(?<![^%(edges)b ]%(field)b)(?<![^%(edges)b ] %(field)b) *(?![^%(edges)b])"
+    return field in text and bool(re.search(pattern % {b"field": re.escape(field), b"edges": edges}, text))
 
 
 def _name(field: bytes) -> str:

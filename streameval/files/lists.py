@@ -92,7 +92,8 @@ def require_one_length(lists: Any, width: int | None = None) -> int:
     if (odd := (lengths >= 0) & (lengths != first)).any():
         row = int(odd.argmax())
         if width is None:
-            raise CellError(row, f"and earlier lists have {so_many(first, 'value')}", "Give them one length.")
+            remedy = "Give them one length, or give each item a row of its own."
+            raise CellError(row, f"and earlier lists have {so_many(first, 'value')}", remedy)
         problem = f"which has {so_many(lengths[row], 'value')}, and there are {width:,} classes"
         raise CellError(row, problem, "Give each row a value for every class, or name a column for each.")
     return max(first, 1)

@@ -190,8 +190,10 @@ def test_rows_that_were_sorted_above_the_header_are_refused(read):
 def test_joined_files_must_have_their_columns_in_one_order(read):
     columns = {"template": se.ConfusionMatrix(), "y_true": "truth", "y_pred": "guess"}
     assert read('truth,guess\na,b\n"truth","guess"\nb,b\n', **columns).classes == ["a", "b"]
-    with pytest.raises(se.InputError, match="line 3: this is another header"):
-        read("truth,guess\na,b\nguess,truth\nb,a\n", **columns)
+    for header in ("guess,truth", "\ufeffGUESS, Truth"):
+        with pytest.raises(se.InputError, match="line 3: this is another header"):
+            read(f"truth,guess\na,b\n{header}\nb,a\n", **columns)
+    assert read("truth,guess\nthe truth,a guess\ntruth,truth\n", **columns).compute()["count"] == 2
 
 
 def test_two_spellings_of_one_column_are_refused(read):
