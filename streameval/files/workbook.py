@@ -83,8 +83,15 @@ def _has_columns(path: Path, sheet: Any, names: Sequence[str], reading: Reading)
     return True
 
 
+def _as_shown(cell: Any) -> Any:
+    """Return a cell on one line. A whole number has no `.0`, which would suggest that points are decimal."""
+    if type(cell) is float and cell.is_integer() and abs(cell) < 1e15:
+        return int(cell)
+    return " ".join(cell.splitlines()) if type(cell) is str else cell
+
+
 def _as_text(rows: list[list[Any]]) -> bytes:
     """With a line for each row, so that a line's number is the row's."""
-    flat = ([" ".join(own.splitlines()) if type(own) is str else own for own in row] for row in rows)
+    flat = (map(_as_shown, row) for row in rows)
     csv.writer(out := io.StringIO(), delimiter="\t", lineterminator="\n").writerows(flat)
     return out.getvalue().encode(errors="backslashreplace")

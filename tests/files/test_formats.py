@@ -298,3 +298,17 @@ def test_other_files_are_refused_for_what_they_are(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(se.InputError, match=f"' is {path.name}"):
             sliced(path)
+
+
+def test_whole_numbers_in_a_workbook_do_not_settle_what_a_point_means(tmp_path):
+    rows = pd.DataFrame({"label": [0, 1], "score": ["0,25", "0,75"], "w": [2, "1.500"]})
+    rows.to_excel(path := tmp_path / "a.xlsx")
+    with pytest.raises(se.InputError, match=r"line 3: column 'w' .* may mark thousands"):
+        files.evaluate(path, se.LogLoss(), sample_weight="w")
+    rows.assign(w=[2, 1.5]).to_excel(path)
+    assert files.evaluate(path, se.LogLoss(), sample_weight="w").compute()["weight"] == 3.5
+
+
+def test_a_number_in_a_workbooks_header_is_named_as_it_is_shown(tmp_path):
+    pd.DataFrame([[0, 0.25], [1, 0.75]]).to_excel(path := tmp_path / "a.xlsx", index=False)
+    assert files.evaluate(path, se.BinaryEvaluator(), "0", "1").compute()["count"] == 2
