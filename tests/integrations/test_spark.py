@@ -148,8 +148,11 @@ def test_a_streams_folder_gives_the_files_that_its_log_lists(spark, tmp_path):
         for path in log.iterdir():
             path.unlink()
     stream.start(str(out)).awaitTermination()
-    counts = [files.evaluate(own, se.LogLoss()).compute()["count"] for own in (out, [*out.glob("part*")])]
-    assert counts == [spark.read.parquet(str(out)).count(), 16] == [8, 16]
+    assert files.evaluate(out, se.LogLoss()).compute()["count"] == spark.read.parquet(str(out)).count() == 8
+    parts = [*out.glob("part*")]
+    assert sum(files.evaluate(part, se.LogLoss()).compute()["count"] for part in parts) == 16
+    with pytest.raises(se.InputError, match="does not list"):
+        files.evaluate(parts, se.LogLoss())
 
 
 def test_sparks_timestamps_are_instants_on_both_routes(spark, tmp_path):
