@@ -78,7 +78,7 @@ def run(
             columns[name] = only_one(f"--{name}", tuple(columns[name]))
     outputs = {*columns.get("scores", ()), *reading.confidence_in.values()}
     if files and outputs & {*columns.get("label", ())}:  # With ids, the two are read in separate passes.
-        raise click.UsageError("The true labels and a model's output are the same column.")
+        raise click.UsageError("--label and a model's output name the same column.")
     work: list[tuple[type[Intake], list[Path]]]
     if "id" in columns:
         work = [(Predictions, [*files, *predictions]), (Labels, [*files, *labels])]

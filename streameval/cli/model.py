@@ -80,7 +80,7 @@ class Model:
             {*model.label} & {*columns}
             for columns in (self.outputs, self.confidence_in.values(), *self.models.values())
         ):
-            raise click.UsageError("The true labels and a model's output are the same column.")
+            raise click.UsageError("--label and a model's output name the same column.")
         if self.query is None and self.cutoffs:
             raise click.UsageError("-k needs --query. For top-k accuracy, use --top-k.")
         if self.max_memory is not None and not self.exact:
