@@ -1,7 +1,10 @@
 """`Pair`: tests whether a challenger differs from the baseline by more than chance and binning explain."""
 
 import math
+from bisect import bisect_left
 from typing import NamedTuple
+
+import numpy as np
 
 from streameval.comparison.closed_forms import trials_of
 from streameval.comparison.disagreements import Disagreements
@@ -49,12 +52,35 @@ class Pair(NamedTuple):
         if not spread.error > 0:
             # No variation is no evidence, unless the models agree where they could have differed.
             could_differ = baseline.spread(key).error > 0 or challenger.is_like(baseline)
-            return _NO_DIFFERENCE if spread.error == value == 0 and could_differ else _UNKNOWN
+            if spread.error == value == 0 and could_differ:
+                return _NO_DIFFERENCE
+            return self._from_separate_intervals(key, alpha)
         spread = self._no_surer_than_the_disagreements(key, value, spread)
         below, above = (challenger.slack(key) + baseline.slack(key)[::-1]).tolist()
         least, margin = max(value - below, -value - above, 0), spread.margin(alpha)
         p_value = two_sided_p(least / spread.error, spread.degrees)
         return Test(value - below - margin, value + above + margin, p_value)
+
+    def _from_separate_intervals(self, key: str, alpha: float) -> Test:
+        """Test by whether the models' score intervals overlap, which is cautious and needs no variance."""
+        if key not in self.baseline.closed or key not in self.challenger.closed:
+            return _UNKNOWN
+
+        def ends(alpha: float) -> tuple[float, float]:
+            (low, high), (baseline_low, baseline_high) = (
+                model.closed[key](1 - alpha) for model in (self.challenger, self.baseline)
+            )
+            return low - baseline_high, high - baseline_low
+
+        def are_apart(alpha: float) -> bool:
+            low, high = ends(alpha)
+            return low > 0 or high < 0
+
+        low, high = ends(alpha)
+        if math.isnan(low):
+            return _UNKNOWN
+        alphas = np.geomspace(1e-13, 1, 2**14)
+        return Test(low, high, float(alphas[bisect_left(alphas[:-1].tolist(), True, key=are_apart)]))
 
     def _no_surer_than_the_disagreements(self, key: str, value: float, spread: Spread) -> Spread:
         """Widen a spread whose p is under that of one model winning every row that the two differ on."""

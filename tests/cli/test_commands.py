@@ -37,12 +37,12 @@ def test_every_option_reaches_the_evaluator(run, tmp_path):
     assert se.BinaryEvaluator(**settings).merge(se.load(tmp_path / "state")).compute() == expected
 
 
-def test_adaptive_is_offered_where_it_helps(run, tmp_path):
+def test_bins_are_adaptive_unless_that_is_turned_off(run, tmp_path):
     labels, logits = model_scores(200_000)
     scores = np.where(np.arange(200_000) % 3, sigmoid(logits), 0.3)
     pd.DataFrame({"y": labels, "p": scores}).to_csv(tmp_path / "tie.csv")
-    assert "use --adaptive." in run("evaluate", "tie.csv", *COLUMNS).stderr
-    printed = json.loads(run("evaluate", "tie.csv", *COLUMNS, "--adaptive", "--json").stdout)
+    assert "--exact" in run("evaluate", "tie.csv", *COLUMNS, "--no-adaptive").stderr
+    printed = json.loads(run("evaluate", "tie.csv", *COLUMNS, "--json").stdout)
     assert (np.diff(printed["bounds"]["roc_auc"]) < 5e-4, printed["notes"]) == (True, [])
     assert (
         "--adaptive does not apply"

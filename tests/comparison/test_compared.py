@@ -100,7 +100,8 @@ def test_several_challengers_share_the_risk_of_a_false_verdict():
 
 def test_no_verdict_rests_on_too_few_rows_or_on_binning():
     result = compared({"old": OLD[:12], "new": NEW[:12]}, labels=LABELS[:12]).compute()
-    assert (result.difference().verdict, "cannot be compared" in str(result)) == ("unclear", True)
+    assert result.difference().verdict == result.difference("log_loss").verdict == "unclear"
+    assert "cannot be compared" in str(result.difference("log_loss"))
     coarse, exact = (
         compared({"old": OLD, "new": NEW}, template).compute().difference()
         for template in (se.BinaryEvaluator(max_bins=20), se.BinaryEvaluator(exact=True))
@@ -183,7 +184,7 @@ def test_models_are_an_ordered_list_of_names(models):
 
 def test_slices_are_adjusted_by_benjamini_and_hochberg():
     sliced = se.Sliced(se.Compared(se.BinaryEvaluator(), ["old", "<new>"]))
-    sliced.update(LABELS, {"old": OLD, "<new>": NEW}, by={"g": ROW % 12, "tiny": ROW < 5})
+    sliced.update(LABELS, {"old": OLD, "<new>": NEW}, by={"g": ROW % 12, "tiny": ROW < 3})
     result = pickle.loads(pickle.dumps(sliced.compute()))
     rows = result.to_frame().query("key == 'roc_auc'")
     tested = rows.dropna(subset="p_value")
@@ -211,7 +212,9 @@ def test_a_loss_in_one_slice_is_said_beside_a_win_overall():
 def test_two_perfect_scores_prove_no_equality_unless_the_models_are_one():
     scores = {"old": [0.1, 0.9] * 10, "new": [0.4, 0.6] * 10, "same": [0.1, 0.9] * 10}
     result = compared(scores, labels=[0, 1] * 10).compute()
-    assert repr([result.difference("roc_auc", name).p_value for name in ("new", "same")]) == "[nan, 1.0]"
+    new, same = (result.difference("roc_auc", name) for name in ("new", "same"))
+    assert (new.low < -0.1, new.high > 0.1, new.p_value) == (True, True, 1)
+    assert (same.low, same.high, same.p_value) == (0, 0, 1)
 
 
 def test_the_verdict_on_a_users_keys_is_about_one_that_differs():

@@ -110,3 +110,23 @@ def test_mcnemars_interval_covers_the_truth_and_agrees_with_its_p(rows, chances)
                 counts = [wins, losses, rows - wins - losses]
                 missed += stats.multinomial.pmf(counts, rows, [*chances, 1 - sum(chances)])
     assert missed < 0.05
+
+
+@pytest.mark.parametrize(
+    ("rows", "broken", "verdict"),
+    [
+        (200, "inverted", "worse"),
+        (200, "constant", "worse"),
+        (16, "inverted", "worse"),
+        (6, "constant", "unclear"),
+    ],
+)
+def test_a_perfect_model_that_breaks_is_worse_though_nothing_varies(rows, broken, verdict):
+    labels = np.arange(rows) % 2 == 0
+    new = {"inverted": scores_for(labels, False), "constant": np.full(rows, 0.3)}[broken]
+    result = se.Compared(se.BinaryEvaluator(), ["old", "new"]).step(
+        labels, {"old": scores_for(labels, True), "new": new}
+    )
+    found = result.difference("roc_auc")
+    assert (found.verdict, found.p_value < 0.05) == (verdict, verdict == "worse")
+    assert found.low <= found.value < found.high

@@ -165,7 +165,7 @@ def test_a_merge_that_would_leave_out_a_subclasses_state_is_refused():
     one.update([1], [0.5])
     windowed.update([1, 1], [0.2, 0.3], time=[1, 11])
     for merge in (lambda: one.merge(one.copy()), windowed.history):
-        with pytest.raises(se.MergeError, match="the other Positives's positives.\nOverride _merge"):
+        with pytest.raises(se.MergeError, match=r"the other Positives's positives\.\nOverride _merge"):
             merge()
     assert (one.positives, one.compute()["count"]) == (1, 1)
 

@@ -103,7 +103,7 @@ def page_of(accumulator):
     return rendered("page.html", str, page=page, tab="")
 
 
-@pytest.mark.parametrize("name", [name for name in RECIPES if name != "compared"])
+@pytest.mark.parametrize("name", [name for name in RECIPES if not name.startswith("compared")])
 def test_every_accumulator_has_a_page_in_plain_words(name):
     page, keys = page_of(cook(name)), Breakdown(cook(name)).overall
     assert [key for key in keys if f">{key}</td>" not in page] == []
