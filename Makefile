@@ -1,8 +1,7 @@
 # Each target installs what it needs into a virtual environment of its own.
 PYTHON ?= python3
 PORT ?= 8000
-PYTEST_ARGS ?= --every=6 -m "not slow"
-# The tests start hundreds of processes, and each would compile the package again.
+# The tests start many processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo monitor test lint docs bench

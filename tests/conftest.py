@@ -30,9 +30,8 @@ pytest.register_assert_rewrite(
 )
 
 settings.register_profile(
-    "quick", max_examples=6, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    "quick", max_examples=10, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
-settings.register_profile("thorough", settings.get_profile("quick"), max_examples=10)
 settings.register_profile(
     "brief", settings.get_profile("quick"), max_examples=5, phases=[Phase.explicit, Phase.generate]
 )
@@ -43,36 +42,35 @@ if settings().derandomize:
     # Hypothesis also draws on the literals of whichever modules a worker has imported, which no seed fixes.
     providers._get_local_constants = lambda: providers._local_constants
 
-# Tests of whole systems and of scale. `make test` leaves them to CI.
-SLOW = (
-    "tests/cli/test_monitor.py",
-    "tests/cli/test_real_files.py",
-    "tests/pages/",
-    "tests/service/",
-    "tests/store/test_kills.py",
-    "tests/summaries/test_tree.py::test_the_bounds_are_true_and_tight",
-    "tests/test_limits.py",
-)
+PASSED = "streameval/passed"  # The key in pytest's cache.
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail any test that would be skipped.")
+    parser.addoption("--not-passed", action="store_true", help="Leave out the tests that passed last time.")
     parser.addoption("--every", type=int, default=1, metavar="N", help="Run every Nth case of each test.")
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.path.parent.name in ("integrations", "service"):  # So that a cluster or a server starts once.
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
-        if item.nodeid.startswith(SLOW):
-            item.add_marker(pytest.mark.slow)
+    yield  # xdist adds the group to each test's id.
+    if config.getoption("--not-passed", False):
+        passed = set(config.cache.get(PASSED, []))
+        items[:] = [item for item in items if item.nodeid not in passed]
     every, kept = config.getoption("--every", 1), []
     # Each test starts at another case, so that between them they try every one.
     for at, (_, group) in enumerate(groupby(items, lambda item: item.nodeid.partition("[")[0])):
         cases = list(group)
         kept += cases[at % min(every, len(cases)) :: every]
     items[:] = kept
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if hasattr(config, "cache") and not hasattr(config, "workerinput"):
+        config.cache.set(PASSED, [report.nodeid for report in terminalreporter.stats.get("passed", [])])
 
 
 @pytest.hookimpl(wrapper=True)
