@@ -1,0 +1,196 @@
+"""Tells whether accumulators hold the same rows.
+
+Equal states are not proof. Two small confusion matrices are often equal, and so are two shards of a model
+that gives every row one score. So a fingerprint also says how likely other rows are to give the same state.
+That estimate reads the state by the field names of the file format, and errs toward "likely".
+"""
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streameval._types import Array, State
+from streameval.core.accumulator import Accumulator, dumped
+from streameval.core.foreign import schema_of
+from streameval.saving.encoding import Streamed
+
+_NEGLIGIBLE_CHANCE = 1e-6
+# Where ties are rare, each score is taken to recur as if it had been rounded to two places.
+_CHANCE_OF_A_SCORE = 0.01
+_SAMPLE_SIZE = 1000
+_SCORE_FIELDS = ("lowest", "highest", "scores", "score")
+_CLASSIFIER_FIELDS = {"labels", "skipped", "weight", "weighted"}
+_RANKING_FIELDS = {"means", "open", "unanswered"}
+
+
+class Fingerprint(NamedTuple):
+    """A digest of a state, and the chance that a shard of other rows has the same digest."""
+
+    digest: bytes
+    chance: float
+
+
+def duplicate_groups(parts: Iterable[Accumulator | Fingerprint]) -> list[list[int]]:
+    """Return the positions of each group of accumulators that hold the same rows, beyond chance.
+
+    It keeps one accumulator at a time, and a `fingerprint` may stand for one. A user's own kind of state is
+    never in a group, since nothing says how likely it is to recur.
+
+    >>> from streameval import BinaryEvaluator, ConfusionMatrix
+    >>> scores, counts = BinaryEvaluator(), ConfusionMatrix()
+    >>> scores.update([0, 1, 0, 1], [0.1, 0.8, 0.3, 0.6])
+    >>> counts.update([0, 1, 0, 1], [0, 1, 1, 1])
+    >>> duplicate_groups([scores, scores.fresh(), scores.copy()]), duplicate_groups([counts, counts.copy()])
+    ([[0, 2]], [])
+    """
+    fingerprints = [part if isinstance(part, Fingerprint) else fingerprint(part) for part in parts]
+    groups: dict[bytes, list[int]] = defaultdict(list)
+    for position, entry in enumerate(fingerprints):
+        groups[entry.digest].append(position)
+
+    def is_beyond_chance(group: list[int]) -> bool:
+        if (chance := fingerprints[group[0]].chance) == 0:
+            return True
+        # The more shards there are, the more ways there are for some of them to match.
+        ways = math.comb(len(fingerprints), len(group))
+        return math.log(ways) + (len(group) - 1) * math.log(chance) < math.log(_NEGLIGIBLE_CHANCE)
+
+    return [group for group in groups.values() if len(group) > 1 and is_beyond_chance(group)]
+
+
+def fingerprint(accumulator: Accumulator) -> Fingerprint:
+    """Return what `duplicate_groups` needs to know of an accumulator, in a few bytes."""
+    digest, chance = hashlib.sha256(type(accumulator).__name__.encode()), 1.0
+    class_count = len(schema_of(accumulator).columns)
+    for name, value in _fields("", accumulator):
+        digest.update(repr(name).encode())
+        if not isinstance(value, dict):
+            for piece in _as_bytes(name, value):
+                digest.update(piece)
+        elif value.keys() >= _CLASSIFIER_FIELDS or value.keys() >= _RANKING_FIELDS:
+            # The parts of a state describe the same rows, so their chances do not multiply.
+            chance = min([chance, *_chances(value, class_count)])
+    return Fingerprint(digest.digest(), chance)
+
+
+def _fields(name: object, value: Any) -> Iterator[tuple[object, Any]]:
+    """Yield every dict and every plain value of a nested state, each with the name of its field."""
+    if isinstance(value, Accumulator):
+        yield from _fields(name, dumped(value))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _fields(name, item)
+    else:
+        yield name, value
+        if isinstance(value, dict):
+            for key, item in value.items():
+                yield from _fields(key, item)
+
+
+def _as_bytes(name: object, value: object) -> Iterator[bytes]:
+    if not isinstance(value, Streamed | np.ndarray | float):
+        yield repr(value).encode()
+        return
+    for piece in value.pieces() if isinstance(value, Streamed) else [np.asarray(value)]:
+        # The last bits of a sum depend on the order of the rows. Scores and counts do not.
+        is_sum = piece.dtype.kind == "f" and name not in _SCORE_FIELDS and (piece != piece.round()).any()
+        with np.errstate(over="ignore"):
+            data = (piece.astype(np.float32) if is_sum else piece).tobytes()
+        yield data
+
+
+def _chances(state: State, class_count: int) -> Iterator[float]:
+    """Yield the chance of a match for each part of one evaluator's state that can tell rows apart."""
+    is_weighted = bool(np.any(state.get("weighted", False)))
+
+    def rows(weights: Array) -> Array:
+        # Behind a weight there is at least one row.
+        return np.asarray(weights > 0 if is_weighted else weights, float)
+
+    has_scores = False
+    for name, part in _fields("", state):
+        if name in ("bins", "classes") and isinstance(part, dict) and "lowest" in part:
+            has_scores = True
+            yield _chance_of_scores(rows(part["negative"]), rows(part["positive"]))
+        elif name in ("", "runs", "classes") and isinstance(part, dict) and "positive" in part:
+            negative, positive = _sample(part["negative"]), _sample(part["positive"])
+            has_scores |= len(negative) + len(positive) > 0
+            yield _chance_of_rows(negative, positive)
+    if cells := state.get("cells"):
+        order = np.argsort(cells["truth"], kind="stable")
+        starts = np.flatnonzero(np.diff(cells["truth"][order])) + 1
+        yield _chance_of_counts(np.split(rows(cells["weights"])[order], starts))
+    if outcomes := state.get("label_outcomes"):
+        yield _chance_of_counts(rows(outcomes["sums"][:-1]).reshape(-1, 2))  # The last is of all labels.
+    if queries := state.get("open"):
+        scores, is_relevant = queries["score"][:_SAMPLE_SIZE], queries["grade"][:_SAMPLE_SIZE] > 0
+        yield _chance_of_rows(scores[~is_relevant], scores[is_relevant])
+        hits_by_rank = state["means"]["hits"] * state["means"]["queries"]
+        yield _chance_of_counts([np.unique(hits_by_rank.round())])
+    if not has_scores and _scores_vary(state, class_count):
+        yield _chance_of_distinct_scores(int(np.sum(state.get("count", state.get("counted", 0)))))
+
+
+def _sample(runs: State | list[State]) -> Array:
+    """Return some of the scores of one class, from the sorted runs that hold them."""
+    samples = [np.zeros(0)]
+    for run in runs if isinstance(runs, list) else [runs]:
+        scores = run["scores"]
+        for piece in scores.pieces() if isinstance(scores, Streamed) else [scores]:
+            samples.append(piece[:: max(scores.size // _SAMPLE_SIZE, 1)].copy())
+    return np.concatenate(samples)
+
+
+def _chance_of_rows(negative_scores: Array, positive_scores: Array) -> float:
+    distinct, places = np.unique(np.concatenate([negative_scores, positive_scores]), return_inverse=True)
+    by_class = np.split(places, [len(negative_scores)])
+    return _chance_of_scores(*(np.bincount(part, minlength=len(distinct)) for part in by_class))
+
+
+def _chance_of_scores(negatives: Array, positives: Array) -> float:
+    """Return the chance of a match, given the rows of each class at each distinct score."""
+    rows = negatives + positives
+    untied = int(np.sum(rows == 1))
+    chance = _chance_of_counts([negatives, positives])
+    return min(chance, _chance_of_distinct_scores(untied)) if 2 * untied >= rows.sum() else chance
+
+
+def _chance_of_distinct_scores(count: int) -> float:
+    """Return the chance that this many scores recur. One alone may be what the model gives to every row."""
+    return _CHANCE_OF_A_SCORE**count if count > 1 else 1.0
+
+
+def _chance_of_counts(counts_by_class: Iterable[Array]) -> float:
+    """Return the chance that another shard has the same counts.
+
+    A count of n varies by about its square root, so it recurs with a chance of at most 1 / sqrt(2 pi n). The
+    largest count of each class is left out, since stratified shards have the same total for each class.
+    """
+    free = np.concatenate([np.sort(counts[counts >= 1])[:-1] for counts in counts_by_class])
+    return math.exp(-0.5 * np.log(2 * np.pi * free).sum())
+
+
+def _scores_vary(state: State, class_count: int) -> bool:
+    """Return whether the mean losses show that the rows got different scores, none of them 0 or 1.
+
+    If every row gave its true class the same probability, the Brier score would follow from the log loss.
+    """
+    if (cells := state.get("cells")) and len(np.unique(cells["prediction"])) < 2:
+        return False
+    if losses := state.get("losses"):
+        if np.any(losses["saturated"]):
+            return False
+        if np.all(losses["weight"] == 1) and not np.any(state["weighted"]):  # Each class has one row.
+            return not np.allclose(np.exp(-losses["log_loss"]).sum(axis=-1), 1)
+        log_loss, brier = losses["log_loss"], losses["brier"]
+    elif (losses := state.get("class_losses")) and class_count > 1 and not losses["clipped"]:
+        # The other classes are taken to share the rest evenly.
+        log_loss, brier = losses["means"][0], losses["means"][1] * (1 - 1 / class_count)
+    else:
+        return False
+    is_constant = np.allclose(brier, np.expm1(-log_loss) ** 2, rtol=1e-4, atol=1e-12)
+    return bool(np.all(np.isfinite(log_loss))) and not is_constant
