@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from streameval import __version__
+from streameval._text import in_words
 from streameval.cli import deciding, job_options, options, parsing
 from streameval.cli.inquiry import Inquiry
 from streameval.cli.monitor import monitor
@@ -16,6 +17,8 @@ from streameval.cli.output import Output, names_of
 from streameval.cli.refusals import refusals
 from streameval.comparison.resampled import Resampled
 from streameval.core.accumulator import load
+from streameval.core.duplicates import duplicate_groups, fingerprint
+from streameval.errors import InputError
 from streameval.files.parts import list_parts
 from streameval.files.trec import TrecPair, compared_runs, fill_runs, trec_template
 from streameval.slicing.breakdown import Breakdown, result_of
@@ -184,11 +187,12 @@ def drift(reference: Path, files: tuple[Path, ...], **given: Any) -> None:
 @streameval.command(short_help="Merge saved states, and report on all their rows.")
 @click.argument("states", metavar="STATE...", nargs=-1, required=True, type=_FILE)
 @job_options.match_case
+@click.option("--allow-duplicates", is_flag=True, help="Merge states even if they hold the same rows.")
 @deciding.options
 @options.findings
 @options.results
 @options.save
-def merge(states: tuple[Path, ...], match_case: bool, **given: Any) -> None:
+def merge(states: tuple[Path, ...], match_case: bool, allow_duplicates: bool, **given: Any) -> None:
     """Merge saved states, and report on all their rows.
 
     \b
@@ -206,11 +210,19 @@ def merge(states: tuple[Path, ...], match_case: bool, **given: Any) -> None:
         output.check(lambda: result_of(total.fresh()), states, may_save_over=True)
         spellings = Spellings(match_case=match_case)
         spellings.add(states[0], total)
+        fingerprints = [fingerprint(total)]
         for path in states[1:]:
             spellings.add(path, part := load(path))
+            fingerprints.append(fingerprint(part))
             with refusals(f"{str(path)!r} does not fit the states before it. "):
                 total.merge(part)
         spellings.check()
+        if not allow_duplicates and (groups := duplicate_groups(fingerprints)):
+            copies = in_words([repr(str(states[position])) for position in groups[0]])
+            raise InputError(
+                f"{copies} hold the same rows, which would count more than once.\n"
+                "Pass only one of them, or pass --allow-duplicates to count them all."
+            )
         results = Breakdown(total, slices_by_window=output.as_json)
         decisions = asked.sections(results.whole)
     inquiry.answer(output, results, states, decisions=decisions)
