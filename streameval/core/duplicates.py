@@ -132,7 +132,8 @@ def _chances(state: State, class_count: int) -> Iterator[float]:
         hits_by_rank = state["means"]["hits"] * state["means"]["queries"]
         yield _chance_of_counts([np.unique(hits_by_rank.round())])
     if not has_scores and _scores_vary(state, class_count):
-        yield _chance_of_distinct_scores(int(np.sum(state.get("count", state.get("counted", 0)))))
+        counts: Array = state["count"] if "count" in state else state.get("counted", 0)
+        yield _chance_of_distinct_scores(int(np.sum(counts)))
 
 
 def _sample(runs: State | list[State]) -> Array:
