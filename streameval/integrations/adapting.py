@@ -1,23 +1,29 @@
 """What the adapters for training frameworks share: the keys that they log, and a number for each."""
 
 import math
+import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from streameval._sentences import IF_PROBABILITIES
+from streameval._text import show_all
+from streameval._types import Floats
 from streameval.core.accumulator import Accumulator
 from streameval.core.foreign import schema_of
 from streameval.core.wrapping import checked_template
 from streameval.errors import InputError, warn
-from streameval.keys import NEGATED, Scale, describe, higher_is_better, size_key
+from streameval.inputs import settings
+from streameval.inputs.labels import as_label
+from streameval.inputs.schema import Schema
+from streameval.keys import NEGATED, describe, higher_is_better, size_key
 from streameval.report import Report, as_report, sentences
 
-_SHARES = (Scale.SHARE, Scale.AREA)
 _READINGS_IN_DOUBT = 3
-_LARGEST = float(np.finfo(np.float32).max)
+# The keys that a model can make undefined by predicting one class for every row.
+_NEEDS_BOTH_PREDICTIONS = re.compile(r"(precision|fdr|npv|f\d+(_\d+)?|iou|mcc|cohen_kappa)(_[a-z]+)?")
 
 
 class Readout:
@@ -43,15 +49,19 @@ class Readout:
         self._doubts = 0
 
     def __call__(self, result: Any, *, is_step: bool = False) -> dict[str, float]:
-        """With a stand-in for each nan, which would stop a run or win a comparison."""
+        """Return the values to log. An undefined key is nan, unless the model is the cause."""
         if not is_step:
             self._warn_of(as_report(getattr(result, "overall", result)))
-        return {key: own if own == own else stand_in(key) for key, own in self.values(result).items()}
+        report = as_report(result)
+        return {
+            key: worst_value(key) if value != value and _is_undefined_by_the_model(key, report) else value
+            for key, value in self.values(report).items()
+        }
 
     def _warn_of(self, report: Report) -> None:
         """Nobody reads the notes of a report that is only logged."""
         if report.get(size_key(report) or "") == 0:
-            warn("No rows were counted, so what is logged means nothing. Update the metrics that you log.")
+            warn("No rows were counted, so the metrics are nan. Update the metrics that you log.")
         # A model's first logits may well lie in [0, 1], but not for long.
         doubts = [own for own in sentences(report) if IF_PROBABILITIES in getattr(own, "parts", ())]
         self._doubts = self._doubts + 1 if doubts else 0
@@ -78,31 +88,82 @@ class Readout:
             raise InputError(f"This {kind} reports no {error}.\n{error.__notes__[0]}") from None
 
 
-def stand_in(key: str) -> float:
-    """The value of a model with no skill: 0 where higher is better, as in scikit-learn and torchmetrics."""
-    name = key.rpartition("/")[2]
-    if name.startswith(NEGATED):
-        return -stand_in(name.removeprefix(NEGATED))
-    own = describe(name)
-    if own.higher_is_better is None or own.scale is Scale.DIFFERENCE:
-        return math.nan
-    return 0.0 if own.higher_is_better else 1.0 if own.scale in _SHARES else _LARGEST
+def _is_undefined_by_the_model(key: str, report: Report) -> bool:
+    """Return whether a key is nan because the model predicts a single class, as new models often do.
+
+    Such a model has no skill, and a nan would end its training at the first check for early stopping.
+    """
+    path, slash, name = key.removeprefix(NEGATED).rpartition("/")
+    if not _NEEDS_BOTH_PREDICTIONS.fullmatch(name) or not report.get(f"{path}{slash}weight"):
+        return False
+    return report.get(f"{path}{slash}selection_rate", 0) in (0, 1)
 
 
-def direction(key: str) -> bool:
-    """For choosing between models. Higher is better for a user's own key, which `neg_` can turn round."""
-    if (higher := higher_is_better(key)) is None and describe(key.rpartition("/")[2]).meaning:
+def worst_value(key: str) -> float:
+    """Return what a model with no skill gets for a rate: 0, or 1 if it is a rate of errors."""
+    if key.startswith(NEGATED):
+        return -worst_value(key.removeprefix(NEGATED))
+    return 0.0 if higher_is_better(key) else 1.0
+
+
+def direction(key: str, stated: bool | None = None) -> bool:
+    """Return whether a higher value of a key is better, given the user's `higher_is_better` if any."""
+    known = known_direction(key)
+    if stated is None and known is None:
+        if describe(key.rpartition("/")[2]).meaning:
+            raise InputError(
+                f"Neither a higher nor a lower {key} is better, so it cannot choose a model.\n"
+                "Pass a key such as roc_auc, f1 or log_loss, or say which way to go with higher_is_better=."
+            )
         raise InputError(
-            f"Neither a higher nor a lower {key} is better, so it cannot choose a model.\n"
-            "Pass a key such as roc_auc, f1 or log_loss."
+            f"It is not known whether a higher or a lower {key} is better.\n"
+            "Pass higher_is_better=True or higher_is_better=False."
         )
-    return higher is not False
+    if stated is None:
+        return bool(known)
+    if known not in (None, stated := settings.flag("higher_is_better", stated)):
+        raise InputError(
+            f"A {'higher' if known else 'lower'} {key} is better, but higher_is_better is {stated}.\n"
+            "Leave higher_is_better out for this key."
+        )
+    return stated
 
 
-def callers() -> Iterator[tuple[str, Any]]:
-    """The name and the object of each method that led here, for what a framework does not pass on."""
+def known_direction(key: str) -> bool | None:
+    """Return the direction that a key's name gives. A user's key after `neg_` is a negated loss."""
+    known = higher_is_better(key)
+    is_negated = key.startswith(NEGATED) or key.rpartition("/")[2].startswith(NEGATED)
+    return True if known is None and is_negated else known
+
+
+def in_class_order(scores: Any, classes: Sequence[Any], schema: Schema, absent: float) -> Floats:
+    """Arrange a model's scores for `classes` as the template's columns. Other classes get `absent`."""
+    labels = [*map(as_label, classes)]
+    places: dict[Any, int] = {label: place for place, label in enumerate(schema.columns)}
+    if not places.keys() >= set(labels) or scores.shape[1] != len(labels):
+        raise InputError(
+            f"The model gives {scores.shape[1]} scores for the classes {show_all(labels)}, but the "
+            f"template has {show_all(schema.columns) if places else 'two classes'}.\n"
+            "Use a MulticlassEvaluator with the model's classes, and one score for each."
+        )
+    ordered = np.full((len(scores), len(places)), absent, np.float64)
+    ordered[:, [places[label] for label in labels]] = scores
+    return ordered
+
+
+def callers(*names: str) -> Iterator[dict[str, Any]]:
+    """Yield the local variables of each running function with one of these names, from the nearest outward.
+
+    Frameworks call a metric with its rows alone, so the call stack is the only way to their other objects.
+    A name may include the class, as in "Trainer.fit".
+    """
     frame: Any = sys._getframe(1)
     while frame is not None:
-        if frame.f_code.co_varnames[:1] == ("self",):
-            yield frame.f_code.co_name, frame.f_locals.get("self")
+        if frame.f_code.co_name in names or frame.f_code.co_qualname in names:
+            yield frame.f_locals
         frame = frame.f_back
+
+
+def caller(*names: str) -> dict[str, Any]:
+    """Return the first of `callers`, or an empty dict."""
+    return next(callers(*names), {})

@@ -1,5 +1,6 @@
 """One key of a booster's predictions for a whole evaluation set."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,24 +9,40 @@ from streameval._types import Array
 from streameval.core.accumulator import Accumulator
 from streameval.errors import InputError
 from streameval.inputs import settings
-from streameval.integrations.adapting import Readout, direction
+from streameval.inputs.schema import Schema
+from streameval.integrations.adapting import Readout, direction, in_class_order
 
 
 class BoosterMetric:
-    def __init__(self, template: Accumulator, key: str) -> None:
+    def __init__(self, template: Accumulator, key: str, higher_is_better: bool | None) -> None:
         if not isinstance(key, str):
             raise settings.refusal("key", key, "one report key, and make a metric for each other")
-        self._readout, self._higher_is_better = Readout(template, key), direction(key)
+        self._readout, self._higher_is_better = Readout(template, key), direction(key, higher_is_better)
         self.__name__ = key
 
     @property
     def _ranks(self) -> bool:
         return "query_id" in self._readout.schema.arguments
 
-    def _result(self, labels: Any, predictions: Any, weights: Any, group_sizes: Any) -> Any:
-        """Weights may be empty for none, and in ranking may be one for each query."""
-        schema, named = self._readout.schema, {}
+    def _filled(
+        self,
+        labels: Any,
+        predictions: Any,
+        weights: Any,
+        group_sizes: Any,
+        *,
+        classes: Sequence[Any] = (),
+        first_query: int = 0,
+    ) -> Accumulator:
+        """Return an accumulator with these rows.
+
+        Weights may be empty for none, and in ranking may be one for each query. `classes` are the user's
+        labels, if the booster has replaced each with its position among them.
+        """
+        schema, accumulator, named = self._readout.schema, self._readout.template.fresh(), {}
         labels, predictions = np.asarray(labels), np.asarray(predictions)
+        if not labels.size and not predictions.size:  # A worker may have no rows.
+            return accumulator
         if labels.size == predictions.size:  # Several labels for each row come flat.
             labels = labels.reshape(predictions.shape)
         if weights is not None and len(weights):
@@ -36,33 +53,56 @@ class BoosterMetric:
                 raise InputError(
                     "This evaluation set has no query groups.\nGive it its qid or its group sizes."
                 )
-            named["query_id"] = np.arange(len(group_sizes)).repeat(group_sizes)
-        if "y_pred" in schema.arguments:
-            predictions = _predicted_labels(predictions)
-        elif len(schema.columns) == 2 and predictions.ndim == 1:
-            is_chance = schema.score_type == "probability"
-            predictions = np.column_stack([1 - predictions if is_chance else 0 * predictions, predictions])
-        elif schema.score_type and not schema.columns and not self._ranks and schema.positive == 0:
-            predictions = 1 - predictions if schema.score_type == "probability" else -predictions
-        elif len(schema.columns) > 2 and predictions.ndim == 1:
+            named["query_id"] = first_query + np.arange(len(group_sizes)).repeat(group_sizes)
+        elif not schema.is_multilabel:
+            labels, predictions = _as_asked(labels, predictions, schema, classes)
+        accumulator.update(labels, predictions, **named)
+        return accumulator
+
+    def _value(self, accumulator: Accumulator) -> float:
+        return float(self._readout(accumulator.compute())[self.__name__])
+
+    def __repr__(self) -> str:
+        return f"metric({self._readout.template!r}, {self.__name__!r})"
+
+
+def _as_asked(labels: Array, predictions: Array, schema: Schema, classes: Sequence[Any]) -> tuple[Any, Any]:
+    """Return a classifier's labels and predictions in the form that the template takes."""
+    is_named = _names_the_classes(schema, classes)
+    if is_named:
+        labels = np.asarray(classes)[labels.astype(np.intp)]
+    elif any(isinstance(label, str) for label in schema.labels):
+        raise InputError(
+            "The booster passes on the numbers of the classes, in their sorted order, and not these names.\n"
+            "Give the template the number of classes, or no pos_label for the second of two."
+        )
+    if "y_pred" in schema.arguments:
+        predicted = _predicted_labels(predictions)
+        return labels, np.asarray(classes)[predicted.astype(np.intp)] if is_named else predicted
+    is_probability = schema.score_type == "probability"
+    if schema.columns:
+        if predictions.ndim == 1 and len(schema.columns) > 2:
             raise InputError(
                 "The booster gives one number for each row, and the template takes a score for each class.\n"
                 'Use an objective such as "multi:softprob", or a ConfusionMatrix.'
             )
-        if any(isinstance(own, str) for own in schema.labels):
-            raise InputError(
-                "A booster numbers the classes in sorted order, and passes on only those numbers.\n"
-                "Give the template the number of classes, or no pos_label for the second of two."
-            )
-        accumulator = self._readout.template.fresh()
-        accumulator.update(labels, predictions, **named)
-        return accumulator.compute()
+        if predictions.ndim == 1:
+            first = 1 - predictions if is_probability else np.zeros_like(predictions)
+            predictions = np.column_stack([first, predictions])
+        order = [*(classes if is_named else range(predictions.shape[1]))]
+        if order != [*schema.columns]:
+            predictions = in_class_order(predictions, order, schema, 0 if is_probability else -np.inf)
+    elif schema.score_type and schema.positive == (classes[0] if is_named else 0):
+        # The booster scores the second class.
+        predictions = 1 - predictions if is_probability else -predictions
+    return labels, predictions
 
-    def _value(self, *batch: Any) -> float:
-        return float(self._readout(self._result(*batch))[self.__name__])
 
-    def __repr__(self) -> str:
-        return f"metric({self._readout.template!r}, {self.__name__!r})"
+def _names_the_classes(schema: Schema, classes: Sequence[Any]) -> bool:
+    """Return whether the template's settings speak of the user's labels, and not of the booster's numbers."""
+    if schema.learns_negative:
+        return schema.positive in classes
+    return bool(classes) and set(classes) <= set(schema.labels)
 
 
 def _predicted_labels(predictions: Array) -> Any:

@@ -1,35 +1,35 @@
 """Metrics for a LightningModule, which `log_dict` takes as it takes a torchmetrics collection."""
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from streameval._extras import needs_extra
 from streameval.core.accumulator import Accumulator
 from streameval.core.checkpoints import unpacked
-from streameval.errors import InputError, warn
-from streameval.integrations.adapting import Readout, callers
+from streameval.errors import InputError
+from streameval.integrations.adapting import Readout, caller, callers
 
 with needs_extra("lightning"):
     import torch
     from torchmetrics import Metric
 
-    from streameval.integrations.torch import AllRanks, sync
+    from streameval.integrations.lightning_steps import Step, running_trainer, without_padding
+    from streameval.integrations.torch import AllRanks, sync_distinct
 
 __all__ = ["Metrics"]
 
 _ROWS, _EPOCH = "streameval", "streameval_epoch"
-_ONE_EACH = "Use one for each, as clone() makes."
+_ONE_EACH = "Use one Metrics for each, as clone() makes."
 
 
 class Metrics(torch.nn.Module):  # type: ignore[misc]
     """Make it an attribute of the module, `update` it in a step, and pass it to `self.log_dict`.
 
     Lightning then syncs it at the end of each epoch, logs it and resets it. The Trainer's checkpoints keep
-    the rows of an unfinished training epoch. A key that is undefined is logged as a model with no skill
-    would score, so that `EarlyStopping` and `ModelCheckpoint` go on.
+    the rows of an unfinished training epoch. Each stage and each dataloader needs one of its own.
 
     Args:
         template: Any accumulator that merges. Only its kind and settings are used.
@@ -50,14 +50,19 @@ class Metrics(torch.nn.Module):  # type: ignore[misc]
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def update(self, *batch: Any, **named: Any) -> None:
         """The template's `update`: labels first, then scores."""
-        self._rows.add(lambda accumulator: accumulator.update(*batch, **named))
+        if (arguments := self._rows.prepare(batch, named)) is not None:
+            self._rows.accumulator.update(*arguments[0], **arguments[1])
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, *batch: Any, **named: Any) -> dict[str, Any]:
         """`update`, and this rank's values for this batch alone, which `on_step=True` logs."""
-        result = self._rows.add(lambda accumulator: accumulator.step(*batch, **named))
-        self._rows.of_step = self._readout(result, is_step=True)
-        return self._tensors(self._rows.of_step)
+        rows = self._rows
+        if (arguments := rows.prepare(batch, named)) is None:
+            result = self._readout.template.fresh().step(*batch, **named)
+        else:
+            result = rows.accumulator.step(*arguments[0], **arguments[1])
+        rows.of_step = self._readout(result, is_step=True)
+        return _BatchValues(self, self._tensors(rows.of_step))
 
     def compute(self) -> dict[str, Any]:
         """The logged values so far, as tensors. Every rank must call it."""
@@ -65,7 +70,7 @@ class Metrics(torch.nn.Module):  # type: ignore[misc]
 
     def synced(self) -> Any:
         """The template with the rows of all ranks, for its report and curves. Every rank must call it."""
-        return sync(self._rows.accumulator)
+        return self._rows.synced()
 
     def reset(self) -> None:
         """Forget every row. Lightning does this itself for metrics that were passed to `log_dict`."""
@@ -92,10 +97,10 @@ class Metrics(torch.nn.Module):  # type: ignore[misc]
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         """A model's own `state_dict` stays its weights, since one rank alone may ask for those."""
-        rows, calls = self._rows, [*callers()]
-        if any(name == "dump_checkpoint" for name, _ in calls):  # Which every rank calls.
-            accumulator = rows.accumulator.fresh() if rows.are_logged else sync(rows.accumulator)
-        elif not any(_is_lightning_module(own) for _, own in calls):
+        rows = self._rows
+        if caller("dump_checkpoint"):  # Which every rank calls.
+            accumulator = rows.accumulator.fresh() if rows.are_logged else rows.synced()
+        elif not _is_part_of_a_model():
             accumulator = rows.accumulator
         else:
             return
@@ -109,31 +114,59 @@ class Metrics(torch.nn.Module):  # type: ignore[misc]
             rows = self._rows
             rows.reset()
             # A model's checkpoint holds the rows of all ranks, and our own holds this rank's.
-            is_whole = any(_is_lightning_module(own) for _, own in callers())
-            target = AllRanks(rows.accumulator) if is_whole else rows.accumulator
+            target = AllRanks(rows.accumulator) if _is_part_of_a_model() else rows.accumulator
             target.load_state_dict({_ROWS: state.cpu().numpy().tobytes()})
             rows.epoch, rows.are_restored = int(state_dict.pop(prefix + _EPOCH)), True
         super()._load_from_state_dict(state_dict, prefix, *others)
 
 
-class _Step(NamedTuple):
-    is_training: bool
-    run: tuple[Any, ...]
-    loader: int | None
-    batches: int
+class _BatchValues(dict[str, Any]):
+    """One batch's values. `log_dict` gets their metrics instead, since it would average the batches."""
 
-    @classmethod
-    def of(cls, trainer: Any) -> "_Step":
-        loop = trainer.fit_loop.epoch_loop if trainer.training else trainer._active_loop
-        run = trainer.state.stage, trainer.current_epoch, trainer.training or trainer.global_step
-        loader = getattr(trainer._results, "dataloader_idx", None) if not trainer.predicting else None
-        return cls(trainer.training, run, loader, loop.batch_progress.current.ready)
+    def __init__(self, metrics: Metrics, values: dict[str, Any]) -> None:
+        self._originals = {name: value.as_subclass(_BatchValue) for name, value in values.items()}
+        super().__init__(self._originals)
+        self._metrics = dict(metrics.items())
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def items(self) -> Any:
+        if caller("LightningModule.log_dict").get("dictionary") is not self:
+            return super().items()
+        return [
+            (name, self._metrics.get(name, value) if value is self._originals.get(name) else value)
+            for name, value in super().items()
+        ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
-def _is_padded(trainer: Any, number: int) -> bool:
-    loaders = trainer._active_loop._combined_loader
-    sampler = None if loaders is None else getattr(loaders.flattened[number], "sampler", None)
-    return bool(getattr(sampler, "total_size", 0) > len(getattr(sampler, "dataset", ())))
+class _BatchValue(torch.Tensor):  # type: ignore[misc]
+    """One batch's value, which refuses to be logged as a mean over batches. Lightning clones what it logs."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # Operations on it give plain tensors.
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def clone(self, **options: Any) -> Any:
+        call = caller("LightningModule.log")
+        hook = (call["self"]._current_fx_name or "") if call else ""
+        # Under torch.compile, on_epoch is still None where Lightning has filled in its default.
+        is_default_mean = call.get("on_epoch") is None and hook in ("validation_step", "test_step")
+        if is_default_mean or (call.get("on_epoch") and "epoch" not in hook):
+            raise InputError(
+                f"{call['name']} is one batch's value, and the mean over batches is not the epoch's value.\n"
+                "Log the metric itself, as in self.log(name, self.metrics[key])."
+            )
+        return super().clone(**options)
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.detach().clone()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.detach().__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(self.detach())
 
 
 class _Rows:
@@ -141,50 +174,56 @@ class _Rows:
 
     def __init__(self, readout: Readout) -> None:
         self.readout, self.accumulator = readout, readout.template.fresh()
+        self._is_alone = False  # Whether the last Trainer had one process, as when one rank tests by itself.
         self.reset()
 
     def reset(self) -> None:
         self.accumulator.reset()
         self.epoch = -1  # The training epoch of the rows, if they are of one.
-        self._step: _Step | None = None  # The last that added rows.
+        self._step: Step | None = None  # The last that added rows.
+        self._is_resumed = False
         self.are_restored = self.are_logged = False
         self.of_step: dict[str, float] = {}
         self._unread: dict[str, float] = {}
 
-    def add(self, change: Callable[[Accumulator], Any]) -> Any:
-        module = next((own for _, own in callers() if _is_lightning_module(own)), None)
-        if (trainer := getattr(module, "_trainer", None)) is not None and trainer.state.stage is not None:
-            epoch = trainer.current_epoch if trainer.training else -1
-            # Lightning resumes only a training epoch, and resets nothing that it has not seen logged.
-            goes_on = trainer.training and epoch == self.epoch and trainer.fit_loop.epoch_loop.batch_idx > 0
-            if self.are_restored and not goes_on:
-                self.reset()
-            self._follow(trainer)
-            self.epoch = epoch
+    def prepare(self, batch: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, Any] | None:
+        """Get ready for an update. Return its arguments less any repeated row, or None if no row is left."""
+        arguments: Any = {"batch": dict(enumerate(batch)), "named": named}
+        if (trainer := running_trainer()) is not None:
+            step = self._follow(trainer)
+            if not self._is_resumed:
+                arguments = without_padding(trainer, step, arguments)
         self.are_restored = self.are_logged = False
         self.of_step, self._unread = {}, {}
-        return change(self.accumulator)
+        return None if arguments is None else (arguments["batch"].values(), arguments["named"])
 
-    def _follow(self, trainer: Any) -> None:
-        """A new epoch starts afresh, also where Lightning has not logged the last, and so not reset it."""
-        last, now = self._step, _Step.of(trainer)
-        if last is not None and last.is_training and not now.is_training and trainer.state.fn == "fit":
-            warn(f"This Metrics has rows of training, and now gets those of validation. {_ONE_EACH}")
-        elif last is not None and (last.run != now.run or now.batches < last.batches):
+    def _follow(self, trainer: Any) -> Step:
+        """Start each epoch afresh, also where Lightning has not logged the last one, and so not reset it."""
+        last, now = self._step, Step.of(trainer)
+        epoch = trainer.current_epoch if now.is_training else -1
+        is_in_mid_epoch = now.is_training and trainer.fit_loop.epoch_loop.batch_idx > 0
+        if last is None:
+            # Lightning resumes only a training epoch, and resets nothing that it has not seen logged.
+            if self.are_restored and not (is_in_mid_epoch and epoch == self.epoch):
+                self.reset()
+            # A resumed loader may start again, so a batch's number no longer tells its rows.
+            self._is_resumed = self.are_restored
+        elif last.is_training and not now.is_training and trainer.state.fn == "fit":
+            raise InputError(f"This Metrics has rows of training, and gets those of validation.\n{_ONE_EACH}")
+        elif last.run != now.run or now.batches < last.batches:
             self.reset()
-        elif last is not None and last.loader != now.loader and None not in (last.loader, now.loader):
-            warn(f"This Metrics gets the rows of several dataloaders, and pools them. {_ONE_EACH}")
-        if self._step is None and not now.is_training and _is_padded(trainer, now.loader or 0):
-            warn(
-                "Lightning's sampler repeats rows to make the ranks even, and they count twice. "
-                "Give the DataLoader sampler=streameval.integrations.torch.EvalSampler(dataset)."
-            )
-        self._step = now
+        elif last.loader != now.loader and None not in (last.loader, now.loader):
+            raise InputError(f"This Metrics gets the rows of several dataloaders.\n{_ONE_EACH}")
+        self._step, self.epoch, self._is_alone = now, epoch, trainer.world_size == 1
+        return now
+
+    def synced(self) -> Accumulator:
+        return self.accumulator.copy() if self._is_alone else sync_distinct(self.accumulator)
 
     def value(self, key: str) -> float:
         """Lightning asks for each key in turn, and one sync serves them all."""
         if key not in self._unread:
-            self._unread = self.readout(sync(self.accumulator).compute())
+            self._unread = self.readout(self.synced().compute())
         self.are_logged = True
         return self._unread.pop(key, math.nan)
 
@@ -212,7 +251,20 @@ class _Key(Metric):  # type: ignore[misc]
 
     @property
     def _forward_cache(self) -> Any:
-        return _tensor(self.rows.of_step[self.key]) if self.key in self.rows.of_step else None
+        """Lightning reads this whenever the key is logged, and logs it as the step's value."""
+        if self.key in self.rows.of_step:
+            return _tensor(self.rows.of_step[self.key])
+        # After update() a step has no value. If only steps were to be logged, as they are by default in
+        # training_step, the epoch is logged instead. Lightning keeps the two apart by their hooks' names.
+        call = caller("_ResultCollection.log")
+        if call.get("value") is self and not call["on_epoch"]:
+            options = {
+                name: call[name] for name in ("prog_bar", "logger", "add_dataloader_idx", "metric_attribute")
+            }
+            call["self"].log(
+                f"{call['fx']}.epoch", call["name"], self, on_step=False, on_epoch=True, **options
+            )
+        return None
 
     @_forward_cache.setter
     def _forward_cache(self, _: Any) -> None:
@@ -223,6 +275,9 @@ def _tensor(value: float) -> Any:
     return torch.tensor(value, dtype=torch.float64, device="cpu")
 
 
-def _is_lightning_module(value: object) -> bool:
-    """From `lightning` or from `pytorch_lightning`."""
-    return isinstance(value, torch.nn.Module) and hasattr(type(value), "log_dict")
+def _is_part_of_a_model() -> bool:
+    """Return whether the state that is being saved or loaded is that of a whole LightningModule."""
+    # Modules of either package, `lightning` or `pytorch_lightning`, have this method.
+    return any(
+        hasattr(type(call.get("self")), "log_dict") for call in callers("state_dict", "load_state_dict")
+    )

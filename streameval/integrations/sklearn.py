@@ -1,6 +1,6 @@
 """A scorer for scikit-learn's model selection."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from inspect import signature
 from typing import Any
 
@@ -18,25 +18,33 @@ from streameval.evaluators.multilabel import MultilabelEvaluator
 from streameval.inputs import settings
 from streameval.inputs.labels import as_label
 from streameval.inputs.schema import Schema
-from streameval.integrations.adapting import Readout, direction, stand_in
+from streameval.integrations.adapting import Readout, direction, in_class_order, known_direction, worst_value
 from streameval.keys import NEGATED, is_thresholded
 
 __all__ = ["scorer"]
 
 
-def scorer(template: Accumulator, keys: str | Iterable[str]) -> Any:
+def scorer(
+    template: Accumulator,
+    keys: str | Iterable[str],
+    higher_is_better: bool | Mapping[str, bool] | None = None,
+) -> Any:
     """What `scoring=` takes: a number for one key, and a dict for a list of keys.
 
     Greater is always better, so a loss is negated, and has a name such as `neg_log_loss`. The estimator gives
     what the template's settings ask for: `predict`, `predict_proba` or `decision_function`. Keys of predicted
     labels, such as `f1`, come from `predict`, unless the template has a threshold of its own.
+
+    A key of your own needs `higher_is_better`, which may be a dict by key, unless it starts with `neg_`.
     """
     checked_template(template, "scorer", None)
     names = [keys] if isinstance(keys, str) else [*keys]
-    signed = [
-        key if direction(key) else key.removeprefix(NEGATED) if key.startswith(NEGATED) else NEGATED + key
-        for key in names
-    ]
+    if isinstance(higher_is_better, Mapping):
+        stated: Mapping[str, bool | None] = higher_is_better
+    else:  # In a list, it is for the keys that need it.
+        stated = {key: higher_is_better for key in names if len(names) == 1 or known_direction(key) is None}
+    Readout(template, names)  # A misspelt key is refused as that, and not for its direction.
+    signed = [key if direction(key, stated.get(key)) else _negated(key) for key in names]
     judge = _of_predicted_labels(template)
     known = () if judge is None else judge.compute()
     decided = [key for key in signed if key.removeprefix(NEGATED) in known]
@@ -44,6 +52,10 @@ def scorer(template: Accumulator, keys: str | Iterable[str]) -> Any:
     readouts = {True: Readout(judge, decided)} if judge is not None and decided else {}
     readouts |= {False: Readout(template, scored)} if scored or not decided else {}
     return _Scorer(template, signed, readouts, is_one=isinstance(keys, str))
+
+
+def _negated(key: str) -> str:
+    return key.removeprefix(NEGATED) if key.startswith(NEGATED) else NEGATED + key
 
 
 def _of_predicted_labels(template: Accumulator) -> Accumulator | None:
@@ -81,11 +93,11 @@ class _Scorer:
             accumulator.update(y_true, outputs, **weights, **named)
             values |= readout.values(accumulator.compute())
         for key, own in values.items():
-            # A model that flags nothing has earned its 0. A fold with one class says nothing of the model.
+            # As in scikit-learn. A nan in one fold would rank a model last for rightly flagging nothing.
             if own != own and (
                 is_thresholded(name := key.removeprefix(NEGATED)) or name.startswith("cohen_kappa")
             ):
-                values[key] = stand_in(key)
+                values[key] = worst_value(key)
         return next(iter(values.values())) if self._is_one else values
 
     def _accept_sample_weight(self) -> bool:
@@ -122,7 +134,9 @@ def _outputs(estimator: Any, rows: Any, schema: Schema) -> Any:
             margins = np.column_stack([np.zeros(len(margins)), margins])
         if margins.ndim == 1:  # They favour the second class.
             return margins if _column_of(schema.positive, estimator) else -margins
-        return margins if schema.is_multilabel else _in_class_order(margins, estimator, schema, -np.inf)
+        return (
+            margins if schema.is_multilabel else in_class_order(margins, estimator.classes_, schema, -np.inf)
+        )
     chances = _chances(estimator, rows, schema)
     if schema.score_type != "logit":
         return chances
@@ -143,7 +157,7 @@ def _chances(estimator: Any, rows: Any, schema: Schema) -> Any:
     if schema.is_multilabel:
         return chances
     if schema.columns:
-        return _in_class_order(np.asarray(chances), estimator, schema, 0)
+        return in_class_order(np.asarray(chances), estimator.classes_, schema, 0)
     return np.asarray(chances)[:, _column_of(schema.positive, estimator)]
 
 
@@ -155,17 +169,3 @@ def _column_of(positive: Any, estimator: Any) -> int:
             f"{positive!r} is positive.\nSet its pos_label, or use a MulticlassEvaluator."
         )
     return classes.index(positive)
-
-
-def _in_class_order(scores: Any, estimator: Any, schema: Schema, absent: float) -> Any:
-    """A training fold may lack a class."""
-    classes, place = [*map(as_label, estimator.classes_)], {own: at for at, own in enumerate(schema.columns)}
-    if not place.keys() >= set(classes) or scores.shape[1] != len(classes):
-        raise InputError(
-            f"The estimator gives {scores.shape[1]} scores for the classes {show_all(classes)}, but the "
-            f"template has {show_all(schema.columns) if place else 'two classes'}.\n"
-            "Use a MulticlassEvaluator with the estimator's classes, and one score for each."
-        )
-    ordered = np.full((len(scores), len(place)), absent, np.float64)
-    ordered[:, [place[label] for label in classes]] = scores  # type: ignore[index]
-    return ordered

@@ -2,16 +2,27 @@
 
 import os
 import zlib
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
+from functools import partial
 from typing import Any, NamedTuple
 
 from streameval._extras import needs_extra
 from streameval.core.accumulator import A, Accumulator, from_bytes
 from streameval.core.checkpoints import Origin, origin_of, rank_and_ranks, set_origin
+from streameval.core.duplicates import fingerprint
 from streameval.errors import Error, InputError, MergeError, warn
 from streameval.inputs import settings
 from streameval.integrations.on_device import OnDevice
-from streameval.integrations.shares import Share, doubts, require_count, require_not_prepared
+from streameval.integrations.shares import (
+    IF_THE_SAME_ROWS,
+    Share,
+    all_have_twins,
+    repeating_ranks,
+    require_distinct_ranks,
+    require_each_row_once,
+    require_not_prepared,
+    require_whole_checkpoint,
+)
 
 with needs_extra("torch"):
     import torch
@@ -19,6 +30,8 @@ with needs_extra("torch"):
     from torch.utils.data import DistributedSampler
 
 __all__ = ["AllRanks", "EvalSampler", "OnDevice", "sync"]
+
+_Check = Callable[[Accumulator, list[Share]], None]
 
 
 class _Message(NamedTuple):
@@ -32,40 +45,75 @@ def sync(ev: A, group: Any = None, expect_count: int | None = None) -> A:
     """The merge of every rank's accumulator, on every rank. `ev` stays as it is.
 
     Every rank of `group` must call it, with or without data. Without a process group it returns a copy.
-    If the ranks hold a number of rows other than `expect_count`, each raises `InputError`.
+    Each raises `InputError` if rows are missing or would count twice, as when ranks hold the same rows. With
+    `expect_count`, the only check is that the ranks hold that many rows.
     """
     _require_accumulator(ev)
     expected = None if expect_count is None else settings.whole("expect_count", expect_count, 0)
-    if not (dist.is_available() and dist.is_initialized()):
-        if os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
-            problem = (
-                "WORLD_SIZE is set but there is no process group, so sync returns this rank's rows alone."
-            )
-            warn(f"{problem} Call init_process_group first.")
-        require_count(total := ev.copy(), [Share(0, None, None)], expected)
-        return total
-    if dist.get_rank(group) < 0:
-        raise InputError("This rank is not in the group.\nCall sync only on the group's members.")
-    with torch.inference_mode(False):  # gloo's own threads cannot write to inference tensors.
-        state, shares = _exchanged(ev, group, expected)
-    if isinstance(state, Error):
-        raise state
-    for doubt in doubts(shares) if expected is None else ():
-        warn(doubt)
-    total = ev.fresh().merge(from_bytes(state))
-    has_rows = any(share.checksum is not None for share in shares)
-    set_origin(total, Origin(0, 1, zlib.crc32(state) if has_rows else None, is_synced=True))
+    if expected is None:
+        _require_process_group()
+    check = partial(require_each_row_once, expected=expected, may_be_training=torch.is_grad_enabled())
+    total, shares = _merged_ranks(ev, group, check)
+    if expected is None:
+        _warn_of_twins(shares)
     return total
 
 
-def _exchanged(ev: Accumulator, group: Any, expected: int | None) -> _Message:
-    """Up a binomial tree to the first rank, whose verdict then goes to all."""
+def sync_distinct(ev: A) -> A:
+    """Return the merge of all ranks, in which ranks that hold the same rows count as one.
+
+    It is for frameworks that own the ranks, where the user can pass neither a group nor a count.
+    """
+    _require_process_group()
+    total, shares = _merged_ranks(ev, None, lambda _, shares: require_whole_checkpoint(shares))
+    if repeats := {rank for ranks in repeating_ranks(shares) for rank in ranks[1:]}:
+        total, shares = _merged_ranks(ev.fresh() if dist.get_rank() in repeats else ev, None, lambda *_: None)
+    _warn_of_twins(shares)
+    return total
+
+
+def _has_process_group() -> bool:
+    return bool(dist.is_available() and dist.is_initialized())
+
+
+def _require_process_group() -> None:
+    if not _has_process_group() and os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
+        raise InputError(
+            "WORLD_SIZE is set but there is no process group, so the other ranks' rows are out of reach.\n"
+            "Sync between init_process_group and destroy_process_group. If this process holds all the rows, "
+            "pass their number as expect_count."
+        )
+
+
+def _warn_of_twins(shares: list[Share]) -> None:
+    if all_have_twins(shares):
+        warn(f"The ranks' states are equal, but too small to show if their rows are. {IF_THE_SAME_ROWS}")
+
+
+def _merged_ranks(ev: A, group: Any, check: _Check) -> tuple[A, list[Share]]:
+    if not _has_process_group():
+        check(total := ev.copy(), shares := [Share(0, None, origin_of(ev))])
+        return total, shares
+    if dist.get_rank(group) < 0:
+        raise InputError("This rank is not in the group.\nCall sync only on the group's members.")
+    with torch.inference_mode(False):  # gloo's own threads cannot write to inference tensors.
+        state, shares = _exchanged(ev, group, check)
+    if isinstance(state, Error):
+        raise state
+    total = ev.fresh().merge(from_bytes(state))
+    has_rows = any(share.fingerprint is not None for share in shares)
+    set_origin(total, Origin(0, 1, zlib.crc32(state) if has_rows else None, is_synced=True))
+    return total, shares
+
+
+def _exchanged(ev: Accumulator, group: Any, check: _Check) -> _Message:
+    """Merge up a binomial tree to the first rank, which checks the total and sends it or its error to all."""
     ranks = dist.get_process_group_ranks(dist.group.WORLD if group is None else group)
     place, total, shares, reach = ranks.index(dist.get_rank()), _attempt(ev.copy), [], 1
     state = _sendable(total)
     if isinstance(state, bytes):
-        checksum = None if state == ev.fresh().to_bytes() else zlib.crc32(state)
-        shares.append(Share(dist.get_rank(), checksum, origin_of(ev)))
+        has_rows = state != ev.fresh().to_bytes()
+        shares.append(Share(dist.get_rank(), fingerprint(total) if has_rows else None, origin_of(ev)))
     else:
         total = state
     while not place & reach and reach < len(ranks):
@@ -76,7 +124,7 @@ def _exchanged(ev: Accumulator, group: Any, expected: int | None) -> _Message:
             shares += theirs.shares
         reach *= 2
     if not place and not isinstance(total, Error):
-        state = _attempt(require_count, total, shares, expected) or state
+        state = _attempt(check, total, shares) or state
     message = [_Message(_sendable(total) if state is None else state, shares)]
     if place:
         dist.send_object_list(message, dst=ranks[place - reach], group=group)
@@ -125,7 +173,14 @@ class AllRanks:
 
     def state_dict(self) -> dict[str, bytes]:
         """The merge of all ranks."""
-        return sync(self._ev, self._group).state_dict()
+
+        # Padding is left for sync to find, since a refusal here would cost the user a checkpoint.
+        def check(_: Accumulator, shares: list[Share]) -> None:
+            require_whole_checkpoint(shares)
+            require_distinct_ranks(shares)
+
+        _require_process_group()
+        return _merged_ranks(self._ev, self._group, check)[0].state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, bytes]) -> None:
         """The first rank takes all the saved rows, and the others start empty."""

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import streameval as se
+from tests.integrations.launching import fork_server
 from tests.integrations.tables import (
     JOBS,
     MONITOR,
@@ -37,8 +38,9 @@ def client():
         "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",
     }
+    start = {"distributed.worker.multiprocessing-method": fork_server().get_start_method()}
     with (
-        dask.config.set({"dataframe.convert-string": False}),
+        dask.config.set({"dataframe.convert-string": False} | start),
         distributed.LocalCluster(**settings) as cluster,
         distributed.Client(cluster) as connected,
     ):

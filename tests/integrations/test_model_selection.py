@@ -1,6 +1,7 @@
 """Real searches in scikit-learn, and real early stopping in XGBoost and LightGBM."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -86,6 +87,10 @@ def test_a_search_on_a_loss_picks_the_best_model_with_its_weights(routing):
         (
             lambda: scorer(se.MulticlassEvaluator(2), "log_loss")(LINEAR.fit(X, THREE), X, THREE),
             "template has",
+        ),
+        (
+            lambda: scorer(se.BinaryEvaluator(), "log_loss", higher_is_better=True),
+            "A lower log_loss is better",
         ),
         (lambda: xgboost.metric(se.BinaryEvaluator(), ["f1"]), "one report key"),
         (lambda: lightgbm.metric(se.RankingEvaluator(), "ndcg")(TWO, X[:, 0]), "no query groups"),
@@ -217,3 +222,122 @@ def test_scores_of_pairs_of_classes_are_refused():
     model = SVC(decision_function_shape="ovo").fit(rows := np.eye(3), labels := [0, 1, 2])
     with pytest.raises(se.InputError, match="pairs of classes"):
         scorer(se.MulticlassEvaluator(3, score_type="raw"), "roc_auc_macro")(model, rows, labels)
+
+
+class Mistakes(se.Accumulator):
+    def __init__(self):
+        super().__init__()
+        self.wrong = 0
+
+    def update(self, y_true, y_pred):
+        self.wrong += int(np.sum(y_true != y_pred))
+
+    def _merge(self, other):
+        self.wrong += other.wrong
+
+    def compute(self):
+        return {"mistakes": self.wrong, "error_rate": self.wrong / 600}
+
+
+@pytest.mark.parametrize("adapter", [scorer, xgboost.metric, lightgbm.metric])
+def test_a_key_with_no_known_direction_is_refused(adapter):
+    with pytest.raises(se.InputError, match="higher_is_better=False"):
+        adapter(Mistakes(), "mistakes")
+
+
+def test_a_scorer_takes_a_direction_from_its_argument_or_from_neg():
+    model = LogisticRegression().fit(X, TWO)
+    wrong = np.sum(model.predict(X) != TWO)
+    assert scorer(Mistakes(), "neg_mistakes")(model, X, TWO) == -wrong
+    assert scorer(Mistakes(), "mistakes", higher_is_better=True)(model, X, TWO) == wrong
+    for stated in (False, {"mistakes": False}):
+        scores = scorer(Mistakes(), ["mistakes", "error_rate"], higher_is_better=stated)(model, X, TWO)
+        assert scores == {"neg_mistakes": -wrong, "neg_error_rate": -wrong / 600}
+
+
+@pytest.mark.parametrize(("adapter", "run"), [(xgboost, by_xgboost), (lightgbm, by_lightgbm)])
+def test_early_stopping_follows_a_stated_direction(adapter, run):
+    history, best, _ = run(adapter.metric(Mistakes(), "mistakes", higher_is_better=False), TWO, None, "train")
+    assert 0 < best == np.argmin(history["mistakes"])
+
+
+def precision_of(label):
+    return lambda y, model: sk.precision_score(y, model.predict(X), labels=[label], average="macro")
+
+
+def log_loss(y, model):
+    return sk.log_loss(y, model.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    ("labels", "template", "key", "oracle"),
+    [
+        (TWO + 1, se.BinaryEvaluator(pos_label=1), "precision", precision_of(1)),
+        (TWO + 1, se.BinaryEvaluator(pos_label=2), "precision", precision_of(2)),
+        (TWO + 1, se.BinaryEvaluator(), "precision", precision_of(2)),
+        (TWO + 1, se.ConfusionMatrix(pos_label=1), "precision", precision_of(1)),
+        (TWO, se.BinaryEvaluator(pos_label=0), "precision", precision_of(0)),
+        (NAMES[TWO], se.BinaryEvaluator(pos_label="cat"), "precision", precision_of("cat")),
+        (THREE + 1, se.MulticlassEvaluator([1, 2, 3], average_over=[1]), "precision_macro", precision_of(1)),
+        (THREE + 1, se.MulticlassEvaluator(3), "log_loss", log_loss),
+        (THREE, se.MulticlassEvaluator([2, 0, 1]), "log_loss", log_loss),
+        (NAMES[THREE], se.MulticlassEvaluator(NAMES), "log_loss", log_loss),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*'eval_set' is deprecated")
+def test_lightgbms_classifier_is_scored_by_the_users_labels(labels, template, key, oracle):
+    model = pytest.importorskip("lightgbm").LGBMClassifier(
+        n_estimators=10, num_leaves=8, verbose=-1, n_jobs=1
+    )
+    ways = [{"eval_set": [(X, labels)]}, {"eval_X": X, "eval_y": labels}]
+    for way in ways[:1] if labels.dtype.kind == "U" else ways:  # LightGBM takes no text in eval_y.
+        model.fit(X, labels, **way, eval_metric=lightgbm.metric(template, key))
+        assert model.evals_result_.popitem()[1][key][-1] == pytest.approx(oracle(labels, model))
+
+
+def on_xgboost_workers(metric, shards):
+    """Return each worker's last value, or its error, and the model's scores for all rows."""
+    xgb = pytest.importorskip("xgboost")
+    tracker = xgb.tracker.RabitTracker(n_workers=len(shards), host_ip="127.0.0.1", timeout=60)
+    tracker.start()
+
+    def work(shard):
+        with xgb.collective.CommunicatorContext(**tracker.worker_args()):
+            how = {"custom_metric": metric, "evals_result": (history := {}), "verbose_eval": False}
+            settings = {"objective": "binary:logistic", "nthread": 1, "disable_default_eval_metric": True}
+            try:
+                model = xgb.train(
+                    settings, xgb.DMatrix(X, TWO), 2, evals=[(xgb.DMatrix(**shard), "val")], **how
+                )
+            except se.InputError as error:
+                return error, None
+            return history["val"][metric.__name__][-1], model.inplace_predict(X)
+
+    with ThreadPoolExecutor(len(shards)) as pool:
+        values, scores = zip(*pool.map(work, shards), strict=True)
+    tracker.wait_for()
+    return values, scores[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*Empty dataset")
+def test_xgboosts_workers_all_get_the_value_of_all_rows():
+    shards = [{"data": X[rows], "label": TWO[rows]} for rows in (TWO == 0, TWO == 1, TWO == 2)]
+    values, scores = on_xgboost_workers(xgboost.metric(se.BinaryEvaluator(), "roc_auc"), shards)
+    assert values == pytest.approx([sk.roc_auc_score(TWO, scores)] * 3, abs=1e-6)
+
+
+def test_queries_of_different_workers_stay_apart():
+    shards = [
+        {"data": X[a:b], "label": TWO[a:b], "group": [20] * ((b - a) // 20)}
+        for a, b in [(0, 100), (100, 600)]
+    ]
+    values, scores = on_xgboost_workers(
+        xgboost.metric(se.RankingEvaluator(empty_queries="zero"), "ndcg"), shards
+    )
+    assert values == pytest.approx([sk.ndcg_score(TWO.reshape(30, 20), scores.reshape(30, 20))] * 2, abs=1e-6)
+
+
+def test_a_refusal_on_one_worker_reaches_all():
+    shards = [{"data": X, "label": labels} for labels in (TWO, THREE)]
+    errors, _ = on_xgboost_workers(xgboost.metric(se.BinaryEvaluator(), "roc_auc"), shards)
+    assert ["not 0 or 1" in str(error) for error in errors] == [True] * 2

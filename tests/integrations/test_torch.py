@@ -1,7 +1,8 @@
 """On real processes, with gloo over loopback."""
 
+import os
 import re
-import socket
+import runpy
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 
 import streameval as se
 from tests.checks import blocks, filled
-from tests.integrations.launching import LOOPBACK, ROOT, launched
+from tests.integrations.launching import GLOO, ROOT, free_port, launched, run_ranks
 from tests.integrations.tables import JOBS, assert_equal_to_the_bit, in_one_process
 
 torch = pytest.importorskip("torch")
@@ -72,21 +73,44 @@ def test_a_late_refusal_on_one_rank_reaches_all(ranks):
 
 
 @pytest.mark.parametrize(
-    ("job", "doubt"),
+    ("job", "cause"),
     [
-        ("same rows", "hold the same rows"),
+        ("same rows", "Ranks 0, 1, 2, 3 and 4 hold the same rows"),
+        ("one pair", "Ranks 0 and 4 hold the same rows"),
         ("synced twice", "from one result of sync"),
         ("unwrapped", "from one checkpoint's rows"),
         ("first rank's alone", "Only some ranks loaded"),
+        ("padded", "hold 15 rows, but the dataset has 11"),
+        ("shuffled, no gradients", "hold 15 rows, but the dataset has 11"),
     ],
 )
-def test_rows_that_count_twice_or_are_lost_are_warned_of(ranks, job, doubt):
-    assert [doubt in " ".join(rank["warnings"][job]) for rank in ranks] == [True] * 5
+def test_rows_that_would_count_twice_or_are_lost_raise_on_every_rank(ranks, job, cause):
+    for error in (rank[job] for rank in ranks):
+        assert (type(error), cause in str(error), "expect_count" in str(error)) == (se.InputError, True, True)
 
 
-def test_the_right_ways_bring_no_warning(ranks):
-    doubtful = {"same rows", "synced twice", "unwrapped", "first rank's alone"}
-    assert {job for rank in ranks for job, said in rank["warnings"].items() if said} == doubtful
+@pytest.mark.parametrize(
+    ("job", "count"),
+    [
+        ("same rows, expected", 15),
+        ("equal counts", 15),
+        ("some equal counts", 10),
+        ("even", 15),
+        ("even, no gradients", 15),
+        ("shuffled", 15),
+        ("padded, saved", 15),
+    ],
+)
+def test_ranks_that_only_look_wrong_are_merged(ranks, job, count):
+    assert [rank[job]["count"] for rank in ranks] == [count] * 5
+
+
+def test_an_expected_count_overrules_a_checkpoint_that_all_ranks_loaded(ranks):
+    assert [rank["unwrapped, expected"]["count"] in (5, 10) for rank in ranks] == [True] * 5
+
+
+def test_only_equal_states_that_are_too_small_to_judge_bring_a_warning(ranks):
+    assert {job for rank in ranks for job, said in rank["warnings"].items() if said} == {"equal counts"}
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
@@ -98,6 +122,8 @@ def test_a_distributed_checkpoint_resumes_on_any_number_of_ranks(ranks, folder):
         assert (report["count"], report["accuracy"]) == (6, 0.5)
     with pytest.warns(RuntimeWarning, match="of 5, and there are fewer ranks now"):
         checkpoint.load({"metrics": alone}, checkpoint_id=folder / "unwrapped")
+    with pytest.raises(se.InputError, match="one of 5 that the ranks saved"):
+        sync(alone)
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
@@ -134,29 +160,27 @@ def test_without_a_process_group_one_process_has_everything():
     assert list(EvalSampler("abc")) == [0, 1, 2]
 
 
-def printed(script, folder, ranks):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        address = ["--master-addr=127.0.0.1", f"--master-port={server.getsockname()[1]}"]
-    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *address] if ranks > 1 else []
-    command = [sys.executable, *launcher, script]
-    return subprocess.check_output(command, cwd=folder, env=LOOPBACK, text=True, timeout=240)
-
-
 def test_the_documented_accumulator_of_ones_own_syncs(tmp_path):
     page = ROOT / "docs" / "guides/extending.md"
     (tmp_path / "own.py").write_text(blocks(page, "python")[1] + blocks(page, "py")[0])
-    assert printed("own.py", tmp_path, ranks=2) == "200.0 over 2 ranks\n"
+    assert run_ranks(tmp_path / "own.py", tmp_path, ranks=2) == "200.0 over 2 ranks\n"
 
 
-def test_the_example_prints_the_same_on_one_process_and_on_two(tmp_path):
-    alone, together = (
-        printed(ROOT / "examples" / "evaluate_torchrun.py", tmp_path, ranks) for ranks in (1, 2)
-    )
+def test_the_example_prints_the_same_on_one_process_and_on_two(tmp_path, capsys):
+    script = str(ROOT / "examples" / "evaluate_torchrun.py")
+    with torch.random.fork_rng():
+        runpy.run_path(script, run_name="__main__")
+    alone = capsys.readouterr().out
+    address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *address, script]
+    together = subprocess.check_output(command, cwd=tmp_path, env=os.environ | GLOO, text=True, timeout=240)
     assert re.search(r"count +1,797\n", alone)
     assert alone == together
 
 
-def test_a_launched_rank_without_a_process_group_is_warned(monkeypatch):
+def test_a_launched_rank_without_a_process_group_is_refused_unless_it_has_every_row(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.warns(RuntimeWarning, match="this rank's rows alone"):
-        sync(se.LogLoss())
+    evaluator = filled(se.LogLoss(), [1], [0.5])
+    with pytest.raises(se.InputError, match="no process group"):
+        sync(evaluator)
+    assert sync(evaluator, expect_count=1).compute()["count"] == 1

@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,14 +11,16 @@ from scipy.special import expit
 from sklearn import metrics as sk
 
 import streameval as se
-from tests.integrations.launching import ROOT, launched
+from tests.integrations.launching import launched
 
 for package in ("lightning", "accelerate", "transformers"):
     pytest.importorskip(package)
 
+import lightning  # noqa: E402
 import torch  # noqa: E402
 import transformers  # noqa: E402
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint  # noqa: E402
+from torch.utils.data import DataLoader, DistributedSampler, default_collate  # noqa: E402
 
 from streameval.integrations.lightning import Metrics  # noqa: E402
 from streameval.integrations.transformers import compute_metrics  # noqa: E402
@@ -151,7 +154,9 @@ def test_metrics_copy_pickle_and_save_by_themselves():
     loaded = metrics.clone()
     loaded.load_state_dict(metrics.state_dict())
     for own in (metrics, loaded, copy.deepcopy(metrics), pickle.loads(pickle.dumps(metrics))):
-        assert [float(metric.compute()) for _, metric in own.items()] == [3, 2, 0]
+        assert [float(metric.compute()) for _, metric in own.items()] == pytest.approx(
+            [3, 2, math.nan], nan_ok=True
+        )
         assert own.synced().slice("g", "b").compute()["count"] == 1
     with pytest.raises(se.InputError, match="closest keys are roc_auc"):
         Metrics(TEMPLATE, ["rocauc"])
@@ -174,8 +179,23 @@ def test_the_wrong_ways_under_accelerate_raise_on_every_rank(ranks, job, cause):
     assert [(type(own), cause in str(own)) for own in results(ranks, job)] == [(se.InputError, True)] * 2
 
 
-def test_one_ranks_state_resumed_on_both_is_warned_of(ranks):
-    assert [["AllRanks" in own for own in rank["unwrapped, resumed"][1]] for rank in ranks] == [[True]] * 2
+def test_one_ranks_state_resumed_on_both_is_refused(ranks):
+    errors = results(ranks, "unwrapped, resumed")
+    assert [(type(error), "AllRanks" in str(error)) for error in errors] == [(se.InputError, True)] * 2
+
+
+@pytest.mark.parametrize("job", ["default sampler", "no sampler", "one rank alone"])
+def test_lightning_counts_each_row_once_however_the_ranks_share_them(ranks, job):
+    for run in results(ranks, job)[: 1 if job == "one rank alone" else 2]:
+        for prefix in ("train_", "val_"):
+            assert part(run["epochs"][0], prefix) == truth(prefix)
+
+
+@pytest.mark.parametrize("job", ["Stream False", "Stream True", "SizedStream False", "SizedStream True"])
+def test_the_trainer_counts_each_row_of_a_stream_once_or_refuses(ranks, job):
+    assert [part(logged, "eval_") for logged in results(ranks, f"{job} None")] == [truth("eval_")] * 2
+    for error in results(ranks, f"{job} False"):
+        assert (type(error), "dispatch_batches" in str(error)) == (se.InputError, True)
 
 
 def test_an_accelerate_checkpoint_of_two_ranks_resumes_on_one(ranks, folder):
@@ -234,13 +254,30 @@ def test_padding_is_left_out_and_a_second_softmax_is_refused():
         compute_metrics(se.LogLoss(5))((chances, labels))
 
 
+def language_model(kind=transformers.GPT2LMHeadModel, **settings):
+    torch.manual_seed(0)
+    return kind(transformers.GPT2Config(n_embd=16, n_layer=1, n_head=1, n_positions=16, **settings))
+
+
+def test_a_causal_language_model_needs_its_shift_set_and_a_tagger_does_not(tmp_path):
+    rows = [{"input_ids": row, "labels": row} for row in torch.arange(48).reshape(4, 12) % 8]
+    arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, disable_tqdm=True)
+
+    def evaluated(model, **settings):
+        metrics = compute_metrics(se.MulticlassEvaluator(8, score_type="logit"), "log_loss", **settings)
+        return transformers.Trainer(model, arguments, eval_dataset=rows, compute_metrics=metrics).evaluate()
+
+    with pytest.raises(se.InputError, match="shift=True"):
+        evaluated(language_model(vocab_size=8))
+    assert evaluated(language_model(vocab_size=8), shift=False)["eval_log_loss"] > 0
+    logged = evaluated(language_model(transformers.GPT2ForTokenClassification, vocab_size=8, num_labels=8))
+    assert logged["eval_log_loss"] == pytest.approx(logged["eval_loss"], rel=1e-5)
+
+
 @pytest.mark.parametrize("by_batch", [False, True])
 def test_a_language_models_perplexity_is_the_trainers(tmp_path, by_batch):
-    name = "distilbert/distilgpt2"
-    model = transformers.AutoModelForCausalLM.from_pretrained(name)
-    tokens = transformers.AutoTokenizer.from_pretrained(name)((ROOT / "README.md").read_text()[:1500])[
-        "input_ids"
-    ]
+    model = language_model(vocab_size=3000, initializer_range=0.5)
+    tokens = np.random.default_rng(0).integers(3000, size=96).tolist()
     # The Trainer averages its batches, and may count a row's first label, which nothing predicts.
     rows = [tokens[at : at + 16] for at in range(0, 96, 16)]
     rows = [{"input_ids": row, "labels": [-100, *row[1:12], *[-100] * 4]} for row in rows]
@@ -296,25 +333,154 @@ class Squashed(Module):
         super().validation_step((batch[0].sigmoid(), batch[1]))
 
 
-class Padded(Module):
-    def val_dataloader(self):
-        return torch.utils.data.DataLoader(
-            training.DATA, 10, sampler=torch.utils.data.DistributedSampler(training.DATA, 2, 0)
-        )
+@pytest.mark.parametrize(
+    ("module", "warning"), [(Forgetful, "No rows were counted"), (Squashed, "Every logit lies in")]
+)
+def test_a_slip_that_is_not_certain_or_logs_only_nan_gets_a_warning(module, warning):
+    assert any(warning in str(own) for own in training.attempt(lambda: fitted(module()))[1])
 
 
 @pytest.mark.parametrize(
-    ("module", "warning"),
+    ("module", "cause"), [(Shared, "rows of training"), (TwoLoaders, "several dataloaders")]
+)
+def test_one_metrics_for_two_stages_or_two_loaders_is_refused(module, cause):
+    with pytest.raises(se.InputError, match=f"{cause}.*\n.*clone"):
+        fitted(module())
+
+
+def test_a_metrics_for_each_loader_gives_each_its_own_result():
+    class OneEach(Module):
+        def __init__(self):
+            super().__init__()
+            self.each = torch.nn.ModuleList(self.val_metrics.clone(f"{name}_") for name in "ab")
+
+        def val_dataloader(self):
+            return [super().val_dataloader(), self.train_dataloader()]
+
+        def validation_step(self, batch, batch_idx, dataloader_idx):
+            self.each[dataloader_idx].update(batch[1], batch[0][:, 0])
+            self.log_dict(self.each[dataloader_idx], add_dataloader_idx=False)
+
+    (epoch,) = fitted(OneEach(), max_epochs=1)["epochs"]
+    assert part(epoch, "a_") == truth("a_")
+    assert part(epoch, "b_") == truth("b_", LABELS[:96], FEATURES[:96, 0])
+
+
+def test_log_dict_with_its_defaults_logs_each_training_epoch():
+    class Defaults(Module):
+        def training_step(self, batch):
+            self.train_metrics.update(batch[1], batch[0][:, 0] + self.current_epoch)
+            self.log_dict(self.train_metrics)
+            self.log("rows", self.train_metrics["count"])
+            return 0 * self.unused
+
+    for shift, epoch in enumerate(fitted(Defaults())["epochs"]):
+        assert part(epoch, "train_") == truth("train_", LABELS[:96], FEATURES[:96, 0] + shift)
+        assert epoch["rows"] == 96
+
+
+def update_and_log(module, labels, logits):
+    module.metrics.update(labels, logits, **module.by)
+    module.log_dict(module.metrics)
+
+
+def log_the_call(module, labels, logits):
+    module.log_dict(module.metrics(labels, logits, **module.by))
+
+
+def log_one_value(module, labels, logits):
+    module.log("auc", module.metrics(labels, logits)["roc_auc"])
+
+
+def validated(loader, step=update_and_log, keys=KEYS, by=None, wrap=lambda module: module, **settings):
+    class Validator(lightning.LightningModule):
+        def validation_step(self, batch):
+            step(self, batch[1], batch[0][:, 0])
+
+    module = Validator()
+    module.metrics = Metrics(se.Sliced(TEMPLATE) if by else TEMPLATE, keys)
+    module.by = {"by": by} if by else {}
+    return lightning.Trainer(**training.QUIET, **settings).validate(wrap(module), loader, verbose=False)[0]
+
+
+def test_logging_what_the_call_returns_logs_the_epoch():
+    assert validated(DataLoader(training.DATA, 4), log_the_call) == truth()
+
+
+def test_a_compiled_module_logs_the_epoch_too():
+    compiled = partial(torch.compile, backend="eager")
+    assert validated(DataLoader(training.DATA, 51), log_the_call, wrap=compiled) == truth()
+    with pytest.raises(se.InputError, match="one batch's value"):
+        validated(DataLoader(training.DATA, 51), log_one_value, wrap=compiled)
+
+
+@pytest.mark.parametrize(
+    "step",
     [
-        (Shared, "rows of training"),
-        (TwoLoaders, "several dataloaders"),
-        (Forgetful, "No rows were counted"),
-        (Squashed, "Every logit lies in"),
-        (Padded, "count twice"),
+        log_one_value,
+        lambda module, *batch: module.log_dict({**module.metrics(*batch)}),
     ],
 )
-def test_a_slip_that_would_log_a_wrong_number_gets_a_warning(module, warning):
-    assert any(warning in str(own) for own in training.attempt(lambda: fitted(module()))[1])
+def test_a_mean_of_the_batches_values_is_refused(step):
+    with pytest.raises(se.InputError, match="one batch's value"):
+        validated(DataLoader(training.DATA, 4), step)
+
+
+def test_a_batchs_values_can_be_logged_for_the_step_and_used_as_tensors():
+    def step(module, *batch):
+        values = module.metrics(*batch)
+        module.log("rows", values["count"], on_step=True, on_epoch=False)
+        for same in (values, copy.deepcopy(values), pickle.loads(pickle.dumps(values))):
+            counts.append(float(dict(same.items())["count"].clone() + 0))
+
+    counts = []
+    validated(DataLoader(training.DATA, 60), step)
+    assert counts == [60] * 3 + [41] * 3
+
+
+def shard(rank, ranks, batch_size, shuffle=False, **settings):
+    sampler = DistributedSampler(training.DATA, ranks, rank, shuffle)
+    return DataLoader(training.DATA, batch_size, sampler=sampler, **settings)
+
+
+@pytest.mark.filterwarnings("ignore:.*shuffling enabled")
+@pytest.mark.parametrize("step", [update_and_log, log_the_call])
+@pytest.mark.parametrize(("ranks", "batch_size", "shuffle"), [(2, 32, False), (2, 10, False), (4, 13, True)])
+def test_the_row_that_pads_a_shard_is_left_out(step, ranks, batch_size, shuffle):
+    order = [*DistributedSampler(training.DATA, 1, 0, shuffle)]
+    for rank in range(ranks):
+        logged = validated(shard(rank, ranks, batch_size, shuffle), step, by={"country": "DE"})
+        assert logged == truth("", LABELS[order[rank::ranks]], FEATURES[order[rank::ranks], 0])
+
+
+def only_positives(module, labels, logits):
+    update_and_log(module, labels[labels == 1], logits[labels == 1])
+
+
+@pytest.mark.parametrize(
+    ("step", "settings"),
+    [(only_positives, {}), (update_and_log, {"collate_fn": lambda rows: default_collate(rows[::-1])})],
+)
+def test_padding_that_cannot_be_told_apart_is_refused_on_every_rank(step, settings):
+    for rank in range(2):
+        with pytest.raises(se.InputError, match="EvalSampler"):
+            validated(shard(rank, 2, 16, **settings), step)
+    # One rank needs no padding, and a run that stops early does not reach it.
+    assert validated(shard(0, 1, 16, **settings), step)["count"] in (101, LABELS.sum())
+    assert validated(shard(1, 2, 16, **settings), step, limit_val_batches=2)["count"] in (
+        32,
+        LABELS[1:64:2].sum(),
+    )
+
+
+def test_a_key_that_the_rows_leave_undefined_is_nan_and_a_model_that_flags_nothing_gets_0():
+    keys = ["roc_auc", "recall", "mcc", "precision", "country/Germany/log_loss", "country/Germany/precision"]
+    negatives = DataLoader([row for row in training.DATA if row[1] == 0], 32)
+    logged = validated(negatives, keys=keys, by={"country": "DE"})
+    assert [key for key in keys if not math.isnan(logged[key])] == ["precision"]
+    silent = DataLoader([(x - 99, y) for x, y in training.DATA], 32)
+    keys = ["mcc", "precision", "fdr", "neg_fdr", "country/DE/precision"]
+    assert [*validated(silent, keys=keys, by={"country": "DE"}).values()] == [0, 0, 1, -1, 0]
 
 
 @pytest.mark.parametrize("key", ["g=0/roc_auc", "h/0/roc_auc", "g/0/auroc"])

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import checkpoint
 from torch.distributed._tensor import DTensor, init_device_mesh
+from torch.utils.data import DistributedSampler
 
 import streameval as se
 from streameval.integrations.torch import AllRanks, EvalSampler, OnDevice, sync
@@ -43,6 +44,7 @@ def resume(own, folder, pair):
         checkpoint.save({"metrics": wrap(own)}, checkpoint_id=folder / name)
         checkpoint.load({"metrics": wrap(loaded := own.copy())}, checkpoint_id=folder / name)
         attempt(name, loaded)
+    attempt("unwrapped, expected", loaded, None, 5 * loaded.compute()["count"])
     if dist.get_rank(pair) >= 0:
         state = {"metrics": AllRanks(loaded := own.fresh(), pair)}
         checkpoint.load(state, checkpoint_id=folder / "wrapped", process_group=pair)
@@ -91,7 +93,21 @@ def main(folder):
         attempt("padding", padding)
     attempt("expected", padding, None, 6)
     attempt("unexpected", padding, None, 7)
-    attempt("same rows", filled(se.LogLoss(), [0, 1], [0.2, 0.9]))
+    same = filled(se.LogLoss(), [0, 1, 1], [0.2, 0.9, 0.7])
+    attempt("same rows", same)
+    attempt("same rows, expected", same, None, 15)
+    scores = torch.rand(20, generator=torch.Generator().manual_seed(rank % 4))
+    attempt("one pair", filled(se.BinaryEvaluator(), torch.arange(20) % 2, scores))
+    attempt("equal counts", filled(se.ConfusionMatrix(), [0, 1, 1], [0, 1, 0]))
+    attempt("some equal counts", filled(se.ConfusionMatrix(), [0, 1], [0, rank > 0]))
+    for name, size, shuffle in [("padded", 11, False), ("even", 15, False), ("shuffled", 11, True)]:
+        indices = torch.tensor([*(padder := DistributedSampler(range(size), shuffle=shuffle))])
+        attempt(name, sampled := filled(se.BinaryEvaluator(), indices % 2, indices / 20))
+        with torch.no_grad():
+            attempt(f"{name}, no gradients", sampled)
+        (saved := sampled.fresh()).load_state_dict(AllRanks(sampled).state_dict())
+        FOUND[f"{name}, saved"] = saved.compute()
+        del padder
     attempt("synced twice", filled(sync(padding), 1, rank / 9))
     attempt("late", filled(OnDevice(se.LogLoss()), torch.ones(1), torch.tensor([7 if rank == 3 else 0.5])))
     resume(padding, folder, pair)

@@ -4,6 +4,8 @@ import os
 import pickle
 import sys
 import warnings
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import lightning
@@ -12,7 +14,7 @@ import torch.distributed as dist
 import transformers
 from accelerate import Accelerator
 from lightning.pytorch.callbacks import ModelCheckpoint
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import streameval as se
 from streameval.integrations.lightning import Metrics
@@ -61,6 +63,16 @@ class Module(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
+class Unsharded(Module):
+    """It leaves the sharding to Lightning, and trains on an odd number of rows too."""
+
+    def train_dataloader(self):
+        return DataLoader(DATA, batch_size=8)
+
+    def val_dataloader(self):
+        return DataLoader(DATA, batch_size=16)
+
+
 def fitted(module, checkpoint=None, *callbacks, **settings):
     trainer = lightning.Trainer(
         **QUIET | {"devices": int(os.environ.get("WORLD_SIZE", 1)), "max_epochs": 2} | settings,
@@ -82,6 +94,16 @@ class Classifier(torch.nn.Module):
 
     def forward(self, x, labels):
         return {"loss": 0 * self.unused, "logits": torch.cat([0 * x, x], 1), "hidden": x}
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return ({"x": x, "labels": label} for x, label in DATA)
+
+
+class SizedStream(Stream):
+    def __len__(self):
+        return len(DATA)
 
 
 def hugging_face(folder, metrics, **settings):
@@ -116,6 +138,12 @@ def under_lightning(folder):
     yield "on device", lambda: fitted(Module(OnDevice(TEMPLATE)), max_epochs=1)
     yield "resumed", lambda: fitted(Module(), folder / "step=4.ckpt")
     yield "resumed from one", lambda: fitted(Module(), folder / "alone" / "step=4.ckpt", max_epochs=1)
+    yield "default sampler", lambda: fitted(Unsharded(), max_epochs=1)
+    yield "no sampler", lambda: fitted(Unsharded(), max_epochs=1, use_distributed_sampler=False)
+    yield (
+        "one rank alone",
+        lambda: fitted(Unsharded(), max_epochs=1, devices=1) if dist.get_rank() == 0 else None,
+    )
     yield "weights alone", lambda: [*Module().state_dict()] if dist.get_rank() == 0 else None
 
 
@@ -168,6 +196,11 @@ def under_the_trainer(folder):
         yield f"trainer {by_batch}", trained
         dist.barrier()
         yield f"trainer {by_batch}, resumed", lambda at=folder / f"{by_batch}": trained(f"{at}/checkpoint-2")
+
+        for stream, dispatch in product((Stream, SizedStream), (None, False)):
+            settings = {"batch_eval_metrics": by_batch, "accelerator_config": {"dispatch_batches": dispatch}}
+            trainer = hugging_face(folder, compute_metrics(TEMPLATE, KEYS), **settings)
+            yield f"{stream.__name__} {by_batch} {dispatch}", partial(trainer.evaluate, stream())
 
 
 if __name__ == "__main__":
