@@ -7,9 +7,11 @@ from operator import itemgetter
 from typing import Any
 
 from streameval._extras import needs_extra
+from streameval._text import show
 from streameval.core.accumulator import A, Accumulator, from_bytes
 from streameval.core.columns import Columns, Names
 from streameval.errors import InputError, MergeError
+from streameval.inputs.arrays import to_array
 
 with needs_extra("spark"):
     import pyarrow as pa
@@ -42,7 +44,9 @@ def evaluate(frame: Any, template: A, y_true: Names = "label", y_score: Names = 
     plan.require_in(frame.columns)
     empty = template.fresh()
     rows = frame.select([_column(frame, name).alias(f"c{at}") for at, name in enumerate(plan.names)])
-    results = rows.mapInArrow(partial(_evaluate_partition, empty, plan), _RESULT)
+    takes_logits = plan.schema.score_type == "logit"
+    ml_logits = [name for name in plan.names if takes_logits and _is_from_spark_ml(frame, name)]
+    results = rows.mapInArrow(partial(_evaluate_partition, empty, plan, ml_logits), _RESULT)
     for _ in range(_LEVELS):
         results = results.repartition("branch").sortWithinPartitions("source", "piece")
         results = results.mapInArrow(partial(_merge_branch, empty), _RESULT)
@@ -53,19 +57,54 @@ def evaluate(frame: Any, template: A, y_true: Names = "label", y_score: Names = 
 
 def _column(frame: Any, name: str) -> Any:
     column = functions.col(f"`{name.replace('`', '``')}`")
-    if type(frame.schema[name].dataType).__name__ != "VectorUDT":
+    if not _is_vector(frame, name):
         return column
     from pyspark.ml.functions import vector_to_array
 
     return functions.when(column.isNotNull(), vector_to_array(column))
 
 
-def _evaluate_partition(template: Accumulator, plan: Columns, batches: Iterable[Any]) -> Iterator[Any]:
+def _is_vector(frame: Any, name: str) -> bool:
+    return type(frame.schema[name].dataType).__name__ == "VectorUDT"
+
+
+def _is_raw_prediction(name: str) -> bool:
+    return "rawprediction" in name.lower().replace("_", "")
+
+
+def _is_from_spark_ml(frame: Any, name: str) -> bool:
+    return _is_vector(frame, name) or _is_raw_prediction(name)
+
+
+def _require_logits(name: str, values: Any) -> None:
+    """Refuse the raw predictions of those Spark ML models whose probabilities are not their softmax."""
+    scores = to_array(values, "y_score")
+    if scores.ndim != 2 or scores.dtype.kind != "f":
+        return
+    negated, margins = scores[:, 0], scores[:, -1]
+    are_opposite = (
+        scores.shape[1] == 2 and (abs(margins) > 0).any() and not (abs(negated + margins) > 0).any()
+    )
+    are_votes = _is_raw_prediction(name) and (scores > 0).any() and not (scores < 0).any()
+    if are_opposite or are_votes:
+        content = "(-z, z), whose logit could be z or 2z" if are_opposite else "votes of trees, not logits"
+        raise InputError(
+            f"Column {show(name)} holds {content}.\nUse the model's column 'probability' with the default "
+            'score_type. If it has none, pass the second value alone with score_type="raw".'
+        )
+
+
+def _evaluate_partition(
+    template: Accumulator, plan: Columns, ml_logits: list[str], batches: Iterable[Any]
+) -> Iterator[Any]:
     def work() -> tuple[int, Accumulator | None]:
         accumulator = None
         for batch in batches:
             accumulator = template.fresh() if accumulator is None else accumulator
-            plan.feed(accumulator, dict(zip(plan.names, batch.columns, strict=True)))
+            table = dict(zip(plan.names, batch.columns, strict=True))
+            for name in ml_logits:
+                _require_logits(name, table[name])
+            plan.feed(accumulator, table)
         context = TaskContext.get()
         return context.partitionId() if context else 0, accumulator
 

@@ -4,10 +4,12 @@ import os
 import shutil
 import sys
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from sklearn.metrics import roc_auc_score
+from scipy.special import expit
+from sklearn.metrics import log_loss, roc_auc_score
 
 import streameval as se
 from streameval import files
@@ -36,6 +38,8 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning", "ignore::FutureWarning"
 )
 
+LOGITS = se.BinaryEvaluator(score_type="logit", missing="skip")
+
 
 @pytest.fixture(scope="module")
 def spark(tmp_path_factory):
@@ -43,6 +47,11 @@ def spark(tmp_path_factory):
     settings = {
         "spark.ui.enabled": "false",
         "spark.sql.execution.arrow.maxRecordsPerBatch": "1000",
+        # For short jobs on few rows, compiling and spreading the work cost more than the work.
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xms1g",
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+        "spark.sql.shuffle.partitions": "2",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
     }
     # Two threads, and two attempts per task.
@@ -94,6 +103,31 @@ def test_it_takes_the_vectors_of_spark_ml(spark):
     predictions = spark.createDataFrame(rows, ["label", "probability"]).coalesce(1)
     report = evaluate(predictions, se.BinaryEvaluator(missing="skip"), y_score="probability").compute()
     assert (report["roc_auc"], report["count"], report["skipped"]) == (1, 2, 1)
+
+
+@pytest.fixture(scope="module")
+def raw_predictions(spark):
+    """Return a frame with the kinds of rawPrediction that Spark ML's models give, and one row of nulls."""
+    logits = np.array([-1.0, 0.5, 2.0])
+    columns = {
+        "rawPrediction": np.column_stack([-logits, logits]),  # As from logistic regression.
+        "renamed": np.column_stack([-logits, logits]),
+        "forest_rawPrediction": np.array([[9.0, 1], [6, 4], [2, 8]]),
+        "network_rawPrediction": np.column_stack([[1.0, 0, 1], logits]),
+    }
+    rows = [*zip([0, 0, 1], *(map(Vectors.dense, values) for values in columns.values()), strict=True)]
+    return spark.createDataFrame([*rows, (0, None, None, None, None)], ["label", *columns]).coalesce(1)
+
+
+@pytest.mark.parametrize("column", ["rawPrediction", "renamed", "forest_rawPrediction"])
+def test_raw_predictions_that_are_no_logits_are_refused(raw_predictions, column):
+    with pytest.raises(se.InputError, match="'probability'"):
+        evaluate(raw_predictions, LOGITS, y_score=column)
+
+
+def test_raw_predictions_that_are_logits_give_their_loss(raw_predictions):
+    report = evaluate(raw_predictions, LOGITS, y_score="network_rawPrediction").compute()
+    assert report["log_loss"] == pytest.approx(log_loss([0, 0, 1], expit([-2, 0.5, 1])))
 
 
 def test_only_the_named_columns_are_read(frame):
