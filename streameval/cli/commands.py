@@ -187,7 +187,7 @@ def drift(reference: Path, files: tuple[Path, ...], **given: Any) -> None:
 @streameval.command(short_help="Merge saved states, and report on all their rows.")
 @click.argument("states", metavar="STATE...", nargs=-1, required=True, type=_FILE)
 @job_options.match_case
-@click.option("--allow-duplicates", is_flag=True, help="Merge states even if they hold the same rows.")
+@options.allow_duplicates
 @deciding.options
 @options.findings
 @options.results
