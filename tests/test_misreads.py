@@ -35,31 +35,19 @@ def test_columns_of_labels_and_of_scores_must_agree():
             template.update(truth, scores)
 
 
-FIRST = pd.Series([0, 1, 1], [*"abc"])
-SECOND = pd.Series([0.8, 0.9, 0.1], [*"cba"])
-LISTS = pd.Series([[1], [2], [3]], [*"abc"])
-MISALIGNED = {
-    "lists": lambda: se.RankingEvaluator().update_lists(LISTS, LISTS[::-1]),
-    "scores": lambda: se.BinaryEvaluator().update(FIRST, SECOND),
-    "weights": lambda: se.LogLoss().update(FIRST, FIRST / 2, sample_weight=SECOND),
-    "slices": lambda: se.Sliced(se.LogLoss()).update(FIRST, FIRST / 2, by={"g": SECOND > 0.5}),
-    "models": lambda: se.Compared(se.LogLoss(), ["a", "b"]).update(FIRST, {"a": FIRST / 2, "b": SECOND}),
-    "times": lambda: se.Windowed(se.LogLoss(), 10, 1).update(FIRST, FIRST / 2, time=SECOND),
-    "ids": lambda: se.LabelJoiner(se.LogLoss(), ttl=9).add_predictions(
-        FIRST.index.to_series(), SECOND, time=0
-    ),
-}
+def test_tables_that_each_lack_another_column_are_refused():
+    truth, scores = pd.DataFrame({"a": [1], "b": [0]}), pd.DataFrame({"b": [0.1], "c": [0.9]})
+    for template in (se.MultilabelEvaluator(2), se.RankingEvaluator(), se.BinaryEvaluator()):
+        with pytest.raises(se.InputError, match="Select the same columns of both"):
+            template.update(truth, scores)
+    assert se.RankingEvaluator().step(truth, scores.set_axis(["p", "q"], axis=1))["mrr"] == 0.5
 
 
-@pytest.mark.parametrize("call", MISALIGNED.values(), ids=MISALIGNED)
-def test_one_index_in_two_orders_gets_a_warning(call):
-    with pytest.warns(RuntimeWarning, match="same index in different orders") as caught:
-        call()
-    assert caught[0].filename == __file__
-
-
-def test_unrelated_indexes_get_none():
-    assert se.BinaryEvaluator().step(FIRST, SECOND.reset_index(drop=True))["roc_auc"] == 0.5
+def test_the_columns_of_a_mask_must_agree_with_those_of_the_scores():
+    scores, seen = pd.DataFrame({"a": [0.1], "b": [0.9]}), pd.DataFrame({"b": [True], "a": [False]})
+    with pytest.raises(se.InputError, match=r"exclude has the columns .* those of y_score"):
+        se.RankingEvaluator().update([[1, 0]], scores, exclude=seen)
+    assert se.RankingEvaluator().step([[1, 0]], scores, exclude=seen[["a", "b"]])["mrr"] == 1
 
 
 def test_one_hot_rows_in_small_batches_get_a_note():

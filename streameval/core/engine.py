@@ -9,7 +9,7 @@ from streameval.core.notes import Note, merge_notes
 from streameval.core.task import Task
 from streameval.core.waiting import NOTHING, Waiting
 from streameval.errors import SpillError
-from streameval.inputs.names import warn_if_misaligned
+from streameval.inputs.indexes import require_aligned_call
 from streameval.inputs.rows import Rows
 
 T = TypeVar("T", bound=Task[Any])
@@ -57,7 +57,7 @@ class Engine(Locked, Generic[T]):
         if (event := self.reader.event(self.now.seen, call)) and len(events) < self.most_events:
             events += event
         else:
-            warn_if_misaligned(call)
+            require_aligned_call(call, self.reader.schema)
             self.add(self.reader.read(call))
 
     def add(self, rows: Rows) -> None:
@@ -73,6 +73,7 @@ class Engine(Locked, Generic[T]):
             draft = Draft(self._caught_up())
         elif draft.events:
             draft = Draft(self._with_events(draft.events, len(draft.events), self._caught_up()))
+        require_aligned_call(call, self.reader.schema)
         return Draft(self._with_rows(self.reader.read(call), draft.now))
 
     def keeping(self, draft: Draft) -> list[Assignment]:

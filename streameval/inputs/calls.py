@@ -21,7 +21,14 @@ class Call:
     names: tuple[str, ...]  # Those of the positional arguments.
 
     def argument(self, name: str) -> Any:
-        return (dict(zip(self.names, self.batch, strict=False)) | self.named).get(name)
+        return self.by_name().get(name)
+
+    def by_name(self) -> dict[str, Any]:
+        """Return every argument by its name, or by its number if the signature does not name it."""
+        return dict(zip(self._positional_names(), self.batch, strict=False)) | self.named
+
+    def _positional_names(self) -> list[str]:
+        return [*self.names, *(f"Argument {at + 1}" for at in range(len(self.names), len(self.batch)))]
 
     def __len__(self) -> int:
         name = self.names[0] if self.names else next(iter(self.named), "the batch")
@@ -31,7 +38,7 @@ class Call:
     def __getitem__(self, rows: Array | slice) -> "Call":
         size = len(self)
         rows = np.arange(*rows.indices(size)) if isinstance(rows, slice) else rows
-        names = [*self.names, *(f"Argument {at + 1}" for at in range(len(self.names), len(self.batch)))]
+        names = self._positional_names()
         batch = tuple(_taken(value, name, rows, size) for name, value in zip(names, self.batch, strict=False))
         named = {name: _taken(value, name, rows, size) for name, value in self.named.items()}
         return replace(self, batch=batch, named=named)

@@ -12,8 +12,8 @@ from streameval._text import show
 from streameval._types import Array, Floats
 from streameval.errors import Fault, InputError, bad_value
 from streameval.inputs.arrays import is_missing, is_sparse
+from streameval.inputs.indexes import require_aligned
 from streameval.inputs.labels import as_label
-from streameval.inputs.names import warn_if_misaligned
 from streameval.inputs.queries import first_bad_grade, grade_fault, query_weights
 from streameval.inputs.rows import WEIGHTS, Rows
 
@@ -37,7 +37,7 @@ class Lists:
 
 
 def read_lists(relevant: Any, ranked: Any, sample_weight: Any, gain: str, depth: int | None) -> Rows:
-    warn_if_misaligned(relevant, ranked, sample_weight)
+    require_aligned({"relevant": relevant, "ranked": ranked, "sample_weight": sample_weight})
     judgements, rankings = _in_order(relevant, "relevant", ()), _in_order(ranked, "ranked", ())
     if len(judgements) != len(rankings):
         raise InputError(

@@ -1,13 +1,13 @@
-"""What the names of a table's columns and rows say, where they contradict its order."""
+"""What the names of a table's columns say, where they contradict its order."""
 
 import re
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
 from streameval._text import show_all
-from streameval.errors import InputError, warn
+from streameval.errors import InputError
 from streameval.inputs.labels import as_label
 
 _TRUTH = {"false": "0", "true": "1", "no": "0", "yes": "1"}
@@ -73,36 +73,18 @@ def require_column_order(name: str, names: Sequence[str], wanted: Sequence[str],
             )
 
 
-def require_one_order(name: str, data: Any, y_true: Any) -> None:
-    if (names := column_names(data)) and (wanted := column_names(y_true)):
-        require_column_order(name, names, wanted, "those of y_true")
+def require_one_order(name: str, data: Any, other: Any, other_name: str = "y_true") -> None:
+    """Raise if two tables are paired column by column, but a name that both have is in different places."""
+    if not (names := column_names(data)) or not (wanted := column_names(other)):
+        return
+    require_column_order(name, names, wanted, f"those of {other_name}")
+    shared = {*names} & {*wanted}
+    if any(given != expected and given in shared for given, expected in zip(names, wanted, strict=False)):
+        raise InputError(
+            f"{name} has the columns {show_all(names)}, but those of {other_name} are {show_all(wanted)}.\n"
+            "Select the same columns of both, in one order."
+        )
 
 
 def _comparable(names: Sequence[str]) -> list[str]:
     return [_TRUTH.get(folded := own.casefold(), folded) for own in names]
-
-
-def warn_if_misaligned(*arguments: Any) -> None:
-    """pandas pairs rows by their index and we by their place, which differ if one argument was reordered."""
-    first: Any = arguments
-    while type(first) in (tuple, list) and first:
-        first = first[0]
-    if not hasattr(type(first), "iloc"):
-        return
-    index = first.index
-    for other in _indexes(arguments):
-        if len(other) == len(index) and not other.equals(index) and other.isin(index).all():
-            if index.isin(other).all():
-                warn(
-                    "Two arguments have the same index in different orders, and rows are paired by position. "
-                    "Line them up with reindex, or pass to_numpy() if the positions are right."
-                )
-            return
-
-
-def _indexes(value: Any) -> Iterator[Any]:
-    if hasattr(type(value), "iloc"):
-        yield value.index
-    elif type(value) in (tuple, dict) or (type(value) is list and value and type(value[0]) is tuple):
-        for own in value.values() if type(value) is dict else value:
-            yield from _indexes(own) if hasattr(own, "__len__") else ()

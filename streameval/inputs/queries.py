@@ -68,6 +68,8 @@ class QueryReader(Reader):
             rows = _read_matrices(y_true, y_score, sample_weight, self._gain)
             if exclude is None:
                 return rows
+            require_one_order("exclude", exclude, y_true)
+            require_one_order("exclude", exclude, y_score, "y_score")
             cells = _excluded(exclude, shape := rows.columns[PREDICTION].shape)
             return rows.having({EXCLUDED: Grades(cells, cells, shape[1])})
         rows = _read_items(y_true, y_score, sample_weight, query_id, self._gain)

@@ -18,7 +18,12 @@ class Reader(ABC):
     plain_scores = 0.0, 0.0  # Strictly between them, a float with the label 0 or 1 is a valid event.
 
     def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> Any:
-        """The arguments of `update` as one value, the *call*. It takes `named` over."""
+        """Pack the arguments of `update` into one value, the *call*. This may change `named`.
+
+        A built-in evaluator's call is a tuple of the labels, the predictions, the weights and any further
+        arguments. A user's accumulator has a `Call`. A wrapper's is a pair: the inner call (or a list with
+        one for each model), and the argument that the wrapper adds to the end of the schema.
+        """
         return self.call(*batch, **named) if named else self.call(*batch)
 
     def call(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> Any:

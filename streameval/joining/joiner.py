@@ -14,7 +14,7 @@ from streameval.core.foreign import schema_of
 from streameval.core.wrapping import TakesHalves
 from streameval.errors import InputError, MergeError, damaged, in_order_only
 from streameval.inputs import settings, times
-from streameval.inputs.names import warn_if_misaligned
+from streameval.inputs.indexes import require_aligned
 from streameval.inputs.schema import Role
 from streameval.inputs.slices import read_ids
 from streameval.inputs.times import SECOND, TimeReader
@@ -101,6 +101,7 @@ class LabelJoiner(TakesHalves):
 
     def add_predictions(self, ids: Any, y_score: Any, *, time: Any = None, by: Any = None) -> None:
         """Add one prediction or a batch. `time` and `by` are those of `Windowed` and `Sliced`."""
+        require_aligned({"ids": ids, "y_score": y_score, "time": time, "by": by})
         keys, values, ticks, shape = self._read(ids, y_score, 1, time)
         sliced = any(own is not None and own.schema.takes("by") for own in (self._target, self._scores))
         slices = slices_by_row(by, len(keys)) if sliced else [()] * len(keys)
@@ -113,6 +114,7 @@ class LabelJoiner(TakesHalves):
 
     def add_labels(self, ids: Any, y_true: Any, *, time: Any = None) -> None:
         """Add one label or a batch. `time` is when they became known."""
+        require_aligned({"ids": ids, "y_true": y_true, "time": time})
         keys, values, ticks, shape = self._read(ids, y_true, 0, time)
 
         def match(matching: Matching) -> None:
@@ -135,7 +137,6 @@ class LabelJoiner(TakesHalves):
         self, ids: Any, data: Any, place: int, time: Any
     ) -> tuple[list[Label], list[Any], list[int], tuple[int, ...]]:
         """The ids, their halves, their times, and the shape in which they came."""
-        warn_if_misaligned(ids, data, time)
         keys, alone = read_ids(ids)
         rows = None if alone else len(keys)
         values = plain_rows(data, ("y_true", "y_score")[place], rows)

@@ -10,8 +10,8 @@ from streameval._text import so_many
 from streameval._types import Array, Label, Mask
 from streameval.errors import Fault, InputError, bad_value
 from streameval.inputs.arrays import is_missing, to_array
+from streameval.inputs.indexes import require_aligned
 from streameval.inputs.labels import as_label
-from streameval.inputs.names import warn_if_misaligned
 from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, WEIGHTS, Coded, Rows
 from streameval.inputs.slices import SliceKey, read_by, read_ids
 from streameval.inputs.times import TimeReader, without_zone
@@ -49,7 +49,9 @@ class Labels:
 def read_predictions(
     layout: Layout, ids: Any, y_score: Any, time: Any, by: Any, sample_weight: Any, unit: Any
 ) -> Predictions:
-    warn_if_misaligned(ids, y_score, time, by, sample_weight, unit)
+    require_aligned(
+        {"ids": ids, "y_score": y_score, "time": time, "by": by, "sample_weight": sample_weight, "unit": unit}
+    )
     reader, keys = layout.reader, _texts("ids", ids)
     if time is None:
         raise InputError("time is None.\nPass each prediction's own time, so that a replay changes nothing.")
@@ -76,7 +78,7 @@ def read_predictions(
 
 
 def read_labels(layout: Layout, ids: Any, y_true: Any, time: Any) -> Labels:
-    warn_if_misaligned(ids, y_true, time)
+    require_aligned({"ids": ids, "y_true": y_true, "time": time})
     reader, keys = layout.reader, _texts("ids", ids)
     _require_rows("y_true", given := to_array(y_true, "y_true"), keys)
     example = np.array(reader.schema.example[1])

@@ -1,0 +1,120 @@
+"""Refuses a batch whose pandas indexes show that its arguments do not list the same rows in one order.
+
+Rows are paired by position, whereas pandas users expect them to be paired by index.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from streameval._text import show
+from streameval.errors import InputError
+from streameval.inputs.arrays import is_sparse
+from streameval.inputs.calls import Call
+from streameval.inputs.schema import Schema
+
+
+def require_aligned(arguments: Mapping[str, Any]) -> None:
+    """Raise if the indexes of any two arguments disagree. An argument may be a dict of columns."""
+    distinct: dict[str, Any] = {}
+    for name, index in _indexes(arguments).items():
+        if not any(map(index.equals, distinct.values())):
+            distinct[name] = index
+    for first, second in combinations(distinct, 2):
+        _require_same_rows(first, distinct[first], second, distinct[second])
+
+
+def require_aligned_call(call: Any, schema: Schema) -> None:
+    """Apply `require_aligned` to the arguments of an `update`, as `Reader.bind` packs them."""
+    if _may_hold_index(call):
+        require_aligned(_by_name(call, [*schema.arguments], schema))
+
+
+def _require_same_rows(name: str, index: Any, other_name: str, other: Any) -> None:
+    # The reader has a better message for lengths that differ.
+    if len(index) != len(other) or _is_default(index) or _is_default(other):
+        return
+    if _is_later_batch(index) != _is_later_batch(other):
+        # Row numbers share some labels with a shuffled index by chance, but hardly all of them.
+        row_numbers, labels = (index, other) if _is_later_batch(index) else (other, index)
+        if not all(label in row_numbers for label in labels):
+            return
+    codes, other_codes = np.split(index.to_flat_index().append(other.to_flat_index()).factorize()[0], 2)
+    differs = codes != other_codes
+    if not differs.any() or not np.isin(codes, other_codes).any():
+        return
+    row = int(differs.argmax())
+    if np.array_equal(np.sort(codes), np.sort(other_codes)):
+        problem, remedy = "the same index in different orders", f"{other_name}.reindex({name}.index)"
+    else:
+        problem = "indexes that only partly overlap"
+        remedy = f'{name}.align({other_name}, join="inner", axis=0)'
+    raise InputError(
+        f"{name} and {other_name} have {problem}: row {row} is {show(index[row])} in {name}, "
+        f"and {show(other[row])} in {other_name}.\n"
+        f"Line them up with {remedy}, or pass to_numpy() if the rows already match by position."
+    )
+
+
+def _is_default(index: Any) -> bool:
+    """Return whether the index is pandas' default of 0, 1, 2 and so on, or several of those concatenated."""
+    if not len(index) or not isinstance(index.dtype, np.dtype) or index.dtype.kind != "i" or index[0] != 0:
+        return False
+    labels = index.to_numpy()
+    return bool(((labels[1:] == labels[:-1] + 1) | (labels[1:] == 0)).all())
+
+
+def _is_later_batch(index: Any) -> bool:
+    """Return whether the index could be a slice of the default one, after earlier batches as large."""
+    return type(index).__name__ == "RangeIndex" and index.step == 1 and index.start >= len(index)
+
+
+def _indexes(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    indexes = {}
+    for name, value in arguments.items():
+        if not _may_be_indexed(type(value)) or is_sparse(value):  # One kind of sparse matrix is a dict.
+            continue
+        if isinstance(value, Mapping):
+            indexes |= _indexes({f"{name}[{key!r}]": column for key, column in value.items()})
+        else:
+            indexes[name] = value.index
+    return indexes
+
+
+@lru_cache
+def _may_be_indexed(kind: type) -> bool:
+    return hasattr(kind, "iloc") or issubclass(kind, Mapping)
+
+
+def _may_hold_index(call: Any) -> bool:
+    """Return False only for a call that has no pandas object. Every batch comes here, so it must be quick."""
+    if type(call) is not tuple:
+        return type(call) is Call or any(map(_may_hold_index, call))
+    if len(call) == 2:
+        inner, added = call
+        if _may_hold_index(inner):
+            return True
+        call = added.values() if type(added) is dict else (added,)
+    for value in call:  # noqa: SIM110  A generator would take twice as long.
+        if _may_be_indexed(type(value)):
+            return True
+    return False
+
+
+def _by_name(call: Any, names: list[str], schema: Schema) -> dict[str, Any]:
+    """Unpack a call, whose forms `Reader.bind` describes. `names` are the arguments that it holds."""
+    if type(call) is Call:
+        return call.by_name()
+    if type(call) is list:
+        by_model = [_by_name(inner, names, schema) for inner in call]
+        if not schema.models:
+            return by_model[0]
+        outputs = [arguments.get(schema.model_argument) for arguments in by_model]
+        return by_model[0] | {schema.model_argument: dict(zip(schema.models, outputs, strict=True))}
+    if len(call) == 2:
+        return _by_name(call[0], names[:-1], schema) | {names[-1]: call[1]}
+    prediction = "y_pred" if "y_pred" in names else "y_score"
+    return dict(zip(["y_true", prediction, "sample_weight", *names[3:]], call, strict=True))
