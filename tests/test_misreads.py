@@ -10,7 +10,7 @@ import pytest
 
 import streameval as se
 from tests.brute_force import budget_metrics
-from tests.checks import filled, in_batches
+from tests.checks import filled
 
 SCORES = [0.1, 0.9], [0.9, 0.1]
 
@@ -48,14 +48,6 @@ def test_the_columns_of_a_mask_must_agree_with_those_of_the_scores():
     with pytest.raises(se.InputError, match=r"exclude has the columns .* those of y_score"):
         se.RankingEvaluator().update([[1, 0]], scores, exclude=seen)
     assert se.RankingEvaluator().step([[1, 0]], scores, exclude=seen[["a", "b"]])["mrr"] == 1
-
-
-def test_one_hot_rows_in_small_batches_get_a_note():
-    truth = np.eye(10, dtype=int)[np.arange(800) % 10]
-    report = in_batches(se.ConfusionMatrix(), truth, np.roll(truth, 1, 1), size=8).compute()
-    assert "one-hot rows of 10 classes" in report.notes[-1]
-    with pytest.warns(RuntimeWarning, match="looks one-hot"):
-        se.BinaryEvaluator().update(truth[:8], truth[:8] * 0.9 + 0.01)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from streameval._cached import cached
-from streameval._sentences import Sentence, Setting
 from streameval._text import show_all
 from streameval._types import Array, Floats, Label, Missing, State
 from streameval.core.engine import Engine
@@ -18,14 +17,15 @@ from streameval.core.evaluator import Evaluator, read, report_of
 from streameval.core.task import Judged
 from streameval.errors import expect
 from streameval.evaluators.classes import among, class_reports, class_settings, require_averaged, subset_notes
-from streameval.evaluators.summarized import Summarized
+from streameval.evaluators.summarized import Seen, Summarized
 from streameval.formulas.arithmetic import ratio
 from streameval.formulas.class_rates import ClassCounts
 from streameval.inputs import settings
-from streameval.inputs.hard_labels import HardLabelReader
+from streameval.inputs.hard_labels import LIST_IN_ORDER, HardLabelReader
 from streameval.inputs.labels import sort_labels
-from streameval.inputs.rows import PREDICTION, TRUTH, Rows
-from streameval.report import Report, add_notes
+from streameval.inputs.numbers_as_text import as_number, places_as_numbers
+from streameval.inputs.rows import DROPPED, PREDICTION, TRUTH, WEIGHTS, Rows
+from streameval.report import Report, joined, nan_because
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.class_report import WHY_UNDEFINED, class_report
 from streameval.summaries.confusion import Cells, LabelRows
@@ -50,7 +50,7 @@ class MatrixTask(Summarized):
 
     @cached
     def reader(self) -> HardLabelReader:
-        return HardLabelReader(self.classes, self.pos_label, self.ignore_label, self.missing)
+        return HardLabelReader(self.classes, self.pos_label, self.ignore_label, self.missing, self.ordinal)
 
     def summaries(self) -> list[Summary]:
         return [Cells()]
@@ -63,6 +63,13 @@ class MatrixTask(Summarized):
         state, prediction = self._numbered(state, rows.columns[PREDICTION])
         is_positive = None if self.pos_label is None else truth == self.numbers(state)[self.pos_label]
         return Judged(truth == prediction, is_positive)
+
+    def admit(self, seen: Seen, rows: Rows) -> Seen:
+        if not seen.weight:
+            self.reader.check_first_batch(rows)
+            if WEIGHTS not in rows.columns:  # The base class adds up only the weights that are given.
+                seen = Seen(seen.labels, rows.size - rows.marked(DROPPED))
+        return super().admit(seen, rows)
 
     def room(self, state: Summaries, seen: Any) -> int:
         return max(_ROOM, state.nbytes // 8)  # A fold copies every cell.
@@ -85,9 +92,15 @@ class MatrixTask(Summarized):
         expect(state[Cells].classes_needed <= len(self.numbers(state)), "a cell has no label")
         return state
 
+    def _cells(self, state: Summaries) -> Cells:
+        """Return the counts. A label that came as 1 in some batches and as "1" in others is one class."""
+        if self.reader.known:
+            return state[Cells]
+        return state[Cells].renumbered(places_as_numbers(state.labels))
+
     def shown(self, state: Summaries) -> tuple[list[Label], Array]:
         """The labels in their public order, and their class numbers."""
-        numbers, cells = self.numbers(state), state[Cells]
+        numbers, cells = self.numbers(state), self._cells(state)
         is_shown = np.full(len(numbers), self.classes is not None)
         is_shown[cells.truth] = is_shown[cells.prediction] = True
         if self.classes is None and self.pos_label is not None:  # Both classes, where the other is known.
@@ -102,30 +115,20 @@ class MatrixTask(Summarized):
         labels, numbers = self.shown(state)
         places = np.zeros(self._width(state), np.intp)
         places[numbers] = np.arange(len(numbers))
-        return self.class_names or labels, state[Cells].renumbered(places)
+        return self.class_names or labels, self._cells(state).renumbered(places)
 
     def _width(self, state: Summaries) -> int:
         return max(len(self.reader.known) + len(state.labels), 2)
 
     def _class_counts(self, state: Summaries) -> tuple[list[Label], ClassCounts]:
         labels, numbers = self.shown(state)
-        counts = state[Cells].class_counts(self._width(state))
+        counts = self._cells(state).class_counts(self._width(state))
         return labels, ClassCounts(*(own[numbers] for own in counts))
 
     def report(self, state: Summaries) -> Report:
-        labels, counts = self._class_counts(state)
-        report = self._class_report(state, labels, counts)
-        if labels == [0, 1] and _may_be_one_hot(counts):
-            width = counts.support.sum() / counts.support[1]
-            report.notes.append(
-                f"These counts are what one-hot rows of {width:.0f} classes "
-                "would give, read cell by cell. If that is what they were, pass the argmax of each row."
-            )
-        return report
-
-    def _class_report(self, state: Summaries, labels: list[Label], counts: ClassCounts) -> Report:
         if self.pos_label is not None:
             return self._binary_report(state, self.pos_label)
+        labels, counts = self._class_counts(state)
         names, counted = self.class_names or labels, among(labels, self.average_over, self.ignore_label)
         report = class_report(counts, names, counted, self.beta, micro=self.micro or bool(self.average_over))
         report.notes += subset_notes(names, counted, among(labels, None, self.ignore_label))
@@ -133,14 +136,24 @@ class MatrixTask(Summarized):
             report.notes.append(
                 f"Neither a true label nor predicted, so left out of the averages: {show_all(absent)}."
             )
-        if self.ordinal:
-            report.update(Report(self.listed(state)[1].ordinal_kappas(len(labels))))
-            if self.classes is None and not _are_consecutive(labels):
-                note = f"The weighted kappas take {show_all(labels)} as equal steps, in that order. "
-                add_notes(report, [Sentence(note, "For another scale, pass ", Setting("classes", ...), ".")])
-        if len({type(label) for label in labels if label != self.ignore_label}) > 1:
-            report.notes.append("Some labels are text and some are numbers. 1 and '1' are different classes.")
-        return self.reported(state, report, why_undefined=WHY_UNDEFINED)
+        if not self.ordinal:
+            return self.reported(state, report, why_undefined=WHY_UNDEFINED)
+        if (kappas := self._weighted_kappas(state, labels)) is not None:
+            return self.reported(state, report, Report(kappas), why_undefined=WHY_UNDEFINED)
+        keys = ("cohen_kappa_linear", "cohen_kappa_quadratic")
+        note = nan_because(keys, "text labels have no order") + " " + LIST_IN_ORDER
+        unordered = Report(dict.fromkeys(keys, math.nan), notes=[note])
+        return joined(self.reported(state, report, why_undefined=WHY_UNDEFINED), unordered)
+
+    def _weighted_kappas(self, state: Summaries, labels: list[Label]) -> dict[str, float] | None:
+        """Listed classes are one step apart, and learned ones as far as their numbers. Words give None."""
+        cells = self.listed(state)[1]
+        if self.classes is not None or len(labels) < 2:
+            return cells.ordinal_kappas(len(labels))
+        if None in (ratings := [*map(as_number, labels)]):
+            return None
+        scale, places = np.unique(np.array(ratings, object), return_inverse=True)
+        return cells.renumbered(places).ordinal_kappas(len(scale), np.diff(scale).astype(float))
 
     def _binary_report(self, state: Summaries, positive: Label) -> Report:
         matrix = state[Cells].matrix(2).astype(float)
@@ -159,16 +172,6 @@ class MatrixTask(Summarized):
             return {}
         shown, matrices = among(labels, None, self.ignore_label), counts.matrices()
         return class_reports(self.class_names or labels, shown, matrices.sum(axis=2), matrices, self.beta)
-
-
-def _are_consecutive(labels: list[Any]) -> bool:
-    return {*map(type, labels)} <= {int} and (not labels or labels[-1] - labels[0] == len(labels) - 1)
-
-
-def _may_be_one_hot(counts: ClassCounts) -> bool:
-    """Batches too small to refuse show in the totals: each wrong row is one fp and one fn."""
-    zeros, ones = counts.support
-    return bool(ones >= 16 and zeros > ones and zeros % ones == 0 and counts.fp[1] == counts.fn[1] > 0)
 
 
 class ConfusionMatrix(Evaluator):

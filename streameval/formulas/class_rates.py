@@ -73,14 +73,19 @@ def agreement(counts: ClassCounts) -> dict[str, float]:
     }
 
 
-def ordinal_kappas(truth: Array, prediction: Array, weights: Floats, classes: int) -> dict[str, float]:
-    """Cohen's kappa where a mistake costs its distance, or the square of that. The weights are of cells."""
-    shares, distance = np.nan_to_num(ratio(weights, weights.sum())), np.abs(truth - prediction).astype(float)
-    margins = np.array([sums(own, shares, classes) for own in (truth, prediction)])
+def ordinal_kappas(truth: Array, prediction: Array, weights: Floats, gaps: Floats) -> dict[str, float]:
+    """Cohen's kappa where a mistake costs its distance, or the square of that.
+
+    The weights are those of the matrix's cells, and `gaps` are the distances between neighbouring classes.
+    """
+    shares, scale = np.nan_to_num(ratio(weights, weights.sum())), np.append(0, gaps.cumsum())
+    distance = np.abs(scale[truth] - scale[prediction])
+    margins = np.array([sums(labels, shares, len(scale)) for labels in (truth, prediction)])
     below, above = margins.cumsum(axis=1)[:, :-1], margins[:, ::-1].cumsum(axis=1)[:, -2::-1]
-    # A pair that lies across d of the gaps between classes has d squared ordered pairs of such gaps.
-    linear = (below * above[::-1]).sum()
-    quadratic = 2 * (below.cumsum(axis=1) * above[::-1]).sum() - linear
+    # A distance is the sum of the gaps that it crosses, and its square is the sum of their pairs' products.
+    crossed = gaps * below * above[::-1]
+    linear = crossed.sum()
+    quadratic = 2 * ((gaps * below).cumsum(axis=1) * gaps * above[::-1]).sum() - (gaps * crossed).sum()
     return {
         "cohen_kappa_linear": 1 - ratio((shares * distance).sum(), linear),
         "cohen_kappa_quadratic": 1 - ratio((shares * distance**2).sum(), quadratic),

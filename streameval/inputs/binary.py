@@ -11,10 +11,11 @@ from streameval._types import Array, Label, Mask, Missing, ScoreType
 from streameval.errors import InputError
 from streameval.inputs.arrays import LARGEST_EXACT_INTEGER, packed, to_array
 from streameval.inputs.batch import Column, Sieve
-from streameval.inputs.class_scores import check_sums, refuse_one_hot
+from streameval.inputs.class_scores import check_sums
 from streameval.inputs.labels import Labels, Vocabulary, also_ignored
 from streameval.inputs.names import column_names, require_column_order, require_one_order
 from streameval.inputs.numbers import Scores, extremes, read_weights, score_range
+from streameval.inputs.one_hot import refuse_one_hot_scores
 from streameval.inputs.reader import Reader
 from streameval.inputs.rows import PREDICTION, TRUTH, WEIGHTS, Coded, Rows
 from streameval.inputs.schema import LABELS_AND_SCORES, WEIGHT, Argument, Role, Schema
@@ -109,7 +110,8 @@ class BinaryReader(Reader):
         weights = read_weights(sample_weight, truth, sieve)
         if labels is not None and self._pos_label is None:
             positive = _ZERO_AND_ONE.encode(labels, sieve) == 1
-        elif labels is not None:
+        elif labels is not None and self._pos_label is not None:
+            labels.require_type_of(self._pos_label, "pos_label", sieve)
             positive = labels.coded(sieve)
         scores.check(self.score_type)
         values = scores.values if scores.values.ndim == 1 else self._one_column(score, scores.values, sieve)
@@ -117,10 +119,7 @@ class BinaryReader(Reader):
 
     def _line_up(self, truth: Column, score: Column) -> None:
         if score.lines_up_with(truth):
-            remedy = Sentence(
-                Advice("one_hot", "Pass the positive class's column of each, such as y_true[:, 1].")
-            )
-            refuse_one_hot(truth, score, remedy, distributions=self.score_type == "probability", warns=True)
+            refuse_one_hot_scores(truth, score, self.score_type)
             return
         rows = len(truth.values)
         if rows and score.shape == (rows, 2) and truth.shape in ((), (rows,), (rows, 1)):

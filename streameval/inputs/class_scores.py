@@ -8,7 +8,7 @@ import numpy as np
 from streameval._sentences import LOGIT, RAW, Advice, Sentence
 from streameval._text import show
 from streameval._types import Array, Label, Missing, ScoreType
-from streameval.errors import InputError, warn
+from streameval.errors import InputError
 from streameval.inputs.batch import Column, Sieve
 from streameval.inputs.labels import Labels, Vocabulary, also_ignored
 from streameval.inputs.names import column_names, require_column_order
@@ -19,7 +19,6 @@ from streameval.inputs.schema import LABELS_AND_SCORES, Schema
 
 # Wide enough for half precision, and for probabilities rounded to a few digits.
 _SUM_TOLERANCE = 0.02
-_TOO_MANY_FOR_CHANCE = 16
 _ONE_COLUMN = {
     "y_score": "Pass the labels first, then a score for each class. "
     "For predicted labels, use a ConfusionMatrix; for one score per row, a BinaryEvaluator.",
@@ -137,31 +136,6 @@ def check_sums(column: Column, probabilities: Array, sieve: Sieve) -> None:
             f"sums to {show(round(sums[row], 6))}, so it is not a distribution",
             Sentence("Pass one probability per class, or else ", LOGIT, " or ", RAW, "."),
         )
-
-
-def refuse_one_hot(
-    truth: Column, prediction: Column, remedy: str, *, distributions: bool, warns: bool = False
-) -> None:
-    """Arrays of one shape are read cell by cell, which would score one-hot rows as a very good model."""
-    if len(truth.shape) != 2 or truth.shape[1] < 2 or truth.shape[0] < (4 if warns else _TOO_MANY_FOR_CHANCE):
-        return
-    if any(column.values.dtype.kind not in "biuf" for column in (truth, prediction)):
-        return
-    cells, rows = truth.by_class(truth.values, 1), prediction.by_class(prediction.values, 1)
-    if (np.count_nonzero(cells, axis=1) != 1).any() or (cells.max(axis=1) != 1).any():
-        return
-    with np.errstate(invalid="ignore", over="ignore"):
-        sums_to_one = (np.abs(rows.sum(axis=1, dtype=np.float64) - 1) <= _SUM_TOLERANCE).all()
-    if sums_to_one if distributions else truth.shape[1] == 2:
-        message = (
-            f"y_true has shape {truth.shape} and a single 1 in each row, so it looks one-hot.\n"
-            + remedy
-            + Sentence(Advice("flatten", " If each cell really is a row of its own, flatten both arrays."))
-        )
-        if len(cells) >= _TOO_MANY_FOR_CHANCE:
-            raise InputError(message)
-        if distributions:
-            warn(message)
 
 
 def _check_infinities(column: Column, logits: Array, sieve: Sieve) -> None:

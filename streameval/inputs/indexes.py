@@ -3,7 +3,7 @@
 Rows are paired by position, whereas pandas users expect them to be paired by index.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import combinations
 from typing import Any
@@ -73,7 +73,7 @@ def _is_later_batch(index: Any) -> bool:
 
 
 def _indexes(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    indexes = {}
+    indexes: dict[str, Any] = {}
     for name, value in arguments.items():
         if not _may_be_indexed(type(value)) or is_sparse(value):  # One kind of sparse matrix is a dict.
             continue
@@ -84,9 +84,9 @@ def _indexes(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return indexes
 
 
-@lru_cache
-def _may_be_indexed(kind: type) -> bool:
-    return hasattr(kind, "iloc") or issubclass(kind, Mapping)
+_may_be_indexed: Callable[[type], bool] = lru_cache(
+    lambda kind: hasattr(kind, "iloc") or issubclass(kind, Mapping)
+)
 
 
 def _may_hold_index(call: Any) -> bool:

@@ -13,6 +13,7 @@ from streameval._text import show_all
 from streameval._types import Array, Label, Mask
 from streameval.inputs.arrays import LARGEST_EXACT_INTEGER, is_missing
 from streameval.inputs.batch import Column, Sieve
+from streameval.inputs.numbers_as_text import USE_ONE_TYPE, differ_only_in_type, with_type
 from streameval.inputs.rows import PREDICTION, TRUTH, Coded, Rows
 
 _NOT_A_LABEL = (
@@ -65,10 +66,21 @@ class Labels:
             self.distinct = [
                 label if label is None or abs(int(label)) < 2**24 else None for label in self.distinct
             ]
-        if ignore_label is not None and ignore_label in self.distinct:
-            sieve.drop(self.rows([label == ignore_label for label in self.distinct]))
+        if ignore_label is not None:
+            if ignore_label in self.distinct:
+                sieve.drop(self.rows([label == ignore_label for label in self.distinct]))
+            self.require_type_of(ignore_label, "ignore_label", sieve)
         if None in self.distinct:
             sieve.drop_missing(column, self.rows([is_missing(value) for value in values]))
+
+    def require_type_of(self, named: Label, setting: str, sieve: Sieve) -> None:
+        """Raise if a row has the label that a setting names, but as text for a number or the reverse."""
+        if isinstance(named, int) and self.column.values.dtype.kind in "biuf":
+            return  # This is the usual case, where the column can hold no text.
+        if any(mistyped := [differ_only_in_type(label, named) for label in self.distinct]):
+            kind = "a number" if isinstance(named, str) else "text"
+            problem = Sentence(f"which is {kind}, but ", Setting(setting), f" is {with_type(named)}")
+            sieve.refuse(self.column, self.rows(mistyped), problem, USE_ONE_TYPE)
 
     def unique(self) -> Coded:
         """After joining the values that stand for one label, such as None and NaN."""
@@ -112,8 +124,15 @@ class Vocabulary:
 
     def require_known(self, labels: Labels, numbers: Array, sieve: Sieve) -> None:
         if index := sieve.first(numbers < 0):
-            is_label = labels.distinct[labels.codes[index]] is not None
-            raise labels.column.bad(index[0], *(self._refusal if is_label else _NOT_A_LABEL))
+            label = labels.distinct[labels.codes[index]]
+            raise labels.column.bad(index[0], *(_NOT_A_LABEL if label is None else self._why_unknown(label)))
+
+    def _why_unknown(self, label: Label) -> tuple[str, str]:
+        problem, remedy = self._refusal
+        for known in self.numbers:
+            if differ_only_in_type(label, known):
+                return f"{problem}, since {with_type(label)} is not {with_type(known)}", USE_ONE_TYPE
+        return problem, remedy
 
 
 def also_ignored(labels: list[Label], ignore_label: Label | None) -> list[Label]:

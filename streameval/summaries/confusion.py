@@ -96,8 +96,10 @@ class Cells(Summary):
     def class_counts(self, classes: int) -> ClassCounts:
         return ClassCounts.of(self.truth, self.prediction, self.weights, classes)
 
-    def ordinal_kappas(self, classes: int) -> dict[str, float]:
-        return ordinal_kappas(self.truth, self.prediction, self.weights, max(classes, 2))
+    def ordinal_kappas(self, classes: int, gaps: Floats | None = None) -> dict[str, float]:
+        """Return the weighted kappas. `gaps` are the distances between neighbouring classes, by default 1."""
+        gaps = np.ones(max(classes - 1, 1)) if gaps is None or classes < 2 else gaps
+        return ordinal_kappas(self.truth, self.prediction, self.weights, gaps)
 
     def matrix(self, classes: int) -> Array:
         """Of integers, where every weight is whole."""

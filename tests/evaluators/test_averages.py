@@ -76,8 +76,8 @@ def test_the_ordinal_kappas_are_scikit_learns(kind):
     key, truth, guesses = f"cohen_kappa_{kind}", LABELS**2, SCORES.argmax(axis=1) ** 2
     assert ours(se.MulticlassEvaluator([0, 1, 4, 9], ordinal=True), SCORES)[key] == theirs()
     assert ours(se.ConfusionMatrix(10, ordinal=True), guesses)[key] == theirs(labels=range(10))
-    learned = ours(se.ConfusionMatrix(ordinal=True), guesses)
-    assert (learned[key], "equal steps" in learned.notes[-1]) == (theirs(), True)
+    assert ours(se.ConfusionMatrix([0, 1, 4, 9], ordinal=True), guesses)[key] == theirs()
+    assert ours(se.ConfusionMatrix(ordinal=True), guesses)[key] == theirs(labels=range(10))
 
 
 def test_a_matrix_reports_each_class_as_an_evaluator_does():

@@ -56,10 +56,45 @@ def test_a_refused_batch_teaches_no_label():
     assert filled(matrix, ["no", "yes"], ["yes", "yes"]).compute()["fp"] == 1
 
 
-def test_text_and_numbers_are_different_labels_and_a_note_says_so():
-    report = filled(se.ConfusionMatrix(), [1, True, 1.0, "1"], [1, 1, 1, 1]).compute()
-    assert report["accuracy"] == 0.75
-    assert "different classes" in report.notes[-1]
+def test_a_whole_number_is_one_label_in_any_numeric_type():
+    matrix = filled(se.ConfusionMatrix(), [1, True, 1.0, "one"], [1, 1, 1, 1])
+    assert (matrix.classes, matrix.compute()["accuracy"]) == ([1, "one"], 0.75)
+
+
+@pytest.mark.parametrize("texts", [["1", "2", "10"], ["1.0", "2.0", "10.0"]])
+def test_ratings_written_as_text_keep_their_distances(texts):
+    true, predicted = [0, 1, 2, 2, 0, 1], [0, 2, 2, 1, 1, 1]
+    numbers = np.array([1, 2, 10])
+    expected = metrics.cohen_kappa_score(
+        numbers[true], numbers[predicted], labels=range(11), weights="quadratic"
+    )
+    report = se.ConfusionMatrix(ordinal=True).step(np.array(texts)[true], np.array(texts)[predicted])
+    assert report["cohen_kappa_quadratic"] == pytest.approx(expected)
+
+
+def test_ratings_far_apart_need_no_class_for_each_number_between():
+    true, predicted = np.array([1, 2, 5, 5, 1, 2]), np.array([1, 5, 5, 2, 2, 2])
+    for scale, shift in [(1, 0), (10**12, -7), (1, 2**62)]:
+        report = se.ConfusionMatrix(ordinal=True).step(true * scale + shift, predicted * scale + shift)
+        assert report["cohen_kappa_quadratic"] == pytest.approx(0.4124, abs=5e-5)
+
+
+def test_words_are_not_put_in_order_by_their_spelling():
+    true, predicted, scale = (
+        ["low", "mid", "high", "high"],
+        ["low", "high", "high", "mid"],
+        ["low", "mid", "high"],
+    )
+    matrix = se.ConfusionMatrix(ordinal=True)
+    with pytest.raises(se.InputError, match="from lowest to highest in classes="):
+        matrix.update(true, predicted)
+    for event in zip(true, predicted, strict=True):
+        matrix.update(*event)
+    report = matrix.compute()
+    assert (report["accuracy"], np.isnan(report["cohen_kappa_linear"])) == (0.5, True)
+    assert ["no order" in note for note in report.notes] == [True]
+    listed = se.ConfusionMatrix(scale, ordinal=True).step(true, predicted)["cohen_kappa_linear"]
+    assert listed == pytest.approx(metrics.cohen_kappa_score(true, predicted, labels=scale, weights="linear"))
 
 
 def test_scores_are_not_taken_for_labels():

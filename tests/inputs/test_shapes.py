@@ -1,0 +1,100 @@
+"""Arrays whose shape could be read in two ways."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.metrics import f1_score, roc_auc_score
+
+import streameval as se
+from tests.checks import filled
+
+RANDOM = np.random.default_rng(0)
+TWO_CLASSES = [se.BinaryEvaluator, se.LogLoss, se.ScoreHistogram]
+MULTILABEL = [[1, 0, 1], [0, 1, 0], [1, 1, 0]], [[1, 0, 0], [0, 1, 0], [1, 0, 1]]
+
+
+@pytest.mark.parametrize("kind", TWO_CLASSES)
+@pytest.mark.parametrize("rows", [1, 2, 4, 40])
+@pytest.mark.parametrize("score_type", ["probability", "logit"])
+def test_one_hot_labels_are_refused_in_a_batch_of_any_size(kind, rows, score_type):
+    labels, logits = np.arange(rows) % 2, RANDOM.normal(size=(rows, 2))
+    scores = logits if score_type == "logit" else softmax(logits, axis=1).astype(np.float16)
+    evaluator = kind(score_type=score_type)
+    with pytest.raises(se.InputError, match=r"looks one-hot.\n.*y_true\[:, 1\]"):
+        evaluator.update(np.eye(2)[labels], scores)
+    assert filled(evaluator, labels, scores).compute()["count"] == rows
+
+
+@pytest.mark.parametrize(("classes", "axis"), [(2, 1), (2, -1), (10, 1), (10, -1)])
+def test_one_hot_tokens_and_pixels_are_refused(classes, axis):
+    labels = np.eye(classes)[RANDOM.integers(classes, size=(2, 3))]
+    scores = softmax(RANDOM.normal(size=labels.shape), axis=-1)
+    with pytest.raises(se.InputError, match="looks one-hot"):
+        se.BinaryEvaluator().update(np.moveaxis(labels, -1, axis), np.moveaxis(scores, -1, axis))
+    for matrix in (se.ConfusionMatrix(), se.ConfusionMatrix(classes)):
+        with pytest.raises(se.InputError, match="looks one-hot"):
+            matrix.update(np.moveaxis(labels, -1, axis), np.moveaxis(labels[::-1], -1, axis))
+
+
+def test_many_one_hot_rows_are_refused_with_a_sigmoid_for_each_class():
+    with pytest.raises(se.InputError, match="looks one-hot"):
+        se.BinaryEvaluator().update(np.eye(2)[np.arange(16) % 2], RANDOM.random((16, 2)))
+
+
+@pytest.mark.parametrize(
+    ("labels", "scores", "score_type"),
+    [
+        ([[0, 1], [1, 0]], [[0.2, 0.6], [0.4, 0.5]], "probability"),
+        ([[0, 1], [1, 1]], [[0.3, 0.7], [0.8, 0.2]], "probability"),
+        ([[0, 0, 1]], [[0.3, 0.4, 0.31]], "probability"),
+        (np.eye(5)[np.arange(40) % 5], RANDOM.normal(size=(40, 5)), "logit"),
+    ],
+)
+def test_masks_and_lists_of_candidates_are_read_cell_by_cell(labels, scores, score_type):
+    report = se.BinaryEvaluator(score_type=score_type).step(labels, scores)
+    assert report["roc_auc"] == pytest.approx(roc_auc_score(np.ravel(labels), np.ravel(scores)))
+
+
+@pytest.mark.parametrize("settings", [{}, {"classes": 2}, {"pos_label": 1}], ids=str)
+@pytest.mark.parametrize("rows", [1, 4, 40])
+def test_a_matrix_refuses_one_hot_rows_in_a_batch_of_any_size(settings, rows):
+    one_hot = np.eye(2, dtype=int)[np.arange(rows) % 2]
+    with pytest.raises(se.InputError, match="argmax"):
+        se.ConfusionMatrix(**settings).update(one_hot, 1 - one_hot)
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "named"),
+    [
+        (se.ConfusionMatrix(), {}),
+        (se.ConfusionMatrix(3), {}),
+        (se.ConfusionMatrix(ignore_label=-100), {}),
+        (se.Sliced(se.ConfusionMatrix()), {"by": {"group": [1, 2, 3]}}),
+        (se.Windowed(se.ConfusionMatrix(), 1, None), {"time": [1, 2, 3]}),
+        (se.Resampled(se.ConfusionMatrix()), {}),
+    ],
+)
+def test_a_matrix_refuses_rows_that_may_have_several_labels(evaluator, named):
+    for dtype in (int, bool, float):
+        with pytest.raises(se.InputError, match=r"classes=2.*MultilabelEvaluator"):
+            evaluator.update(*np.array(MULTILABEL, dtype), **named)
+
+
+def test_both_remedies_for_several_labels_work():
+    true, predicted = np.array(MULTILABEL)
+    by_cell = f1_score(true.ravel(), predicted.ravel(), average="macro")
+    assert se.ConfusionMatrix(2).step(true, predicted)["f1_macro"] == pytest.approx(by_cell)
+    assert se.ConfusionMatrix().step(true.ravel(), predicted.ravel())["f1_macro"] == pytest.approx(by_cell)
+    by_label = se.MultilabelEvaluator(3).step(true, predicted)["f1_macro"]
+    assert by_label == pytest.approx(f1_score(true, predicted, average="macro"))
+
+
+def test_tokens_masks_and_columns_need_no_classes():
+    assert se.ConfusionMatrix().step([MULTILABEL[0]], [MULTILABEL[1]])["count"] == 9
+    assert se.ConfusionMatrix().step([[0], [1]], [[1], [1]])["count"] == 2
+    assert se.ConfusionMatrix(2).step([[0, 0, 1]], [[0, 1, 0]])["count"] == 3
+    tokens = filled(se.ConfusionMatrix(), [[0, 1, 2]], [[0, 1, 1]])
+    for matrix in (tokens, se.from_bytes(tokens.copy().to_bytes())):
+        assert filled(matrix, [[0, 1, 0]], [[0, 0, 1]]).compute()["count"] == 6
+    unread = filled(se.ConfusionMatrix(), [[0, 1, 2]], [[0, 1, 1]])
+    assert filled(unread, *MULTILABEL).compute()["count"] == 12
