@@ -20,11 +20,14 @@ class JudgingReader(ClassScoreReader):
 
     _column = WideScores
 
-    def __init__(self, classes: int | list[Label], judge: Judge, class_axis: int = -1, *how: Any) -> None:
+    def __init__(
+        self, classes: int | list[Label], judge: Judge, class_axis: int | None = None, *how: Any
+    ) -> None:
         super().__init__(classes, judge.score_type, class_axis, *how)
         self._judge = judge
         if self.known == [*range(self.width)]:  # Then a device can look up the true class's score.
-            self.schema = replace(self.schema, reduction=Reduction(class_axis, judge.ranks))
+            reduction = Reduction(-1 if class_axis is None else class_axis, judge.ranks)
+            self.schema = replace(self.schema, reduction=reduction)
 
     def _digest(self, score: WideScores, numbers: Array, sieve: Sieve) -> tuple[Array, Array]:
         verdicts, checked = np.zeros((self._judge.width, len(numbers))), np.zeros((3, len(numbers)))

@@ -48,7 +48,7 @@ class MulticlassTask(OneVsRest):
     max_bins: int
     curves: bool
     top_k: list[int]
-    class_axis: int
+    class_axis: int | None
     ignore_label: Label | None
     missing: Missing
     log_loss_eps: float
@@ -159,7 +159,8 @@ class MulticlassEvaluator(Evaluator):
         max_bins: Bins per class. By default, bins and waiting rows together stay under 100 MB.
         top_k: Each k at which to report top-k accuracy.
         curves: Whether to keep scores for AUC, AP and curves. The default is True up to 2,000 classes.
-        class_axis: Where the classes are in `y_score`: 1 for `(B, C, H, W)`.
+        class_axis: Where the classes are in `y_score`: 1 for `(B, C, H, W)`. By default they are on the
+            last axis, and scores with four or more axes are refused if axis 1 would fit too.
         ignore_label: Rows with this label are dropped before their scores are checked.
         missing: "raise" on a NaN or null, or "skip" its row and count it in `skipped`.
         log_loss_eps: The log loss clips probabilities to `[eps, 1 - eps]`.
@@ -183,7 +184,7 @@ class MulticlassEvaluator(Evaluator):
         max_bins: int | None = None,
         top_k: Iterable[int] = (),
         curves: bool | None = None,
-        class_axis: int = -1,
+        class_axis: int | None = None,
         ignore_label: Label | None = None,
         missing: Missing = "raise",
         log_loss_eps: float = 2**-52,

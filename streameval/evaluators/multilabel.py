@@ -48,7 +48,7 @@ class MultilabelTask(OneVsRest):
     exact: bool
     max_bins: int
     curves: bool
-    class_axis: int
+    class_axis: int | None
     ignore_label: Label | None
     missing: Missing
     adaptive: bool
@@ -171,7 +171,7 @@ class MultilabelEvaluator(Evaluator):
         exact: bool = False,
         max_bins: int | None = None,
         curves: bool | None = None,
-        class_axis: int = -1,
+        class_axis: int | None = None,
         ignore_label: Label | None = None,
         missing: Missing = "raise",
         adaptive: bool = True,

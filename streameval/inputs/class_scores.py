@@ -35,7 +35,7 @@ class ClassScoreReader(Reader):
         self,
         classes: int | list[Label],
         score_type: ScoreType,
-        class_axis: int = -1,
+        class_axis: int | None = None,
         ignore_label: Label | None = None,
         missing: Missing = "raise",
     ) -> None:
@@ -59,7 +59,10 @@ class ClassScoreReader(Reader):
     def read(self, call: tuple[Any, ...]) -> Rows:
         y_true, y_score, sample_weight = call
         truth, score = Column("y_true", y_true), self._column("y_score", y_score)
-        score.split_classes(class_axis_of(score, y_score, self.vocabulary, self._class_axis))
+        axis = class_axis_of(score, y_score, self.vocabulary, self._class_axis)
+        if self._class_axis is None and truth.shape == score.shape[:1] + score.shape[2:]:
+            require_one_class_axis(score)
+        score.split_classes(axis)
         score.require_shape_of(truth, _one_label_per_row(truth, score))
         sieve = Sieve(self._missing)
         labels = None if self._is_numbered(truth.values) else Labels(truth, sieve, self._ignore_label)
@@ -87,9 +90,21 @@ class ClassScoreReader(Reader):
         return lowest >= 0 and highest < self.width
 
 
-def class_axis_of(column: Column, data: Any, vocabulary: Vocabulary, axis: int) -> int:
+def require_one_class_axis(score: Column) -> None:
+    """Raise if axis 1, where PyTorch's images have their classes, is as long as the last axis.
+
+    Scores with three axes pass, since a sequence's length can equal the number of classes by chance.
+    """
+    if len(score.shape) > 3 and score.shape[1] == score.shape[-1] > 1:
+        raise InputError(
+            f"{score.name} has shape {score.shape}, so the classes could be on axis 1 or on the last axis.\n"
+            "Say which with class_axis=1 or class_axis=-1, or pass a matrix with a column for each class."
+        )
+
+
+def class_axis_of(column: Column, data: Any, vocabulary: Vocabulary, axis: int | None) -> int:
     """Where the classes are in `column`, once its shape and any column names prove to fit them."""
-    width = len(vocabulary.numbers)
+    width, axis = len(vocabulary.numbers), -1 if axis is None else axis
     if column.shape == (0,):
         column.shape, axis = (0, width), 1
     if len(column.shape) == 1:

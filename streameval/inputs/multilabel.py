@@ -9,7 +9,7 @@ from streameval._types import Array, Label, Missing, ScoreType
 from streameval.errors import InputError
 from streameval.inputs.batch import Column, Sieve
 from streameval.inputs.binary import zero_one
-from streameval.inputs.class_scores import class_axis_of
+from streameval.inputs.class_scores import class_axis_of, require_one_class_axis
 from streameval.inputs.labels import Labels, Vocabulary, also_ignored
 from streameval.inputs.names import require_one_order
 from streameval.inputs.numbers import Scores, read_weights
@@ -28,7 +28,7 @@ class MultilabelReader(Reader):
         self,
         labels: int | list[Label],
         score_type: ScoreType,
-        class_axis: int,
+        class_axis: int | None,
         ignore_label: Label | None,
         missing: Missing,
     ) -> None:
@@ -52,6 +52,8 @@ class MultilabelReader(Reader):
         truth, score = Column("y_true", y_true), Column("y_score", y_score)
         axis = class_axis_of(truth, y_true, self.vocabulary, self._class_axis)
         class_axis_of(score, y_score, self.vocabulary, self._class_axis)
+        if self._class_axis is None:
+            require_one_class_axis(score)
         require_one_order("y_score", y_score, y_true)
         if truth.shape != score.shape:
             raise InputError(

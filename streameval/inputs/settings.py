@@ -213,7 +213,9 @@ def cost(value: object) -> dict[str, float] | None:
     return {name: real("cost", own, lambda price: abs(price) < 1e300, wanted) for name, own in value.items()}
 
 
-def class_axis(value: object) -> int:
+def class_axis(value: object) -> int | None:
+    if value is None:
+        return None
     if isinstance(value, Integral) and not isinstance(value, bool):
         return int(value)
     raise refusal("class_axis", value, "the axis of y_score that holds the classes, such as -1 or 1")

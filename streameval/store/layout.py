@@ -141,7 +141,7 @@ class Layout:
         """Only of our own tasks can we know that they will take a pair whose halves they took."""
         if not isinstance(task := task_of(self.plain), Summarized) or len(schema_of(self.inner).example) != 2:
             return False
-        is_by_row = settings_of(self.plain).get("class_axis", -1) in (-1, 1)
+        is_by_row = settings_of(self.plain).get("class_axis") in (None, -1, 1)
         return type(task.reader) in (BinaryReader, ClassScoreReader) and is_by_row
 
     def require_ids(self) -> None:

@@ -240,7 +240,7 @@ def test_a_bad_batch_is_refused_clearly_and_nothing_is_lost(batch, score_type, m
 
 
 @pytest.mark.parametrize(
-    "settings", [{"top_k": [0]}, {"top_k": [1.5]}, {"curves": "no"}, {"class_axis": None}]
+    "settings", [{"top_k": [0]}, {"top_k": [1.5]}, {"curves": "no"}, {"class_axis": "last"}]
 )
 def test_bad_settings_are_refused_by_name(settings):
     with pytest.raises(se.InputError, match=next(iter(settings))):

@@ -98,3 +98,36 @@ def test_tokens_masks_and_columns_need_no_classes():
         assert filled(matrix, [[0, 1, 0]], [[0, 0, 1]]).compute()["count"] == 6
     unread = filled(se.ConfusionMatrix(), [[0, 1, 2]], [[0, 1, 1]])
     assert filled(unread, *MULTILABEL).compute()["count"] == 12
+
+
+def perfect_logits(shape, axis):
+    labels = RANDOM.integers(3, size=shape)
+    return labels, np.moveaxis(5 * np.eye(3)[labels], -1, axis)
+
+
+@pytest.mark.parametrize("curves", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((5, 3, 3), 1), ((5, 3, 3), -1), ((2, 3, 3, 3), 1), ((5, 4, 3), 1)]
+)
+def test_scores_with_two_possible_class_axes_need_class_axis(shape, axis, curves):
+    batch, settings = perfect_logits(shape, axis), {"score_type": "logit", "curves": curves}
+    for evaluator in (se.MulticlassEvaluator(3, **settings), se.LogLoss(3, score_type="logit")):
+        with pytest.raises(se.InputError, match="class_axis=1 or class_axis=-1"):
+            evaluator.update(*batch)
+    assert se.MulticlassEvaluator(3, class_axis=axis, **settings).step(*batch)["accuracy"] == 1
+
+
+@pytest.mark.parametrize("shape", [(3,), (5, 3), (3, 3), (5, 3, 4), (5, 4, 3), (3, 4, 4)])
+def test_the_classes_are_last_where_the_shapes_leave_no_doubt_or_are_those_of_tokens(shape):
+    assert se.MulticlassEvaluator(3, score_type="logit").step(*perfect_logits(shape, -1))["accuracy"] == 1
+
+
+def test_multilabel_maps_with_two_possible_class_axes_need_class_axis():
+    cells = np.zeros((2, 3, 4, 3), int)
+    cells[:, 0] = 1
+    with pytest.raises(se.InputError, match="class_axis=1 or class_axis=-1"):
+        se.MultilabelEvaluator(3).update(cells, cells)
+    by_label = filled(se.MultilabelEvaluator(3, class_axis=1), cells, cells).per_class()
+    assert [report["support"] for report in by_label.values()] == [24, 0, 0]
+    assert se.MultilabelEvaluator(3).step(cells[:, :2], cells[:, :2])["count"] == 16
+    assert se.MultilabelEvaluator(3).step(cells[:, :, 0], cells[:, :, 0])["count"] == 6
