@@ -64,6 +64,7 @@ def ranking_metrics(
     aucs, counted = [], 0
     for items, weight in queries:
         positives, negatives = ([s for g, s in items if is_relevant(g) == side] for side in (True, False))
+        negatives = [score for score in negatives if score > -math.inf]
         if not positives and empty_queries == "skip":
             continue
         counted += 1
@@ -73,7 +74,9 @@ def ranking_metrics(
                 values[key].append((fmean(own[key] for own in found), Fraction(weight)))
         if positives and negatives:
             auc = fmean((p > n) + (p == n) / 2 for p in positives for n in negatives)
-            size = {"rows": len(items), "positives": len(positives), "uniform": 1}[gauc_weight]
+            size = {"rows": len(positives) + len(negatives), "positives": len(positives), "uniform": 1}[
+                gauc_weight
+            ]
             aucs.append((auc, Fraction(weight) * size))
     means = {key: mean(pairs) for key, pairs in values.items()}
     return {"queries": counted} | means | ({"gauc": mean(aucs)} if None in k else {})

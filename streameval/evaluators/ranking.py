@@ -20,6 +20,7 @@ from streameval.formulas.retrieval import CutoffCurve
 from streameval.inputs import settings
 from streameval.inputs.id_lists import LISTS, read_lists
 from streameval.inputs.numbers import HEAVIEST, too_heavy
+from streameval.inputs.numbers_as_text import places_as_numbers
 from streameval.inputs.queries import (
     EXCLUDED,
     GRADES,
@@ -133,15 +134,14 @@ class RankingTask(Task[Ranks]):
         return state.means.nbytes + state.open.nbytes
 
     def all_means(self, state: Ranks) -> QueryMeans:
-        _, weights, items = state.open.whole
+        ids, weights, items = state.open.whole
+        if len({*map(type, ids)}) > 1:  # An id that came as 1 and as "1", say from two files, is one query.
+            kept, queries = np.unique(places_as_numbers(ids), return_inverse=True)
+            weights, items = weights[kept], items._replace(query=queries.astype(np.int32)[items.query])
         return _means_with(state.means, by_query(items, len(weights)), weights)
 
     def report(self, state: Ranks) -> Report:
         report = self.all_means(state).report()
-        if len({*map(type, state.open.whole.ids)}) > 1:
-            report.notes.append(
-                "Some query ids are text and some are numbers. 1 and '1' are different queries."
-            )
         report.notes += unmatched_notes(state.unanswered, state.unjudged)
         return report
 

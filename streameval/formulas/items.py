@@ -83,17 +83,16 @@ def matrix_items(
             part[0].put(gone, -np.inf)
         yield (
             slice(start, start + step),
-            _whole_rows(*part, gone) if whole else _top_of_rows(*part, depth or 0),
+            _whole_rows(*part) if whole else _top_of_rows(*part, depth or 0),
         )
 
 
-def _whole_rows(scores: Array, cells: Array, grades: Array, excluded: Array) -> Items:
+def _whole_rows(scores: Array, cells: Array, grades: Array) -> Items:
     queries, width = scores.shape
     dense = np.zeros(scores.size, grades.dtype)
     dense[cells] = grades
     order = (scores.argsort(axis=1)[:, ::-1] + width * np.arange(queries)[:, None]).ravel()
-    items = single_items(np.arange(queries, dtype=np.int32).repeat(width), scores.take(order), dense[order])
-    return items.take(np.flatnonzero(~np.isin(order, excluded))) if len(excluded) else items
+    return single_items(np.arange(queries, dtype=np.int32).repeat(width), scores.take(order), dense[order])
 
 
 def _top_of_rows(scores: Array, cells: Array, grades: Array, depth: int) -> Items:

@@ -51,7 +51,7 @@ class Ideal(NamedTuple):
 
 
 class Placement(NamedTuple):
-    items: Array  # Per query.
+    negatives: Floats  # Per query: the retrieved items that are not relevant. Padding is not retrieved.
     relevant: Floats  # Per query: R.
     ties: Ties
     slots: Slots
@@ -88,9 +88,10 @@ def place(ranked: Items, queries: int, depth: int | None, min_grade: float | Non
         retrieved=graded.score[starts] > -np.inf,
     )
     ideal = _ideal(graded.query, gains, copies, deepest)
-    return Placement(
-        np.diff(query_starts), sums(query, relevant, queries), ties, _slots(ties, deepest), ideal
-    )
+    absent = np.flatnonzero(ranked.score == -np.inf)
+    retrieved = np.diff(query_starts) - sums(ranked.query[absent], ranked.copies[absent], queries)
+    negatives = retrieved - sums(query, relevant * ties.retrieved, queries)
+    return Placement(negatives, sums(query, relevant, queries), ties, _slots(ties, deepest), ideal)
 
 
 def _slots(ties: Ties, depth: int) -> Slots:

@@ -46,12 +46,13 @@ def of_whole_list(placed: Placement) -> dict[str, Floats]:
 
 def group_auc(placed: Placement, weigh_by: str) -> tuple[Floats, Floats]:
     """Each query's AUC, and its weight in GAUC, which is 0 without both classes."""
-    ties, positives = placed.ties, placed.relevant
-    negatives = placed.items - positives
-    beaten_by = ties.above - ties.relevant_above + (ties.size - ties.relevant) / 2
+    ties, positives, negatives = placed.ties, placed.relevant, placed.negatives
+    beaten_by = ties.above - ties.relevant_above + ties.retrieved * (ties.size - ties.relevant) / 2
     pairs = positives * negatives
     auc = 1 - _share(sums(ties.query, ties.relevant * beaten_by, len(pairs)), pairs)
-    weights = {"rows": placed.items, "positives": positives, "uniform": np.ones(len(pairs))}[weigh_by]
+    weights = {"rows": positives + negatives, "positives": positives, "uniform": np.ones(len(pairs))}[
+        weigh_by
+    ]
     return auc, np.where(pairs > 0, weights, 0.0)
 
 

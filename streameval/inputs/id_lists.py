@@ -51,6 +51,8 @@ def read_lists(relevant: Any, ranked: Any, sample_weight: Any, gain: str, depth:
     for query, (judgement, ranking) in enumerate(zip(judgements, rankings, strict=True)):
         unseen = _grades_by_id(judgement, query, gain, judged_types, in_matrix=in_matrix)
         ids = _ids(_in_order(ranking, "ranked", (query,)), "ranked", query, ranked_types)[:depth]
+        while ids and ids[-1] in _PADDING and ids[-1] not in unseen:  # As nearest-neighbour indexes pad.
+            ids.pop()
         grades += [unseen.pop(item, 0) for item in ids]  # So a repeated id earns nothing.
         grades += unseen.values()
         sizes.append((len(ids) + len(unseen), len(ids)))

@@ -137,7 +137,7 @@ def test_ids_in_tensors_and_other_objects_match_by_value():
 
 def test_ids_that_do_not_match_get_a_note():
     assert "Check that the ids match" in by_lists([["a"]], [["doc-a"]]).notes[-1]
-    assert "1 and '1'" in se.RankingEvaluator().step([1, 1], [0, 0], query_id=[1, "1"]).notes[-1]
+    assert se.RankingEvaluator().step([1, 1], [0, 0], query_id=[1, "1"])["queries"] == 1
 
 
 def test_huge_grades_do_not_overflow():
@@ -278,3 +278,38 @@ def test_excluded_items_are_in_no_key(k, container):
 def test_exclude_must_be_a_mask(exclude):
     with pytest.raises(se.InputError, match="exclude"):
         se.RankingEvaluator().update([[1, 0]], [[0.2, 0.1]], exclude=exclude)
+
+
+@pytest.mark.parametrize("gauc_weight", ["rows", "positives", "uniform"])
+def test_padding_changes_no_key(gauc_weight):
+    grades, scores = [[1, 0], [0, 1, 0, 1], [1], [0, 1, 1]], [[1, 9], [4, 3, 2, 1], [5], [2, 3, -np.inf]]
+    template = se.RankingEvaluator(gauc_weight=gauc_weight)
+    queries = np.repeat(np.arange(4), [*map(len, grades)])
+    expected = template.fresh().step(np.concatenate(grades), np.concatenate(scores), query_id=queries)
+    aucs, weights = [0, 0.25, 0.5], {"rows": [2, 4, 3], "positives": [1, 2, 2], "uniform": None}[gauc_weight]
+    assert expected["gauc"] == pytest.approx(np.average(aucs, weights=weights))
+    padded = [
+        np.array([row + [pad] * (6 - len(row)) for row in rows])
+        for rows, pad in ((grades, 0), (scores, -np.inf))
+    ]
+    ranked = [[1, 0, -1, -1], [0, 1, 2, 3], [0, -1, -1, -1], [1, 0, -100, -100]]
+    lists = template.fresh()
+    lists.update_lists([{0}, {1, 3}, {0}, {1, 2}], np.array(ranked))
+    assert_close(lists.compute(), expected)
+    assert_close(template.fresh().step(*padded), expected)
+    assert_close(template.fresh().step(*map(np.ravel, padded), query_id=np.arange(24) // 6), expected)
+
+
+def test_a_judged_id_of_minus_one_is_no_padding():
+    evaluator = se.RankingEvaluator()
+    evaluator.update_lists([{-1}], [[7, -1]])
+    assert evaluator.compute()["mrr"] == 0.5
+
+
+@pytest.mark.parametrize("k", [1, None])
+def test_a_query_id_that_comes_as_a_number_and_as_text_is_one_query(k):
+    first, second, together = (se.RankingEvaluator(k=k) for _ in range(3))
+    first.update([1, 0, 1], [0.5, 0.1, 0.3], query_id=[7, 7, 8])
+    second.update([0, 1, 0], [0.9, 0.2, 0.1], query_id=["7", "007", "007"])
+    together.update([1, 0, 1, 0, 1, 0], [0.5, 0.1, 0.3, 0.9, 0.2, 0.1], query_id=[7, 7, 8, 7, 9, 9])
+    assert (second + first).compute() == together.compute()
