@@ -17,7 +17,7 @@ from streameval.evaluators.one_vs_rest import OneVsRest
 from streameval.inputs.slices import SliceKey
 from streameval.report import as_report
 from streameval.slicing.slice_names import lookalike_notes, slice_names
-from streameval.slicing.sliced import Sliced, each_slice
+from streameval.slicing.sliced import Sliced, each_slice, slice_or_empty
 from streameval.slicing.windowed import Windowed, all_panes, each_window, history
 
 
@@ -139,9 +139,9 @@ def windows_of(accumulator: Any, *, with_slices: bool = False) -> list[Window] |
 def windows_in(accumulator: Any, key: SliceKey | None = None) -> Iterator[tuple[datetime, datetime, Any]]:
     """The innermost accumulator of each window, for all rows or one slice."""
     if key is not None and isinstance(accumulator, Sliced):
-        accumulator, key = accumulator.slice(*key), None
+        accumulator, key = slice_or_empty(accumulator, key), None
     for start, end, own in () if (windowed := _windowed(accumulator)) is None else each_window(windowed):
-        yield start, end, whole_of(own if key is None else own.slice(*key))
+        yield start, end, whole_of(own if key is None else slice_or_empty(own, key))
 
 
 def zone_in(accumulator: Any) -> str:

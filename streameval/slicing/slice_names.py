@@ -1,10 +1,13 @@
 """The order of slices, and their names in tables, paths and labels."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from streameval._text import printable, show, valid
+from streameval._text import printable, show, show_all, valid
+from streameval.errors import InputError
+from streameval.inputs.labels import as_label
+from streameval.inputs.numbers_as_text import differ_only_in_type, with_type
 from streameval.inputs.slices import SliceKey, members
 
 _RANGE = re.compile(r"[\[(](-?(?:inf|\d+\.?\d*(?:e[+-]?\d+)?)), ", re.ASCII)
@@ -49,6 +52,24 @@ def slice_labels(keys: Iterable[SliceKey]) -> list[tuple[str, str]]:
         (",".join(valid(column) for column, _ in part), ",".join(map(names.__getitem__, part)))
         for part in parts
     )
+
+
+def refuse_misspelt(key: SliceKey, known: Collection[SliceKey]) -> None:
+    """Raise if an absent slice has an unknown column, or a known value in the wrong type."""
+    columns = sorted({column for column, _ in known if type(column) is str})
+    for column, value in members(key):
+        if columns and column not in columns:
+            raise InputError(
+                f"There is no slice column {show(column)}.\nPass one of {show_all(columns, 50)}."
+            )
+        if (column, value) in known or (label := as_label(value)) is None:
+            continue
+        for name, other in known:
+            if name == column and differ_only_in_type(label, other):
+                raise InputError(
+                    f"The column {show(column)} has {with_type(other)}, but not {with_type(label)}.\n"
+                    f"Pass {show(other)}."
+                )
 
 
 def lookalike_notes(keys: Iterable[SliceKey]) -> list[str]:

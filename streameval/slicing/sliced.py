@@ -13,7 +13,7 @@ from streameval.core.wrapping import checked_template, part_of, results
 from streameval.errors import InputError
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey, slice_key
-from streameval.slicing.slice_names import lookalike_notes
+from streameval.slicing.slice_names import lookalike_notes, refuse_misspelt
 from streameval.slicing.sliced_comparison import sliced_report
 from streameval.slicing.sliced_report import SlicedReport, add_remarks
 from streameval.slicing.slices import Slices
@@ -63,10 +63,20 @@ class Sliced(Evaluator):
         return part_of(self, read(self).overall)
 
     def slice(self, column: str | tuple[str, str], value: Any) -> Any:
-        """A copy of one slice's accumulator, for its curves or its drift. It is empty if no row was in it."""
+        """A copy of one slice's accumulator, for its curves or its drift. It is empty if no row was in it.
+
+        It raises `InputError` for a column that no batch had, and for a value such as "1" whose rows had 1.
+        """
         if type((key := slice_key(column, value))[0]) is tuple and not self._engine.task.cross:
             raise InputError("This Sliced holds no pairs of columns.\nCreate it with cross=True.")
-        return part_of(self, read(self).slices.state(key))
+        if key not in (slices := read(self).slices).numbers:
+            refuse_misspelt(key, slices.numbers)
+        return part_of(self, slices.state(key))
+
+
+def slice_or_empty(sliced: Sliced, key: SliceKey) -> Any:
+    """Return a copy of one slice's accumulator, for a key that comes from another `Sliced`."""
+    return part_of(sliced, read(sliced).slices.state(key))
 
 
 def each_slice(sliced: Sliced) -> Iterator[tuple[SliceKey, Any]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from operator import methodcaller
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ from streameval.report import (
     rounded,
 )
 from streameval.slicing.breakdown import Breakdown, Window, sliced_in, whole_of, windows_in
-from streameval.slicing.sliced import each_slice
+from streameval.slicing.sliced import each_slice, slice_or_empty
 from streameval.slicing.windowed import Windowed
 from streameval.unlabelled.drift import MUCH_PSI, SOME_PSI, effective_rows
 from streameval.unlabelled.estimate import MOST_WITH_INTERVALS
@@ -100,7 +100,7 @@ class Drifts(Breakdown):
         self.overall, self.slices, self.windows = whole.report(_LEVEL), None, None
         if self.sliced is not None:
             keys, sliced = [key for key, _ in each_slice(self.sliced)], inputs.map(sliced_in)
-            parts = [sliced.map(methodcaller("slice", *key)) for key in keys]
+            parts = [sliced.map(partial(slice_or_empty, key=key)) for key in keys]
             self.slices = dict[SliceKey, Any](zip(keys, _reports(parts, class_count), strict=True))
         if isinstance(inputs.current, Windowed):
             spans = [span for span in windows_in(inputs.current) if read(span[2]).count]

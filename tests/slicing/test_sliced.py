@@ -180,3 +180,27 @@ def test_batches_over_many_slices_are_all_there_at_any_read(read):
 def test_a_metric_asked_of_the_slices_points_to_overall():
     with pytest.raises(KeyError, match=r"\.overall"):
         se.Sliced(se.LogLoss()).compute()["log_loss"]
+
+
+def test_a_slice_of_an_unknown_column_is_refused():
+    accumulator = se.Sliced(se.BinaryEvaluator(), cross=True)
+    assert accumulator.slice("country", "DE").compute()["count"] == 0  # As in a window without traffic.
+    accumulator.update([0, 1], [0.2, 0.8], by={"country": "DE", "os": ["ios", "web"]})
+    for key in [("contry", "DE"), (("contry", "os"), ("DE", "ios")), ("DE", "country")]:
+        with pytest.raises(se.InputError, match="Pass one of 'country' and 'os'"):
+            accumulator.slice(*key)
+    assert accumulator.slice("country", "DE").compute()["count"] == 2
+    assert accumulator.slice(("country", "os"), ("FR", "ios")).compute()["count"] == 0
+
+
+def test_a_slice_value_in_the_wrong_type_is_refused():
+    accumulator = sliced(se.LogLoss(), [0, 1], [0.2, 0.8], by={"year": 2024, "zip": "10115", "new": True})
+    for column, wrong, right in [
+        ("year", "2024", 2024),
+        ("zip", np.int64(10115), "10115"),
+        ("new", "True", True),
+    ]:
+        with pytest.raises(se.InputError, match=f"Pass {right!r}"):
+            accumulator.slice(column, wrong)
+        assert accumulator.slice(column, right).compute()["count"] == 2
+    assert accumulator.slice("year", "2025").compute()["count"] == 0
