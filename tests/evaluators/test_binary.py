@@ -156,9 +156,7 @@ def test_a_sound_model_gets_no_notes():
 
 
 def test_a_misspelt_pos_label_is_pointed_out():
-    assert (
-        "Every label so far is 1, and pos_label is '1'." in report_of([1, 1], [0.2, 0.9], pos_label="1").notes
-    )
+    assert "Every label so far is 'a', and pos_label is 'A'." in report_of(["a"], [0.9], pos_label="A").notes
 
 
 @pytest.mark.parametrize(
