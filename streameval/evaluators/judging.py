@@ -10,7 +10,7 @@ from streameval._types import Array, Label
 from streameval.formulas.class_scores import Judge, RowSums
 from streameval.inputs.arrays import to_array
 from streameval.inputs.batch import Sieve
-from streameval.inputs.class_scores import ClassScoreReader
+from streameval.inputs.class_scores import ClassScoreReader, refuse_signed_margins
 from streameval.inputs.schema import Reduction
 from streameval.inputs.wide_scores import Reduced, WideScores
 
@@ -43,6 +43,10 @@ class JudgingReader(ClassScoreReader):
                 checked[0, rows], checked[1, rows], checked[2, rows] = sums.top, low, sums.rest
         score.values = checked[:2].T
         return verdicts.T, checked[2:].T
+
+    def _refuse_signed_margins(self, score: WideScores) -> None:
+        if isinstance(score.source, np.ndarray):
+            refuse_signed_margins(score.name, score.source)
 
     def _sums(self, score: WideScores, numbers: Array, sieve: Sieve) -> Iterator[tuple[Any, RowSums]]:
         if type(score.source) is Reduced:

@@ -11,7 +11,7 @@ from streameval._types import Array, Label, Mask, Missing, ScoreType
 from streameval.errors import InputError
 from streameval.inputs.arrays import LARGEST_EXACT_INTEGER, packed, to_array
 from streameval.inputs.batch import Column, Sieve
-from streameval.inputs.class_scores import check_sums
+from streameval.inputs.class_scores import check_sums, refuse_signed_margins
 from streameval.inputs.labels import Labels, Vocabulary, also_ignored
 from streameval.inputs.names import column_names, require_column_order, require_one_order
 from streameval.inputs.numbers import Scores, extremes, read_weights, score_range
@@ -149,6 +149,7 @@ class BinaryReader(Reader):
         if self.score_type == "probability":
             check_sums(column, pairs, sieve)
             return pairs[:, 1]
+        refuse_signed_margins(column.name, pairs)
         with np.errstate(invalid="ignore", over="ignore"):
             log_odds: Array = np.subtract(pairs[:, 1], pairs[:, 0], dtype=np.float64)
         remedy = "Two infinite logits of one sign give no probability. Fix or drop such rows."

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streameval._sentences import LOGIT, RAW, Advice, Sentence
+from streameval._sentences import LOGIT, PROBABILITY, RAW, Advice, Sentence
 from streameval._text import show
 from streameval._types import Array, Label, Missing, ScoreType
 from streameval.errors import InputError
@@ -19,6 +19,7 @@ from streameval.inputs.schema import LABELS_AND_SCORES, Schema
 
 # Wide enough for half precision, and for probabilities rounded to a few digits.
 _SUM_TOLERANCE = 0.02
+_FEWEST_MARGINS = 4
 _ONE_COLUMN = {
     "y_score": "Pass the labels first, then a score for each class. "
     "For predicted labels, use a ConfusionMatrix; for one score per row, a BinaryEvaluator.",
@@ -77,11 +78,16 @@ class ClassScoreReader(Reader):
             check_sums(score, scores.values if addends is None else addends, sieve)
         elif self.score_type == "logit" and not (-np.inf < scores.lowest and scores.highest < np.inf):
             _check_infinities(score, scores.values, sieve)
+        if self.score_type == "logit" and score.given_shape[1:] == (2,) == (self.width,):
+            self._refuse_signed_margins(score)
         return sieve.rows(truth.shape, numbers, scores.values if prediction is None else prediction, weights)
 
     def _digest(self, score: Any, numbers: Array, sieve: Sieve) -> tuple[Array | None, Array | None]:
         """What stands for the scores in the rows, and in the check of their sums. None is the scores."""
         return None, None
+
+    def _refuse_signed_margins(self, score: Any) -> None:
+        refuse_signed_margins(score.name, score.values)
 
     def _is_numbered(self, labels: Array) -> bool:
         if not self._labels_are_numbers or labels.dtype.kind not in "iu":
@@ -150,6 +156,25 @@ def check_sums(column: Column, probabilities: Array, sieve: Sieve) -> None:
             row,
             f"sums to {show(round(sums[row], 6))}, so it is not a distribution",
             Sentence("Pass one probability per class, or else ", LOGIT, " or ", RAW, "."),
+        )
+
+
+def refuse_signed_margins(name: str, pairs: Array) -> None:
+    """Raise if two columns of logits are (-z, z), as in Spark's rawPrediction.
+
+    Their softmax is the sigmoid of 2z, but the probability of such a model is most often that of z.
+    """
+    # Spark writes float64. A network's two logits are narrower, and can be opposite by symmetry.
+    if pairs.dtype != np.float64 or not pairs.size or abs(pairs.item(0, 0) + pairs.item(0, 1)) > 0:
+        return
+    negated, margins = pairs[np.isfinite(pairs).all(axis=1)].T
+    if (negated != -margins).any():
+        return
+    # A few round numbers, or half-precision ones in a list, can be opposite by chance.
+    if len(np.unique(np.abs(margins))) >= _FEWEST_MARGINS or (np.frexp(margins)[0] * 2**24 % 1).any():
+        raise InputError(
+            f"Each row of {name} is (-z, z), as in Spark's rawPrediction, so its logit could be z or 2z.\n"
+            + Sentence("Pass the probability column with ", PROBABILITY, ", or one column of logits.")
         )
 
 

@@ -1,9 +1,12 @@
 """Arrays whose shape could be read in two ways."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.special import softmax
-from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score, log_loss, roc_auc_score
 
 import streameval as se
 from tests.checks import filled
@@ -131,3 +134,21 @@ def test_multilabel_maps_with_two_possible_class_axes_need_class_axis():
     assert [report["support"] for report in by_label.values()] == [24, 0, 0]
     assert se.MultilabelEvaluator(3).step(cells[:, :2], cells[:, :2])["count"] == 16
     assert se.MultilabelEvaluator(3).step(cells[:, :, 0], cells[:, :, 0])["count"] == 6
+
+
+@pytest.mark.parametrize(
+    "create",
+    [se.BinaryEvaluator, partial(se.MulticlassEvaluator, 2), partial(se.LogLoss, 2)],
+    ids=["binary", "multiclass", "loss"],
+)
+def test_a_margin_beside_its_negative_is_not_taken_for_two_logits(create):
+    features, labels = RANDOM.normal(size=(30, 2)), np.arange(30) % 2
+    model = LogisticRegression().fit(features, labels)
+    pairs = np.outer(model.decision_function(features), [-1, 1])
+    for rows in (pairs, pairs[:1], pairs.astype(np.float32).tolist()):
+        with pytest.raises(se.InputError, match="Pass the probability column"):
+            create(score_type="logit").update(labels[: len(rows)], rows)
+    expected = log_loss(labels, model.predict_proba(features))
+    for logits in (pairs * [0, 1], (pairs / 2).astype(np.float32)):
+        assert create(score_type="logit").step(labels, logits)["log_loss"] == pytest.approx(expected)
+    assert create(score_type="logit").step([1, 0], [[-2.0, 2.0], [0.0, 0.0]])["count"] == 2
