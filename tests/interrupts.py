@@ -7,9 +7,11 @@ import sys
 import pytest
 
 
-def _traced(action, on_line):
+def _traced(action, on_line, within="streameval"):
     def on_call(frame, *_):
-        module, entered = frame.f_globals["__name__"], set()
+        if not (module := frame.f_globals["__name__"]).startswith(within):
+            return None
+        entered = set()
 
         def trace(frame, event, _):
             if event == "line" and frame.f_lineno not in entered:
@@ -19,7 +21,7 @@ def _traced(action, on_line):
                 on_line((module, frame.f_lineno))
             return trace
 
-        return trace if module.startswith("streameval") else None
+        return trace
 
     previous = sys.gettrace()
     sys.settrace(on_call)
@@ -45,7 +47,7 @@ def handle(action, line, visit, handler):
         if reached == line and not left[0]:
             handler()
 
-    _traced(action, on_line)
+    _traced(action, on_line, within=line[0])
     return left[0] <= 0
 
 

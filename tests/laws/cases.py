@@ -1,7 +1,7 @@
 """The accumulators under test. One line in CASES makes one obey every law."""
 
 import math
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from hypothesis import strategies as st
@@ -179,7 +179,12 @@ WEIGHTS = {
 
 
 def rows_of(task, weights, max_size=30):
-    row = st.builds(lambda pair, weight: (*pair, weight), task.pairs, weights)
+    return _rows_of(task.pairs, weights, max_size)
+
+
+@cache  # Hypothesis inspects and validates each new strategy, which takes longer than a draw.
+def _rows_of(pairs, weights, max_size):
+    row = st.tuples(pairs, weights).map(lambda drawn: (*drawn[0], drawn[1]))
     return st.integers(0, max_size).flatmap(lambda size: st.lists(row, min_size=size, max_size=size))
 
 

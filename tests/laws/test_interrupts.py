@@ -5,7 +5,7 @@ import random
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 
 import pytest
 from hypothesis import settings
@@ -21,6 +21,14 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning"),
     pytest.mark.parametrize("subject", SUBJECTS.values(), ids=SUBJECTS),
 ]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Hide the objects that exist already, as torch's do, from each call of `gc.collect`."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 def places_in(lines):
@@ -42,22 +50,34 @@ def contents(accumulator):
     return found
 
 
+@cache
+def contents_of_new(make):
+    return contents(make())
+
+
+def contents_after_a_read(accumulator, call):
+    """A read folds the waiting rows, which changes the last digits of later sums."""
+    contents(accumulator)
+    call(accumulator)
+    return contents(accumulator)
+
+
 def assert_all_or_nothing(make, call):
-    before, done, done_later = contents(make()), make(), make()
+    before, done = contents_of_new(make), make()
     lines = lines_of(lambda: call(done))
-    contents(done_later)
-    call(done_later)
-    reached = 0
+    after = contents(done)
+    reached, after_a_read = 0, None
     for line, visit, error in places_in(lines):
         accumulator = make()
         reached += interrupt(lambda own=accumulator: call(own), line, visit, error)
-        if contents(accumulator) == before:
+        if (found := contents(accumulator)) == before:
+            after_a_read = after_a_read or contents_after_a_read(make(), call)
             call(accumulator)
-            assert contents(accumulator) == contents(done_later), (line, visit)
+            assert contents(accumulator) == after_a_read, (line, visit)
         else:
-            assert contents(accumulator) == contents(done), (line, visit)
+            assert found == after, (line, visit)
     assert reached
-    return before != contents(done)
+    return before != after
 
 
 def test_an_interrupted_write_counts_wholly_or_not_at_all(subject):
@@ -77,7 +97,7 @@ def test_a_read_changes_nothing_even_if_it_is_interrupted(subject):
 
 
 def test_an_interrupted_save_leaves_the_old_file_or_the_new_one(subject, tmp_path):
-    path, traced, before = tmp_path / "state", subject.make(), contents(subject.make())
+    path, traced, before = tmp_path / "state", subject.make(), contents_of_new(subject.make)
     new = subject.make().to_bytes()
     path.write_bytes(b"old")
     for line, visit, error in places_in(lines_of(lambda: traced.save(path))):
@@ -120,8 +140,9 @@ def test_a_signal_handler_may_save_at_any_line_of_a_write(subject):
     before = numbers(subject.make())
     for write in subject.writes.values():
         lines, saved = lines_of(partial(write, done := subject.make())), []
+        after = numbers(done)
         for line, visit, _ in places_in(lines):
             handle(partial(write, accumulator := subject.make()), line, visit, save)
-            assert numbers(accumulator) == numbers(done), (line, visit)
+            assert numbers(accumulator) == after, (line, visit)
         assert saved
-        assert set(saved) <= {before, numbers(done)}
+        assert set(saved) <= {before, after}

@@ -5,6 +5,7 @@ import itertools
 import math
 import pickle
 import re
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -53,48 +54,55 @@ def add_somehow(data, accumulator, rows):
     return accumulator
 
 
-def notes_of(accumulator):
-    return [
-        note for note in accumulator.compute().notes if "interval" not in note and "upper limit" not in note
-    ]
+def notes_of(report):
+    return [note for note in report.notes if "interval" not in note and "upper limit" not in note]
 
 
 def is_counted(accumulator):
     return any(map(accumulator.compute().get, TALLIES))
 
 
-def arrays_of(accumulator):
-    if hasattr(accumulator, "parts"):
-        return []
-    accumulator = [*models_of(accumulator).values()][-1]
+class Results(NamedTuple):
+    """All that can be read from an accumulator. Reading is slow, so each test does it once."""
+
+    report: se.Report
+    arrays: list
+    parts: dict  # The results of each slice and window.
+
+
+def results_of(accumulator):
     report = accumulator.compute()
-    arrays = [accumulator.confusion_matrix()] if {"accuracy", "subset_accuracy"} & set(report) else []
+    if hasattr(accumulator, "parts"):
+        return Results(report, [], {key: results_of(part) for key, part in accumulator.parts().items()})
+    if "queries" in report:
+        return Results(report, [np.array(accumulator.pr_curve())], {})
+    model = [*models_of(accumulator).values()][-1]
+    arrays = [model.confusion_matrix()] if {"accuracy", "subset_accuracy"} & set(report) else []
     for label in [()] * ("roc_auc" in report) + [(0,), (2,)] * ("roc_auc_macro" in report):
-        arrays += [*accumulator.roc_curve(*label), *accumulator.pr_curve(*label)]
-    return arrays
+        arrays += [*model.roc_curve(*label), *model.pr_curve(*label)]
+    return Results(report, arrays, {})
 
 
-def assert_same(one, other, *, to_the_bit, but=()):
-    if hasattr(one, "parts"):
-        our_parts, their_parts = one.parts(), other.parts()
-        assert but or list(our_parts) == list(their_parts)  # Rows of weight 0 open a part, to count in.
-        for key in their_parts:
-            assert_same(our_parts[key], their_parts[key], to_the_bit=to_the_bit, but=but)
-    ours, theirs = one.compute(), other.compute()
+def results_for(template, rows):
+    return results_of(add(template.fresh(), rows))
+
+
+def assert_same(found, expected, *, to_the_bit, but=()):
+    assert but or list(found.parts) == list(expected.parts)  # Rows of weight 0 open a part, to count in.
+    for key, part in expected.parts.items():
+        assert_same(found.parts[key], part, to_the_bit=to_the_bit, but=but)
+    ours, theirs = found.report, expected.report
     assert list(ours) == list(theirs)
     assert_close(ours, {key: value for key, value in theirs.items() if key not in but}, 1e-9)
-    rigid = [key for key in ours if to_the_bit and key not in (*FLOAT_SUMS, *but)]
-    if "queries" in ours:  # Every ranking metric is a sum of floats.
-        rigid = []
-        np.testing.assert_allclose(one.pr_curve(), other.pr_curve(), rtol=1e-9, atol=1e-9)
+    is_ranking = "queries" in ours  # Every ranking metric is a sum of floats.
+    rigid = [key for key in ours if to_the_bit and not is_ranking and key not in (*FLOAT_SUMS, *but)]
     assert repr([(ours[key], ours.bounds.get(key)) for key in rigid]) == repr(
         [(theirs[key], theirs.bounds.get(key)) for key in rigid]
     )
-    for our_array, their_array in zip(arrays_of(one), arrays_of(other), strict=True):
-        if to_the_bit:
-            assert repr(our_array.tolist()) == repr(their_array.tolist())  # Tells -0.0 from 0.0.
-        else:
-            np.testing.assert_allclose(our_array, their_array, rtol=1e-9, atol=1e-300)
+    for our_array, their_array in zip(found.arrays, expected.arrays, strict=True):
+        if repr(our_array.tolist()) != repr(their_array.tolist()):  # Tells -0.0 from 0.0.
+            assert is_ranking or not to_the_bit, (our_array, their_array)
+            np.testing.assert_allclose(our_array, their_array, rtol=1e-9, atol=1e-9 if is_ranking else 1e-300)
 
 
 @given(data=st.data())
@@ -106,9 +114,9 @@ def test_any_split_gives_the_same_answer(template, task, data):
     while len(parts) > 1:
         taken = parts.pop(data.draw(st.integers(0, len(parts) - 1)))
         data.draw(st.sampled_from(parts)).merge(taken)
-    whole = add(template.fresh(), rows)
-    assert_same(parts[0], whole, to_the_bit=kind in ("absent", "whole"))
-    assert notes_of(parts[0]) == notes_of(whole) or kind not in ("absent", "whole")
+    merged, whole = results_of(parts[0]), results_for(template, rows)
+    assert_same(merged, whole, to_the_bit=kind in ("absent", "whole"))
+    assert notes_of(merged.report) == notes_of(whole.report) or kind not in ("absent", "whole")
 
 
 @given(data=st.data())
@@ -142,7 +150,7 @@ def test_a_refused_call_changes_nothing(template, task, data):
             refused()
     with pytest.raises(se.MergeError):
         accumulator.merge(add(se.BinaryEvaluator(max_bins=1234), [(1, 0.5, 1)]))
-    assert_same(add(accumulator, more), add(template.fresh(), rows + more), to_the_bit=False)
+    assert_same(results_of(add(accumulator, more)), results_for(template, rows + more), to_the_bit=False)
 
 
 def through_state_dict(accumulator):
@@ -170,20 +178,21 @@ def test_a_restored_accumulator_goes_on_as_the_original_would(template, task, da
 def test_a_weight_of_k_is_k_copies(template, task, data):
     rows = data.draw(rows_of(task, st.integers(0, 4), max_size=15))
     copies = task.copies(rows)
-    assert_same(add(template.fresh(), rows), add(template.fresh(), copies), to_the_bit=True, but=TALLIES)
+    assert_same(results_for(template, rows), results_for(template, copies), to_the_bit=True, but=TALLIES)
 
 
 @given(data=st.data())
 def test_merging_leaves_the_other_parts_alone(template, task, data):
     first, second = (data.draw(rows_of(task, WEIGHTS["whole"], max_size=8)) for _ in range(2))
-    one, other, both = (add(template.fresh(), rows) for rows in (first, second, first + second))
+    one, other = (add(template.fresh(), rows) for rows in (first, second))
+    both = results_for(template, first + second)
     for total in (one + other, sum([one, other]), se.merge(iter([one, other])), one.copy().merge(other)):
-        assert_same(total, both, to_the_bit=True)
+        assert_same(results_of(total), both, to_the_bit=True)
         add(total, first + second)
     add(sum([one]), second)
-    assert_same(one, add(template.fresh(), first), to_the_bit=True)
-    assert_same(other, add(template.fresh(), second), to_the_bit=True)
-    assert_same(one.merge(one), add(template.fresh(), first + first), to_the_bit=True)
+    assert_same(results_of(one), results_for(template, first), to_the_bit=True)
+    assert_same(results_of(other), results_for(template, second), to_the_bit=True)
+    assert_same(results_of(one.merge(one)), results_for(template, first + first), to_the_bit=True)
 
 
 @given(data=st.data())
@@ -192,7 +201,7 @@ def test_step_reports_its_own_batch_and_reset_forgets(template, task, data):
     accumulator = add(template.fresh(), first)
     result = accumulator.step([row[0] for row in second], [row[1] for row in second])
     assert_close(result, add(template.fresh(), second).compute())
-    assert_same(accumulator, add(template.fresh(), first + second), to_the_bit=True)
+    assert_same(results_of(accumulator), results_for(template, first + second), to_the_bit=True)
     accumulator.reset()
     assert accumulator.to_bytes() == template.to_bytes()
 
@@ -210,17 +219,18 @@ def test_the_callers_arrays_are_neither_kept_nor_changed(template, task, data):
     for array, before in given_arrays:
         assert repr(array.tolist()) == repr(before.tolist())
         array[:] = array[:1]
-    for array in arrays_of(accumulator):
+    for array in results_of(accumulator).arrays:
         array[:] = 7
-    assert_same(accumulator, add(template.fresh(), rows), to_the_bit=True)
+    assert_same(results_of(accumulator), results_for(template, rows), to_the_bit=True)
 
 
 @given(data=st.data())
 def test_reports_hold_plain_numbers_under_fixed_keys_and_explain_each_nan(template, task, data):
     report = add(template.fresh(), draw_rows(data, task)).compute()
-    assert list(report) == list(template.compute())
-    assert list(report.bounds) == list(template.compute().bounds)
+    assert list(report) == list(empty := template.compute())
+    assert list(report.bounds) == list(empty.bounds)
     assert all(re.fullmatch("[a-z][a-z0-9_]*", key) and type(report[key]) in (int, float) for key in report)
     for key in [key for key in report if math.isnan(report[key])]:
         assert any(re.search(rf"(\b{key}\b.* nan because \w|metrics are nan)", note) for note in report.notes)
-    assert all(key in str(report) for key in report)
+    text = str(report)
+    assert all(key in text for key in report)
