@@ -99,7 +99,7 @@ class _GuessReader(Reader):
         self._inner = inner = (
             BinaryReader(task.score_type, task.pos_label, task.ignore_label, task.missing)
             if task.classes is None
-            else ClassScoreReader(task.classes, task.score_type, -1, task.ignore_label, task.missing)
+            else ClassScoreReader(task.classes, task.score_type, None, task.ignore_label, task.missing)
         )
         self.known, self.schema = inner.known, inner.schema.also("ids", Argument(Role.ID), example=())
 

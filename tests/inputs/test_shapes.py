@@ -120,6 +120,37 @@ def test_scores_with_two_possible_class_axes_need_class_axis(shape, axis, curves
     assert se.MulticlassEvaluator(3, class_axis=axis, **settings).step(*batch)["accuracy"] == 1
 
 
+def test_mistakes_are_not_sought_along_a_guessed_axis():
+    mistakes = se.Mistakes(classes=3, score_type="logit")
+    with pytest.raises(se.InputError, match="a matrix with a column for each class"):
+        mistakes.update(*perfect_logits((5, 3, 3), 1), ids=np.arange(5))
+    assert mistakes.step(*perfect_logits((5, 4, 3), -1), ids=np.arange(5)).to_dict()["errors"] == 0
+
+
+@pytest.mark.parametrize("kind", [se.MulticlassEvaluator, se.MultilabelEvaluator])
+@pytest.mark.parametrize(("ours", "theirs"), [(None, -1), (-1, None), (None, 1), (1, -1)])
+@pytest.mark.parametrize(
+    ("wrap", "named"),
+    [
+        (lambda template: template, {}),
+        (se.Resampled, {}),
+        (lambda template: se.Windowed(se.Sliced(template), 1, None), {"time": 0, "by": {"group": 1}}),
+    ],
+    ids=["plain", "resampled", "nested"],
+)
+def test_class_axis_blocks_neither_a_merge_nor_a_load(kind, ours, theirs, wrap, named):
+    def with_rows(axis):
+        labels = [0, 1, 2] if kind is se.MulticlassEvaluator else np.eye(3)
+        return filled(wrap(kind(3, class_axis=axis)), labels, np.eye(3), **named)
+
+    assert (
+        with_rows(ours).merge(with_rows(theirs)).to_bytes() == (with_rows(ours) + with_rows(ours)).to_bytes()
+    )
+    resumed = with_rows(ours).fresh()
+    resumed.load_state_dict(with_rows(theirs).state_dict())
+    assert resumed.to_bytes() == with_rows(ours).to_bytes()
+
+
 @pytest.mark.parametrize("shape", [(3,), (5, 3), (3, 3), (5, 3, 4), (5, 4, 3), (3, 4, 4)])
 def test_the_classes_are_last_where_the_shapes_leave_no_doubt_or_are_those_of_tokens(shape):
     assert se.MulticlassEvaluator(3, score_type="logit").step(*perfect_logits(shape, -1))["accuracy"] == 1
