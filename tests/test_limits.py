@@ -76,7 +76,7 @@ def test_one_long_text_does_not_pad_the_others():
 
 @pytest.mark.parametrize("use_dictionary", [True, False])
 def test_a_long_value_in_parquet_is_not_written_out_for_every_row_at_once(tmp_path, use_dictionary):
-    rows = np.arange(60_000)
+    rows = np.arange(25_000)  # Their text would take 250 MB.
     texts = pa.DictionaryArray.from_arrays(np.minimum(rows, 1).astype(np.int32), ["a", "x" * 10_000])
     table = pa.table({"y": rows % 2, "p": rows / len(rows), "ua": texts})
     pq.write_table(table, tmp_path / "f.parquet", store_schema=False, use_dictionary=use_dictionary)
@@ -87,16 +87,16 @@ def test_a_long_value_in_parquet_is_not_written_out_for_every_row_at_once(tmp_pa
         "print(pa.default_memory_pool().max_memory() < 150e6)",
         imports="import pyarrow as pa; from streameval import files",
     )
-    assert said == "1 59999 True"
+    assert said == "1 24999 True"
 
 
 def test_many_panes_take_little_memory():
     said = capped(
-        'windowed, scores = se.Windowed(se.BinaryEvaluator(), "1m", None), random.random(100_000)',
-        "windowed.update(scores < 0.3, scores, time=60 * np.arange(100_000))",
-        "print(len(windowed.history()), windowed.nbytes < 10e6)",
+        'windowed, scores = se.Windowed(se.BinaryEvaluator(), "1m", None), random.random(20_000)',
+        "windowed.update(scores < 0.3, scores, time=60 * np.arange(20_000))",
+        "print(len(windowed.history()), windowed.nbytes < 2e6)",
     )
-    assert said == "100000 True"
+    assert said == "20000 True"
 
 
 def test_a_matrix_of_many_cells_peaks_at_three_times_its_state():

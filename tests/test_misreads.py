@@ -98,17 +98,16 @@ def test_uuids_are_ids():
     assert (ranking.compute()["mrr"], joiner.compute()["joined"]) == (pytest.approx(2.5 / 3), 2)
 
 
-def test_lifts_bound_holds_with_weights_of_any_size():
+@pytest.mark.parametrize("share", [0.1, 0.25, 0.5])
+def test_lifts_bound_holds_with_weights_of_any_size(share):
     random = np.random.default_rng(0)
-    for _ in range(1500):
-        rows, share = random.integers(3, 9), random.choice([0.1, 0.25, 0.5])
-        labels, scores = (
-            np.append(random.integers(2, size=rows - 2), [0, 1]),
-            random.integers(9, size=rows) / 9,
-        )
-        weights = random.choice([1e17, 1, 1e-17], rows)
-        report = filled(se.BinaryEvaluator(at_top=share, max_bins=4), labels, scores, weights).compute()
-        (key,) = (own for own in report if own.startswith("lift"))
+    sample = np.arange(500).repeat(random.integers(3, 9, 500))
+    labels, scores = random.integers(2, size=len(sample)), random.integers(9, size=len(sample)) / 9
+    weights, starts = random.choice([1e17, 1, 1e-17], len(sample)), sample.searchsorted(np.arange(500))
+    labels[starts], labels[starts + 1] = 0, 1
+    sliced = se.Sliced(se.BinaryEvaluator(at_top=share, max_bins=4))
+    key = f"lift_at_top_{share}".replace(".", "_")
+    for (_, number), report in sliced.step(labels, scores, weights, by={"sample": sample}).items():
+        rows = zip(*(column[sample == number].tolist() for column in (labels, scores, weights)), strict=True)
         low, high = report.bounds[key]
-        truth = budget_metrics([*zip(labels.tolist(), scores, weights, strict=True)], 0.5, float(share))[key]
-        assert low - 1e-9 <= truth <= high + 1e-9
+        assert low - 1e-9 <= budget_metrics([*rows], 0.5, share)[key] <= high + 1e-9

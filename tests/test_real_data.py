@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import streameval as se
+from streameval.evaluators.scores import ranking_of
+from streameval.formulas.intervals import placement_variances
 from tests.checks import assert_close, in_batches, in_shards
 
 pytestmark = pytest.mark.parametrize("feed", [in_batches, in_shards])
@@ -180,10 +182,14 @@ def test_asah_intervals_and_partial_auc_from_proc(real_data, feed, exact):
     rows = read(real_data, "asah.csv")
     template = se.BinaryEvaluator(score_type="raw", pos_label="Poor", exact=exact, at_fpr=[0.1])
     wfns, s100b, ndka = (feed(template, rows.outcome, rows[marker]) for marker in ("wfns", "s100b", "ndka"))
-    assert ndka.confidence_interval("roc_auc") == pytest.approx(
-        (0.501244999271703, 0.722670989888189), abs=1e-12
-    )
-    for evaluator, variance in [(wfns, 0.00146991470882363), (s100b, 0.00266868245717244)]:
-        low, high = evaluator.confidence_interval("roc_auc")
-        assert ((high - low) / 2 / 1.959963984540054) ** 2 == pytest.approx(variance, abs=1e-14)
+    low, high = 0.501244999271703, 0.722670989888189
+    # pROC's interval is symmetric. A score interval has the same variance, but leans toward 0.5.
+    assert ndka.confidence_interval("roc_auc") == pytest.approx((low, high), abs=0.01)
+    for evaluator, variance in [
+        (wfns, 0.00146991470882363),
+        (s100b, 0.00266868245717244),
+        (ndka, ((high - low) / 2 / 1.959963984540054) ** 2),
+    ]:
+        by_class = placement_variances(ranking_of(evaluator)) / [72, 41]  # Good and poor outcomes.
+        assert by_class.sum() == pytest.approx(variance, abs=1e-14)
     assert_close(wfns.compute(), {"partial_auc_at_fpr_0_1": 0.649693339038653})

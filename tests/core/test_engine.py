@@ -73,6 +73,7 @@ def test_a_real_ctrl_c_splits_no_batch_and_leaves_no_lock_held(ctrl_c, template,
 
 
 @on_posix
+@pytest.mark.filterwarnings("ignore:os.fork.. was called")  # JAX says so, if an earlier test has used it.
 def test_a_child_that_is_forked_while_another_thread_updates_works():
     sliced, stop = se.Sliced(se.BinaryEvaluator()), threading.Event()
 

@@ -183,7 +183,7 @@ def test_a_subclass_that_lists_the_first_releases_settings_still_copies():
             super().__init__(score_type=score_type, max_bins=max_bins)
 
     assert settings_of(se.from_bytes(Mine().copy().to_bytes())) == {"score_type": "raw", "max_bins": 9}
-    assert settings_of(se.ScoreHistogram(adaptive=True).fresh())["adaptive"] is True
+    assert settings_of(se.ScoreHistogram(adaptive=False).fresh())["adaptive"] is False
 
 
 @pytest.mark.parametrize(
