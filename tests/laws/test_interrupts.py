@@ -129,7 +129,10 @@ def test_a_full_disk_refuses_a_write_whole_and_lets_a_read_pass(subject):
         assert contents(accumulator) == contents(expected)
 
 
-def test_a_signal_handler_may_save_at_any_line_of_a_write(subject):
+def test_a_signal_handler_may_save_at_any_line_of_a_write(subject, request):
+    if subject is not SUBJECTS["adaptive"]:  # In a tight cluster, an earlier fold can move a value.
+        request.getfixturevalue("ordinary_bins")
+
     def numbers(accumulator):
         """An earlier fold changes the last digits of sums."""
         return re.sub(r"\d+\.\d+(e\S\d+)?", lambda own: f"{float(own[0]):.6g}", repr(accumulator.compute()))

@@ -105,6 +105,7 @@ def assert_same(found, expected, *, to_the_bit, but=()):
             np.testing.assert_allclose(our_array, their_array, rtol=1e-9, atol=1e-9 if is_ranking else 1e-300)
 
 
+@pytest.mark.usefixtures("ordinary_bins")
 @given(data=st.data())
 def test_any_split_gives_the_same_answer(template, task, data):
     kind = data.draw(st.sampled_from(["absent", "whole", *WEIGHTS]))
@@ -138,6 +139,7 @@ def test_values_are_right_and_bounds_are_true(template, task, data):
             )
 
 
+@pytest.mark.usefixtures("ordinary_bins")
 @given(data=st.data())
 def test_a_refused_call_changes_nothing(template, task, data):
     rows, more = draw_rows(data, task), draw_rows(data, task)
@@ -174,6 +176,7 @@ def test_a_restored_accumulator_goes_on_as_the_original_would(template, task, da
     assert [add(twin, more).to_bytes() for twin in restored] == [expected] * len(restored)
 
 
+@pytest.mark.usefixtures("ordinary_bins")
 @given(data=st.data())
 def test_a_weight_of_k_is_k_copies(template, task, data):
     rows = data.draw(rows_of(task, st.integers(0, 4), max_size=15))
@@ -181,6 +184,7 @@ def test_a_weight_of_k_is_k_copies(template, task, data):
     assert_same(results_for(template, rows), results_for(template, copies), to_the_bit=True, but=TALLIES)
 
 
+@pytest.mark.usefixtures("ordinary_bins")
 @given(data=st.data())
 def test_merging_leaves_the_other_parts_alone(template, task, data):
     first, second = (data.draw(rows_of(task, WEIGHTS["whole"], max_size=8)) for _ in range(2))
@@ -195,6 +199,7 @@ def test_merging_leaves_the_other_parts_alone(template, task, data):
     assert_same(results_of(one.merge(one)), results_for(template, first + first), to_the_bit=True)
 
 
+@pytest.mark.usefixtures("ordinary_bins")
 @given(data=st.data())
 def test_step_reports_its_own_batch_and_reset_forgets(template, task, data):
     first, second = (data.draw(rows_of(task, WEIGHTS["absent"], max_size=8)) for _ in range(2))
@@ -206,6 +211,7 @@ def test_step_reports_its_own_batch_and_reset_forgets(template, task, data):
     assert accumulator.to_bytes() == template.to_bytes()
 
 
+@pytest.mark.usefixtures("ordinary_bins")
 @given(data=st.data())
 def test_the_callers_arrays_are_neither_kept_nor_changed(template, task, data):
     rows = draw_rows(data, task)
