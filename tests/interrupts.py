@@ -7,7 +7,7 @@ import sys
 import pytest
 
 
-def _traced(action, on_line, within="streameval"):
+def _traced(action, on_line, within):
     def on_call(frame, *_):
         if not (module := frame.f_globals["__name__"]).startswith(within):
             return None
@@ -31,10 +31,10 @@ def _traced(action, on_line, within="streameval"):
         sys.settrace(previous)
 
 
-def lines_of(action):
-    """Run it. Each (module, line) of the package that it reached, in order and with repeats."""
+def lines_of(action, within="streameval"):
+    """Run it. Each (module, line) of the package or module that it reached, in order and with repeats."""
     lines = []
-    _traced(action, lines.append)
+    _traced(action, lines.append, within)
     return lines
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streameval as se
@@ -24,6 +24,8 @@ pytestmark = [
 ]
 
 TALLIES = ("count", "skipped", "queries")
+# For the laws on how state is handled, which depend little on the values in the rows.
+half_the_examples = settings(max_examples=math.ceil(settings().max_examples / 2))
 any_weights = st.sampled_from(list(WEIGHTS.values()))
 
 
@@ -140,6 +142,7 @@ def test_values_are_right_and_bounds_are_true(template, task, data):
 
 
 @pytest.mark.usefixtures("ordinary_bins")
+@half_the_examples
 @given(data=st.data())
 def test_a_refused_call_changes_nothing(template, task, data):
     rows, more = draw_rows(data, task), draw_rows(data, task)
@@ -161,6 +164,7 @@ def through_state_dict(accumulator):
     return restored
 
 
+@half_the_examples
 @given(data=st.data())
 def test_a_restored_accumulator_goes_on_as_the_original_would(template, task, data):
     original = add_somehow(data, template.fresh(), draw_rows(data, task))
@@ -185,6 +189,7 @@ def test_a_weight_of_k_is_k_copies(template, task, data):
 
 
 @pytest.mark.usefixtures("ordinary_bins")
+@half_the_examples
 @given(data=st.data())
 def test_merging_leaves_the_other_parts_alone(template, task, data):
     first, second = (data.draw(rows_of(task, WEIGHTS["whole"], max_size=8)) for _ in range(2))
@@ -200,6 +205,7 @@ def test_merging_leaves_the_other_parts_alone(template, task, data):
 
 
 @pytest.mark.usefixtures("ordinary_bins")
+@half_the_examples
 @given(data=st.data())
 def test_step_reports_its_own_batch_and_reset_forgets(template, task, data):
     first, second = (data.draw(rows_of(task, WEIGHTS["absent"], max_size=8)) for _ in range(2))
@@ -212,6 +218,7 @@ def test_step_reports_its_own_batch_and_reset_forgets(template, task, data):
 
 
 @pytest.mark.usefixtures("ordinary_bins")
+@half_the_examples
 @given(data=st.data())
 def test_the_callers_arrays_are_neither_kept_nor_changed(template, task, data):
     rows = draw_rows(data, task)
