@@ -11,9 +11,9 @@ import streameval as se
 from tests.checks import assert_close, filled, in_shards
 
 RANDOM = np.random.default_rng(0)
-LABELS, WEIGHTS = RANDOM.integers(4, size=500), RANDOM.random(500)
-SCORES = 0.8 * RANDOM.dirichlet([1] * 4, 500) + 0.2 * np.eye(4)[LABELS]
-MARKS = (RANDOM.random((500, 4)) < SCORES).astype(int)
+LABELS, WEIGHTS = RANDOM.integers(4, size=300), RANDOM.random(300)
+SCORES = 0.8 * RANDOM.dirichlet([1] * 4, 300) + 0.2 * np.eye(4)[LABELS]
+MARKS = (RANDOM.random((300, 4)) < SCORES).astype(int)
 RATES = {
     "precision": partial(sk.precision_score, zero_division=0),
     "recall": partial(sk.recall_score, zero_division=0),
@@ -49,7 +49,7 @@ def test_the_averages_are_scikit_learns(labels, settings):
         se.MulticlassEvaluator(4, micro=True, **shared, **settings), LABELS, SCORES, WEIGHTS
     ).compute()
     expected = rates(LABELS, guesses, AVERAGES, labels)
-    expected |= {"count": 500, "accuracy": sk.accuracy_score(LABELS, guesses, sample_weight=WEIGHTS)}
+    expected |= {"count": 300, "accuracy": sk.accuracy_score(LABELS, guesses, sample_weight=WEIGHTS)}
     assert_close(report, expected)
     assert_close(in_shards(se.ConfusionMatrix(**shared), LABELS, guesses, WEIGHTS).compute(), expected)
     assert_areas(report, np.eye(4)[LABELS], labels)

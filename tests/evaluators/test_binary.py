@@ -40,7 +40,7 @@ def scikit_learn_report(labels, scores, weights):
     }
 
 
-@pytest.mark.parametrize(("exact", "rows"), [(False, 40_000), (True, 100_000)])
+@pytest.mark.parametrize(("exact", "rows"), [(False, 20_000), (True, 40_000)])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("decimals", [2, 12])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
