@@ -103,6 +103,10 @@ class LabelJoiner(TakesHalves):
         """Add one prediction or a batch. `time` and `by` are those of `Windowed` and `Sliced`."""
         require_aligned({"ids": ids, "y_score": y_score, "time": time, "by": by})
         keys, values, ticks, shape = self._read(ids, y_score, 1, time)
+        default_label = self._settings["default_label"]
+        if keys and default_label is not None and self._target.schema.takes("y_pred"):
+            # A predicted "0" cannot be paired with the label 0, so it would be lost when it expires.
+            self._target.check_half(1, values, len(keys), default_label)
         sliced = any(own is not None and own.schema.takes("by") for own in (self._target, self._scores))
         slices = slices_by_row(by, len(keys)) if sliced else [()] * len(keys)
 

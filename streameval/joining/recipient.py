@@ -51,9 +51,13 @@ class Recipient:
     def seen(self) -> Any:
         return None if self._engine is None else self._engine.now.seen
 
-    def check_half(self, place: int, values: Any, rows: int | None) -> None:
-        """Refuse labels (place 0) or scores (place 1) now, by trying them beside valid other halves."""
+    def check_half(self, place: int, values: Any, rows: int | None, label: Any = None) -> None:
+        """Refuse labels (place 0) or scores (place 1) now, by trying them beside valid other halves.
+
+        Scores are tried beside `label`, if it is given.
+        """
         if example := self._alone.schema.example:
+            example = example if label is None else (label, *example[1:])
             batch = [own if rows is None else np.array([own]).repeat(rows, 0) for own in example]
             batch[place] = values
             reader = self._alone.reader

@@ -92,3 +92,13 @@ def test_a_joiner_takes_either_type_for_a_matrix(labels):
     joiner.add_predictions(["a", "b"], labels, time=0)
     joiner.add_labels(["a", "b"], labels, time=0)
     assert matrix.compute()["cohen_kappa_linear"] == 1
+
+
+@pytest.mark.parametrize(("ids", "text", "numbers"), [(["a", "b"], ["0", "1"], [0, 1]), ("a", "0", 0)])
+def test_a_joiner_refuses_predictions_that_could_not_be_paired_with_its_default_label(ids, text, numbers):
+    joiner = se.LabelJoiner(se.ConfusionMatrix(), ttl=10, default_label=0)
+    with pytest.raises(se.InputError, match="which is text, but y_true holds the number 0"):
+        joiner.add_predictions(ids, text, time=0)
+    joiner.add_predictions(ids, numbers, time=0)
+    joiner.advance(100)
+    assert joiner.target.compute()["count"] == len(ids)
