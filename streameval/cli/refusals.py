@@ -31,6 +31,7 @@ _IN_PLACE_OF = {
     "model, use streameval compare.",
     "labels": "Name every label with --classes, in the order of their scores.",
     "multilabel": " For several labels to a row, pass --multilabel.",
+    "mask": "pass --classes 0 1.",
     "one_hot": "For one-hot labels, pass --one-hot.",
     "vectors": "Name the classes of such vectors with --classes, in place of any --pos-label. A monitor "
     "takes them at init.",

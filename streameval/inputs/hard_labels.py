@@ -126,9 +126,8 @@ class HardLabelReader(Reader):
             raise InputError(
                 f"y_true has shape {rows.shape} and only 0s and 1s, so its columns may be classes.\n"
                 + Sentence(
-                    "If each cell is a row of its own, as in a mask, flatten both arrays or pass ",
-                    Setting("classes", 2),
-                    ".",
+                    "If each cell is a row of its own, as in a mask, ",
+                    Advice("mask", "flatten both arrays or pass classes=2."),
                     " For one-hot rows, pass the argmax of each." if widths else "",
                     Advice("multilabel", " For several labels to a row, use a MultilabelEvaluator."),
                 )

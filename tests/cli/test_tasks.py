@@ -164,7 +164,7 @@ def test_drift_reads_as_evaluate_does(call):
     assert "ж" in call(f"drift a.csv a.csv {flags}")
 
 
-SAME = '{"y": [1,1,0,0], "p": [1,0,0,0]}\n' * 20
+SAME = '{"y": ["a", "b"], "p": ["a", "c"]}\n' * 20
 GUESSES = "--label y --prediction p"
 DOUBTS = [
     (SAME, GUESSES, "counted as a row.*--multilabel", "--multilabel", {"count": 20, "subset_accuracy": 0}),
@@ -206,6 +206,13 @@ REFUSALS = [
         "--na 9999-12-31 --skip-missing",
     ),
 ]
+
+
+def test_lists_of_0s_and_1s_are_a_mask_or_several_labels_as_a_flag_says(call):
+    command, text = f"evaluate a.txt {GUESSES}", '{"y": [1,1,0,0], "p": [1,0,0,0]}\n' * 20
+    assert re.search("--classes 0 1.*--multilabel", call(command, 2, txt=text))
+    assert_has(call(f"{command} --classes 0 1 --json")["metrics"], {"count": 80, "accuracy": 0.75})
+    assert_has(call(f"{command} --multilabel --json")["metrics"], {"count": 20, "subset_accuracy": 0})
 
 
 @pytest.mark.parametrize(("text", "flags", "message", "remedy"), REFUSALS, ids=range(len(REFUSALS)))
