@@ -57,10 +57,10 @@ def ctrl_c():
 )
 def test_a_real_ctrl_c_splits_no_batch_and_leaves_no_lock_held(ctrl_c, template, batch, named):
     for trial in range(40):
-        accumulator, done = template.fresh(), 0
+        accumulator, done, deadline = template.fresh(), 0, time.process_time() + 0.3
         try:
             ctrl_c(0.001 + trial / 10_000)
-            while done < 10_000:  # Python drops an interrupt that comes while it frees something.
+            while time.process_time() < deadline:  # Python drops an interrupt while it frees something.
                 accumulator.update(*batch, **named)
                 done += 1
                 if done % 7 == trial % 7:
