@@ -113,6 +113,8 @@ def _with_influences(
     positive, scores = task.is_positive(rows), rows.columns[PREDICTION]
     sides = ~positive, positive
     sizes = np.array([table.weights[side].sum() ** 2 / table.squares[side].sum() for side in sides])
+    if sizes.min() < 2:  # One row outweighs the rest of its class, which leaves no variance to measure.
+        return known
     level = np.unique(scores, return_inverse=True)[1]
     negatives, positives = (
         np.bincount(level, table.weights * side) / table.weights[side].sum() for side in sides

@@ -120,3 +120,10 @@ def test_a_model_with_the_same_ranking_is_never_called_better(adaptive):
     result = filled(pair, labels, {"squeezed": squeezed, "spread": sigmoid(logits)}).compute()
     assert result.difference().verdict == "unclear"
     assert (abs(result.difference().value) < 1e-4) == adaptive
+
+
+@pytest.mark.usefixtures("few_kept")
+def test_one_row_that_outweighs_its_class_gives_no_verdict():
+    weights = np.where(np.arange(ROWS) == 0, 1e100, 1)
+    pair = se.Compared(se.ScoreHistogram(), ["a", "b"])
+    assert pair.step(LABELS, {"a": SMOOTH[0], "b": SMOOTH[1]}, weights).difference().verdict == "unclear"
