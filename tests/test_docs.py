@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -79,7 +80,8 @@ def test_every_report_key_is_defined(accumulator):
 def test_the_demo_prints_scikit_learns_auc_and_draws_the_readmes_figure(folder):
     rows = pd.read_csv(ROOT / "examples" / "breast_cancer_predictions.csv")
     auc = roc_auc_score(rows.diagnosis == "malignant", rows.probability)
-    assert re.search(rf"roc_auc +{auc:.6f}", run_script("examples/demo.py"))
+    printed = subprocess.check_output([sys.executable, "examples/demo.py"], text=True)  # It forks workers.
+    assert re.search(rf"roc_auc +{auc:.6f}", printed)
     for place in (folder, ROOT / "docs" / "images"):
         assert f"AUC {auc:.3f}" in (place / "demo.svg").read_text("utf-8")
 
