@@ -16,7 +16,12 @@ SCORES = [0.1, 0.9], [0.9, 0.1]
 
 
 @pytest.mark.parametrize(
-    "names", [(1, 0), ("1", "0"), (True, False), ("p1", "p0"), ("yes", "no"), ("prob_1", "prob_0")], ids=str
+    "names",
+    [
+        *[(1, 0), ("1", "0"), (True, False), ("p1", "p0"), ("yes", "no"), ("prob_1", "prob_0")],
+        *[("Positive", "Negative"), ("p_pos", "p_neg")],
+    ],
+    ids=str,
 )
 @pytest.mark.parametrize("template", [se.BinaryEvaluator(), se.LogLoss(), se.MulticlassEvaluator(2)])
 def test_columns_named_against_their_order_are_refused(template, names):

@@ -63,7 +63,10 @@ class Command(click.Command):
                 flag = option.opts[0]
                 # A later setting overrides an earlier one, but two columns or sheets are both meant to count.
                 if option.metavar == "COL" or flag in ("--sheet", "--cost"):
-                    raise click.UsageError(f"{flag} is given more than once, and takes one value.", ctx)
+                    remedy = " Evaluate each with --save, and merge the states." if flag == "--sheet" else ""
+                    raise click.UsageError(
+                        f"{flag} is given more than once, and takes one value.{remedy}", ctx
+                    )
                 click.echo(f"Warning: {flag} is given more than once, and only the last counts.", err=True)
         return rest
 

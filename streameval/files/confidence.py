@@ -18,6 +18,7 @@ from streameval.slicing.breakdown import whole_of
 
 _PYCARET = "prediction_score", "prediction_label"
 _PREDICTIONS = "label", "pred", "prediction", "predicted", "pred_label", "predicted_label", "predicted_class"
+_CONFIDENCES = "score", "confidence", "conf", "pred_score", "pred_conf", "max_prob"
 _FEWEST_ROWS = 20  # The probabilities of fewer rows may all be over a half by chance.
 _FOR_MANY_CLASSES = Sentence(
     "For more than two classes, drop ", Setting("confidence"), ", or pass a score for each class."
@@ -44,7 +45,11 @@ class Confidences:
             if is_missing(label) or label in self._classes or (are_true and label in self._ignored):
                 continue
             if len(self._classes) == 2:
-                remedy = Sentence("Name the positive one of two classes with ", Setting("pos_label"), ". ")
+                remedy = Sentence(
+                    "Spell the predictions as the labels are, and name the positive class with ",
+                    Setting("pos_label"),
+                    ". ",
+                )
                 problem = f"and the two classes are {show_all(self._classes)}"
                 raise CellError(listed.index(label), problem, remedy + _FOR_MANY_CLASSES)
             self._classes.append(label)
@@ -89,7 +94,7 @@ def refuse_confidence_as_score(
     is_pycaret = folded(name) == _PYCARET[0] and _PYCARET[1] in by_folded
     if is_pycaret:
         predictions = by_folded[_PYCARET[1]]
-    elif has_labels and folded(name) in ("score", "confidence") and by_folded.keys() & {*_PREDICTIONS}:
+    elif has_labels and folded(name) in _CONFIDENCES and by_folded.keys() & {*_PREDICTIONS}:
         predictions = next(by_folded[known] for known in _PREDICTIONS if known in by_folded)
     else:
         return

@@ -129,10 +129,10 @@ def with_numbers(values: Array, column: Any, read: Callable[[Any], Any]) -> Arra
     return values.astype(float) if is_numbers else values
 
 
-def slice_values(column: Any, check: Callable[[list[Any], int], None]) -> Array:
+def slice_values(column: Any, check: Callable[[list[Any], Array], None]) -> Array:
     """As ids, except that plain integers and booleans are those, as in a typed file.
 
-    `check` gets the distinct values and the number of rows, and may refuse them.
+    `check` gets the distinct values and each row's place among them, and may refuse them.
     """
 
     def value(text: str) -> Any:
@@ -141,7 +141,7 @@ def slice_values(column: Any, check: Callable[[list[Any], int], None]) -> Array:
         return {"true": True, "false": False}.get(text.lower(), " ".join(text.split()) or None)
 
     distinct, codes = each_distinct(column, value)
-    check(distinct, len(codes))
+    check(distinct, codes)
     return _spread(distinct, codes)
 
 

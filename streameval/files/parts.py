@@ -158,10 +158,22 @@ def _committed(log: Path) -> set[str]:
     return {name for name, is_there in names.items() if is_there}
 
 
+def _refuse_hidden_rows(entries: list[Path]) -> None:
+    """Refuse a file that is named both like the data beside it and like a marker such as _SUCCESS."""
+    suffixes = {path.suffix for path in entries if not path.name.startswith((".", "_"))} - {""}
+    for path in entries:
+        if path.name.startswith("_") and path.suffix in suffixes and path.is_file() and path.stat().st_size:
+            raise InputError(
+                f"{str(path)!r} begins with _, which marks a file that holds no rows, but it ends as the "
+                "others do.\nRename it if its rows should count. If not, move it, or name the other files."
+            )
+
+
 def _inside(folder: Path, partition: dict[str, str]) -> Iterator[Part]:
     _refuse_table_format(folder)
     _refuse_unfinished_job(folder)
-    for path in sorted(folder.iterdir()):
+    _refuse_hidden_rows(entries := sorted(folder.iterdir()))
+    for path in entries:
         column, is_partition, value = map(unquote, path.name.partition("="))
         if is_partition and path.is_dir():
             yield from _inside(path, partition | {column: "" if value == _NO_VALUE else value})

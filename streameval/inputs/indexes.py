@@ -48,14 +48,16 @@ def _require_same_rows(name: str, index: Any, other_name: str, other: Any) -> No
         return
     row = int(differs.argmax())
     if np.array_equal(np.sort(codes), np.sort(other_codes)):
-        problem, remedy = "the same index in different orders", f"{other_name}.reindex({name}.index)"
+        problem = "the same index in different orders"
+        lining_up = f"{other_name}.reindex({name}.index)"
     else:
         problem = "indexes that only partly overlap"
-        remedy = f'{name}.align({other_name}, join="inner", axis=0)'
+        kept = f"keeps {np.isin(codes, other_codes).sum():,} of the {len(codes):,} rows"
+        lining_up = f'{name}.align({other_name}, join="inner", axis=0), which {kept}'
     raise InputError(
         f"{name} and {other_name} have {problem}: row {row} is {show(index[row])} in {name}, "
         f"and {show(other[row])} in {other_name}.\n"
-        f"Line them up with {remedy}, or pass to_numpy() if the rows already match by position."
+        f"If the rows match by position, pass to_numpy(). If they match by index, use {lining_up}."
     )
 
 

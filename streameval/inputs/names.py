@@ -10,7 +10,9 @@ from streameval._text import show_all
 from streameval.errors import InputError
 from streameval.inputs.labels import as_label
 
-_TRUTH = {"false": "0", "true": "1", "no": "0", "yes": "1"}
+_TRUTH = dict.fromkeys(("false", "no", "negative", "neg"), "0") | dict.fromkeys(
+    ("true", "yes", "positive", "pos"), "1"
+)
 
 
 def column_names(data: Any) -> list[str] | None:

@@ -5,12 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from streameval._text import show_all
 from streameval._types import Array
 from streameval.core.accumulator import Accumulator
 from streameval.errors import InputError
 from streameval.inputs import settings
 from streameval.inputs.schema import Schema
 from streameval.integrations.adapting import Readout, direction, in_class_order
+
+_SAME_FOR_EITHER_CLASS = (
+    *("roc_auc", "ks", "log_loss", "brier_score", "normalized_entropy"),
+    *("accuracy", "error_rate", "balanced_accuracy", "mcc", "cohen_kappa"),
+)
 
 
 class BoosterMetric:
@@ -55,6 +61,7 @@ class BoosterMetric:
                 )
             named["query_id"] = first_query + np.arange(len(group_sizes)).repeat(group_sizes)
         elif not schema.is_multilabel:
+            _require_positive_class(self.__name__, schema, classes)
             labels, predictions = _as_asked(labels, predictions, schema, classes)
         accumulator.update(labels, predictions, **named)
         return accumulator
@@ -64,6 +71,17 @@ class BoosterMetric:
 
     def __repr__(self) -> str:
         return f"metric({self._readout.template!r}, {self.__name__!r})"
+
+
+def _require_positive_class(key: str, schema: Schema, classes: Sequence[Any]) -> None:
+    """Refuse to choose which of two words is the positive class, where the key depends on it."""
+    takes_one_score = schema.score_type and not schema.columns
+    are_words = len(classes) == 2 and isinstance(classes[0], str)
+    if takes_one_score and are_words and not schema.learns_negative and key not in _SAME_FOR_EITHER_CLASS:
+        raise InputError(
+            f"The classes are {show_all(classes)}, and {key} depends on which is positive.\n"
+            "Name that one as the template's pos_label."
+        )
 
 
 def _as_asked(labels: Array, predictions: Array, schema: Schema, classes: Sequence[Any]) -> tuple[Any, Any]:

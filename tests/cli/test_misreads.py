@@ -367,3 +367,19 @@ def test_the_class_that_has_no_threshold_is_named(call):
     assert "Failed: for 'c', no" in call(
         "evaluate a.csv --label y --score a b c --min-precision 0.9", 1, csv=text
     )
+
+
+def test_the_offered_ranges_are_quarters_of_the_rows_and_not_of_the_values(call):
+    amounts = np.random.default_rng(0).lognormal(3, 1, 20_000).round(1)
+    pd.DataFrame({"y": 1, "p": 0.5, "amount": amounts}).to_csv("a.csv")
+    edges = re.search(r"--ranges amount=([\d,]+)", call(f"evaluate a.csv {SCORED} --by amount", 2))[1].split(
+        ","
+    )
+    assert np.bincount(np.digitize(amounts, np.array(edges, float))) == pytest.approx([5000] * 4, rel=0.1)
+
+
+def test_a_confidence_is_known_by_its_short_name_and_predictions_must_be_spelled_as_labels(call):
+    pycaret().rename(columns={"prediction_label": "pred", "prediction_score": "conf"}).to_csv("a.csv")
+    assert "--prediction pred --confidence conf" in call("evaluate a.csv --label y --score conf", 2)
+    line = f"evaluate a.csv {GUESSED} --confidence p"
+    assert "Spell the predictions as the labels" in call(line, 2, csv="y,guess,p\n1,POSITIVE,0.9\n")

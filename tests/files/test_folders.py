@@ -128,3 +128,10 @@ def test_a_glob_does_not_get_round_the_log_of_a_stream(count):
     assert count(PARTS | {"t/data/_spark_metadata/0": log}, "t/data") == 5
     with pytest.raises(se.InputError, match=r"does not list '1\.parquet'"):
         count({}, "t/data/*/*.parquet")
+
+
+def test_rows_under_a_markers_name_are_not_left_out_in_silence(count):
+    assert count({"a.csv": scored(5), "_SUCCESS": "x", "_manifest.json": "{}", "_empty.csv": ""}) == 5
+    with pytest.raises(se.InputError, match=r"_b\.csv' begins with _"):
+        count({"_b.csv": scored(7, seed=1)})
+    assert (count({}, "a.csv"), count({}, "*[ab].csv")) == (5, 12)

@@ -88,7 +88,9 @@ def assert_each_argument_is_checked(add, arguments):
         with pytest.raises(se.InputError, match=re.escape(name) + ".* the same index in different orders"):
             add(**batch)
     for name, batch in each_changed(arguments, lambda column: column.set_axis([*"abd"])):
-        with pytest.raises(se.InputError, match=re.escape(name) + ".* only partly overlap"):
+        with pytest.raises(
+            se.InputError, match=re.escape(name) + "(?s:.*) only partly overlap(?s:.*)keeps 2 of the 3"
+        ):
             add(**batch)
 
 
@@ -163,7 +165,7 @@ AGREEING = {
 @pytest.mark.parametrize("indexes", DISAGREEING.values(), ids=DISAGREEING)
 def test_indexes_of_any_type_are_refused_if_they_disagree(indexes):
     for pair in (indexes, indexes[::-1]):
-        with pytest.raises(se.InputError, match="Line them up"):
+        with pytest.raises(se.InputError, match="If they match by index"):
             auc_with(*pair)
 
 

@@ -279,6 +279,7 @@ def log_loss(y, model):
         (TWO, se.BinaryEvaluator(pos_label=0), "precision", precision_of(0)),
         (NAMES[TWO], se.BinaryEvaluator(pos_label="cat"), "precision", precision_of("cat")),
         (THREE + 1, se.MulticlassEvaluator([1, 2, 3], average_over=[1]), "precision_macro", precision_of(1)),
+        (NAMES[TWO], se.BinaryEvaluator(), "log_loss", log_loss),
         (THREE + 1, se.MulticlassEvaluator(3), "log_loss", log_loss),
         (THREE, se.MulticlassEvaluator([2, 0, 1]), "log_loss", log_loss),
         (NAMES[THREE], se.MulticlassEvaluator(NAMES), "log_loss", log_loss),
@@ -293,6 +294,14 @@ def test_lightgbms_classifier_is_scored_by_the_users_labels(labels, template, ke
     for way in ways[:1] if labels.dtype.kind == "U" else ways:  # LightGBM takes no text in eval_y.
         model.fit(X, labels, **way, eval_metric=lightgbm.metric(template, key))
         assert model.evals_result_.popitem()[1][key][-1] == pytest.approx(oracle(labels, model))
+
+
+@pytest.mark.filterwarnings("ignore:.*'eval_set' is deprecated")
+def test_lightgbm_does_not_choose_which_word_is_positive():
+    model = pytest.importorskip("lightgbm").LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=1)
+    metric = lightgbm.metric(se.BinaryEvaluator(), "average_precision")
+    with pytest.raises(se.InputError, match="depends on which is positive"):
+        model.fit(X, NAMES[TWO], eval_set=[(X, NAMES[TWO])], eval_metric=metric)
 
 
 def on_xgboost_workers(metric, shards):
