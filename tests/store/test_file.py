@@ -117,13 +117,14 @@ def write_after(mishap, path):
     os._exit(refusals)
 
 
-@pytest.mark.parametrize(("mishap", "refusals"), [("create", 0), ("load", 1), ("copy", 1)])
-def test_touching_an_open_monitors_file_loses_no_acknowledged_row(tmp_path, mishap, refusals):
+@pytest.mark.parametrize(("mishap", "most_refusals"), [("create", 0), ("load", 1), ("copy", 1)])
+def test_touching_an_open_monitors_file_loses_no_acknowledged_row(tmp_path, mishap, most_refusals):
     se.Monitor.create(path := tmp_path / "m.db", se.BinaryEvaluator()).close()
     writer = started(write_after, mishap, path)
     writer.join(60)
     with se.Monitor(path) as monitor:
-        assert (monitor.status()["open"], writer.exitcode) == (11, refusals)
+        assert monitor.status()["open"] == 11
+    assert 0 <= writer.exitcode <= most_refusals  # Some builds of SQLite keep their locks, and need none.
 
 
 @pytest.mark.parametrize("later_steps", [[], ["ALTER TABLE pins ADD COLUMN later; CREATE TABLE more (x)"]])
