@@ -42,6 +42,7 @@ if settings().derandomize:
     # Hypothesis also draws on the literals of whichever modules a worker has imported, which no seed fixes.
     providers._get_local_constants = lambda: providers._local_constants
 
+USUAL_CROWDING = tree._CROWDED
 PASSED = "streameval/passed"  # The key in pytest's cache.
 
 
@@ -130,6 +131,12 @@ def tiny(monkeypatch):
     monkeypatch.setattr(two_class, "_LEAST_TABLE_ROOM", 150)
     for module in (assignment, binning, cell_rows, runs, sorted_rows):
         monkeypatch.setattr(module, "CHUNK", 4)
+
+
+@pytest.fixture
+def ordinary_bins(tiny, monkeypatch):
+    """Undo the part of `tiny` that takes a few rows for a tight cluster, in which their order matters."""
+    monkeypatch.setattr(tree, "_CROWDED", USUAL_CROWDING)
 
 
 OFFLINE = (

@@ -42,7 +42,7 @@ def outcomes_of(split: Split, prevalence: float | None, betas: Sequence[float]) 
     """Each count and rate is monotone in both classes' weight above, so the four extremes bound it."""
     middle = split.unsure / 2
     if split.whole:
-        middle = np.array([np.floor(middle[0]), np.ceil(middle[1])])
+        middle = np.minimum([np.floor(middle[0]), np.ceil(middle[1])], split.unsure)
     moved = np.array([middle, *(split.unsure * corner for corner in ([0, 0], [0, 1], [1, 0], [1, 1]))])
     (fp, tp), (tn, fn) = (split.above + moved).T, (split.below + (split.unsure - moved)).T
     found = outcomes(tp, fp, fn, tn, prevalence, betas)

@@ -193,3 +193,9 @@ def test_bad_arguments_are_refused(method, arguments):
 def test_a_bin_whose_corner_has_no_mcc_can_still_hide_a_better_threshold():
     evaluator = filled(se.BinaryEvaluator(score_type="raw", max_bins=3), [0, 0, 0, 1], [9, 0, 1, -1])
     assert "might reach mcc 0.000" in evaluator.best_threshold("mcc").notes[-1]
+
+
+def test_no_allowed_threshold_gives_nan_under_small_weights_too():
+    evaluator = se.BinaryEvaluator(exact=True)
+    evaluator.update([0, 1], [0.5, 0.5], [0.1, 0.1])
+    assert all(map(math.isnan, evaluator.best_threshold("f1", max_fpr=0).values()))

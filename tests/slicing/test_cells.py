@@ -119,7 +119,7 @@ def test_a_refused_batch_does_not_make_its_slices_known():
     assert list(sliced.compute()) == [("g", 0), ("g", 3)]
 
 
-@pytest.mark.usefixtures("tiny")
+@pytest.mark.usefixtures("ordinary_bins")
 @more_examples(4)
 @given(st.lists(st.integers(0, 40), min_size=1, max_size=30), st.integers(2, 12), st.sampled_from([None, 25]))
 def test_each_sliding_window_holds_the_rows_of_its_time(seconds, size, keep):

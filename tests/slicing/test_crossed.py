@@ -33,7 +33,7 @@ def counts(sliced):
     return {key: report["count"] for key, report in sliced.compute().items()}
 
 
-@pytest.mark.usefixtures("tiny")
+@pytest.mark.usefixtures("ordinary_bins")
 @pytest.mark.parametrize("size", [1, 7])
 @given(rows=ROWS)
 def test_each_pair_of_columns_has_the_result_of_its_own_rows(rows, size):

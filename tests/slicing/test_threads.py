@@ -24,7 +24,7 @@ def rows_in(windowed):
     return sum(result.overall["count"] for result in results)
 
 
-@pytest.mark.usefixtures("tiny")
+@pytest.mark.usefixtures("ordinary_bins")
 def test_no_event_is_lost_or_doubled_while_others_read_and_save():
     windowed, auc = se.Windowed(se.Sliced(se.ScoreBuffer()), 100, None), se.RollingAUC(10_000)
     joiner = se.LabelJoiner(windowed.fresh(), 1000)
@@ -65,7 +65,7 @@ def test_a_writer_goes_on_in_the_middle_of_a_read():
     assert (result.result()["g", "a"]["count"], windowed.compute(1)["g", "a"]["count"]) == (1, 2)
 
 
-@pytest.mark.usefixtures("tiny")
+@pytest.mark.usefixtures("ordinary_bins")
 @pytest.mark.parametrize("template", [se.BinaryEvaluator(exact=True), se.ConfusionMatrix()])
 def test_threads_may_share_a_plain_evaluator(template):
     shared, single = template.fresh(), template.fresh()
