@@ -1,4 +1,4 @@
-"""`Disagreements`: the rows that only one of two models got right, for McNemar's exact test."""
+"""`Disagreements` counts the rows that only one of two models got right, for McNemar's exact test."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from streameval.errors import expect
 
 _MOST_UNITS = 1024  # With more disagreements than this, the jackknife over units is accurate.
 
-# Which way each key moves when the challenger alone gets a negative right, and a positive.
+# Each pair says which way the key moves when only the challenger is right: on a negative, then on a positive.
 _SIGNS = {
     "accuracy": (1, 1),
     "subset_accuracy": (1, 1),
@@ -23,7 +23,11 @@ _SIGNS = {
 
 
 class Disagreements(NamedTuple):
-    """`counts[is_positive, challenger_was_right]` counts rows. `units` has theirs, if they came with any."""
+    """Counts of the rows that only one of the baseline and the challenger got right.
+
+    `counts` is indexed by `[is_positive, challenger_was_right]`. `units` holds the hashed units of those
+    rows, if they came with units.
+    """
 
     counts: Array = np.zeros((2, 2), np.int64)
     units: Array = np.zeros(0, np.uint64)
@@ -38,14 +42,20 @@ class Disagreements(NamedTuple):
         return counted if units is None else counted._replace(units=units[at])
 
     def merged(self, other: "Disagreements") -> "Disagreements | None":
-        """Return the sum, or None if its rows are not known to be independent."""
+        """Return the sum of the two, or None if the rows are not known to be independent.
+
+        That is so if a unit has two of the rows, or if there are too many units to keep.
+        """
         units = np.concatenate([self.units, other.units])
         if len(units) > _MOST_UNITS or len(distinct := np.unique(units)) < len(units):
             return None
         return Disagreements(self.counts + other.counts, distinct)
 
     def rises_and_falls(self, key: str) -> tuple[int, int] | None:
-        """Count the rows that raise the key and that lower it, if it is a rate of fixed rows."""
+        """Count the rows on which the challenger raises the key, and those on which it lowers it.
+
+        Return None unless the key is a rate with the same denominator for both models, such as recall.
+        """
         if key not in _SIGNS:
             return None
         moves = np.outer(_SIGNS[key], [-1, 1])

@@ -1,7 +1,7 @@
-"""`DistinctRows`: the distinct rows of one model or of a pair, with their weights, in fixed memory.
+"""`DistinctRows` keeps the distinct rows of one or two models, with their weights, in fixed memory.
 
-It depends on the set of rows alone, so the variance that is read from it is the same in any order and over
-any shards. docs/methods/statistics.md has the method.
+The table does not depend on the order of the rows, so the variance that is read from it is the same in any
+order and over any shards. docs/methods/statistics.md has the method.
 """
 
 from abc import ABC, abstractmethod
@@ -23,18 +23,20 @@ from streameval.inputs.units import mixed
 from streameval.summaries.binning import order_keys, scores_at
 from streameval.summaries.sorted_rows import CHUNK
 
-MOST_ROWS = 50_000  # Of a pair. One model's scores lie on a line, where an eighth as many are enough.
+# This limits a table's distinct rows. One model's scores have one dimension, so they get an eighth of it.
+MOST_ROWS = 50_000
 _SCORE_BITS, _LABEL_BITS = 31, 21
-_DROPPED_BITS = 34  # Of a score's 64, so that the rest fits beside the bit for its side of the threshold.
+_DROPPED_BITS = 34  # A score keeps 30 of its 64 bits, so that two models and the label fit in one key.
 _NOTHING = np.zeros(0)
-_GOLDEN_RATIO, _MOST_SLOTS = np.uint64(0x9E3779B97F4A7C15), 2**18 - 1  # Of a hash table.
+_GOLDEN_RATIO, _MOST_SLOTS = np.uint64(0x9E3779B97F4A7C15), 2**18 - 1  # These are for `_mostly_counted`.
 
 
 @dataclass(frozen=True, eq=False)
 class DistinctRows(ABC):
-    """Each of the ascending `keys` packs a row's label and predictions into one number.
+    """A table of distinct rows, each packed into one integer key that holds its label and predictions.
 
-    `weights` sums the weights of the rows with that key, and `squares` their squares.
+    `keys` is ascending. For each key, `weights` is the sum of its rows' weights, and `squares` is the sum of
+    their squared weights.
     """
 
     models: int
@@ -44,37 +46,40 @@ class DistinctRows(ABC):
 
     @abstractmethod
     def plus(self, models: Sequence[Rows]) -> Self | None:
-        """Add rows, given as each model has them. Return None if the table can no longer hold them."""
+        """Return the table with a batch added, given as one `Rows` per model, or None if it is too large."""
 
     @abstractmethod
     def merged(self, other: Self) -> Self | None:
-        """Return both tables as one, or None if that is too large."""
+        """Return the merge of the two tables, or None if it has too many distinct rows or labels."""
 
     @abstractmethod
     def rows(self, model: int, keys: Array) -> Rows:
-        """Return a row for each key, with that model's prediction, as the template's reader would."""
+        """Unpack each key into its label and this model's prediction, in the form that the reader gives."""
 
     @abstractmethod
     def keys_of(self, model: int) -> Array:
-        """Return the keys without the other model's predictions."""
+        """Return the keys with only the label and this model's prediction left in them."""
 
     @abstractmethod
     def _coding(self) -> State:
-        """Return what it takes to read the keys."""
+        """Return the fields that must be saved with the keys in order to unpack them."""
 
     @abstractmethod
     def _with_coding(self, stored: State) -> Self:
-        """Undo `_coding`, for keys that are already in place."""
+        """Check and restore the fields that `_coding` saved. The keys must already be restored."""
 
     def _holding(self, keys: Array, weights: Floats | None, squares: Floats | None = None) -> Self:
-        """Return a table of these rows alone, with equal keys joined."""
+        """Return a table of only the given keys, with the weights of equal keys summed.
+
+        Without `weights`, each row weighs 1. `squares` is given only if the keys come from other tables.
+        """
         are_tables = squares is not None  # Their keys are nearly in order, which a stable sort exploits.
         if weights is None:
             keys, weights = _mostly_counted(keys, expected=len(self.keys))
             squares = weights
         order = keys.argsort(kind="stable" if are_tables else "quicksort")
         starts = is_first(keys := keys[order]).nonzero()[0]
-        with np.errstate(over="ignore", under="ignore"):  # `is_usable` finds out.
+        with np.errstate(over="ignore", under="ignore"):  # `is_usable` detects both later.
             totals = np.add.reduceat(weights[order], starts)
             if squares is not weights:
                 squares = np.add.reduceat((weights**2 if squares is None else squares)[order], starts)
@@ -83,7 +88,7 @@ class DistinctRows(ABC):
         )
 
     def _joined(self, *tables: Self) -> Self:
-        """Return the rows of tables whose keys are coded as this one's."""
+        """Return one table of the rows of `tables`, whose keys must be packed as this table's are."""
         keys = np.concatenate([table.keys for table in tables])
         weights = np.concatenate([table.weights for table in tables])
         are_counts = all(table.squares is table.weights for table in tables)
@@ -92,11 +97,14 @@ class DistinctRows(ABC):
 
     @property
     def is_usable(self) -> bool:
-        """Whether it has rows, and their weights are neither too large nor too small to square."""
+        """Return whether the table has rows, and no weight is too large or too small to square."""
         return bool(len(self.keys) and 1e-280 < self.squares.min() <= self.squares.max() < 1e280)
 
     def dealt(self, groups: int) -> list[tuple[Rows, Array]]:
-        """Deal the rows into groups at random, and return each model's weighted rows with their groups."""
+        """Split the rows into random jackknife groups, and return each model's rows and their group numbers.
+
+        The seed comes from the table's content, so equal tables give equal groups.
+        """
         # Rows with unequal weights vary as fewer rows of equal weight would.
         counts = np.maximum(np.rint(self.weights / self.squares * self.weights), 1).astype(np.int64)
         seed = int(mixed(mixed(self.keys) + counts.astype(np.uint64)).sum())
@@ -121,7 +129,7 @@ class DistinctRows(ABC):
         return {"keys": self.keys, "weights": self.weights, "squares": squares, **self._coding()}
 
     def restored(self, stored: State) -> Self:
-        """Fill this empty table with what `dump` gave."""
+        """Return a table with this one's settings and the rows that `dump` saved."""
         keys, weights = stored["keys"], stored["weights"]
         squares = weights if stored["squares"] is None else stored["squares"]
         fits = keys.dtype == np.uint64 and weights.dtype == squares.dtype == np.float64
@@ -132,9 +140,10 @@ class DistinctRows(ABC):
 
 
 def _mostly_counted(keys: Array, expected: int) -> tuple[Array, Floats]:
-    """Return keys with their counts, in any order. A few keys may come more than once.
+    """Count the keys, and return them with their counts, in any order. A few may come more than once.
 
-    A hash table counts them several times faster than a sort. A key that finds its slot taken stays as it is.
+    A hash table counts several times faster than a sort. A key whose slot belongs to another key is returned
+    once per occurrence, with a count of 1. `expected` is about how many distinct keys there are.
     """
     bits = min(16 * max(expected, 1024), 2 * len(keys), _MOST_SLOTS).bit_length()
     slots = (keys * _GOLDEN_RATIO >> np.uint64(64 - bits)).view(np.int64)
@@ -149,10 +158,10 @@ def _mostly_counted(keys: Array, expected: int) -> tuple[Array, Floats]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DistinctScores(DistinctRows):
-    """For two classes. While the rows are too many, every score loses its lowest bit, which `shift` counts.
+    """The distinct rows of two-class models, whose scores are rounded until the rows fit in the table.
 
-    From the lowest bit up, a key has the label and then, for each model, the side of the threshold and the
-    score's leading bits.
+    `shift` is the number of low bits that this rounding has removed from each score. From the lowest bit up,
+    a key has the label and then, for each model, the side of the threshold and the score's leading bits.
     """
 
     task: TwoClass
@@ -173,7 +182,7 @@ class DistinctScores(DistinctRows):
     def plus(self, models: Sequence[Rows]) -> Self:
         table, start, size = self, 0, models[0].size
         while start < size:
-            # The first few rows settle most of the shift, which makes the rest cheaper.
+            # A small first batch finds most of the shift, so the other rows have fewer keys to sort.
             stop = size if len(table.keys) else 2 * self._most_rows
             table, start = table._plus([rows[start:stop] for rows in models]), stop
         return table
@@ -190,7 +199,7 @@ class DistinctScores(DistinctRows):
         return self.merged(self._holding(keys, None if weights is None or (weights == 1).all() else weights))
 
     def _codes(self, scores: Array) -> Array:
-        codes = order_keys(scores + 0, self._is_probability).view(np.uint64)  # No -0.0.
+        codes = order_keys(scores + 0, self._is_probability).view(np.uint64)  # Adding 0 turns -0.0 to 0.0.
         codes ^= np.uint64(1 << 63)
         codes >>= np.uint64(_DROPPED_BITS)
         codes <<= np.uint64(1)
@@ -249,9 +258,12 @@ class DistinctScores(DistinctRows):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DistinctLabels(DistinctRows):
-    """For predicted labels. A key has the places in `labels` of the true label and of each prediction."""
+    """The distinct rows of models that predict labels.
 
-    is_coded: bool  # The template's reader gives labels, and not class numbers.
+    A key holds the positions in `labels` of the true label and of each model's prediction.
+    """
+
+    is_coded: bool  # This is true if the reader gives `Coded` labels, and false if it gives class numbers.
     labels: tuple[Label, ...] = ()
 
     def plus(self, models: Sequence[Rows]) -> Self | None:
@@ -313,7 +325,7 @@ def _in_order(labels: Sequence[Label]) -> tuple[Label, ...]:
 
 
 def distinct_rows_for(task: Task[Any], models: int) -> DistinctRows | None:
-    """Return an empty table for so many models, or None if the task's predictions are not single values."""
+    """Return an empty table for `models` models, or None unless each predicts one score or label per row."""
     nothing = models, np.zeros(0, np.uint64), _NOTHING, _NOTHING
     if isinstance(task, TwoClass):
         return DistinctScores(*nothing, task=task)

@@ -1,4 +1,4 @@
-"""`Pair`: tests whether a challenger differs from the baseline by more than chance and binning explain."""
+"""`Pair` tests whether a challenger differs from the baseline by more than chance and binning explain."""
 
 import math
 from bisect import bisect_left
@@ -13,7 +13,7 @@ from streameval.formulas.intervals import mcnemar_interval, mcnemar_p
 from streameval.formulas.student import critical_value, two_sided_p
 from streameval.keys import is_of_predicted_labels
 
-_FEW_DISAGREEMENTS = 20  # With more, the least p that they allow is under any level in use.
+_FEW_DISAGREEMENTS = 20  # Winning more rows than this gives a p-value below any usual alpha.
 
 
 class Test(NamedTuple):
@@ -28,7 +28,7 @@ _NO_DIFFERENCE, _UNKNOWN = Test(0.0, 0.0, 1.0), Test(math.nan, math.nan, math.na
 
 
 class Pair(NamedTuple):
-    """Two models on the same rows."""
+    """A baseline and a challenger that were evaluated on the same rows."""
 
     baseline: Replicates
     challenger: Replicates
@@ -36,7 +36,10 @@ class Pair(NamedTuple):
     classes: int
 
     def test(self, key: str, value: float, alpha: float) -> Test:
-        """Test the challenger's key less the baseline's, which is `value`."""
+        """Return the interval and p-value of `value`, which is the challenger's `key` minus the baseline's.
+
+        The interval's level is 1 - `alpha`. All three numbers are NaN if the key cannot be tested.
+        """
         baseline, challenger = self.baseline, self.challenger
         if key in BIASED or not math.isfinite(value):
             return _UNKNOWN
@@ -50,7 +53,7 @@ class Pair(NamedTuple):
             return Test(*mcnemar_interval(*moves, trials_of(baseline.report, key), alpha), mcnemar_p(*moves))
         spread = challenger.spread(key, baseline)
         if not spread.error > 0:
-            # No variation is no evidence, unless the models agree where they could have differed.
+            # A standard error of 0 proves nothing, unless the models agree where they could have differed.
             could_differ = baseline.spread(key).error > 0 or challenger.is_like(baseline)
             if spread.error == value == 0 and could_differ:
                 return _NO_DIFFERENCE
@@ -62,7 +65,10 @@ class Pair(NamedTuple):
         return Test(value - below - margin, value + above + margin, p_value)
 
     def _from_separate_intervals(self, key: str, alpha: float) -> Test:
-        """Test by whether the models' score intervals overlap, which is cautious and needs no variance."""
+        """Test the difference by whether the two models' closed-form intervals overlap.
+
+        This test is conservative, but it needs no variance of the difference.
+        """
         if key not in self.baseline.closed or key not in self.challenger.closed:
             return _UNKNOWN
 
@@ -83,7 +89,10 @@ class Pair(NamedTuple):
         return Test(low, high, float(alphas[bisect_left(alphas[:-1].tolist(), True, key=are_apart)]))
 
     def _no_surer_than_the_disagreements(self, key: str, value: float, spread: Spread) -> Spread:
-        """Widen a spread whose p is under that of one model winning every row that the two differ on."""
+        """Raise the standard error if the two models disagree on too few rows to justify it.
+
+        The p-value is then at least McNemar's for one model winning all those rows, or 0.5 if that is less.
+        """
         if not (self.disagreements and self.classes == 2 and is_of_predicted_labels(key)):
             return spread
         if not 0 < (count := int(self.disagreements.counts.sum())) <= _FEW_DISAGREEMENTS:

@@ -1,4 +1,4 @@
-"""Works out each model's `Replicates` from a `Sample`."""
+"""This module works out each model's `Replicates`, which give its standard errors, from a `Sample`."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -26,13 +26,15 @@ from streameval.keys import Scale, describe, is_per_class, size_key
 from streameval.report import Report, as_report
 from streameval.summaries.ranked import Ranked
 
-_MOST_HIDDEN = 0.2  # Of the AUC's variance. A table that hides more has met a tight cluster.
+# The distinct rows are not used if their rounded scores could hide over this share of the AUC's variance.
+_MOST_HIDDEN = 0.2
 
 
 def replicates(wrapper: Evaluator, state: Sample, named: dict[str, Any]) -> Iterator[dict[int, Replicates]]:
-    """For each of the task's pairs, yield its models' replicates by their numbers.
+    """For each pair of baseline and challenger, yield a dict from model number to `Replicates`.
 
-    The state comes from the task's `for_reading`, and `named` goes to the template's `compute`.
+    A single model gives one dict with one entry. `state` must come from the task's `for_reading`, and `named`
+    holds the keyword arguments for the template's `compute`.
     """
     task: Groups = engine_of(wrapper).task
     models = [_of_groups(wrapper, state, model, named) for model in range(len(state.totals))]
@@ -72,7 +74,10 @@ def _of_groups(wrapper: Evaluator, state: Sample, model: int, named: dict[str, A
 def _left_out(
     wrapper: Evaluator, groups: Table, keys: Sequence[str], named: dict[str, Any], otherwise: Report
 ) -> tuple[dict[str, Floats], Report]:
-    """Return each key's values with each group left out in turn, and the report of all the groups."""
+    """Return each key's values with each group left out in turn, and the report of all the groups.
+
+    With fewer than two groups, there are no values, and the report is `otherwise`.
+    """
     *reports, pooled = [*map(as_report, results(wrapper, _leaving_out(groups), named))] or [otherwise]
     return {key: np.array([report.get(key, math.nan) for report in reports], float) for key in keys}, pooled
 
@@ -80,7 +85,10 @@ def _left_out(
 def _with_distinct_rows(
     wrapper: Evaluator, state: Sample, pair: dict[int, Replicates], table: DistinctRows, named: dict[str, Any]
 ) -> dict[int, Replicates]:
-    """Add what the table says of the models' variation, unless it cannot see inside a cluster of scores."""
+    """Return the pair's replicates with estimates of variance from the table of distinct rows added.
+
+    The pair is returned unchanged if the table's rounded scores could hide too much of the AUC's variance.
+    """
     task: Groups = engine_of(wrapper).task
     first = next(iter(pair.values()))
     has_auc = "roc_auc" in first.left_out.keys() - first.barred
@@ -129,9 +137,10 @@ def _with_influences(
 
 
 def _leaving_out(table: Table) -> Table:
-    """For each of at least two groups the merge of all the others, and last the merge of all.
+    """Return a table that has, for each group, the merge of all the others, and last the merge of all.
 
-    Pairs are merged up to one. On the way down, each takes its sibling and all outside its parent.
+    The result is empty if there are fewer than two groups. To share work, the groups are merged in a binary
+    tree. From the root down, all that is outside a node is its sibling plus all that is outside its parent.
     """
     if (count := len(table.numbers)) < 2:
         return table.without_first(count)
@@ -142,7 +151,7 @@ def _leaving_out(table: Table) -> Table:
     for level in reversed(levels[:-1]):
         outside = outside.regrouped(lambda place: 2 * place, lambda place: 2 * place + 1)
         outside = outside.merged([level.regrouped(lambda place: place ^ 1)], within_limits=False)
-    # The places past the last group leave nothing out.
+    # The tree is padded to a power of two. Positions past the last group leave nothing out, so they go.
     outside = outside.regrouped(lambda place: place if place < count else -1)
     outside = outside.without_first(len(outside.numbers) - count)
     return outside.merged([levels[-1].regrouped(lambda _: count)], within_limits=False)
@@ -151,7 +160,7 @@ def _leaving_out(table: Table) -> Table:
 def _doubts(
     state: Sample, report: Report, pooled: Report, keys: list[str], closed: list[str], is_multilabel: bool
 ) -> tuple[list[str], list[str]]:
-    """Return the keys that the jackknife cannot serve, and notes on too little data."""
+    """Return the keys that get no jackknife interval, and notes on why intervals are missing or doubtful."""
     size = size_key(report)
     if size and pooled.get(size, 0) > report[size]:
         return keys, [
@@ -188,7 +197,10 @@ def _doubts(
 
 
 def _binning_notes(report: Report, pooled: Report, left_out: dict[str, Floats]) -> list[str]:
-    """The groups have few bins, and where those miss the value they may miss its variation too."""
+    """Return a note if the jackknife groups have too few bins to reproduce an area, such as the AUC.
+
+    Bins that miss a key's value may miss its variance too.
+    """
     missed = [
         key
         for key, own in left_out.items()

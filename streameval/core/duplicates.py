@@ -1,8 +1,9 @@
-"""Tells whether accumulators hold the same rows.
+"""This module tells whether accumulators hold the same rows.
 
 Equal states are not proof. Two small confusion matrices are often equal, and so are two shards of a model
 that gives every row one score. So a fingerprint also says how likely other rows are to give the same state.
-That estimate reads the state by the field names of the file format, and errs toward "likely".
+That estimate reads the state by the field names of the file format. It errs on the high side, so that shards
+of different rows are not called duplicates.
 """
 
 import hashlib
@@ -35,10 +36,10 @@ class Fingerprint(NamedTuple):
 
 
 def duplicate_groups(parts: Iterable[Accumulator | Fingerprint]) -> list[list[int]]:
-    """Return the positions of each group of accumulators that hold the same rows, beyond chance.
+    """Return the positions of each group of accumulators whose states are equal, and not by chance.
 
-    It keeps one accumulator at a time, and a `fingerprint` may stand for one. A user's own kind of state is
-    never in a group, since nothing says how likely it is to recur.
+    Only one accumulator is needed in memory at a time, and you may pass its `fingerprint` in its place. A
+    user's own kind of state is never in a group, since nothing says how likely it is to recur.
 
     >>> from streameval import BinaryEvaluator, ConfusionMatrix
     >>> scores, counts = BinaryEvaluator(), ConfusionMatrix()
@@ -63,7 +64,7 @@ def duplicate_groups(parts: Iterable[Accumulator | Fingerprint]) -> list[list[in
 
 
 def fingerprint(accumulator: Accumulator) -> Fingerprint:
-    """Return what `duplicate_groups` needs to know of an accumulator, in a few bytes."""
+    """Return a digest of an accumulator's state, with the chance that other rows give the same digest."""
     digest, chance = hashlib.sha256(type(accumulator).__name__.encode()), 1.0
     class_count = len(schema_of(accumulator).columns)
     for name, value in _fields("", accumulator):
@@ -108,7 +109,7 @@ def _chances(state: State, class_count: int) -> Iterator[float]:
     is_weighted = bool(np.any(state.get("weighted", False)))
 
     def rows(weights: Array) -> Array:
-        # Behind a weight there is at least one row.
+        # A sum of weights does not say how many rows it has, so it counts as one.
         return np.asarray(weights > 0 if is_weighted else weights, float)
 
     has_scores = False
@@ -125,7 +126,7 @@ def _chances(state: State, class_count: int) -> Iterator[float]:
         starts = np.flatnonzero(np.diff(cells["truth"][order])) + 1
         yield _chance_of_counts(np.split(rows(cells["weights"])[order], starts))
     if outcomes := state.get("label_outcomes"):
-        yield _chance_of_counts(rows(outcomes["sums"][:-1]).reshape(-1, 2))  # The last is of all labels.
+        yield _chance_of_counts(rows(outcomes["sums"][:-1]).reshape(-1, 2))  # The last sums all labels.
     if queries := state.get("open"):
         scores, is_relevant = queries["score"][:_SAMPLE_SIZE], queries["grade"][:_SAMPLE_SIZE] > 0
         yield _chance_of_rows(scores[~is_relevant], scores[is_relevant])
@@ -153,7 +154,7 @@ def _chance_of_rows(negative_scores: Array, positive_scores: Array) -> float:
 
 
 def _chance_of_scores(negatives: Array, positives: Array) -> float:
-    """Return the chance of a match, given the rows of each class at each distinct score."""
+    """Return the chance that another shard has the same count of each class at each distinct score."""
     rows = negatives + positives
     untied = int(np.sum(rows == 1))
     chance = _chance_of_counts([negatives, positives])
@@ -161,7 +162,10 @@ def _chance_of_scores(negatives: Array, positives: Array) -> float:
 
 
 def _chance_of_distinct_scores(count: int) -> float:
-    """Return the chance that this many scores recur. One alone may be what the model gives to every row."""
+    """Return the chance that another shard has the same `count` distinct scores.
+
+    A single score is no evidence, since the model may give it to every row.
+    """
     return _CHANCE_OF_A_SCORE**count if count > 1 else 1.0
 
 

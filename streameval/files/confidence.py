@@ -1,4 +1,7 @@
-"""A predicted label with the model's confidence in it, which is not the score of any one class."""
+"""This module reads a predicted label together with the model's confidence in it.
+
+A confidence is the probability of whichever class was predicted, so it is not the score of any one class.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -26,7 +29,7 @@ _FOR_MANY_CLASSES = Sentence(
 
 
 class Confidences:
-    """Turns the confidence in one of two classes into the probability of the positive one."""
+    """A converter from the confidence in a predicted class to the probability of the positive class."""
 
     def __init__(self, schema: Schema, *, may_be_under_half: bool) -> None:
         if schema.columns or schema.score_type != "probability" or not schema.example:
@@ -39,7 +42,10 @@ class Confidences:
         self._ignored = schema.labels[len(self._classes) :]
 
     def check_classes(self, labels: Array, *, are_true: bool) -> None:
-        """Refuse a third class, since nothing says how the rest of the probability is shared."""
+        """Record the classes seen, and refuse a third, since its share of the probability is unknown.
+
+        `are_true` says that these are true labels, which may also be labels that the evaluator ignores.
+        """
         listed = labels.tolist()
         for label in dict.fromkeys(listed):
             if is_missing(label) or label in self._classes or (are_true and label in self._ignored):
@@ -55,6 +61,7 @@ class Confidences:
             self._classes.append(label)
 
     def scores(self, predicted: Array, confidences: Array) -> Array:
+        """Return each row's probability of the positive class, or NaN where an input is missing."""
         if confidences.dtype == object:
             for row, value in enumerate(confidences.tolist()):
                 if not (is_missing(value) or isinstance(value, int | float)):
@@ -74,7 +81,7 @@ class Confidences:
 
 
 def has_threshold(template: Accumulator) -> bool:
-    """Return whether the evaluator within a template predicts at another threshold than 0.5."""
+    """Return whether the evaluator within a template has a threshold other than 0.5."""
     return settings_of(first_model(whole_of(template))).get("threshold") not in (None, 0.5)
 
 
@@ -85,9 +92,10 @@ def are_missing(labels: Array) -> Array:
 def refuse_confidence_as_score(
     name: str, unused: Sequence[str], has_labels: bool, scores: Callable[[], Iterable[Any]]
 ) -> None:
-    """Refuse a column of scores that is the confidence in a predicted label, as PyCaret and others write.
+    """Refuse a column of scores that seems to be the confidence in a predicted label, as PyCaret writes.
 
-    Such a column is never under 0.5, and has a column of predicted labels beside it, among the `unused` ones.
+    Such a column is never under 0.5, and one of the `unused` columns is named like a predicted label.
+    `name` is the score column's name, and `has_labels` says whether there is a column of true labels.
     `scores` gives the column's values in pieces, and is called only if the names are suspicious.
     """
     by_folded = {folded(column): column for column in unused}

@@ -1,4 +1,4 @@
-"""Finds files that are copies of one another, so that no row counts twice."""
+"""This module finds files that are copies of one another, so that no row counts twice."""
 
 import hashlib
 import re
@@ -22,21 +22,24 @@ _COPY = re.compile(r"( ?\(\d+\)|[ _-]+copy( ?\(?\d+\)?)?|[._-](bak|backup|old|or
 _FORMAT = re.compile(
     r"(\.(csv|tsv|txt|(nd)?jsonl?|parquet|arrow|feather|xlsx?|ods|npz|gz|zstd?|xz|bz2))+$", re.I
 )
-# Two files do not share so many runs of equal rows by chance. Labels vary less than scores do.
+# Two files do not share 64 runs of equal rows by chance. Labels vary less than scores, so more are compared.
 _RUNS_BEYOND_CHANCE, _RUNS_OF_LABELS = 64, 1000
 _ROWS_PER_STEP = 2048
 
 
 class FirstRows:
-    """The first rows of a file, as runs of equal rows, so that a sorted file shows more than one value."""
+    """The first rows of a file, by which a copy of it is recognized.
+
+    Consecutive equal rows are kept as one run, so that a sorted file shows more than one value.
+    """
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         has_scores = any(argument.role is Role.SCORE for argument in schema.arguments.values())
         self._most_runs = _RUNS_BEYOND_CHANCE if has_scores else _RUNS_OF_LABELS
         self._names: list[str] = []
-        self._columns: list[Array] = []  # The first row of each run.
-        self._starts: list[int] = []  # The number of that row.
+        self._columns: list[Array] = []  # These hold the first row of each run.
+        self._starts: list[int] = []  # These are the row numbers at which the runs start.
         self._rows = 0
 
     @property
@@ -53,7 +56,7 @@ class FirstRows:
         self._names = [name for name, _ in columns_of(batch)]
         columns = [to_array(column, name).reshape(size, -1) for name, column in columns_of(batch)]
         if known and [old.shape[1] for old in self._columns] != [new.shape[1] for new in columns]:
-            return  # Lists of another length are left out. A copy of the file has them too.
+            return  # Rows of another width cannot be stacked. A copy of the file skips them too.
         if known:
             columns = [np.concatenate(pair) for pair in zip(self._columns, columns, strict=True)]
         is_new = np.arange(known + size) < max(known, 1)
@@ -66,14 +69,17 @@ class FirstRows:
         self._rows += size
 
     def digest(self) -> bytes:
-        """Return a digest that is the same in any format. That of a short file covers all its rows."""
+        """Return a digest of the runs that does not depend on the file's format.
+
+        If the file has too few runs to reach the limit, the digest covers all its rows and their number.
+        """
         digest = hashlib.sha256(repr((self._starts, self.is_full or self._rows)).encode())
         for name, column in zip(self._names, self._columns, strict=True):
             digest.update(spelled(column, self._schema.role(name)))
         return digest.digest()
 
     def is_distinctive(self, file_count: int) -> bool:
-        """Return whether so many files are unlikely to include two that have these rows by chance."""
+        """Return whether two of `file_count` files are unlikely to both have these rows by chance."""
         if len(self._starts) >= _RUNS_BEYOND_CHANCE:
             return True
         columns = zip(self._names, self._columns, strict=True)
@@ -84,7 +90,7 @@ class FirstRows:
 
 
 class DuplicateCheck:
-    """Refuses a backup beside its original, and a file that has the rows of an earlier one."""
+    """A check that refuses a backup beside its original, and a file that begins as an earlier one does."""
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self._file_count = len(parts)
@@ -95,7 +101,10 @@ class DuplicateCheck:
                 raise self._error([original, path], "are a file and its backup, by their names", parts)
 
     def add(self, part: Part, rows: FirstRows) -> None:
-        """Take a file's first rows, once they are full or the file has ended."""
+        """Record a file's first rows, and raise `InputError` if it seems to be a copy of an earlier file.
+
+        Call this once `rows` is full or the file has ended.
+        """
         # A partition such as country=DE is a column, so its rows differ from those of any other.
         earlier = self._files_by_rows.setdefault((repr(part.partition), rows.digest()), {})
         original = earlier.get(stem := _stem(part.path))
@@ -109,7 +118,7 @@ class DuplicateCheck:
 
     @staticmethod
     def _error(paths: list[Path], problem: str, others: Sequence[Part] = ()) -> InputError:
-        """Name the other files that seem to be versions of the first one too."""
+        """Return the error for duplicate `paths`. It also names any `others` that seem to be copies."""
         also = [
             part.path for part in others if part.path not in paths and _stem(part.path) == _stem(paths[0])
         ]
@@ -121,7 +130,7 @@ class DuplicateCheck:
 
 
 def _stem(path: Path) -> Path:
-    """Return the path without its format, and without the marks of a copy.
+    """Return the path without its extensions, and without any suffix that marks a copy or a backup.
 
     >>> {_stem(Path(name)).name for name in ("a.csv", "a.csv.gz", "a (1).parquet", "a - Copy.csv~")}
     {'a'}

@@ -1,4 +1,4 @@
-"""Refuses a batch whose pandas indexes show that its arguments do not list the same rows in one order.
+"""This module refuses a batch whose pandas indexes show that its arguments have different rows or orders.
 
 Rows are paired by position, whereas pandas users expect them to be paired by index.
 """
@@ -18,7 +18,11 @@ from streameval.inputs.schema import Schema
 
 
 def require_aligned(arguments: Mapping[str, Any]) -> None:
-    """Raise if the indexes of any two arguments disagree. An argument may be a dict of columns."""
+    """Raise `InputError` if the pandas indexes of two arguments show that their rows do not line up.
+
+    An argument may be a dict of columns. A default index (0, 1, 2 and so on) says nothing about the rows, so
+    it passes, as do two indexes with no label in common.
+    """
     distinct: dict[str, Any] = {}
     for name, index in _indexes(arguments).items():
         if not any(map(index.equals, distinct.values())):
@@ -70,7 +74,7 @@ def _is_default(index: Any) -> bool:
 
 
 def _is_later_batch(index: Any) -> bool:
-    """Return whether the index could be a slice of the default one, after earlier batches as large."""
+    """Return whether the index could be a slice of a default one, with at least as many rows before it."""
     return type(index).__name__ == "RangeIndex" and index.step == 1 and index.start >= len(index)
 
 
@@ -92,7 +96,10 @@ _may_be_indexed: Callable[[type], bool] = lru_cache(
 
 
 def _may_hold_index(call: Any) -> bool:
-    """Return False only for a call that has no pandas object. Every batch comes here, so it must be quick."""
+    """Return whether the packed arguments of `update` may hold a pandas object. False means they do not.
+
+    Every batch comes here, so this must be quick.
+    """
     if type(call) is not tuple:
         return type(call) is Call or any(map(_may_hold_index, call))
     if len(call) == 2:
@@ -107,7 +114,7 @@ def _may_hold_index(call: Any) -> bool:
 
 
 def _by_name(call: Any, names: list[str], schema: Schema) -> dict[str, Any]:
-    """Unpack a call, whose forms `Reader.bind` describes. `names` are the arguments that it holds."""
+    """Return the arguments that `Reader.bind` packed into `call`, by name. `names` lists them in order."""
     if type(call) is Call:
         return call.by_name()
     if type(call) is list:

@@ -1,4 +1,4 @@
-"""Where a Lightning run is, and which rows of its batch the sampler has repeated."""
+"""This module finds the current step of a Lightning run, and drops the rows that its sampler repeated."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,7 +10,11 @@ from streameval.integrations.adapting import caller
 
 
 class Step(NamedTuple):
-    """A step of a Trainer. `run` differs between epochs and stages. `loader` and `batch` are positions."""
+    """The current step of a Lightning Trainer.
+
+    `run` identifies the pass over the data, and `batches` counts the batches that have started. `loader` and
+    `batch` are the indexes of the current data loader and batch.
+    """
 
     is_training: bool
     run: tuple[Any, ...]
@@ -37,10 +41,11 @@ def running_trainer() -> Any:
 
 
 def without_padding(trainer: Any, step: Step, arguments: Any) -> Any:
-    """Return the arguments of `update` less the row that the sampler repeated, or None if it is the only one.
+    """Return the arguments of `update` without any row that the sampler repeated, or None if none is left.
 
-    To make the ranks even, a `DistributedSampler` ends some of them with a row that another already has. If
-    that row cannot be found, an evaluation is refused. Training keeps it, since the model did train on it.
+    To give all ranks as many rows, a `DistributedSampler` ends some with a row that another already has. If
+    that row cannot be identified, an evaluation that would reach it raises `InputError`, and a training step
+    keeps it, since the model did train on it.
     """
     loaders = (trainer.fit_loop if step.is_training else trainer._active_loop)._combined_loader
     if loaders is None or ((step.loader is None or step.is_training) and len(loaders.flattened) > 1):
@@ -54,7 +59,7 @@ def without_padding(trainer: Any, step: Step, arguments: Any) -> Any:
     if obstacle := _obstacle(loader, sampler, step, arguments):
         if step.is_training or not _reaches_the_end(trainer, step, loader):
             return arguments
-        # On every rank and at the first batch, so that no rank waits and no epoch is wasted.
+        # Every rank raises at its first batch, so that no rank waits and no epoch is wasted.
         raise InputError(
             f"Lightning's sampler repeats rows to make the ranks even, and {obstacle}, so they would count "
             "twice.\nGive the DataLoader sampler=streameval.integrations.torch.EvalSampler(dataset)."
@@ -67,7 +72,7 @@ def without_padding(trainer: Any, step: Step, arguments: Any) -> Any:
 
 
 def _obstacle(loader: Any, sampler: Any, step: Step, arguments: Any) -> str | None:
-    """Return why the last row of these arguments may not be the last row that the sampler gave."""
+    """Return why the last row of these arguments may not be the sampler's last row, or None if it is."""
     batches = loader.batch_sampler
     is_known = type(sampler) is DistributedSampler or type(sampler).__name__ == "DistributedSamplerWrapper"
     if (
@@ -87,7 +92,7 @@ def _obstacle(loader: Any, sampler: Any, step: Step, arguments: Any) -> str | No
 
 
 def _reaches_the_end(trainer: Any, step: Step, loader: Any) -> bool:
-    if trainer.sanity_checking:  # It speaks for the validation that follows.
+    if trainer.sanity_checking:  # The check is short, so use the limit of the validation that follows.
         limit = trainer.limit_val_batches
         return bool(limit >= (1 if isinstance(limit, float) else len(loader)))
     return bool(trainer._active_loop.max_batches[step.loader or 0] >= len(loader))

@@ -1,4 +1,4 @@
-"""Tells whether the outputs that a model is said to give as logits are probabilities or classes."""
+"""This module tells whether model outputs that should be logits are really probabilities or classes."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ _ENOUGH_FOR_A_SHAPE = 50
 
 
 class OutputProfile:
-    """Totals of the outputs of one evaluation, so that the verdict does not depend on its batches."""
+    """Statistics of all the outputs of one evaluation, so that the check does not depend on batch size."""
 
     def __init__(self) -> None:
         self._rows = self._count = 0
@@ -24,7 +24,7 @@ class OutputProfile:
     def update(self, outputs: Any, *, has_classes: bool) -> None:
         """Add a batch. With `has_classes`, its last axis has an output for each class."""
         self.has_classes &= has_classes
-        # One row is enough to know most logits, and a language model's are too many to read twice.
+        # The first row usually shows that these are logits, which saves reading a language model's many rows.
         for part in (outputs[:1], outputs[1:]):
             if self._are_unbounded():
                 return
@@ -42,7 +42,7 @@ class OutputProfile:
         return self._lowest < 0 or (self._highest > 1 and not self._are_whole)
 
     def are_no_logits(self) -> bool:
-        """Return whether logits are unlikely to look like this.
+        """Return whether the outputs so far look like probabilities or class numbers, and not logits.
 
         An untrained head's logits can lie in a narrow part of [0, 1]. They do not span half of it and stay
         inside, and they do not pile up against one of its ends, as the probabilities of a rare class do.

@@ -1,7 +1,7 @@
-"""Bins, and beside them a tree that keeps the order of the rows in the few bins that are crowded.
+"""`AdaptiveBins` adds a tree to the score bins, to keep the order of the scores in the few crowded bins.
 
-A bin that overlaps a node of its cell's tree has all its rows in that tree. Any other bin has none there.
-docs/methods/error-bounds.md has the method.
+A cell is a slice, a pane or a class. A bin that overlaps a node of its cell's tree has all its rows in that
+tree. Any other bin has none there. docs/methods/error-bounds.md has the method.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -25,25 +25,26 @@ from streameval.summaries.cell_rows import CellRows
 from streameval.summaries.tree_nodes import Regions, nodes_of_rows, tree_of
 
 # These are in units of 1 / max_bins. Ordinary scores leave bounds of 3 on AUC and 12 on AP, at most.
-_CROWDED = 24  # The share of a class from which a mixed bin is crowded.
-_WIDE_AUC, _WIDE_AP = 8, 32  # The widths that crowded bins must cause before their tree is read.
-# Beside a heavy tie, the order of the rows moves a tree's bounds by less than this. It then moves no p-value.
+_CROWDED = 24  # A bin with several distinct scores is crowded if it has over this share of a class.
+_WIDE_AUC, _WIDE_AP = 8, 32  # A tree is read only if its crowded bins leave wider bounds than these.
+# A tree narrows no bound to within this margin of the value. Beside a heavy tie, the order of the rows moves
+# a tree's bounds by less than this, so it cannot change a p-value.
 _MARGINS = {ROC_AUC: 5e-5, AVERAGE_PRECISION: 2e-4}
 
 
 @dataclass(frozen=True, eq=False)
 class AdaptiveBins(Bins):
-    """These bins have a tree for each cell with a crowded bin, unless `adaptive` is off."""
+    """Score bins that also keep a tree for each cell with a crowded bin, unless `adaptive` is off."""
 
     adaptive: bool = True
     trees: Mapping[int, Blocks] = field(default_factory=dict)
 
     @cached
     def _crowded(self) -> dict[int, Array]:
-        """For each cell that has any, the positions of its mixed bins that hold far more than their share.
+        """Return the positions of the crowded bins, by cell, for the cells that have any.
 
-        Rows that only a bin has seen stay unordered against every later row there, so a tree must start
-        while they are still few.
+        A crowded bin has several distinct scores and far more than its share of a class. Rows that it took in
+        before it had a tree can never be ordered against later rows, so a tree must start while they are few.
         """
         if not self.shift.any():
             return {}
@@ -57,7 +58,7 @@ class AdaptiveBins(Bins):
         return {cell: at[ends[cell] : ends[cell + 1]] - self.edges[cell] for cell in cells}
 
     def _stored_blocks(self, cell: int) -> Blocks:
-        """Return a view of one cell's bins, in their narrow types."""
+        """Return a view of one cell's bins, in the compact dtypes in which they are stored."""
         rows = slice(self.edges[cell], self.edges[cell + 1])
         return Blocks(self.lowest[rows], self.highest[rows], self.positive[rows], self.negative[rows])
 
@@ -74,7 +75,7 @@ class AdaptiveBins(Bins):
         return replace(table, trees={cell: table._tree(cell, found, rows) for cell, found in sources.items()})
 
     def _tree(self, cell: int, sources: Sequence[tuple[Self, int]], rows: CellRows | None) -> Blocks:
-        """Build a cell's tree from the cells and the new rows that were joined to make its bins."""
+        """Build a cell's tree from the earlier cells (`sources`) and the new rows that made its bins."""
         earlier = [piece.trees[at] for piece, at in sources if at in piece.trees]
         regions = _regions(self._stored_blocks(cell), self._crowded[cell], earlier)
         nodes = [tree.take(regions.number_of(tree.lowest) >= 0) for tree in earlier]
@@ -95,16 +96,16 @@ class AdaptiveBins(Bins):
 
     @cached
     def _plain(self) -> Bins:
-        """The same bins without their trees."""
+        """Return the same bins without their trees."""
         plain = Bins(**{each.name: getattr(self, each.name) for each in fields(Bins)})
         vars(plain).update(edges=self.edges, class_weights=self.class_weights)  # They are slow to work out.
         return plain
 
     @cached
     def _finer(self) -> dict[int, Blocks]:
-        """For each cell whose tree is needed, its nodes and the bins that they do not cover.
+        """For each cell whose tree is needed, return the tree's nodes and the bins that they do not cover.
 
-        A tree depends on the order of the rows, so it is left out wherever the bins are enough.
+        A tree depends on the order of the rows, so it is left out wherever the bins give narrow bounds.
         """
         finer = {}
         for cell in sorted(self.trees.keys() & self._crowded.keys()) if self.trees else ():
@@ -115,7 +116,10 @@ class AdaptiveBins(Bins):
         return finer
 
     def _refined(self, in_order: Callable[[Blocks], Blocks]) -> Bins:
-        """Return bins for reading, in which each needed tree stands for the bins that it covers."""
+        """Return bins for reading, in which each needed tree replaces the bins that it covers.
+
+        A tree's nodes may overlap, so `in_order` must turn a cell's nodes and bins into one ordered sequence.
+        """
         if not self._finer:
             return self._plain
         cells = [
@@ -202,7 +206,7 @@ def _without_trees(state: State) -> State:
 
 
 def _spans(bins: Blocks, nodes: Blocks) -> tuple[Array, Array]:
-    """Return the first bin that each node overlaps, and the one after its last."""
+    """For each node, return the position of the first bin that it overlaps, and the one after the last."""
     return bins.highest.searchsorted(nodes.lowest), bins.lowest.searchsorted(nodes.highest, "right")
 
 
@@ -212,7 +216,10 @@ def _is_covered(bins: Blocks, tree: Blocks) -> Mask:
 
 
 def _regions(bins: Blocks, crowded: Array, earlier: Sequence[Blocks]) -> Regions:
-    """Return each run of bins that are crowded, or that an earlier node crosses and so cannot leave."""
+    """Return the ranges of scores that the tree must cover, one for each run of adjacent bins in it.
+
+    These are the crowded bins, and any bins that share a node of an earlier tree, since it cannot be split.
+    """
     at = crowded
     for tree in earlier:
         first, stop = _spans(bins, tree.take(tree.lowest != tree.highest))
@@ -224,9 +231,9 @@ def _regions(bins: Blocks, crowded: Array, earlier: Sequence[Blocks]) -> Regions
 
 
 def _widths(bins: Blocks, at: Array) -> Floats:
-    """Return about how wide these of a cell's bins leave its bounds on AUC and on AP.
+    """Estimate the widths of the bounds on AUC and on AP that the bins at positions `at` cause.
 
-    With one class so far, the first is what it would be with the other class alike.
+    If only one class has rows so far, the AUC's width assumes that the other has the same distribution.
     """
     shares = [
         ratio(weights[at], weights.sum()) for weights in (bins.positive, bins.negative) if weights.any()
