@@ -208,7 +208,5 @@ def _binning_notes(report: Report, pooled: Report, left_out: dict[str, Floats]) 
         and describe(key).scale is Scale.AREA
         and abs(pooled[key] - report[key]) > max(2 * jackknifed(own).error, 2e-3)
     ]
-    problem = (
-        f"The scores crowd the few bins that intervals are made from, so that of {in_words(missed)} is rough."
-    )
+    problem = f"The scores crowd the few bins of the groups, so the interval of {in_words(missed)} is rough."
     return [problem] if missed else []

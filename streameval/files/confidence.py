@@ -74,8 +74,8 @@ class Confidences:
             remedy = Sentence("If the model has another threshold, pass it as ", Setting("threshold"), ". ")
             problem = "though the likelier of two classes has at least 0.5"
             raise CellError(int(low.argmax()), problem, remedy + _FOR_MANY_CLASSES)
-        # A tie that went to the negative class must stay below the threshold of 0.5.
-        of_negatives = np.where(confidences == 0.5, np.nextafter(0.5, 0), 1 - confidences)
+        # A tie that went to the negative class must stay below the threshold, however 1 - x is rounded.
+        of_negatives = (1 - confidences - np.finfo(float).eps).clip(0)
         scores = np.where(predicted == self._positive, confidences, of_negatives)
         return np.where(are_missing(predicted), np.nan, scores)
 
@@ -110,7 +110,7 @@ def refuse_confidence_as_score(
     for values in map(np.asarray, scores()):
         if values.ndim > 1 or values.dtype.kind != "f" or ((values < 0.5) | (values > 1)).any():
             return
-        rows += len(values)
+        rows += np.count_nonzero(~np.isnan(values))
     if is_pycaret or rows >= _FEWEST_ROWS:
         raise InputError(
             f"Column {show(name)} is never under 0.5, so it seems to be the confidence in "

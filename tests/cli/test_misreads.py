@@ -383,3 +383,9 @@ def test_a_confidence_is_known_by_its_short_name_and_predictions_must_be_spelled
     assert "--prediction pred --confidence conf" in call("evaluate a.csv --label y --score conf", 2)
     line = f"evaluate a.csv {GUESSED} --confidence p"
     assert "Spell the predictions as the labels" in call(line, 2, csv="y,guess,p\n1,POSITIVE,0.9\n")
+
+
+@pytest.mark.parametrize(("threshold", "confidence"), [(0.5, 0.5), (0.3, 0.7), (0.2, 0.8)])
+def test_a_confidence_at_the_threshold_keeps_its_prediction(call, threshold, confidence):
+    Path("a.csv").write_text(f"y,guess,p\n0,0,{confidence}\n1,1,{threshold}\n")
+    assert metrics(call, f"evaluate a.csv {GUESSED} --confidence p --threshold {threshold}")["accuracy"] == 1
