@@ -110,7 +110,7 @@ def refuse_confidence_as_score(
     for values in map(np.asarray, scores()):
         if values.ndim > 1 or values.dtype.kind != "f" or ((values < 0.5) | (values > 1)).any():
             return
-        rows += np.count_nonzero(~np.isnan(values))
+        rows += int((~np.isnan(values)).sum())
     if is_pycaret or rows >= _FEWEST_ROWS:
         raise InputError(
             f"Column {show(name)} is never under 0.5, so it seems to be the confidence in "
