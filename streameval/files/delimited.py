@@ -84,8 +84,12 @@ def _minding_escapes(path: Path, chunks: Iterator[Chunk], seen: list[bool], note
 
 
 def _parse(path: Path, layout: Layout, notes: Notes, reading: Reading, block: Block) -> Chunk:
-    chunk, headers = None, _lines_of_headers(layout, block)
-    if not headers and not (layout.header and layout.header in block.data):
+    wanted = {*map(folded, layout.places)}
+    may_have_header = _has_letters(
+        "".join(name for name in layout.names if folded(name) in wanted), block.data
+    )
+    chunk, headers = None, _lines_of_headers(layout, block) if may_have_header else set()
+    if not headers and not (may_have_header and layout.header and layout.header in block.data):
         with suppress(pa.ArrowInvalid):
             chunk = _by_arrow(path, layout, block)
     is_short = chunk is None or len(next(iter(chunk.columns.values()))) < block.lines
@@ -111,6 +115,12 @@ def _refuse_swallowed_rows(path: Path, layout: Layout, block: Block, chunk: Chun
             problem = "a quoted value spans lines that look like rows, so they would count as one.\n"
             remedy = Sentence("If it is one value, pass ", Setting("quotes", "csv"), ".", IF_QUOTES_ARE_TEXT)
             raise fault_at(path, line, problem + remedy)
+
+
+def _has_letters(names: str, data: bytes) -> bool:
+    """Return whether each letter of the names occurs in either case, which rules out a header quickly."""
+    letters = {letter.encode() for letter in set(names) if letter.isascii() and letter.isalpha()}
+    return all(letter.lower() in data or letter.upper() in data for letter in letters)
 
 
 def _lines_of_headers(layout: Layout, block: Block) -> set[int]:
