@@ -8,6 +8,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from torchmetrics.functional.classification import binary_auroc, binary_average_precision
 
 import streameval as se
+from bench.data import sigmoid
 from bench.measure import Row, batches, evaluate
 
 ROWS = 1_000_000
@@ -15,10 +16,6 @@ METRICS = {
     "roc_auc": (roc_auc_score, binary_auroc, 1e-6, 2e-4),
     "average_precision": (average_precision_score, binary_average_precision, 2e-5, 5e-4),
 }
-
-
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-logits))
 
 
 def shapes() -> Iterator[tuple[str, str, np.ndarray, np.ndarray]]:

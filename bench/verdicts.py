@@ -11,16 +11,13 @@ import numpy as np
 
 import streameval as se
 from bench.coverage import TRIALS
+from bench.data import sigmoid
 from bench.measure import Row
 
 SMALL, LARGE = (20, 50, 200), 60_000  # The last is past the rows that a `Compared` keeps.
 TRUE_VALUES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 RATES = ("accuracy", "recall", "specificity")
 KEYS = ("roc_auc", "average_precision", "log_loss", "f1", "accuracy")
-
-
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-logits))
 
 
 def covers(rows: int, truth: float, seed: int) -> list[float]:

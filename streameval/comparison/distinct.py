@@ -139,6 +139,12 @@ class DistinctRows(ABC):
         return replace(self, keys=keys, weights=weights, squares=squares)._with_coding(stored)
 
 
+def _weights_of(rows: Rows) -> Floats | None:
+    """Return the rows' weights, or None if each weighs 1, which lets them be counted more quickly."""
+    weights = rows.columns.get(WEIGHTS)
+    return None if weights is None or (weights == 1).all() else weights
+
+
 def _mostly_counted(keys: Array, expected: int) -> tuple[Array, Floats]:
     """Count the keys, and return them with their counts, in any order. A few may come more than once.
 
@@ -195,8 +201,7 @@ class DistinctScores(DistinctRows):
                 codes <<= np.uint64(1 + _SCORE_BITS * model)
                 keys[start : start + CHUNK] |= codes
         keys &= self._kept_bits(self.shift)
-        weights = models[0].columns.get(WEIGHTS)
-        return self.merged(self._holding(keys, None if weights is None or (weights == 1).all() else weights))
+        return self.merged(self._holding(keys, _weights_of(models[0])))
 
     def _codes(self, scores: Array) -> Array:
         codes = order_keys(scores + 0, self._is_probability).view(np.uint64)  # Adding 0 turns -0.0 to 0.0.
@@ -270,9 +275,7 @@ class DistinctLabels(DistinctRows):
         columns = [models[0].columns[TRUTH], *(rows.columns[PREDICTION] for rows in models)]
         coded = [(column if self.is_coded else Coded.of_integers(column)).dense() for column in columns]
         table = replace(self, labels=_in_order([label for column in coded for label in column.values]))
-        weights = models[0].columns.get(WEIGHTS)
-        weights = None if weights is None or (weights == 1).all() else weights
-        return self.merged(table._holding(table._packed(coded), weights))
+        return self.merged(table._holding(table._packed(coded), _weights_of(models[0])))
 
     def _packed(self, columns: Sequence[Coded]) -> Array:
         place_of = {label: place for place, label in enumerate(self.labels)}

@@ -59,7 +59,8 @@ def weak_slices(
         second := _tests(gauge, effect, reading, (own for own in first.slices if own not in flagged))
     ):
         against = "the others that were not found first"
-        strong = _above_average(first)
+        # A slice that beats the mean of its whole column is never weak.
+        strong = {key for key, lead in _leads(first).items() if lead > 0}
         found += [
             replace(own, finding=replace(own.finding, _against=against))
             for own in _flagged(second, alpha)
@@ -100,24 +101,20 @@ def _on_one_side(found: list[Found]) -> list[Found]:
     ]
 
 
-def _above_average(tests: Tests) -> set[SliceKey]:
-    """Return the slices that beat the mean of their whole column. Those are never weak."""
+def _leads(tests: Tests) -> dict[SliceKey, float]:
+    """Return how far each slice beats its column's others. A key with no good direction gives none."""
     if (is_good_up := describe(tests.key).higher_is_better) is None:
-        return set()
+        return {}
     leads = tests.contrast.difference * (1 if is_good_up else -1)
-    return {key for key, lead in zip(tests.slices, leads.tolist(), strict=True) if lead > 0}
+    return dict(zip(tests.slices, leads.tolist(), strict=True))
 
 
 def _far_better(tests: Tests, found: list[Found]) -> list[SliceKey]:
     """Those that stand out further the good way than any finding of their column does the wrong way."""
-    if describe(tests.key).higher_is_better is None:
-        return []
     gaps: dict[Any, float] = {}
     for own in (own.finding for own in found):
         gaps[own.column] = max(gaps.get(own.column, 0), abs(own.observed - own.expected))
-    leads = tests.contrast.difference * (1 if describe(tests.key).higher_is_better else -1)
-    pairs = zip(tests.slices, leads.tolist(), strict=True)
-    return [key for key, lead in pairs if lead > 1.5 * gaps.get(key[0], np.inf)]
+    return [key for key, lead in _leads(tests).items() if lead > 1.5 * gaps.get(key[0], np.inf)]
 
 
 def _flagged(tests: Tests, alpha: float) -> list[Found]:

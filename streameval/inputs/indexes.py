@@ -48,7 +48,7 @@ def _require_same_rows(name: str, index: Any, other_name: str, other: Any) -> No
             return
     codes, other_codes = np.split(index.to_flat_index().append(other.to_flat_index()).factorize()[0], 2)
     differs = codes != other_codes
-    if not differs.any() or not np.isin(codes, other_codes).any():
+    if not differs.any() or not (shared := np.isin(codes, other_codes).sum()):
         return
     row = int(differs.argmax())
     if np.array_equal(np.sort(codes), np.sort(other_codes)):
@@ -56,7 +56,7 @@ def _require_same_rows(name: str, index: Any, other_name: str, other: Any) -> No
         lining_up = f"{other_name}.reindex({name}.index)"
     else:
         problem = "indexes that only partly overlap"
-        kept = f"keeps {np.isin(codes, other_codes).sum():,} of the {len(codes):,} rows"
+        kept = f"keeps {shared:,} of the {len(codes):,} rows"
         lining_up = f'{name}.align({other_name}, join="inner", axis=0), which {kept}'
     raise InputError(
         f"{name} and {other_name} have {problem}: row {row} is {show(index[row])} in {name}, "
