@@ -8,7 +8,7 @@ from functools import partial
 
 import streameval as se
 from bench.measure import Row, speed_ratio
-from tests.findings.fraud import DAY, DEAD, fraud
+from tests.statistics.findings.fraud import DAY, DEAD, fraud
 
 HEALTHY_WORLDS, BROKEN_WORLDS = 60, 25
 

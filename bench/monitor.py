@@ -16,8 +16,8 @@ import pandas as pd
 
 import streameval as se
 from bench.measure import Row, best_times, race, speed_ratio
-from tests.findings.fraud import DAY, fraud
-from tests.service.serving import ask, serving
+from tests.monitoring.service.serving import ask, serving
+from tests.statistics.findings.fraud import DAY, fraud
 
 START, BATCH = 1_735_689_600, 1 << 17
 BY = ["--by", "country", "--by", "device", "--by", "app", "--cross"]

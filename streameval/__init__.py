@@ -3,9 +3,6 @@
 The public API is the names in `__all__`, here and in the submodules that have one.
 """
 
-import sys
-
-from streameval.comparison.resampled import Compared, Resampled
 from streameval.core.accumulator import Accumulator, from_bytes, load, merge
 from streameval.errors import Error, FormatError, InputError, MergeError
 from streameval.evaluators.binary import BinaryEvaluator
@@ -18,18 +15,19 @@ from streameval.evaluators.multilabel import MultilabelEvaluator
 from streameval.evaluators.ranking import RankingEvaluator
 from streameval.evaluators.rolling import RollingAUC
 from streameval.evaluators.scores import ScoreBuffer, ScoreHistogram
-from streameval.findings.changes import changes
-from streameval.findings.weak_slices import weak_slices
 from streameval.formulas.rates import f1_from_rates, precision_from_rates
 from streameval.integrations import on_device as _on_device  # noqa: F401  So that its stored state opens.
-from streameval.joining.joiner import LabelJoiner
 from streameval.keys import higher_is_better
+from streameval.monitoring.joining.joiner import LabelJoiner
+from streameval.monitoring.store.monitor import Monitor
 from streameval.report import Report
 from streameval.slicing.sliced import Sliced
 from streameval.slicing.windowed import Windowed
-from streameval.store.monitor import Monitor
-from streameval.unlabelled.drift import drift
-from streameval.unlabelled.estimate import estimate
+from streameval.statistics.comparison.resampled import Compared, Resampled
+from streameval.statistics.findings.changes import changes
+from streameval.statistics.findings.weak_slices import weak_slices
+from streameval.statistics.unlabelled.drift import drift
+from streameval.statistics.unlabelled.estimate import estimate
 
 __version__ = "0.2.0"
 
@@ -71,12 +69,3 @@ __all__ = [
 
 # Pickles name these functions, so they get a public address, which never moves.
 from_bytes.__module__ = Accumulator._unpickle.__module__ = __name__
-# A pickle of a class or a result, as cloudpickle makes of a notebook's subclass, may use an earlier address.
-_EARLIER = {
-    "accumulators": ("base", "confusion_matrix", "distribution", "log_loss", "scores"),
-    "monitoring": ("drift", "joiner", "rolling", "sliced", "windowed"),
-}
-for _package, _modules in _EARLIER.items():
-    for _name in (_package, *(f"{_package}.{own}" for own in _modules)):
-        sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]
-sys.modules[f"{__name__}.monitoring.sliced_report"] = sys.modules[f"{__name__}.slicing.sliced_report"]

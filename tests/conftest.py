@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import shutil
 from itertools import groupby
@@ -7,26 +8,14 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis.internal.conjecture import providers
 
-from streameval.comparison import assignment, sample
-from streameval.core import engine
-from streameval.evaluators import confusion_matrix, one_vs_rest, ranking, sheet_table, summarized, two_class
-from streameval.formulas import class_scores, items
-from streameval.inputs import wide_scores
-from streameval.summaries import (
-    binning,
-    cell_rows,
-    class_rows,
-    exact_blocks,
-    open_queries,
-    runs,
-    sheet,
-    sorted_rows,
-    spilled_run,
-    tree,
-)
+from streameval._tuning import TUNING, Tuning
 
 pytest.register_assert_rewrite(
-    "tests.checks", "tests.interrupts", "tests.findings.worlds", "tests.pages.looking", "tests.store.traffic"
+    "tests.checks",
+    "tests.interrupts",
+    "tests.statistics.findings.worlds",
+    "tests.pages.looking",
+    "tests.monitoring.store.traffic",
 )
 
 settings.register_profile(
@@ -42,8 +31,39 @@ if settings().derandomize:
     # Hypothesis also draws on the literals of whichever modules a worker has imported, which no seed fixes.
     providers._get_local_constants = lambda: providers._local_constants
 
-USUAL_CROWDING = tree._CROWDED
 PASSED = "streameval/passed"  # The key in pytest's cache.
+TINY = Tuning(
+    buffer_bytes=100,
+    label_buffer_bytes=60,
+    ranking_buffer_bytes=100,
+    max_buffer_bytes_per_class=60,
+    min_table_buffer_bytes=150,
+    max_event_values=9,
+    chunk_rows=4,
+    class_score_chunk=8,
+    wide_score_chunk=10,
+    ranking_chunk=40,
+    top_k_ranking_chunk=40,
+    curve_page_blocks=3,
+    transpose_tile_rows=3,
+    transpose_tile_columns=2,
+    min_merge_rows=4,
+    max_merge_rows=12,
+    max_spill_files=2,
+    min_rows_read_per_file=1,
+    spill_chunk_rows=3,
+    grouped_state_entries=24,
+    max_merge_entries=8,
+    large_group_rows=3,
+    min_entries_to_cache=19,
+    crowded_bin_share=0.5,
+    wide_auc_bounds=0,
+    tree_auc_margin=0,
+    tree_ap_margin=0,
+    many_classes=3,
+    min_unsorted_items=450,
+    max_kept_scores=12,
+)
 
 
 def pytest_addoption(parser):
@@ -101,42 +121,14 @@ def real_data():
 @pytest.fixture
 def tiny(monkeypatch):
     """Shrink every buffer, so that a few rows take the paths that millions would."""
-    monkeypatch.setattr(summarized, "ROOM", 100)
-    monkeypatch.setattr(confusion_matrix, "_ROOM", 60)
-    monkeypatch.setattr(ranking, "_ROOM", 100)
-    monkeypatch.setattr(one_vs_rest, "_MOST_ROOM_PER_CLASS", 60)
-    monkeypatch.setattr(class_scores, "_CHUNK", 8)
-    monkeypatch.setattr(wide_scores, "_PIECE", 10)
-    monkeypatch.setattr(wide_scores, "_MANY_CLASSES", 3)
-    monkeypatch.setattr(class_rows, "_TILE_ROWS", 3)
-    monkeypatch.setattr(class_rows, "_TILE_COLUMNS", 2)
-    monkeypatch.setattr(engine, "_MOST_EVENT_VALUES", 9)
-    monkeypatch.setattr(exact_blocks, "_PAGE", 3)
-    monkeypatch.setattr(runs, "_LEAST_WINDOW", 4)
-    monkeypatch.setattr(runs, "_MOST_WINDOW", 12)
-    monkeypatch.setattr(runs, "_MOST_FILES", 2)
-    monkeypatch.setattr(spilled_run, "_LEAST_SHARE", 1)
-    monkeypatch.setattr(spilled_run, "_PIECE", 3)
-    monkeypatch.setattr(items, "_CHUNK", 40)
-    monkeypatch.setattr(items, "_WIDE_CHUNK", 40)
-    monkeypatch.setattr(open_queries, "_LEAST_LOOSE", 450)
-    monkeypatch.setattr(sample, "MOST_KEPT", 12)
-    monkeypatch.setattr(cell_rows, "_LONG", 3)
-    monkeypatch.setattr(tree, "_CROWDED", 0.5)
-    monkeypatch.setattr(tree, "_WIDE_AUC", 0)
-    monkeypatch.setattr(tree, "_MARGINS", {})
-    monkeypatch.setattr(sheet, "_MOST_AT_ONCE", 8)
-    monkeypatch.setattr(sheet_table, "_SHEET_ENTRIES", 24)
-    monkeypatch.setattr(sheet_table, "_WORTH_REMEMBERING", 19)
-    monkeypatch.setattr(two_class, "_LEAST_TABLE_ROOM", 150)
-    for module in (assignment, binning, cell_rows, runs, sorted_rows):
-        monkeypatch.setattr(module, "CHUNK", 4)
+    for name, value in dataclasses.asdict(TINY).items():
+        monkeypatch.setattr(TUNING, name, value)
 
 
 @pytest.fixture
 def ordinary_bins(tiny, monkeypatch):
     """Undo the part of `tiny` that takes a few rows for a tight cluster, in which their order matters."""
-    monkeypatch.setattr(tree, "_CROWDED", USUAL_CROWDING)
+    monkeypatch.setattr(TUNING, "crowded_bin_share", Tuning().crowded_bin_share)
 
 
 OFFLINE = (

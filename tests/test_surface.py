@@ -9,10 +9,10 @@ import pytest
 
 import streameval as se
 from streameval.cli.commands import streameval as command
-from streameval.service import app, intake
-from streameval.store.database import Database
-from streameval.store.store import Store
-from streameval.views.monitor import Query
+from streameval.monitoring.report import Query
+from streameval.monitoring.service import app, intake
+from streameval.monitoring.store.database import Database
+from streameval.monitoring.store.store import Store
 from tests.golden import monitor as golden
 from tests.golden.recipes import RECIPES, cook, result_of
 

@@ -10,9 +10,9 @@ import click
 
 from streameval.cli.job_options import stacked
 from streameval.cli.requirements import Requirement
-from streameval.comparison.resampled import models_of
 from streameval.evaluators.mistakes import Mistakes
 from streameval.slicing.breakdown import whole_of
+from streameval.statistics.comparison.resampled import models_of
 from streameval.views import decisions
 
 

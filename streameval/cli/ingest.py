@@ -18,16 +18,16 @@ from streameval.core.columns import Columns
 from streameval.core.foreign import schema_of
 from streameval.files.confidence import has_threshold
 from streameval.files.feed import Feed
-from streameval.files.ingest import Ingest, Intake, Labels, Predictions, WholeRows
 from streameval.files.parts import list_parts
 from streameval.files.reading import Reading
 from streameval.inputs import times
 from streameval.inputs.schema import Argument, Role
-from streameval.store import settling
-from streameval.store.layout import Layout
-from streameval.store.monitor import late_notes
-from streameval.store.status import in_brief
-from streameval.store.store import Store
+from streameval.monitoring.ingest import Ingest, Intake, Labels, Predictions, WholeRows
+from streameval.monitoring.store import settling
+from streameval.monitoring.store.layout import Layout
+from streameval.monitoring.store.monitor import late_notes
+from streameval.monitoring.store.status import in_brief
+from streameval.monitoring.store.store import Store
 
 _COLUMNS = (
     "id",

@@ -11,18 +11,18 @@ from streameval._text import in_words, show
 from streameval.cli.deciding import gates_of
 from streameval.cli.output import Output
 from streameval.cli.refusals import Refusal, refusals
-from streameval.comparison.closed_forms import has_closed_form
-from streameval.comparison.resampled import Resampled
 from streameval.core.accumulator import Accumulator
 from streameval.core.columns import closest
 from streameval.core.foreign import schema_of
-from streameval.findings.changes import changes
-from streameval.findings.finding import Findings, is_tested
-from streameval.findings.gauge import keys_to_test
-from streameval.findings.timeline import timeline_of
-from streameval.findings.weak_slices import weak_slices
 from streameval.keys import main_key
 from streameval.slicing.breakdown import Breakdown
+from streameval.statistics.comparison.closed_forms import has_closed_form
+from streameval.statistics.comparison.resampled import Resampled
+from streameval.statistics.findings.changes import changes
+from streameval.statistics.findings.finding import Findings, is_tested
+from streameval.statistics.findings.gauge import keys_to_test
+from streameval.statistics.findings.timeline import timeline_of
+from streameval.statistics.findings.weak_slices import weak_slices
 from streameval.views.comparison import ComparisonView
 from streameval.views.decisions import Section
 from streameval.views.evaluation import EvaluationView

@@ -11,7 +11,6 @@ from streameval.cli.fitting import fitted
 from streameval.cli.model import Model
 from streameval.cli.options import taken
 from streameval.cli.output import progress
-from streameval.comparison.resampled import Compared, Resampled
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.columns import Columns
 from streameval.core.foreign import schema_of
@@ -25,6 +24,7 @@ from streameval.files.tables import Tables
 from streameval.inputs.schema import Schema
 from streameval.slicing.sliced import Sliced
 from streameval.slicing.windowed import Windowed
+from streameval.statistics.comparison.resampled import Compared, Resampled
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,12 @@ from streameval.cli.inquiry import gate_on
 from streameval.cli.output import Output
 from streameval.cli.refusals import Refusal, refusals, with_flags
 from streameval.inputs import times
+from streameval.monitoring.report import MonitorView, Query, checked_key, monitor_view
+from streameval.monitoring.store.database import Database
+from streameval.monitoring.store.layout import Layout
+from streameval.monitoring.store.monitor import create_file
+from streameval.monitoring.store.store import Store
 from streameval.slicing.breakdown import result_of
-from streameval.store.database import Database
-from streameval.store.layout import Layout
-from streameval.store.monitor import create_file
-from streameval.store.store import Store
-from streameval.views.monitor import MonitorView, Query, checked_key, monitor_view
 
 _database = click.argument("database", type=click.Path(dir_okay=False, path_type=Path))
 _COLUMNS = job_options.stacked(
@@ -233,7 +233,7 @@ def serve(
     the service makes a token, and prints an address that holds it.
     """
     with refusals():
-        from streameval.service import app, guards
+        from streameval.monitoring.service import app, guards
 
         chosen_token, store = os.environ.get("STREAMEVAL_TOKEN", "").strip(), Store(Database(database))
         if no_token and chosen_token:

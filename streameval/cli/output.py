@@ -13,11 +13,11 @@ import click
 from streameval._text import in_words
 from streameval.cli.refusals import refusals, with_flags
 from streameval.cli.requirements import Requirement, Verdict, check_all
+from streameval.monitoring.report import MonitorView
 from streameval.report import strict_json
 from streameval.saving.replacing import replacing
 from streameval.views.comparison import ComparisonView
 from streameval.views.drift import DriftView
-from streameval.views.monitor import MonitorView
 from streameval.views.view import View
 
 if TYPE_CHECKING:

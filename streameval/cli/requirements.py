@@ -9,12 +9,12 @@ from typing import NamedTuple
 import click
 
 from streameval._text import in_words, printable, show, so_many
-from streameval.comparison.differences import Comparison, Difference, differences_of, uneven_skips
 from streameval.core.columns import closest
 from streameval.keys import DELTA
 from streameval.report import Report, interval_title
 from streameval.slicing.breakdown import Breakdown, whole_of
 from streameval.slicing.slice_names import slice_names
+from streameval.statistics.comparison.differences import Comparison, Difference, differences_of, uneven_skips
 
 _SIGNS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
 _SHARED_KEYS = ("count", "skipped")  # In a comparison, they are the same for every model.

@@ -5,11 +5,11 @@ from typing import Any
 
 from streameval._text import show
 from streameval._types import Label
-from streameval.comparison.resampled import models_of
 from streameval.errors import InputError
 from streameval.evaluators.confusion_matrix import ConfusionMatrix
 from streameval.files.labels import key_of
 from streameval.slicing.breakdown import whole_of
+from streameval.statistics.comparison.resampled import models_of
 
 
 class Spellings:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from streameval._tuning import TUNING
 from streameval.core.atomic import Assignment, Locked, assign
 from streameval.core.notes import Note, merge_notes
 from streameval.core.task import Task
@@ -14,7 +15,6 @@ from streameval.inputs.rows import Rows
 
 T = TypeVar("T", bound=Task[Any])
 
-_MOST_EVENT_VALUES = 3 << 13
 _END = slice(sys.maxsize, None)
 
 
@@ -41,7 +41,7 @@ class Engine(Locked, Generic[T]):
 
     def __init__(self, task: T, state: Any, notes: tuple[Note, ...] = ()) -> None:
         super().__init__()
-        self.task, self.most_events = task, _MOST_EVENT_VALUES
+        self.task, self.most_events = task, TUNING.max_event_values
         self.reader: Any = task.reader
         self.low, self.high = task.reader.plain_scores
         self.now = self.at_rest(state)

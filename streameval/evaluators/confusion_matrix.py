@@ -11,6 +11,7 @@ import numpy as np
 
 from streameval._cached import cached
 from streameval._text import show_all
+from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Label, Missing, State
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, read, report_of
@@ -32,8 +33,6 @@ from streameval.summaries.confusion import Cells, LabelRows
 from streameval.summaries.outcomes import outcome_columns, what_each_lacks
 from streameval.summaries.report_columns import ReportColumns
 from streameval.summaries.sheet import Sheet
-
-_ROOM = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class MatrixTask(Summarized):
         return super().admit(seen, rows)
 
     def room(self, state: Summaries, seen: Any) -> int:
-        return max(_ROOM, state.nbytes // 8)  # A fold copies every cell.
+        return max(TUNING.label_buffer_bytes, state.nbytes // 8)  # A fold copies every cell.
 
     @property
     def most_learned(self) -> float:

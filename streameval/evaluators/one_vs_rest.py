@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 from streameval._cached import cached
 from streameval._text import show_all
+from streameval._tuning import TUNING
 from streameval._types import Floats, Label, Mask, ScoreType
 from streameval.core.evaluator import Evaluator, engine_of, read
 from streameval.errors import InputError, warn
@@ -32,7 +33,7 @@ from streameval.summaries.tree import bins_for
 # Waiting rows get what the summaries leave of the budget, since each fold has a fixed cost per class.
 _BUDGET = 92_000_000
 _ALL_BINS, _ALL_COARSE_BINS, _LEAST_COARSE_BINS = 52_000_000 // 32, 1 << 15, 64
-_LEAST_ROOM, _MOST_ROOM_PER_CLASS = 24_000_000, 2_500_000
+_LEAST_ROOM = 24_000_000
 _MOST_CLASSES_WITH_CURVES = 2000
 LOG_ODDS = "A threshold here is not on the logit, but on the log-odds of the softmax: ln(p / (1 - p))."
 
@@ -81,7 +82,7 @@ class OneVsRest(Summarized):
     def room(self, state: Summaries, seen: Any) -> int:
         if not self.curves:
             return super().room(state, seen)
-        return min(max(_BUDGET - state.nbytes, _LEAST_ROOM), _MOST_ROOM_PER_CLASS * self.width)
+        return min(max(_BUDGET - state.nbytes, _LEAST_ROOM), TUNING.max_buffer_bytes_per_class * self.width)
 
     @abstractmethod
     def matrices(self, state: Summaries) -> Floats | None:

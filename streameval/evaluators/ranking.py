@@ -9,6 +9,7 @@ import numpy as np
 
 from streameval._cached import cached
 from streameval._text import show
+from streameval._tuning import TUNING
 from streameval._types import Floats, State
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, engine_of, read, report_of
@@ -34,8 +35,6 @@ from streameval.inputs.rows import PREDICTION, WEIGHTS, Rows
 from streameval.report import Report
 from streameval.summaries.open_queries import OpenQueries, Part, QueryWeights
 from streameval.summaries.query_means import Conventions, Queries, QueryMeans, count_queries
-
-_ROOM = 1 << 19
 
 
 class Ranks(NamedTuple):
@@ -92,7 +91,7 @@ class RankingTask(Task[Ranks]):
         return seen
 
     def room(self, state: Ranks, seen: Seen) -> int:
-        return _ROOM
+        return TUNING.ranking_buffer_bytes
 
     def fold(self, state: Ranks, rows: Rows, seen: Seen, *, may_spill: bool) -> Ranks:
         columns = _counted(rows).columns

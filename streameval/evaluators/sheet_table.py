@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from streameval._cached import cached
+from streameval._tuning import TUNING
 from streameval._types import Array, State
 from streameval.core.table import Options, Table, numbered, remembered
 from streameval.errors import expect
@@ -21,9 +22,6 @@ from streameval.summaries.sheet import Piece, Sheet
 
 if TYPE_CHECKING:
     from streameval.evaluators.two_class import TwoClass
-
-_SHEET_ENTRIES = 1 << 16
-_WORTH_REMEMBERING = 64  # Entries a cell. The numbers of a smaller one's report would outweigh it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +151,7 @@ class SheetTable(Table):
 
         reports = []
         for sheet in self.sheets:
-            memo = sheet.memo if sheet.entries.mean() >= _WORTH_REMEMBERING else {}
+            memo = sheet.memo if sheet.entries.mean() >= TUNING.min_entries_to_cache else {}
             reports += remembered(memo, options, partial(columns, sheet)).reports()
         return reports
 
@@ -177,9 +175,9 @@ class SheetTable(Table):
 def _sheet_edges(entries: Array) -> Array:
     """One sheet, until it is twice the usual size."""
     before = entries.cumsum() - entries
-    if before[-1] + entries[-1] < 2 * _SHEET_ENTRIES:
+    if before[-1] + entries[-1] < 2 * TUNING.grouped_state_entries:
         return np.array([0, len(entries)])
-    return np.append(np.unique(before // _SHEET_ENTRIES, return_index=True)[1], len(entries))
+    return np.append(np.unique(before // TUNING.grouped_state_entries, return_index=True)[1], len(entries))
 
 
 def _within(pieces: Iterable[Piece], first: int, end: int) -> Iterator[Piece]:

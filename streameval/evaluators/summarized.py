@@ -11,6 +11,7 @@ import numpy as np
 from streameval._cached import cached
 from streameval._sentences import POS_LABEL, Sentence
 from streameval._text import show, show_all
+from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Label, State
 from streameval.core.task import LEAST_ROOM, Task
 from streameval.errors import InputError, MergeError, expect
@@ -22,9 +23,6 @@ from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.report_columns import ReportColumns, counts, explained
 from streameval.summaries.runs import Runs
 from streameval.summaries.sheet import Sheet
-
-# Enough rows to outweigh a fold's fixed cost, and few enough that a fold peaks under 16 MB.
-ROOM = 7 << 19
 
 
 class Seen(NamedTuple):
@@ -71,10 +69,10 @@ class Summarized(Task[Summaries]):
 
     def room(self, state: Summaries, seen: Any) -> int:
         if Runs not in state:
-            return max(ROOM, state.nbytes // 4)  # A fold copies the state, which may be large.
+            return max(TUNING.buffer_bytes, state.nbytes // 4)  # A fold copies the state, which may be large.
         if (budget := state[Runs].max_memory) is None:
-            return ROOM
-        return min(8 * ROOM, max(budget // 16, LEAST_ROOM))  # Long runs merge faster.
+            return TUNING.buffer_bytes
+        return min(8 * TUNING.buffer_bytes, max(budget // 16, LEAST_ROOM))  # Long runs merge faster.
 
     def room_as_a_part(self, seen: Any) -> int:
         return self._room_as_a_part

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streameval._cached import cached
+from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Mask, State
 from streameval.core.table import Table
 from streameval.errors import expect
@@ -22,7 +23,6 @@ from streameval.summaries.sheet import Piece, Sheet, Tallies
 from streameval.summaries.sorted_rows import Run, sort_rows
 
 _MOST_ROWS, _MOST_ROWS_WITHOUT_BINS = 4096, 16  # Of a cell that is kept as its rows.
-_LEAST_TABLE_ROOM = 14 << 20
 
 
 class TwoClass(Summarized):
@@ -54,7 +54,7 @@ class TwoClass(Summarized):
 
     def most_room(self, held: int) -> int:
         """A fold's cost grows with the sheets' bins, and hardly with the number of cells."""
-        return max(_LEAST_TABLE_ROOM, held // 4) if self._has_sheets else super().most_room(held)
+        return max(TUNING.min_table_buffer_bytes, held // 4) if self._has_sheets else super().most_room(held)
 
     @cached
     def _blank(self) -> Sheet:

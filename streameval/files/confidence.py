@@ -11,13 +11,13 @@ import numpy as np
 from streameval._sentences import Sentence, Setting
 from streameval._text import show, show_all
 from streameval._types import Array
-from streameval.comparison.resampled import first_model
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.errors import InputError
 from streameval.files.cells import CellError, folded
 from streameval.inputs.arrays import is_missing
 from streameval.inputs.schema import Schema
 from streameval.slicing.breakdown import whole_of
+from streameval.statistics.comparison.resampled import first_model
 
 _PYCARET = "prediction_score", "prediction_label"
 _PREDICTIONS = "label", "pred", "prediction", "predicted", "pred_label", "predicted_label", "predicted_class"

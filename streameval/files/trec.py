@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streameval._text import printable, show
-from streameval.comparison.resampled import MOST_GROUPS, Compared
 from streameval.core.evaluator import engine_of
 from streameval.core.foreign import schema_of
 from streameval.core.notes import Note
@@ -16,6 +15,7 @@ from streameval.errors import InputError
 from streameval.evaluators.ranking import RankingEvaluator, count_unmatched, unmatched_notes
 from streameval.files.source import fault_at, lines
 from streameval.report import Report
+from streameval.statistics.comparison.resampled import MOST_GROUPS, Compared
 
 _DOCUMENTS_PER_BATCH = 1 << 17
 _Documents = dict[bytes, dict[bytes, float]]  # By query.

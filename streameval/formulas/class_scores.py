@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streameval._tuning import TUNING
 from streameval._types import Array, Floats, ScoreType
 from streameval.formulas.losses import loss_range
 
 # Scores per pass of NumPy calls, so that the temporaries stay in the processor's cache.
-_CHUNK = 1 << 16
 _ABSENT = np.zeros(0)
 
 
@@ -102,7 +102,7 @@ def _slices(size: int, step: int) -> list[slice]:
 
 
 def _chunks(scores: Array) -> list[slice]:
-    return _slices(len(scores), max(1, _CHUNK // scores.shape[1]))
+    return _slices(len(scores), max(1, TUNING.class_score_chunk // scores.shape[1]))
 
 
 def _ranks(scores: Array, truth: Array, own: Array) -> Any:

@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streameval._tuning import TUNING
 from streameval._types import Array
 from streameval.formulas.ragged import before_within, descending_within, is_first, stable_order, totals_before
-
-_CHUNK = 1 << 16  # Items per pass, so that the temporaries stay small.
-_WIDE_CHUNK = 1 << 21  # When only the top of each row is kept.
 
 
 class Items(NamedTuple):
@@ -45,7 +43,7 @@ def by_query(items: Items, queries: int) -> Iterator[tuple[slice, Items]]:
     """Some whole queries at a time, numbered from 0 again, and their ranked items."""
     order = stable_order(items.query)
     edges = totals_before(np.bincount(items.query, minlength=queries))
-    firsts = np.flatnonzero(is_first(edges[:-1] // _CHUNK)).tolist()
+    firsts = np.flatnonzero(is_first(edges[:-1] // TUNING.ranking_chunk)).tolist()
     for first, stop in pairwise([*firsts, queries]):
         own = items.take(order[edges[first] : edges[stop]])
         yield slice(first, stop), own._replace(query=own.query - first).ranked()
@@ -72,7 +70,7 @@ def matrix_items(
     """Some rows at a time, and their ranked items. Cells are ascending flat positions, as of `grades`."""
     queries, width = scores.shape
     whole = depth is None or 4 * depth >= width
-    step = max(1, (_CHUNK if whole else _WIDE_CHUNK) // max(width, 1))
+    step = max(1, (TUNING.ranking_chunk if whole else TUNING.top_k_ranking_chunk) // max(width, 1))
     for start in range(0, queries, step):
         ends = [start * width, (start + step) * width]
         own, gone = slice(*cells.searchsorted(ends)), excluded[slice(*excluded.searchsorted(ends))] - ends[0]

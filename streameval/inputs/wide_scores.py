@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streameval._tuning import TUNING
 from streameval._types import Array
 from streameval.errors import InputError
 from streameval.inputs.arrays import is_missing, is_tensor, require_local, to_array
 from streameval.inputs.batch import Column, Sieve
 from streameval.inputs.numbers import as_floats
 
-_PIECE, _MOST_ROWS = 1 << 19, 1 << 14
-_MANY_CLASSES = 256
+_MOST_ROWS = 1 << 14
 
 
 class Reduced(NamedTuple):
@@ -51,12 +51,12 @@ class WideScores(Column):
         if not is_tensor(source) and (source.dtype.kind != "f" or source.dtype.itemsize > 8):
             source = self._as_floats(source.reshape(-1, source.shape[-1]), sieve)
         counted = sieve.among_kept(np.ones(len(self.values), bool))
-        for rows, piece in in_pieces(source, min(_PIECE // source.shape[-1], _MOST_ROWS)):
+        for rows, piece in in_pieces(source, min(TUNING.wide_score_chunk // source.shape[-1], _MOST_ROWS)):
             if (kept := counted[rows]).any():
                 matrix = to_array(piece, self.name).reshape(-1, piece.shape[-1])
                 matrix = matrix.astype(np.float32) if matrix.itemsize < 4 else matrix
                 # Among few classes, leaving rows out costs more than it saves.
-                if matrix.shape[1] < _MANY_CLASSES or kept.all():
+                if matrix.shape[1] < TUNING.many_classes or kept.all():
                     yield rows, matrix
                 else:
                     yield kept.nonzero()[0] + rows.start, matrix[kept]

@@ -9,16 +9,16 @@ from typing import Any
 
 from streameval._extras import needs_extra
 from streameval._text import valid
-from streameval.comparison.differences import Comparison, with_deltas
 from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import Evaluator
-from streameval.findings.finding import Findings
 from streameval.inputs import settings
-from streameval.joining.joiner import LabelJoiner
 from streameval.keys import Scale, describe
+from streameval.monitoring.joining.joiner import LabelJoiner
 from streameval.report import Report, as_report
 from streameval.slicing.slice_names import slice_labels
 from streameval.slicing.sliced_report import SlicedReport
+from streameval.statistics.comparison.differences import Comparison, with_deltas
+from streameval.statistics.findings.finding import Findings
 
 with needs_extra("prometheus"):
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from streameval._text import in_words
-from streameval.comparison.differences import Comparison
 from streameval.core.accumulator import Accumulator
 from streameval.core.checkpoints import USE_ALL_RANKS, Origin, rank_and_ranks
 from streameval.core.duplicates import Fingerprint, duplicate_groups
 from streameval.errors import InputError
 from streameval.keys import size_key
 from streameval.report import as_report
+from streameval.statistics.comparison.differences import Comparison
 
 _USUAL_CAUSES = (
     "Too many usually means a sampler that pads the ranks (use EvalSampler), rows that were already gathered "

@@ -9,11 +9,7 @@ from typing import Any
 from matplotlib.ticker import MaxNLocator
 
 from streameval._cached import cached
-from streameval.comparison.closed_forms import with_closed_intervals
-from streameval.comparison.resampled import first_model
 from streameval.evaluators.ranking import RankingEvaluator
-from streameval.findings.finding import Finding, places, worst_span
-from streameval.findings.timeline import ALL_ROWS, timeline_of
 from streameval.inputs.slices import SliceKey
 from streameval.keys import class_key, size_key
 from streameval.pages.pictures import HOW_TO_READ, Picture, Plan, drawn, height_for
@@ -22,6 +18,10 @@ from streameval.plots.parts import dots, timeline
 from streameval.report import Report
 from streameval.slicing.breakdown import Window, result_of, whole_of, windows_in
 from streameval.slicing.slice_names import slice_names
+from streameval.statistics.comparison.closed_forms import with_closed_intervals
+from streameval.statistics.comparison.resampled import first_model
+from streameval.statistics.findings.finding import Finding, places, worst_span
+from streameval.statistics.findings.timeline import ALL_ROWS, timeline_of
 from streameval.views.evaluation import EvaluationView
 
 _BAND = "The band is each window's 95% interval."

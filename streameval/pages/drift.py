@@ -12,8 +12,8 @@ from streameval.pages.pictures import Plan, drawn, height_for
 from streameval.plots.canvas import GUIDE
 from streameval.plots.distributions import shift
 from streameval.plots.parts import dots, timeline
-from streameval.unlabelled.drift import MUCH_PSI
-from streameval.unlabelled.estimate import BLIND_SPOT
+from streameval.statistics.unlabelled.drift import MUCH_PSI
+from streameval.statistics.unlabelled.estimate import BLIND_SPOT
 from streameval.views.drift import DriftView
 
 _MOST_ESTIMATES = 4

@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from streameval.comparison.closed_forms import with_closed_intervals
-from streameval.comparison.resampled import Resampled, first_model
-from streameval.findings.finding import lines_of, sentences_of
 from streameval.inputs.slices import SliceKey
 from streameval.keys import card_keys, describe, main_key
 from streameval.pages import parts
 from streameval.pages.charts import Charts
 from streameval.pages.page import Card, Page, Statement, Table, figure
 from streameval.report import Report, interval_text, interval_title, with_intervals
+from streameval.statistics.comparison.closed_forms import with_closed_intervals
+from streameval.statistics.comparison.resampled import Resampled, first_model
+from streameval.statistics.findings.finding import lines_of, sentences_of
 from streameval.views.decisions import Section
 from streameval.views.evaluation import EvaluationView
 

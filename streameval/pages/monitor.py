@@ -6,12 +6,12 @@ from dataclasses import replace
 from streameval.inputs.slices import SliceKey
 from streameval.inputs.times import period_text
 from streameval.keys import describe
+from streameval.monitoring.report import MonitorView
+from streameval.monitoring.store.status import Status, cell_text
 from streameval.pages import parts
 from streameval.pages.evaluation import evaluation_page
 from streameval.pages.page import Page, Statement, Table
-from streameval.store.status import Status, cell_text
-from streameval.unlabelled.drift import MUCH_PSI
-from streameval.views.monitor import MonitorView
+from streameval.statistics.unlabelled.drift import MUCH_PSI
 
 _TIMES = {
     "settled_until": "Settled until",

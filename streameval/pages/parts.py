@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from streameval._text import in_words, show
-from streameval.comparison.resampled import first_model
 from streameval.core.accumulator import settings_of
 from streameval.inputs.times import period_text
 from streameval.keys import describe, headline_keys, main_key, size_key
 from streameval.pages.page import Table, figure
 from streameval.report import Report, cells, header_of, interval_text, interval_title
 from streameval.slicing.sliced_comparison import all_notes
+from streameval.statistics.comparison.resampled import first_model
 from streameval.views.view import View
 
 _MOST_NOTES = 10

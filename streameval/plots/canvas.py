@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 from streameval._text import printable, show
-from streameval.comparison.resampled import Compared, models_of
 from streameval.core.accumulator import Accumulator
 from streameval.errors import InputError
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.scores import ScoreBuffer, ScoreHistogram
 from streameval.keys import describe
 from streameval.slicing.breakdown import whole_of
+from streameval.statistics.comparison.resampled import Compared, models_of
 
 P = ParamSpec("P")
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from streameval.comparison.differences import Comparison
 from streameval.core.accumulator import Accumulator
 from streameval.keys import describe, headline_keys
 from streameval.plots.canvas import axes, caption, legend, text, title_of, unsuited
 from streameval.slicing.breakdown import result_of
+from streameval.statistics.comparison.differences import Comparison
 
 _BETTER = {True: "", False: "\n(lower is better)", None: ""}
 

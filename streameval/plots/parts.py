@@ -10,7 +10,6 @@ from matplotlib import dates
 
 from streameval._text import in_words
 from streameval._types import Floats
-from streameval.comparison.differences import Comparison, differences_of, with_deltas
 from streameval.core.accumulator import Accumulator
 from streameval.inputs import settings
 from streameval.inputs.times import zone_of
@@ -19,6 +18,7 @@ from streameval.plots.canvas import GUIDE, axes, caption, legend, say, text, tit
 from streameval.report import Report, as_report
 from streameval.slicing.breakdown import Window, result_of, slices_of, windows_of, zone_in
 from streameval.slicing.slice_names import slice_names
+from streameval.statistics.comparison.differences import Comparison, differences_of, with_deltas
 
 MOST_ROWS, _LEAST_REACH = 24, 0.05
 

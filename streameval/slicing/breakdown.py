@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 from streameval._cached import cached
 from streameval._text import printable, show
-from streameval.comparison.differences import Comparison
-from streameval.comparison.resampled import models_of
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.evaluator import Evaluator, engine_of
 from streameval.core.wrapping import computes_as_ours
@@ -19,6 +17,8 @@ from streameval.report import as_report
 from streameval.slicing.slice_names import lookalike_notes, slice_names
 from streameval.slicing.sliced import Sliced, each_slice, slice_or_empty
 from streameval.slicing.windowed import Windowed, all_panes, each_window, history
+from streameval.statistics.comparison.differences import Comparison
+from streameval.statistics.comparison.resampled import models_of
 
 
 class Window(NamedTuple):

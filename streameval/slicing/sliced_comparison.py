@@ -7,19 +7,6 @@ import numpy as np
 
 from streameval._extras import needs_extra
 from streameval._text import in_words, printable
-from streameval.comparison.differences import (
-    Comparison,
-    Difference,
-    as_plain,
-    difference_cells,
-    differences_of,
-    judged,
-    notes_of,
-    opening_of,
-    p_text,
-    records,
-    verdicts_of,
-)
 from streameval.formulas.intervals import benjamini_hochberg
 from streameval.keys import size_key
 from streameval.report import (
@@ -34,6 +21,19 @@ from streameval.report import (
 )
 from streameval.slicing.slice_names import slice_names
 from streameval.slicing.sliced_report import SlicedReport
+from streameval.statistics.comparison.differences import (
+    Comparison,
+    Difference,
+    as_plain,
+    difference_cells,
+    differences_of,
+    judged,
+    notes_of,
+    opening_of,
+    p_text,
+    records,
+    verdicts_of,
+)
 
 ADJUSTED = "q is p, adjusted for looking at all of these (Benjamini-Hochberg). The verdict follows q."
 

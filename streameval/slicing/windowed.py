@@ -10,7 +10,6 @@ from typing import Any
 
 from streameval._sentences import Sentence, Setting
 from streameval._text import show
-from streameval.comparison.differences import Comparison
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, engine_of, read
@@ -25,6 +24,7 @@ from streameval.report import Report
 from streameval.slicing.panes import Panes, PaneStates
 from streameval.slicing.sliced_report import copied
 from streameval.slicing.sliding import merges, windows_of
+from streameval.statistics.comparison.differences import Comparison
 
 Duration = str | float | timedelta
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")

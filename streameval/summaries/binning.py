@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from streameval._tuning import TUNING
 from streameval._types import Array
 from streameval.formulas.ragged import is_first, lengths_of, per_member
-from streameval.summaries.sorted_rows import CHUNK
 
 LARGEST_SHIFT = 62  # Only the sign is left: three bins.
 _HALF, _ONE, _INFINITY = np.array([0.5, 1.0, np.inf]).view(np.int64).tolist()
@@ -53,8 +53,8 @@ def bin_starts(
             # A sample never needs a larger shift than the whole, so it gives a head start.
             _, shifts = bin_starts(scores[::stride], -(-edges // stride), probability, shifts, max_bins)
     places, gaps, found = [firsts[:1]], [np.full(len(firsts[:1]), _WIDEST)], 1
-    for offset in range(1, len(scores), CHUNK):
-        chunk = scores[offset - 1 : offset + CHUNK]
+    for offset in range(1, len(scores), TUNING.chunk_rows):
+        chunk = scores[offset - 1 : offset + TUNING.chunk_rows]
         keys = order_keys(chunk, probability)
         # A multiple of 2**m lies in [a, b] exactly when (a - 1) ^ b has a bit at m or above.
         gap = keys[:-1] - 1
@@ -63,13 +63,13 @@ def bin_starts(
         opens = gap >= _least_gaps(shifts, edges, offset, len(gap))
         opens &= chunk[:-1] != chunk[1:]
         if len(firsts) > 1:
-            at = firsts[slice(*firsts.searchsorted([offset, offset + CHUNK]))] - offset
+            at = firsts[slice(*firsts.searchsorted([offset, offset + TUNING.chunk_rows]))] - offset
             opens[at], gap[at] = True, _WIDEST
         at = opens.nonzero()[0]
         places.append(at + offset)
         gaps.append(gap[at])
         found += len(at)
-        if found > (2 * all_bins if offset + CHUNK < len(scores) else max_bins):
+        if found > (2 * all_bins if offset + TUNING.chunk_rows < len(scores) else max_bins):
             places, gaps, shifts = _thinned(np.concatenate(places), gaps, edges, shifts, max_bins)
             found = len(places[0])
     return places[0] if len(places) == 1 else np.concatenate(places), shifts

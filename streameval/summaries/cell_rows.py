@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streameval._cached import cached
+from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Mask, State
 from streameval.errors import expect
 from streameval.formulas.arithmetic import shares_of_means
 from streameval.formulas.ragged import combined, lengths_of, ranges, sort_keys, stable_order, totals_before
-from streameval.summaries.sorted_rows import CHUNK, Run, SortedRows, end_to_end, narrowed
-
-_LONG = 1 << 11  # A cell of this many rows is worth NumPy calls of its own.
+from streameval.summaries.sorted_rows import Run, SortedRows, end_to_end, narrowed
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +63,7 @@ class CellRun:
         """For each cell, the position of its first score at or above each cut (or above, if `inclusive`)."""
         narrow = _narrowed(cuts, self.run.scores.dtype, inclusive)
         side: Any = "right" if inclusive else "left"
-        if (cells := len(self.edges) - 1) <= 1 + self.run.size // _LONG:
+        if (cells := len(self.edges) - 1) <= 1 + self.run.size // TUNING.large_group_rows:
             scores, ends = self.run.scores, pairwise(self.edges.tolist())
             return np.array([scores[start:stop].searchsorted(narrow, side) + start for start, stop in ends])
         keys = sort_keys(np.arange(cells, dtype=np.int64).repeat(len(narrow)), np.tile(narrow, cells))
@@ -108,12 +107,12 @@ class CellRun:
     def _chunks(self) -> Iterator[tuple[slice, Any, bool]]:
         """Short cells together, and long ones in parts that fit the cache. No cell affects another's sums."""
         done, cells = 0, len(self.edges) - 1
-        for cell in [*(self.sizes >= _LONG).nonzero()[0].tolist(), cells]:
+        for cell in [*(self.sizes >= TUNING.large_group_rows).nonzero()[0].tolist(), cells]:
             if self.edges[cell] > self.edges[done]:
                 yield slice(done, cell), self.edges[done : cell + 1], False
             if cell < cells:
                 start, stop = self.edges[cell : cell + 2].tolist()
-                for edges in pairwise([*range(start, stop, CHUNK), stop]):
+                for edges in pairwise([*range(start, stop, TUNING.chunk_rows), stop]):
                     yield slice(cell, cell + 1), edges, True
             done = cell + 1
 

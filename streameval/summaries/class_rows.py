@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from streameval._cached import cached
+from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Mask
 from streameval.formulas.class_scores import Verdicts, log_odds
 from streameval.inputs.multilabel import IGNORED
 from streameval.summaries.sorted_rows import SortedRows, sort_rows
 
 # Transposing a tile this size stays in the cache; a whole matrix at once is several times slower.
-_TILE_ROWS, _TILE_COLUMNS = 512, 32
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,11 @@ class MultilabelRows:
 
 
 def _columns(matrix: Array) -> Iterator[Array]:
-    for first in range(0, matrix.shape[1], _TILE_COLUMNS):
-        strip = matrix[:, first : first + _TILE_COLUMNS]
+    for first in range(0, matrix.shape[1], TUNING.transpose_tile_columns):
+        strip = matrix[:, first : first + TUNING.transpose_tile_columns]
         columns = np.empty(strip.shape[::-1], matrix.dtype)
-        for start in range(0, len(strip), _TILE_ROWS):
-            columns[:, start : start + _TILE_ROWS] = strip[start : start + _TILE_ROWS].T
+        for start in range(0, len(strip), TUNING.transpose_tile_rows):
+            columns[:, start : start + TUNING.transpose_tile_rows] = strip[
+                start : start + TUNING.transpose_tile_rows
+            ].T
         yield from columns

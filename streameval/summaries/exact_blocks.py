@@ -7,13 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from streameval._tuning import TUNING
 from streameval._types import Array
 from streameval.formulas.blocks import Blocks
 from streameval.formulas.ragged import is_first
 from streameval.summaries.sorted_rows import Run, SortedRows, as_one
 from streameval.summaries.spilled_run import AnyRun, windows
-
-_PAGE = 1 << 14
 
 
 def exact_blocks(
@@ -62,8 +61,8 @@ def _blocks_of_window(rows: SortedRows, every_threshold: bool) -> Iterator[Block
     cuts = _distinct(rows.positive.scores)
     if every_threshold:
         cuts = _distinct(np.sort(np.concatenate([cuts, _distinct(rows.negative.scores)])))
-    for stop in range(len(cuts), 0, -_PAGE):
-        own = cuts[max(stop - _PAGE, 0) : stop]
+    for stop in range(len(cuts), 0, -TUNING.curve_page_blocks):
+        own = cuts[max(stop - TUNING.curve_page_blocks, 0) : stop]
         rows, top = _cut(rows, own[0])
         yield _blocks(*top, own)
     if rows.negative.size:
@@ -81,9 +80,9 @@ def _in_pages(pieces: Iterable[Blocks], *, join_gaps: bool) -> Iterator[Blocks]:
                 held = Blocks(*(column[:-1] for column in held))
             piece = Blocks(*map(np.concatenate, zip(held, piece, strict=True)))
         held = piece
-        while len(held.lowest) > _PAGE:  # The last block stays, since the next piece may continue it.
-            yield Blocks(*(column[:_PAGE] for column in held))
-            held = Blocks(*(column[_PAGE:] for column in held))
+        while len(held.lowest) > TUNING.curve_page_blocks:
+            yield Blocks(*(column[: TUNING.curve_page_blocks] for column in held))
+            held = Blocks(*(column[TUNING.curve_page_blocks :] for column in held))
     if held is not None:
         yield held
 

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Mask
 from streameval.errors import expect
 from streameval.formulas.arithmetic import pooled_mean, weighted_means
@@ -15,7 +16,6 @@ from streameval.report import Report
 from streameval.summaries.base import Summary, expect_weights
 from streameval.summaries.class_losses import ClassLosses
 from streameval.summaries.class_rows import MultilabelRows
-from streameval.summaries.sorted_rows import CHUNK
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class LabelLosses(ClassLosses):
     reports = ("log_loss", "brier_score")
 
     def plus(self, rows: MultilabelRows) -> Self:  # type: ignore[override]
-        step, total = max(2 * CHUNK // rows.truth.shape[1], 1), self
+        step, total = max(2 * TUNING.chunk_rows // rows.truth.shape[1], 1), self
         for at in (slice(start, start + step) for start in range(0, len(rows.truth), step)):
             weights = None if rows.weights is None else rows.weights[at].repeat(rows.truth.shape[1])
             total = total.merged(self._of(rows.truth[at], rows.scores[at].astype(float), weights))

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streameval._layers import Layers
+from streameval._tuning import TUNING
 from streameval._types import Floats, Label, State
 from streameval.errors import expect
 from streameval.formulas.items import Items, concatenated, top_items
 from streameval.summaries.base import array_bytes
 from streameval.summaries.query_means import NO_ITEMS
 
-_LEAST_LOOSE = 1 << 16
 _ROWS_PER_PART = 200  # What the objects of one part cost, in rows' worth of time and memory.
 _BYTES_PER_ID = 100
 
@@ -71,7 +71,11 @@ class OpenQueries:
         grown = OpenQueries(self.depth, weights, (*self.parts, part), loose)
         # Waiting until the rows have doubled keeps the total cost of joining in proportion to the rows.
         first = self.parts[0]
-        return grown.compacted() if loose > max(_LEAST_LOOSE, first.items.size, len(first.ids)) else grown
+        return (
+            grown.compacted()
+            if loose > max(TUNING.min_unsorted_items, first.items.size, len(first.ids))
+            else grown
+        )
 
     def compacted(self) -> "OpenQueries":
         if len(self.parts) == 1:

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from streameval._tuning import TUNING
 from streameval._types import Floats, State
 from streameval.formulas.blocks import Ranking
 from streameval.saving.encoding import Streamed
@@ -14,11 +15,8 @@ from streameval.summaries.bins import DEFAULT_MAX_BINS
 from streameval.summaries.cell_rows import CellRows
 from streameval.summaries.exact_blocks import exact_blocks
 from streameval.summaries.ranked import Ranked
-from streameval.summaries.sorted_rows import CHUNK, Run, SortedRows, as_one
+from streameval.summaries.sorted_rows import Run, SortedRows, as_one
 from streameval.summaries.spilled_run import AnyRun, SpilledRun, spill
-
-_LEAST_WINDOW, _MOST_WINDOW = 1 << 14, 1 << 20  # Rows merged at a time.
-_MOST_FILES = 32  # Per class. Each stays open.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +43,7 @@ class Runs(Ranked):
 
     def within_budget(self) -> Self:
         over = self.max_memory is not None and self.nbytes > self.max_memory // 2
-        if not over and max(len(self.negative), len(self.positive)) <= _MOST_FILES:
+        if not over and max(len(self.negative), len(self.positive)) <= TUNING.max_spill_files:
             return self
         return replace(
             self, negative=self._spilled(self.negative, over), positive=self._spilled(self.positive, over)
@@ -55,17 +53,17 @@ class Runs(Ranked):
         held, on_disk = _by_place(runs)
         if over_budget and held:
             held, on_disk = [], [*on_disk, spill(held, self.spill_dir, self._window)]
-        if len(on_disk) > _MOST_FILES:
+        if len(on_disk) > TUNING.max_spill_files:
             on_disk.sort(key=lambda run: -run.size)
-            kept = _MOST_FILES // 2
+            kept = TUNING.max_spill_files // 2
             on_disk[kept:] = [spill(on_disk[kept:], self.spill_dir, self._window)]
         return (*on_disk, *held)
 
     @property
     def _window(self) -> int:
         if self.max_memory is None:
-            return _MOST_WINDOW
-        return min(max(self.max_memory // 256, _LEAST_WINDOW), _MOST_WINDOW)
+            return TUNING.max_merge_rows
+        return min(max(self.max_memory // 256, TUNING.min_merge_rows), TUNING.max_merge_rows)
 
     def compacted(self) -> Self:
         if self.max_memory is not None and self.nbytes > self.max_memory // 8:
@@ -126,7 +124,7 @@ def _appended(runs: tuple[AnyRun, ...], more: tuple[AnyRun, ...]) -> tuple[AnyRu
             runs
             and isinstance(last := runs[-1], Run)
             and isinstance(run, Run)
-            and last.size + run.size <= CHUNK
+            and last.size + run.size <= TUNING.chunk_rows
         ):
             runs = (*runs[:-1], as_one([last, run]))
         elif run.size:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Label, Mask, State
 from streameval.errors import expect
 from streameval.formulas.ragged import combined, totals_before
@@ -17,7 +18,6 @@ from streameval.summaries.celled import expect_cells
 S = TypeVar("S", bound=Summary)
 Piece: TypeAlias = tuple["Sheet", Array]  # With a target for each of its cells, as `Celled.joined` takes.
 
-_MOST_AT_ONCE = 1 << 20  # Entries, which bounds the temporaries of a join.
 _CELL_ENTRIES = 16  # A cell's fixed cost, in rows or bins.
 _NO_ROWS = CellRows.none(1)
 
@@ -176,7 +176,7 @@ def _in_groups(pieces: Sequence[Piece]) -> Iterator[Sequence[Piece]]:
     start = entries = 0
     for stop, (sheet, _) in enumerate(pieces[:-1] if len(pieces) > 2 else (), 1):
         entries += sheet.rows.size + sum(part.size for part in sheet.parts)
-        if entries > _MOST_AT_ONCE:
+        if entries > TUNING.max_merge_entries:
             yield pieces[start:stop]
             start, entries = stop, 0
     yield pieces[start:]

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Mask, State
 from streameval.errors import expect
 from streameval.formulas.ragged import sums_between
 
 # Rows per pass of NumPy calls, so that the temporaries stay in the processor's cache.
-CHUNK = 1 << 15
 
 
 class Run(NamedTuple):
@@ -117,8 +117,8 @@ def _sort_with_label_as_sign(positive: Mask, scores: Array) -> SortedRows:
     values = np.abs(scores)  # A copy, with no -0.0.
     bits = values.view(f"u{values.itemsize}")
     sign = bits.dtype.type(1 << (8 * values.itemsize - 1))
-    for start in range(0, len(bits), CHUNK):
-        bits[start : start + CHUNK] |= positive[start : start + CHUNK] * sign
+    for start in range(0, len(bits), TUNING.chunk_rows):
+        bits[start : start + TUNING.chunk_rows] |= positive[start : start + TUNING.chunk_rows] * sign
     bits.sort()
     negatives = bits.searchsorted(sign)
     bits[negatives:] ^= sign

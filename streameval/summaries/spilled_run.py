@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from streameval._tuning import TUNING
 from streameval._types import Array, State
 from streameval.errors import expect
 from streameval.saving.encoding import Streamed
 from streameval.saving.spill import SpillFile
 from streameval.summaries.sorted_rows import Run, as_one
 
-_LEAST_SHARE = 1 << 9  # Rows read from a run at a time.
-_PIECE = 1 << 16
 _WEIGHT = np.dtype(np.float64)
 
 
@@ -39,7 +38,10 @@ class SpilledRun:
 
     def dump(self) -> State:
         def pieces(read: Any) -> Iterator[Array]:
-            return (read(at, min(at + _PIECE, self.size)) for at in range(0, self.size, _PIECE))
+            return (
+                read(at, min(at + TUNING.spill_chunk_rows, self.size))
+                for at in range(0, self.size, TUNING.spill_chunk_rows)
+            )
 
         weights = Streamed(_WEIGHT, self.size, partial(pieces, self._weights)) if self.weighted else None
         return {"scores": Streamed(self.dtype, self.size, partial(pieces, self._scores)), "weights": weights}
@@ -54,8 +56,8 @@ class SpilledRun:
                 file.write(offset, piece)
                 offset += piece.nbytes
         run, weight = cls(file, scores.size, 0.0, scores.dtype, weights is not None), 0.0
-        for start in range(0, run.size, _PIECE):
-            part = run.part(max(start - 1, 0), min(start + _PIECE, run.size))
+        for start in range(0, run.size, TUNING.spill_chunk_rows):
+            part = run.part(max(start - 1, 0), min(start + TUNING.spill_chunk_rows, run.size))
             part.check()
             weight += part.part(min(start, 1), part.size).weight
         return cls(file, run.size, weight, run.dtype, run.weighted)
@@ -85,7 +87,7 @@ def windows(runs: Sequence[AnyRun], rows: int) -> Iterator[list[Run]]:
     """About `rows` rows at a time from the top score down, as a part of each run. A tie may span windows."""
     left = [run.size for run in runs]
     while total := sum(left):
-        shares = [min(size, max(rows * size // total, _LEAST_SHARE)) for size in left]
+        shares = [min(size, max(rows * size // total, TUNING.min_rows_read_per_file)) for size in left]
         tops = [run.part(size - share, size) for run, size, share in zip(runs, left, shares, strict=True)]
         # No unread row lies above this.
         floors = [float(top.scores[0]) for top, size in zip(tops, left, strict=True) if top.size < size]

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from streameval._cached import cached
+from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Mask, State
 from streameval.errors import expect
 from streameval.formulas import overlaps, thresholds
@@ -23,13 +24,6 @@ from streameval.summaries.base import array_bytes, expect_weights
 from streameval.summaries.bins import Bins
 from streameval.summaries.cell_rows import CellRows
 from streameval.summaries.tree_nodes import Regions, nodes_of_rows, tree_of
-
-# These are in units of 1 / max_bins. Ordinary scores leave bounds of 3 on AUC and 12 on AP, at most.
-_CROWDED = 24  # A bin with several distinct scores is crowded if it has over this share of a class.
-_WIDE_AUC, _WIDE_AP = 8, 32  # A tree is read only if its crowded bins leave wider bounds than these.
-# A tree narrows no bound to within this margin of the value. Beside a heavy tie, the order of the rows moves
-# a tree's bounds by less than this, so it cannot change a p-value.
-_MARGINS = {ROC_AUC: 5e-5, AVERAGE_PRECISION: 2e-4}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +42,7 @@ class AdaptiveBins(Bins):
         """
         if not self.shift.any():
             return {}
-        most = _CROWDED * np.maximum(self.class_weights.T / self.max_bins, self.lightest)
+        most = TUNING.crowded_bin_share * np.maximum(self.class_weights.T / self.max_bins, self.lightest)
         is_heavy = self.negative > per_member(most[0], self.edges)
         is_heavy |= self.positive > per_member(most[1], self.edges)
         at = is_heavy.nonzero()[0]
@@ -111,7 +105,7 @@ class AdaptiveBins(Bins):
         for cell in sorted(self.trees.keys() & self._crowded.keys()) if self.trees else ():
             bins, tree = self.blocks(cell, cell + 1), self.trees[cell]
             auc_width, ap_width = _widths(bins, self._crowded[cell]) * self.max_bins
-            if auc_width > _WIDE_AUC or ap_width > _WIDE_AP:
+            if auc_width > TUNING.wide_auc_bounds or ap_width > TUNING.wide_ap_bounds:
                 finer[cell] = Blocks.end_to_end([bins.take(~_is_covered(bins, tree)), tree])
         return finer
 
@@ -147,7 +141,8 @@ class AdaptiveBins(Bins):
                 for key, estimate in overlaps.measure_overlapping(blocks, metrics, prevalence).items():
                     value, low, high = found[key]
                     before = Estimate(value[cell], low[cell], high[cell])
-                    margin = _MARGINS.get(metrics[key], 0.0)
+                    margins = {ROC_AUC: TUNING.tree_auc_margin, AVERAGE_PRECISION: TUNING.tree_ap_margin}
+                    margin = margins.get(metrics[key], 0.0)
                     value[cell], low[cell], high[cell] = overlaps.tightened(before, estimate, margin=margin)
         return found
 

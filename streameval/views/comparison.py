@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from streameval.comparison.differences import as_plain, cells_of, opening_of, uneven_skips
 from streameval.report import aligned
 from streameval.slicing.sliced_comparison import ADJUSTED, exceptions, part_cells, plain_parts
+from streameval.statistics.comparison.differences import as_plain, cells_of, opening_of, uneven_skips
 from streameval.views.view import View
 
 

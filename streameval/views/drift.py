@@ -12,8 +12,6 @@ from streameval._text import printable, show
 from streameval._types import Label
 from streameval.core.evaluator import read
 from streameval.evaluators.distribution import ScoreDistribution
-from streameval.findings.evidence import counted
-from streameval.findings.finding import listed
 from streameval.inputs.slices import SliceKey
 from streameval.keys import ESTIMATED, describe, main_key
 from streameval.report import (
@@ -27,9 +25,11 @@ from streameval.report import (
 from streameval.slicing.breakdown import Breakdown, Window, sliced_in, whole_of, windows_in
 from streameval.slicing.sliced import each_slice, slice_or_empty
 from streameval.slicing.windowed import Windowed
-from streameval.unlabelled.drift import MUCH_PSI, SOME_PSI, effective_rows
-from streameval.unlabelled.estimate import MOST_WITH_INTERVALS
-from streameval.unlabelled.outlook import outlook
+from streameval.statistics.findings.evidence import counted
+from streameval.statistics.findings.finding import listed
+from streameval.statistics.unlabelled.drift import MUCH_PSI, SOME_PSI, effective_rows
+from streameval.statistics.unlabelled.estimate import MOST_WITH_INTERVALS
+from streameval.statistics.unlabelled.outlook import outlook
 from streameval.views.evaluation import EvaluationView
 
 _LEVEL = 0.95

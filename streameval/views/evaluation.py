@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from streameval.findings.finding import Findings, lines_of, plain_finding
-from streameval.findings.timeline import timeline_of
 from streameval.keys import class_key
 from streameval.report import Report, aligned, comparison, plain_report, table
+from streameval.statistics.findings.finding import Findings, lines_of, plain_finding
+from streameval.statistics.findings.timeline import timeline_of
 from streameval.views.decisions import Section
 from streameval.views.view import View
 

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import streameval as se
 from tests.checks import filled
-from tests.findings.worlds import rows_of
+from tests.statistics.findings.worlds import rows_of
 
 EVALUATE = "evaluate", "rows.csv", "--label", "y", "--score", "p"
 DAILY = *EVALUATE, "--time", "t", "--window", "1d"

@@ -14,8 +14,8 @@ import pytest
 from sklearn.metrics import log_loss
 
 import streameval as se
-from streameval.files.ingest import Labels, Predictions
-from tests.store.traffic import DAY, START, assert_holds, traffic
+from streameval.monitoring.ingest import Labels, Predictions
+from tests.monitoring.store.traffic import DAY, START, assert_holds, traffic
 
 COLUMNS = "--label", "y", "--score", "p", "--time", "ts"
 BY_ID = *COLUMNS, "--id", "id", "--label-time", "lts"
@@ -173,7 +173,7 @@ INTERRUPTED = """
 import itertools, os, signal, sys
 from streameval import cli
 from streameval.cli import commands, ingest
-from streameval.store.sources import Bookmark
+from streameval.monitoring.store.sources import Bookmark
 
 def move(*arguments, move=Bookmark.move, commits=itertools.count(1), last=int(sys.argv.pop(1))):
     move(*arguments)

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 import streameval as se
-from streameval.store import schema
+from streameval.monitoring.store import schema
 from tests.golden.recipes import CHANCES, LABELS, NAMES, ROW, WEIGHTS
 
 

@@ -198,14 +198,6 @@ def cook(name):
     return feed(RECIPES[name][0].fresh(), name)
 
 
-def results():
-    """The other things that people pickle: results, and the classes themselves."""
-    binary = cook("binary")
-    curves = [binary.roc_curve(), binary.pr_curve(), binary.calibration_curve(), cook("ranking").pr_curve()]
-    classes = [own for own in map(vars(se).get, se.__all__) if isinstance(own, type)]
-    return [cook("binary-binned").compute(), cook("sliced").compute(), *curves, *classes]
-
-
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"v{current_version()}"
     folder.mkdir(exist_ok=True)
@@ -213,6 +205,6 @@ if __name__ == "__main__":
         if not (folder / f"{recipe}.state").exists():
             cook(recipe).save(folder / f"{recipe}.state")
             (folder / f"{recipe}.json").write_text(result_of(cook(recipe)).to_json() + "\n")
-    for name, value in ({name: cook(name) for name in PICKLED} | {"results": results()}).items():
+    for name, value in {name: cook(name) for name in PICKLED}.items():
         if not (folder / f"{name}.pickle").exists():
             (folder / f"{name}.pickle").write_bytes(pickle.dumps(value))

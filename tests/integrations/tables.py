@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import streameval as se
-from streameval.comparison.differences import Comparison, with_deltas
+from streameval.statistics.comparison.differences import Comparison, with_deltas
 from tests.checks import FLOAT_SUMS, assert_close, blocks, model_scores, sigmoid
 
 ROWS = 20_000

@@ -1,4 +1,4 @@
-"""The collector. tests/service has it under a real Prometheus server."""
+"""The collector. tests/monitoring/service has it under a real Prometheus server."""
 
 import math
 

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streameval as se
-from streameval.comparison.resampled import models_of
 from streameval.core.accumulator import settings_of
+from streameval.statistics.comparison.resampled import models_of
 from tests.checks import FLOAT_SUMS, assert_close
 from tests.laws.cases import CASES, CONTAINERS, WEIGHTS, rows_of
 

@@ -14,10 +14,10 @@ from streameval.pages.evaluation import evaluation_page
 from streameval.pages.page import rendered
 from streameval.slicing.breakdown import Breakdown
 from streameval.views.evaluation import EvaluationView
-from tests.findings.worlds import rows_of
 from tests.golden.recipes import RECIPES, cook
 from tests.pages.looking import assert_reads_well, texts
 from tests.running import run_command
+from tests.statistics.findings.worlds import rows_of
 
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x onerror=alert(1)>', "$x^$ &amp; 猫"]
 LONG = "a_name_without_any_space_" * 4

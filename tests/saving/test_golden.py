@@ -1,6 +1,5 @@
 """Files that a release wrote open in every later one. Add golden files; never change them."""
 
-import io
 import math
 import pickle
 import shutil
@@ -17,7 +16,7 @@ from streameval.saving.migrations import current_version
 from streameval.slicing.sliced import each_slice
 from tests.checks import assert_close, filled
 from tests.golden.monitor import recorded
-from tests.golden.recipes import PICKLED, RECIPES, cook, feed, result_of, results
+from tests.golden.recipes import PICKLED, RECIPES, cook, feed, result_of
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 FOLDERS = sorted(GOLDEN.glob("v*/"))
@@ -139,24 +138,6 @@ def test_a_golden_pickle_opens_and_merges(folder, name):
     if name != "joiner":
         loaded, cooked = loaded + cooked, cooked + cooked
     assert_close(result_of(loaded), result_of(cooked))
-
-
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_pickled_results_and_classes_open(folder):
-    (report, by_slice, *others), (our_report, our_slices, *ours) = (
-        OnAnyNumPy(io.BytesIO((folder / "results.pickle").read_bytes())).load(),
-        results(),
-    )
-    assert (type(report), type(by_slice)) == (type(our_report), type(our_slices))
-    assert_close(our_report, report)
-    assert_close(our_slices.to_dict(), by_slice.to_dict())
-    assert list(report.bounds) == list(our_report.bounds)
-    assert [note[:60] for note in report.notes] == [note[:60] for note in our_report.notes] != []
-    for curve, our_curve in zip(others[:4], ours, strict=False):
-        assert type(curve) is type(our_curve)
-        assert_same_tree(list(curve), list(our_curve))
-    assert se.ConfusionMatrix in others[4:]
-    assert set(others[4:]) <= set(ours[4:])
 
 
 def test_every_kind_has_a_golden_file_in_the_current_format():

@@ -1,0 +1,1 @@
+"""Monitoring of a model in production: joining late labels, the stored monitor, and its web service."""

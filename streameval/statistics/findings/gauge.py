@@ -1,0 +1,226 @@
+"""`Gauge`: reads one key, with its variance, from the states of all rows and of each slice."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streameval._sentences import Advice, Sentence
+from streameval._text import in_words, printable
+from streameval._types import Floats
+from streameval.core.accumulator import Accumulator, settings_of
+from streameval.core.foreign import accumulator_of, schema_of, task_of
+from streameval.core.table import StateTable, Table
+from streameval.errors import InputError
+from streameval.evaluators.binary import BinaryTask
+from streameval.evaluators.scores import HistogramTask
+from streameval.evaluators.sheet_table import SheetTable
+from streameval.evaluators.two_class import TwoClass
+from streameval.formulas.areas import ROC_AUC
+from streameval.formulas.contrasts import Contrast, Measures, Newcombe, Welch
+from streameval.inputs import settings
+from streameval.inputs.slices import SliceKey
+from streameval.keys import describe, main_key, size_key
+from streameval.report import as_report
+from streameval.slicing.breakdown import result_of
+from streameval.statistics.comparison.closed_forms import has_closed_form, trials_of
+from streameval.statistics.comparison.jackknife import testable_keys
+from streameval.statistics.comparison.replicates import replicates
+from streameval.statistics.comparison.sample import Groups, Sample
+from streameval.statistics.findings.timeline import ALL_ROWS, Cells
+from streameval.summaries.bins import Bins
+from streameval.summaries.ranked import Ranked
+from streameval.summaries.sheet import Sheet
+
+FEWEST = 30
+_USE_RESAMPLED = Advice(
+    "template",
+    "Put Resampled around the evaluator, inside any Sliced or Windowed.",
+    "That takes --intervals, given to evaluate or to monitor init.",
+)
+
+
+class Reading(NamedTuple):
+    places: dict[SliceKey, int]  # Of those that have rows.
+    measures: Measures
+
+    def testable(self) -> list[SliceKey]:
+        is_known = (~np.isnan(self.measures.value)).tolist()
+        return [key for key, place in self.places.items() if is_known[place]]
+
+    def of(self, keys: Sequence[SliceKey]) -> Measures:
+        return self.measures[np.array([self.places[key] for key in keys], np.intp)]
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """By the jackknife of a `Resampled`. The subclasses have a closed form."""
+
+    template: Any
+    key: str
+    has_units: bool = False
+
+    @property
+    def enough(self) -> str:
+        """What a test takes."""
+        what = "units or queries" if self.has_units else "rows"
+        return f"{FEWEST} {what}" + f", with {FEWEST} rows of each class" * isinstance(self._inner, TwoClass)
+
+    @property
+    def _inner(self) -> Any:
+        return task_of(_plain(self.template))
+
+    def contrast(self, observed: Measures, expected: Measures) -> Contrast:
+        return Welch(observed, expected)
+
+    def merged(self, parts: Sequence[Cells]) -> Cells:
+        """With what the key needs of them, and perhaps no more."""
+        by_kind = ([*map(self._lean, own)] for own in zip(*parts, strict=True))
+        return Cells(*(first.merged(rest, within_limits=False) for first, *rest in by_kind))
+
+    def _lean(self, table: Table) -> Table:
+        return table
+
+    def read(self, merged: Cells) -> Reading:
+        tables = [table for table in merged if table.numbers]
+        measures = Measures.joined([own for table in tables for own in self._measures(table)])
+        keys = enumerate(key for table in tables for key in table.numbers)
+        return Reading({key: place for place, key in keys if measures.rows[place]}, measures)
+
+    def _measures(self, table: Table) -> list[Measures]:
+        return [*map(self._jackknifed, table.states())]
+
+    def _jackknifed(self, state: Sample) -> Measures:
+        task: Any = task_of(self.template)
+        # Two samples may share units, though neither repeats one.
+        state = task.without_kept(state) if self.has_units else task.for_reading(state)
+        found = next(replicates(self.template, state, {}))[0]
+        report = found.report
+        left_out = found.steadiest(self.key)[0] if self.key in found.left_out else np.zeros(0)
+        rows = report[size] if (size := size_key(report)) else state.classes.total() or len(left_out)
+        sizes = [rows, *[len(state.units)] * self.has_units]
+        if isinstance(task.inner, TwoClass) and task.schema.takes("y_true"):
+            sizes += [*state.classes.values(), 0][:2]
+        swings, value = np.zeros(task.groups), report.get(self.key, math.nan)
+        if (
+            min(sizes) < FEWEST
+            or self.key in found.barred
+            or not (len(left_out) > 1 and np.isfinite(left_out).all())
+        ):
+            value = math.nan
+        else:
+            places = list(state.groups[0].numbers) if self.has_units else slice(len(left_out))
+            swings[places] = (left_out - left_out.mean()) * math.sqrt(1 - 1 / len(left_out))
+        slack, variance = found.slack(self.key), rows * (swings**2).sum()
+        columns = (
+            value,
+            rows,
+            slack,
+            [rows],
+            [variance],
+            [len(left_out) - 1],
+            swings[: task.groups * self.has_units],
+        )
+        return Measures(*(np.array([own], float) for own in columns))
+
+
+class _ClosedGauge(Gauge):
+    def _lean(self, table: Table) -> Table:
+        if not isinstance(table.task, Groups):
+            return table
+        totals = dict(zip(table.numbers, map(_total, table.states()), strict=True))
+        return StateTable.of(self._inner, table.in_order, totals)
+
+
+class AucGauge(_ClosedGauge):
+    """DeLong's variance."""
+
+    @property
+    def enough(self) -> str:
+        return f"{FEWEST} rows of each class"
+
+    def _lean(self, table: Table) -> Table:
+        if not isinstance(table, SheetTable) or not isinstance(task := table.task, BinaryTask):
+            return super()._lean(table)
+        sheets = [replace(sheet, parts=(sheet[Bins],), memo={}) for sheet in table.sheets]
+        return replace(
+            table, task=HistogramTask(task.score_type, task.max_bins, task.adaptive), sheets=sheets
+        )
+
+    def _measures(self, table: Table) -> list[Measures]:
+        sheets = table.sheets if isinstance(table, SheetTable) else map(Sheet.of, table.states())
+        return [self._of_sheet(sheet.summarized()) for sheet in sheets]
+
+    def _of_sheet(self, sheet: Sheet) -> Measures:
+        ranked = sheet[Ranked].for_auc()  # type: ignore[type-abstract]
+        value, low, high = ranked.estimates({self.key: ROC_AUC})[self.key]
+        measures = _closed(value, sheet.tallies.counted, ranked.class_weights, ranked.placement_variances())
+        return replace(measures, slack=np.column_stack([value - low, high - value]))
+
+
+class RateGauge(_ClosedGauge):
+    @property
+    def enough(self) -> str:
+        return f"{FEWEST} rows in the denominator of {printable(self.key)}"
+
+    def contrast(self, observed: Measures, expected: Measures) -> Contrast:
+        return Newcombe(observed, expected)
+
+    def _measures(self, table: Table) -> list[Measures]:
+        plain = _plain(self.template)
+        reports = table.results(lambda state: accumulator_of(plain, state).compute(), {})
+        value, rows, trials = np.array(
+            [(own[self.key], own["count"], trials_of(own, self.key)) for own in reports], float
+        ).T
+        return [_closed(value, rows, trials[:, None], (value * (1 - value))[:, None])]
+
+
+def _closed(value: Floats, rows: Any, trials: Floats, variance: Floats) -> Measures:
+    value = np.where(trials.min(1) >= FEWEST, value, np.nan)
+    none = np.zeros((len(value), 0))
+    return Measures(value, rows.astype(float), np.zeros((len(value), 2)), trials, variance, trials - 1, none)
+
+
+def gauge_for(template: Accumulator, key: str | None, parts: Sequence[Cells]) -> Gauge:
+    """For any merge of these parts."""
+    task, wholes = task_of(template), [own.whole.state(ALL_ROWS) for own in parts]
+    if task.schema.models:
+        raise InputError(
+            "Findings are about one model, and this holds a comparison.\nEvaluate that model by itself."
+        )
+    plain, totals = _plain(template), [*map(_total, wholes)]
+    keys = testable_keys(report := as_report(accumulator_of(plain, totals[0]).compute()))
+    if (key := main_key(keys) if key is None and keys else key) is None or key not in keys:
+        raise settings.refusal(
+            "key", key, f"a metric that can be tested: {in_words(keys, 60) or 'none here'}"
+        )
+    has_units = any(isinstance(own, Sample) and own.has_units for own in wholes)
+    closed = has_closed_form(plain, report, key)
+    if closed and not has_units and not any(own.weighted for own in totals):
+        return (AucGauge if key == "roc_auc" else RateGauge)(template, key)
+    if not isinstance(task, Groups):
+        what = f"A test of {printable(key)}" + " on weighted rows" * closed
+        raise InputError(Sentence(f"{what} needs a jackknife for its variance.\n", _USE_RESAMPLED))
+    return Gauge(template, key, has_units)
+
+
+def keys_to_test(template: Accumulator) -> list[str]:
+    """Those that may lead its findings, or its comparison."""
+    empty = result_of(template)
+    return list(next(iter(empty.values())).intervals) if schema_of(template).models else testable_keys(empty)
+
+
+def least_effect(key: str, min_effect: object) -> float:
+    if min_effect is None:
+        return 0.01 if key.startswith("roc_auc") and describe(key).meaning else 0.0
+    return settings.real("min_effect", min_effect, lambda own: 0 <= own < math.inf, "a number of 0 or more")
+
+
+def _plain(template: Accumulator) -> Any:
+    return settings_of(template)["template"] if isinstance(task_of(template), Groups) else template
+
+
+def _total(state: Any) -> Any:
+    return state.totals[0] if isinstance(state, Sample) else state

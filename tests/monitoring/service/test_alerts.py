@@ -1,0 +1,109 @@
+"""The example's rules, under a real Prometheus server on loopback."""
+
+import contextlib
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.parse
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import streameval as se
+from tests.checks import filled
+from tests.monitoring.service.serving import HOSTILE, TOKEN, ask, serving
+from tests.monitoring.store.traffic import DAY, START, traffic, with_chargebacks
+
+EXAMPLE = Path(__file__).parents[3] / "examples" / "monitor"
+pytestmark = pytest.mark.skipif(not shutil.which("promtool"), reason="needs prometheus and promtool")
+
+
+def test_prometheus_fires_on_the_planted_failure_and_on_an_inverted_model(broken, tmp_path):
+    """The inverted model has chargebacks only, and its day is not settled. A healthy twin stays quiet."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        server = f"127.0.0.1:{free.getsockname()[1]}"
+
+    def query(expression, rows):
+        for _ in range(480):
+            with contextlib.suppress(OSError, TypeError):
+                answer = ask(f"http://{server}/api/v1/query?query={urllib.parse.quote(expression)}")[1]
+                if len(result := answer["data"]["result"]) >= rows:
+                    return result
+            time.sleep(0.25)
+        pytest.fail(f"Prometheus has no answer to {expression}")
+
+    for name in ("healthy", "inverted"):
+        rows = traffic(12_000)
+        rows.loc[(rows.ts >= START + 5 * DAY) & (name == "inverted"), "p"] = 1 - rows.p
+        with se.Monitor.create(
+            tmp_path / name, se.BinaryEvaluator(), by=["g"], ttl="1d", default_label=0
+        ) as monitor:
+            with_chargebacks(monitor, rows, START + 6 * DAY)
+    with contextlib.ExitStack() as stack:
+        addresses = {
+            name: stack.enter_context(serving(tmp_path / name, "--reference=3d"))[0]
+            for name in ("healthy", "inverted")
+        }
+        names = {own.split("/")[-1]: name for name, own in (addresses | {"planted": broken[0]}).items()}
+        subprocess.run(
+            ["promtool", "check", "metrics"], input=ask(f"{broken[0]}/metrics")[1].encode(), check=True
+        )
+        config = (EXAMPLE / "prometheus.yml").read_text().replace("1m", "3s").replace("50s", "3s")
+        (tmp_path / "prometheus.yml").write_text(config.replace('["127.0.0.1:8000"]', str(list(names))))
+        (tmp_path / "streameval.token").write_text(TOKEN + "\n")
+        (tmp_path / "alerts.yml").write_text(
+            (EXAMPLE / "alerts.yml").read_text().replace("for: 5m", "for: 1s")
+        )
+        flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={server}"]
+        stack.callback(stack.enter_context(subprocess.Popen(["prometheus", *flags], cwd=tmp_path)).kill)
+        counts = {
+            names[own["metric"]["instance"]]: own["value"][1] for own in query("streameval_findings", 3)
+        }
+        alerts = [own["metric"] for own in query('ALERTS{alertname="ModelGotWorse", alertstate="firing"}', 2)]
+        (auc,) = query(f'streameval_roc_auc{{value="b", instance="{broken[0].split("/")[-1]}"}}', 1)
+        assert query('ALERTS{alertname="ScoresDrifted"}', 1)[0]["metric"]["instance"] in addresses["inverted"]
+    assert counts == {"healthy": "0", "inverted": "1", "planted": "1"}
+    assert {names[own["instance"]]: own.get("value") for own in alerts} == {
+        "inverted": None,
+        "planted": HOSTILE,
+    }
+    last = broken[1].query("g == 'b' and ts >= @START + 5 * @DAY")
+    assert float(auc["value"][1]) == pytest.approx(roc_auc_score(last.y, last.p))
+
+
+def test_the_rules_are_valid(tmp_path):
+    shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "streameval.token").write_text(TOKEN)
+    checked = subprocess.check_output(["promtool", "check", "config", tmp_path / "prometheus.yml"], text=True)
+    assert "5 rules found" in checked
+
+
+def test_the_simulated_traffic_shows_its_planted_failure(tmp_path):
+    output = subprocess.check_output([sys.executable, EXAMPLE / "simulate.py", tmp_path / "m.db"], text=True)
+    assert output.startswith("ROC AUC fell in country = BR, device = android")
+
+
+def test_drift_from_a_tiny_reference_is_no_alert(tmp_path):
+    def case(reference_rows, alerts):
+        sides = np.linspace(0, 1, reference_rows), np.linspace(0.15, 1, 5000)
+        psi = se.drift(*(filled(se.ScoreDistribution(), side) for side in sides))["psi"]
+        series = [{"series": "streameval_drift_psi", "values": " ".join([str(psi)] * 10)}]
+        test = {"expr": 'count(ALERTS{alertname="ScoresDrifted"}) or vector(0)', "eval_time": "8m"}
+        test["exp_samples"] = [{"value": alerts}]
+        return {"interval": "1m", "input_series": series, "promql_expr_test": [test]}
+
+    tests = {"rule_files": [str(EXAMPLE / "alerts.yml")], "tests": [case(30, 0), case(5000, 1)]}
+    (tmp_path / "tests.yml").write_text(json.dumps(tests))
+    assert "SUCCESS" in subprocess.check_output(
+        ["promtool", "test", "rules", tmp_path / "tests.yml"], text=True
+    )
+
+
+def test_the_service_gives_the_names_that_are_asked_for(broken):
+    lines = ask(f"{broken[0]}/metrics?name[]=streameval_drift_reference_rows")[1].splitlines()
+    assert [own.split()[0] for own in lines if own[0] != "#"] == ["streameval_drift_reference_rows"]

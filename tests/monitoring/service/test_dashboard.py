@@ -1,0 +1,78 @@
+"""The dashboard, in a real browser."""
+
+import os
+import subprocess
+from urllib.parse import quote
+
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.expected_conditions import url_contains
+from selenium.webdriver.support.ui import Select, WebDriverWait
+from sklearn.metrics import recall_score, roc_auc_score
+
+import streameval as se
+from tests.monitoring.service.serving import HOSTILE, TOKEN, serving
+from tests.monitoring.store.traffic import DAY, START
+from tests.pages.looking import assert_reads_well, texts
+
+
+def follow(browser, element, to):
+    element.click()
+    WebDriverWait(browser, 60).until(url_contains(to))
+
+
+def test_from_a_finding_to_its_slice_and_on_to_other_dates(browser, broken):
+    address, rows = broken
+    browser.get(f"{address}/?token={quote(TOKEN)}")
+    assert browser.current_url == f"{address}/"
+    assert_reads_well(browser)
+    finding, outlook = texts(browser, ".claim")
+    assert finding.startswith(f"ROC AUC fell in g = {HOSTILE}: ")
+    assert "does not have all its labels yet" in outlook
+    assert {"2025-01-04", "2025-01-06 (provisional)", "Settled until"} <= set(texts(browser, "td"))
+    assert (texts(browser, ".marked a"), texts(browser, "script, td b")) == ([f"g = {HOSTILE}"], [])
+
+    follow(browser, browser.find_element(By.LINK_TEXT, "Open this slice"), "by.g=")
+    own = rows[rows.g == HOSTILE]
+    assert (texts(browser, "h1"), texts(browser, ".claim")) == ([f"g = {HOSTILE}"], [finding])
+    assert texts(browser, ".card b")[0] == f"{roc_auc_score(own.y, own.p):.3f}"
+
+    for name, date in (("from", "2025-01-02"), ("to", "2025-01-05")):
+        browser.execute_script("arguments[0].value = arguments[1]", browser.find_element(By.NAME, name), date)
+    Select(browser.find_element(By.NAME, "window")).select_by_visible_text("Six hours")
+    Select(browser.find_element(By.NAME, "key")).select_by_visible_text("Recall")
+    follow(browser, browser.find_element(By.TAG_NAME, "button"), "key=recall")
+    shared, own = browser.current_url, own[own.ts.between(START + DAY, START + 4 * DAY, "left")]
+    browser.get("about:blank")
+    browser.get(shared)
+    assert_reads_well(browser)
+    assert texts(browser, ".card b")[0] == f"{recall_score(own.y, own.p >= 0.5):.3f}"
+    assert ("By window (12)" in texts(browser, "h2"), texts(browser, ".claim")) == (
+        True,
+        ["No findings in this slice."],
+    )
+
+    back = browser.find_element(By.LINK_TEXT, "All rows")
+    assert "by." not in back.get_attribute("href")
+    browser.get(back.get_attribute("href"))
+    follow(browser, browser.find_element(By.LINK_TEXT, "g = b"), "by.g=b")
+    assert browser.find_element(By.NAME, "from").get_attribute("value") == "2025-01-02"
+
+
+def test_a_bad_address_keeps_the_form_and_says_what_is_wrong(browser, broken):
+    browser.get(f"{broken[0]}/?window=<i>&token={quote(TOKEN)}")
+    assert (texts(browser, ".claim")[0][:15], texts(browser, "button")) == ("window is '<i>'", ["Show"])
+    browser.get_log("browser")  # It has the status 400.
+
+
+def test_an_empty_store_says_how_to_send_data_and_the_page_is_live(browser, tmp_path):
+    se.Monitor.create(tmp_path / "m.db", se.BinaryEvaluator(), by=["it's"]).close()
+    with serving(tmp_path / "m.db") as (address, _):
+        browser.get(f"{address}/?token={quote(TOKEN)}")
+        shell = {"shell": True, "env": os.environ | {"STREAMEVAL_TOKEN": TOKEN}}
+        assert_reads_well(browser)
+        for line, expected in zip(
+            texts(browser, "pre"), ["that wait for one: 1.", "1 row of m.db"], strict=False
+        ):
+            subprocess.run(f"{line} --fail --noproxy '*'", check=True, capture_output=True, **shell)
+            browser.get(address)
+            assert expected in texts(browser, "body")[0]

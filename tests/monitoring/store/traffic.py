@@ -1,0 +1,54 @@
+"""Rows with ids, and what scikit-learn makes of them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss, roc_auc_score
+
+from tests.statistics.findings.worlds import rows_of
+
+DAY, START = 86_400, 1_735_689_600  # 2025-01-01
+
+
+def traffic(count=3000, days=6, seed=0, first=0):
+    random = np.random.default_rng(seed)
+    labels, scores = rows_of(random, count)
+    times = START + np.sort(random.integers(first * DAY, (first + days) * DAY, count))
+    return pd.DataFrame(
+        {
+            "id": [f"{seed}-{row}" for row in range(count)],
+            "y": labels * 1,
+            "p": scores,
+            "ts": times,
+            "lts": times + random.integers(0, DAY, count),
+            "g": random.choice(["a", "b", "7"], count),
+        }
+    )
+
+
+def predict(monitor, rows):
+    return monitor.add_predictions(rows.id, rows.p, time=rows.ts, by={"g": rows.g})
+
+
+def label(monitor, rows):
+    return monitor.add_labels(rows.id, rows.y, time=rows.lts)
+
+
+def with_chargebacks(monitor, rows, now):
+    predict(monitor, rows)
+    label(monitor, rows[(rows.y == 1) & (rows.lts < now)])
+    monitor.settle()
+    return monitor
+
+
+def assert_holds(monitor, rows, provisional=True):
+    """Each of these rows once, and no other."""
+    result = monitor.between(None, None, provisional).compute()
+    for report, own in [
+        (result.overall, rows),
+        *((result["g", name], own) for name, own in rows.groupby("g")),
+    ]:
+        expected = len(own), roc_auc_score(own.y, own.p), log_loss(own.y, own.p)
+        assert (report["count"], report["roc_auc"], report["log_loss"]) == pytest.approx(expected, abs=1e-9)
+    days = {start.timestamp(): own.overall["count"] for start, _, own in monitor.windowed("1d").history()}
+    assert not provisional or days == rows.groupby(rows.ts // DAY * DAY).size().to_dict()
