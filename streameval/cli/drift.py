@@ -8,7 +8,7 @@ import numpy as np
 
 from streameval.cli.job import Job
 from streameval.core.accumulator import Accumulator, settings_of
-from streameval.core.foreign import schema_of, task_of
+from streameval.core.user_adapter import schema_of, task_of
 from streameval.files.parts import Part
 from streameval.inputs.multilabel import IGNORED
 from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, TRUTH

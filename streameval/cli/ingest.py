@@ -15,7 +15,7 @@ from streameval.cli.model import only_one
 from streameval.cli.output import progress
 from streameval.cli.refusals import with_flags
 from streameval.core.columns import Columns
-from streameval.core.foreign import schema_of
+from streameval.core.user_adapter import schema_of
 from streameval.files.confidence import has_threshold
 from streameval.files.feed import Feed
 from streameval.files.parts import list_parts

@@ -13,15 +13,15 @@ from streameval.cli.output import Output
 from streameval.cli.refusals import Refusal, refusals
 from streameval.core.accumulator import Accumulator
 from streameval.core.columns import closest
-from streameval.core.foreign import schema_of
+from streameval.core.user_adapter import schema_of
 from streameval.keys import main_key
 from streameval.slicing.breakdown import Breakdown
 from streameval.statistics.comparison.closed_forms import has_closed_form
 from streameval.statistics.comparison.resampled import Resampled
 from streameval.statistics.findings.changes import changes
 from streameval.statistics.findings.finding import Findings, is_tested
-from streameval.statistics.findings.gauge import keys_to_test
 from streameval.statistics.findings.timeline import timeline_of
+from streameval.statistics.findings.variance import keys_to_test
 from streameval.statistics.findings.weak_slices import weak_slices
 from streameval.views.comparison import ComparisonView
 from streameval.views.decisions import Section

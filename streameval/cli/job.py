@@ -13,7 +13,7 @@ from streameval.cli.options import taken
 from streameval.cli.output import progress
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.columns import Columns
-from streameval.core.foreign import schema_of
+from streameval.core.user_adapter import schema_of
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.mistakes import Mistakes
 from streameval.evaluators.multiclass import MulticlassEvaluator

@@ -6,7 +6,7 @@ from typing import Any
 
 from streameval._text import in_words, show, show_all
 from streameval.core.accumulator import Accumulator
-from streameval.core.foreign import schema_of
+from streameval.core.user_adapter import schema_of
 from streameval.errors import Fault, InputError, fault_of
 from streameval.inputs.arrays import side_by_side
 from streameval.inputs.names import require_column_order

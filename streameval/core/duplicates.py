@@ -16,7 +16,7 @@ import numpy as np
 
 from streameval._types import Array, State
 from streameval.core.accumulator import Accumulator, dumped
-from streameval.core.foreign import schema_of
+from streameval.core.user_adapter import schema_of
 from streameval.saving.encoding import Streamed
 
 _NEGLIGIBLE_CHANCE = 1e-6

@@ -1,4 +1,4 @@
-"""`Engine`: the one thing that changes. Each change builds a new `Now`, and then assigns it."""
+"""`Engine`: the one thing that changes. Each change builds a new `Snapshot`, and then assigns it."""
 
 import sys
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from streameval._tuning import TUNING
 from streameval.core.atomic import Assignment, Locked, assign
 from streameval.core.notes import Note, merge_notes
+from streameval.core.row_buffer import NOTHING, RowBuffer
 from streameval.core.task import Task
-from streameval.core.waiting import NOTHING, Waiting
 from streameval.errors import SpillError
 from streameval.inputs.indexes import require_aligned_call
 from streameval.inputs.rows import Rows
@@ -18,17 +18,17 @@ T = TypeVar("T", bound=Task[Any])
 _END = slice(sys.maxsize, None)
 
 
-class Now:
-    __slots__ = ("seen", "state", "waiting")
+class Snapshot:
+    __slots__ = ("constraints", "state", "waiting")
 
-    def __init__(self, state: Any, seen: Any, waiting: Waiting) -> None:
-        self.state, self.seen, self.waiting = state, seen, waiting
+    def __init__(self, state: Any, constraints: Any, waiting: RowBuffer) -> None:
+        self.state, self.constraints, self.waiting = state, constraints, waiting
 
 
 class Draft(NamedTuple):
-    """A change that is not made yet: the next `Now`, and events to follow it."""
+    """A change that is not made yet: the next `Snapshot`, and events to follow it."""
 
-    now: Now
+    now: Snapshot
     events: tuple[Any, ...] = ()
 
 
@@ -49,12 +49,12 @@ class Engine(Locked, Generic[T]):
         self.notes = notes
         self.memo: dict[str, Any] = {}  # For its owner: what is worked out from the rows, and never stored.
 
-    def at_rest(self, state: Any) -> Now:
-        return Now(state, self.task.seen(state), NOTHING)
+    def at_rest(self, state: Any) -> Snapshot:
+        return Snapshot(state, self.task.constraints(state), NOTHING)
 
     def update(self, call: Any) -> None:
         events = self.events  # First, so that an event that meets a reset goes with the rows before it.
-        if (event := self.reader.event(self.now.seen, call)) and len(events) < self.most_events:
+        if (event := self.reader.event(self.now.constraints, call)) and len(events) < self.most_events:
             events += event
         else:
             require_aligned_call(call, self.reader.schema)
@@ -67,7 +67,7 @@ class Engine(Locked, Generic[T]):
     def prepare(self, call: Any, draft: Draft | None) -> Draft:
         """What `update` would do next. The caller holds the lock until it keeps or drops that."""
         if draft is None:
-            event = self.reader.event(self.now.seen, call)
+            event = self.reader.event(self.now.constraints, call)
             if event and len(self.events) < self.most_events:
                 return Draft(self.now, event)
             draft = Draft(self._caught_up())
@@ -93,7 +93,7 @@ class Engine(Locked, Generic[T]):
         """The state with every row so far in it. Writers go on while it folds, and never change it."""
         if self.is_held():  # As by the change that a signal handler has stopped, so nothing may be written.
             state = self._folded(now := self.now, may_spill=False)
-            now = self._with_events(self.events, len(self.events), Now(state, now.seen, NOTHING))
+            now = self._with_events(self.events, len(self.events), Snapshot(state, now.constraints, NOTHING))
             state = self._folded(now, may_spill=False)
             return self.task.compacted(state) if compacted else state
         with self.lock:
@@ -107,45 +107,47 @@ class Engine(Locked, Generic[T]):
             if (later := self.now) is now:
                 self.now = now if state is now.state and now.waiting is NOTHING else self.at_rest(state)
             elif later.waiting.follows(now.waiting):
-                self.now = Now(state, later.seen, later.waiting.after(now.waiting))
+                self.now = Snapshot(state, later.constraints, later.waiting.after(now.waiting))
         return state
 
-    def _with_rows(self, rows: Rows, now: Now) -> Now:
+    def _with_rows(self, rows: Rows, now: Snapshot) -> Snapshot:
         """They wait if they fit, in larger arrays if need be. When the room is full, it is folded first."""
-        seen = self.task.admit(now.seen, rows)
+        constraints = self.task.validate(now.constraints, rows)
         if rows.can_wait:
-            waiting = now.waiting.plus(rows) if rows.size else now.waiting
+            waiting = now.waiting.updated(rows) if rows.size else now.waiting
             if waiting is not None:
-                return Now(now.state, seen, waiting)
-            limit = now.waiting.rows_in(self.task.room(now.state, seen), rows)
+                return Snapshot(now.state, constraints, waiting)
+            limit = now.waiting.rows_in(self.task.buffer_bytes(now.state, constraints), rows)
             if now.waiting.stop + rows.size < limit:
-                return Now(now.state, seen, now.waiting.regrown(rows, limit))
+                return Snapshot(now.state, constraints, now.waiting.regrown(rows, limit))
             if now.waiting.stop:
                 return self._with_rows(rows, self.at_rest(self._folded(now, may_spill=True)))
-        return self.at_rest(self.task.fold(self._folded(now, may_spill=True), rows, seen, may_spill=True))
+        return self.at_rest(
+            self.task.update(self._folded(now, may_spill=True), rows, constraints, may_spill=True)
+        )
 
-    def _caught_up(self) -> Now:
+    def _caught_up(self) -> Snapshot:
         """Move the events among the waiting rows. The caller holds the lock."""
         if count := len(events := self.events):
             now = self._with_events(events, count, self.now)
             assign([(self, "now", now), (events, slice(count), ())])
         return self.now
 
-    def _with_events(self, values: Sequence[Any], count: int, now: Now) -> Now:
+    def _with_events(self, values: Sequence[Any], count: int, now: Snapshot) -> Snapshot:
         """Those of the first `count` values. They wait even past the room."""
         if not count:
             return now
         size = self.reader.event_size
         rows = self.reader.read_events([values[at:count:size] for at in range(size)])
-        if (waiting := now.waiting.plus(rows)) is None:
-            limit = now.waiting.rows_in(self.task.room(now.state, now.seen), rows)
+        if (waiting := now.waiting.updated(rows)) is None:
+            limit = now.waiting.rows_in(self.task.buffer_bytes(now.state, now.constraints), rows)
             waiting = now.waiting.regrown(rows, limit)
-        return Now(now.state, now.seen, waiting)
+        return Snapshot(now.state, now.constraints, waiting)
 
-    def _folded(self, now: Now, may_spill: bool) -> Any:
+    def _folded(self, now: Snapshot, may_spill: bool) -> Any:
         if not now.waiting.size:
             return now.state
-        return self.task.fold(now.state, now.waiting.rows(), now.seen, may_spill=may_spill)
+        return self.task.update(now.state, now.waiting.rows(), now.constraints, may_spill=may_spill)
 
     @property
     def nbytes(self) -> int:

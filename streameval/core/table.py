@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from streameval._types import State
 from streameval.errors import expect
-from streameval.inputs.rows import Coded, Rows
+from streameval.inputs.rows import Categorical, Rows
 from streameval.report import Report
 
 if TYPE_CHECKING:
@@ -37,8 +37,8 @@ class Table(ABC):
         number = self.numbers.get(key)
         return self.task.empty if number is None else self.merge_of(number, number + 1)
 
-    def seen(self, key: Any) -> Any:
-        return self.task.seen(self.state(key))
+    def constraints(self, key: Any) -> Any:
+        return self.task.constraints(self.state(key))
 
     @abstractmethod
     def states(self) -> Iterator[Any]: ...
@@ -48,8 +48,12 @@ class Table(ABC):
         """One state for the cells at these places."""
 
     @abstractmethod
-    def folded(
-        self, columns: Sequence[Coded], rows: Rows, seen_of: Callable[[Any], Any], may_spill: bool
+    def updated(
+        self,
+        columns: Sequence[Categorical],
+        rows: Rows,
+        constraints_of: Callable[[Any], Any],
+        may_spill: bool,
     ) -> Self:
         """Each column names a cell for each row, or `ABSENT`."""
 
@@ -125,13 +129,17 @@ class StateTable(Table):
             cells[numbers[key]] = state, {}
         return replace(self, numbers=numbers, cells=cells)
 
-    def folded(
-        self, columns: Sequence[Coded], rows: Rows, seen_of: Callable[[Any], Any], may_spill: bool
+    def updated(
+        self,
+        columns: Sequence[Categorical],
+        rows: Rows,
+        constraints_of: Callable[[Any], Any],
+        may_spill: bool,
     ) -> Self:
         pieces = (piece for column in columns for piece in rows.split(column))
         return self._with(
             {
-                key: self.task.fold(self.state(key), own, seen_of(key), may_spill=may_spill)
+                key: self.task.update(self.state(key), own, constraints_of(key), may_spill=may_spill)
                 for key, own in pieces
             }
         )

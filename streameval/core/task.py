@@ -14,7 +14,7 @@ from streameval.inputs.schema import Schema
 
 S = TypeVar("S")
 
-LEAST_ROOM = 1 << 14
+MIN_BUFFER_BYTES = 1 << 14
 
 
 class Judged(NamedTuple):
@@ -27,9 +27,9 @@ class Judged(NamedTuple):
 class Task(ABC, Generic[S]):
     """A frozen dataclass, whose fields are the stored settings. No method changes its arguments.
 
-    A batch is `read`, then `admit`ted, waits in the engine, and is `fold`ed into the state with many others.
-    Since the state lags, `admit` works on a *seen*: the little that a refusal depends on, such as the labels
-    so far, with the waiting rows included.
+    A batch is read, validated and put in the engine's buffer. Later, `update` adds many batches to the state
+    at once. Since the state lags behind, `validate` checks new rows against *constraints*: the few facts
+    that a refusal can depend on, such as the labels so far, including those of the buffered rows.
     """
 
     @property
@@ -50,31 +50,31 @@ class Task(ABC, Generic[S]):
     def empty(self) -> S: ...
 
     @abstractmethod
-    def seen(self, state: S) -> Any:
+    def constraints(self, state: S) -> Any:
         """That of a state with no rows waiting. It must be quick, however large the state."""
 
     @abstractmethod
-    def admit(self, seen: Any, rows: Rows) -> Any:
+    def validate(self, constraints: Any, rows: Rows) -> Any:
         """The seen after these rows, or `InputError`."""
 
-    def negatives(self, seen: Any) -> tuple[Label, ...]:
+    def negatives(self, constraints: Any) -> tuple[Label, ...]:
         """The label that it has learned beside pos_label, if any."""
         return ()
 
     @abstractmethod
-    def room(self, state: S, seen: Any) -> int:
+    def buffer_bytes(self, state: S, constraints: Any) -> int:
         """The bytes of rows that are worth a fold's fixed cost."""
 
-    def room_as_a_part(self, seen: Any) -> int:
+    def buffer_bytes_per_group(self, constraints: Any) -> int:
         """The same, as one of many slices or panes."""
-        return LEAST_ROOM
+        return MIN_BUFFER_BYTES
 
-    def most_room(self, held: int) -> int:
+    def max_buffer_bytes(self, held: int) -> int:
         """For the rows of all the parts, most of which may be idle. Their states hold so many bytes."""
         return max(128 << 20, held)
 
     @abstractmethod
-    def fold(self, state: S, rows: Rows, seen: Any, *, may_spill: bool) -> S:
+    def update(self, state: S, rows: Rows, constraints: Any, *, may_spill: bool) -> S:
         """With admitted rows taken in. It refuses nothing, but with `may_spill` a disk can be full."""
 
     @abstractmethod
@@ -93,7 +93,7 @@ class Task(ABC, Generic[S]):
         """The same result, for a state that will take no more rows, in a form that merges quickly."""
         return state
 
-    def has_units(self, seen: Any) -> bool | None:
+    def has_units(self, constraints: Any) -> bool | None:
         """Whether its rows came with `unit`, which all or none must. None if that is not settled."""
         return None
 

@@ -5,9 +5,9 @@ from typing import Any
 from streameval._text import show
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.evaluator import Evaluator, engine_of, is_plain
-from streameval.core.foreign import Foreign, accumulator_of, schema_of, task_of
 from streameval.core.notes import Note
 from streameval.core.table import Table
+from streameval.core.user_adapter import UserAccumulatorAdapter, accumulator_of, schema_of, task_of
 from streameval.errors import InputError
 
 
@@ -35,7 +35,7 @@ def part_of(wrapper: Evaluator, state: Any, notes: tuple[Note, ...] | None = Non
 
 def computes_as_ours(template: Accumulator) -> bool:
     """Then its result follows from its state and the options alone."""
-    if isinstance(task_of(template), Foreign) or not is_plain(template, "compute"):
+    if isinstance(task_of(template), UserAccumulatorAdapter) or not is_plain(template, "compute"):
         return False
     return "template" not in (settings := settings_of(template)) or computes_as_ours(settings["template"])
 

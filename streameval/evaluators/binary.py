@@ -26,12 +26,12 @@ from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.bins import COARSE_BINS, DEFAULT_MAX_BINS
 from streameval.summaries.calibration import Calibration
 from streameval.summaries.confusion import as_counts
+from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.losses import Losses
 from streameval.summaries.outcomes import Outcomes, outcome_columns, what_each_lacks
 from streameval.summaries.ranked import CURVE_METRICS, Ranked, bounded
 from streameval.summaries.report_columns import ReportColumns
 from streameval.summaries.runs import Runs
-from streameval.summaries.sheet import Sheet
 from streameval.summaries.tree import bins_for
 
 
@@ -65,7 +65,7 @@ class BinaryTask(TwoClass):
             parts += [Losses(logits, self.log_loss_eps), Calibration(logits)]
         return parts
 
-    def columns(self, sheet: Sheet, prevalence: float | None = None) -> ReportColumns:
+    def columns(self, sheet: GroupedState, prevalence: float | None = None) -> ReportColumns:
         prevalence, ranked = settings.prevalence(prevalence), sheet[Ranked]  # type: ignore[type-abstract]
         by_truth, matrices = ranked.class_weights, None
         shares = ratio(by_truth[:, 1], by_truth.sum(axis=1))

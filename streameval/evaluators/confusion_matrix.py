@@ -18,7 +18,7 @@ from streameval.core.evaluator import Evaluator, read, report_of
 from streameval.core.task import Judged
 from streameval.errors import expect
 from streameval.evaluators.classes import among, class_reports, class_settings, require_averaged, subset_notes
-from streameval.evaluators.summarized import Seen, Summarized
+from streameval.evaluators.summarized import Constraints, Summarized
 from streameval.formulas.arithmetic import ratio
 from streameval.formulas.class_rates import ClassCounts
 from streameval.inputs import settings
@@ -30,9 +30,9 @@ from streameval.report import Report, joined, nan_because
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.class_report import WHY_UNDEFINED, class_report
 from streameval.summaries.confusion import Cells, LabelRows
+from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.outcomes import outcome_columns, what_each_lacks
 from streameval.summaries.report_columns import ReportColumns
-from streameval.summaries.sheet import Sheet
 
 
 @dataclass(frozen=True)
@@ -63,14 +63,14 @@ class MatrixTask(Summarized):
         is_positive = None if self.pos_label is None else truth == self.numbers(state)[self.pos_label]
         return Judged(truth == prediction, is_positive)
 
-    def admit(self, seen: Seen, rows: Rows) -> Seen:
-        if not seen.weight:
+    def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
+        if not constraints.weight:
             self.reader.check_first_batch(rows)
             if WEIGHTS not in rows.columns:  # The base class adds up only the weights that are given.
-                seen = Seen(seen.labels, rows.size - rows.marked(DROPPED))
-        return super().admit(seen, rows)
+                constraints = Constraints(constraints.labels, rows.size - rows.marked(DROPPED))
+        return super().validate(constraints, rows)
 
-    def room(self, state: Summaries, seen: Any) -> int:
+    def buffer_bytes(self, state: Summaries, constraints: Any) -> int:
         return max(TUNING.label_buffer_bytes, state.nbytes // 8)  # A fold copies every cell.
 
     @property
@@ -158,7 +158,7 @@ class MatrixTask(Summarized):
         matrix = state[Cells].matrix(2).astype(float)
         if self.numbers(state)[positive] == 0:
             matrix = matrix[::-1, ::-1]
-        sheet, truth = Sheet.of(state), matrix[None].sum(axis=2)
+        sheet, truth = GroupedState.of(state), matrix[None].sum(axis=2)
         metrics = ReportColumns({"prevalence": ratio(truth[:, 1], truth.sum())}) | outcome_columns(
             matrix[None], betas=self.beta
         )

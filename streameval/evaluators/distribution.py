@@ -19,10 +19,10 @@ from streameval.inputs.binary import ScoreReader
 from streameval.report import Report
 from streameval.summaries.base import Summary
 from streameval.summaries.bins import COARSE_BINS, Bins
+from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.mean import Mean
 from streameval.summaries.ranked import bounded
 from streameval.summaries.report_columns import ReportColumns
-from streameval.summaries.sheet import Sheet
 from streameval.summaries.tree import bins_for
 
 _SHARES = {f"p{percent:02}": Fraction(percent, 100) for percent in (1, 50, 99)}
@@ -45,7 +45,7 @@ class DistributionTask(TwoClass):
     def coarse(self) -> "DistributionTask":
         return replace(self, max_bins=min(self.max_bins, COARSE_BINS))
 
-    def columns(self, sheet: Sheet) -> ReportColumns:
+    def columns(self, sheet: GroupedState) -> ReportColumns:
         by_cell = np.array([_quantiles(sheet[Bins].part(cell, cell + 1)) for cell in range(len(sheet))])
         quantiles = {key: Estimate(*by_cell[:, at].T) for at, key in enumerate(_SHARES)}
         metrics = ReportColumns({"mean": sheet[Mean].values}) | bounded(quantiles)

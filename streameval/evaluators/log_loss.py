@@ -19,9 +19,9 @@ from streameval.report import Report
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.class_losses import ClassLosses
 from streameval.summaries.class_rows import ClassRows
+from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.losses import Losses
 from streameval.summaries.report_columns import ReportColumns
-from streameval.summaries.sheet import Sheet
 
 _NO_ROWS = "no row has been counted"
 
@@ -39,7 +39,7 @@ class LogLossTask(TwoClass):
     def summaries(self) -> list[Summary]:
         return [Losses(self.score_type == "logit", self.log_loss_eps)]
 
-    def columns(self, sheet: Sheet) -> ReportColumns:
+    def columns(self, sheet: GroupedState) -> ReportColumns:
         return self.tallied(sheet, sheet[Losses].columns(), lambda cell: _NO_ROWS)
 
 

@@ -79,9 +79,9 @@ class OneVsRest(Summarized):
         most = min(max(_ALL_COARSE_BINS // self.width, _LEAST_COARSE_BINS), COARSE_BINS)
         return replace(self, exact=False, max_bins=most if self.exact else min(self.max_bins, most))  # type: ignore[type-var]
 
-    def room(self, state: Summaries, seen: Any) -> int:
+    def buffer_bytes(self, state: Summaries, constraints: Any) -> int:
         if not self.curves:
-            return super().room(state, seen)
+            return super().buffer_bytes(state, constraints)
         return min(max(_BUDGET - state.nbytes, _LEAST_ROOM), TUNING.max_buffer_bytes_per_class * self.width)
 
     @abstractmethod

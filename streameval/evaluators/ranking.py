@@ -44,7 +44,7 @@ class Ranks(NamedTuple):
     unjudged: int = 0
 
 
-class Seen(NamedTuple):
+class Constraints(NamedTuple):
     whole: float  # The weight of the whole queries.
     open: QueryWeights
 
@@ -70,41 +70,45 @@ class RankingTask(Task[Ranks]):
     def empty(self) -> Ranks:
         return Ranks(QueryMeans.of_nothing(self.rules), OpenQueries(self.rules.depth))
 
-    def seen(self, state: Ranks) -> Seen:
-        return Seen(state.means.weight, state.open.weights)
+    def constraints(self, state: Ranks) -> Constraints:
+        return Constraints(state.means.weight, state.open.weights)
 
-    def admit(self, seen: Seen, rows: Rows) -> Seen:
+    def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
         if QUERY in rows.columns:
             ids = (rows := _counted(rows)).columns[QUERY].dense()
             weights = weights_by_query(ids, rows.columns.get(WEIGHTS))
             require_one_weight(rows, ids, weights)
-            if (at := seen.open.first_conflict(ids.values, weights)) is not None:
+            if (at := constraints.open.first_conflict(ids.values, weights)) is not None:
                 query = ids.values[at]
-                problem = f"which has weight {weights[at]} here, and had {seen.open.by_id.get(query)} before"
+                problem = (
+                    f"which has weight {weights[at]} here, and had {constraints.open.by_id.get(query)} before"
+                )
                 raise rows.error("query_id", ids.first_row(query), query, problem, ONE_WEIGHT)
-            seen = Seen(seen.whole, seen.open.plus(ids.values, weights))
+            constraints = Constraints(constraints.whole, constraints.open.updated(ids.values, weights))
         else:
             with np.errstate(over="ignore"):
-                seen = Seen(seen.whole + float(rows.columns[WEIGHTS].sum()), seen.open)
-        if seen.whole + seen.open.total > HEAVIEST:
+                constraints = Constraints(
+                    constraints.whole + float(rows.columns[WEIGHTS].sum()), constraints.open
+                )
+        if constraints.whole + constraints.open.total > HEAVIEST:
             raise InputError(f"sample_weight {too_heavy(HEAVIEST)}")
-        return seen
+        return constraints
 
-    def room(self, state: Ranks, seen: Seen) -> int:
+    def buffer_bytes(self, state: Ranks, constraints: Constraints) -> int:
         return TUNING.ranking_buffer_bytes
 
-    def fold(self, state: Ranks, rows: Rows, seen: Seen, *, may_spill: bool) -> Ranks:
+    def update(self, state: Ranks, rows: Rows, constraints: Constraints, *, may_spill: bool) -> Ranks:
         columns = _counted(rows).columns
         if QUERY in columns:
             ids = columns[QUERY].dense()
             items = single_items(ids.codes.astype(np.int32), columns[PREDICTION] + 0, columns[GRADES].copy())
             part = Part(ids.values, weights_by_query(ids, columns.get(WEIGHTS)), items)
-            return state._replace(open=state.open.plus(part))
+            return state._replace(open=state.open.updated(part))
         if LISTS in columns:
             grades, lengths, ranked = columns[LISTS].grades, columns[LISTS].lengths, columns[LISTS].ranked
             query, place = spread(lengths)
             items = single_items(query, np.where(place < ranked[query], -place, -np.inf), grades)
-            return state._replace(means=state.means.plus(Queries(items, columns[WEIGHTS])))
+            return state._replace(means=state.means.updated(Queries(items, columns[WEIGHTS])))
         grades = columns[GRADES]
         excluded = columns[EXCLUDED].cells if EXCLUDED in columns else grades.cells[:0]
         parts = matrix_items(columns[PREDICTION], grades.cells, grades.values, excluded, self.rules.depth)
@@ -157,7 +161,7 @@ def unmatched_notes(unanswered: int, unjudged: int) -> list[str]:
 
 def _means_with(means: QueryMeans, parts: Iterable[tuple[slice, Items]], weights: Floats) -> QueryMeans:
     for queries, items in parts:
-        means = means.plus(Queries(items, weights[queries]))
+        means = means.updated(Queries(items, weights[queries]))
     return means
 
 
@@ -166,7 +170,7 @@ def _merged(ours: Ranks, theirs: Ranks) -> Ranks:
     if (at := ours.open.weights.first_conflict(part.ids, part.weights)) is not None:
         both = f"{ours.open.weights.by_id.get(part.ids[at])} here and {part.weights[at]} there"
         raise MergeError(f"Query {show(part.ids[at])} has weight {both}.\n{ONE_WEIGHT}")
-    queries = ours.open.plus(part)
+    queries = ours.open.updated(part)
     if ours.means.weight + theirs.means.weight + queries.weights.total > HEAVIEST:
         raise MergeError(f"This merge {too_heavy(HEAVIEST)}")
     unmatched = ours.unanswered + theirs.unanswered, ours.unjudged + theirs.unjudged

@@ -13,10 +13,10 @@ from streameval._cached import cached
 from streameval._types import Floats, Mask, State
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator
-from streameval.core.task import LEAST_ROOM, Task
+from streameval.core.task import MIN_BUFFER_BYTES, Task
 from streameval.errors import expect, in_order_only
 from streameval.evaluators.scores import update
-from streameval.evaluators.summarized import Seen
+from streameval.evaluators.summarized import Constraints
 from streameval.inputs import settings
 from streameval.inputs.binary import BinaryReader
 from streameval.inputs.rows import PREDICTION, TRUTH, Rows
@@ -54,16 +54,16 @@ class Recent(Task[Events]):
     def empty(self) -> Events:
         return Events(np.zeros(0, bool), np.zeros(0), 0)
 
-    def seen(self, state: Events) -> Seen:
-        return Seen((), 0)
+    def constraints(self, state: Events) -> Constraints:
+        return Constraints((), 0)
 
-    def admit(self, seen: Seen, rows: Rows) -> Seen:
-        return seen
+    def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
+        return constraints
 
-    def room(self, state: Events, seen: Seen) -> int:
-        return max(9 * self.window, LEAST_ROOM)
+    def buffer_bytes(self, state: Events, constraints: Constraints) -> int:
+        return max(9 * self.window, MIN_BUFFER_BYTES)
 
-    def fold(self, state: Events, rows: Rows, seen: Seen, *, may_spill: bool) -> Events:
+    def update(self, state: Events, rows: Rows, constraints: Constraints, *, may_spill: bool) -> Events:
         kept = slice(max(len(state.labels) + rows.size - self.window, 0), None)
         labels = np.concatenate([state.labels[kept], rows.columns[TRUTH][-self.window :]])
         scores = np.concatenate([state.scores[kept], rows.columns[PREDICTION][-self.window :]])

@@ -14,16 +14,16 @@ from streameval.inputs.binary import BinaryReader
 from streameval.report import Report
 from streameval.summaries.base import Summary
 from streameval.summaries.bins import COARSE_BINS, DEFAULT_MAX_BINS
+from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.outcomes import what_each_lacks
 from streameval.summaries.ranked import CURVE_METRICS, Ranked, bounded
 from streameval.summaries.report_columns import ReportColumns
 from streameval.summaries.runs import Runs
-from streameval.summaries.sheet import Sheet
 from streameval.summaries.tree import bins_for
 
 
 class _ScoresTask(TwoClass):
-    def columns(self, sheet: Sheet) -> ReportColumns:
+    def columns(self, sheet: GroupedState) -> ReportColumns:
         (ranked,) = sheet.parts
         metrics = bounded(ranked.estimates(CURVE_METRICS))
         return self.tallied(sheet, metrics, what_each_lacks(ranked.class_weights, None))

@@ -13,19 +13,19 @@ from streameval._sentences import POS_LABEL, Sentence
 from streameval._text import show, show_all
 from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Label, State
-from streameval.core.task import LEAST_ROOM, Task
+from streameval.core.task import MIN_BUFFER_BYTES, Task
 from streameval.errors import InputError, MergeError, expect
 from streameval.inputs.labels import sort_labels, with_negative
 from streameval.inputs.numbers import HEAVIEST, too_heavy
-from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, TRUTH, WEIGHTS, Coded, Rows
+from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.report import Report, joined, nan_because
 from streameval.summaries.base import Summaries, Summary
+from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.report_columns import ReportColumns, counts, explained
 from streameval.summaries.runs import Runs
-from streameval.summaries.sheet import Sheet
 
 
-class Seen(NamedTuple):
+class Constraints(NamedTuple):
     labels: tuple[Label, ...]  # The negative one, once it is learned.
     weight: float
 
@@ -49,49 +49,51 @@ class Summarized(Task[Summaries]):
     def empty(self) -> Summaries:
         return Summaries(tuple(self.summaries()))
 
-    def seen(self, state: Summaries) -> Seen:
-        return Seen(state.labels if self.schema.learns_negative else (), state.weight)
+    def constraints(self, state: Summaries) -> Constraints:
+        return Constraints(state.labels if self.schema.learns_negative else (), state.weight)
 
-    def admit(self, seen: Seen, rows: Rows) -> Seen:
-        if type(rows.columns[TRUTH]) is Coded and self.schema.learns_negative:
-            seen = Seen(with_negative((*self.reader.known, *seen.labels), rows)[1:], seen.weight)
+    def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
+        if type(rows.columns[TRUTH]) is Categorical and self.schema.learns_negative:
+            constraints = Constraints(
+                with_negative((*self.reader.known, *constraints.labels), rows)[1:], constraints.weight
+            )
         if WEIGHTS in rows.columns:
             weights, counted = rows.columns[WEIGHTS], rows.counted()
             with np.errstate(over="ignore"):
-                weight = seen.weight + float((weights if counted is None else weights[counted]).sum())
+                weight = constraints.weight + float((weights if counted is None else weights[counted]).sum())
             if weight > self.heaviest:
                 raise InputError(f"sample_weight {too_heavy(self.heaviest)}")
-            seen = Seen(seen.labels, weight)
-        return seen
+            constraints = Constraints(constraints.labels, weight)
+        return constraints
 
-    def negatives(self, seen: Seen) -> tuple[Label, ...]:
-        return seen.labels
+    def negatives(self, constraints: Constraints) -> tuple[Label, ...]:
+        return constraints.labels
 
-    def room(self, state: Summaries, seen: Any) -> int:
+    def buffer_bytes(self, state: Summaries, constraints: Any) -> int:
         if Runs not in state:
             return max(TUNING.buffer_bytes, state.nbytes // 4)  # A fold copies the state, which may be large.
         if (budget := state[Runs].max_memory) is None:
             return TUNING.buffer_bytes
-        return min(8 * TUNING.buffer_bytes, max(budget // 16, LEAST_ROOM))  # Long runs merge faster.
+        return min(8 * TUNING.buffer_bytes, max(budget // 16, MIN_BUFFER_BYTES))  # Long runs merge faster.
 
-    def room_as_a_part(self, seen: Any) -> int:
-        return self._room_as_a_part
+    def buffer_bytes_per_group(self, constraints: Any) -> int:
+        return self._buffer_bytes_per_group
 
     @cached
-    def _room_as_a_part(self) -> int:
+    def _buffer_bytes_per_group(self) -> int:
         """Waiting rows take no more room than the bins may."""
-        return min(max(self.empty.most_bytes, LEAST_ROOM), self.room(self.empty, None))
+        return min(max(self.empty.most_bytes, MIN_BUFFER_BYTES), self.buffer_bytes(self.empty, None))
 
-    def fold(self, state: Summaries, rows: Rows, seen: Any, *, may_spill: bool) -> Summaries:
+    def update(self, state: Summaries, rows: Rows, constraints: Any, *, may_spill: bool) -> Summaries:
         if skipped := rows.marked(SKIPPED):
             state = replace(state, skipped=state.skipped + skipped)
-        step = max(self.room(state, seen) // max(rows.row_bytes, 1), 1)
+        step = max(self.buffer_bytes(state, constraints) // max(rows.row_bytes, 1), 1)
         for start in range(0, rows.size, step):
-            state = self._plus(state, rows if step >= rows.size else rows[start : start + step])
+            state = self._updated(state, rows if step >= rows.size else rows[start : start + step])
             state = state.within_budget() if may_spill else state
         return state
 
-    def _plus(self, state: Summaries, rows: Rows) -> Summaries:
+    def _updated(self, state: Summaries, rows: Rows) -> Summaries:
         if (counted := rows.counted()) is not None:
             rows = rows.without([MARKS])[counted.nonzero()[0]]
         truth, prediction, weights = map(rows.columns.get, (TRUTH, PREDICTION, WEIGHTS))
@@ -104,11 +106,11 @@ class Summarized(Task[Summaries]):
             weights = None
         weight = float(len(truth) if weights is None else weights.sum())
         prepared = self.prepare(truth, prediction, weights) if weight else None
-        return state.plus(prepared, rows.size, weight, weights is not None)
+        return state.updated(prepared, rows.size, weight, weights is not None)
 
     def _numbered(self, state: Summaries, column: Any) -> tuple[Summaries, Array]:
         """Labels as class numbers: first those of the settings, and then those that the state learns."""
-        if type(column) is not Coded:
+        if type(column) is not Categorical:
             return state, column
         column, numbers = column.dense(), self.numbers(state)
         if new := [label for label in column.values if label not in numbers]:
@@ -161,11 +163,11 @@ class Summarized(Task[Summaries]):
 
     def reported(self, state: Summaries, *parts: Report, why_undefined: str) -> Report:
         return self.tallied(
-            Sheet.of(state), ReportColumns.of(joined(*parts)), lambda cell: why_undefined
+            GroupedState.of(state), ReportColumns.of(joined(*parts)), lambda cell: why_undefined
         ).report()
 
     def tallied(
-        self, sheet: Sheet, metrics: ReportColumns, why_undefined: Callable[[int], str]
+        self, sheet: GroupedState, metrics: ReportColumns, why_undefined: Callable[[int], str]
     ) -> ReportColumns:
         """The tallies, these metrics, and a note for every nan."""
         tallies = {"count": sheet.tallies.counted, "weight": counts(sheet.tallies.weight)}
@@ -181,7 +183,9 @@ class Summarized(Task[Summaries]):
             ReportColumns(tallies) | metrics.without(unknown), why_undefined, unknown
         ) | ReportColumns(notes=notes)
 
-    def absent_positive_notes(self, sheet: Sheet, positive: Label | None, by_truth: Floats) -> ReportColumns:
+    def absent_positive_notes(
+        self, sheet: GroupedState, positive: Label | None, by_truth: Floats
+    ) -> ReportColumns:
         """One class and no positive often means a misspelt pos_label."""
         if positive is None or not len(cells := np.flatnonzero((by_truth[:, 1] == 0) & (by_truth[:, 0] > 0))):
             return ReportColumns()

@@ -11,54 +11,58 @@ from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Mask, State
 from streameval.core.table import Table
 from streameval.errors import expect
-from streameval.evaluators.sheet_table import SheetTable
+from streameval.evaluators.grouped_table import GroupedTable
 from streameval.evaluators.summarized import Summarized
-from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, TRUTH, WEIGHTS, Coded, Rows
+from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.report import Report
 from streameval.summaries.base import Summaries
-from streameval.summaries.cell_rows import CellRows
-from streameval.summaries.celled import Celled
+from streameval.summaries.grouped_rows import GroupedRows
+from streameval.summaries.grouped_state import GroupedState, Piece, Tallies
+from streameval.summaries.grouped_summary import GroupedSummary
 from streameval.summaries.report_columns import ReportColumns
-from streameval.summaries.sheet import Piece, Sheet, Tallies
 from streameval.summaries.sorted_rows import Run, sort_rows
 
 _MOST_ROWS, _MOST_ROWS_WITHOUT_BINS = 4096, 16  # Of a cell that is kept as its rows.
 
 
 class TwoClass(Summarized):
-    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> CellRows:
-        return CellRows.of(
+    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> GroupedRows:
+        return GroupedRows.of(
             [sort_rows(truth == 0 if self.schema.learns_negative else truth, prediction, weights)]
         )
 
     def is_positive(self, rows: Rows) -> Mask:
         """Return whether each row's true label is the positive one."""
-        if type(truth := rows.columns[TRUTH]) is Coded:
+        if type(truth := rows.columns[TRUTH]) is Categorical:
             return np.array([label in self.reader.known for label in truth.values], bool)[truth.codes]
         return np.asarray(truth, bool)
 
     @abstractmethod
-    def columns(self, sheet: Sheet) -> ReportColumns:
+    def columns(self, sheet: GroupedState) -> ReportColumns:
         """What `compute` gives for each cell, with the same options. All the cells are large."""
 
     def report(self, state: Summaries, **options: Any) -> Report:
-        return self.columns(Sheet.of(state), **options).report()
+        return self.columns(GroupedState.of(state), **options).report()
 
     @cached
     def _has_sheets(self) -> bool:
         """Exact scores may move to disk, so each cell keeps its own."""
-        return all(isinstance(part, Celled) for part in self.empty)
+        return all(isinstance(part, GroupedSummary) for part in self.empty)
 
     def table(self, in_order: Callable[[Iterable[Any]], list[Any]]) -> Table:
-        return SheetTable(self, in_order) if self._has_sheets else super().table(in_order)
+        return GroupedTable(self, in_order) if self._has_sheets else super().table(in_order)
 
-    def most_room(self, held: int) -> int:
+    def max_buffer_bytes(self, held: int) -> int:
         """A fold's cost grows with the sheets' bins, and hardly with the number of cells."""
-        return max(TUNING.min_table_buffer_bytes, held // 4) if self._has_sheets else super().most_room(held)
+        return (
+            max(TUNING.min_table_buffer_bytes, held // 4)
+            if self._has_sheets
+            else super().max_buffer_bytes(held)
+        )
 
     @cached
-    def _blank(self) -> Sheet:
-        return Sheet.of(self.empty).part(0, 0)
+    def _blank(self) -> GroupedState:
+        return GroupedState.of(self.empty).part(0, 0)
 
     @cached
     def _most_rows(self) -> int:
@@ -70,10 +74,10 @@ class TwoClass(Summarized):
         """Those that a cell may keep, however many it is given."""
         return self.empty.most_bytes // 32 + 2 * _MOST_ROWS_WITHOUT_BINS
 
-    def joined(self, pieces: Sequence[Piece], cells: int) -> Sheet:
+    def joined(self, pieces: Sequence[Piece], cells: int) -> GroupedState:
         return self._blank.joined(pieces, cells, self._most_rows)
 
-    def as_one(self, sheets: Sequence[Sheet]) -> Summaries:
+    def as_one(self, sheets: Sequence[GroupedState]) -> Summaries:
         if not sheets:
             return self.empty
         with np.errstate(over="ignore"):
@@ -83,9 +87,11 @@ class TwoClass(Summarized):
         )
 
     def _merged_all(self, states: Sequence[Summaries]) -> Summaries:
-        return self.as_one([*map(Sheet.of, states)]) if self._has_sheets else super()._merged_all(states)
+        return (
+            self.as_one([*map(GroupedState.of, states)]) if self._has_sheets else super()._merged_all(states)
+        )
 
-    def sheet_of(self, cell: Array, cells: int, rows: Rows) -> Sheet:
+    def sheet_of(self, cell: Array, cells: int, rows: Rows) -> GroupedState:
         """The admitted rows of so many cells, as they are."""
 
         def tally(chosen: Array, weights: Floats | None = None) -> Array:
@@ -96,22 +102,22 @@ class TwoClass(Summarized):
             cell, rows = cell[counted], rows[counted.nonzero()[0]]
         truth, scores, weights = rows.columns[TRUTH], rows.columns[PREDICTION], rows.columns.get(WEIGHTS)
         labels, learned = (), np.zeros(cells, bool)
-        if type(truth) is Coded:
+        if type(truth) is Categorical:
             labels = tuple(label for label in truth.used() if label not in self.reader.known)
             truth = np.array([label in self.reader.known for label in truth.values], bool)[truth.codes]
             learned[cell[~truth]] = True
         if weights is None or (weights == 1).all():
-            grouped = CellRows.grouped(cell, cells, truth, Run(scores))
+            grouped = GroupedRows.grouped(cell, cells, truth, Run(scores))
             count, weighted = grouped.sizes, np.zeros(cells, bool)
         else:
             count, kept = tally(cell), weights.nonzero()[0]
             weighted = tally(cell[(weights != 0) & (weights != 1)]) > 0
-            grouped = CellRows.grouped(cell[kept], cells, truth[kept], Run(scores, weights).take(kept))
+            grouped = GroupedRows.grouped(cell[kept], cells, truth[kept], Run(scores, weights).take(kept))
         weight = grouped.negative.weights + grouped.positive.weights
         tallies = Tallies(count, skipped, weight, weighted, learned, np.zeros(cells, np.uint32))
-        return Sheet(tallies, labels, np.zeros(cells, bool), self._blank.parts, grouped)
+        return GroupedState(tallies, labels, np.zeros(cells, bool), self._blank.parts, grouped)
 
-    def restore_sheet(self, stored: State) -> Sheet:
+    def restore_sheet(self, stored: State) -> GroupedState:
         sheet = self._blank.restored(stored)
         self.require_fitting(sheet.labels)
         expect(sheet.labels or not sheet.tallies.learned.any(), "its labels do not fit its settings")

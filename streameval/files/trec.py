@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from streameval._text import printable, show
 from streameval.core.evaluator import engine_of
-from streameval.core.foreign import schema_of
 from streameval.core.notes import Note
+from streameval.core.user_adapter import schema_of
 from streameval.errors import InputError
 from streameval.evaluators.ranking import RankingEvaluator, count_unmatched, unmatched_notes
 from streameval.files.source import fault_at, lines

@@ -17,7 +17,7 @@ from streameval.inputs.names import column_names, require_column_order, require_
 from streameval.inputs.numbers import Scores, extremes, read_weights, score_range
 from streameval.inputs.one_hot import refuse_one_hot_scores
 from streameval.inputs.reader import Reader
-from streameval.inputs.rows import PREDICTION, TRUTH, WEIGHTS, Coded, Rows
+from streameval.inputs.rows import PREDICTION, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.inputs.schema import LABELS_AND_SCORES, WEIGHT, Argument, Role, Schema
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
@@ -32,7 +32,7 @@ _ZERO_AND_ONE = Vocabulary(
 
 
 class BinaryReader(Reader):
-    """The prediction is the positives' score. Truth is True for them, or with `pos_label`, `Coded` labels."""
+    """The prediction is the score. The truth is True for positives, or with `pos_label`, the labels."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class BinaryReader(Reader):
             require_column_order("y_score", names, ["0", "1"], "the classes")
         return self._checked(Column("y_true", labels), Column("y_score", scores), sample_weight)
 
-    def event(self, seen: Any, call: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    def event(self, constraints: Any, call: tuple[Any, ...]) -> tuple[Any, ...] | None:
         label, score, weight = call
         if type(score) is not float:
             if type(score) not in _NUMBERS or not abs(score) < 1e15:
@@ -84,16 +84,16 @@ class BinaryReader(Reader):
         if type(label) not in _SCALARS or not low < score < high:
             return None
         if (known := self._event_labels.get(label)) is None:
-            if label not in seen.labels:
+            if label not in constraints.labels:
                 return None
-            known = seen.labels[-1]
+            known = constraints.labels[-1]
         if weight is None:
             return known, score, 1.0
         return (known, score, weight) if type(weight) in _NUMBERS and 0 <= weight < _HEAVIEST_EVENT else None
 
     def read_events(self, events: list[Sequence[Any]]) -> Rows:
         labels, scores, weights = events
-        truth = np.frombuffer(bytes(labels), bool) if self._pos_label is None else Coded.of(labels)
+        truth = np.frombuffer(bytes(labels), bool) if self._pos_label is None else Categorical.of(labels)
         columns = {TRUTH: truth, PREDICTION: packed(scores, "d")}
         if weights.count(1.0) < len(weights):
             columns[WEIGHTS] = packed(weights, "d")

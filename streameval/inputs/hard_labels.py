@@ -15,7 +15,7 @@ from streameval.inputs.numbers import read_weights
 from streameval.inputs.numbers_as_text import USE_ONE_TYPE, as_number, with_type
 from streameval.inputs.one_hot import TOO_MANY_FOR_CHANCE, one_hot_error, one_hot_widths
 from streameval.inputs.reader import Reader
-from streameval.inputs.rows import PREDICTION, TRUTH, Coded, Rows
+from streameval.inputs.rows import PREDICTION, TRUTH, Categorical, Rows
 from streameval.inputs.schema import WEIGHT, Argument, Role, Schema
 
 _CLASSES = Setting("classes", ...)
@@ -23,7 +23,7 @@ LIST_IN_ORDER = Sentence("List them from lowest to highest in ", _CLASSES, ".")
 
 
 class HardLabelReader(Reader):
-    """Truth and prediction are class numbers. Without `classes`, they are `Coded` labels."""
+    """Truth and prediction are class numbers. Without `classes`, they are `Categorical` labels."""
 
     def __init__(
         self,
@@ -135,10 +135,10 @@ class HardLabelReader(Reader):
         if widths and (not classes or classes in widths):
             raise one_hot_error(rows.shape)
 
-    def _coded(self, column: Coded | Array) -> Coded:
+    def _coded(self, column: Categorical | Array) -> Categorical:
         """Return a column as its labels. The class number of a dropped row may be -1."""
-        return column if isinstance(column, Coded) else Coded(column + 1, [None, *self.known])
+        return column if isinstance(column, Categorical) else Categorical(column + 1, [None, *self.known])
 
 
-def _ones(column: Coded) -> Array:
+def _ones(column: Categorical) -> Array:
     return np.array([label == 1 for label in column.values]).take(column.codes)

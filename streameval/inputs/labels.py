@@ -14,7 +14,7 @@ from streameval._types import Array, Label, Mask
 from streameval.inputs.arrays import LARGEST_EXACT_INTEGER, is_missing
 from streameval.inputs.batch import Column, Sieve
 from streameval.inputs.numbers_as_text import USE_ONE_TYPE, differ_only_in_type, with_type
-from streameval.inputs.rows import PREDICTION, TRUTH, Coded, Rows
+from streameval.inputs.rows import PREDICTION, TRUTH, Categorical, Rows
 
 _NOT_A_LABEL = (
     "which is not a class label",
@@ -82,13 +82,13 @@ class Labels:
             problem = Sentence(f"which is {kind}, but ", Setting(setting), f" is {with_type(named)}")
             sieve.refuse(self.column, self.rows(mistyped), problem, USE_ONE_TYPE)
 
-    def unique(self) -> Coded:
+    def unique(self) -> Categorical:
         """After joining the values that stand for one label, such as None and NaN."""
         if len(set(self.distinct)) == len(self.distinct):
-            return Coded(self.codes, self.distinct)
-        return Coded.of(self.distinct)[self.codes]
+            return Categorical(self.codes, self.distinct)
+        return Categorical.of(self.distinct)[self.codes]
 
-    def coded(self, sieve: Sieve, refusal: tuple[str, str] = _NOT_A_LABEL) -> Coded:
+    def coded(self, sieve: Sieve, refusal: tuple[str, str] = _NOT_A_LABEL) -> Categorical:
         """Any labels at all. `refusal` explains a value that is none."""
         if None in self.distinct:
             sieve.refuse(self.column, self.rows([label is None for label in self.distinct]), *refusal)
@@ -143,7 +143,7 @@ def with_negative(known: tuple[Label, ...], rows: Rows) -> tuple[Label, ...]:
     """pos_label, and whichever other label came first. A third is refused."""
     for name, argument in ((TRUTH, "y_true"), (PREDICTION, "y_pred")):
         column = rows.columns[name]
-        if isinstance(column, Coded) and any(label not in known for label in column.values):
+        if isinstance(column, Categorical) and any(label not in known for label in column.values):
             counted = rows.counted()
             unknown = np.array([label not in known for label in column.values])[column.codes]
             unknown = unknown if counted is None else unknown & counted
@@ -172,7 +172,7 @@ def _factorize(values: Array) -> tuple[Sequence[Any], Array]:
         return list(distinct), codes
     items = values.tolist()
     try:
-        coded = Coded.of(items)
+        coded = Categorical.of(items)
     except TypeError:  # Something unhashable, which the caller will refuse by its position.
         return items, np.arange(len(items))
     return coded.values, coded.codes

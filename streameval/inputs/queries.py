@@ -14,7 +14,7 @@ from streameval.inputs.labels import USE_TEXT_OR_INTEGERS, Labels
 from streameval.inputs.names import require_one_order
 from streameval.inputs.numbers import Scores, read_weights
 from streameval.inputs.reader import Reader
-from streameval.inputs.rows import DROPPED, MARKS, PREDICTION, WEIGHTS, Coded, Rows
+from streameval.inputs.rows import DROPPED, MARKS, PREDICTION, WEIGHTS, Categorical, Rows
 from streameval.inputs.schema import WEIGHT, Argument, Role, Schema
 
 _LARGEST_EXPONENT = 1000
@@ -153,7 +153,7 @@ def _read_items(y_true: Any, y_score: Any, sample_weight: Any, query_id: Any, ga
     return Rows(columns, len(scores), truth.shape)
 
 
-def weights_by_query(ids: Coded, by_row: Floats | None) -> Floats:
+def weights_by_query(ids: Categorical, by_row: Floats | None) -> Floats:
     """That of each query's first row."""
     weights = np.ones(len(ids.values))
     if by_row is not None:
@@ -161,7 +161,7 @@ def weights_by_query(ids: Coded, by_row: Floats | None) -> Floats:
     return weights
 
 
-def require_one_weight(rows: Rows, ids: Coded, weights: Floats) -> None:
+def require_one_weight(rows: Rows, ids: Categorical, weights: Floats) -> None:
     """Not part of `read`, since a query may come again in another pane, with another weight."""
     if WEIGHTS in rows.columns and (found := _differing(rows.columns[WEIGHTS], weights[ids.codes])):
         raise rows.error("sample_weight", *found, ONE_WEIGHT)

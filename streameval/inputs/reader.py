@@ -37,8 +37,8 @@ class Reader(ABC):
     @abstractmethod
     def read(self, call: Any) -> Rows: ...
 
-    def event(self, seen: Any, call: Any) -> tuple[Any, ...] | None:
-        """`event_size` plain values, if the call is one row that is surely valid and adds nothing to `seen`.
+    def event(self, constraints: Any, call: Any) -> tuple[Any, ...] | None:
+        """`event_size` plain values, if the call is one row that is surely valid and adds no constraint.
 
         This takes no NumPy call. None leaves the call to `read`.
         """

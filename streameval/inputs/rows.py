@@ -28,19 +28,19 @@ def default_of(name: Hashable) -> int:
 
 
 @dataclass(frozen=True)
-class Coded:
+class Categorical:
     """A column as its distinct values, and each row's place among them. A value may have no row."""
 
     codes: Array
     values: Sequence[Any]
 
     @classmethod
-    def of(cls, items: Sequence[Hashable]) -> "Coded":
+    def of(cls, items: Sequence[Hashable]) -> "Categorical":
         code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
         return cls(np.fromiter(map(code_of.__getitem__, items), np.intp, len(items)), list(code_of))
 
     @classmethod
-    def of_integers(cls, numbers: Array) -> "Coded":
+    def of_integers(cls, numbers: Array) -> "Categorical":
         if not len(numbers):
             return cls(np.zeros(0, np.intp), [])
         low, high = int(numbers.min()), int(numbers.max())
@@ -49,8 +49,8 @@ class Coded:
         distinct, codes = np.unique(numbers, return_inverse=True)
         return cls(codes, distinct.tolist())
 
-    def __getitem__(self, rows: Any) -> "Coded":
-        return Coded(self.codes[rows], self.values)
+    def __getitem__(self, rows: Any) -> "Categorical":
+        return Categorical(self.codes[rows], self.values)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -64,13 +64,13 @@ class Coded:
         """The values that have a row."""
         return [*map(self.values.__getitem__, self.used_codes())]
 
-    def dense(self) -> "Coded":
+    def dense(self) -> "Categorical":
         """Without the values that have no row."""
         if len(used := self.used_codes()) == len(self.values):
             return self
         numbers = np.empty(len(self.values), np.int32)
         numbers[used] = np.arange(len(used))
-        return Coded(numbers[self.codes], [*map(self.values.__getitem__, used)])
+        return Categorical(numbers[self.codes], [*map(self.values.__getitem__, used)])
 
     def translated(self, look_up: Callable[[Sequence[Any]], Iterable[int]], memo: dict[Any, Any]) -> Array:
         """Each row's number, from those of the values that it lists. For a range, `memo` keeps all but -1."""
@@ -91,7 +91,7 @@ class Coded:
 class Rows:
     """The arrays may still be the caller's. `shape` is that of the caller's labels.
 
-    Rows can wait to be folded if every column is an array or a `Coded`. Any other needs only `[rows]`.
+    Rows can wait to be folded if every column is an array or a `Categorical`. Any other needs only `[rows]`.
     """
 
     __slots__ = ("can_wait", "columns", "shape", "size")
@@ -133,7 +133,7 @@ class Rows:
     def marked(self, mark: int) -> int:
         return int(np.count_nonzero(self.columns[MARKS] & mark)) if MARKS in self.columns else 0
 
-    def split(self, by: Coded) -> Iterator[tuple[Any, "Rows"]]:
+    def split(self, by: Categorical) -> Iterator[tuple[Any, "Rows"]]:
         """Each value that has rows, and those in their order."""
         if not self.size:
             return
@@ -162,4 +162,4 @@ class Rows:
 
     @property
     def row_bytes(self) -> int:
-        return sum(2 if type(own) is Coded else own[:1].nbytes for own in self.columns.values())
+        return sum(2 if type(own) is Categorical else own[:1].nbytes for own in self.columns.values())

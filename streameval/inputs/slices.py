@@ -13,7 +13,7 @@ from streameval.errors import Fault, InputError, bad_value
 from streameval.inputs.arrays import PLAIN, is_missing, to_array
 from streameval.inputs.batch import Column, Sieve
 from streameval.inputs.labels import Labels, as_label
-from streameval.inputs.rows import Coded
+from streameval.inputs.rows import Categorical
 from streameval.inputs.times import without_zone
 
 # A column and its value. A crossed slice has two of each, in the order of the columns' names.
@@ -72,7 +72,7 @@ def range_text(low: Any, high: Any, holds_low: bool, holds_high: bool) -> str:
     return f"{'(['[holds_low]}{', '.join(ends)}{')]'[holds_high]}"
 
 
-def read_by(by: Any) -> dict[str, Coded]:
+def read_by(by: Any) -> dict[str, Categorical]:
     """Where one value stands for the whole batch, its code has the shape ()."""
     if not hasattr(by, "items") or (not isinstance(by, Mapping) and not hasattr(by, "columns")):
         raise InputError(f'by is {show(by)}.\nPass a dict of columns, such as by={{"country": countries}}.')
@@ -81,9 +81,9 @@ def read_by(by: Any) -> dict[str, Coded]:
     return {str.__str__(name): _slicing(str.__str__(name), data) for name, data in by.items()}
 
 
-def _slicing(name: str, data: Any) -> Coded:
+def _slicing(name: str, data: Any) -> Categorical:
     if type(data) in PLAIN and type(data) is not float:
-        return Coded(np.zeros((), np.intp), [data])
+        return Categorical(np.zeros((), np.intp), [data])
     data, in_utc = without_zone(data)
     column = Column("by", to_array(data, f"by[{name!r}]"))
     if column.shape[1:] not in ((), (1,)):
@@ -92,7 +92,7 @@ def _slicing(name: str, data: Any) -> Coded:
         bits = np.bitwise_or.reduce(column.values).item()
         if 0 <= bits < 1 << 16:
             # A range that the next batch will likely share, so that each value is looked up once in all.
-            return Coded(column.values.astype(np.uint16), range(1 << bits.bit_length()))
+            return Categorical(column.values.astype(np.uint16), range(1 << bits.bit_length()))
     labels = Labels(column, Sieve("skip"))
     if None in labels.distinct:
         first_rows = np.unique(labels.codes, return_index=True)[1].tolist()
@@ -108,7 +108,7 @@ def _slicing(name: str, data: Any) -> Coded:
     ]:
         if isinstance(column.values[np.argmax(codes == code)], bool | np.bool_):
             values[code] = bool(values[code])
-    return Coded(codes.reshape(column.shape[:1]), values)
+    return Categorical(codes.reshape(column.shape[:1]), values)
 
 
 def read_ids(ids: Any, name: str = "ids") -> tuple[list[Label], bool]:

@@ -12,7 +12,7 @@ from streameval._sentences import IF_PROBABILITIES
 from streameval._text import show_all
 from streameval._types import Floats
 from streameval.core.accumulator import Accumulator
-from streameval.core.foreign import schema_of
+from streameval.core.user_adapter import schema_of
 from streameval.core.wrapping import checked_template
 from streameval.errors import InputError, warn
 from streameval.inputs import settings

@@ -12,7 +12,7 @@ from streameval.core.accumulator import Accumulator
 from streameval.core.atomic import Assignment, assign
 from streameval.core.engine import Draft, Engine
 from streameval.core.evaluator import Evaluator, read
-from streameval.core.foreign import task_of
+from streameval.core.user_adapter import task_of
 from streameval.core.wrapping import checked_template, part_of
 from streameval.errors import InputError, fault_of
 from streameval.inputs import times

@@ -8,7 +8,7 @@ import numpy as np
 
 from streameval._text import show_all
 from streameval.core.accumulator import Accumulator, settings_of
-from streameval.core.foreign import schema_of
+from streameval.core.user_adapter import schema_of
 from streameval.core.wrapping import checked_template
 from streameval.errors import InputError
 from streameval.evaluators.binary import BinaryEvaluator

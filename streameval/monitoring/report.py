@@ -8,8 +8,8 @@ from datetime import datetime
 from typing import Any
 
 from streameval._text import in_words
-from streameval.core.foreign import schema_of
 from streameval.core.table import StateTable
+from streameval.core.user_adapter import schema_of
 from streameval.errors import InputError, message_of
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey, members
@@ -28,8 +28,8 @@ from streameval.slicing.slice_names import in_order
 from streameval.slicing.slices import SliceStates
 from streameval.slicing.windowed import tick_of
 from streameval.statistics.findings.finding import Findings, only_about
-from streameval.statistics.findings.gauge import keys_to_test
 from streameval.statistics.findings.timeline import timeline_of
+from streameval.statistics.findings.variance import keys_to_test
 from streameval.statistics.findings.weak_slices import weak_slices
 from streameval.views.comparison import ComparisonView
 from streameval.views.drift import has_both_sides, how_far

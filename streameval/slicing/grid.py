@@ -10,7 +10,7 @@ import numpy as np
 
 from streameval._types import Array
 from streameval.inputs import times
-from streameval.inputs.rows import Coded
+from streameval.inputs.rows import Categorical
 from streameval.inputs.times import DAY, HOUR, SECOND
 
 _WEEK, _FIRST_MONDAY = 7 * DAY, 4 * DAY
@@ -72,7 +72,7 @@ class LocalGrid(Grid):
         return 0 if self.step % _WEEK else _FIRST_MONDAY
 
     def indexes(self, ticks: Array) -> Array:
-        days = Coded.of_integers(ticks // DAY).dense()
+        days = Categorical.of_integers(ticks // DAY).dense()
         shifts = np.array([_shift_near(self.zone, day) for day in days.values], np.int64).reshape(-1, 3)
         moment, before, after = (own[days.codes] for own in shifts.T)
         # The furthest that the clock has got. It waits while an hour is repeated.

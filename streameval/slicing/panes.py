@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streameval._cached import cached
-from streameval._layers import Layers
+from streameval._layered_dict import LayeredDict
 from streameval._sentences import POS_LABEL, Sentence
 from streameval._text import show_all
 from streameval._types import Label, State
@@ -20,7 +20,7 @@ from streameval.errors import Error, InputError, MergeError, expect
 from streameval.inputs import times
 from streameval.inputs.arrays import packed
 from streameval.inputs.reader import Reader
-from streameval.inputs.rows import ABSENT, FOLLOWS, MARKS, WEIGHTS, Coded, Rows
+from streameval.inputs.rows import ABSENT, FOLLOWS, MARKS, WEIGHTS, Categorical, Rows
 from streameval.inputs.schema import Argument, Role
 from streameval.inputs.times import SECOND, TimeReader
 from streameval.inputs.units import all_or_no_units
@@ -45,18 +45,18 @@ class Span:
     start: float = 0
     end: float = 0
     tick: int = 0
-    seen: Any = None
+    constraints: Any = None
     slices: Any = None  # If the pane has slices, the memo `plain` of that seen.
 
 
-class Seen(NamedTuple):
+class Constraints(NamedTuple):
     first: int
     folded: Table  # The state's panes.
-    met: Layers[int, Any]  # The seen of each pane that has rows waiting.
+    met: LayeredDict[int, Any]  # The seen of each pane that has rows waiting.
     negatives: dict[Label, int]  # The label beside pos_label, and the newest pane that has it.
     has_units: bool | None
     panes_met: int = 0
-    most_room: int = 0  # That of the largest of those.
+    max_buffer_bytes: int = 0  # That of the largest of those.
     latest: Span = Span()  # Where the next event most likely falls.
 
 
@@ -81,23 +81,29 @@ class PanesReader(Reader):
             columns[MARKS] = rows.columns.get(MARKS, 0) | follows * np.uint8(FOLLOWS)
         return rows.having(columns)
 
-    def event(self, seen: Seen, call: Any) -> tuple[Any, ...] | None:
+    def event(self, constraints: Constraints, call: Any) -> tuple[Any, ...] | None:
         inner, time = call
         tick: int | None
-        tick, own = (span := seen.latest).tick, span.seen
+        tick, own = (span := constraints.latest).tick, span.constraints
         if not ((type(time) is float or type(time) is int) and span.start <= time < span.end):
-            if (tick := self._times.plain(time)) is None or (index := self._grid.index(tick)) < seen.first:
+            if (tick := self._times.plain(time)) is None or (
+                index := self._grid.index(tick)
+            ) < constraints.first:
                 return None
-            if tick >= self._evicts_from(seen.first) or (own := seen.met.get(index)) is None:
+            if tick >= self._evicts_from(constraints.first) or (own := constraints.met.get(index)) is None:
                 return None
         return (event := self.inner.event(own, inner)) and event + (tick,)  # noqa: RUF005
 
-    def span(self, index: int, first: int, inner_seen: Any) -> Span:
+    def span(self, index: int, first: int, inner_constraints: Any) -> Span:
         tick = self._grid.start(index)
         end = min(self._grid.start(index + 1), self._evicts_from(first)) / SECOND
         start, end = max(tick / SECOND, times.EARLIEST + 1.0), min(end, self._times.horizon())
         return Span(
-            start, end, tick, inner_seen, inner_seen.plain if type(inner_seen) is slices.Seen else None
+            start,
+            end,
+            tick,
+            inner_constraints,
+            inner_constraints.plain if type(inner_constraints) is slices.Constraints else None,
         )
 
     def _evicts_from(self, first: int) -> float:
@@ -146,43 +152,45 @@ class Panes(Task[PaneStates]):
     def empty(self) -> PaneStates:
         return PaneStates(self.inner.table(sorted), {})
 
-    def seen(self, state: PaneStates) -> Seen:
+    def constraints(self, state: PaneStates) -> Constraints:
         newest = next(reversed(state.panes.numbers), None) if self.schema.resamples else None
-        has_units = None if newest is None else self.inner.has_units(state.panes.seen(newest))
+        has_units = None if newest is None else self.inner.has_units(state.panes.constraints(newest))
         newest_first = reversed(state.panes.numbers) if self.schema.learns_negative else ()
         for index in newest_first:
-            for label in self.inner.negatives(state.panes.seen(index)):
-                return Seen(state.first, state.panes, Layers(), {label: index}, has_units)
-        return Seen(state.first, state.panes, Layers(), {}, has_units)
+            for label in self.inner.negatives(state.panes.constraints(index)):
+                return Constraints(state.first, state.panes, LayeredDict(), {label: index}, has_units)
+        return Constraints(state.first, state.panes, LayeredDict(), {}, has_units)
 
-    def seen_in(self, seen: Seen, index: int) -> Any:
-        if index < seen.first:
-            return self.inner.seen(self.inner.empty)
-        own = seen.met.get(index)
-        return seen.folded.seen(index) if own is None else own
+    def constraints_in(self, constraints: Constraints, index: int) -> Any:
+        if index < constraints.first:
+            return self.inner.constraints(self.inner.empty)
+        own = constraints.met.get(index)
+        return constraints.folded.constraints(index) if own is None else own
 
-    def admit(self, seen: Seen, rows: Rows) -> Seen:
+    def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
         indexes, rest = self._apart(rows)
         if not rows.size:
-            self.inner.admit(self.inner.seen(self.inner.empty), rest)
-            return seen
+            self.inner.validate(self.inner.constraints(self.inner.empty), rest)
+            return constraints
         pieces = (rest if len(indexes.values) == 1 else rest.placed()).split(indexes)
-        met = parts.admitted(self.inner, ((index, self.seen_in(seen, index), own) for index, own in pieces))
+        met = parts.validated(
+            self.inner, ((index, self.constraints_in(constraints, index), own) for index, own in pieces)
+        )
         negatives = [{label: index} for index, own in met.items() for label in self.inner.negatives(own)]
-        first = max(seen.first, self._first_after(rows))
-        return Seen(
+        first = max(constraints.first, self._first_after(rows))
+        return Constraints(
             first,
-            seen.folded,
-            seen.met.plus(met),
-            _one_negative([seen.negatives, *negatives], first, InputError),
-            all_or_no_units([seen.has_units, *map(self.inner.has_units, met.values())], InputError),
-            seen.panes_met + len(seen.met.absent(met)),
-            max(seen.most_room, *map(self.inner.room_as_a_part, met.values())),
+            constraints.folded,
+            constraints.met.updated(met),
+            _one_negative([constraints.negatives, *negatives], first, InputError),
+            all_or_no_units([constraints.has_units, *map(self.inner.has_units, met.values())], InputError),
+            constraints.panes_met + len(constraints.met.absent(met)),
+            max(constraints.max_buffer_bytes, *map(self.inner.buffer_bytes_per_group, met.values())),
             self.reader.span(latest := max(met), first, met[latest]),
         )
 
-    def _apart(self, rows: Rows) -> tuple[Coded, Rows]:
-        return Coded.of_integers(self.grid.indexes(rows.columns[_TIME])), rows.without([_TIME])
+    def _apart(self, rows: Rows) -> tuple[Categorical, Rows]:
+        return Categorical.of_integers(self.grid.indexes(rows.columns[_TIME])), rows.without([_TIME])
 
     def _first_after(self, rows: Rows) -> int:
         """The first pane that these events leave. One of weight 0 is no event."""
@@ -192,21 +200,26 @@ class Panes(Task[PaneStates]):
         ticks = ticks[rows.columns[WEIGHTS] != 0] if WEIGHTS in rows.columns else ticks
         return self.grid.index(int(ticks.max()) - self.kept_ticks) if len(ticks) else _BEFORE_ALL
 
-    def negatives(self, seen: Seen) -> tuple[Label, ...]:
-        return tuple(seen.negatives)
+    def negatives(self, constraints: Constraints) -> tuple[Label, ...]:
+        return tuple(constraints.negatives)
 
-    def room(self, state: PaneStates, seen: Seen) -> int:
-        return parts.room_of(self, state, seen)
+    def buffer_bytes(self, state: PaneStates, constraints: Constraints) -> int:
+        return parts.room_of(self, state, constraints)
 
-    def room_as_a_part(self, seen: Seen) -> int:
-        kept = seen.panes_met if self.keep is None else 1 + int(self.keep / times.at_most(self.step))
-        return min(seen.panes_met, kept) * seen.most_room
+    def buffer_bytes_per_group(self, constraints: Constraints) -> int:
+        kept = constraints.panes_met if self.keep is None else 1 + int(self.keep / times.at_most(self.step))
+        return min(constraints.panes_met, kept) * constraints.max_buffer_bytes
 
-    def most_room(self, held: int) -> int:
-        return self.inner.most_room(held)
+    def max_buffer_bytes(self, held: int) -> int:
+        return self.inner.max_buffer_bytes(held)
 
-    def fold(self, state: PaneStates, rows: Rows, seen: Seen, *, may_spill: bool) -> PaneStates:
-        (indexes, rest), (panes, counts, first, dropped) = self._apart(rows), _evicted(state, seen.first)
+    def update(
+        self, state: PaneStates, rows: Rows, constraints: Constraints, *, may_spill: bool
+    ) -> PaneStates:
+        (indexes, rest), (panes, counts, first, dropped) = (
+            self._apart(rows),
+            _evicted(state, constraints.first),
+        )
         leading = (
             indexes.codes[rest.columns[MARKS] & FOLLOWS == 0] if MARKS in rest.columns else indexes.codes
         )
@@ -217,19 +230,22 @@ class Panes(Task[PaneStates]):
             else:
                 counts[index] = counts.get(index, 0) + tallies[code]
         if indexes.values and indexes.values[0] < first:
-            indexes = Coded.of([ABSENT if index < first else index for index in indexes.values])[
+            indexes = Categorical.of([ABSENT if index < first else index for index in indexes.values])[
                 indexes.codes
             ]
         return PaneStates(
-            panes.folded([indexes], rest, partial(self.seen_in, seen), may_spill), counts, first, dropped
+            panes.updated([indexes], rest, partial(self.constraints_in, constraints), may_spill),
+            counts,
+            first,
+            dropped,
         )
 
     def merge(self, states: Sequence[PaneStates], *, within_limits: bool) -> PaneStates:
         first = max(state.first for state in states)
         kept = [_evicted(state, first) for state in states]
-        seens = [*map(self.seen, kept)]
-        _one_negative([seen.negatives for seen in seens], first, MergeError)
-        all_or_no_units([seen.has_units for seen in seens], MergeError)
+        all_constraints = [*map(self.constraints, kept)]
+        _one_negative([constraints.negatives for constraints in all_constraints], first, MergeError)
+        all_or_no_units([constraints.has_units for constraints in all_constraints], MergeError)
         panes = kept[0].panes.merged([state.panes for state in kept[1:]], within_limits=within_limits)
         counts = {index: sum(state.rows.get(index, 0) for state in kept) for index in panes.numbers}
         return PaneStates(panes, counts, first, sum(state.dropped for state in kept))

@@ -11,17 +11,17 @@ from streameval.inputs.rows import Rows
 K = TypeVar("K")
 
 
-def admitted(inner: Task[Any], pieces: Iterable[tuple[K, Any, Rows]]) -> dict[K, Any]:
+def validated(inner: Task[Any], pieces: Iterable[tuple[K, Any, Rows]]) -> dict[K, Any]:
     """Each part's next seen, from its key, seen and rows. Of several refusals, the first row's is raised."""
-    seens, errors = {}, []
-    for key, seen, rows in pieces:
+    all_constraints, errors = {}, []
+    for key, constraints, rows in pieces:
         try:
-            seens[key] = inner.admit(seen, rows)
+            all_constraints[key] = inner.validate(constraints, rows)
         except InputError as error:
             errors.append(error)
     if errors:
         raise min(errors, key=lambda error: fault.position[:1] if (fault := fault_of(error)) else ())
-    return seens
+    return all_constraints
 
 
 def stored_cells(entries: list[list[Any]], width: int) -> tuple[list[list[Any]], list[State]]:
@@ -29,7 +29,7 @@ def stored_cells(entries: list[list[Any]], width: int) -> tuple[list[list[Any]],
     return [entry[:width] for entry in entries], [own for entry in entries for own in entry[width:]]
 
 
-def room_of(task: Task[Any], state: Any, seen: Any) -> int:
+def room_of(task: Task[Any], state: Any, constraints: Any) -> int:
     """Each part's room, since a fold has a fixed cost for each, up to the task's limit for them all."""
-    room = task.room_as_a_part(seen)
-    return room if room <= task.most_room(0) else min(room, task.most_room(task.nbytes(state)))
+    room = task.buffer_bytes_per_group(constraints)
+    return room if room <= task.max_buffer_bytes(0) else min(room, task.max_buffer_bytes(task.nbytes(state)))

@@ -7,8 +7,8 @@ from typing import Any
 from streameval.core.accumulator import Accumulator
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, read
-from streameval.core.foreign import task_of
 from streameval.core.notes import annotate
+from streameval.core.user_adapter import task_of
 from streameval.core.wrapping import checked_template, part_of, results
 from streameval.errors import InputError
 from streameval.inputs import settings, times

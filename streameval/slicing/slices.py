@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streameval._cached import cached
-from streameval._layers import Layers
+from streameval._layered_dict import LayeredDict
 from streameval._sentences import Advice, Sentence
 from streameval._text import show
 from streameval._types import Label, State
@@ -16,7 +16,7 @@ from streameval.core.table import Table
 from streameval.core.task import Task
 from streameval.errors import Fault, InputError, MergeError, bad_value, expect
 from streameval.inputs.reader import Reader
-from streameval.inputs.rows import ABSENT, Coded, Rows
+from streameval.inputs.rows import ABSENT, Categorical, Rows
 from streameval.inputs.schema import Argument, Role
 from streameval.inputs.slices import SliceKey, crossed, members, read_by
 from streameval.slicing import parts
@@ -38,10 +38,10 @@ class SliceStates(NamedTuple):
     slices: Table
 
 
-class Seen(NamedTuple):
+class Constraints(NamedTuple):
     overall: Any
     folded: Table  # The state's slices.
-    met: Layers[SliceKey, Any]  # Those that are newer, or have a seen of their own.
+    met: LayeredDict[SliceKey, Any]  # Those that are newer, or have a seen of their own.
     size: int
     # Memos of what was found to add no slice: the `by` of events, and by column, the numbers in batches.
     plain: dict[Any, Any]
@@ -50,7 +50,7 @@ class Seen(NamedTuple):
     def absent(self, keys: Iterable[SliceKey]) -> list[SliceKey]:
         return self.met.absent(filterfalse(self.folded.numbers.__contains__, keys))
 
-    def new_in(self, name: Any, column: Coded) -> list[SliceKey]:
+    def new_in(self, name: Any, column: Categorical) -> list[SliceKey]:
         def look_up(values: Sequence[Any]) -> list[int]:
             new.extend(self.absent(zip(repeat(name), values)))
             absent = {value for _, value in new}
@@ -86,7 +86,7 @@ def _remembered(memo: dict[Any, Any], keys: tuple[SliceKey, ...]) -> Pairs:
 class SlicesReader(Reader):
     def __init__(self, task: "Slices") -> None:
         inner, self._slices_of = task.inner, task.slices_of
-        self.inner, self._each_has_a_seen = inner.reader, inner.refuses_parts
+        self.inner, self._slices_have_constraints = inner.reader, inner.refuses_parts
         self.schema = inner.schema.also("by", Argument(Role.SLICE))
         self.event_size = self.inner.event_size + 1
         self.plain_scores = Reader.plain_scores if inner.refuses_parts else self.inner.plain_scores
@@ -98,34 +98,35 @@ class SlicesReader(Reader):
     def read(self, call: Any) -> Rows:
         by, rows = read_by(call[1]), self.inner.read(call[0])
         columns = {
-            By(name): Coded(rows.spread(f"by[{name!r}]", own.codes), own.values) for name, own in by.items()
+            By(name): Categorical(rows.spread(f"by[{name!r}]", own.codes), own.values)
+            for name, own in by.items()
         }
         return rows.having(columns)
 
-    def event(self, seen: Seen, call: Any) -> tuple[Any, ...] | None:
+    def event(self, constraints: Constraints, call: Any) -> tuple[Any, ...] | None:
         inner, by = call
-        if type(by) is not dict or (event := self.inner.event(seen.overall, inner)) is None:
+        if type(by) is not dict or (event := self.inner.event(constraints.overall, inner)) is None:
             return None
         try:
-            known = seen.plain
+            known = constraints.plain
             for name in by:
                 known = known[name][by[name]]
-            if not self._each_has_a_seen:
+            if not self._slices_have_constraints:
                 return (*event, known[None])
         except (KeyError, TypeError):
             pass
         if not all(isinstance(name, str) and type(own) in _EVENT_VALUES for name, own in by.items()):
             return None
         for key in self._slices_of(by.items()):
-            if self._each_has_a_seen:
-                if (own := seen.met.get(key)) is None or self.inner.event(own, inner) is None:
+            if self._slices_have_constraints:
+                if (own := constraints.met.get(key)) is None or self.inner.event(own, inner) is None:
                     return None
-            elif key not in seen.folded.numbers and seen.met.get(key) is None:
+            elif key not in constraints.folded.numbers and constraints.met.get(key) is None:
                 return None
-        return (*event, _remembered(seen.plain, tuple(by.items())))
+        return (*event, _remembered(constraints.plain, tuple(by.items())))
 
     def read_events(self, events: list[Sequence[Any]]) -> Rows:
-        keys = Coded.of(events[-1])
+        keys = Categorical.of(events[-1])
         kinds = [
             {
                 str.__str__(name): own.item() if isinstance(own, np.generic) else own
@@ -135,7 +136,7 @@ class SlicesReader(Reader):
         ]
         names = dict.fromkeys(name for kind in kinds for name in kind)
         columns = {
-            By(name): Coded.of([kind.get(name, ABSENT) for kind in kinds])[keys.codes] for name in names
+            By(name): Categorical.of([kind.get(name, ABSENT) for kind in kinds])[keys.codes] for name in names
         }
         return self.inner.read_events(events[:-1]).having(columns)
 
@@ -154,9 +155,9 @@ class Slices(Task[SliceStates]):
         """Those of one row."""
         return crossed(by) if self.cross else by
 
-    def _apart(self, rows: Rows) -> tuple[dict[Any, Coded], Rows]:
+    def _apart(self, rows: Rows) -> tuple[dict[Any, Categorical], Rows]:
         names = [name for name in rows.columns if type(name) is By]
-        by: dict[Any, Coded] = {name.column: rows.columns[name] for name in names}
+        by: dict[Any, Categorical] = {name.column: rows.columns[name] for name in names}
         for one, other in combinations(sorted(by), 2) if self.cross else ():
             by[one, other] = _paired(by[one], by[other])
         return by, rows.without(names)
@@ -165,30 +166,41 @@ class Slices(Task[SliceStates]):
     def empty(self) -> SliceStates:
         return SliceStates(self.inner.empty, self.inner.table(in_order))
 
-    def seen(self, state: SliceStates) -> Seen:
-        return Seen(self.inner.seen(state.overall), state.slices, Layers(), len(state.slices.numbers), {}, {})
+    def constraints(self, state: SliceStates) -> Constraints:
+        return Constraints(
+            self.inner.constraints(state.overall),
+            state.slices,
+            LayeredDict(),
+            len(state.slices.numbers),
+            {},
+            {},
+        )
 
-    def admit(self, seen: Seen, rows: Rows) -> Seen:
+    def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
         by, rest = self._apart(rows)
         new: list[SliceKey] = []
-        room = max(self.max_slices - seen.size, 0)
+        room = max(self.max_slices - constraints.size, 0)
         for name, column in by.items():
-            new += seen.new_in(name, column)
+            new += constraints.new_in(name, column)
             if len(new) > room:
                 raise self.one_too_many(new[room], rows.position(column.first_row(new[room][1]))[:1])
-        overall = self.inner.admit(seen.overall, rest)
+        overall = self.inner.validate(constraints.overall, rest)
         if self.inner.refuses_parts:
-            pieces = ((key, self._seen_in(seen, key), own) for key, own in _pieces(by, rest.placed()))
-            met = parts.admitted(self.inner, pieces)
+            pieces = (
+                (key, self._constraints_in(constraints, key), own) for key, own in _pieces(by, rest.placed())
+            )
+            met = parts.validated(self.inner, pieces)
         else:
             met = dict.fromkeys(new, True)
         # This seen may be dropped, so it shares memos only with one that knows the same slices.
-        memos = ({}, {}) if new else (seen.plain, seen.numbers)
-        return Seen(overall, seen.folded, seen.met.plus(met), seen.size + len(new), *memos)
+        memos = ({}, {}) if new else (constraints.plain, constraints.numbers)
+        return Constraints(
+            overall, constraints.folded, constraints.met.updated(met), constraints.size + len(new), *memos
+        )
 
-    def _seen_in(self, seen: Seen, key: SliceKey) -> Any:
-        own = seen.met.get(key)
-        return seen.folded.seen(key) if own is None else own
+    def _constraints_in(self, constraints: Constraints, key: SliceKey) -> Any:
+        own = constraints.met.get(key)
+        return constraints.folded.constraints(key) if own is None else own
 
     def one_too_many(self, key: SliceKey, position: tuple[int, ...]) -> InputError:
         limit = Sentence(Advice("limit", "max_slices", "the limit"), f" ({self.max_slices:,})")
@@ -197,32 +209,36 @@ class Slices(Task[SliceStates]):
         remedy = _FEWER + " Each pair of values counts as a slice." * self.cross
         return bad_value(Fault("by", position, f"{beside}one slice more than " + limit, remedy, *last))
 
-    def negatives(self, seen: Seen) -> tuple[Label, ...]:
-        return self.inner.negatives(seen.overall)
+    def negatives(self, constraints: Constraints) -> tuple[Label, ...]:
+        return self.inner.negatives(constraints.overall)
 
-    def has_units(self, seen: Seen) -> bool | None:
-        return self.inner.has_units(seen.overall)
+    def has_units(self, constraints: Constraints) -> bool | None:
+        return self.inner.has_units(constraints.overall)
 
-    def room(self, state: SliceStates, seen: Seen) -> int:
-        return parts.room_of(self, state, seen)
+    def buffer_bytes(self, state: SliceStates, constraints: Constraints) -> int:
+        return parts.room_of(self, state, constraints)
 
-    def room_as_a_part(self, seen: Seen) -> int:
-        return (1 + seen.size) * self.inner.room_as_a_part(seen.overall)
+    def buffer_bytes_per_group(self, constraints: Constraints) -> int:
+        return (1 + constraints.size) * self.inner.buffer_bytes_per_group(constraints.overall)
 
-    def most_room(self, held: int) -> int:
-        return self.inner.most_room(held)
+    def max_buffer_bytes(self, held: int) -> int:
+        return self.inner.max_buffer_bytes(held)
 
-    def fold(self, state: SliceStates, rows: Rows, seen: Seen, *, may_spill: bool) -> SliceStates:
-        def seen_of(key: SliceKey) -> Any:
-            return self._seen_in(seen, key) if self.inner.refuses_parts else None
+    def update(
+        self, state: SliceStates, rows: Rows, constraints: Constraints, *, may_spill: bool
+    ) -> SliceStates:
+        def constraints_of(key: SliceKey) -> Any:
+            return self._constraints_in(constraints, key) if self.inner.refuses_parts else None
 
         by, rest = self._apart(rows)
         columns = [
-            Coded(column.codes, [own if own is ABSENT else (name, own) for own in column.values])
-            for name, column in zip(by, map(Coded.dense, by.values()), strict=True)
+            Categorical(column.codes, [own if own is ABSENT else (name, own) for own in column.values])
+            for name, column in zip(by, map(Categorical.dense, by.values()), strict=True)
         ]
-        slices = state.slices.folded(columns, rest, seen_of, may_spill)
-        return SliceStates(self.inner.fold(state.overall, rest, seen.overall, may_spill=may_spill), slices)
+        slices = state.slices.updated(columns, rest, constraints_of, may_spill)
+        return SliceStates(
+            self.inner.update(state.overall, rest, constraints.overall, may_spill=may_spill), slices
+        )
 
     def merge(self, states: Sequence[SliceStates], *, within_limits: bool) -> SliceStates:
         keys = [state.slices.numbers for state in states]
@@ -250,11 +266,11 @@ class Slices(Task[SliceStates]):
         return self.inner.nbytes(state.overall) + state.slices.nbytes
 
 
-def _paired(one: Coded, other: Coded) -> Coded:
-    numbered = Coded.of_integers(one.codes.astype(np.int64) * len(other.values) + other.codes).dense()
+def _paired(one: Categorical, other: Categorical) -> Categorical:
+    numbered = Categorical.of_integers(one.codes.astype(np.int64) * len(other.values) + other.codes).dense()
     codes = (divmod(number, len(other.values)) for number in numbered.values)
     pairs = ((one.values[first], other.values[second]) for first, second in codes)
-    return Coded.of([ABSENT if ABSENT in pair else pair for pair in pairs])[numbered.codes]
+    return Categorical.of([ABSENT if ABSENT in pair else pair for pair in pairs])[numbered.codes]
 
 
 def _stored_key(key: SliceKey) -> list[Any]:
@@ -269,5 +285,5 @@ def _is_key(key: SliceKey) -> bool:
     )
 
 
-def _pieces(by: dict[Any, Coded], rows: Rows) -> Iterator[tuple[SliceKey, Rows]]:
+def _pieces(by: dict[Any, Categorical], rows: Rows) -> Iterator[tuple[SliceKey, Rows]]:
     return (((name, value), own) for name, column in by.items() for value, own in rows.split(column))

@@ -13,8 +13,8 @@ from streameval._text import show
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, engine_of, read
-from streameval.core.foreign import task_of
 from streameval.core.notes import Note, annotate, notes_between
+from streameval.core.user_adapter import task_of
 from streameval.core.wrapping import checked_template, computes_as_ours, part_of, results
 from streameval.errors import InputError
 from streameval.inputs import settings, times
@@ -94,7 +94,7 @@ class Windowed(Evaluator):
         # The commonest event, inline, as in `scores.update`: the general way takes eight calls.
         if len(batch) == 2 and (type(time) is float or type(time) is int):
             label, score = batch
-            events, span = engine.events, engine.now.seen.latest
+            events, span = engine.events, engine.now.constraints.latest
             if (
                 type(score) is float
                 and type(label) is int

@@ -24,7 +24,7 @@ class Summary(ABC):
     reports: ClassVar[tuple[str, ...]] = ()  # and then these keys are unknown.
 
     @abstractmethod
-    def plus(self, rows: Any) -> Self:
+    def updated(self, rows: Any) -> Self:
         """With `rows` taken in. None has weight 0."""
 
     @abstractmethod
@@ -90,8 +90,8 @@ class Summaries:
     def __iter__(self) -> Iterator[Summary]:
         return iter(self.parts)
 
-    def plus(self, rows: Any, count: int, weight: float, weighted: bool) -> "Summaries":
-        parts = tuple(part.plus(rows) for part in self) if weight else self.parts
+    def updated(self, rows: Any, count: int, weight: float, weighted: bool) -> "Summaries":
+        parts = tuple(part.updated(rows) for part in self) if weight else self.parts
         tallies = self.count + count, self.skipped, self.weight + weight, self.weighted or weighted
         return Summaries(parts, *tallies, self.labels, self.lacking)
 

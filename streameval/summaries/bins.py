@@ -13,8 +13,8 @@ from streameval.formulas.blocks import Blocks, Estimate, Metric, Ranking
 from streameval.formulas.ragged import combined, lengths_of, reduced, sort_keys, sums_between, totals_before
 from streameval.summaries.base import expect_weights
 from streameval.summaries.binning import LARGEST_SHIFT, bin_starts
-from streameval.summaries.cell_rows import CellRows, CellRun, expect_sizes
-from streameval.summaries.celled import Celled, expect_cells, no_bins, one_cell
+from streameval.summaries.grouped_rows import GroupedRows, GroupedRun, expect_sizes
+from streameval.summaries.grouped_summary import GroupedSummary, expect_cells, no_bins, one_group
 from streameval.summaries.ranked import Ranked
 
 DEFAULT_MAX_BINS, COARSE_BINS = 65536, 1024
@@ -32,7 +32,7 @@ class _Piece(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Bins(Celled, Ranked):
+class Bins(GroupedSummary, Ranked):
     """Each cell's occupied bins in ascending order, end to end.
 
     Scores are float32 and counts uint16 where that loses nothing, so a bin takes from 12 to 32 bytes.
@@ -43,10 +43,10 @@ class Bins(Celled, Ranked):
 
     probability: bool
     max_bins: int
-    shift: Array = one_cell(dtype=np.int64)
-    lightest: Floats = one_cell(fill=1)
-    whole: Mask = one_cell(dtype=bool, fill=True)
-    sizes: Array = one_cell(dtype=np.int64)
+    shift: Array = one_group(dtype=np.int64)
+    lightest: Floats = one_group(fill=1)
+    whole: Mask = one_group(dtype=bool, fill=True)
+    sizes: Array = one_group(dtype=np.int64)
     lowest: Array = no_bins(np.float32)
     highest: Array = no_bins(np.float32)
     positive: Array = no_bins(np.uint16)
@@ -102,7 +102,7 @@ class Bins(Celled, Ranked):
             negative=np.add.reduceat(self.negative, starts, dtype=np.float64),
         )
 
-    def _joined(self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: CellRows | None) -> Self:
+    def _joined(self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: GroupedRows | None) -> Self:
         targets = np.concatenate([own for _, own in pieces])
 
         def over_pieces(operation: np.ufunc, name: str, start: int) -> Array:
@@ -124,7 +124,7 @@ class Bins(Celled, Ranked):
                 whole &= sums_between(weights != np.floor(weights), run.edges) == 0
         return replace(self, lightest=lightest, whole=whole, **self._table(binned, shift))
 
-    def _binned(self, run: CellRun, label: int, shift: Array) -> tuple[_Piece, Array]:
+    def _binned(self, run: GroupedRun, label: int, shift: Array) -> tuple[_Piece, Array]:
         scores, weights = run.run
         starts, shift = bin_starts(scores, run.edges, self.probability, shift, self.max_bins)
         sizes, edges = lengths_of(starts.searchsorted(run.edges)), np.append(starts, len(scores))

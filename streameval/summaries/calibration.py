@@ -13,8 +13,8 @@ from streameval.formulas.calibration import calibration_ratio, expected_calibrat
 from streameval.formulas.losses import sigmoid
 from streameval.formulas.ragged import sums_between
 from streameval.summaries.base import expect_weights
-from streameval.summaries.cell_rows import CellRows, CellRun
-from streameval.summaries.celled import Totals, one_cell
+from streameval.summaries.grouped_rows import GroupedRows, GroupedRun
+from streameval.summaries.grouped_summary import Totals, one_group
 from streameval.summaries.report_columns import ReportColumns
 
 BINS = 15
@@ -37,14 +37,14 @@ class Calibration(Totals):
     means = ("probability",)
 
     logits: bool
-    weight: Floats = one_cell(2, BINS)
-    probability: Floats = one_cell(2, BINS)
+    weight: Floats = one_group(2, BINS)
+    probability: Floats = one_group(2, BINS)
 
-    def _of(self, rows: CellRows) -> Self:
+    def _of(self, rows: GroupedRows) -> Self:
         weight, probability = (np.stack(own, axis=1) for own in zip(*map(self._binned, rows), strict=True))
         return replace(self, weight=weight, probability=probability)
 
-    def _binned(self, run: CellRun) -> tuple[Floats, Floats]:
+    def _binned(self, run: GroupedRun) -> tuple[Floats, Floats]:
         bins = run.cut(run.rows_below(_LOGIT_EDGES if self.logits else _EDGES, inclusive=True))
         (scores, weights), weight = run.run, bins.weights
         if weights is None and not self.logits:

@@ -12,8 +12,8 @@ from streameval.formulas.calibration import expected_calibration_error
 from streameval.report import Report
 from streameval.summaries.base import Summary, expect_weights
 from streameval.summaries.calibration import Calibration
-from streameval.summaries.cell_rows import CellRows
 from streameval.summaries.class_rows import ClassRows
+from streameval.summaries.grouped_rows import GroupedRows
 from streameval.summaries.losses import loss_notes
 from streameval.summaries.report_columns import ReportColumns
 
@@ -30,7 +30,7 @@ class ClassLosses(Summary):
     clipped: int = 0
     outside: int = 0
 
-    def plus(self, rows: ClassRows) -> Self:
+    def updated(self, rows: ClassRows) -> Self:
         found = rows.verdicts
         weight, means = weighted_means([found.log_loss, found.brier], rows.weights)
         clipped = 0 if self.logits or not self.eps else int(np.count_nonzero(found.chance < self.eps))
@@ -65,8 +65,8 @@ class Confidence(Calibration):
 
     logits: bool = False
 
-    def plus(self, rows: ClassRows) -> Self:  # type: ignore[override]
-        return super().plus(CellRows.of([rows.judged]))
+    def updated(self, rows: ClassRows) -> Self:  # type: ignore[override]
+        return super().updated(GroupedRows.of([rows.judged]))
 
     def report(self, count: int) -> Report:
         ece = ReportColumns({"ece": expected_calibration_error(self.weight, self.probability)})

@@ -33,7 +33,7 @@ class Cells(Summary):
     prediction: Array = field(default_factory=lambda: np.zeros(0, np.int32))
     weights: Floats = field(default_factory=lambda: np.zeros(0))
 
-    def plus(self, rows: LabelRows | ClassRows) -> Self:
+    def updated(self, rows: LabelRows | ClassRows) -> Self:
         return self.merged(self._of(rows.truth, rows.prediction, rows.weights))
 
     def merged(self, other: Self) -> Self:

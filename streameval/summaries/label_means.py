@@ -36,7 +36,7 @@ class RowRates(Summary):
     def of(cls, betas: tuple[float, ...], labels: Mask) -> Self:
         return cls(betas, labels, means=np.zeros(len(_keys(betas)) + 1))
 
-    def plus(self, rows: MultilabelRows) -> Self:
+    def updated(self, rows: MultilabelRows) -> Self:
         chosen = slice(None) if self.labels.all() else self.labels
         truth, flagged = rows.truth[:, chosen], rows.flagged[:, chosen]
         cells = flagged & (truth == 1), flagged & (truth == 0), ~flagged & (truth == 1)
@@ -71,7 +71,7 @@ class LabelLosses(ClassLosses):
     since = 2
     reports = ("log_loss", "brier_score")
 
-    def plus(self, rows: MultilabelRows) -> Self:  # type: ignore[override]
+    def updated(self, rows: MultilabelRows) -> Self:  # type: ignore[override]
         step, total = max(2 * TUNING.chunk_rows // rows.truth.shape[1], 1), self
         for at in (slice(start, start + step) for start in range(0, len(rows.truth), step)):
             weights = None if rows.weights is None else rows.weights[at].repeat(rows.truth.shape[1])

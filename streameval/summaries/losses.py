@@ -14,8 +14,8 @@ from streameval.errors import expect
 from streameval.formulas.arithmetic import pooled_mean, rebalanced
 from streameval.formulas.losses import logit_losses, probability_losses, summed_losses
 from streameval.summaries.base import expect_weights
-from streameval.summaries.cell_rows import CellRows, CellRun
-from streameval.summaries.celled import Totals, one_cell
+from streameval.summaries.grouped_rows import GroupedRows, GroupedRun
+from streameval.summaries.grouped_summary import Totals, one_group
 from streameval.summaries.report_columns import ReportColumns
 
 _ABOVE_ZERO, _ABOVE_ONE = math.nextafter(0, 1), math.nextafter(1, 2)
@@ -32,14 +32,14 @@ class Losses(Totals):
 
     logits: bool
     eps: float
-    weight: Floats = one_cell(2)
-    log_loss: Floats = one_cell(2)
-    brier: Floats = one_cell(2)
-    saturated: Floats = one_cell(2, 2)  # Weight at exactly 0, and at 1.
-    clipped: Array = one_cell(dtype=np.int64)  # Rows that gave their true class less than eps.
-    outside: Array = one_cell(dtype=np.int64)  # Rows whose score lies outside [0, 1].
+    weight: Floats = one_group(2)
+    log_loss: Floats = one_group(2)
+    brier: Floats = one_group(2)
+    saturated: Floats = one_group(2, 2)  # Weight at exactly 0, and at 1.
+    clipped: Array = one_group(dtype=np.int64)  # Rows that gave their true class less than eps.
+    outside: Array = one_group(dtype=np.int64)  # Rows whose score lies outside [0, 1].
 
-    def _of(self, rows: CellRows) -> Self:
+    def _of(self, rows: GroupedRows) -> Self:
         log_loss, brier = np.stack([self._means(run, bool(label)) for label, run in enumerate(rows)], axis=2)
         ranges = [run.cut(run.rows_below((0, _ABOVE_ZERO, 1, _ABOVE_ONE))) for run in rows]
         return replace(
@@ -52,13 +52,13 @@ class Losses(Totals):
             outside=(ranges[0].sizes + ranges[1].sizes).reshape(-1, 5)[:, ::4].sum(axis=1),
         )
 
-    def _means(self, run: CellRun, positive: bool) -> Floats:
+    def _means(self, run: GroupedRun, positive: bool) -> Floats:
         if self.logits:
             return run.means(2, partial(logit_losses, positive=positive), None)
         each = partial(probability_losses, positive=positive, eps=self.eps)
         return run.means(2, each, partial(summed_losses, positive=positive, eps=self.eps))
 
-    def _clipped(self, negative: CellRun, positive: CellRun) -> Array:
+    def _clipped(self, negative: GroupedRun, positive: GroupedRun) -> Array:
         if self.logits or not self.eps:
             return np.zeros_like(negative.sizes)
         sure = min(1 - self.eps, math.nextafter(1, 0))

@@ -8,8 +8,8 @@ import numpy as np
 from streameval._types import Floats
 from streameval.errors import expect
 from streameval.summaries.base import expect_weights
-from streameval.summaries.cell_rows import CellRows
-from streameval.summaries.celled import Totals, one_cell
+from streameval.summaries.grouped_rows import GroupedRows
+from streameval.summaries.grouped_summary import Totals, one_group
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +20,10 @@ class Mean(Totals):
     stored = ("weight", "parts")
     means = ("parts",)
 
-    weight: Floats = one_cell()
-    parts: Floats = one_cell(2)
+    weight: Floats = one_group()
+    parts: Floats = one_group(2)
 
-    def _of(self, rows: CellRows) -> Self:
+    def _of(self, rows: GroupedRows) -> Self:
         parts = rows.negative.means(
             2, lambda scores: [np.maximum(side, 0) for side in (-scores, scores)], None
         )

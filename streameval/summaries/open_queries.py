@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streameval._layers import Layers
+from streameval._layered_dict import LayeredDict
 from streameval._tuning import TUNING
 from streameval._types import Floats, Label, State
 from streameval.errors import expect
@@ -21,7 +21,7 @@ _BYTES_PER_ID = 100
 class QueryWeights(NamedTuple):
     """Each id's weight, in order of arrival."""
 
-    by_id: Layers[Label, float] = Layers()
+    by_id: LayeredDict[Label, float] = LayeredDict()
     size: int = 0
     total: float = 0.0
     all_one: bool = True
@@ -33,7 +33,7 @@ class QueryWeights(NamedTuple):
         pairs = zip(map(self.by_id.get, ids), weights.tolist(), strict=True)
         return next((at for at, (known, new) in enumerate(pairs) if known not in (None, new)), None)
 
-    def plus(self, ids: Sequence[Label], weights: Floats) -> "QueryWeights":
+    def updated(self, ids: Sequence[Label], weights: Floats) -> "QueryWeights":
         if not (absent := self.by_id.absent(ids)):
             return self
         if all_one := bool((weights == 1).all()):
@@ -42,7 +42,7 @@ class QueryWeights(NamedTuple):
             given = dict(zip(ids, weights.tolist(), strict=True))
             new = {query: given[query] for query in absent}
         total = self.total + sum(new.values())
-        return QueryWeights(self.by_id.plus(new), self.size + len(new), total, self.all_one and all_one)
+        return QueryWeights(self.by_id.updated(new), self.size + len(new), total, self.all_one and all_one)
 
 
 class Part(NamedTuple):
@@ -60,12 +60,12 @@ class OpenQueries:
     parts: tuple[Part, ...] = (Part([], np.zeros(0), NO_ITEMS),)
     loose: int = 0  # The rows in all parts but the first.
 
-    def plus(self, part: Part) -> "OpenQueries":
+    def updated(self, part: Part) -> "OpenQueries":
         """It takes the arrays over. No weight may conflict."""
         if not part.ids:
             return self
         weights, loose = (
-            self.weights.plus(part.ids, part.weights),
+            self.weights.updated(part.ids, part.weights),
             self.loose + part.items.size + _ROWS_PER_PART,
         )
         grown = OpenQueries(self.depth, weights, (*self.parts, part), loose)
@@ -109,7 +109,7 @@ class OpenQueries:
             (in_range & ~np.isnan(items.score) & np.isfinite(items.grade)).all(), "an item is out of range"
         )
         expect(((weights >= 0) & (weights < np.inf)).all(), "a query's weight is out of range")
-        return OpenQueries(self.depth, QueryWeights().plus(ids, weights), (Part(ids, weights, items),))
+        return OpenQueries(self.depth, QueryWeights().updated(ids, weights), (Part(ids, weights, items),))
 
     @property
     def nbytes(self) -> int:

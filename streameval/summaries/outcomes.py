@@ -9,8 +9,8 @@ import numpy as np
 from streameval._types import Floats
 from streameval.formulas.rates import outcomes
 from streameval.summaries.base import expect_weights
-from streameval.summaries.cell_rows import CellRows
-from streameval.summaries.celled import Totals, one_cell
+from streameval.summaries.grouped_rows import GroupedRows
+from streameval.summaries.grouped_summary import Totals, one_group
 from streameval.summaries.report_columns import ReportColumns, counts
 
 COUNTS = ("tp", "fp", "fn", "tn")
@@ -27,9 +27,9 @@ class Outcomes(Totals):
     stored = ("sums",)
 
     threshold: float
-    sums: Floats = one_cell(2, 2)
+    sums: Floats = one_group(2, 2)
 
-    def _of(self, rows: CellRows) -> Self:
+    def _of(self, rows: GroupedRows) -> Self:
         sides = [run.cut(run.rows_below((self.threshold,))).weights.reshape(-1, 2) for run in rows]
         return replace(self, sums=np.stack(sides, axis=1))
 

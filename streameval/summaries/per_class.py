@@ -15,9 +15,9 @@ from streameval.formulas.class_rates import averages
 from streameval.report import Report
 from streameval.summaries.base import Summary
 from streameval.summaries.bins import Bins
-from streameval.summaries.cell_rows import CellRows
 from streameval.summaries.class_report import class_notes
 from streameval.summaries.class_rows import ClassRows, MultilabelRows
+from streameval.summaries.grouped_rows import GroupedRows
 from streameval.summaries.ranked import CURVE_METRICS, Ranked, bounded
 from streameval.summaries.sorted_rows import SortedRows
 
@@ -44,10 +44,11 @@ class PerClass(Summary):
         pages = (blank.joined([], size),) * whole + ((blank.joined([], rest),) if rest else ())
         return cls(blank, pages, every_row)
 
-    def plus(self, rows: ClassRows | MultilabelRows) -> Self:
+    def updated(self, rows: ClassRows | MultilabelRows) -> Self:
         classes = self._sorted(rows)
         return replace(
-            self, pages=tuple(own.plus(CellRows.of([*islice(classes, own.cells)])) for own in self.pages)
+            self,
+            pages=tuple(own.updated(GroupedRows.of([*islice(classes, own.cells)])) for own in self.pages),
         )
 
     def _sorted(self, rows: ClassRows | MultilabelRows) -> Iterator[SortedRows]:

@@ -75,7 +75,7 @@ class QueryMeans(Summary):
             values |= retrieval.of_whole_list(placed) | {"gauc": auc * weight, "gauc_weight": weight}
         return placed, values
 
-    def plus(self, rows: Queries) -> Self:
+    def updated(self, rows: Queries) -> Self:
         placed, values = self._measure(rows)
         counted = (placed.relevant > 0) | (self.conventions.empty_queries == "zero")
         weights = rows.weights * counted

@@ -12,8 +12,8 @@ from streameval.formulas.blocks import Ranking
 from streameval.saving.encoding import Streamed
 from streameval.summaries.base import array_bytes, expect_weights
 from streameval.summaries.bins import DEFAULT_MAX_BINS
-from streameval.summaries.cell_rows import CellRows
 from streameval.summaries.exact_blocks import exact_blocks
+from streameval.summaries.grouped_rows import GroupedRows
 from streameval.summaries.ranked import Ranked
 from streameval.summaries.sorted_rows import Run, SortedRows, as_one
 from streameval.summaries.spilled_run import AnyRun, SpilledRun, spill
@@ -31,7 +31,7 @@ class Runs(Ranked):
     negative: tuple[AnyRun, ...] = ()
     positive: tuple[AnyRun, ...] = ()
 
-    def plus(self, rows: CellRows) -> Self:
+    def updated(self, rows: GroupedRows) -> Self:
         return self.merged(replace(self, negative=(rows.negative.run,), positive=(rows.positive.run,)))
 
     def merged(self, other: Self) -> Self:

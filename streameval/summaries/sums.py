@@ -29,7 +29,7 @@ class Sums(Summary):
         """The sums that hold each row exactly once."""
         return self.sums
 
-    def plus(self, rows: Any) -> Self:
+    def updated(self, rows: Any) -> Self:
         return replace(self, sums=self.sums + self._of(rows))
 
     def merged(self, other: Self) -> Self:

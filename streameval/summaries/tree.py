@@ -22,7 +22,7 @@ from streameval.formulas.distributions import Distribution
 from streameval.formulas.ragged import is_first, per_member, ranges
 from streameval.summaries.base import array_bytes, expect_weights
 from streameval.summaries.bins import Bins
-from streameval.summaries.cell_rows import CellRows
+from streameval.summaries.grouped_rows import GroupedRows
 from streameval.summaries.tree_nodes import Regions, nodes_of_rows, tree_of
 
 
@@ -56,7 +56,7 @@ class AdaptiveBins(Bins):
         rows = slice(self.edges[cell], self.edges[cell + 1])
         return Blocks(self.lowest[rows], self.highest[rows], self.positive[rows], self.negative[rows])
 
-    def _joined(self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: CellRows | None) -> Self:
+    def _joined(self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: GroupedRows | None) -> Self:
         table = super()._joined(pieces, cells, rows)
         sources: dict[int, list[tuple[Self, int]]] = {cell: [] for cell in table._crowded if self.adaptive}
         if not sources and not self.trees:
@@ -68,7 +68,7 @@ class AdaptiveBins(Bins):
                 sources[targets[cell]].append((piece, cell))
         return replace(table, trees={cell: table._tree(cell, found, rows) for cell, found in sources.items()})
 
-    def _tree(self, cell: int, sources: Sequence[tuple[Self, int]], rows: CellRows | None) -> Blocks:
+    def _tree(self, cell: int, sources: Sequence[tuple[Self, int]], rows: GroupedRows | None) -> Blocks:
         """Build a cell's tree from the earlier cells (`sources`) and the new rows that made its bins."""
         earlier = [piece.trees[at] for piece, at in sources if at in piece.trees]
         regions = _regions(self._stored_blocks(cell), self._crowded[cell], earlier)

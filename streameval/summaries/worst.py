@@ -43,7 +43,7 @@ class Worst(Summary):
     wrong: float = 0.0  # The weight of all the errors.
     entries: tuple[Entry, ...] = ()
 
-    def plus(self, rows: Guesses) -> Self:
+    def updated(self, rows: Guesses) -> Self:
         at = np.flatnonzero(rows.truth != rows.guesses["prediction"])
         wrong = float(len(at) if rows.weights is None else rows.weights[at].sum())
         at = at[rows.guesses["sureness"][at] >= self._floors()[rows.truth[at]]]

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streameval as se
-from streameval._layers import Layers
+from streameval._layered_dict import LayeredDict
 from tests.checks import model_scores, sigmoid
 from tests.golden.users import WithPoints
 from tests.interrupts import handle, lines_of
@@ -141,9 +141,9 @@ def test_a_subclass_that_only_reads_takes_its_parents_way_in(rows):
 
 @given(st.lists(st.dictionaries(st.integers(0, 400), st.integers(), max_size=90), max_size=12))
 def test_layers_are_a_dict_whose_earlier_versions_stay(steps):
-    versions = [(Layers(), {})]
+    versions = [(LayeredDict(), {})]
     for entries in [dict.fromkeys(range(300), 0), *steps]:
-        versions.append((versions[-1][0].plus(dict(entries)), versions[-1][1] | entries))
+        versions.append((versions[-1][0].updated(dict(entries)), versions[-1][1] | entries))
     for layers, plain in versions:
         assert list(layers.whole().items()) == list(plain.items())
         assert [layers.get(key) for key in range(401)] == [plain.get(key) for key in range(401)]

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import settings
 
 import streameval as se
-from streameval.core.foreign import schema_of
+from streameval.core.user_adapter import schema_of
 from tests.interrupts import full_disk, handle, interrupt, lines_of
 from tests.laws.subjects import SUBJECTS
 

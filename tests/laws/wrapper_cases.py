@@ -6,7 +6,7 @@ import numpy as np
 
 import streameval as se
 from streameval.core.evaluator import read
-from streameval.core.foreign import schema_of
+from streameval.core.user_adapter import schema_of
 
 END = 3
 

@@ -10,7 +10,7 @@ import pytest
 import streameval as se
 from streameval.evaluators.log_loss import LogLossTask
 from streameval.saving import migrations
-from streameval.summaries.celled import Totals, one_cell
+from streameval.summaries.grouped_summary import Totals, one_group
 from streameval.summaries.report_columns import ReportColumns
 from tests.checks import filled
 
@@ -20,7 +20,7 @@ GOLDEN = Path(__file__).parents[1] / "golden" / "v1"
 @dataclass(frozen=True, eq=False)
 class Folds(Totals):
     name, stored, since, reports = "folds", ("count",), migrations.current_version() + 1, ("folds",)
-    count: np.ndarray = one_cell(dtype=np.int64)
+    count: np.ndarray = one_group(dtype=np.int64)
 
     def _of(self, rows):
         return replace(self, count=np.ones_like(rows.sizes))

@@ -10,7 +10,7 @@ from streameval._types import Label, State
 from streameval.core.accumulator import Accumulator, attributes_of, is_built_in, require_same, takeover
 from streameval.core.atomic import Assignment, Locked, assign
 from streameval.core.evaluator import Evaluator, engine_of
-from streameval.core.foreign import schema_of
+from streameval.core.user_adapter import schema_of
 from streameval.core.wrapping import TakesHalves
 from streameval.errors import InputError, MergeError, damaged, in_order_only
 from streameval.inputs import settings, times
@@ -128,7 +128,7 @@ class LabelJoiner(TakesHalves):
         keys, values, ticks, shape = self._read(ids, y_true, 0, time)
 
         def match(matching: Matching) -> None:
-            self._reserved.require_two_labels(self._target.seen, values, shape)
+            self._reserved.require_two_labels(self._target.constraints, values, shape)
             for key, label, tick in zip(keys, values, ticks, strict=True):
                 matching.label(key, label, tick)
 
@@ -185,7 +185,7 @@ class LabelJoiner(TakesHalves):
                 )
         reserved = self._reserved.changed(self._ledger.changes())
         reserved.require_room(
-            self._target.seen, self._reserved, matching.scores, matching.pairs + matching.defaulted
+            self._target.constraints, self._reserved, matching.scores, matching.pairs + matching.defaulted
         )
         steps = [] if self._scores is None else self._scores.keeping(self._scores.drafted(matching.scores))
         draft = self._with_defaulted(self._target.drafted(matching.pairs), matching.defaulted, books)

@@ -11,7 +11,7 @@ from streameval._text import show, so_many
 from streameval.core.accumulator import Accumulator, settings_of, takeover
 from streameval.core.atomic import Assignment
 from streameval.core.evaluator import Evaluator, engine_of, is_plain
-from streameval.core.foreign import schema_of, task_of
+from streameval.core.user_adapter import schema_of, task_of
 from streameval.errors import InputError
 from streameval.inputs.arrays import PLAIN, is_missing, to_array
 from streameval.inputs.labels import as_label
@@ -42,14 +42,14 @@ class Recipient:
         while isinstance(self.innermost, Sliced | Windowed):
             self.innermost = settings_of(self.innermost)["template"]
         self._alone = task_of(self.innermost.fresh())
-        self._nothing_seen = self._alone.seen(self._alone.empty)
+        self._nothing_seen = self._alone.constraints(self._alone.empty)
 
     def writing(self) -> AbstractContextManager[Any]:
         return nullcontext() if self._engine is None else self._engine.writing()
 
     @property
-    def seen(self) -> Any:
-        return None if self._engine is None else self._engine.now.seen
+    def constraints(self) -> Any:
+        return None if self._engine is None else self._engine.now.constraints
 
     def check_half(self, place: int, values: Any, rows: int | None, label: Any = None) -> None:
         """Refuse labels (place 0) or scores (place 1) now, by trying them beside valid other halves.
@@ -62,7 +62,7 @@ class Recipient:
             batch[place] = values
             reader = self._alone.reader
             if not reader.event(self._nothing_seen, call := reader.bind(batch, {})):
-                self._alone.admit(self._nothing_seen, reader.read(call))
+                self._alone.validate(self._nothing_seen, reader.read(call))
 
     def drafted(self, rows: Sequence[Row], draft: Any = None) -> Any:
         """The draft with these rows too. None is the accumulator as it is. The caller holds the lock."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from streameval.core.task import Task
 from streameval.inputs.labels import as_label, with_negative
-from streameval.inputs.rows import PREDICTION, TRUTH, Coded, Rows
+from streameval.inputs.rows import PREDICTION, TRUTH, Categorical, Rows
 from streameval.inputs.slices import SliceKey
 from streameval.monitoring.joining.ledger import LABELLED, PREDICTED, Entry
 from streameval.monitoring.joining.recipient import Row
@@ -59,15 +59,15 @@ class Reservations:
         schema = self.task and self.task.schema
         return bool(schema and schema.learns_negative and label is not None and label not in schema.labels)
 
-    def require_two_labels(self, seen: Any, values: Sequence[Any], shape: tuple[int, ...]) -> None:
+    def require_two_labels(self, constraints: Any, values: Sequence[Any], shape: tuple[int, ...]) -> None:
         if self.task is not None and self.task.schema.learns_negative:
             positive = self.task.schema.labels[0]
             labels = [label if self._is_negative(label := _label(own)) else positive for own in values]
-            known = (positive, *self.task.negatives(seen), *self.negatives)[:2]
-            with_negative(known, Rows({TRUTH: Coded.of(labels), PREDICTION: None}, len(labels), shape))
+            known = (positive, *self.task.negatives(constraints), *self.negatives)[:2]
+            with_negative(known, Rows({TRUTH: Categorical.of(labels), PREDICTION: None}, len(labels), shape))
 
     def require_room(
-        self, seen: Any, before: "Reservations", new: Sequence[Row], leaving: Sequence[Row]
+        self, constraints: Any, before: "Reservations", new: Sequence[Row], leaving: Sequence[Row]
     ) -> None:
         """For `new` predictions, beside those that wait and those `leaving` for the target in this call."""
         if (limited := self._limited) is None:
@@ -78,7 +78,9 @@ class Reservations:
                 (key, row) for key in limited.slices_of(keys) if key not in before.slices.get(pane, ())
             )
         for pane, rows in asked.items():
-            held = self.task.seen_in(seen, pane) if isinstance(self.task, Panes) else seen
+            held = (
+                self.task.constraints_in(constraints, pane) if isinstance(self.task, Panes) else constraints
+            )
             waiting = self.slices.get(pane, Counter())
             if (
                 held.absent(rows)

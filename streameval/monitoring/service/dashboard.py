@@ -23,7 +23,7 @@ from streameval.pages.comparison import comparison_page
 from streameval.pages.monitor import monitor_page
 from streameval.pages.page import Page, Statement, rendered
 from streameval.statistics.findings.finding import places
-from streameval.statistics.findings.gauge import keys_to_test
+from streameval.statistics.findings.variance import keys_to_test
 
 _BY = "by."
 _FRESH_FOR = 300  # Seconds. With no new rows, a page still changes when a window closes.

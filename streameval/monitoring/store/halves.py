@@ -12,7 +12,7 @@ from streameval.errors import Fault, InputError, bad_value
 from streameval.inputs.arrays import is_missing, to_array
 from streameval.inputs.indexes import require_aligned
 from streameval.inputs.labels import as_label
-from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, WEIGHTS, Coded, Rows
+from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, WEIGHTS, Categorical, Rows
 from streameval.inputs.slices import SliceKey, read_by, read_ids
 from streameval.inputs.times import TimeReader, without_zone
 from streameval.monitoring.store.guards import (
@@ -89,7 +89,7 @@ def read_labels(layout: Layout, ids: Any, y_true: Any, time: Any) -> Labels:
     _require_rows("y_true", given := to_array(y_true, "y_true"), keys)
     example = np.array(reader.schema.example[1])
     kept = _kept(rows := reader.read((y_true, np.broadcast_to(example, (keys.size, *example.shape)), None)))
-    labels = Coded.of(given.reshape(-1)[kept].tolist())
+    labels = Categorical.of(given.reshape(-1)[kept].tolist())
     values: list[Any] = [*map(as_label, labels.values)]
     negatives = {}
     for code in [code for code, own in enumerate(values) if own not in reader.schema.labels][:2]:
@@ -162,9 +162,9 @@ def _times_or_undated(layout: Layout, time: Any) -> Array:
 
 def _slices(layout: Layout, by: Any, ids: Array) -> tuple[Array, dict[SliceKey, Position]]:
     require_columns(layout, columns := read_by(by), layout.by)
-    kinds = Coded(np.zeros(ids.size, np.int64), [()])  # The distinct rows of slice values.
+    kinds = Categorical(np.zeros(ids.size, np.int64), [()])  # The distinct rows of slice values.
     for name in layout.by:
-        column = Coded(_spread(f"by[{name!r}]", columns[name].codes, ids), columns[name].values).dense()
+        column = Categorical(_spread(f"by[{name!r}]", columns[name].codes, ids), columns[name].values).dense()
         if len(column.values) > layout.max_slices:
             row = int(np.sort(np.unique(column.codes, return_index=True)[1])[layout.max_slices])
             raise one_slice_too_many(layout, (name, column.values[column.codes[row]]), (row,))
@@ -173,9 +173,9 @@ def _slices(layout: Layout, by: Any, ids: Array) -> tuple[Array, dict[SliceKey, 
             raise bad_value(
                 Fault("by", (int(np.argmax(column.codes == code)),), *_NOT_STORABLE, name, texts[code])
             )
-        both = Coded.of_integers(kinds.codes.astype(np.int64) * len(texts) + column.codes).dense()
+        both = Categorical.of_integers(kinds.codes.astype(np.int64) * len(texts) + column.codes).dense()
         pairs = (divmod(own, len(texts)) for own in both.values)
-        kinds = Coded(both.codes, [(*kinds.values[kind], texts[code]) for kind, code in pairs])
+        kinds = Categorical(both.codes, [(*kinds.values[kind], texts[code]) for kind, code in pairs])
     keys: dict[SliceKey, Position] = {}
     for row in np.sort(np.unique(kinds.codes, return_index=True)[1]).tolist():
         for key in layout.slices.slices_of(zip(layout.by, kinds.values[kinds.codes[row]], strict=True)):

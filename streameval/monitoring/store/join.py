@@ -9,7 +9,7 @@ import numpy as np
 from streameval._types import Array, Mask
 from streameval.core.evaluator import read
 from streameval.inputs import times
-from streameval.inputs.rows import Coded
+from streameval.inputs.rows import Categorical
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.guards import admit_negatives, admit_slices, admit_units
 from streameval.monitoring.store.halves import UNDATED, Labels, Predictions
@@ -76,8 +76,8 @@ class OpenRows:
     scores: Array
     weights: Array
     units: Array | None
-    slices: Coded
-    labels: Coded  # None where there is none.
+    slices: Categorical
+    labels: Categorical  # None where there is none.
     matched: int  # The labels of these ids, winners or not.
     overdue: int  # Those of them that are dated too late to count.
 
@@ -107,14 +107,14 @@ def read_open(session: Session, layout: Layout, pane: int) -> OpenRows:
         values[last],
         np.array(weights)[last],
         np.array(units, object)[last] if units[0] else None,
-        Coded.of(slices)[last],
-        Coded.of(labels)[last],
+        Categorical.of(slices)[last],
+        Categorical.of(labels)[last],
         len(rows) - is_overdue.count(None),
         overdue,
     )
 
 
-def folded(layout: Layout, parts: Sequence[OpenRows]) -> Contents:
+def updated(layout: Layout, parts: Sequence[OpenRows]) -> Contents:
     """What settling them now would add."""
     labelled, unlabelled, rows = layout.sliced.fresh(), layout.plain.fresh(), 0
     for own in parts:
@@ -130,10 +130,10 @@ def folded(layout: Layout, parts: Sequence[OpenRows]) -> Contents:
             columns = zip(*map(json.loads, own.slices.values), strict=True)
             named = {"sample_weight": weights, "unit": own.units}
             labelled.update(
-                _column(Coded(own.labels.codes[counts], labels)),
+                _column(Categorical(own.labels.codes[counts], labels)),
                 own.scores[counts],
                 by={
-                    name: _column(Coded(own.slices.codes[counts], values))
+                    name: _column(Categorical(own.slices.codes[counts], values))
                     for name, values in zip(layout.by, columns, strict=True)
                 },
                 **{name: column[counts] for name, column in named.items() if column is not None},
@@ -143,7 +143,7 @@ def folded(layout: Layout, parts: Sequence[OpenRows]) -> Contents:
     return Contents(read(labelled), rows, read(unlabelled) if has_unlabelled else None)
 
 
-def _column(column: Coded) -> Array:
+def _column(column: Categorical) -> Array:
     column = column.dense()
     values: Array = np.array(column.values, int if {*map(type, column.values)} == {int} else object)
     return values[column.codes]

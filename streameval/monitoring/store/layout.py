@@ -9,7 +9,7 @@ from streameval._cached import cached
 from streameval._types import Label
 from streameval.core.accumulator import Accumulator, from_bytes, settings_of
 from streameval.core.evaluator import engine_of
-from streameval.core.foreign import schema_of, task_of
+from streameval.core.user_adapter import schema_of, task_of
 from streameval.errors import InputError
 from streameval.evaluators.summarized import Summarized
 from streameval.inputs import settings, times

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from streameval.core.accumulator import from_bytes
 from streameval.core.evaluator import read
-from streameval.core.foreign import accumulator_of, task_of
+from streameval.core.user_adapter import accumulator_of, task_of
 from streameval.inputs import times
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import Layout

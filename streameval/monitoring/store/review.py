@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from streameval._text import printable
-from streameval.core.foreign import accumulator_of, task_of
+from streameval.core.user_adapter import accumulator_of, task_of
 from streameval.core.wrapping import part_of
 from streameval.errors import InputError
 from streameval.inputs import settings, times
@@ -21,8 +21,8 @@ from streameval.statistics.comparison.jackknife import testable_keys
 from streameval.statistics.comparison.resampled import first_model
 from streameval.statistics.findings.changes import changes_in
 from streameval.statistics.findings.finding import Findings
-from streameval.statistics.findings.gauge import FEWEST
 from streameval.statistics.findings.timeline import A_REFERENCE, ALL_ROWS, after, timeline_of
+from streameval.statistics.findings.variance import FEWEST
 from streameval.statistics.unlabelled.outlook import outlook
 
 Span = tuple[int, int]  # The first pane, and the one after the last.

@@ -48,7 +48,7 @@ def read_shipment(layout: Layout, windowed: Any) -> Shipment:
         state = SliceStates(whole.state(ALL_ROWS), slices)
         found.setdefault(pane, []).append(Contents(state, timeline.state.rows[index]))
     contents = {pane: panes.merged(layout, own) for pane, own in found.items()}
-    seens = [task.seen(own.labelled) for own in contents.values()]
+    seens = [task.constraints(own.labelled) for own in contents.values()]
     return Shipment(
         {pane: panes.packed(layout, own) for pane, own in contents.items()},
         {pane: own.rows for pane, own in contents.items()},

@@ -69,7 +69,7 @@ class Store:
                 if rows := [
                     self.open_rows(session, own) for own in some if provisional and own.is_provisional
                 ]:
-                    yield join.folded(self.layout, rows)
+                    yield join.updated(self.layout, rows)
 
         return self._merged(pieces())
 

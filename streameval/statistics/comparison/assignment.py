@@ -11,7 +11,7 @@ from streameval.errors import InputError
 from streameval.inputs.arrays import to_array
 from streameval.inputs.calls import Call
 from streameval.inputs.id_lists import Lists
-from streameval.inputs.rows import WEIGHTS, Coded, Rows
+from streameval.inputs.rows import WEIGHTS, Categorical, Rows
 from streameval.inputs.units import label_hashes, mixed
 
 _WIDEST = 256  # The values of a row that cannot be kept that go into its digest.
@@ -63,7 +63,7 @@ def _digests(rows: Rows) -> Array:
 def _numbers(column: Any, rows: Rows) -> list[Array]:
     if isinstance(column, np.ndarray):
         return [column if rows.can_wait or column.ndim == 1 else column[:, :_WIDEST]]
-    if isinstance(column, Coded):
+    if isinstance(column, Categorical):
         return [label_hashes(column.values)[column.codes]]
     if isinstance(column, Lists):
         totals = np.append(0, (column.grades * np.sqrt(np.arange(len(column.grades)))).cumsum())

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from streameval.core.evaluator import read
-from streameval.core.foreign import task_of
+from streameval.core.user_adapter import task_of
 from streameval.core.wrapping import computes_as_ours
 from streameval.evaluators.decisions import PROPORTIONS
 from streameval.evaluators.summarized import Summarized

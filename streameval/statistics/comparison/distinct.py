@@ -19,7 +19,7 @@ from streameval.errors import expect
 from streameval.evaluators.confusion_matrix import MatrixTask
 from streameval.evaluators.two_class import TwoClass
 from streameval.formulas.ragged import is_first
-from streameval.inputs.rows import PREDICTION, TRUTH, WEIGHTS, Coded, Rows
+from streameval.inputs.rows import PREDICTION, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.inputs.units import mixed
 from streameval.summaries.binning import order_keys, scores_at
 
@@ -45,7 +45,7 @@ class DistinctRows(ABC):
     squares: Floats
 
     @abstractmethod
-    def plus(self, models: Sequence[Rows]) -> Self | None:
+    def updated(self, models: Sequence[Rows]) -> Self | None:
         """Return the table with a batch added, given as one `Rows` per model, or None if it is too large."""
 
     @abstractmethod
@@ -185,15 +185,15 @@ class DistinctScores(DistinctRows):
     def _most_rows(self) -> int:
         return MOST_ROWS if self.models > 1 else MOST_ROWS // 8
 
-    def plus(self, models: Sequence[Rows]) -> Self:
+    def updated(self, models: Sequence[Rows]) -> Self:
         table, start, size = self, 0, models[0].size
         while start < size:
             # A small first batch finds most of the shift, so the other rows have fewer keys to sort.
             stop = size if len(table.keys) else 2 * self._most_rows
-            table, start = table._plus([rows[start:stop] for rows in models]), stop
+            table, start = table._updated([rows[start:stop] for rows in models]), stop
         return table
 
-    def _plus(self, models: Sequence[Rows]) -> Self:
+    def _updated(self, models: Sequence[Rows]) -> Self:
         keys = self.task.is_positive(models[0]).astype(np.uint64)
         for model, rows in enumerate(models):
             for start in range(0, rows.size, TUNING.chunk_rows):
@@ -248,7 +248,7 @@ class DistinctScores(DistinctRows):
         truth: Any = keys & np.uint64(1) > 0
         if self.task.schema.learns_negative:  # Any other label will do for the negatives.
             (positive,) = self.task.reader.known
-            truth = Coded(truth.astype(np.intp), [f"not {positive}", positive])
+            truth = Categorical(truth.astype(np.intp), [f"not {positive}", positive])
         return Rows({TRUTH: truth, PREDICTION: scores}, len(keys))
 
     def _coding(self) -> State:
@@ -268,16 +268,18 @@ class DistinctLabels(DistinctRows):
     A key holds the positions in `labels` of the true label and of each model's prediction.
     """
 
-    is_coded: bool  # This is true if the reader gives `Coded` labels, and false if it gives class numbers.
+    is_coded: (
+        bool  # This is true if the reader gives `Categorical` labels, and false if it gives class numbers.
+    )
     labels: tuple[Label, ...] = ()
 
-    def plus(self, models: Sequence[Rows]) -> Self | None:
+    def updated(self, models: Sequence[Rows]) -> Self | None:
         columns = [models[0].columns[TRUTH], *(rows.columns[PREDICTION] for rows in models)]
-        coded = [(column if self.is_coded else Coded.of_integers(column)).dense() for column in columns]
+        coded = [(column if self.is_coded else Categorical.of_integers(column)).dense() for column in columns]
         table = replace(self, labels=_in_order([label for column in coded for label in column.values]))
         return self.merged(table._holding(table._packed(coded), _weights_of(models[0])))
 
-    def _packed(self, columns: Sequence[Coded]) -> Array:
+    def _packed(self, columns: Sequence[Categorical]) -> Array:
         place_of = {label: place for place, label in enumerate(self.labels)}
         keys = np.zeros(len(columns[0]), np.uint64)
         for at, column in enumerate(columns):
@@ -285,9 +287,9 @@ class DistinctLabels(DistinctRows):
             keys |= (places << np.uint64(_LABEL_BITS * at))[column.codes]
         return keys
 
-    def _column(self, at: int, keys: Array) -> Coded:
+    def _column(self, at: int, keys: Array) -> Categorical:
         places = keys >> np.uint64(_LABEL_BITS * at) & np.uint64(2**_LABEL_BITS - 1)
-        return Coded(places.astype(np.intp), self.labels)
+        return Categorical(places.astype(np.intp), self.labels)
 
     def merged(self, other: Self) -> Self | None:
         both = replace(self, labels=_in_order([*self.labels, *other.labels]))

@@ -1,4 +1,4 @@
-"""This module works out each model's `Replicates`, which give its standard errors, from a `Sample`."""
+"""Works out each model's `Replicates`, which give its standard errors, from a `JackknifeSample`."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,27 +16,29 @@ from streameval.core.table import Table
 from streameval.core.wrapping import computes_as_ours, part_of, results
 from streameval.evaluators.two_class import TwoClass
 from streameval.formulas.intervals import auc_influences, tied_variance
-from streameval.inputs.rows import PREDICTION, Coded
+from streameval.inputs.rows import PREDICTION, Categorical
 from streameval.keys import Scale, describe, is_per_class, size_key
 from streameval.report import Report, as_report
 from streameval.statistics.comparison.closed_forms import closed_interval, has_closed_form
 from streameval.statistics.comparison.distinct import DistinctRows
 from streameval.statistics.comparison.jackknife import FEW, TOO_FEW, Replicates, jackknifed, varying_keys
 from streameval.statistics.comparison.reader import rows_of
-from streameval.statistics.comparison.sample import ENOUGH_UNITS, Groups, Sample
+from streameval.statistics.comparison.sample import ENOUGH_UNITS, JackknifeGroups, JackknifeSample
 from streameval.summaries.ranked import Ranked
 
 # The distinct rows are not used if their rounded scores could hide over this share of the AUC's variance.
 _MOST_HIDDEN = 0.2
 
 
-def replicates(wrapper: Evaluator, state: Sample, named: dict[str, Any]) -> Iterator[dict[int, Replicates]]:
+def replicates(
+    wrapper: Evaluator, state: JackknifeSample, named: dict[str, Any]
+) -> Iterator[dict[int, Replicates]]:
     """For each pair of baseline and challenger, yield a dict from model number to `Replicates`.
 
     A single model gives one dict with one entry. `state` must come from the task's `for_reading`, and `named`
     holds the keyword arguments for the template's `compute`.
     """
-    task: Groups = engine_of(wrapper).task
+    task: JackknifeGroups = engine_of(wrapper).task
     models = [_of_groups(wrapper, state, model, named) for model in range(len(state.totals))]
     for pair, table in zip(task.pairs, state.distinct, strict=True):
         found = {model: models[model] for model in pair}
@@ -45,8 +47,8 @@ def replicates(wrapper: Evaluator, state: Sample, named: dict[str, Any]) -> Iter
         yield found
 
 
-def _of_groups(wrapper: Evaluator, state: Sample, model: int, named: dict[str, Any]) -> Replicates:
-    task: Groups = engine_of(wrapper).task
+def _of_groups(wrapper: Evaluator, state: JackknifeSample, model: int, named: dict[str, Any]) -> Replicates:
+    task: JackknifeGroups = engine_of(wrapper).task
     plain = part_of(wrapper, total := state.totals[model])
     keys = varying_keys(report := as_report(plain.compute(**named)))
     left_out, pooled = _left_out(wrapper, state.groups[model], keys, named, otherwise=report)
@@ -83,13 +85,17 @@ def _left_out(
 
 
 def _with_distinct_rows(
-    wrapper: Evaluator, state: Sample, pair: dict[int, Replicates], table: DistinctRows, named: dict[str, Any]
+    wrapper: Evaluator,
+    state: JackknifeSample,
+    pair: dict[int, Replicates],
+    table: DistinctRows,
+    named: dict[str, Any],
 ) -> dict[int, Replicates]:
     """Return the pair's replicates with estimates of variance from the table of distinct rows added.
 
     The pair is returned unchanged if the table's rounded scores could hide too much of the AUC's variance.
     """
-    task: Groups = engine_of(wrapper).task
+    task: JackknifeGroups = engine_of(wrapper).task
     first = next(iter(pair.values()))
     has_auc = "roc_auc" in first.left_out.keys() - first.barred
     if isinstance(task.inner, TwoClass) and Ranked in state.totals[0] and has_auc:
@@ -104,7 +110,9 @@ def _with_distinct_rows(
         pair = measured if computes_as_ours(settings_of(wrapper)["template"]) else pair
     found = {}
     for (model, known), (rows, group) in zip(pair.items(), table.dealt(task.groups), strict=True):
-        groups = task.empty.groups[0].folded([Coded(group, range(task.groups))], rows, lambda _: None, False)
+        groups = task.empty.groups[0].updated(
+            [Categorical(group, range(task.groups))], rows, lambda _: None, False
+        )
         dealt, pooled = _left_out(wrapper, groups, [*known.left_out], named, otherwise=known.report)
         with np.errstate(invalid="ignore"):  # The table's rounded scores shift every value a little.
             dealt = {
@@ -158,7 +166,12 @@ def _leaving_out(table: Table) -> Table:
 
 
 def _doubts(
-    state: Sample, report: Report, pooled: Report, keys: list[str], closed: list[str], is_multilabel: bool
+    state: JackknifeSample,
+    report: Report,
+    pooled: Report,
+    keys: list[str],
+    closed: list[str],
+    is_multilabel: bool,
 ) -> tuple[list[str], list[str]]:
     """Return the keys that get no jackknife interval, and notes on why intervals are missing or doubtful."""
     size = size_key(report)

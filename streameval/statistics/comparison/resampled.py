@@ -8,8 +8,8 @@ from streameval._text import show_all
 from streameval.core.accumulator import Accumulator
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, engine_of, read
-from streameval.core.foreign import Foreign, task_of
 from streameval.core.task import Task
+from streameval.core.user_adapter import UserAccumulatorAdapter, task_of
 from streameval.core.wrapping import checked_template, part_of
 from streameval.errors import InputError
 from streameval.evaluators.mistakes import MistakesTask
@@ -21,7 +21,7 @@ from streameval.statistics.comparison.differences import Comparison, compared, w
 from streameval.statistics.comparison.paired import Pair
 from streameval.statistics.comparison.reader import model_argument
 from streameval.statistics.comparison.replicates import replicates
-from streameval.statistics.comparison.sample import Groups, NamedGroups
+from streameval.statistics.comparison.sample import JackknifeGroups, NamedJackknifeGroups
 
 MOST_GROUPS = 4096
 
@@ -62,7 +62,7 @@ def _update_lists(
     self: Evaluator, relevant: Any, ranked: Any, sample_weight: Any = None, *, unit: Any = None
 ) -> None:
     """A `RankingEvaluator`'s `update_lists`."""
-    task: Groups = self._engine.task
+    task: JackknifeGroups = self._engine.task
     if not isinstance(task.inner, RankingTask):
         raise InputError("update_lists is for a template that is a plain RankingEvaluator.\nUse update.")
     rules = task.inner.rules
@@ -85,11 +85,11 @@ class Resampled(Evaluator):
         groups: The rows are split into so many. More give steadier intervals, in more time and memory.
     """
 
-    _engine: Engine[Groups]
+    _engine: Engine[JackknifeGroups]
 
     def __init__(self, template: Accumulator, groups: int = 32) -> None:
         template, inner, groups = _parts(template, "Resampled", groups)
-        super().__init__(Groups(inner, groups), template=template)
+        super().__init__(JackknifeGroups(inner, groups), template=template)
 
     update, update_lists = _update, _update_lists
 
@@ -122,7 +122,7 @@ class Compared(Evaluator):
         groups: As in `Resampled`.
     """
 
-    _engine: Engine[NamedGroups]
+    _engine: Engine[NamedJackknifeGroups]
 
     def __init__(self, template: Accumulator, models: Iterable[str], groups: int = 32) -> None:
         template, inner, groups = _parts(template, "Compared", groups)
@@ -135,12 +135,12 @@ class Compared(Evaluator):
             raise InputError(
                 "The template's update has no argument for a model's output.\nName one y_score or y_pred."
             )
-        if isinstance(inner, Foreign) and inner.schema.skips_missing:
+        if isinstance(inner, UserAccumulatorAdapter) and inner.schema.skips_missing:
             raise InputError(
                 "The template has its own update, so a row that one model lacks cannot be skipped for all.\n"
                 'Drop such rows first, and use missing="raise".'
             )
-        super().__init__(NamedGroups(inner, groups, [*map(str.__str__, names)]), template=template)
+        super().__init__(NamedJackknifeGroups(inner, groups, [*map(str.__str__, names)]), template=template)
 
     update, update_lists = _update, _update_lists
 

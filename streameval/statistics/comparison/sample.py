@@ -1,4 +1,4 @@
-"""`Groups`: the task of each model's ordinary state, and beside it the same rows in groups."""
+"""`JackknifeGroups`: the task of each model's ordinary state, and beside it the same rows in groups."""
 
 import operator
 from collections import Counter
@@ -12,12 +12,12 @@ import numpy as np
 from streameval._cached import cached
 from streameval._tuning import TUNING
 from streameval._types import Array, Label, State
+from streameval.core.row_buffer import concatenated
 from streameval.core.table import Table
 from streameval.core.task import Task
-from streameval.core.waiting import concatenated
 from streameval.errors import InputError, MergeError, expect
 from streameval.formulas.ragged import is_first
-from streameval.inputs.rows import MARKS, PLACES, PREDICTION, TRUTH, WEIGHTS, Coded, Rows
+from streameval.inputs.rows import MARKS, PLACES, PREDICTION, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.inputs.units import UNIT, all_or_no_units
 from streameval.statistics.comparison import assignment
 from streameval.statistics.comparison.disagreements import Disagreements
@@ -30,7 +30,7 @@ _NO_CLASSES, _NO_SKIPS = Counter[Label](), Counter[int]()
 _OF_PAIRS = "distinct", "disagreements"
 
 
-class Sample(NamedTuple):
+class JackknifeSample(NamedTuple):
     """Each row that counts is in `totals`, and also either in `kept` or in `groups`.
 
     Rows are kept while they are few and no two share a unit. Those in `groups` are also in `distinct` and
@@ -49,13 +49,13 @@ class Sample(NamedTuple):
     disagreements: tuple[Disagreements | None, ...] = ()
 
 
-class Seen(NamedTuple):
+class Constraints(NamedTuple):
     models: tuple[Any, ...]
     has_units: bool | None
 
 
 @dataclass(frozen=True)
-class Groups(Task[Sample]):
+class JackknifeGroups(Task[JackknifeSample]):
     inner: Task[Any]
     groups: int
 
@@ -73,9 +73,9 @@ class Groups(Task[Sample]):
         return SampleReader(self.inner.reader, self.names)
 
     @cached
-    def empty(self) -> Sample:
+    def empty(self) -> JackknifeSample:
         count = len(self.names) or 1
-        return Sample(
+        return JackknifeSample(
             (self.inner.empty,) * count,
             (self.inner.coarse().table(sorted),) * count,
             distinct=tuple(distinct_rows_for(self.inner, len(pair)) for pair in self.pairs),
@@ -88,32 +88,38 @@ class Groups(Task[Sample]):
         challengers = range(1, len(self.names))
         return [sorted([0, model], key=self.names.__getitem__) for model in challengers] or [[0]]
 
-    def seen(self, state: Sample) -> Seen:
-        return Seen(tuple(map(self.inner.seen, state.totals)), state.has_units)
+    def constraints(self, state: JackknifeSample) -> Constraints:
+        return Constraints(tuple(map(self.inner.constraints, state.totals)), state.has_units)
 
-    def admit(self, seen: Seen, rows: Rows) -> Seen:
-        has_units = all_or_no_units([seen.has_units, UNIT in rows.columns if rows.size else None], InputError)
+    def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
+        has_units = all_or_no_units(
+            [constraints.has_units, UNIT in rows.columns if rows.size else None], InputError
+        )
         models = []
-        for model, own in enumerate(seen.models):
+        for model, own in enumerate(constraints.models):
             with self.reader.blaming(model):
-                models.append(self.inner.admit(own, rows_of(model, rows)))
-        return Seen(tuple(models), has_units)
+                models.append(self.inner.validate(own, rows_of(model, rows)))
+        return Constraints(tuple(models), has_units)
 
-    def negatives(self, seen: Seen) -> tuple[Label, ...]:
-        return self.inner.negatives(seen.models[0])
+    def negatives(self, constraints: Constraints) -> tuple[Label, ...]:
+        return self.inner.negatives(constraints.models[0])
 
-    def has_units(self, seen: Seen) -> bool | None:
-        return seen.has_units
+    def has_units(self, constraints: Constraints) -> bool | None:
+        return constraints.has_units
 
-    def room(self, state: Sample, seen: Seen) -> int:
-        return self.inner.room(state.totals[0], seen.models[0])
+    def buffer_bytes(self, state: JackknifeSample, constraints: Constraints) -> int:
+        return self.inner.buffer_bytes(state.totals[0], constraints.models[0])
 
-    def room_as_a_part(self, seen: Seen) -> int:
-        return self.inner.room_as_a_part(seen.models[0])
+    def buffer_bytes_per_group(self, constraints: Constraints) -> int:
+        return self.inner.buffer_bytes_per_group(constraints.models[0])
 
-    def fold(self, state: Sample, rows: Rows, seen: Seen | None, *, may_spill: bool) -> Sample:
+    def update(
+        self, state: JackknifeSample, rows: Rows, constraints: Constraints | None, *, may_spill: bool
+    ) -> JackknifeSample:
         totals = tuple(
-            self.inner.fold(own, rows_of(model, rows), seen and seen.models[model], may_spill=may_spill)
+            self.inner.update(
+                own, rows_of(model, rows), constraints and constraints.models[model], may_spill=may_spill
+            )
             for model, own in enumerate(state.totals)
         )
         state = state._replace(
@@ -124,7 +130,9 @@ class Groups(Task[Sample]):
             state, rows = state._replace(skipped=state.skipped + skipped), rows.without(marks)
         # Half the room at a time, since sorting by group takes twice the memory of a plain fold.
         step = (
-            max(self.inner.room(totals[0], None) // (2 * rows.row_bytes), 1) if rows.can_wait else rows.size
+            max(self.inner.buffer_bytes(totals[0], None) // (2 * rows.row_bytes), 1)
+            if rows.can_wait
+            else rows.size
         )
         for start in range(0, rows.size, step or 1):
             if (drawn := _draws(rows if step >= rows.size else rows[start : start + step])).size:
@@ -136,7 +144,7 @@ class Groups(Task[Sample]):
     def _classes(self, rows: Rows) -> Counter[Label]:
         if (truth := rows.columns.get(TRUTH)) is None or not self.schema.takes("y_true"):
             return Counter()
-        if type(truth) is Coded:
+        if type(truth) is Categorical:
             return +Counter(dict(zip(truth.values, np.bincount(truth.codes).tolist(), strict=False)))
         if truth.dtype == bool and truth.ndim == 1:
             counts = [len(truth) - (positives := int(np.count_nonzero(truth))), positives]
@@ -144,7 +152,7 @@ class Groups(Task[Sample]):
             counts = (np.bincount(truth) if truth.ndim == 1 else (truth == 1).sum(axis=0)).tolist()
         return +Counter[Label](dict(enumerate(counts)))
 
-    def _with_draws(self, state: Sample, batches: Sequence[Rows]) -> Sample:
+    def _with_draws(self, state: JackknifeSample, batches: Sequence[Rows]) -> JackknifeSample:
         every = [rows for rows in (state.kept, *batches) if rows.size]
         if not state.groups[0].numbers and sum(map(_scores_to_keep, every)) <= TUNING.max_kept_scores:
             kept = concatenated(every)
@@ -152,7 +160,7 @@ class Groups(Task[Sample]):
                 return state._replace(kept=kept)
         return self.without_kept(state, batches)
 
-    def without_kept(self, state: Sample, batches: Sequence[Rows] = ()) -> Sample:
+    def without_kept(self, state: JackknifeSample, batches: Sequence[Rows] = ()) -> JackknifeSample:
         """Move any kept rows into the groups for good, and these batches too."""
         for rows in (rows for rows in (state.kept, *batches) if rows.size):
             if UNIT in rows.columns:
@@ -168,7 +176,7 @@ class Groups(Task[Sample]):
             )
         return state._replace(kept=_NO_ROWS)
 
-    def for_reading(self, state: Sample) -> Sample:
+    def for_reading(self, state: JackknifeSample) -> JackknifeSample:
         """Deal any kept rows among the groups. They are independent, whether or not they came with units."""
         if not state.kept.size:
             return state
@@ -194,7 +202,7 @@ class Groups(Task[Sample]):
         if UNIT in rows.columns:  # Groups of units are the same in any order as they are.
             return (None,) * len(tables)
         return tuple(
-            table and table.plus([rows_of(model, rows) for model in pair])
+            table and table.updated([rows_of(model, rows) for model in pair])
             for table, pair in zip(tables, self.pairs, strict=True)
         )
 
@@ -213,13 +221,13 @@ class Groups(Task[Sample]):
         return tuple(found)
 
     def _grouped(self, tables: Sequence[Table], rows: Rows, group: Array) -> tuple[Table, ...]:
-        column, rows = Coded(group, range(self.groups)), rows if rows.can_wait else rows.placed()
+        column, rows = Categorical(group, range(self.groups)), rows if rows.can_wait else rows.placed()
         return tuple(
-            table.folded([column], rows_of(model, rows), lambda key: None, False)
+            table.updated([column], rows_of(model, rows), lambda key: None, False)
             for model, table in enumerate(tables)
         )
 
-    def merge(self, states: Sequence[Sample], *, within_limits: bool) -> Sample:
+    def merge(self, states: Sequence[JackknifeSample], *, within_limits: bool) -> JackknifeSample:
         has_units = all_or_no_units([state.has_units for state in states], MergeError)
         totals = zip(*(state.totals for state in states), strict=True)
         chain = 0
@@ -229,7 +237,7 @@ class Groups(Task[Sample]):
             if state.groups[0].numbers:
                 turn = assignment.turn_of(chain, self.groups) if tables and not has_units else 0
                 tables.append([self._turned(table, turn) for table in state.groups])
-        merged = Sample(
+        merged = JackknifeSample(
             tuple(self.inner.merge(own, within_limits=within_limits) for own in totals),
             tuple(
                 first.merged(rest, within_limits=False)
@@ -249,15 +257,15 @@ class Groups(Task[Sample]):
     def _turned(self, table: Table, turn: int) -> Table:
         return table.regrouped(lambda group: (group + turn) % self.groups) if turn else table
 
-    def compacted(self, state: Sample) -> Sample:
+    def compacted(self, state: JackknifeSample) -> JackknifeSample:
         totals = tuple([self.inner.compacted(own) for own in state.totals])
         return state if all(map(operator.is_, totals, state.totals)) else state._replace(totals=totals)
 
-    def dump(self, state: Sample) -> State:
+    def dump(self, state: JackknifeSample) -> State:
         def column(values: Any) -> Any:
-            if type(values) is not Coded:
+            if type(values) is not Categorical:
                 return values
-            dense = Coded.of([values.values[code] for code in values.codes.tolist()])
+            dense = Categorical.of([values.values[code] for code in values.codes.tolist()])
             return {"codes": dense.codes, "values": dense.values}
 
         kept = [
@@ -279,7 +287,7 @@ class Groups(Task[Sample]):
             if state.groups[0].numbers
         }
 
-    def restore(self, stored: State) -> Sample:
+    def restore(self, stored: State) -> JackknifeSample:
         chain, has_units, units, classes = (
             stored["chain"],
             stored["has_units"],
@@ -305,7 +313,9 @@ class Groups(Task[Sample]):
         of_pairs = (
             self._restored_parts(stored, name, is_grouped=bool(groups[0].numbers)) for name in _OF_PAIRS
         )
-        return Sample(totals, groups, kept, chain, has_units, units, Counter(classes), skipped, *of_pairs)
+        return JackknifeSample(
+            totals, groups, kept, chain, has_units, units, Counter(classes), skipped, *of_pairs
+        )
 
     def _restored_parts(self, stored: State, name: str, *, is_grouped: bool) -> tuple[Any, ...]:
         empty: tuple[Any, ...] = getattr(self.empty, name)
@@ -327,7 +337,7 @@ class Groups(Task[Sample]):
 
     def _restored_rows(self, stored: list[Any]) -> Rows:
         columns = {
-            name if model is None else Of(model, name): Coded(**own) if isinstance(own, dict) else own
+            name if model is None else Of(model, name): Categorical(**own) if isinstance(own, dict) else own
             for model, name, own in stored
         }
         if not columns:
@@ -340,19 +350,19 @@ class Groups(Task[Sample]):
         for own in columns.values():
             fits = (
                 0 <= own.codes.min() <= own.codes.max() < len(own.values)
-                if isinstance(own, Coded)
+                if isinstance(own, Categorical)
                 else own.dtype.kind in "biuf"
             )
             expect(fits, "its rows are malformed")
         return Rows(columns, len(columns[TRUTH]))
 
-    def nbytes(self, state: Sample) -> int:
+    def nbytes(self, state: JackknifeSample) -> int:
         groups = sum(table.nbytes for table in (*state.groups, *state.distinct) if table is not None)
         return sum(map(self.inner.nbytes, state.totals)) + groups + state.kept.size * state.kept.row_bytes
 
 
 @dataclass(frozen=True)
-class NamedGroups(Groups):
+class NamedJackknifeGroups(JackknifeGroups):
     models: list[str]
 
     @property
@@ -375,7 +385,7 @@ def _scores_to_keep(rows: Rows) -> float:
     if not rows.can_wait:
         return np.inf
     scores = rows.columns[Of(0, PREDICTION)]
-    return len(scores) if type(scores) is Coded else int(scores.size)
+    return len(scores) if type(scores) is Categorical else int(scores.size)
 
 
 def _merged(parts: Sequence[Any]) -> Any:

@@ -17,8 +17,8 @@ from streameval.keys import describe
 from streameval.statistics.findings.course import with_course
 from streameval.statistics.findings.evidence import Tests, about, counted, grouped, wrong_way
 from streameval.statistics.findings.finding import Findings
-from streameval.statistics.findings.gauge import Gauge, Reading, gauge_for, least_effect
 from streameval.statistics.findings.timeline import ALL_ROWS, Cells, Timeline, timeline_of
+from streameval.statistics.findings.variance import Reading, VarianceEstimator, estimator_for, least_effect
 
 _MOST_TRACED = 10
 _SURELY_MISSED = 20  # A slice that was due so many rows has not lacked them by chance.
@@ -76,41 +76,43 @@ def changes_in(
             "Pass an earlier or shorter reference, or wait for more rows."
         )
     starts = list(_starts(timeline, since, stop))
-    gauge = gauge_for(timeline.template, key, timeline.between(first, stop))
-    effect = least_effect(gauge.key, min_effect)
-    before = gauge.read(gauge.merged(timeline.between(first, since)))
+    estimator = estimator_for(timeline.template, key, timeline.between(first, stop))
+    effect = least_effect(estimator.key, min_effect)
+    before = estimator.read(estimator.merged(timeline.between(first, since)))
     if ALL_ROWS not in (usable := set(before.testable())):
         raise InputError(
-            f"The reference, {when}, has too few rows to test {printable(gauge.key)}.\n"
-            f"Pass a longer one, with {gauge.enough}."
+            f"The reference, {when}, has too few rows to test {printable(estimator.key)}.\n"
+            f"Pass a longer one, with {estimator.enough}."
         )
     spans, readings, newer = [], [], list[Cells]()
     for end, start in pairwise([stop, *starts]):
-        newer = [gauge.merged(timeline.between(start, end) + newer)]
-        readings.append(reading := gauge.read(*newer))
+        newer = [estimator.merged(timeline.between(start, end) + newer)]
+        readings.append(reading := estimator.read(*newer))
         if slices := [own for own in reading.testable() if own in usable]:
-            contrast = gauge.contrast(reading.of(slices), before.of(slices))
+            contrast = estimator.contrast(reading.of(slices), before.of(slices))
             effects, ends = (
                 effect + np.array([*map(excused, slices)]),
                 map(timeline.task.grid.local, (start, stop)),
             )
-            spans.append(Tests(gauge.key, effects, slices, contrast, *ends))
+            spans.append(Tests(estimator.key, effects, slices, contrast, *ends))
     count = sum(len(own.slices) for own in spans)
     found = [each for own in spans for each in own.findings(own.p_values * count, alpha, alpha / count)]
     tested = {own for span in spans for own in span.slices}
     notes = [
-        *_reach(spans, alpha / max(count, 1), gauge),
-        *_gaps(before, readings, tested, gauge),
+        *_reach(spans, alpha / max(count, 1), estimator),
+        *_gaps(before, readings, tested, estimator),
     ]
     if at is None and (waiting := timeline.rows(stop, sys.maxsize)):
         notes.append(f"{waiting:,} newer rows were not tested, since their window has not closed.")
     title, where = (
-        printable(describe(gauge.key).title),
+        printable(describe(estimator.key).title),
         f", in all rows or in any of {len(tested) - 1:,} slices",
     )
-    otherwise = f"No findings: {title} is not clearly {wrong_way(gauge.key)} than in the reference ({when})"
+    otherwise = (
+        f"No findings: {title} is not clearly {wrong_way(estimator.key)} than in the reference ({when})"
+    )
     leaders = grouped(found)
-    leaders[:_MOST_TRACED] = [with_course(own, timeline, since, gauge) for own in leaders[:_MOST_TRACED]]
+    leaders[:_MOST_TRACED] = [with_course(own, timeline, since, estimator) for own in leaders[:_MOST_TRACED]]
     return Findings(leaders, notes, (otherwise + where * (len(tested) > 1) + ".") * bool(spans))
 
 
@@ -127,9 +129,9 @@ def _starts(timeline: Timeline, since: int, stop: int) -> Iterator[int]:
         length *= 2
 
 
-def _reach(spans: list[Tests], cutoff: float, gauge: Gauge) -> list[str]:
+def _reach(spans: list[Tests], cutoff: float, estimator: VarianceEstimator) -> list[str]:
     if not spans:
-        return [f"A test takes {gauge.enough} after the reference."]
+        return [f"A test takes {estimator.enough} after the reference."]
     notes = []
     for span in {own.start: own for own in (spans[0], spans[-1])}.values():
         reach = span.reach(cutoff)
@@ -137,12 +139,14 @@ def _reach(spans: list[Tests], cutoff: float, gauge: Gauge) -> list[str]:
         typical = [f"{about(list(reach.values()))} in a typical slice"] if reach else []
         assert span.start
         assert span.end
-        subject = f"A {wrong_way(gauge.key, noun=True)} {period_text(span.start, span.end)}"
+        subject = f"A {wrong_way(estimator.key, noun=True)} {period_text(span.start, span.end)}"
         notes.append(f"{subject} would have shown if it was {', or '.join(whole + typical)}.")
     return notes
 
 
-def _gaps(before: Reading, readings: list[Reading], tested: set[SliceKey], gauge: Gauge) -> list[str]:
+def _gaps(
+    before: Reading, readings: list[Reading], tested: set[SliceKey], estimator: VarianceEstimator
+) -> list[str]:
     latest, since = readings[0], readings[-1]
     if ALL_ROWS not in since.places:
         return ["No rows have come since the reference."]
@@ -156,8 +160,8 @@ def _gaps(before: Reading, readings: list[Reading], tested: set[SliceKey], gauge
     thin = [key for key in since.places if key in before.places and key not in tested and key != ALL_ROWS]
     is_stale = ALL_ROWS in tested and ALL_ROWS not in latest.testable()
     return [
-        *[f"The last window alone could not be tested, which takes {gauge.enough}."] * is_stale,
-        *counted(thin, f"could not be tested (it takes {gauge.enough}, then and now)"),
+        *[f"The last window alone could not be tested, which takes {estimator.enough}."] * is_stale,
+        *counted(thin, f"could not be tested (it takes {estimator.enough}, then and now)"),
         *counted([key for key in since.places if key not in before.places], "appeared after the reference"),
         *counted(gone, "had rows in the reference, and none in the last window"),
     ]

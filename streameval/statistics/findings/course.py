@@ -9,13 +9,13 @@ from streameval.core.table import StateTable
 from streameval.inputs.times import period_text
 from streameval.report import rounded
 from streameval.statistics.findings.finding import Course, Finding
-from streameval.statistics.findings.gauge import Gauge
 from streameval.statistics.findings.timeline import ALL_ROWS, Cells, Timeline
+from streameval.statistics.findings.variance import VarianceEstimator
 
 _MOST_PANES = 400
 
 
-def with_course(finding: Finding, timeline: Timeline, since: int, gauge: Gauge) -> Finding:
+def with_course(finding: Finding, timeline: Timeline, since: int, estimator: VarianceEstimator) -> Finding:
     """This only describes. A span that was picked for looking bad would flatter any test."""
     assert finding.start
     assert finding.end
@@ -32,7 +32,7 @@ def with_course(finding: Finding, timeline: Timeline, since: int, gauge: Gauge) 
     alone = [Cells(StateTable.of(task, list, {ALL_ROWS: own.state(key)}), none) for own in cells.values()]
 
     def value(start: int, stop: int) -> float:
-        return float(gauge.read(gauge.merged(alone[start:stop])).measures.value[0])
+        return float(estimator.read(estimator.merged(alone[start:stop])).measures.value[0])
 
     def figure(value: float) -> str:
         return rounded(value, finding.high - finding.low)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from streameval._text import show
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.evaluator import Evaluator, engine_of, read
-from streameval.core.foreign import accumulator_of, task_of
 from streameval.core.table import StateTable, Table
+from streameval.core.user_adapter import accumulator_of, task_of
 from streameval.errors import InputError
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey

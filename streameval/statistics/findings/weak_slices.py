@@ -18,8 +18,8 @@ from streameval.inputs.slices import SliceKey
 from streameval.keys import describe
 from streameval.statistics.findings.evidence import Found, Tests, about, counted, grouped, wrong_way
 from streameval.statistics.findings.finding import Findings
-from streameval.statistics.findings.gauge import Gauge, Reading, gauge_for, least_effect
 from streameval.statistics.findings.timeline import ALL_ROWS, held
+from streameval.statistics.findings.variance import Reading, VarianceEstimator, estimator_for, least_effect
 
 
 def weak_slices(
@@ -44,19 +44,19 @@ def weak_slices(
     if not isinstance(sliced, Evaluator) or "by" not in engine_of(sliced).task.schema.arguments:
         raise InputError(f"sliced is {show(sliced)}, which has no slices.\nPass a Sliced.")
     template, parts = held(sliced)
-    gauge = gauge_for(template, key, parts)
-    reading, effect = gauge.read(gauge.merged(parts)), least_effect(gauge.key, min_effect)
+    estimator = estimator_for(template, key, parts)
+    reading, effect = estimator.read(estimator.merged(parts)), least_effect(estimator.key, min_effect)
     slices = [own for own in reading.places if own != ALL_ROWS]
-    title = printable(describe(gauge.key).title)
+    title = printable(describe(estimator.key).title)
     if (
-        first := _tests(gauge, effect, reading, (own for own in reading.testable() if own != ALL_ROWS))
+        first := _tests(estimator, effect, reading, (own for own in reading.testable() if own != ALL_ROWS))
     ) is None:
-        return Findings([], [f"A test takes two slices of one column, each with {gauge.enough}."])
+        return Findings([], [f"A test takes two slices of one column, each with {estimator.enough}."])
     found = _on_one_side(_flagged(first, alpha))
     # A large weak slice pulls down the mean that the others are held to.
     flagged = {(own.finding.column, own.finding.value) for own in found}
     if found and (
-        second := _tests(gauge, effect, reading, (own for own in first.slices if own not in flagged))
+        second := _tests(estimator, effect, reading, (own for own in first.slices if own not in flagged))
     ):
         against = "the others that were not found first"
         # A slice that beats the mean of its whole column is never weak.
@@ -67,7 +67,7 @@ def weak_slices(
             if (own.finding.column, own.finding.value) not in strong
         ]
     tested, reach = set(first.slices), first.reach(alpha / len(first.slices))
-    untested = f"could not be tested (it takes {gauge.enough}, and another such slice in the column)"
+    untested = f"could not be tested (it takes {estimator.enough}, and another such slice in the column)"
     notes = [
         f"In a typical slice, a gap of {about(list(reach.values()))} would have shown.",
         *counted([own for own in slices if own not in tested], untested),
@@ -76,20 +76,22 @@ def weak_slices(
         ),
     ]
     otherwise = (
-        f"No findings: {title} is not clearly {wrong_way(gauge.key)} in any of {len(tested):,} slices."
+        f"No findings: {title} is not clearly {wrong_way(estimator.key)} in any of {len(tested):,} slices."
     )
     return Findings(grouped(found), notes, otherwise)
 
 
-def _tests(gauge: Gauge, min_effect: float, reading: Reading, slices: Iterable[SliceKey]) -> Tests | None:
+def _tests(
+    estimator: VarianceEstimator, min_effect: float, reading: Reading, slices: Iterable[SliceKey]
+) -> Tests | None:
     columns: list[list[Any]] = [list(own) for _, own in groupby(slices, lambda key: key[0])]
     if not (columns := [own for own in columns if len(own) > 1]):
         return None
     observed = [*map(reading.of, columns)]
-    contrast = gauge.contrast(
+    contrast = estimator.contrast(
         Measures.joined(observed), Measures.joined([own.of_the_others() for own in observed])
     )
-    return Tests(gauge.key, min_effect, [key for own in columns for key in own], contrast)
+    return Tests(estimator.key, min_effect, [key for own in columns for key in own], contrast)
 
 
 def _on_one_side(found: list[Found]) -> list[Found]:

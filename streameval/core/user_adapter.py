@@ -29,7 +29,7 @@ def task_of(template: Accumulator) -> Task[Any]:
     if isinstance(template, Evaluator) and is_plain(template) and not attributes_of(template):
         task: Task[Any] = engine_of(template).task
         return task
-    return Foreign(template)
+    return UserAccumulatorAdapter(template)
 
 
 def accumulator_of(template: Any, state: Any) -> Any:
@@ -77,10 +77,10 @@ class _CallReader(Reader):
 
 
 @dataclass(frozen=True, eq=False)
-class Foreign(Task[Accumulator]):
+class UserAccumulatorAdapter(Task[Accumulator]):
     """Its state is an accumulator that nobody changes: copy, update, keep.
 
-    The user's `update` may refuse by anything in that state, so it runs in `admit`, and the seen is the copy.
+    The user's `update` may refuse by anything in that state, so it runs in `validate`, on a copy.
     """
 
     template: Accumulator
@@ -97,11 +97,11 @@ class Foreign(Task[Accumulator]):
     def empty(self) -> Accumulator:
         return self.template
 
-    def seen(self, state: Accumulator) -> Accumulator:
+    def constraints(self, state: Accumulator) -> Accumulator:
         return state
 
-    def admit(self, seen: Accumulator, rows: Rows) -> Accumulator:
-        draft, call = seen.copy(), rows.columns[CALL]
+    def validate(self, constraints: Accumulator, rows: Rows) -> Accumulator:
+        draft, call = constraints.copy(), rows.columns[CALL]
         try:
             draft.update(*call.batch, **call.named)
         except InputError as error:
@@ -112,17 +112,21 @@ class Foreign(Task[Accumulator]):
             raise bad_value(fault._replace(position=position)) from None
         return draft
 
-    def negatives(self, seen: Accumulator) -> tuple[Label, ...]:
-        if not isinstance(seen, Evaluator):
+    def negatives(self, constraints: Accumulator) -> tuple[Label, ...]:
+        if not isinstance(constraints, Evaluator):
             return ()
-        labels: tuple[Label, ...] = engine_of(seen).task.negatives(engine_of(seen).now.seen)
+        labels: tuple[Label, ...] = engine_of(constraints).task.negatives(
+            engine_of(constraints).now.constraints
+        )
         return labels
 
-    def room(self, state: Accumulator, seen: Accumulator) -> int:
+    def buffer_bytes(self, state: Accumulator, constraints: Accumulator) -> int:
         return 0
 
-    def fold(self, state: Accumulator, rows: Rows, seen: Accumulator, *, may_spill: bool) -> Accumulator:
-        return seen
+    def update(
+        self, state: Accumulator, rows: Rows, constraints: Accumulator, *, may_spill: bool
+    ) -> Accumulator:
+        return constraints
 
     def merge(self, states: Sequence[Accumulator], *, within_limits: bool) -> Accumulator:
         total = states[0].copy()
@@ -133,7 +137,7 @@ class Foreign(Task[Accumulator]):
                 total.merge(state.copy())
         return total
 
-    def coarse(self) -> "Foreign":
+    def coarse(self) -> "UserAccumulatorAdapter":
         return _Unadmitted(self.template)
 
     def dump(self, state: Accumulator) -> State:
@@ -153,8 +157,8 @@ class Foreign(Task[Accumulator]):
         return [*map(task.dump, task.table(sorted).restored([*range(cells)], [], sheets).states())]
 
 
-class _Unadmitted(Foreign):
+class _Unadmitted(UserAccumulatorAdapter):
     """For rows that only a fold assigns to their cells. They never wait, so a refusal is still in time."""
 
-    def fold(self, state: Accumulator, rows: Rows, seen: Any, *, may_spill: bool) -> Accumulator:
-        return self.admit(state, rows)
+    def update(self, state: Accumulator, rows: Rows, constraints: Any, *, may_spill: bool) -> Accumulator:
+        return self.validate(state, rows)

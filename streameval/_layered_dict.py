@@ -12,24 +12,24 @@ _SMALL = 64  # Such a dict is quicker to copy than to search apart.
 
 
 @dataclass(frozen=True)
-class Layers(Generic[K, V]):
+class LayeredDict(Generic[K, V]):
     """Dicts, newest first, each several times the size of the one before. Adding an entry is O(log n).
 
-    >>> before = Layers().plus({"a": 1})
-    >>> before.plus({"a": 2, "b": 3}).whole(), before.get("a")
+    >>> before = LayeredDict().updated({"a": 1})
+    >>> before.updated({"a": 2, "b": 3}).whole(), before.get("a")
     ({'a': 2, 'b': 3}, 1)
     """
 
     dicts: tuple[dict[K, V], ...] = ()
 
-    def plus(self, entries: dict[K, V]) -> "Layers[K, V]":
+    def updated(self, entries: dict[K, V]) -> "LayeredDict[K, V]":
         """It takes `entries` over."""
         if not entries:
             return self
         older = self.dicts
         while older and len(older[0]) < 4 * len(entries) + _SMALL:
             entries, older = older[0] | entries, older[1:]
-        return Layers((entries, *older))
+        return LayeredDict((entries, *older))
 
     def get(self, key: K) -> V | None:
         for entries in self.dicts:

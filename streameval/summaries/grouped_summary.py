@@ -13,10 +13,10 @@ from streameval.errors import expect
 from streameval.formulas.arithmetic import pooled_means
 from streameval.formulas.ragged import combined
 from streameval.summaries.base import Summary, array_bytes
-from streameval.summaries.cell_rows import CellRows
+from streameval.summaries.grouped_rows import GroupedRows
 
 
-def one_cell(*shape: int, dtype: Any = float, fill: Any = 0) -> Any:
+def one_group(*shape: int, dtype: Any = float, fill: Any = 0) -> Any:
     """A field that starts as one empty cell."""
     return dataclasses.field(default_factory=lambda: np.full((1, *shape), fill, dtype))
 
@@ -27,14 +27,16 @@ def no_bins(dtype: Any) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Celled(Summary):
+class GroupedSummary(Summary):
     """A stored field has the cells on its first axis. `dump` is for one cell, and leaves that axis out."""
 
     @property
     def cells(self) -> int:
         return len(getattr(self, self.stored[0]))
 
-    def joined(self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: CellRows | None = None) -> Self:
+    def joined(
+        self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: GroupedRows | None = None
+    ) -> Self:
         """With these settings, so many cells: of these sorted rows, and of pieces.
 
         Each piece has a target for each of its cells. Every cell that it leaves out is empty.
@@ -44,9 +46,9 @@ class Celled(Summary):
         return self._joined(pieces or [(self.part(0, 0), np.zeros(0, np.intp))], cells, rows)
 
     @abstractmethod
-    def _joined(self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: CellRows | None) -> Self: ...
+    def _joined(self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: GroupedRows | None) -> Self: ...
 
-    def plus(self, rows: CellRows) -> Self:
+    def updated(self, rows: GroupedRows) -> Self:
         return self.joined([(self, np.arange(self.cells))], self.cells, rows)
 
     def merged(self, other: Self) -> Self:
@@ -92,16 +94,16 @@ def expect_cells(found: Any, like: Array, cells: int, problem: str) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Totals(Celled):
+class Totals(GroupedSummary):
     """Its cells are of one size. Its fields add up, but for `means`, which go by the first: the weights."""
 
     means: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
-    def _of(self, rows: CellRows) -> Self:
+    def _of(self, rows: GroupedRows) -> Self:
         """These rows alone."""
 
-    def _joined(self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: CellRows | None) -> Self:
+    def _joined(self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: GroupedRows | None) -> Self:
         if rows is not None:
             others = [piece for piece in pieces if getattr(piece[0], self.stored[0]).any()]
             return self.joined([*others, (self._of(rows), np.arange(cells))], cells)

@@ -18,14 +18,14 @@ from streameval.summaries.sorted_rows import Run, SortedRows, end_to_end, narrow
 
 
 @dataclass(frozen=True, eq=False)
-class CellRun:
+class GroupedRun:
     """One class's rows. Those of cell i lie from `edges[i]` to `edges[i + 1]`."""
 
     run: Run
     edges: Array
 
     @classmethod
-    def of(cls, runs: Sequence[Run]) -> "CellRun":
+    def of(cls, runs: Sequence[Run]) -> "GroupedRun":
         edges = np.array([0, *accumulate(run.size for run in runs)], np.int64)
         return cls(runs[0] if len(runs) == 1 else end_to_end(runs), edges)
 
@@ -37,9 +37,9 @@ class CellRun:
     def weights(self) -> Floats:
         return self.run.weights_between(self.edges)
 
-    def part(self, start: int, stop: int) -> "CellRun":
+    def part(self, start: int, stop: int) -> "GroupedRun":
         edges = self.edges[start : stop + 1]
-        return CellRun(self.run.part(edges[0], edges[-1]), edges - edges[0])
+        return GroupedRun(self.run.part(edges[0], edges[-1]), edges - edges[0])
 
     def only(self, cells: Mask) -> Run:
         return self.run if cells.all() else self.run.take(cells.repeat(self.sizes))
@@ -73,12 +73,12 @@ class CellRun:
     def _keys(self) -> Array:
         return sort_keys(np.arange(len(self.edges) - 1, dtype=np.int64).repeat(self.sizes), self.run.scores)
 
-    def cut(self, positions: Array) -> "CellRun":
+    def cut(self, positions: Array) -> "GroupedRun":
         """With each cell split at its row of positions, into cells of their own."""
         edges = np.empty(positions.size + len(self.edges), np.int64)
         edges[:-1].reshape(len(positions), -1)[:, 1:] = positions
         edges[:: positions.shape[1] + 1] = self.edges
-        return CellRun(self.run, edges)
+        return GroupedRun(self.run, edges)
 
     def means(
         self,
@@ -117,33 +117,33 @@ class CellRun:
             done = cell + 1
 
 
-class CellRows(NamedTuple):
+class GroupedRows(NamedTuple):
     """Indexing by the label, 0 or 1, gives that class."""
 
-    negative: CellRun
-    positive: CellRun
+    negative: GroupedRun
+    positive: GroupedRun
 
     @classmethod
-    def of(cls, cells: Sequence[SortedRows]) -> "CellRows":
-        return cls(*map(CellRun.of, zip(*cells, strict=True)))
+    def of(cls, cells: Sequence[SortedRows]) -> "GroupedRows":
+        return cls(*map(GroupedRun.of, zip(*cells, strict=True)))
 
     @classmethod
-    def none(cls, cells: int) -> "CellRows":
-        nothing = CellRun(Run(np.zeros(0, np.float32)), np.zeros(cells + 1, np.int64))
+    def none(cls, cells: int) -> "GroupedRows":
+        nothing = GroupedRun(Run(np.zeros(0, np.float32)), np.zeros(cells + 1, np.int64))
         return cls(nothing, nothing)
 
     @classmethod
-    def grouped(cls, cell: Array, cells: int, positive: Mask, rows: Run) -> "CellRows":
+    def grouped(cls, cell: Array, cells: int, positive: Mask, rows: Run) -> "GroupedRows":
         """From rows in any order. No cell is sorted."""
         dtype: Any = np.uint16 if cells <= 1 << 15 else np.int64
         groups = positive * np.array([cells], dtype) + cell.astype(dtype, copy=False)
         edges, rows = totals_before(np.bincount(groups, minlength=2 * cells)), rows.take(stable_order(groups))
         np.add(rows.scores, 0, out=rows.scores)  # Turns -0.0 into 0.0.
-        both = CellRun(rows, edges)
+        both = GroupedRun(rows, edges)
         return cls(both.part(0, cells), both.part(cells, 2 * cells))
 
     @classmethod
-    def joined(cls, pieces: Sequence[tuple["CellRows", Array]], cells: int) -> "CellRows":
+    def joined(cls, pieces: Sequence[tuple["GroupedRows", Array]], cells: int) -> "GroupedRows":
         """In new arrays. Each piece has a target among the cells for each of its own."""
         return cls(*(_joined([(rows[label], own) for rows, own in pieces], cells) for label in (0, 1)))
 
@@ -155,16 +155,16 @@ class CellRows(NamedTuple):
     def size(self) -> int:
         return self.negative.run.size + self.positive.run.size
 
-    def part(self, start: int, stop: int) -> "CellRows":
-        return CellRows(self.negative.part(start, stop), self.positive.part(start, stop))
+    def part(self, start: int, stop: int) -> "GroupedRows":
+        return GroupedRows(self.negative.part(start, stop), self.positive.part(start, stop))
 
-    def split(self, cells: Mask) -> tuple["CellRows", "CellRows"]:
+    def split(self, cells: Mask) -> tuple["GroupedRows", "GroupedRows"]:
         """These cells alone, and every cell with these emptied."""
-        chosen = CellRows(*(CellRun(own.only(cells), totals_before(own.sizes[cells])) for own in self))
+        chosen = GroupedRows(*(GroupedRun(own.only(cells), totals_before(own.sizes[cells])) for own in self))
         if chosen.size == self.size:
-            return chosen, CellRows.none(len(cells))
-        return chosen, CellRows(
-            *(CellRun(own.only(~cells), totals_before(own.sizes * ~cells)) for own in self)
+            return chosen, GroupedRows.none(len(cells))
+        return chosen, GroupedRows(
+            *(GroupedRun(own.only(~cells), totals_before(own.sizes * ~cells)) for own in self)
         )
 
     def dump(self) -> State:
@@ -173,11 +173,11 @@ class CellRows(NamedTuple):
         }
 
     @classmethod
-    def restored(cls, stored: State, cells: int) -> "CellRows":
-        def restored(scores: Array, weights: Floats | None, sizes: Array) -> CellRun:
+    def restored(cls, stored: State, cells: int) -> "GroupedRows":
+        def restored(scores: Array, weights: Floats | None, sizes: Array) -> GroupedRun:
             Run(scores, weights).check(is_sorted=False)
             expect_sizes(sizes, cells, len(scores), "rows")
-            return CellRun(Run(scores + 0, weights), totals_before(sizes))
+            return GroupedRun(Run(scores + 0, weights), totals_before(sizes))
 
         return cls(*(restored(**stored[name]) for name in cls._fields))
 
@@ -192,9 +192,9 @@ def expect_sizes(sizes: Array, cells: int, total: int, name: str) -> None:
     expect(fits and sizes.sum() == total, f"its {name} are miscounted")
 
 
-def _joined(pieces: Sequence[tuple[CellRun, Array]], cells: int) -> CellRun:
+def _joined(pieces: Sequence[tuple[GroupedRun, Array]], cells: int) -> GroupedRun:
     if not (pieces := [piece for piece in pieces if piece[0].run.size]):
-        return CellRows.none(cells).negative
+        return GroupedRows.none(cells).negative
     run = end_to_end([own.run for own, _ in pieces])
     sizes, targets = (
         np.concatenate([own.sizes for own, _ in pieces]),
@@ -203,4 +203,4 @@ def _joined(pieces: Sequence[tuple[CellRun, Array]], cells: int) -> CellRun:
     if (targets[:-1] > targets[1:]).any():
         order = targets.argsort(kind="stable")
         run = run.take(ranges(totals_before(sizes)[order], sizes[order]))
-    return CellRun(run, totals_before(combined(np.add, sizes, targets, cells)))
+    return GroupedRun(run, totals_before(combined(np.add, sizes, targets, cells)))

@@ -14,38 +14,40 @@ from streameval._tuning import TUNING
 from streameval._types import Array, State
 from streameval.core.table import Options, Table, numbered, remembered
 from streameval.errors import expect
-from streameval.evaluators.summarized import Seen
-from streameval.inputs.rows import ABSENT, Coded, Rows
+from streameval.evaluators.summarized import Constraints
+from streameval.inputs.rows import ABSENT, Categorical, Rows
 from streameval.summaries.base import Summaries
+from streameval.summaries.grouped_state import GroupedState, Piece
 from streameval.summaries.report_columns import ReportColumns
-from streameval.summaries.sheet import Piece, Sheet
 
 if TYPE_CHECKING:
     from streameval.evaluators.two_class import TwoClass
 
 
 @dataclass(frozen=True, eq=False)
-class SheetTable(Table):
+class GroupedTable(Table):
     """A change builds anew only the sheets that it touches."""
 
     task: "TwoClass"
-    sheets: Sequence[Sheet] = ()
+    sheets: Sequence[GroupedState] = ()
 
     @cached
     def _starts(self) -> list[int]:
         return [0, *accumulate(map(len, self.sheets))]
 
-    def seen(self, key: Any) -> Seen:
+    def constraints(self, key: Any) -> Constraints:
         if (number := self.numbers.get(key)) is None:
-            return Seen((), 0.0)
+            return Constraints((), 0.0)
         at = bisect_right(self._starts, number) - 1
         sheet, cell = self.sheets[at], number - self._starts[at]
-        return Seen(sheet.labels if sheet.tallies.learned[cell] else (), float(sheet.tallies.weight[cell]))
+        return Constraints(
+            sheet.labels if sheet.tallies.learned[cell] else (), float(sheet.tallies.weight[cell])
+        )
 
     def states(self) -> Iterator[Summaries]:
         return (state for sheet in self.sheets for state in sheet.states())
 
-    def _between(self, start: int, stop: int) -> Iterator[Sheet]:
+    def _between(self, start: int, stop: int) -> Iterator[GroupedState]:
         for at in range(
             bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1) * (stop > start)
         ):
@@ -68,17 +70,21 @@ class SheetTable(Table):
         sheets = [*self._between(count, len(self.numbers))]
         return replace(self, numbers=numbered([*self.numbers][count:]), sheets=sheets)
 
-    def folded(
-        self, columns: Sequence[Coded], rows: Rows, seen_of: Callable[[Any], Any], may_spill: bool
+    def updated(
+        self,
+        columns: Sequence[Categorical],
+        rows: Rows,
+        constraints_of: Callable[[Any], Any],
+        may_spill: bool,
     ) -> Self:
         table = self
-        step = max(2 * self.task.most_room(self.nbytes) // (rows.row_bytes + 2 * len(columns)), 1)
+        step = max(2 * self.task.max_buffer_bytes(self.nbytes) // (rows.row_bytes + 2 * len(columns)), 1)
         for start in range(0, rows.size, step):
             part = slice(start, start + step)
             table = table._folded([own[part] for own in columns], rows[part])
         return table
 
-    def _folded(self, columns: Sequence[Coded], rows: Rows) -> Self:
+    def _folded(self, columns: Sequence[Categorical], rows: Rows) -> Self:
         used = [{own.values[code]: code for code in own.used_codes()} for own in columns]
         numbers = self.numbers_with(key for keys in used for key in keys if key is not ABSENT)
         pieces = []
@@ -146,7 +152,7 @@ class SheetTable(Table):
         if options is None:
             return [*map(compute, self.states())]
 
-        def columns(sheet: Sheet) -> ReportColumns:
+        def columns(sheet: GroupedState) -> ReportColumns:
             return self.task.columns(sheet.summarized(), **options)
 
         reports = []
@@ -165,7 +171,9 @@ class SheetTable(Table):
             expect(list(numbers) == keys and not states, "its cells are out of order")
             return replace(self, numbers=numbers, sheets=found)
         pairs = zip(map(self.task.restore, states), keys, strict=True)
-        return self._with(numbers, [(Sheet.of(state), np.array([numbers[key]])) for state, key in pairs])
+        return self._with(
+            numbers, [(GroupedState.of(state), np.array([numbers[key]])) for state, key in pairs]
+        )
 
     @cached
     def nbytes(self) -> int:

@@ -12,14 +12,16 @@ from streameval._types import Array, Floats, Label, Mask, State
 from streameval.errors import expect
 from streameval.formulas.ragged import combined, totals_before
 from streameval.summaries.base import Summaries, Summary, expect_weights
-from streameval.summaries.cell_rows import CellRows
-from streameval.summaries.celled import expect_cells
+from streameval.summaries.grouped_rows import GroupedRows
+from streameval.summaries.grouped_summary import expect_cells
 
 S = TypeVar("S", bound=Summary)
-Piece: TypeAlias = tuple["Sheet", Array]  # With a target for each of its cells, as `Celled.joined` takes.
+Piece: TypeAlias = tuple[
+    "GroupedState", Array
+]  # With a target for each of its cells, as `GroupedSummary.joined` takes.
 
 _CELL_ENTRIES = 16  # A cell's fixed cost, in rows or bins.
-_NO_ROWS = CellRows.none(1)
+_NO_ROWS = GroupedRows.none(1)
 
 
 class Tallies(NamedTuple):
@@ -43,18 +45,18 @@ _TALLY_TYPES = np.int64, np.int64, np.float64, np.bool_, np.bool_, np.uint32
 
 
 @dataclass(frozen=True, eq=False)
-class Sheet:
+class GroupedState:
     """A cell's rows are all in `rows`, or, if it is `large`, all in `parts`, which have those cells alone."""
 
     tallies: Tallies
     labels: tuple[Label, ...]
     large: Mask
     parts: tuple[Any, ...]
-    rows: CellRows  # Not sorted.
+    rows: GroupedRows  # Not sorted.
     memo: dict[str, Any] = field(default_factory=dict)  # What its readers worked out.
 
     @classmethod
-    def of(cls, state: Summaries) -> "Sheet":
+    def of(cls, state: Summaries) -> "GroupedState":
         return cls(Tallies.of(state), state.labels, np.ones(1, bool), state.parts, _NO_ROWS)
 
     def __len__(self) -> int:
@@ -71,22 +73,22 @@ class Sheet:
             entries[self.large] += part.entries
         return entries
 
-    def part(self, start: int, stop: int) -> "Sheet":
+    def part(self, start: int, stop: int) -> "GroupedState":
         if stop - start == len(self):
             return self
         first, last = (int(np.count_nonzero(self.large[:end])) for end in (start, stop))
         parts = tuple(own.part(first, last) for own in self.parts)
         tallies = Tallies._make(own[start:stop] for own in self.tallies)
-        return Sheet(tallies, self.labels, self.large[start:stop], parts, self.rows.part(start, stop))
+        return GroupedState(tallies, self.labels, self.large[start:stop], parts, self.rows.part(start, stop))
 
-    def joined(self, pieces: Sequence[Piece], cells: int, most_rows: int) -> "Sheet":
+    def joined(self, pieces: Sequence[Piece], cells: int, most_rows: int) -> "GroupedState":
         """So many cells, of which those with more than `most_rows` are large. This one has no cells."""
         done: list[Piece] = []
         for group in _in_groups(pieces):
             done = [(self._joined([*done, *group], cells, most_rows), np.arange(cells))]
         return done[0][0]
 
-    def _joined(self, pieces: Sequence[Piece], cells: int, most_rows: int) -> "Sheet":
+    def _joined(self, pieces: Sequence[Piece], cells: int, most_rows: int) -> "GroupedState":
         targets = np.concatenate([own for _, own in pieces])
         columns = map(np.concatenate, zip(*(sheet.tallies for sheet, _ in pieces), strict=True))
         tallies = Tallies(
@@ -98,13 +100,13 @@ class Sheet:
         labels = next(
             (sheet.labels for sheet, _ in pieces if sheet.labels and sheet.tallies.learned.any()), ()
         )
-        rows = CellRows.joined([(sheet.rows, own) for sheet, own in pieces], cells)
+        rows = GroupedRows.joined([(sheet.rows, own) for sheet, own in pieces], cells)
         large = rows.sizes > most_rows
         summarized = [(sheet.parts, own[sheet.large]) for sheet, own in pieces if sheet.large.any()]
         for _, own in summarized:
             large[own] = True
         if not (count := int(np.count_nonzero(large))):
-            return Sheet(tallies, labels, large, self.parts, rows)
+            return GroupedState(tallies, labels, large, self.parts, rows)
         leaving, rows = rows.split(large)
         for run in leaving if leaving.size else ():
             run.sort()
@@ -115,9 +117,9 @@ class Sheet:
             )
             for at, part in enumerate(self.parts)
         )
-        return Sheet(tallies, labels, large, parts, rows)
+        return GroupedState(tallies, labels, large, parts, rows)
 
-    def summarized(self) -> "Sheet":
+    def summarized(self) -> "GroupedState":
         """With every cell large, as a report needs."""
         return self if self.large.all() else self._joined([(self, np.arange(len(self)))], len(self), -1)
 
@@ -138,7 +140,7 @@ class Sheet:
         tallies = self.tallies._asdict()
         return {"labels": list(self.labels), **tallies, "large": self.large, **self.rows.dump(), **parts}
 
-    def restored(self, stored: State) -> "Sheet":
+    def restored(self, stored: State) -> "GroupedState":
         """This sheet of no cells, filled from `dump`."""
         large, labels = stored["large"], stored["labels"]
         for name, like in (self.tallies._asdict() | {"large": self.large}).items():
@@ -146,7 +148,7 @@ class Sheet:
         expect(type(labels) is list and {*map(type, labels)} <= {int, str}, "a label is malformed")
         tallies, rows = (
             Tallies(*map(stored.__getitem__, Tallies._fields)),
-            CellRows.restored(stored, len(large)),
+            GroupedRows.restored(stored, len(large)),
         )
         in_range = (np.minimum(tallies.counted, tallies.skipped) >= 0) & (tallies.weight < math.inf)
         expect(
@@ -164,7 +166,7 @@ class Sheet:
                 parts[at] = parts[at].restored_cells(stored[part.name], count)
                 if not (tallies.lacking >> part.since & 1).any():
                     parts[at].check(tallies.weight[large])
-        return Sheet(tallies, tuple(labels), large, tuple(parts), rows)
+        return GroupedState(tallies, tuple(labels), large, tuple(parts), rows)
 
     @property
     def nbytes(self) -> int:

@@ -1,4 +1,4 @@
-"""`Gauge`: reads one key, with its variance, from the states of all rows and of each slice."""
+"""`VarianceEstimator`: reads one key, with its variance, from the states of all rows and of each slice."""
 
 import math
 from collections.abc import Sequence
@@ -11,12 +11,12 @@ from streameval._sentences import Advice, Sentence
 from streameval._text import in_words, printable
 from streameval._types import Floats
 from streameval.core.accumulator import Accumulator, settings_of
-from streameval.core.foreign import accumulator_of, schema_of, task_of
 from streameval.core.table import StateTable, Table
+from streameval.core.user_adapter import accumulator_of, schema_of, task_of
 from streameval.errors import InputError
 from streameval.evaluators.binary import BinaryTask
+from streameval.evaluators.grouped_table import GroupedTable
 from streameval.evaluators.scores import HistogramTask
-from streameval.evaluators.sheet_table import SheetTable
 from streameval.evaluators.two_class import TwoClass
 from streameval.formulas.areas import ROC_AUC
 from streameval.formulas.contrasts import Contrast, Measures, Newcombe, Welch
@@ -28,11 +28,11 @@ from streameval.slicing.breakdown import result_of
 from streameval.statistics.comparison.closed_forms import has_closed_form, trials_of
 from streameval.statistics.comparison.jackknife import testable_keys
 from streameval.statistics.comparison.replicates import replicates
-from streameval.statistics.comparison.sample import Groups, Sample
+from streameval.statistics.comparison.sample import JackknifeGroups, JackknifeSample
 from streameval.statistics.findings.timeline import ALL_ROWS, Cells
 from streameval.summaries.bins import Bins
+from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.ranked import Ranked
-from streameval.summaries.sheet import Sheet
 
 FEWEST = 30
 _USE_RESAMPLED = Advice(
@@ -55,7 +55,7 @@ class Reading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Gauge:
+class VarianceEstimator:
     """By the jackknife of a `Resampled`. The subclasses have a closed form."""
 
     template: Any
@@ -92,7 +92,7 @@ class Gauge:
     def _measures(self, table: Table) -> list[Measures]:
         return [*map(self._jackknifed, table.states())]
 
-    def _jackknifed(self, state: Sample) -> Measures:
+    def _jackknifed(self, state: JackknifeSample) -> Measures:
         task: Any = task_of(self.template)
         # Two samples may share units, though neither repeats one.
         state = task.without_kept(state) if self.has_units else task.for_reading(state)
@@ -126,15 +126,15 @@ class Gauge:
         return Measures(*(np.array([own], float) for own in columns))
 
 
-class _ClosedGauge(Gauge):
+class _ClosedFormEstimator(VarianceEstimator):
     def _lean(self, table: Table) -> Table:
-        if not isinstance(table.task, Groups):
+        if not isinstance(table.task, JackknifeGroups):
             return table
         totals = dict(zip(table.numbers, map(_total, table.states()), strict=True))
         return StateTable.of(self._inner, table.in_order, totals)
 
 
-class AucGauge(_ClosedGauge):
+class DeLongEstimator(_ClosedFormEstimator):
     """DeLong's variance."""
 
     @property
@@ -142,7 +142,7 @@ class AucGauge(_ClosedGauge):
         return f"{FEWEST} rows of each class"
 
     def _lean(self, table: Table) -> Table:
-        if not isinstance(table, SheetTable) or not isinstance(task := table.task, BinaryTask):
+        if not isinstance(table, GroupedTable) or not isinstance(task := table.task, BinaryTask):
             return super()._lean(table)
         sheets = [replace(sheet, parts=(sheet[Bins],), memo={}) for sheet in table.sheets]
         return replace(
@@ -150,17 +150,17 @@ class AucGauge(_ClosedGauge):
         )
 
     def _measures(self, table: Table) -> list[Measures]:
-        sheets = table.sheets if isinstance(table, SheetTable) else map(Sheet.of, table.states())
+        sheets = table.sheets if isinstance(table, GroupedTable) else map(GroupedState.of, table.states())
         return [self._of_sheet(sheet.summarized()) for sheet in sheets]
 
-    def _of_sheet(self, sheet: Sheet) -> Measures:
+    def _of_sheet(self, sheet: GroupedState) -> Measures:
         ranked = sheet[Ranked].for_auc()  # type: ignore[type-abstract]
         value, low, high = ranked.estimates({self.key: ROC_AUC})[self.key]
         measures = _closed(value, sheet.tallies.counted, ranked.class_weights, ranked.placement_variances())
         return replace(measures, slack=np.column_stack([value - low, high - value]))
 
 
-class RateGauge(_ClosedGauge):
+class BinomialEstimator(_ClosedFormEstimator):
     @property
     def enough(self) -> str:
         return f"{FEWEST} rows in the denominator of {printable(self.key)}"
@@ -183,7 +183,7 @@ def _closed(value: Floats, rows: Any, trials: Floats, variance: Floats) -> Measu
     return Measures(value, rows.astype(float), np.zeros((len(value), 2)), trials, variance, trials - 1, none)
 
 
-def gauge_for(template: Accumulator, key: str | None, parts: Sequence[Cells]) -> Gauge:
+def estimator_for(template: Accumulator, key: str | None, parts: Sequence[Cells]) -> VarianceEstimator:
     """For any merge of these parts."""
     task, wholes = task_of(template), [own.whole.state(ALL_ROWS) for own in parts]
     if task.schema.models:
@@ -196,14 +196,14 @@ def gauge_for(template: Accumulator, key: str | None, parts: Sequence[Cells]) ->
         raise settings.refusal(
             "key", key, f"a metric that can be tested: {in_words(keys, 60) or 'none here'}"
         )
-    has_units = any(isinstance(own, Sample) and own.has_units for own in wholes)
+    has_units = any(isinstance(own, JackknifeSample) and own.has_units for own in wholes)
     closed = has_closed_form(plain, report, key)
     if closed and not has_units and not any(own.weighted for own in totals):
-        return (AucGauge if key == "roc_auc" else RateGauge)(template, key)
-    if not isinstance(task, Groups):
+        return (DeLongEstimator if key == "roc_auc" else BinomialEstimator)(template, key)
+    if not isinstance(task, JackknifeGroups):
         what = f"A test of {printable(key)}" + " on weighted rows" * closed
         raise InputError(Sentence(f"{what} needs a jackknife for its variance.\n", _USE_RESAMPLED))
-    return Gauge(template, key, has_units)
+    return VarianceEstimator(template, key, has_units)
 
 
 def keys_to_test(template: Accumulator) -> list[str]:
@@ -219,8 +219,8 @@ def least_effect(key: str, min_effect: object) -> float:
 
 
 def _plain(template: Accumulator) -> Any:
-    return settings_of(template)["template"] if isinstance(task_of(template), Groups) else template
+    return settings_of(template)["template"] if isinstance(task_of(template), JackknifeGroups) else template
 
 
 def _total(state: Any) -> Any:
-    return state.totals[0] if isinstance(state, Sample) else state
+    return state.totals[0] if isinstance(state, JackknifeSample) else state
