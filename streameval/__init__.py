@@ -3,6 +3,7 @@
 The public API is the names in `__all__`, here and in the submodules that have one.
 """
 
+from streameval import metrics as _metrics  # noqa: F401  This registers the built-in metrics.
 from streameval.core.accumulator import Accumulator, from_bytes, load, merge
 from streameval.errors import Error, FormatError, InputError, MergeError
 from streameval.evaluators.binary import BinaryEvaluator
@@ -17,9 +18,9 @@ from streameval.evaluators.rolling import RollingAUC
 from streameval.evaluators.scores import ScoreBuffer, ScoreHistogram
 from streameval.formulas.rates import f1_from_rates, precision_from_rates
 from streameval.integrations import on_device as _on_device  # noqa: F401  So that its stored state opens.
-from streameval.keys import higher_is_better
 from streameval.monitoring.joining.joiner import LabelJoiner
 from streameval.monitoring.store.monitor import Monitor
+from streameval.registry.metrics import higher_is_better
 from streameval.report import Report
 from streameval.slicing.sliced import Sliced
 from streameval.slicing.windowed import Windowed

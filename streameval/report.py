@@ -10,13 +10,13 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decima
 from functools import lru_cache
 from itertools import chain, repeat
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeAlias
 
 from streameval._extras import needs_extra
 from streameval._sentences import Sentence, Undefined
 from streameval._text import in_words
 from streameval.errors import InputError
-from streameval.keys import OTHER_NAMES, headline_keys, main_key
+from streameval.registry.metrics import SYNONYMS, headline_keys, main_key
 
 
 class Report(dict[str, float]):
@@ -51,7 +51,7 @@ class Report(dict[str, float]):
         return {name: value for name, value in vars(self).items() if name != "_sentences"}
 
     def __missing__(self, key: str) -> float:
-        ours = OTHER_NAMES.get(key, key)
+        ours = SYNONYMS.get(key, key)
         close = [known for known in self if f"{known}_".startswith(f"{ours}_")]
         close = close or difflib.get_close_matches(str(key), self)
         error = KeyError(key)
@@ -97,6 +97,25 @@ class Report(dict[str, float]):
 
     def _repr_html_(self) -> str:
         return html_table([header_of(self), *cells(self)]) + html_paragraphs(self.notes)
+
+
+class ModelReports(dict[str, Report]):
+    """The reports of several models on the same rows, by name. `Comparison` adds their differences."""
+
+    notes: list[str]
+
+
+Result: TypeAlias = Report | ModelReports
+
+
+def reports_by_model(result: Any) -> Mapping[str | None, Report]:
+    """Return each model's report in what `compute` gave. A single model has the name None."""
+    return dict(result.items()) if isinstance(result, ModelReports) else {None: as_report(result)}
+
+
+def first_report(result: Any) -> Report:
+    """Return the report of the only model, or of the baseline, in what `compute` gave."""
+    return next(iter(reports_by_model(result).values()))
 
 
 def chosen(

@@ -3,12 +3,11 @@ import math
 import pytest
 
 import streameval as se
-from streameval.keys import Scale, describe
+from streameval.registry.metrics import Scale, describe
 from tests.checks import filled, model_scores, sigmoid
 from tests.golden.recipes import RECIPES, cook, result_of
 
-RANGES = {Scale.SHARE: (0, 1), Scale.AREA: (0, 1), Scale.SIGNED: (-1, 1), Scale.SCORE: (-math.inf, math.inf)}
-RANGES[Scale.DIFFERENCE] = RANGES[Scale.SCORE]
+RANGES = {Scale.SHARE: (0, 1), Scale.AREA: (0, 1), Scale.SIGNED: (-1, 1), Scale.REAL: (-math.inf, math.inf)}
 
 
 def test_every_key_has_a_description_and_values_on_its_scale():

@@ -20,8 +20,8 @@ from streameval.core.duplicates import duplicate_groups, fingerprint
 from streameval.errors import InputError
 from streameval.files.parts import list_parts
 from streameval.files.trec import TrecPair, compared_runs, fill_runs, trec_template
-from streameval.slicing.breakdown import Breakdown, result_of
 from streameval.statistics.comparison.resampled import Resampled
+from streameval.views.breakdown import Breakdown, result_of
 from streameval.views.drift import DriftView
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

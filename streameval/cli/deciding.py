@@ -11,9 +11,9 @@ import click
 from streameval.cli.job_options import stacked
 from streameval.cli.requirements import Requirement
 from streameval.evaluators.mistakes import Mistakes
-from streameval.slicing.breakdown import whole_of
 from streameval.statistics.comparison.resampled import models_of
 from streameval.views import decisions
+from streameval.views.breakdown import whole_of
 
 
 def _costs(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[str, float] | None:

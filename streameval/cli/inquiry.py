@@ -13,16 +13,17 @@ from streameval.cli.output import Output
 from streameval.cli.refusals import Refusal, refusals
 from streameval.core.accumulator import Accumulator
 from streameval.core.columns import closest
+from streameval.core.spec import Spec
 from streameval.core.user_adapter import schema_of
-from streameval.keys import main_key
-from streameval.slicing.breakdown import Breakdown
+from streameval.registry.metrics import main_key
+from streameval.slicing.timeline import timeline_of
 from streameval.statistics.comparison.closed_forms import has_closed_form
 from streameval.statistics.comparison.resampled import Resampled
 from streameval.statistics.findings.changes import changes
 from streameval.statistics.findings.finding import Findings, is_tested
-from streameval.statistics.findings.timeline import timeline_of
 from streameval.statistics.findings.variance import keys_to_test
 from streameval.statistics.findings.weak_slices import weak_slices
+from streameval.views.breakdown import Breakdown
 from streameval.views.comparison import ComparisonView
 from streameval.views.decisions import Section
 from streameval.views.evaluation import EvaluationView
@@ -58,7 +59,7 @@ class Inquiry:
         if self.key is not None:
             if not (schema.models or schema.times or "by" in schema.arguments):
                 raise click.BadParameter("it applies only to models, slices and windows.", param_hint="--key")
-            if self.key not in (keys := keys_to_test(template)):
+            if self.key not in (keys := keys_to_test(Spec.of(template))):
                 advice = closest(self.key, keys) or f"Use one of {in_words(keys, 60)}."
                 raise click.BadParameter(
                     f"there is no metric {show(self.key)} to test. {advice}", param_hint="--key"

@@ -20,7 +20,7 @@ from streameval.monitoring.store.database import Database
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.monitor import create_file
 from streameval.monitoring.store.store import Store
-from streameval.slicing.breakdown import result_of
+from streameval.views.breakdown import result_of
 
 _database = click.argument("database", type=click.Path(dir_okay=False, path_type=Path))
 _COLUMNS = job_options.stacked(

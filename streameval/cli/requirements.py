@@ -10,11 +10,11 @@ import click
 
 from streameval._text import in_words, printable, show, so_many
 from streameval.core.columns import closest
-from streameval.keys import DELTA
+from streameval.registry.metrics import DELTA
 from streameval.report import Report, interval_title
-from streameval.slicing.breakdown import Breakdown, whole_of
 from streameval.slicing.slice_names import slice_names
 from streameval.statistics.comparison.differences import Comparison, Difference, differences_of, uneven_skips
+from streameval.views.breakdown import Breakdown, whole_of
 
 _SIGNS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
 _SHARED_KEYS = ("count", "skipped")  # In a comparison, they are the same for every model.

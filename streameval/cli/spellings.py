@@ -8,8 +8,8 @@ from streameval._types import Label
 from streameval.errors import InputError
 from streameval.evaluators.confusion_matrix import ConfusionMatrix
 from streameval.files.labels import key_of
-from streameval.slicing.breakdown import whole_of
 from streameval.statistics.comparison.resampled import models_of
+from streameval.views.breakdown import whole_of
 
 
 class Spellings:

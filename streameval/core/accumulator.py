@@ -10,7 +10,7 @@ from functools import cache
 from itertools import islice
 from numbers import Number
 from pathlib import Path
-from typing import IO, Any, Self, TypeVar
+from typing import IO, Any, Literal, Self, TypeVar
 
 import numpy as np
 
@@ -54,6 +54,7 @@ class Accumulator(ABC):
 
     _kind: str  # Its name in stored state. An attribute, since cloudpickle loses a class's qualified name.
     _settings: Mapping[str, Any] = {}
+    _wrapper_role: Literal["intervals", "slices", "windows"] | None = None  # What it adds to its template.
     _local_settings: tuple[str, ...] = ()  # They change no result, so they never block a merge.
     # These may differ in a merge or a load, where ours hold. Stored state does not say if they were chosen.
     _free_settings: tuple[str, ...] = ()

@@ -16,11 +16,13 @@ from streameval.evaluators import calibrating, decisions, scores
 from streameval.evaluators.two_class import TwoClass
 from streameval.formulas import intervals
 from streameval.formulas.arithmetic import ratio
+from streameval.formulas.blocks import Ranking
 from streameval.formulas.calibration import CalibrationCurve, calibration_curve
 from streameval.formulas.thresholds import Split
 from streameval.inputs import settings
 from streameval.inputs.binary import BinaryReader
 from streameval.inputs.rows import PREDICTION, Rows
+from streameval.registry.metrics import METRICS, Binomial, formulas_reading
 from streameval.report import Report
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.bins import COARSE_BINS, DEFAULT_MAX_BINS
@@ -29,7 +31,7 @@ from streameval.summaries.confusion import as_counts
 from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.losses import Losses
 from streameval.summaries.outcomes import Outcomes, outcome_columns, what_each_lacks
-from streameval.summaries.ranked import CURVE_METRICS, Ranked, bounded
+from streameval.summaries.ranked import Ranked, bounded
 from streameval.summaries.report_columns import ReportColumns
 from streameval.summaries.runs import Runs
 from streameval.summaries.tree import bins_for
@@ -78,10 +80,12 @@ class BinaryTask(TwoClass):
             metrics |= sheet[Losses].columns(prevalence)
             metrics |= sheet[Calibration].columns(metrics.values["log_loss"], prevalence)
             metrics |= sheet[Calibration].notes(sheet.tallies.counted)
-        curve_metrics = CURVE_METRICS | decisions.budget_metrics(self.at_fpr, self.at_top)
+        curve_metrics = {**formulas_reading(Ranking), **decisions.budget_metrics(self.at_fpr, self.at_top)}
         metrics |= bounded(ranked.estimates(curve_metrics, prevalence))
         metrics |= self.absent_positive_notes(sheet, self.pos_label, by_truth)
-        return self.tallied(sheet, metrics, what_each_lacks(by_truth, matrices))
+        return self.tallied(
+            sheet, metrics, what_each_lacks(by_truth, matrices), is_reweighted=prevalence is not None
+        )
 
     def coarse(self) -> "BinaryTask":
         return replace(
@@ -246,7 +250,12 @@ class BinaryEvaluator(Evaluator):
 
         Weighted rows need `weights="frequency"`, which says that a weight of k stands for k independent rows.
         """
-        settings.choice("key", key, "roc_auc", "prevalence", *decisions.PROPORTIONS)
+        proportions = {
+            name: metric.variance
+            for name, metric in METRICS.items()
+            if metric.reads is not None and isinstance(metric.variance, Binomial)
+        }
+        settings.choice("key", key, "roc_auc", "prevalence", *proportions)
         level = settings.level(level)
         state = read(self)
         if weights is not None:
@@ -262,6 +271,8 @@ class BinaryEvaluator(Evaluator):
         if key == "prevalence":
             misses, hits = state[Ranked].class_weights[0]
         else:
-            matrix = self._engine.task.matrix(state)
-            hits, misses = (matrix.ravel()[cells].sum() for cells in decisions.PROPORTIONS[key])
+            weights_by_cell = dict(
+                zip(("tn", "fp", "fn", "tp"), self._engine.task.matrix(state).ravel(), strict=True)
+            )
+            hits, misses = (sum(weights_by_cell[cell] for cell in cells) for cells in proportions[key])
         return intervals.wilson(float(hits), float(misses), level)

@@ -29,19 +29,6 @@ MAXIMIZABLE = (
     "npv",
 )
 
-# Each rate's hits and misses, in (tn, fp, fn, tp).
-PROPORTIONS = {
-    "accuracy": ([0, 3], [1, 2]),
-    "error_rate": ([1, 2], [0, 3]),
-    "precision": ([3], [1]),
-    "fdr": ([1], [3]),
-    "recall": ([3], [2]),
-    "fpr": ([1], [0]),
-    "specificity": ([0], [1]),
-    "npv": ([0], [2]),
-    "selection_rate": ([1, 3], [0, 2]),
-}
-
 
 def budget_metrics(at_fpr: Sequence[float], at_top: Sequence[float]) -> dict[str, Metric]:
     metrics = {}

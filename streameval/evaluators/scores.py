@@ -11,12 +11,13 @@ from streameval.formulas import curves
 from streameval.formulas.blocks import Ranking
 from streameval.inputs import settings
 from streameval.inputs.binary import BinaryReader
+from streameval.registry.metrics import formulas_reading
 from streameval.report import Report
 from streameval.summaries.base import Summary
 from streameval.summaries.bins import COARSE_BINS, DEFAULT_MAX_BINS
 from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.outcomes import what_each_lacks
-from streameval.summaries.ranked import CURVE_METRICS, Ranked, bounded
+from streameval.summaries.ranked import Ranked, bounded
 from streameval.summaries.report_columns import ReportColumns
 from streameval.summaries.runs import Runs
 from streameval.summaries.tree import bins_for
@@ -25,7 +26,7 @@ from streameval.summaries.tree import bins_for
 class _ScoresTask(TwoClass):
     def columns(self, sheet: GroupedState) -> ReportColumns:
         (ranked,) = sheet.parts
-        metrics = bounded(ranked.estimates(CURVE_METRICS))
+        metrics = bounded(ranked.estimates(formulas_reading(Ranking)))
         return self.tallied(sheet, metrics, what_each_lacks(ranked.class_weights, None))
 
 

@@ -18,6 +18,7 @@ from streameval.errors import InputError, MergeError, expect
 from streameval.inputs.labels import sort_labels, with_negative
 from streameval.inputs.numbers import HEAVIEST, too_heavy
 from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, TRUTH, WEIGHTS, Categorical, Rows
+from streameval.registry.metrics import formulas_reading
 from streameval.report import Report, joined, nan_because
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.grouped_state import GroupedState
@@ -167,9 +168,22 @@ class Summarized(Task[Summaries]):
         ).report()
 
     def tallied(
-        self, sheet: GroupedState, metrics: ReportColumns, why_undefined: Callable[[int], str]
+        self,
+        sheet: GroupedState,
+        metrics: ReportColumns,
+        why_undefined: Callable[[int], str],
+        *,
+        is_reweighted: bool = False,
     ) -> ReportColumns:
-        """The tallies, these metrics, and a note for every nan."""
+        """Return the row counts, these metrics, the registered ones, and a note for every nan.
+
+        A registered formula reads a summary as it is, so those are left out of a reweighted report.
+        """
+        for summary in () if is_reweighted else sheet.parts:
+            if formulas := formulas_reading(summary.__class__):
+                with np.errstate(all="ignore"):
+                    values = {key: np.atleast_1d(formula(summary)) for key, formula in formulas.items()}
+                metrics |= ReportColumns(values)
         tallies = {"count": sheet.tallies.counted, "weight": counts(sheet.tallies.weight)}
         if self.schema.skips_missing:
             tallies["skipped"] = sheet.tallies.skipped

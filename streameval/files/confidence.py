@@ -11,13 +11,12 @@ import numpy as np
 from streameval._sentences import Sentence, Setting
 from streameval._text import show, show_all
 from streameval._types import Array
-from streameval.core.accumulator import Accumulator, settings_of
+from streameval.core.accumulator import Accumulator
+from streameval.core.spec import Spec
 from streameval.errors import InputError
 from streameval.files.cells import CellError, folded
 from streameval.inputs.arrays import is_missing
 from streameval.inputs.schema import Schema
-from streameval.slicing.breakdown import whole_of
-from streameval.statistics.comparison.resampled import first_model
 
 _PYCARET = "prediction_score", "prediction_label"
 _PREDICTIONS = "label", "pred", "prediction", "predicted", "pred_label", "predicted_label", "predicted_class"
@@ -82,7 +81,7 @@ class Confidences:
 
 def has_threshold(template: Accumulator) -> bool:
     """Return whether the evaluator within a template has a threshold other than 0.5."""
-    return settings_of(first_model(whole_of(template))).get("threshold") not in (None, 0.5)
+    return Spec.of(template).settings.get("threshold") not in (None, 0.5)
 
 
 def are_missing(labels: Array) -> Array:

@@ -1,80 +1,98 @@
-"""The metrics of a two-class confusion matrix."""
+"""The rates of a two-class confusion matrix. `metrics/confusion.py` registers the formula of each."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from streameval._text import in_key
 from streameval.errors import InputError
 from streameval.formulas.arithmetic import ratio, unit_scale
+from streameval.registry.metrics import formulas_reading
+
+Counts: TypeAlias = Any  # A number, or an array with an entry for each class, slice or threshold.
 
 
-def rates(tp: Any, fp: Any, fn: Any, tn: Any, betas: Sequence[float] = ()) -> dict[str, Any]:
-    """Every rate, from counts that are numbers or equal-length arrays. An undefined one is nan.
+class ConfusionCounts(NamedTuple):
+    """The weights of the true positives, false positives, false negatives and true negatives.
+
+    A formula that reads these must be monotone in each, since bounds are taken from their extremes. It
+    may divide by 0, which gives nan.
+    """
+
+    tp: Counts
+    fp: Counts
+    fn: Counts
+    tn: Counts
+
+
+def rates(tp: Counts, fp: Counts, fn: Counts, tn: Counts, betas: Sequence[float] = ()) -> dict[str, Counts]:
+    """Return every registered rate, with an F score for each of `betas`. An undefined rate is nan.
 
     >>> float(rates(tp=3, fp=1, fn=2, tn=4)["precision"])
     0.75
     """
+    counts, values = ConfusionCounts(tp, fp, fn, tn), {}
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        precision, fdr = _shares(tp, fp)
-        recall, miss_rate = _shares(tp, fn)
-        specificity, fpr = _shares(tn, fp)
-        npv, omission_rate = _shares(tn, fn)
-        accuracy, error_rate = _shares(tp + tn, fp + fn)
-        selection_rate = _shares(tp + fp, tn + fn)[0]
-    return {
-        "accuracy": accuracy,
-        "error_rate": error_rate,
-        "precision": precision,
-        "fdr": fdr,
-        "recall": recall,
-        "fpr": fpr,
-        "specificity": specificity,
-        "npv": npv,
-        "selection_rate": selection_rate,
-        **overlaps(tp, fp, fn, betas),
-        # From rates, because the usual product of four counts overflows.
-        "mcc": np.sqrt(precision * recall * specificity * npv)
-        - np.sqrt(fdr * miss_rate * fpr * omission_rate),
-        "balanced_accuracy": (recall + specificity) / 2,
-    }
+        for key, formula in formulas_reading(ConfusionCounts).items():
+            values[key] = formula(counts)
+            if key == "f1":  # The other F scores stand beside it.
+                values |= _other_f_scores(tp, fp, fn, betas)
+    return values
 
 
-def overlaps(tp: Any, fp: Any, fn: Any, betas: Sequence[float]) -> dict[str, Any]:
-    """F1, F at each other beta, and IoU."""
-    found = {"f1": ratio(2 * tp, 2 * tp + fp + fn)}
-    for beta in (own for own in betas if own != 1):
-        hits, alarms, misses = np.multiply(np.broadcast_arrays(tp, fp, fn), unit_scale(tp + fp + fn))
-        found[f"f{in_key(beta)}"] = ratio(hits, hits + (alarms + beta**2 * misses) / (1 + beta**2))
-    return found | {"iou": ratio(tp, tp + fp + fn)}
+def overlaps(tp: Counts, fp: Counts, fn: Counts, betas: Sequence[float]) -> dict[str, Counts]:
+    """Return the rates that ignore true negatives: F1, F at each other beta, and IoU."""
+    return {"f1": f1(tp, fp, fn), **_other_f_scores(tp, fp, fn, betas), "iou": iou(tp, fp, fn)}
 
 
-def _shares(one: Any, other: Any) -> tuple[Any, Any]:
-    return np.divide(one, both := one + other), np.divide(other, both)
+def f1(tp: Counts, fp: Counts, fn: Counts) -> Counts:
+    """Return the harmonic mean of precision and recall."""
+    return ratio(2 * tp, 2 * tp + fp + fn)
+
+
+def iou(tp: Counts, fp: Counts, fn: Counts) -> Counts:
+    """Return the intersection over union, which is also called the Jaccard index."""
+    return ratio(tp, tp + fp + fn)
+
+
+def _other_f_scores(tp: Counts, fp: Counts, fn: Counts, betas: Sequence[float]) -> dict[str, Counts]:
+    scores = {}
+    for beta in betas:
+        if beta != 1:
+            # Scaled first, so that huge weights do not overflow.
+            hits, alarms, misses = np.multiply(np.broadcast_arrays(tp, fp, fn), unit_scale(tp + fp + fn))
+            scores[f"f{in_key(beta)}"] = ratio(hits, hits + (alarms + beta**2 * misses) / (1 + beta**2))
+    return scores
 
 
 def outcomes(
-    tp: Any, fp: Any, fn: Any, tn: Any, prevalence: float | None = None, betas: Sequence[float] = ()
-) -> dict[str, Any]:
-    """The counts and their rates. With `prevalence`, the classes are reweighted to it at the same total."""
+    tp: Counts,
+    fp: Counts,
+    fn: Counts,
+    tn: Counts,
+    prevalence: float | None = None,
+    betas: Sequence[float] = (),
+) -> dict[str, Counts]:
+    """Return the counts and their rates. With `prevalence`, the classes are reweighted at the same total."""
     counts = {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
-    own = rates(**counts, betas=betas)
+    observed = rates(**counts, betas=betas)
     if prevalence is None:
-        return counts | own
+        return counts | observed
     shares = {
-        "tp": own["recall"] * prevalence,
-        "fp": own["fpr"] * (1 - prevalence),
+        "tp": observed["recall"] * prevalence,
+        "fp": observed["fpr"] * (1 - prevalence),
         "fn": ratio(fn, tp + fn) * prevalence,
-        "tn": own["specificity"] * (1 - prevalence),
+        "tn": observed["specificity"] * (1 - prevalence),
     }
     total = (tp + tn) + (fp + fn)
-    unchanged = {key: own[key] for key in ("recall", "fpr", "specificity", "balanced_accuracy")}
+    # Reweighting cannot move these, so they keep their last bits too.
+    unchanged = {key: observed[key] for key in ("recall", "fpr", "specificity", "balanced_accuracy")}
     return {key: share * total for key, share in shares.items()} | rates(**shares, betas=betas) | unchanged
 
 
 def precision_from_rates(tpr: Any, fpr: Any, alpha: Any) -> Any:
-    """Precision of an operating point when there are `alpha` negatives for each positive. Arrays work too.
+    """Return the precision of an operating point with `alpha` negatives for each positive. Arrays work too.
 
     >>> round(precision_from_rates(tpr=0.8, fpr=0.1, alpha=9), 4)
     0.4706
@@ -83,7 +101,7 @@ def precision_from_rates(tpr: Any, fpr: Any, alpha: Any) -> Any:
 
 
 def f1_from_rates(tpr: Any, fpr: Any, alpha: Any) -> Any:
-    """F1 of an operating point, 2 TPR / (1 + TPR + alpha FPR), with `alpha` negatives for each positive.
+    """Return an operating point's F1, 2 TPR / (1 + TPR + alpha FPR), with `alpha` negatives per positive.
 
     >>> round(f1_from_rates(tpr=0.8, fpr=0.1, alpha=9), 4)
     0.5926

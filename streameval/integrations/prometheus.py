@@ -12,8 +12,8 @@ from streameval._text import valid
 from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import Evaluator
 from streameval.inputs import settings
-from streameval.keys import Scale, describe
 from streameval.monitoring.joining.joiner import LabelJoiner
+from streameval.registry.metrics import Scale, describe
 from streameval.report import Report, as_report
 from streameval.slicing.slice_names import slice_labels
 from streameval.slicing.sliced_report import SlicedReport

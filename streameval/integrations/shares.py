@@ -12,8 +12,7 @@ from streameval.core.checkpoints import USE_ALL_RANKS, Origin, rank_and_ranks
 from streameval.core.duplicates import Fingerprint, duplicate_groups
 from streameval.errors import InputError
 from streameval.keys import size_key
-from streameval.report import as_report
-from streameval.statistics.comparison.differences import Comparison
+from streameval.report import first_report
 
 _USUAL_CAUSES = (
     "Too many usually means a sampler that pads the ranks (use EvalSampler), rows that were already gathered "
@@ -124,7 +123,7 @@ def _count(total: Accumulator) -> tuple[int | None, int]:
     """The rows that were counted, and those that were skipped."""
     result = total.compute()
     result = getattr(result, "overall", result)
-    report: Any = as_report(next(iter(result.values())) if isinstance(result, Comparison) else result)
+    report: Any = first_report(result)
     return report.get(size_key(report)), report.get("skipped", 0)
 
 

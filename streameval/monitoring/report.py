@@ -8,12 +8,10 @@ from datetime import datetime
 from typing import Any
 
 from streameval._text import in_words
-from streameval.core.table import StateTable
 from streameval.core.user_adapter import schema_of
 from streameval.errors import InputError, message_of
 from streameval.inputs import settings, times
-from streameval.inputs.slices import SliceKey, members
-from streameval.keys import ESTIMATED
+from streameval.inputs.slices import SliceKey
 from streameval.monitoring.store import review
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import FAR, Layout
@@ -22,15 +20,15 @@ from streameval.monitoring.store.panes import Contents, Pane, any_provisional, p
 from streameval.monitoring.store.review import Span
 from streameval.monitoring.store.status import Status, cell_text, plain_status, status_of
 from streameval.monitoring.store.store import Store, versions_of, windowed_of
+from streameval.registry.metrics import ESTIMATED
 from streameval.report import Report, aligned, interval_text, interval_title, number, plain_report, rounded
-from streameval.slicing.breakdown import Breakdown
-from streameval.slicing.slice_names import in_order
-from streameval.slicing.slices import SliceStates
+from streameval.slicing.sliced import narrowed_state
+from streameval.slicing.timeline import timeline_of
 from streameval.slicing.windowed import tick_of
 from streameval.statistics.findings.finding import Findings, only_about
-from streameval.statistics.findings.timeline import timeline_of
 from streameval.statistics.findings.variance import keys_to_test
 from streameval.statistics.findings.weak_slices import weak_slices
+from streameval.views.breakdown import Breakdown
 from streameval.views.comparison import ComparisonView
 from streameval.views.drift import has_both_sides, how_far
 from streameval.views.evaluation import EvaluationView
@@ -142,7 +140,7 @@ def recent_span(session: Session, store: Store, window: Any, stop: int = FAR) ->
 
 
 def checked_key(layout: Layout, key: str | None) -> str | None:
-    if key is not None and key not in (keys := keys_to_test(layout.inner)):
+    if key is not None and key not in (keys := keys_to_test(layout.spec)):
         raise settings.refusal("key", key, f"one of {in_words(keys, 60)}")
     return key
 
@@ -210,10 +208,8 @@ def _within(layout: Layout, contents: Contents, key: SliceKey | None) -> Content
     """One slice in the place of all rows, with the pairs that lie inside it."""
     if key is None:
         return contents
-    table = contents.labelled.slices
-    inside = {own: table.state(own) for own in table.numbers if own == key or key in members(own)}
-    state = SliceStates(table.state(key), StateTable.of(layout.slices.inner, in_order, inside))
-    return Contents(state, contents.rows * bool(inside))
+    state = narrowed_state(layout.sliced, contents.labelled, key)
+    return Contents(state, contents.rows if state.slices.numbers else 0)
 
 
 def _searched(

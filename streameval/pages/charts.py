@@ -11,17 +11,18 @@ from matplotlib.ticker import MaxNLocator
 from streameval._cached import cached
 from streameval.evaluators.ranking import RankingEvaluator
 from streameval.inputs.slices import SliceKey
-from streameval.keys import class_key, size_key
 from streameval.pages.pictures import HOW_TO_READ, Picture, Plan, drawn, height_for
 from streameval.plots.canvas import GUIDE, UNIT, axes, legend, text
 from streameval.plots.parts import dots, timeline
+from streameval.registry.metrics import class_key, size_key
 from streameval.report import Report
-from streameval.slicing.breakdown import Window, result_of, whole_of, windows_in
+from streameval.slicing.selection import Window
 from streameval.slicing.slice_names import slice_names
+from streameval.slicing.timeline import ALL_ROWS, timeline_of
 from streameval.statistics.comparison.closed_forms import with_closed_intervals
 from streameval.statistics.comparison.resampled import first_model
 from streameval.statistics.findings.finding import Finding, places, worst_span
-from streameval.statistics.findings.timeline import ALL_ROWS, timeline_of
+from streameval.views.breakdown import result_of, whole_of, windows_in
 from streameval.views.evaluation import EvaluationView
 
 _BAND = "The band is each window's 95% interval."
@@ -39,7 +40,7 @@ class Charts:
             Window(start, end, with_closed_intervals(own, result_of(own), [self._key]), None)
             for start, end, own in windows_in(self._results.accumulator, None if key == ALL_ROWS else key)
         )
-        return [window for window in found if window.report.get("count") != 0]
+        return [window for window in found if window.result.get("count") != 0]
 
     @cached
     def _slices(self) -> dict[SliceKey, Report]:

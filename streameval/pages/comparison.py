@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from streameval import plots
-from streameval.keys import card_keys, describe
 from streameval.pages import parts
 from streameval.pages.page import Card, Page, Statement, Table, figure
 from streameval.pages.pictures import HOW_TO_READ, Plan, calibration, drawn, height_for
+from streameval.registry.metrics import card_keys, describe
 from streameval.report import interval_text, interval_title, rounded
-from streameval.slicing.sliced_comparison import ADJUSTED, part_cells
 from streameval.statistics.comparison.differences import (
     Comparison,
     Difference,
@@ -18,6 +17,7 @@ from streameval.statistics.comparison.differences import (
     uneven_skips,
     verdicts_of,
 )
+from streameval.statistics.comparison.sliced import ADJUSTED, part_cells
 from streameval.views.comparison import ComparisonView
 
 _TONES = {"better": "good", "worse": "bad"}

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from streameval.keys import ESTIMATED, card_keys, describe, main_key
 from streameval.pages import parts
 from streameval.pages.page import Card, Page, Statement, figure
 from streameval.pages.pictures import Plan, drawn, height_for
 from streameval.plots.canvas import GUIDE
 from streameval.plots.distributions import shift
 from streameval.plots.parts import dots, timeline
+from streameval.registry.metrics import ESTIMATED, card_keys, describe, main_key
 from streameval.statistics.unlabelled.drift import MUCH_PSI
 from streameval.statistics.unlabelled.estimate import BLIND_SPOT
 from streameval.views.drift import DriftView

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from streameval.inputs.slices import SliceKey
-from streameval.keys import card_keys, describe, main_key
 from streameval.pages import parts
 from streameval.pages.charts import Charts
 from streameval.pages.page import Card, Page, Statement, Table, figure
+from streameval.registry.metrics import card_keys, describe, main_key
 from streameval.report import Report, interval_text, interval_title, with_intervals
 from streameval.statistics.comparison.closed_forms import with_closed_intervals
 from streameval.statistics.comparison.resampled import Resampled, first_model

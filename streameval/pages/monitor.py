@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from streameval.inputs.slices import SliceKey
 from streameval.inputs.times import period_text
-from streameval.keys import describe
 from streameval.monitoring.report import MonitorView
 from streameval.monitoring.store.status import Status, cell_text
 from streameval.pages import parts
 from streameval.pages.evaluation import evaluation_page
 from streameval.pages.page import Page, Statement, Table
+from streameval.registry.metrics import describe
 from streameval.statistics.unlabelled.drift import MUCH_PSI
 
 _TIMES = {

@@ -11,8 +11,8 @@ from markupsafe import Markup
 from streameval import __version__
 from streameval._sentences import Mention, Undefined, reworded
 from streameval._text import in_words, printable
-from streameval.keys import describe
 from streameval.pages.pictures import Picture
+from streameval.registry.metrics import describe
 from streameval.report import number
 
 _ENVIRONMENT = jinja2.Environment(

@@ -7,11 +7,11 @@ from typing import Any
 from streameval._text import in_words, show
 from streameval.core.accumulator import settings_of
 from streameval.inputs.times import period_text
-from streameval.keys import describe, headline_keys, main_key, size_key
 from streameval.pages.page import Table, figure
+from streameval.registry.metrics import describe, headline_keys, main_key, size_key
 from streameval.report import Report, cells, header_of, interval_text, interval_title
-from streameval.slicing.sliced_comparison import all_notes
 from streameval.statistics.comparison.resampled import first_model
+from streameval.statistics.comparison.sliced import all_notes
 from streameval.views.view import View
 
 _MOST_NOTES = 10

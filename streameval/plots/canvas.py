@@ -6,12 +6,13 @@ from typing import Any, ParamSpec
 
 from streameval._text import printable, show
 from streameval.core.accumulator import Accumulator
+from streameval.core.spec import Spec
 from streameval.errors import InputError
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.scores import ScoreBuffer, ScoreHistogram
-from streameval.keys import describe
-from streameval.slicing.breakdown import whole_of
-from streameval.statistics.comparison.resampled import Compared, models_of
+from streameval.registry.metrics import describe
+from streameval.slicing.selection import all_rows
+from streameval.statistics.comparison.resampled import models_of
 
 P = ParamSpec("P")
 
@@ -34,7 +35,7 @@ def axes(ax: Any, *, grid: bool = True, **labels: Any) -> Any:
 
 
 def leaf(accumulator: Any, kinds: Any, holding: str) -> Any:
-    found = models_of(whole := whole_of(accumulator)).get(None, whole)
+    found = models_of(whole := all_rows(accumulator)).get(None, whole)
     if not isinstance(found, kinds):
         raise unsuited(found, holding)
     return found
@@ -45,7 +46,7 @@ def for_each_model(plot: Callable[P, Any]) -> Callable[P, Any]:
 
     @functools.wraps(plot)
     def overlaid(accumulator: Any, ax: Any = None, *, label: str | None = None, **options: Any) -> Any:
-        for name, own in models_of(whole_of(accumulator)).items():
+        for name, own in models_of(accumulator).items():
             ax = plot(own, ax, label=", ".join(part for part in (label, name) if part) or label, **options)  # type: ignore[arg-type]
         return ax
 
@@ -54,7 +55,8 @@ def for_each_model(plot: Callable[P, Any]) -> Callable[P, Any]:
 
 def unsuited(given: object, holding: str) -> InputError:
     what = f"a {type(given).__name__}" if isinstance(given, Accumulator | dict) else show(given)
-    holding += ", such as this one's model(name)" * isinstance(given, Compared)
+    if isinstance(given, Accumulator) and Spec.of(given).models:
+        holding += ", such as this one's model(name)"
     return InputError(f"This figure cannot be drawn from {what}.\nPass {holding}.")
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from streameval.core.accumulator import Accumulator
-from streameval.keys import describe, headline_keys
 from streameval.plots.canvas import axes, caption, legend, text, title_of, unsuited
-from streameval.slicing.breakdown import result_of
+from streameval.registry.metrics import describe, headline_keys
+from streameval.slicing.selection import overall_result
 from streameval.statistics.comparison.differences import Comparison
 
 _BETTER = {True: "", False: "\n(lower is better)", None: ""}
@@ -17,7 +17,7 @@ _BETTER = {True: "", False: "\n(lower is better)", None: ""}
 def differences(accumulator: Accumulator, ax: Any = None, *, keys: Sequence[str] | None = None) -> Any:
     """Each difference of a `Compared` with its interval. One that stays clear of 0 has a filled dot."""
     if not isinstance(accumulator, Accumulator) or not isinstance(
-        result := result_of(accumulator), Comparison
+        result := overall_result(accumulator), Comparison
     ):
         raise unsuited(accumulator, "a Compared")
     baseline, *challengers = result

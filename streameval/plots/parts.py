@@ -11,12 +11,13 @@ from matplotlib import dates
 from streameval._text import in_words
 from streameval._types import Floats
 from streameval.core.accumulator import Accumulator
+from streameval.core.spec import Spec
 from streameval.inputs import settings
 from streameval.inputs.times import zone_of
-from streameval.keys import DELTA, Scale, describe, main_key
 from streameval.plots.canvas import GUIDE, axes, caption, legend, say, text, title_of, unsuited
+from streameval.registry.metrics import DELTA, Scale, describe, main_key
 from streameval.report import Report, as_report
-from streameval.slicing.breakdown import Window, result_of, slices_of, windows_of, zone_in
+from streameval.slicing.selection import Window, overall_result, slice_results, window_results
 from streameval.slicing.slice_names import slice_names
 from streameval.statistics.comparison.differences import Comparison, differences_of, with_deltas
 
@@ -30,14 +31,14 @@ def over_time(
 
     Of a `Compared`, it shows each challenger's difference from the baseline.
     """
-    if (windows := windows_of(accumulator)) is None:
+    if (windows := window_results(accumulator)) is None:
         raise unsuited(accumulator, "a Windowed")
-    for shown, name, view in _views(result_of(accumulator.fresh()), key, label):
+    for shown, name, view in _views(overall_result(accumulator.fresh()), key, label):
         ax = timeline(
-            [window._replace(report=view(window.report)) for window in windows],
+            [window._replace(result=view(window.result)) for window in windows],
             ax,
             shown,
-            zone_in(accumulator),
+            Spec.of(accumulator).timezone,
             name,
         )
     return ax
@@ -47,9 +48,9 @@ def by_slice(
     accumulator: Accumulator, ax: Any = None, *, key: str | None = None, label: str | None = None
 ) -> Any:
     """A metric in each slice of a `Sliced`, beside that of all rows. Of many, the lowest and highest."""
-    if (slices := slices_of(accumulator)) is None:
+    if (slices := slice_results(accumulator)) is None:
         raise unsuited(accumulator, "a Sliced")
-    for shown, name, view in _views(overall := result_of(accumulator), key, label):
+    for shown, name, view in _views(overall := overall_result(accumulator), key, label):
         named = list(zip(slice_names(slices), map(view, slices.values()), strict=True))
         ax = dots(named, ax, shown, "slice", view(overall)[shown], name)
     return ax
@@ -74,7 +75,7 @@ def timeline(windows: Sequence[Window], ax: Any, key: str, zone: str, label: str
     if not windows:
         return say(ax, "No window holds rows.")
     starts = dates.date2num([window.start for window in windows])
-    values = np.array([_with_bounds(window.report, key) for window in windows], float)
+    values = np.array([_with_bounds(window.result, key) for window in windows], float)
     # The line breaks where a window holds no rows.
     gaps = np.flatnonzero(np.diff(starts) > 1.5 * np.diff(starts).min(initial=np.inf)) + 1
     starts, values = np.insert(starts, gaps, starts[gaps]), np.insert(values, gaps, np.nan, axis=0)
@@ -90,7 +91,7 @@ def timeline(windows: Sequence[Window], ax: Any, key: str, zone: str, label: str
     ax.autoscale_view()
     ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(zone_of(zone), minticks=3, maxticks=7))
     ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone_of(zone)))
-    if undefined := sum(math.isnan(window.report[key]) for window in windows):
+    if undefined := sum(math.isnan(window.result[key]) for window in windows):
         ax.set_title(f"{ax.get_title()}\n(undefined in {undefined:,} of {len(windows):,} windows)")
     legend(ax)
     return ax

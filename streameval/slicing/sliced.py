@@ -6,17 +6,17 @@ from typing import Any
 
 from streameval.core.accumulator import Accumulator
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, read
+from streameval.core.evaluator import Evaluator, engine_of, read
 from streameval.core.notes import annotate
+from streameval.core.table import StateTable
 from streameval.core.user_adapter import task_of
 from streameval.core.wrapping import checked_template, part_of, results
 from streameval.errors import InputError
 from streameval.inputs import settings, times
-from streameval.inputs.slices import SliceKey, slice_key
-from streameval.slicing.slice_names import lookalike_notes, refuse_misspelt
-from streameval.slicing.sliced_comparison import sliced_report
-from streameval.slicing.sliced_report import SlicedReport, add_remarks
-from streameval.slicing.slices import Slices
+from streameval.inputs.slices import SliceKey, members, slice_key
+from streameval.slicing.slice_names import in_order, lookalike_notes, refuse_misspelt
+from streameval.slicing.sliced_report import SlicedReport, add_remarks, sliced_report
+from streameval.slicing.slices import Slices, SliceStates
 
 
 class Sliced(Evaluator):
@@ -36,6 +36,7 @@ class Sliced(Evaluator):
     """
 
     _later_settings = MappingProxyType({"cross": False})
+    _wrapper_role = "slices"
     _engine: Engine[Slices]
 
     def __init__(self, template: Accumulator, *, max_slices: int = 10_000, cross: bool = False) -> None:
@@ -54,7 +55,7 @@ class Sliced(Evaluator):
             named["at"] = times.now()  # The same for every slice.
         overall, slices = read(self)
         result = part_of(self, overall).compute(**named)
-        report = sliced_report(dict(zip(slices.numbers, results(self, slices, named), strict=True)), result)
+        report = sliced_report(result, dict(zip(slices.numbers, results(self, slices, named), strict=True)))
         return add_remarks(annotate(report, self._engine.notes), lookalike_notes(slices.numbers))
 
     @property
@@ -82,3 +83,10 @@ def slice_or_empty(sliced: Sliced, key: SliceKey) -> Any:
 def each_slice(sliced: Sliced) -> Iterator[tuple[SliceKey, Any]]:
     slices = read(sliced).slices
     return ((key, part_of(sliced, state)) for key, state in zip(slices.numbers, slices.states(), strict=True))
+
+
+def narrowed_state(sliced: Sliced, state: SliceStates, key: SliceKey) -> SliceStates:
+    """Return a state with one slice in the place of all rows. Its slices are that one and its pairs."""
+    table = state.slices
+    inside = {other: table.state(other) for other in table.numbers if other == key or key in members(other)}
+    return SliceStates(table.state(key), StateTable.of(engine_of(sliced).task.inner, in_order, inside))

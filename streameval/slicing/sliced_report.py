@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import singledispatch
 from typing import Any, TypeVar
 
 from streameval._extras import needs_extra
@@ -71,6 +72,12 @@ class SlicedReport(dict[SliceKey, Any]):
 
     def _repr_html_(self) -> str:
         return html_table(self._cells()) + html_paragraphs(as_report(self.overall).notes)
+
+
+@singledispatch
+def sliced_report(overall: Any, slices: Mapping[SliceKey, Any]) -> SlicedReport:
+    """Return the result of a `Sliced`. A type of result that needs other tables registers its own class."""
+    return SlicedReport(slices, overall)
 
 
 def _with_ends(report: Report) -> Mapping[str, float]:

@@ -12,19 +12,19 @@ from streameval._sentences import Sentence, Setting
 from streameval._text import show
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, engine_of, read
+from streameval.core.evaluator import Evaluator, engine_of, holding, read
 from streameval.core.notes import Note, annotate, notes_between
+from streameval.core.table import StateTable
 from streameval.core.user_adapter import task_of
 from streameval.core.wrapping import checked_template, computes_as_ours, part_of, results
 from streameval.errors import InputError
 from streameval.inputs import settings, times
 from streameval.inputs.times import TimeReader, moment_text
-from streameval.keys import size_key
-from streameval.report import Report
+from streameval.registry.metrics import size_key
+from streameval.report import ModelReports, Report
 from streameval.slicing.panes import Panes, PaneStates
 from streameval.slicing.sliced_report import copied
 from streameval.slicing.sliding import merges, windows_of
-from streameval.statistics.comparison.differences import Comparison
 
 Duration = str | float | timedelta
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -51,6 +51,7 @@ class Windowed(Evaluator):
     """
 
     _later_settings = MappingProxyType({"timezone": None})
+    _wrapper_role = "windows"
     _engine: Engine[Panes]
 
     def __init__(
@@ -135,9 +136,9 @@ class Windowed(Evaluator):
         window, evicted = _window(self, state := read(self), at)
         result = window.compute(**named)
         overall = getattr(result, "overall", result)
-        for report in (
-            overall.values() if isinstance(overall, Comparison) else [overall] * isinstance(overall, Report)
-        ):
+        for report in overall.values() if isinstance(overall, ModelReports) else [overall]:
+            if not isinstance(report, Report):  # A user's result may be anything.
+                continue
             report["dropped"] = state.dropped
             if evicted:
                 report.notes.append("This window is empty because it reaches into evicted time. Raise keep.")
@@ -196,6 +197,11 @@ def _windows(task: Panes, state: PaneStates) -> Iterator[tuple[int, Any]]:
 
 def _times(task: Panes, start: int) -> tuple[datetime, datetime]:
     return task.grid.local(start), task.grid.local(start + task.span)
+
+
+def with_panes(empty: Windowed, states: dict[int, Any], row_counts: dict[int, int]) -> Windowed:
+    """Return an accumulator like `empty` that holds these states of its template, by pane number."""
+    return holding(empty, PaneStates(StateTable.of(engine_of(empty).task.inner, sorted, states), row_counts))
 
 
 def all_panes(windowed: Windowed) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from streameval._cached import cached
 from streameval._types import Floats, Label, Mask, State
 from streameval.errors import expect
+from streameval.formulas import areas
 from streameval.formulas.blocks import Estimate
 from streameval.formulas.class_rates import averages
 from streameval.report import Report
@@ -18,10 +19,10 @@ from streameval.summaries.bins import Bins
 from streameval.summaries.class_report import class_notes
 from streameval.summaries.class_rows import ClassRows, MultilabelRows
 from streameval.summaries.grouped_rows import GroupedRows
-from streameval.summaries.ranked import CURVE_METRICS, Ranked, bounded
+from streameval.summaries.ranked import Ranked, bounded
 from streameval.summaries.sorted_rows import SortedRows
 
-_METRICS = {key: CURVE_METRICS[key] for key in ("roc_auc", "average_precision")}
+_METRICS = {"roc_auc": areas.ROC_AUC, "average_precision": areas.AVERAGE_PRECISION}
 _PAGE_BINS, _MOST_PAGE_CLASSES = 1 << 16, 32
 
 

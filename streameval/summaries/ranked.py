@@ -13,11 +13,10 @@ from streameval._types import Floats
 from streameval.formulas import areas, intervals, thresholds
 from streameval.formulas.blocks import Estimate, Metric, Ranking, measure
 from streameval.formulas.distributions import Distribution
-from streameval.keys import Scale, describe
+from streameval.registry.metrics import Scale, describe
 from streameval.summaries.base import Summary
 from streameval.summaries.report_columns import ReportColumns
 
-CURVE_METRICS = {"roc_auc": areas.ROC_AUC, "average_precision": areas.AVERAGE_PRECISION, "ks": areas.KS}
 WIDE = 5e-3
 
 

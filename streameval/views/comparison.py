@@ -3,8 +3,8 @@
 from typing import Any
 
 from streameval.report import aligned
-from streameval.slicing.sliced_comparison import ADJUSTED, exceptions, part_cells, plain_parts
 from streameval.statistics.comparison.differences import as_plain, cells_of, opening_of, uneven_skips
+from streameval.statistics.comparison.sliced import ADJUSTED, exceptions, part_cells, plain_parts
 from streameval.views.view import View
 
 

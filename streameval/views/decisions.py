@@ -10,7 +10,7 @@ from streameval.evaluators import mistakes
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.mistakes import WorstRows
 from streameval.evaluators.one_vs_rest import LOG_ODDS, threshold_reports
-from streameval.keys import describe
+from streameval.registry.metrics import describe
 from streameval.report import Report, number, plain_report, rounded, sentences
 
 _LIMITS = {

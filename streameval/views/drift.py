@@ -13,7 +13,7 @@ from streameval._types import Label
 from streameval.core.evaluator import read
 from streameval.evaluators.distribution import ScoreDistribution
 from streameval.inputs.slices import SliceKey
-from streameval.keys import ESTIMATED, describe, main_key
+from streameval.registry.metrics import ESTIMATED, describe, main_key
 from streameval.report import (
     Report,
     interval_text,
@@ -22,7 +22,7 @@ from streameval.report import (
     plain_report,
     rounded,
 )
-from streameval.slicing.breakdown import Breakdown, Window, sliced_in, whole_of, windows_in
+from streameval.slicing.selection import Window
 from streameval.slicing.sliced import each_slice, slice_or_empty
 from streameval.slicing.windowed import Windowed
 from streameval.statistics.findings.evidence import counted
@@ -30,6 +30,7 @@ from streameval.statistics.findings.finding import listed
 from streameval.statistics.unlabelled.drift import MUCH_PSI, SOME_PSI, effective_rows
 from streameval.statistics.unlabelled.estimate import MOST_WITH_INTERVALS
 from streameval.statistics.unlabelled.outlook import outlook
+from streameval.views.breakdown import Breakdown, sliced_in, whole_of, windows_in
 from streameval.views.evaluation import EvaluationView
 
 _LEVEL = 0.95

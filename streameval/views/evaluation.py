@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from streameval.keys import class_key
+from streameval.registry.metrics import class_key
 from streameval.report import Report, aligned, comparison, plain_report, table
+from streameval.slicing.timeline import timeline_of
 from streameval.statistics.findings.finding import Findings, lines_of, plain_finding
-from streameval.statistics.findings.timeline import timeline_of
 from streameval.views.decisions import Section
 from streameval.views.view import View
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from streameval.inputs.slices import SliceKey
-from streameval.slicing.breakdown import Breakdown
-from streameval.slicing.sliced_comparison import all_notes, notes_on_parts
+from streameval.statistics.comparison.sliced import all_notes, notes_on_parts
+from streameval.views.breakdown import Breakdown
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class View(ABC):
                 | own
                 | self._plain_slices(window.slices)
                 for window, own in zip(
-                    windows, self._plain_parts([own.report for own in windows]), strict=True
+                    windows, self._plain_parts([own.result for own in windows]), strict=True
                 )
             ]
         return whole

@@ -9,10 +9,10 @@ import pytest
 from selenium.webdriver.common.by import By
 
 import streameval as se
-from streameval.keys import describe
 from streameval.pages.evaluation import evaluation_page
 from streameval.pages.page import rendered
-from streameval.slicing.breakdown import Breakdown
+from streameval.registry.metrics import describe
+from streameval.views.breakdown import Breakdown
 from streameval.views.evaluation import EvaluationView
 from tests.golden.recipes import RECIPES, cook
 from tests.pages.looking import assert_reads_well, texts

@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streameval._text import show, so_many
-from streameval.core.accumulator import Accumulator, settings_of, takeover
+from streameval.core.accumulator import Accumulator, takeover
 from streameval.core.atomic import Assignment
 from streameval.core.evaluator import Evaluator, engine_of, is_plain
+from streameval.core.spec import Spec
 from streameval.core.user_adapter import schema_of, task_of
 from streameval.errors import InputError
 from streameval.inputs.arrays import PLAIN, is_missing, to_array
 from streameval.inputs.labels import as_label
 from streameval.inputs.slices import read_by
 from streameval.inputs.times import SECOND
-from streameval.slicing.sliced import Sliced
-from streameval.slicing.windowed import Windowed
 
 
 class Row(NamedTuple):
@@ -38,10 +37,8 @@ class Recipient:
         self.accumulator, self.schema = accumulator, schema_of(accumulator)
         self._engine = engine_of(accumulator) if isinstance(accumulator, Evaluator) else None
         self.plain_engine = self._engine if is_plain(accumulator, "update") else None
-        self.innermost = accumulator
-        while isinstance(self.innermost, Sliced | Windowed):
-            self.innermost = settings_of(self.innermost)["template"]
-        self._alone = task_of(self.innermost.fresh())
+        self.innermost = Spec.of(accumulator).of_one_group().build()
+        self._alone = task_of(self.innermost)
         self._nothing_seen = self._alone.constraints(self._alone.empty)
 
     def writing(self) -> AbstractContextManager[Any]:

@@ -15,8 +15,7 @@ from streameval.inputs.rows import PREDICTION, TRUTH, Categorical, Rows
 from streameval.inputs.slices import SliceKey
 from streameval.monitoring.joining.ledger import LABELLED, PREDICTED, Entry
 from streameval.monitoring.joining.recipient import Row
-from streameval.slicing.panes import Panes
-from streameval.slicing.slices import Slices
+from streameval.slicing.slice_limit import SliceLimit
 
 
 @dataclass(frozen=True)
@@ -25,23 +24,14 @@ class Reservations:
     slices: dict[int, Counter[SliceKey]] = field(default_factory=dict)  # The predictions in each, by pane.
     negatives: Counter[Any] = field(default_factory=Counter)
 
-    @property
-    def _limited(self) -> Slices | None:
-        task = self.task.inner if isinstance(self.task, Panes) else self.task
-        return task if isinstance(task, Slices) else None
-
-    def _pane(self, time: int) -> int:
-        """Only around slices do panes each have their own limit."""
-        return self.task.grid.index(time) if isinstance(self.task, Panes) else 0
-
     def changed(self, changes: Iterable[tuple[Entry, int]]) -> "Reservations":
-        limited = self._limited
-        if self.task is None or not (limited or self.task.schema.learns_negative):
+        limit = SliceLimit.of(self.task)
+        if self.task is None or not (limit or self.task.schema.learns_negative):
             return self
         places, negatives = Counter[Any](), self.negatives.copy()
         for entry, sign in changes:
-            if entry.stage == PREDICTED and limited:
-                places[self._pane(entry.time), tuple(limited.slices_of(entry.by))] += sign
+            if entry.stage == PREDICTED and limit:
+                places[limit.pane_of(entry.time), tuple(limit.slices.slices_of(entry.by))] += sign
             elif entry.stage == LABELLED and self._is_negative(label := _label(entry.value)):
                 negatives[label] += sign
         panes = {pane: self.slices.get(pane, Counter()).copy() for pane in {pane for pane, _ in places}}
@@ -70,33 +60,32 @@ class Reservations:
         self, constraints: Any, before: "Reservations", new: Sequence[Row], leaving: Sequence[Row]
     ) -> None:
         """For `new` predictions, beside those that wait and those `leaving` for the target in this call."""
-        if (limited := self._limited) is None:
+        if (limit := SliceLimit.of(self.task)) is None:
             return
         asked: dict[int, dict[SliceKey, Row]] = {}
-        for (pane, keys), row in {(self._pane(row.time), row.by): row for row in reversed(new)}.items():
+        for (pane, keys), row in {(limit.pane_of(row.time), row.by): row for row in reversed(new)}.items():
             asked.setdefault(pane, {}).update(
-                (key, row) for key in limited.slices_of(keys) if key not in before.slices.get(pane, ())
+                (key, row) for key in limit.slices.slices_of(keys) if key not in before.slices.get(pane, ())
             )
         for pane, rows in asked.items():
-            held = (
-                self.task.constraints_in(constraints, pane) if isinstance(self.task, Panes) else constraints
-            )
+            held = limit.slices_in(constraints, pane)
             waiting = self.slices.get(pane, Counter())
             if (
                 held.absent(rows)
-                and held.size + len(waiting) + sum(len(row.by) ** 2 for row in leaving) > limited.max_slices
+                and held.size + len(waiting) + sum(len(row.by) ** 2 for row in leaving)
+                > limit.slices.max_slices
             ):
                 going = (
                     key
                     for row in leaving
-                    if self._pane(row.time) == pane
-                    for key in limited.slices_of(row.by)
+                    if limit.pane_of(row.time) == pane
+                    for key in limit.slices.slices_of(row.by)
                 )
                 needed = held.absent({*waiting, *going})
                 fresh = sorted((key for key in needed if key in rows), key=lambda key: rows[key].place)
-                if fresh and (over := held.size + len(needed) - limited.max_slices) > 0:
+                if fresh and (over := held.size + len(needed) - limit.slices.max_slices) > 0:
                     key = fresh[max(len(fresh) - over, 0)]
-                    raise limited.one_too_many(key, rows[key].place)
+                    raise limit.slices.one_too_many(key, rows[key].place)
 
 
 def _label(value: Any) -> Any:

@@ -25,8 +25,8 @@ from streameval.monitoring.report import Query, monitor_view
 from streameval.monitoring.store import settling
 from streameval.monitoring.store.store import Store
 from streameval.report import strict_json
+from streameval.slicing.timeline import after
 from streameval.slicing.windowed import span_of
-from streameval.statistics.findings.timeline import after
 
 QUIET_FOR, SETTLE_EVERY = 3600.0, 60.0
 _LOG = logging.getLogger("streameval.monitoring.service")

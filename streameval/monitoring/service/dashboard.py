@@ -13,7 +13,6 @@ from streameval._text import in_words, show
 from streameval.errors import InputError, message_of
 from streameval.inputs import times
 from streameval.inputs.slices import SliceKey, crossed, members
-from streameval.keys import describe
 from streameval.monitoring.report import MonitorView, Query, monitor_view
 from streameval.monitoring.service.wording import for_clients
 from streameval.monitoring.store import review
@@ -22,6 +21,7 @@ from streameval.monitoring.store.store import Store
 from streameval.pages.comparison import comparison_page
 from streameval.pages.monitor import monitor_page
 from streameval.pages.page import Page, Statement, rendered
+from streameval.registry.metrics import describe
 from streameval.statistics.findings.finding import places
 from streameval.statistics.findings.variance import keys_to_test
 
@@ -106,7 +106,7 @@ def _page(
 def _form(store: Store, query: Query, given: Mapping[str, str]) -> dict[str, Any]:
     window = times.length_text(times.length("window", query.window))
     windows = [own for own in _WINDOWS | {window: window} if own == window or _fits(store, own)]
-    keys = [(own, describe(own).title) for own in keys_to_test(store.layout.inner)]
+    keys = [(own, describe(own).title) for own in keys_to_test(store.layout.spec)]
     start, end = given.get("from", ""), given.get("to", "")
     return {
         "start": start,

@@ -9,6 +9,7 @@ from streameval._cached import cached
 from streameval._types import Label
 from streameval.core.accumulator import Accumulator, from_bytes, settings_of
 from streameval.core.evaluator import engine_of
+from streameval.core.spec import Spec
 from streameval.core.user_adapter import schema_of, task_of
 from streameval.errors import InputError
 from streameval.evaluators.summarized import Summarized
@@ -23,7 +24,6 @@ from streameval.slicing.panes import Panes
 from streameval.slicing.sliced import Sliced
 from streameval.slicing.slices import Slices
 from streameval.slicing.windowed import Windowed, edge_of, tick_of
-from streameval.statistics.comparison.resampled import Resampled
 
 FAR = 2**62  # Before or after any time or pane.
 
@@ -55,14 +55,15 @@ class Layout:
         )
         if isinstance(by, Mapping) or not all(isinstance(own, str) for own in names):
             raise settings.refusal("by", by, 'the names of columns, such as ["country", "device"]')
-        if isinstance(template, Sliced | Windowed):
+        spec = Spec.of(template) if isinstance(template, Accumulator) else None
+        if spec is not None and (spec.has_slices or spec.has_windows):
             raise InputError(
                 "The template is a Sliced or a Windowed.\nPass the evaluator inside, with by= and step=."
             )
         sliced = Sliced(template, max_slices=given["max_slices"], cross=given["cross"])
         keep = given["keep"]
         layout = cls(
-            settings_of(sliced)["template"],
+            template.fresh(),
             sorted(set(map(str, names))),
             bool(given["cross"]),
             times.length("step", given["step"]),
@@ -133,8 +134,14 @@ class Layout:
         return times.units(self.ttl)
 
     @cached
+    def spec(self) -> Spec:
+        """The description of what one slice of one pane holds."""
+        return Spec.of(self.inner)
+
+    @property
     def plain(self) -> Any:
-        return settings_of(self.inner)["template"] if isinstance(self.inner, Resampled) else self.inner
+        """The template without intervals. A comparison stays as it is."""
+        return self.inner if self.spec.models else self.spec.evaluator
 
     @property
     def takes_ids(self) -> bool:

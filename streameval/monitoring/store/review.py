@@ -10,18 +10,17 @@ from streameval.core.wrapping import part_of
 from streameval.errors import InputError
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey
-from streameval.keys import main_key
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import FAR, Layout
 from streameval.monitoring.store.panes import Contents, Pane, any_provisional, panes_between
 from streameval.monitoring.store.store import Store, versions_of, windowed_of
-from streameval.report import Report
-from streameval.slicing.breakdown import result_of
+from streameval.registry.metrics import main_key
+from streameval.report import Report, as_report
+from streameval.slicing.timeline import A_REFERENCE, ALL_ROWS, after, timeline_of
 from streameval.statistics.comparison.jackknife import testable_keys
 from streameval.statistics.comparison.resampled import first_model
 from streameval.statistics.findings.changes import changes_in
 from streameval.statistics.findings.finding import Findings
-from streameval.statistics.findings.timeline import A_REFERENCE, ALL_ROWS, after, timeline_of
 from streameval.statistics.findings.variance import FEWEST
 from streameval.statistics.unlabelled.outlook import outlook
 
@@ -92,7 +91,7 @@ def pin(store: Store, name: str, span: Span) -> None:
 
 
 def default_key(layout: Layout) -> str | None:
-    keys = testable_keys(result_of(first_model(layout.inner)))
+    keys = testable_keys(as_report(layout.spec.evaluator.compute()))
     return main_key(keys) if keys else None
 
 

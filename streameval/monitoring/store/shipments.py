@@ -15,7 +15,7 @@ from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.panes import Contents
 from streameval.slicing.slices import SliceStates
-from streameval.statistics.findings.timeline import ALL_ROWS, timeline_of
+from streameval.slicing.timeline import ALL_ROWS, timeline_of
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from itertools import groupby, islice
 from typing import Any, TypeVar
 
-from streameval.core.evaluator import engine_of, holding
-from streameval.core.table import StateTable
 from streameval.errors import FormatError, InputError
 from streameval.inputs import times
 from streameval.monitoring.store import join, panes
 from streameval.monitoring.store.database import Database, Session
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.panes import Contents, Pane
-from streameval.slicing.panes import PaneStates
-from streameval.slicing.windowed import Windowed
+from streameval.slicing.windowed import Windowed, with_panes
 
 T = TypeVar("T")
 _CACHE_BYTES, _LEAST_BYTES, _MOST_AT_ONCE = 256 << 20, 16 << 10, 32
@@ -128,5 +125,4 @@ def versions_of(of: Iterable[Pane]) -> list[tuple[int, int]]:
 
 def windowed_of(empty: Windowed, windows: Mapping[int, Contents]) -> Windowed:
     states = {index: own.labelled for index, own in windows.items() if own.rows}
-    table = StateTable.of(engine_of(empty).task.inner, sorted, states)
-    return holding(empty, PaneStates(table, {index: windows[index].rows for index in states}))
+    return with_panes(empty, states, {index: windows[index].rows for index in states})

@@ -6,10 +6,9 @@ from typing import Any
 from streameval.core.evaluator import read
 from streameval.core.user_adapter import task_of
 from streameval.core.wrapping import computes_as_ours
-from streameval.evaluators.decisions import PROPORTIONS
 from streameval.evaluators.summarized import Summarized
 from streameval.formulas.intervals import wilson
-from streameval.keys import is_share_of_rows
+from streameval.registry.metrics import Binomial, Variance, describe
 from streameval.report import Report, with_intervals
 from streameval.summaries.base import Summaries
 from streameval.summaries.ranked import Ranked
@@ -19,20 +18,24 @@ def has_closed_form(plain: Any, report: Report, key: str) -> bool:
     """For unweighted rows."""
     if not isinstance(task_of(plain), Summarized) or not computes_as_ours(plain) or key not in report:
         return False
-    return key == "roc_auc" or is_share_of_rows(key) or (key in PROPORTIONS and "tp" in report)
+    variance = describe(key).variance
+    if isinstance(variance, Binomial):
+        return variance.is_of_all_rows or "tp" in report
+    return variance is Variance.DELONG
 
 
 def trials_of(report: Report, key: str) -> float:
-    """The rows that a rate is a share of."""
-    if is_share_of_rows(key):
-        return report["weight"]
-    hits, misses = PROPORTIONS[key]
-    return sum(report[("tn", "fp", "fn", "tp")[cell]] for cell in hits + misses)
+    """Return the denominator of a binomial metric, which is the weight of the rows that it is a share of."""
+    cells = describe(key).variance
+    assert isinstance(cells, Binomial)
+    return (
+        report["weight"] if cells.is_of_all_rows else sum(report[cell] for cell in cells.hits + cells.misses)
+    )
 
 
 def closed_interval(state: Summaries, report: Report, key: str, level: float) -> tuple[float, float]:
     """Return the interval of a key that has a closed form."""
-    if key == "roc_auc":
+    if describe(key).variance is Variance.DELONG:
         return state[Ranked].auc_interval(level)  # type: ignore[type-abstract]
     trials = trials_of(report, key)
     hits = round(trials * report[key]) if trials else 0

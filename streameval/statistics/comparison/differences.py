@@ -8,8 +8,9 @@ from typing import Any
 from streameval._extras import needs_extra
 from streameval._text import in_words, path_part, printable, show_all, so_many
 from streameval.inputs import settings
-from streameval.keys import DELTA, describe, headline_keys, main_key, size_key
+from streameval.registry.metrics import DELTA, describe, headline_keys, main_key, size_key
 from streameval.report import (
+    ModelReports,
     Report,
     aligned,
     chosen,
@@ -76,7 +77,7 @@ def p_text(p_value: float, equals: str = "") -> str:
     return "< 1e-12" if p_value < 1e-12 else "" if math.isnan(p_value) else f"{equals}{p_value:.2g}"
 
 
-class Comparison(dict[str, Report]):
+class Comparison(ModelReports):
     """Each model's report by its name, with intervals. The first is the baseline.
 
     `notes` has those about the comparison. Each model's report has its own, and printing shows both.
@@ -108,7 +109,7 @@ class Comparison(dict[str, Report]):
 
     def _main_key(self, keys: list[str]) -> str:
         """Of a user's own keys, the first in which any model differs."""
-        if describe(main := main_key(keys)).meaning:
+        if describe(main := main_key(keys)).is_registered:
             return main
         return next((own.key for own in self._differences.values() if own.value), main)
 

@@ -7,19 +7,9 @@ import numpy as np
 from streameval._types import Array, State
 from streameval.core.task import Judged
 from streameval.errors import expect
+from streameval.registry.metrics import Binomial, describe
 
 _MOST_UNITS = 1024  # With more disagreements than this, the jackknife over units is accurate.
-
-# Each pair says which way the key moves when only the challenger is right: on a negative, then on a positive.
-_SIGNS = {
-    "accuracy": (1, 1),
-    "subset_accuracy": (1, 1),
-    "error_rate": (-1, -1),
-    "recall": (0, 1),
-    "specificity": (1, 0),
-    "fpr": (-1, 0),
-    "selection_rate": (-1, 1),
-}
 
 
 class Disagreements(NamedTuple):
@@ -56,9 +46,15 @@ class Disagreements(NamedTuple):
 
         Return None unless the key is a rate with the same denominator for both models, such as recall.
         """
-        if key not in _SIGNS:
+        rate = describe(key).variance
+        if not isinstance(rate, Binomial) or not rate.hits:
             return None
-        moves = np.outer(_SIGNS[key], [-1, 1])
+        # Where only the challenger is right, a row moves from the first cell of its class to the second.
+        cells, denominator = (("fp", "tn"), ("fn", "tp")), rate.hits + rate.misses
+        if any((wrong in denominator) != (right in denominator) for wrong, right in cells):
+            return None
+        signs = [(right in rate.hits) - (wrong in rate.hits) for wrong, right in cells]
+        moves = np.outer(signs, [-1, 1])
         return int(self.counts[moves > 0].sum()), int(self.counts[moves < 0].sum())
 
     def dump(self) -> State:

@@ -12,13 +12,11 @@ from streameval._cached import cached
 from streameval._text import in_words
 from streameval._types import Floats
 from streameval.formulas.student import critical_value, variance_ratio_p
-from streameval.keys import Scale, describe, is_approximate, is_thresholded
+from streameval.registry.metrics import Variance, describe
 from streameval.report import Report, with_intervals
 
 TOO_FEW, FEW = 10, 100
-BIASED = ("ece",)  # Upward, so only its upper limit holds.
 _NO_INTERVAL = math.nan, math.nan
-_TALLIES = Scale.SIZE, Scale.TOTAL, Scale.TALLY, Scale.WEIGHT
 _ROUNDING = 1e-13  # Relatively. Results that differ by less differ by the order of their sums.
 _DISAGREEMENT = 1e-5  # Two standard errors disagree if chance would part them so far less often than this.
 
@@ -107,7 +105,7 @@ class Replicates:
         value, spread = self.report[key], self.spread(key)
         if not (spread.error > 0 and math.isfinite(value)):
             return _NO_INTERVAL
-        least, most = range_of(key)
+        least, most = describe(key).range
         forth, back = _stretching(least, most)
         with np.errstate(all="ignore"):
             middle, stretched = forth(np.float64(value)), jackknifed(forth(self.steadiest(key)[0]))
@@ -116,7 +114,7 @@ class Replicates:
             else:
                 ends = value + np.array([-1, 1]) * spread.margin(1 - level)
         low, high = ends + self.slack(key) * [-1, 1]
-        return least if key in BIASED else max(float(low), least), min(float(high), most)
+        return least if is_biased(key) else max(float(low), least), min(float(high), most)
 
     def reported(self, level: float) -> Report:
         """With its intervals, and a note on each way in which they may fail."""
@@ -135,10 +133,10 @@ class Replicates:
                 key for key in usable if self._is_lopsided(key)
             ],
             "{} an interval that may be too narrow, since a confusion count is under 10 rows.": [
-                key for key in usable if is_thresholded(key) and self._has_a_thin_cell
+                key for key in usable if describe(key).needs_full_cells and self._has_a_thin_cell
             ],
-            "{} an approximate interval.": [key for key in usable if is_approximate(key)],
-            "{} only an upper limit, since noise inflates it.": [key for key in usable if key in BIASED],
+            "{} an approximate interval.": [key for key in usable if _is_approximate(key)],
+            "{} only an upper limit, since noise inflates it.": [key for key in usable if is_biased(key)],
         }
         notes = [
             note.format(f"{in_words(keys, 6)} {'has' if len(keys) == 1 else 'have'}")
@@ -148,7 +146,7 @@ class Replicates:
         return with_intervals(self.report, intervals, level, [*self.notes, *notes])
 
     def _is_lopsided(self, key: str) -> bool:
-        if len(left_out := self.steadiest(key)[0]) < 20 or is_approximate(key) or key in BIASED:
+        if len(left_out := self.steadiest(key)[0]) < 20 or _is_approximate(key) or is_biased(key):
             return False
         gaps = np.abs(left_out - left_out.mean())
         return bool(np.square(gaps / gaps.max()).sum() < 1 / 0.6)
@@ -159,16 +157,13 @@ class Replicates:
         return bool(min(cells) < TOO_FEW * sum(cells) / max(self.report.get("count", 1), 1) < math.inf)
 
 
-_RANGES = {
-    Scale.SHARE: (0.0, 1.0),
-    Scale.AREA: (0.0, 1.0),
-    Scale.SIGNED: (-1.0, 1.0),
-    Scale.POSITIVE: (0.0, math.inf),
-}
+def is_biased(key: str) -> bool:
+    """Return whether noise inflates a metric, so that only the upper end of its interval holds."""
+    return describe(key).variance is Variance.UPPER_LIMIT_ONLY
 
 
-def range_of(key: str) -> tuple[float, float]:
-    return _RANGES.get(describe(key).scale, (-math.inf, math.inf))
+def _is_approximate(key: str) -> bool:
+    return describe(key).variance is Variance.APPROXIMATE_JACKKNIFE
 
 
 def _stretching(least: float, most: float) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
@@ -180,10 +175,8 @@ def _stretching(least: float, most: float) -> tuple[Callable[[Any], Any], Callab
 
 def varying_keys(report: Report) -> list[str]:
     """Those that chance affects, as it does no tally."""
-    return [
-        key for key, own in report.items() if isinstance(own, Real) and describe(key).scale not in _TALLIES
-    ]
+    return [key for key, own in report.items() if isinstance(own, Real) and not describe(key).is_count]
 
 
 def testable_keys(report: Report) -> list[str]:
-    return [key for key in varying_keys(report) if key not in BIASED]
+    return [key for key in varying_keys(report) if not is_biased(key)]

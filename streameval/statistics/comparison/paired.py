@@ -8,10 +8,10 @@ import numpy as np
 
 from streameval.formulas.intervals import mcnemar_interval, mcnemar_p
 from streameval.formulas.student import critical_value, two_sided_p
-from streameval.keys import is_of_predicted_labels
+from streameval.registry.metrics import describe
 from streameval.statistics.comparison.closed_forms import trials_of
 from streameval.statistics.comparison.disagreements import Disagreements
-from streameval.statistics.comparison.jackknife import BIASED, Replicates, Spread
+from streameval.statistics.comparison.jackknife import Replicates, Spread, is_biased
 
 _FEW_DISAGREEMENTS = 20  # Winning more rows than this gives a p-value below any usual alpha.
 
@@ -41,7 +41,7 @@ class Pair(NamedTuple):
         The interval's level is 1 - `alpha`. All three numbers are NaN if the key cannot be tested.
         """
         baseline, challenger = self.baseline, self.challenger
-        if key in BIASED or not math.isfinite(value):
+        if is_biased(key) or not math.isfinite(value):
             return _UNKNOWN
         if (
             self.disagreements
@@ -93,7 +93,9 @@ class Pair(NamedTuple):
 
         The p-value is then at least McNemar's for one model winning all those rows, or 0.5 if that is less.
         """
-        if not (self.disagreements and self.classes == 2 and is_of_predicted_labels(key)):
+        metric = describe(key)
+        is_rate = metric.from_predicted_labels and not metric.is_share_of_rows
+        if not (self.disagreements and self.classes == 2 and is_rate):
             return spread
         if not 0 < (count := int(self.disagreements.counts.sum())) <= _FEW_DISAGREEMENTS:
             return spread

@@ -17,7 +17,7 @@ from streameval.core.wrapping import computes_as_ours, part_of, results
 from streameval.evaluators.two_class import TwoClass
 from streameval.formulas.intervals import auc_influences, tied_variance
 from streameval.inputs.rows import PREDICTION, Categorical
-from streameval.keys import Scale, describe, is_per_class, size_key
+from streameval.registry.metrics import Scale, describe, size_key
 from streameval.report import Report, as_report
 from streameval.statistics.comparison.closed_forms import closed_interval, has_closed_form
 from streameval.statistics.comparison.distinct import DistinctRows
@@ -196,7 +196,7 @@ def _doubts(
     if rows < TOO_FEW:
         exceptions = f" except for {in_words(closed, 4)}" if closed else ""
         return keys, [f"There are no intervals{exceptions}, since there are under {TOO_FEW} {what}."]
-    barred, notes, averaged = [], [], [key for key in keys if is_per_class(key)]
+    barred, notes, averaged = [], [], [key for key in keys if describe(key).is_class_average]
     if rows < FEW:
         exceptions = f" That does not apply to {in_words(closed, 4)}." if closed else ""
         notes.append(f"The intervals may be too narrow, since there are only {rows:,} {what}.{exceptions}")

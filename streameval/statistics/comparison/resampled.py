@@ -17,6 +17,8 @@ from streameval.evaluators.ranking import RankingTask
 from streameval.inputs import settings
 from streameval.inputs.id_lists import read_lists
 from streameval.report import Report
+from streameval.slicing.selection import all_rows
+from streameval.statistics.comparison import sliced  # noqa: F401  This tells Sliced how to report a comparison.
 from streameval.statistics.comparison.differences import Comparison, compared, with_skipped
 from streameval.statistics.comparison.paired import Pair
 from streameval.statistics.comparison.reader import model_argument
@@ -85,6 +87,7 @@ class Resampled(Evaluator):
         groups: The rows are split into so many. More give steadier intervals, in more time and memory.
     """
 
+    _wrapper_role = "intervals"
     _engine: Engine[JackknifeGroups]
 
     def __init__(self, template: Accumulator, groups: int = 32) -> None:
@@ -122,6 +125,7 @@ class Compared(Evaluator):
         groups: As in `Resampled`.
     """
 
+    _wrapper_role = "intervals"
     _engine: Engine[NamedJackknifeGroups]
 
     def __init__(self, template: Accumulator, models: Iterable[str], groups: int = 32) -> None:
@@ -163,13 +167,14 @@ class Compared(Evaluator):
         return part_of(self, read(self).totals[names.index(name)])
 
 
-def models_of(accumulator: Any) -> dict[str | None, Any]:
-    """The plain accumulators inside, by name if they have one."""
+def models_of(accumulator: Accumulator) -> dict[str | None, Any]:
+    """Return each model's evaluator by name, with all the rows and no wrapper. One model is named None."""
+    accumulator = all_rows(accumulator)
     if isinstance(accumulator, Compared):
         return {name: accumulator.model(name) for name in engine_of(accumulator).task.models}
     return {None: accumulator.evaluator if isinstance(accumulator, Resampled) else accumulator}
 
 
-def first_model(accumulator: Any) -> Any:
-    """The only one of those, or the baseline."""
+def first_model(accumulator: Accumulator) -> Any:
+    """Return the evaluator of the only model, or of the baseline, with all the rows and no wrapper."""
     return next(iter(models_of(accumulator).values()))

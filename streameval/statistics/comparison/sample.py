@@ -13,11 +13,12 @@ from streameval._cached import cached
 from streameval._tuning import TUNING
 from streameval._types import Array, Label, State
 from streameval.core.row_buffer import concatenated
-from streameval.core.table import Table
+from streameval.core.table import StateTable, Table
 from streameval.core.task import Task
 from streameval.errors import InputError, MergeError, expect
 from streameval.formulas.ragged import is_first
 from streameval.inputs.rows import MARKS, PLACES, PREDICTION, TRUTH, WEIGHTS, Categorical, Rows
+from streameval.inputs.schema import Role
 from streameval.inputs.units import UNIT, all_or_no_units
 from streameval.statistics.comparison import assignment
 from streameval.statistics.comparison.disagreements import Disagreements
@@ -144,6 +145,8 @@ class JackknifeGroups(Task[JackknifeSample]):
     def _classes(self, rows: Rows) -> Counter[Label]:
         if (truth := rows.columns.get(TRUTH)) is None or not self.schema.takes("y_true"):
             return Counter()
+        if self.schema.role("y_true") is not Role.LABEL:  # A numeric target has no classes.
+            return Counter()
         if type(truth) is Categorical:
             return +Counter(dict(zip(truth.values, np.bincount(truth.codes).tolist(), strict=False)))
         if truth.dtype == bool and truth.ndim == 1:
@@ -175,6 +178,11 @@ class JackknifeGroups(Task[JackknifeSample]):
                 disagreements=self._with_disagreements(state.disagreements, rows),
             )
         return state._replace(kept=_NO_ROWS)
+
+    def totals_table(self, table: Table) -> Table:
+        """Return a table of this task's states as a table of the first model's ordinary states."""
+        totals = {key: state.totals[0] for key, state in zip(table.numbers, table.states(), strict=True)}
+        return StateTable.of(self.inner, table.in_order, totals)
 
     def for_reading(self, state: JackknifeSample) -> JackknifeSample:
         """Deal any kept rows among the groups. They are independent, whether or not they came with units."""

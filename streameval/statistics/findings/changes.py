@@ -13,11 +13,11 @@ from streameval.errors import InputError
 from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey
 from streameval.inputs.times import period_text
-from streameval.keys import describe
+from streameval.registry.metrics import describe
+from streameval.slicing.timeline import ALL_ROWS, Cells, Timeline, timeline_of
 from streameval.statistics.findings.course import with_course
 from streameval.statistics.findings.evidence import Tests, about, counted, grouped, wrong_way
 from streameval.statistics.findings.finding import Findings
-from streameval.statistics.findings.timeline import ALL_ROWS, Cells, Timeline, timeline_of
 from streameval.statistics.findings.variance import Reading, VarianceEstimator, estimator_for, least_effect
 
 _MOST_TRACED = 10

@@ -7,9 +7,10 @@ import numpy as np
 from streameval._types import Floats
 from streameval.core.table import StateTable
 from streameval.inputs.times import period_text
+from streameval.registry.metrics import Scale, describe
 from streameval.report import rounded
+from streameval.slicing.timeline import ALL_ROWS, Cells, Timeline
 from streameval.statistics.findings.finding import Course, Finding
-from streameval.statistics.findings.timeline import ALL_ROWS, Cells, Timeline
 from streameval.statistics.findings.variance import VarianceEstimator
 
 _MOST_PANES = 400
@@ -42,7 +43,7 @@ def with_course(finding: Finding, timeline: Timeline, since: int, estimator: Var
         return finding
     shares = (values - finding.expected) / (finding.observed - finding.expected)
     tested = np.array([local(index) >= finding.start for index in indexes])
-    if finding.key.startswith(("roc_auc", "average_precision")) and shares[tested].max() < 0.75:
+    if describe(finding.key).scale is Scale.AREA and shares[tested].max() < 0.75:
         text = (
             f"No single window is under {figure(values[tested].min())}. "
             "The scale of the scores changed between them, which blurs their common ranking."

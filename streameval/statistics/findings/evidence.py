@@ -14,9 +14,9 @@ from streameval._text import so_many
 from streameval._types import Floats
 from streameval.formulas.contrasts import Contrast
 from streameval.inputs.slices import SliceKey, members
-from streameval.keys import describe
+from streameval.registry.metrics import describe
+from streameval.slicing.timeline import ALL_ROWS
 from streameval.statistics.findings.finding import Finding, listed, places
-from streameval.statistics.findings.timeline import ALL_ROWS
 
 _USUALLY = 0.84  # The z past the critical one at which four differences in five are found.
 

@@ -9,7 +9,7 @@ from streameval._extras import needs_extra
 from streameval._text import printable
 from streameval.inputs.slices import SliceKey, members
 from streameval.inputs.times import period_text
-from streameval.keys import describe
+from streameval.registry.metrics import describe
 from streameval.report import html_paragraphs, interval_text, rounded, strict_json
 from streameval.slicing.slice_names import slice_names
 

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from streameval._sentences import Advice, Sentence
 from streameval._text import in_words, printable
 from streameval._types import Floats
-from streameval.core.accumulator import Accumulator, settings_of
-from streameval.core.table import StateTable, Table
-from streameval.core.user_adapter import accumulator_of, schema_of, task_of
+from streameval.core.accumulator import Accumulator
+from streameval.core.spec import Spec
+from streameval.core.table import Table
+from streameval.core.user_adapter import accumulator_of, task_of
 from streameval.errors import InputError
 from streameval.evaluators.binary import BinaryTask
 from streameval.evaluators.grouped_table import GroupedTable
@@ -22,14 +23,14 @@ from streameval.formulas.areas import ROC_AUC
 from streameval.formulas.contrasts import Contrast, Measures, Newcombe, Welch
 from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey
-from streameval.keys import describe, main_key, size_key
-from streameval.report import as_report
-from streameval.slicing.breakdown import result_of
+from streameval.registry.metrics import Variance, describe, main_key, size_key
+from streameval.report import as_report, first_report
+from streameval.slicing.selection import overall_result
+from streameval.slicing.timeline import ALL_ROWS, Cells
 from streameval.statistics.comparison.closed_forms import has_closed_form, trials_of
 from streameval.statistics.comparison.jackknife import testable_keys
 from streameval.statistics.comparison.replicates import replicates
 from streameval.statistics.comparison.sample import JackknifeGroups, JackknifeSample
-from streameval.statistics.findings.timeline import ALL_ROWS, Cells
 from streameval.summaries.bins import Bins
 from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.ranked import Ranked
@@ -58,7 +59,8 @@ class Reading(NamedTuple):
 class VarianceEstimator:
     """By the jackknife of a `Resampled`. The subclasses have a closed form."""
 
-    template: Any
+    spec: Spec  # What each slice holds.
+    template: Any  # An empty accumulator that fits `spec`.
     key: str
     has_units: bool = False
 
@@ -66,11 +68,9 @@ class VarianceEstimator:
     def enough(self) -> str:
         """What a test takes."""
         what = "units or queries" if self.has_units else "rows"
-        return f"{FEWEST} {what}" + f", with {FEWEST} rows of each class" * isinstance(self._inner, TwoClass)
-
-    @property
-    def _inner(self) -> Any:
-        return task_of(_plain(self.template))
+        return f"{FEWEST} {what}" + f", with {FEWEST} rows of each class" * isinstance(
+            task_of(self.spec.evaluator), TwoClass
+        )
 
     def contrast(self, observed: Measures, expected: Measures) -> Contrast:
         return Welch(observed, expected)
@@ -101,7 +101,7 @@ class VarianceEstimator:
         left_out = found.steadiest(self.key)[0] if self.key in found.left_out else np.zeros(0)
         rows = report[size] if (size := size_key(report)) else state.classes.total() or len(left_out)
         sizes = [rows, *[len(state.units)] * self.has_units]
-        if isinstance(task.inner, TwoClass) and task.schema.takes("y_true"):
+        if isinstance(task_of(self.spec.evaluator), TwoClass) and task.schema.takes("y_true"):
             sizes += [*state.classes.values(), 0][:2]
         swings, value = np.zeros(task.groups), report.get(self.key, math.nan)
         if (
@@ -128,10 +128,7 @@ class VarianceEstimator:
 
 class _ClosedFormEstimator(VarianceEstimator):
     def _lean(self, table: Table) -> Table:
-        if not isinstance(table.task, JackknifeGroups):
-            return table
-        totals = dict(zip(table.numbers, map(_total, table.states()), strict=True))
-        return StateTable.of(self._inner, table.in_order, totals)
+        return _without_intervals(self.spec, table)
 
 
 class DeLongEstimator(_ClosedFormEstimator):
@@ -169,7 +166,7 @@ class BinomialEstimator(_ClosedFormEstimator):
         return Newcombe(observed, expected)
 
     def _measures(self, table: Table) -> list[Measures]:
-        plain = _plain(self.template)
+        plain = self.spec.evaluator
         reports = table.results(lambda state: accumulator_of(plain, state).compute(), {})
         value, rows, trials = np.array(
             [(own[self.key], own["count"], trials_of(own, self.key)) for own in reports], float
@@ -185,42 +182,41 @@ def _closed(value: Floats, rows: Any, trials: Floats, variance: Floats) -> Measu
 
 def estimator_for(template: Accumulator, key: str | None, parts: Sequence[Cells]) -> VarianceEstimator:
     """For any merge of these parts."""
-    task, wholes = task_of(template), [own.whole.state(ALL_ROWS) for own in parts]
-    if task.schema.models:
+    spec = Spec.of(template)
+    if spec.models:
         raise InputError(
             "Findings are about one model, and this holds a comparison.\nEvaluate that model by itself."
         )
-    plain, totals = _plain(template), [*map(_total, wholes)]
+    plain, totals = spec.evaluator, [_without_intervals(spec, own.whole).state(ALL_ROWS) for own in parts]
     keys = testable_keys(report := as_report(accumulator_of(plain, totals[0]).compute()))
     if (key := main_key(keys) if key is None and keys else key) is None or key not in keys:
         raise settings.refusal(
             "key", key, f"a metric that can be tested: {in_words(keys, 60) or 'none here'}"
         )
-    has_units = any(isinstance(own, JackknifeSample) and own.has_units for own in wholes)
+    has_units = spec.has_intervals and any(own.whole.state(ALL_ROWS).has_units for own in parts)
     closed = has_closed_form(plain, report, key)
     if closed and not has_units and not any(own.weighted for own in totals):
-        return (DeLongEstimator if key == "roc_auc" else BinomialEstimator)(template, key)
-    if not isinstance(task, JackknifeGroups):
+        return (DeLongEstimator if describe(key).variance is Variance.DELONG else BinomialEstimator)(
+            spec, template, key
+        )
+    if not spec.has_intervals:
         what = f"A test of {printable(key)}" + " on weighted rows" * closed
         raise InputError(Sentence(f"{what} needs a jackknife for its variance.\n", _USE_RESAMPLED))
-    return VarianceEstimator(template, key, has_units)
+    return VarianceEstimator(spec, template, key, has_units)
 
 
-def keys_to_test(template: Accumulator) -> list[str]:
-    """Those that may lead its findings, or its comparison."""
-    empty = result_of(template)
-    return list(next(iter(empty.values())).intervals) if schema_of(template).models else testable_keys(empty)
+def keys_to_test(spec: Spec) -> list[str]:
+    """Return the keys in which findings can be sought, or on which models can be compared."""
+    empty = first_report(overall_result(spec.of_one_group().build()))
+    return list(empty.intervals) if spec.models else testable_keys(empty)
 
 
 def least_effect(key: str, min_effect: object) -> float:
     if min_effect is None:
-        return 0.01 if key.startswith("roc_auc") and describe(key).meaning else 0.0
+        return describe(key).min_effect
     return settings.real("min_effect", min_effect, lambda own: 0 <= own < math.inf, "a number of 0 or more")
 
 
-def _plain(template: Accumulator) -> Any:
-    return settings_of(template)["template"] if isinstance(task_of(template), JackknifeGroups) else template
-
-
-def _total(state: Any) -> Any:
-    return state.totals[0] if isinstance(state, JackknifeSample) else state
+def _without_intervals(spec: Spec, table: Table) -> Table:
+    """Return a table of the evaluator's own states, without any jackknife groups."""
+    return cast(JackknifeGroups, table.task).totals_table(table) if spec.has_intervals else table

@@ -9,16 +9,17 @@ import numpy as np
 
 from streameval._text import printable, show
 from streameval.core.accumulator import Accumulator
-from streameval.core.evaluator import Evaluator, engine_of
+from streameval.core.evaluator import Evaluator
+from streameval.core.spec import Spec
 from streameval.errors import InputError
 from streameval.formulas.contrasts import Measures
 from streameval.formulas.intervals import benjamini_hochberg
 from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey
-from streameval.keys import describe
+from streameval.registry.metrics import describe
+from streameval.slicing.timeline import ALL_ROWS, held
 from streameval.statistics.findings.evidence import Found, Tests, about, counted, grouped, wrong_way
 from streameval.statistics.findings.finding import Findings
-from streameval.statistics.findings.timeline import ALL_ROWS, held
 from streameval.statistics.findings.variance import Reading, VarianceEstimator, estimator_for, least_effect
 
 
@@ -41,7 +42,7 @@ def weak_slices(
         min_effect: A smaller gap is no finding. The default is 0.01 for ROC AUC, and otherwise 0.
     """
     alpha = settings.alpha(alpha)
-    if not isinstance(sliced, Evaluator) or "by" not in engine_of(sliced).task.schema.arguments:
+    if not isinstance(sliced, Evaluator) or not Spec.of(sliced).has_slices:
         raise InputError(f"sliced is {show(sliced)}, which has no slices.\nPass a Sliced.")
     template, parts = held(sliced)
     estimator = estimator_for(template, key, parts)

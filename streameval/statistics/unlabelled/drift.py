@@ -17,9 +17,8 @@ from streameval.formulas.distributions import LEAST_SHARE, Distribution, Range
 from streameval.formulas.overlaps import tightened
 from streameval.inputs import settings
 from streameval.report import Report
-from streameval.slicing.sliced import Sliced
-from streameval.slicing.windowed import Windowed
-from streameval.statistics.comparison.resampled import Resampled
+from streameval.slicing.selection import last_window
+from streameval.statistics.comparison.resampled import models_of
 from streameval.summaries.ranked import Ranked, bounded
 
 _KEYS = ("psi", "js_distance", "ks")
@@ -104,10 +103,8 @@ def both_scores(**sides: Any) -> list[Evaluator]:
 
 def innermost(given: Any) -> Any:
     """Return the plain accumulator that a wrapper stands for, or else the argument itself."""
-    held = given
-    while isinstance(held, Sliced | Windowed):
-        held = held.overall if isinstance(held, Sliced) else held.window()
-    return held.evaluator if isinstance(held, Resampled) else held
+    rows = last_window(given)
+    return models_of(rows).get(None, rows)
 
 
 def _scores(name: str, given: Any) -> Evaluator:

@@ -12,9 +12,10 @@ from streameval.formulas.blocks import Ranking
 from streameval.formulas.isotonic import LARGEST
 from streameval.formulas.ragged import is_first
 from streameval.formulas.student import critical_value
+from streameval.registry.metrics import describe
 from streameval.report import Report, with_intervals
 from streameval.slicing.sliced import Sliced
-from streameval.statistics.comparison.jackknife import BIASED, FEW, range_of, varying_keys
+from streameval.statistics.comparison.jackknife import FEW, is_biased, varying_keys
 from streameval.statistics.unlabelled.shares import find_falls, positive_shares
 
 _DRAWS, _STEPS = 100, 200
@@ -72,7 +73,7 @@ def expected_report(
     """
     falls = find_falls(*reference)
     (evaluator := template.fresh()).update(*(expected := current.split_as(reference, falls)).as_rows())
-    report = Report({key: value for key, value in evaluator.compute().items() if key not in BIASED})
+    report = Report({key: value for key, value in evaluator.compute().items() if not is_biased(key)})
     if level is None or not report["weight"]:
         return report
     if reference.rarest < FEW:
@@ -106,7 +107,7 @@ def _interval(report: Report, key: str, draws: list[Report], level: float) -> tu
         return math.nan, math.nan
     # The fit flatters its own rows. The draws show by how much, and the interval reaches that much further.
     bias, margin = np.nanmean(values) - centre, np.nanstd(values) * critical_value(1 - level, _DRAWS - 1)
-    least, most = range_of(key)
+    least, most = describe(key).range
     low, high = report[key] - max(bias, 0) - margin, report[key] - min(bias, 0) + margin
     is_sure = margin < 1e-12  # As the selection rate is, which no label changes.
     return (report[key],) * 2 if is_sure else (max(float(low), least), min(float(high), most))

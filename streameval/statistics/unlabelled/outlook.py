@@ -6,7 +6,7 @@ from typing import Any
 
 from streameval.core.evaluator import read
 from streameval.errors import InputError
-from streameval.keys import ESTIMATED
+from streameval.registry.metrics import ESTIMATED
 from streameval.report import Report, with_intervals
 from streameval.statistics.comparison.jackknife import testable_keys, varying_keys
 from streameval.statistics.unlabelled.drift import drift

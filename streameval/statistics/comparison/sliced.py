@@ -1,6 +1,6 @@
 """Comparisons in many slices or windows, where some would look clear by chance alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,8 @@ import numpy as np
 from streameval._extras import needs_extra
 from streameval._text import in_words, printable
 from streameval.formulas.intervals import benjamini_hochberg
-from streameval.keys import size_key
+from streameval.inputs.slices import SliceKey
+from streameval.registry.metrics import size_key
 from streameval.report import (
     Report,
     aligned,
@@ -20,7 +21,7 @@ from streameval.report import (
     strict_json,
 )
 from streameval.slicing.slice_names import slice_names
-from streameval.slicing.sliced_report import SlicedReport
+from streameval.slicing.sliced_report import SlicedReport, sliced_report
 from streameval.statistics.comparison.differences import (
     Comparison,
     Difference,
@@ -107,8 +108,9 @@ def exceptions(
     return lines
 
 
-def sliced_report(slices: dict[Any, Any], overall: Any) -> SlicedReport:
-    return (SlicedComparison if isinstance(overall, Comparison) else SlicedReport)(slices, overall)
+@sliced_report.register
+def _sliced_comparison(overall: Comparison, slices: Mapping[SliceKey, Comparison]) -> SlicedReport:
+    return SlicedComparison(slices, overall)
 
 
 def adjusted(parts: Sequence[Comparison], key: str | None) -> list[list[tuple[Difference, float]]]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Iterator
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from streameval._cached import cached
 from streameval._text import printable, show
@@ -14,18 +14,12 @@ from streameval.evaluators.confusion_matrix import MatrixTask
 from streameval.evaluators.one_vs_rest import OneVsRest
 from streameval.inputs.slices import SliceKey
 from streameval.report import as_report
+from streameval.slicing.selection import window_results
 from streameval.slicing.slice_names import lookalike_notes, slice_names
 from streameval.slicing.sliced import Sliced, each_slice, slice_or_empty
-from streameval.slicing.windowed import Windowed, all_panes, each_window, history
+from streameval.slicing.windowed import Windowed, all_panes, each_window
 from streameval.statistics.comparison.differences import Comparison
 from streameval.statistics.comparison.resampled import models_of
-
-
-class Window(NamedTuple):
-    start: datetime
-    end: datetime
-    report: Any
-    slices: dict[SliceKey, Any] | None
 
 
 class Breakdown:
@@ -39,7 +33,7 @@ class Breakdown:
         self.whole = whole_of(accumulator if self.sliced is None else self.sliced)
         self.overall = result_of(self.whole)
         self.slices = slices_of(self.sliced)
-        self.windows = windows_of(accumulator, with_slices=slices_by_window)
+        self.windows = window_results(accumulator, with_slices=slices_by_window)
         if (windowed := _windowed(accumulator)) is not None and windowed.dropped:
             self.overall.notes.append(
                 f"{windowed.dropped:,} evicted or late rows are in none of these figures."
@@ -51,7 +45,7 @@ class Breakdown:
         counted = Counter[str]()
         for (column, _), report in (self.slices or {}).items():
             counted[f"slices of {show(column)}"] += _size(report, "queries")
-        counted["windows"] = sum(_size(window.report, "queries") for window in self.windows or ())
+        counted["windows"] = sum(_size(window.result, "queries") for window in self.windows or ())
         return [
             f"Some queries are split among the {parts}, which each rank only their own share of the items."
             for parts, queries in counted.items()
@@ -71,7 +65,7 @@ class Breakdown:
         named = self.tables.get("window", [])
         for at, window in enumerate(self.windows or ()):
             if window.start in starts:
-                named[at] = f"{named[at][0]} ({remark})", window.report
+                named[at] = f"{named[at][0]} ({remark})", window.result
 
     def _tables(self) -> Iterator[tuple[str, list[tuple[str, Any]]]]:
         plain: Any = models_of(self.whole).get(None)
@@ -88,7 +82,7 @@ class Breakdown:
                 names = [
                     f"{name} {own.start.tzname()}" for name, own in zip(names, self.windows, strict=True)
                 ]
-            yield "window", [(name, window.report) for name, window in zip(names, self.windows, strict=True)]
+            yield "window", [(name, window.result) for name, window in zip(names, self.windows, strict=True)]
 
 
 def whole_of(accumulator: Any) -> Any:
@@ -121,19 +115,6 @@ def slices_of(accumulator: Any) -> dict[SliceKey, Any] | None:
     if computes_as_ours(accumulator) and _windowed(accumulator) is None:
         return dict(accumulator.compute())
     return {key: result_of(part) for key, part in each_slice(accumulator)}
-
-
-def windows_of(accumulator: Any, *, with_slices: bool = False) -> list[Window] | None:
-    if (windowed := _windowed(accumulator)) is None:
-        return None
-    if computes_as_ours(windowed) and not isinstance(settings_of(windowed)["template"], Sliced):
-        windows = (Window(*own, None) for own in history(windowed, {}))
-    else:
-        windows = (
-            Window(start, end, result_of(part), slices_of(part) if with_slices else None)
-            for start, end, part in each_window(windowed)
-        )
-    return [window for window in windows if window.report.get("count") != 0]
 
 
 def windows_in(accumulator: Any, key: SliceKey | None = None) -> Iterator[tuple[datetime, datetime, Any]]:

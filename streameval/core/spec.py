@@ -1,0 +1,101 @@
+"""`Spec` describes an evaluation, so that the code above the engine need not look at any wrapper."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from streameval.core.accumulator import Accumulator, settings_of
+from streameval.registry.kinds import ModelKind, kind_of
+
+
+class Wrapper(NamedTuple):
+    """A class such as `Sliced`, and its settings other than the template."""
+
+    kind: type[Accumulator]
+    settings: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The model's evaluator with its settings, and any intervals, compared models, slices and windows.
+
+    >>> from streameval import BinaryEvaluator, Compared, Sliced
+    >>> spec = Spec(BinaryEvaluator()).wrapped_in(Compared, models=["old", "new"]).wrapped_in(Sliced)
+    >>> same = Spec.of(spec.build())
+    >>> same.kind.name, same.models, same.has_slices, same.has_windows
+    ('binary', ('old', 'new'), True, False)
+
+    Attributes:
+        evaluator: An empty accumulator of one model, without any wrapper. Nobody may update it.
+        wrappers: The wrappers around it, innermost first.
+    """
+
+    evaluator: Accumulator
+    wrappers: tuple[Wrapper, ...] = ()
+
+    @classmethod
+    def of(cls, accumulator: Accumulator) -> "Spec":
+        """Return the description of any accumulator, full or empty."""
+        if accumulator._wrapper_role is None:
+            return cls(accumulator.fresh())
+        settings = dict(settings_of(accumulator))
+        return cls.of(settings.pop("template")).wrapped_in(type(accumulator), **settings)
+
+    def build(self) -> Accumulator:
+        """Return a new, empty accumulator that fits this description."""
+        accumulator = self.evaluator.fresh()
+        for wrapper in self.wrappers:
+            accumulator = wrapper.kind(template=accumulator, **wrapper.settings)
+        return accumulator
+
+    def wrapped_in(self, kind: type[Accumulator], **settings: Any) -> "Spec":
+        """Return this description with one more wrapper on the outside."""
+        return replace(self, wrappers=(*self.wrappers, Wrapper(kind, settings)))
+
+    def of_one_group(self) -> "Spec":
+        """Return the description of what one slice of one window holds."""
+        kept = (wrapper for wrapper in self.wrappers if wrapper.kind._wrapper_role == "intervals")
+        return replace(self, wrappers=tuple(kept))
+
+    @property
+    def kind(self) -> ModelKind | None:
+        """The registry's entry for the evaluator, or None for an accumulator that is not registered."""
+        return kind_of(self.evaluator)
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """The arguments of the evaluator's constructor."""
+        return settings_of(self.evaluator)
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the results include a report for each class. A positive label makes a model two-class."""
+        return bool(self.kind and self.kind.has_classes and self.settings.get("pos_label") is None)
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether it keeps jackknife groups, as `Resampled` and `Compared` do."""
+        return self._settings_for("intervals") is not None
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """The names of the compared models, with the baseline first. It is empty for a single model."""
+        return tuple((self._settings_for("intervals") or {}).get("models", ()))
+
+    @property
+    def has_slices(self) -> bool:
+        return self._settings_for("slices") is not None
+
+    @property
+    def has_windows(self) -> bool:
+        return self._settings_for("windows") is not None
+
+    @property
+    def timezone(self) -> str:
+        """The time zone in which the windows begin."""
+        return (self._settings_for("windows") or {}).get("timezone") or "UTC"
+
+    def _settings_for(self, role: str) -> Mapping[str, Any] | None:
+        return next(
+            (wrapper.settings for wrapper in self.wrappers if wrapper.kind._wrapper_role == role), None
+        )
