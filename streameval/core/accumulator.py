@@ -58,9 +58,6 @@ class Accumulator(ABC):
     _local_settings: tuple[str, ...] = ()  # They change no result, so they never block a merge.
     # These may differ in a merge or a load, where ours hold. Stored state does not say if they were chosen.
     _free_settings: tuple[str, ...] = ()
-    # Those newer than the first release, with their defaults. They are left out while they have them, since a
-    # user's subclass may list the older ones as its own arguments.
-    _later_settings: Mapping[str, Any] = {}
     _machinery: tuple[str, ...] = ("_settings",)  # The attributes that are no user's.
 
     def __init__(self, **settings: Any) -> None:
@@ -119,7 +116,7 @@ class Accumulator(ABC):
         settings = self._complete_settings()
         rule = f"{type(self).__name__} must pass exactly its arguments, unchanged, to super().__init__"
         try:
-            empty = type(self)(**copy.deepcopy(settings))
+            empty = type(self)(**copy.deepcopy(constructor_arguments(type(self), settings)))
         except TypeError as error:
             raise TypeError(f"{rule}: {error}") from error
         if any(_differences("", settings, empty._settings)):
@@ -212,8 +209,7 @@ class Accumulator(ABC):
 
     def _complete_settings(self) -> State:
         """A setting that was left out would fall back to its default in every copy, in silence."""
-        known = {*self._settings, *self._later_settings}
-        if forgotten := [name for name in parameters_of(type(self)) if name not in known]:
+        if forgotten := [name for name in parameters_of(type(self)) if name not in self._settings]:
             call = ", ".join(f"{name}={name}" for name in forgotten)
             raise TypeError(f"{type(self).__name__} must pass its settings on: super().__init__({call}).")
         return dict(self._settings)
@@ -221,7 +217,7 @@ class Accumulator(ABC):
     def _shared_settings(self) -> State:
         return {
             name: value
-            for name, value in {**self._later_settings, **self._complete_settings()}.items()
+            for name, value in self._complete_settings().items()
             if name not in self._local_settings and name not in self._free_settings
         }
 
@@ -335,7 +331,14 @@ def _assemble(stored: Stored) -> Accumulator:
             raise FormatError(
                 f"This state has settings from a newer release: {show(unknown)}.\nUpgrade streameval."
             )
-        accumulator = kind(**_fitted(kind, stored.settings))
+        arguments = constructor_arguments(kind, stored.settings)
+        accumulator = kind(**_fitted(kind, arguments))
+        for name in sorted(stored.settings.keys() - {*arguments, *kind._local_settings}):
+            if any(_differences(name, stored.settings[name], accumulator._settings.get(name, ...))):
+                raise FormatError(
+                    f"This state was saved with {name}={show(stored.settings[name])}, which {kind.__name__} "
+                    "does not take.\nAdd that argument to its constructor."
+                )
         accumulator._restore(stored.state)
     except (ArithmeticError, AttributeError, InputError, LookupError, TypeError, ValueError) as error:
         raise damaged(f"its contents do not fit {kind.__name__} ({error!r})") from error
@@ -350,6 +353,20 @@ def is_built_in(kind: type) -> bool:
 def parameters_of(kind: type) -> list[str]:
     parameters = inspect.signature(kind).parameters.values()
     return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
+def constructor_arguments(kind: type, settings: Mapping[str, Any]) -> State:
+    """Return the settings that a class's constructor takes. A subclass may list only some of its parent's."""
+    if _takes_any_keyword(kind):
+        return dict(settings)
+    return {name: settings[name] for name in parameters_of(kind) if name in settings}
+
+
+@cache
+def _takes_any_keyword(kind: type) -> bool:
+    return any(
+        parameter.kind is parameter.VAR_KEYWORD for parameter in inspect.signature(kind).parameters.values()
+    )
 
 
 def _fitted(kind: type[Accumulator], stored: State) -> State:

@@ -2,8 +2,6 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 from streameval._types import State
@@ -11,7 +9,6 @@ from streameval.core.accumulator import (
     Accumulator,
     attributes_of,
     is_built_in,
-    parameters_of,
     refuse_unmerged,
     restated,
 )
@@ -30,25 +27,13 @@ class Evaluator(Accumulator):
     _machinery: tuple[str, ...] = ("_settings", "_engine")
     _local_settings = ("max_memory", "spill_dir")
     _free_settings = ("adaptive", "class_axis")
-    _later_settings: Mapping[str, Any] = MappingProxyType(
-        {
-            "adaptive": True,
-            "beta": [],
-            "average_over": None,
-            "class_names": None,
-            "ordinal": False,
-            "micro": False,
-        }
-    )
     _engine: Engine[Any]
 
     def __init__(self, task: Task[Any], **template: Accumulator) -> None:
         """A wrapper's template stands among the settings for its task's `inner`."""
         settings = {own.name: getattr(task, own.name) for own in dataclasses.fields(task)}  # type: ignore[arg-type]
-        at_default = {name for name, default in self._later_settings.items() if settings.get(name) == default}
-        # A user's subclass that lists one may give it another default.
-        unsaid = {"inner", *at_default} - set(() if is_built_in(type(self)) else parameters_of(type(self)))
-        super().__init__(**template, **{name: own for name, own in settings.items() if name not in unsaid})
+        settings.pop("inner", None)
+        super().__init__(**template, **settings)
         self._engine = Engine(task, task.empty)
 
     def _merge(self, other: Self) -> None:

@@ -22,8 +22,8 @@ class Spec:
     >>> from streameval import BinaryEvaluator, Compared, Sliced
     >>> spec = Spec(BinaryEvaluator()).wrapped_in(Compared, models=["old", "new"]).wrapped_in(Sliced)
     >>> same = Spec.of(spec.build())
-    >>> same.kind.name, same.models, same.has_slices, same.has_windows
-    ('binary', ('old', 'new'), True, False)
+    >>> same.models, same.has_slices, same.has_windows
+    (('old', 'new'), True, False)
 
     Attributes:
         evaluator: An empty accumulator of one model, without any wrapper. Nobody may update it.

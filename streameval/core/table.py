@@ -8,7 +8,7 @@ from itertools import chain, filterfalse
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from streameval._types import State
-from streameval.errors import expect
+from streameval.errors import FormatError, expect
 from streameval.inputs.rows import Categorical, Rows
 from streameval.report import Report
 
@@ -190,7 +190,11 @@ class StateTable(Table):
         }
 
     def restored(self, keys: list[Any], states: list[State], sheets: list[State]) -> Self:
-        states = self.task.unpacked(len(keys), sheets) if sheets else states
+        if sheets:
+            raise FormatError(
+                "This state does not fit its template, whose class may have gained an update, a _merge or "
+                "attributes since it was saved.\nLoad it with the class as it was then."
+            )
         expect(len(states) == len(keys), "its cells are miscounted")
         return self._with(dict(zip(keys, map(self.task.restore, states), strict=True)))
 

@@ -7,7 +7,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from streameval._cached import cached
 from streameval._types import Label, Mask, State
 from streameval.core.table import StateTable, Table
-from streameval.errors import damaged
 from streameval.inputs.reader import Reader
 from streameval.inputs.rows import Rows
 from streameval.inputs.schema import Schema
@@ -115,7 +114,3 @@ class Task(ABC, Generic[S]):
     def table(self, in_order: Callable[[Iterable[Any]], list[Any]]) -> Table:
         """An empty one, for many states."""
         return StateTable(self, in_order)
-
-    def unpacked(self, cells: int, sheets: list[State]) -> list[State]:
-        """What `dump` would give for each cell, of a table that was stored in sheets."""
-        raise damaged("its cells do not fit its template")

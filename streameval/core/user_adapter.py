@@ -149,13 +149,6 @@ class UserAccumulatorAdapter(Task[Accumulator]):
     def nbytes(self, state: Accumulator) -> int:
         return state.nbytes
 
-    def unpacked(self, cells: int, sheets: list[State]) -> list[State]:
-        """A subclass may have gained an `update` of its own since it was saved."""
-        if not isinstance(self.template, Evaluator):
-            return super().unpacked(cells, sheets)
-        task = engine_of(self.template).task
-        return [*map(task.dump, task.table(sorted).restored([*range(cells)], [], sheets).states())]
-
 
 class _Unadmitted(UserAccumulatorAdapter):
     """For rows that only a fold assigns to their cells. They never wait, so a refusal is still in time."""

@@ -86,7 +86,5 @@ def class_reports(
     columns = ReportColumns({"support": counts(support), "prevalence": ratio(support, by_truth.sum(axis=1))})
     if matrices is not None:
         columns |= outcome_columns(matrices, betas=betas)
-    reports = explained(
-        columns | (areas or ReportColumns()), what_each_lacks(by_truth, matrices), {}
-    ).reports()
+    reports = explained(columns | (areas or ReportColumns()), what_each_lacks(by_truth, matrices)).reports()
     return dict(compress(zip(names, reports, strict=True), shown))

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -71,7 +70,6 @@ class ScoreDistribution(Evaluator):
     The settings are those of `BinaryEvaluator`.
     """
 
-    _later_settings = MappingProxyType({"adaptive": True, "missing": "raise"})
     _engine: Engine[DistributionTask]
 
     def __init__(

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -159,7 +158,6 @@ class MultilabelEvaluator(Evaluator):
     The other settings are `MulticlassEvaluator`'s.
     """
 
-    _later_settings = MappingProxyType({**Evaluator._later_settings, "log_loss_eps": 2**-52})
     _engine: Engine[MultilabelTask]
 
     def __init__(

@@ -163,19 +163,27 @@ class Summarized(Task[Summaries]):
         return state.nbytes
 
     def reported(self, state: Summaries, *parts: Report, why_undefined: str) -> Report:
-        return self.tallied(
-            GroupedState.of(state), ReportColumns.of(joined(*parts)), lambda cell: why_undefined
-        ).report()
+        metrics = joined(*parts)
+        unknown = tuple(key for part in state if part.name in state.lacking for key in part.reports)
+        metrics.update(dict.fromkeys(unknown, np.nan))
+        columns = self.tallied(
+            GroupedState.of(state), ReportColumns.of(metrics), lambda cell: why_undefined, unknown
+        )
+        if unknown:
+            note = nan_because(unknown, "some rows were saved by a release that lacked it")
+            columns |= ReportColumns(notes={0: [note]})
+        return columns.report()
 
     def tallied(
         self,
         sheet: GroupedState,
         metrics: ReportColumns,
         why_undefined: Callable[[int], str],
+        unknown: tuple[str, ...] = (),
         *,
         is_reweighted: bool = False,
     ) -> ReportColumns:
-        """Return the row counts, these metrics, the registered ones, and a note for every nan.
+        """Return the row counts, these metrics, the registered ones, and a note for each unexpected nan.
 
         A registered formula reads a summary as it is, so those are left out of a reweighted report.
         """
@@ -187,15 +195,7 @@ class Summarized(Task[Summaries]):
         tallies = {"count": sheet.tallies.counted, "weight": counts(sheet.tallies.weight)}
         if self.schema.skips_missing:
             tallies["skipped"] = sheet.tallies.skipped
-        unknown = {
-            cell: [key for part in sheet.lacked(cell) for key in part.reports if key in metrics.values]
-            for cell in sheet.tallies.lacking.nonzero()[0].tolist()
-        }
-        lacked = "some rows were saved by a release that lacked it"
-        notes = {cell: [nan_because(tuple(keys), lacked)] for cell, keys in unknown.items() if keys}
-        return explained(
-            ReportColumns(tallies) | metrics.without(unknown), why_undefined, unknown
-        ) | ReportColumns(notes=notes)
+        return explained(ReportColumns(tallies) | metrics, why_undefined, unknown)
 
     def absent_positive_notes(
         self, sheet: GroupedState, positive: Label | None, by_truth: Floats

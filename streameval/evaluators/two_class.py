@@ -114,7 +114,7 @@ class TwoClass(Summarized):
             weighted = tally(cell[(weights != 0) & (weights != 1)]) > 0
             grouped = GroupedRows.grouped(cell[kept], cells, truth[kept], Run(scores, weights).take(kept))
         weight = grouped.negative.weights + grouped.positive.weights
-        tallies = Tallies(count, skipped, weight, weighted, learned, np.zeros(cells, np.uint32))
+        tallies = Tallies(count, skipped, weight, weighted, learned)
         return GroupedState(tallies, labels, np.zeros(cells, bool), self._blank.parts, grouped)
 
     def restore_sheet(self, stored: State) -> GroupedState:

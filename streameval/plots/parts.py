@@ -16,7 +16,7 @@ from streameval.inputs import settings
 from streameval.inputs.times import zone_of
 from streameval.plots.canvas import GUIDE, axes, caption, legend, say, text, title_of, unsuited
 from streameval.registry.metrics import DELTA, Scale, describe, main_key
-from streameval.report import Report, as_report
+from streameval.report import Report, as_report, first_report
 from streameval.slicing.selection import Window, overall_result, slice_results, window_results
 from streameval.slicing.slice_names import slice_names
 from streameval.statistics.comparison.differences import Comparison, differences_of, with_deltas

@@ -88,7 +88,7 @@ def read(stream: IO[bytes], assemble: Callable[[Stored], Any]) -> Any:
             version = _version_of(header)
 
             def current(stored: Stored) -> Any:
-                return assemble(migrations.migrated(stored, version))
+                return assemble(migrations.migrate(stored, version))
 
             pool = PoolReader(_read_array(archive, members.pop(_POOL)) if _POOL in members else np.zeros(0))
             readers: dict[str, Callable[[Any], Any]] = {

@@ -1,22 +1,66 @@
-"""Brings the state of an older format version up to the current one, a version at a time."""
+"""Upgrades state that was saved in an older format version, so that other code knows only the current one.
 
-from collections.abc import Callable
+A setting that an older file lacks needs no step here, since it takes the constructor's default.
+"""
 
+from collections.abc import Callable, Iterator
+
+from streameval._types import State
 from streameval.saving.encoding import Stored
 
-# The first step leads from version 1 to 2. Each gets every accumulator of a file, the nested ones first.
-# A version that only adds summaries has a step that changes nothing: see `Summary.since`.
-STEPS: list[Callable[[Stored], Stored]] = [
-    lambda stored: stored,  # Version 2 adds sheets and trees, and still reads every form of version 1.
-    lambda stored: stored,  # Version 3 adds trees that cover only some bins, and tables of distinct rows.
-]
+# A kind of state is recognised by its fields. The class's name would not do: it may be a user's subclass, and
+# the states of slices and panes are stored without one.
+_SUMMARIES_FIELDS = {"count", "skipped", "weight", "weighted", "labels"}
+_GROUPED_FIELDS = {"counted", "skipped", "weight", "weighted", "learned", "large", "lacking"}
+_JACKKNIFE_FIELDS = {"totals", "groups", "kept", "chain", "has_units", "units", "classes"}
+_JOINER_FIELDS = {"target", "scores", "clock", "tallies", "ids", "times", "stages"}
+
+
+def _version_1_to_2(stored: Stored) -> Stored:
+    """Change nothing, since version 2 allowed every form of version 1."""
+    return stored
+
+
+def _version_2_to_3(stored: Stored) -> Stored:
+    """Write out the fields that version 2 could omit, and drop one that it never used."""
+    for state in _nested_dicts(stored.state):
+        if state.keys() >= _SUMMARIES_FIELDS and ("per_class" in state or "label_outcomes" in state):
+            # Rows from version 1 never reached these summaries. An evaluator reads only those that it has.
+            for name in ("top_class", "row_rates", "label_losses"):
+                state.setdefault(name, None)
+        elif state.keys() >= _GROUPED_FIELDS:
+            del state["lacking"]  # It was always 0.
+        elif state.keys() >= _JACKKNIFE_FIELDS:
+            # Without these tables, the intervals come from the jackknife's groups alone.
+            pair_count = max(len(state["totals"]) - 1, 1)
+            state.update(distinct=[None] * pair_count, disagreements=[None] * pair_count, skipped_by_model=[])
+        elif state.keys() >= _JOINER_FIELDS:
+            state["tallies"].setdefault("stale", 0)
+    return stored
+
+
+def _nested_dicts(node: object) -> Iterator[State]:
+    """Yield every dict in a tree of dicts and lists, each before those inside it."""
+    if isinstance(node, dict):
+        yield node
+        node = list(node.values())
+    if isinstance(node, list):
+        for child in node:
+            if isinstance(child, dict | list):
+                yield from _nested_dicts(child)
+
+
+# Each step is called on every accumulator of a file, the nested ones first, and may change it in place.
+STEPS: list[Callable[[Stored], Stored]] = [_version_1_to_2, _version_2_to_3]
 
 
 def current_version() -> int:
+    """Return the format version that this release writes."""
     return 1 + len(STEPS)
 
 
-def migrated(stored: Stored, version: int) -> Stored:
+def migrate(stored: Stored, version: int) -> Stored:
+    """Upgrade one accumulator from the given format version to the current one."""
     for step in STEPS[version - 1 :]:
         stored = step(stored)
     return stored

@@ -1,7 +1,6 @@
 """One accumulator for all rows, and one for each value of each column."""
 
 from collections.abc import Iterator
-from types import MappingProxyType
 from typing import Any
 
 from streameval.core.accumulator import Accumulator
@@ -35,7 +34,6 @@ class Sliced(Evaluator):
         cross: Also slice by each pair of columns, under keys such as `(("country", "os"), ("DE", "iOS"))`.
     """
 
-    _later_settings = MappingProxyType({"cross": False})
     _wrapper_role = "slices"
     _engine: Engine[Slices]
 

@@ -5,7 +5,6 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
-from types import MappingProxyType
 from typing import Any
 
 from streameval._sentences import Sentence, Setting
@@ -50,7 +49,6 @@ class Windowed(Evaluator):
         timezone: Panes follow its days, weeks from Monday, and months. By default they count from 1970.
     """
 
-    _later_settings = MappingProxyType({"timezone": None})
     _wrapper_role = "windows"
     _engine: Engine[Panes]
 

@@ -20,8 +20,7 @@ class Summary(ABC):
 
     name: ClassVar[str]
     stored: ClassVar[tuple[str, ...]]
-    since: ClassVar[int] = 1  # The first format version that stores it. An older file may lack it,
-    reports: ClassVar[tuple[str, ...]] = ()  # and then these keys are unknown.
+    reports: ClassVar[tuple[str, ...]] = ()  # The report's keys that are nan if a saved state has it as null.
 
     @abstractmethod
     def updated(self, rows: Any) -> Self:
@@ -117,7 +116,7 @@ class Summaries:
 
     def dump(self) -> State:
         tallies = {name: getattr(self, name) for name in _TALLIES}
-        parts = {part.name: part.dump() for part in self if part.name not in self.lacking}
+        parts = {part.name: None if part.name in self.lacking else part.dump() for part in self}
         return {"labels": list(self.labels)} | tallies | parts
 
     def restored(self, state: State) -> "Summaries":
@@ -129,7 +128,7 @@ class Summaries:
         expect(count or not weight, "it has weight but no rows")
         labels = state["labels"]
         expect(type(labels) is list and {*map(type, labels)} <= {int, str}, "a label is malformed")
-        absent = frozenset(part.name for part in self if part.since > 1 and part.name not in state)
+        absent = frozenset(part.name for part in self if state[part.name] is None)
         parts = tuple(part if part.name in absent else part.restored(state[part.name]) for part in self)
         for part in parts:
             if part.name not in absent:

@@ -32,16 +32,14 @@ class Tallies(NamedTuple):
     weight: Floats
     weighted: Mask
     learned: Mask  # It has met the sheet's labels.
-    lacking: Array  # Bit v is set if it lacks the summaries that format version v brought.
 
     @classmethod
     def of(cls, state: Summaries) -> "Tallies":
-        lacking = sum({1 << part.since for part in state if part.name in state.lacking})
-        values = state.count, state.skipped, state.weight, state.weighted, bool(state.labels), lacking
+        values = state.count, state.skipped, state.weight, state.weighted, bool(state.labels)
         return cls(*(np.array([own], dtype) for own, dtype in zip(values, _TALLY_TYPES, strict=True)))
 
 
-_TALLY_TYPES = np.int64, np.int64, np.float64, np.bool_, np.bool_, np.uint32
+_TALLY_TYPES = np.int64, np.int64, np.float64, np.bool_, np.bool_
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +91,7 @@ class GroupedState:
         columns = map(np.concatenate, zip(*(sheet.tallies for sheet, _ in pieces), strict=True))
         tallies = Tallies(
             *(
-                combined(np.bitwise_or if own.dtype.kind in "bu" else np.add, own, targets, cells)
+                combined(np.bitwise_or if own.dtype.kind == "b" else np.add, own, targets, cells)
                 for own in columns
             )
         )
@@ -126,14 +124,9 @@ class GroupedState:
     def states(self) -> Iterator[Summaries]:
         whole = self.summarized()
         rows = zip(*(own.tolist() for own in self.tallies), strict=True)
-        for cell, (count, skipped, weight, weighted, learned, _) in enumerate(rows):
+        for cell, (count, skipped, weight, weighted, learned) in enumerate(rows):
             parts = tuple(own.part(cell, cell + 1) for own in whole.parts)
-            lacking = frozenset(own.name for own in self.lacked(cell))
-            yield Summaries(parts, count, skipped, weight, weighted, self.labels * learned, lacking)
-
-    def lacked(self, cell: int) -> list[Summary]:
-        lacking = int(self.tallies.lacking[cell])
-        return [part for part in self.parts if lacking >> part.since & 1]
+            yield Summaries(parts, count, skipped, weight, weighted, self.labels * learned)
 
     def dump(self) -> State:
         parts = {part.name: part.dump_cells() for part in self.parts if self.large.any()}
@@ -159,13 +152,8 @@ class GroupedState:
         )
         parts, count = list(self.parts), int(np.count_nonzero(large))
         for at, part in enumerate(self.parts if count else ()):
-            if part.since > 1 and part.name not in stored:
-                parts[at] = parts[at].joined([], count)
-                tallies.lacking[large & (tallies.weight > 0)] |= 1 << part.since
-            else:
-                parts[at] = parts[at].restored_cells(stored[part.name], count)
-                if not (tallies.lacking >> part.since & 1).any():
-                    parts[at].check(tallies.weight[large])
+            parts[at] = part.restored_cells(stored[part.name], count)
+            parts[at].check(tallies.weight[large])
         return GroupedState(tallies, tuple(labels), large, tuple(parts), rows)
 
     @property

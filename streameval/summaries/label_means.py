@@ -24,7 +24,6 @@ class RowRates(Summary):
 
     name = "row_rates"
     stored = ("weight", "means")
-    since = 2
     reports = ("precision_samples", "recall_samples", "f1_samples", "iou_samples")
 
     betas: tuple[float, ...]
@@ -68,7 +67,6 @@ class LabelLosses(ClassLosses):
     """The means over all cells that are not ignored. Its weight is theirs."""
 
     name = "label_losses"
-    since = 2
     reports = ("log_loss", "brier_score")
 
     def updated(self, rows: MultilabelRows) -> Self:  # type: ignore[override]

@@ -132,7 +132,6 @@ class TopClass(PerClass):
     """One cell, of the predicted class's probability against whether it was right."""
 
     name = "top_class"
-    since = 2
 
     def _sorted(self, rows: Any) -> Iterator[SortedRows]:
         return iter([rows.judged])

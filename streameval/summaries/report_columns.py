@@ -29,18 +29,6 @@ class ReportColumns:
             {**self.values, **other.values}, {**self.bounds, **other.bounds}, {**self.notes, **later}
         )
 
-    def without(self, unknown: Mapping[int, list[str]]) -> "ReportColumns":
-        """With nan for these keys of these cells."""
-        values, bounds = dict(self.values), dict(self.bounds)
-        for key in {key for keys in unknown.values() for key in keys}:
-            cells = [cell for cell, keys in unknown.items() if key in keys]
-            values[key] = values[key].astype(object)
-            values[key][cells] = np.nan
-            if key in bounds:
-                bounds[key] = bounds[key].copy()
-                bounds[key][:, cells] = np.nan
-        return ReportColumns(values, bounds, self.notes)
-
     def reports(self) -> list[Report]:
         """New ones, which share nothing."""
         keys, bounded, reports = list(self.values), list(self.bounds), []
@@ -68,14 +56,14 @@ def counts(weights: Floats) -> Array:
 
 
 def explained(
-    columns: ReportColumns, reason: Callable[[int], str], unknown: Mapping[int, list[str]]
+    columns: ReportColumns, reason: Callable[[int], str], unknown: tuple[str, ...] = ()
 ) -> ReportColumns:
-    """With a first note in each cell that has a nan. A cell's `unknown` keys have another reason."""
+    """With a first note in each cell that has a nan. The `unknown` keys have another reason."""
     floats = [key for key, own in columns.values.items() if own.dtype.kind != "i"]
     is_nan = np.isnan(np.array([columns.values[key] for key in floats], float)).T
     notes = {}
     for cell in is_nan.any(axis=-1).nonzero()[0].tolist() if floats else ():
-        keys = [key for key in compress(floats, is_nan[cell].tolist()) if key not in unknown.get(cell, ())]
+        keys = [key for key in compress(floats, is_nan[cell].tolist()) if key not in unknown]
         weight, count = (
             columns.values[key][cell] if key in columns.values else None for key in ("weight", "count")
         )

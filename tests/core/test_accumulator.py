@@ -156,13 +156,22 @@ def test_settings_that_cannot_rebuild_an_accumulator_are_an_error():
         def __init__(self, width):
             super().__init__(2 * width)
 
+    for action in (Doubling(1).fresh, Doubling(1).to_bytes):
+        with pytest.raises(TypeError, match="exactly its arguments, unchanged"):
+            action()
+
+
+def test_a_subclass_may_fix_a_setting_but_not_load_state_that_had_another(monkeypatch):
     class Preset(se.LogLoss):
         def __init__(self):
             super().__init__(score_type="logit")
 
-    for action in (Doubling(1).fresh, Doubling(1).to_bytes, Preset().copy, Preset().to_bytes):
-        with pytest.raises(TypeError, match="exactly its arguments, unchanged"):
-            action()
+    preset = filled(Preset(), 1, 2.0)
+    data = preset.copy().to_bytes()
+    assert se.from_bytes(data).compute() == preset.compute()
+    monkeypatch.setattr(Preset, "__init__", lambda self: se.LogLoss.__init__(self))
+    with pytest.raises(se.FormatError, match="saved with score_type='logit', which Preset does not take"):
+        se.from_bytes(data)
 
 
 def test_a_merge_adds_up_the_skipped_rows():

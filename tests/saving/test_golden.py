@@ -58,8 +58,10 @@ def assert_same_tree(found, expected):
     if isinstance(expected, se.Accumulator):
         found, expected = leaves(found), leaves(expected)
     if isinstance(expected, dict):
-        expected = {key: own for key, own in expected.items() if key in found or key not in SINCE_FORMAT_2}
-        found, expected = ({key: own[key] for key in own if key not in METHOD} for own in (found, expected))
+        ignored = {*METHOD, *(key for key in SINCE_FORMAT_2 if key in found and found[key] is None)}
+        found, expected = (
+            {key: tree[key] for key in tree if key not in ignored} for tree in (found, expected)
+        )
         assert list(found) == list(expected)
         found, expected = list(found.values()), list(expected.values())
     if isinstance(expected, list):

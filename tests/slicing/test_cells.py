@@ -166,23 +166,25 @@ def test_format_1_merges_with_new_state(name):
         assert_close(result_of(se.from_bytes(total.to_bytes())), result_of(cook(name) + cook(name)))
 
 
-def test_sheets_open_after_a_subclass_gains_its_own_update(monkeypatch):
+def test_grouped_slices_are_refused_after_a_subclass_gains_an_update(monkeypatch):
     class Mine(se.LogLoss):
         pass
 
     sliced = se.Sliced(Mine())
     sliced.update(LABELS[:90], sigmoid(LOGITS[:90]), by={"g": np.arange(90) // 80})
-    data, expected = sliced.to_bytes(), sliced.compute()
+    data = sliced.to_bytes()
     monkeypatch.setattr(Mine, "update", lambda self, *batch: se.LogLoss.update(self, *batch))
-    assert se.from_bytes(data).compute() == expected
+    with pytest.raises(se.FormatError, match="Load it with the class as it was"):
+        se.from_bytes(data)
 
 
-def test_a_subclass_that_lists_the_first_releases_settings_still_copies():
+def test_a_subclass_that_lists_only_some_settings_still_copies():
     class Mine(se.ScoreHistogram):
         def __init__(self, *, score_type="raw", max_bins=9):
             super().__init__(score_type=score_type, max_bins=max_bins)
 
-    assert settings_of(se.from_bytes(Mine().copy().to_bytes())) == {"score_type": "raw", "max_bins": 9}
+    loaded = se.from_bytes(Mine().copy().to_bytes())
+    assert settings_of(loaded) == {"score_type": "raw", "max_bins": 9, "adaptive": True}
     assert settings_of(se.ScoreHistogram(adaptive=False).fresh())["adaptive"] is False
 
 

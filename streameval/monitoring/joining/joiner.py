@@ -216,7 +216,7 @@ class LabelJoiner(TakesHalves):
                 f"The target refused {refused:,} of the expired predictions. "
                 "Check that default_label is one of its labels, and any max_slices."
             )
-        if stale := counts.pop(ledger.STALE, 0):
+        if stale := counts.pop("stale"):
             notes.append(
                 f"{stale:,} of the predictions were older than ttl when they came. If they are a replay, "
                 "they count twice, since their ids had been forgotten. Raise ttl, or use a Monitor."

@@ -12,8 +12,17 @@ from streameval._types import Label, State
 from streameval.errors import expect
 
 PREDICTED, LABELLED, JOINED, DEFAULTED = range(4)
-TALLIES = ("joined", "pending", "expired", "duplicates", "defaulted", "unmatched", "early", "refused")
-STALE = "stale"  # A tally that is absent until it has counted something.
+TALLIES = (
+    "joined",
+    "pending",
+    "expired",
+    "duplicates",
+    "defaulted",
+    "unmatched",
+    "early",
+    "refused",
+    "stale",
+)
 _BEFORE_ALL = -(2**62)
 
 
@@ -106,7 +115,6 @@ def dump(books: Books, entries: list[Entry]) -> State:
 
 def restore(state: State) -> tuple[Books, list[Entry]]:
     books = Books(state["clock"], Counter({name: state["tallies"][name] for name in TALLIES}))
-    books.tallies.update({name: own for name, own in state["tallies"].items() if name == STALE})
     numbers = [books.clock, *books.tallies.values()]
     expect({*map(type, numbers)} == {int} and min(numbers[1:]) >= 0, "its tallies are malformed")
     stages = np.bincount(state["stages"], minlength=4).tolist()

@@ -3,7 +3,7 @@
 from typing import Any
 
 from streameval._types import Label
-from streameval.monitoring.joining.ledger import DEFAULTED, JOINED, LABELLED, PREDICTED, STALE, Ledger
+from streameval.monitoring.joining.ledger import DEFAULTED, JOINED, LABELLED, PREDICTED, Ledger
 from streameval.monitoring.joining.recipient import Row
 
 
@@ -25,7 +25,7 @@ class Matching:
             return
         self.scores.append(row)
         if row.time <= self.books.clock - self._ttl:
-            self.books.tallies[STALE] += 1
+            self.books.tallies["stale"] += 1
         if known is None:
             self._ledger.put(key, row.time, PREDICTED, row.values[0], row.by)
             self.books.tallies["pending"] += 1

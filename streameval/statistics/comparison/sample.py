@@ -315,7 +315,7 @@ class JackknifeGroups(Task[JackknifeSample]):
         )
         kept = self._restored_rows(stored["kept"])
         expect(not kept.size or not groups[0].numbers, "its rows are both kept and grouped")
-        skipped = Counter(dict(stored.get("skipped_by_model", ())))
+        skipped = Counter(dict(stored["skipped_by_model"]))
         expect(all(type(own) is int and own > 0 for own in skipped.values()), "its tallies are malformed")
         expect(not kept.size or (UNIT in kept.columns) == has_units, "its rows are malformed")
         of_pairs = (
@@ -329,8 +329,7 @@ class JackknifeGroups(Task[JackknifeSample]):
         empty: tuple[Any, ...] = getattr(self.empty, name)
         if not is_grouped:
             return empty
-        parts = stored.get(name, [None] * len(empty))  # Format 2 has none, and its groups alone then serve.
-        return tuple(part and blank.restored(part) for blank, part in zip(empty, parts, strict=True))
+        return tuple(part and blank.restored(part) for blank, part in zip(empty, stored[name], strict=True))
 
     def _restored_table(self, stored: State) -> Table:
         keys, states = (
