@@ -1,1 +1,1 @@
-"""The one format for stored state. docs/reference/state-format.md specifies it."""
+"""The file format of saved accumulators (see docs/reference/state-format.md), and scratch files on disk."""

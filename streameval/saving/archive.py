@@ -1,4 +1,4 @@
-"""The container: an uncompressed zip of a JSON header and `.npy` arrays, each under its CRC-32."""
+"""Writes and reads a saved accumulator: an uncompressed zip of a JSON header and `.npy` arrays."""
 
 import io
 import json
@@ -6,21 +6,31 @@ import math
 import struct
 import zipfile
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, TypeVar
 
 import numpy as np
 
 from streameval._types import Array
 from streameval.errors import FormatError, SpillError, damaged, expect
-from streameval.saving import encoding as tree
 from streameval.saving import migrations
-from streameval.saving.encoding import Stored, Streamed
-from streameval.saving.pools import STORABLE_KINDS, PoolReader, PoolWriter
+from streameval.saving.encoding import (
+    CHUNK_BYTES,
+    STORABLE_DTYPE_KINDS,
+    Encoder,
+    Json,
+    PoolReader,
+    StoredAccumulator,
+    StreamedArray,
+    decode,
+)
+
+T = TypeVar("T")
 
 _HEADER, _POOL = "header.json", "pool.npy"
-_READ_BYTES = 1 << 20
+_MAX_NPY_HEADER_BYTES = 4096
+_NPY_PREFIX_BYTES = 10  # An `.npy` file starts with its magic string, its version and its header's length.
 
-# What zipfile, json and NumPy raise on bytes that make no sense.
+# The errors that zipfile, json and NumPy raise on damaged bytes.
 _PARSE_ERRORS = (
     zipfile.BadZipFile,
     struct.error,
@@ -36,76 +46,93 @@ _PARSE_ERRORS = (
 
 
 class Archive(zipfile.ZipFile):
-    """On a stream that its caller closes."""
+    """A `ZipFile` without a finaliser, for a stream that the caller closes."""
 
     # ZipFile's finaliser is Python code, and a Ctrl-C that lands in one is dropped. This does nothing, in C.
     __del__ = object.__init__
 
 
-def write(stream: IO[bytes], stored: Stored, take_apart: Callable[[Any], Stored | None]) -> None:
-    arrays: list[Array | Streamed] = []
-    pool = PoolWriter()
+def write(
+    stream: IO[bytes], stored: StoredAccumulator, disassemble: Callable[[object], StoredAccumulator | None]
+) -> None:
+    """Write an accumulator. `disassemble` gives the stored form of any accumulator nested in it."""
+    encoder = Encoder(disassemble)
     header = {
         "format": "streameval",
         "version": migrations.current_version(),
-        **tree.encode(stored._asdict(), arrays, pool, take_apart),
+        **encoder.encode(stored._asdict()),
     }
-    members = {f"{number}.npy": array for number, array in enumerate(arrays)}
-    if pool.size:
-        members[_POOL] = Streamed(np.dtype(np.uint8), pool.size, pool.pieces)
+    members = {f"{number}.npy": array for number, array in enumerate(encoder.arrays)}
+    if encoder.pool.nbytes:
+        members[_POOL] = StreamedArray(np.dtype(np.uint8), encoder.pool.nbytes, encoder.pool.chunks)
     archive = Archive(stream, "w")
     # A bare ZipInfo has a fixed date, so that equal state gives equal bytes.
     archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, allow_nan=False))
     for name, array in members.items():
+        # zipfile must be told in advance that a member may pass its limit of 2 GB.
         is_large = array.size * array.dtype.itemsize > 2**30
         with archive.open(zipfile.ZipInfo(name), "w", force_zip64=is_large) as file:
             _write_array(file, array)
-    archive.close()  # Only when whole: closing one that is half written can raise, which would hide a Ctrl-C.
+    # There is no `with`, since closing a half-written archive can raise, which would hide a Ctrl-C.
+    archive.close()
 
 
-def _write_array(file: IO[bytes], array: Array | Streamed) -> None:
-    portable = array.dtype.newbyteorder("<")
-    if not isinstance(array, Streamed):
-        values = array.astype(portable, order="C", copy=False)
+def _write_array(file: IO[bytes], array: Array | StreamedArray) -> None:
+    little_endian = array.dtype.newbyteorder("<")
+    if isinstance(array, StreamedArray):
+        header = {"descr": little_endian.str, "fortran_order": False, "shape": (array.size,)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for piece in array.pieces():
+            file.write(piece.astype(little_endian, copy=False).data)
+    else:
+        values = array.astype(little_endian, order="C", copy=False)
         np.lib.format.write_array(file, values, version=(1, 0), allow_pickle=False)
-        return
-    header = {"descr": portable.str, "fortran_order": False, "shape": (array.size,)}
-    np.lib.format.write_array_header_1_0(file, header)
-    for piece in array.pieces():
-        file.write(piece.astype(portable, copy=False).data)
 
 
-def read(stream: IO[bytes], assemble: Callable[[Stored], Any]) -> Any:
-    """Allocates no more for arrays than the stream holds, whatever its headers claim."""
+def read(stream: IO[bytes], assemble: Callable[[StoredAccumulator], T]) -> T:
+    """Read an accumulator of any format version, or raise `FormatError`.
+
+    `assemble` builds each accumulator, the nested ones first, from its stored form in the current version.
+    Arrays never take more memory than the stream has bytes, whatever its headers claim.
+    """
     size = stream.seek(0, io.SEEK_END)
     try:
         with Archive(stream) as archive:
-            members = {member.filename: member for member in archive.infolist()}
-            expect(all(m.compress_type == zipfile.ZIP_STORED for m in members.values()), "it is compressed")
-            expect(sum(m.file_size for m in members.values()) <= size, "it is shorter than its contents")
-            expect(_HEADER in members, "it has no header")
-            header = json.loads(archive.read(members.pop(_HEADER)))
-            version = _version_of(header)
-
-            def current(stored: Stored) -> Any:
-                return assemble(migrations.migrate(stored, version))
-
-            pool = PoolReader(_read_array(archive, members.pop(_POOL)) if _POOL in members else np.zeros(0))
-            readers: dict[str, Callable[[Any], Any]] = {
-                "$array": lambda number: _read_array(archive, members.pop(f"{number}.npy")),
-                "$pooled": pool.take,
-                "$stream": lambda entry: _stream_array(archive, members.pop(f"{entry[0]}.npy"), *entry[1:]),
-            }
-            parts = tree.decode(header, readers, current)
-            expect(not members and not len(pool.rest), "it holds arrays that its header does not mention")
-            return current(Stored(*(parts[field] for field in Stored._fields)))
-    except SpillError:
+            return _read_archive(archive, size, assemble)
+    except SpillError:  # It is an OSError, but the fault lies with the scratch disk and not with the file.
         raise
     except _PARSE_ERRORS as error:
         raise damaged(f"it is cut off, altered or another kind of file ({error!r})") from error
 
 
-def _version_of(header: Any) -> int:
+def _read_archive(archive: Archive, size: int, assemble: Callable[[StoredAccumulator], T]) -> T:
+    unread = {member.filename: member for member in archive.infolist()}
+    expect(all(member.compress_type == zipfile.ZIP_STORED for member in unread.values()), "it is compressed")
+    expect(sum(member.file_size for member in unread.values()) <= size, "it is shorter than its contents")
+    expect(_HEADER in unread, "it has no header")
+    header = json.loads(archive.read(unread.pop(_HEADER)))
+    version = _checked_version(header)
+    pool = PoolReader(_read_array(archive, unread.pop(_POOL)) if _POOL in unread else np.zeros(0))
+
+    def read_array(number: int) -> Array:
+        return _read_array(archive, unread.pop(f"{number}.npy"))
+
+    def stream_array(entry: Json) -> StreamedArray:
+        number, dtype_name, length = entry
+        return _stream_array(archive, unread.pop(f"{number}.npy"), np.dtype(dtype_name), length)
+
+    def migrate_and_assemble(stored: StoredAccumulator) -> T:
+        return assemble(migrations.migrate(stored, version))
+
+    fields = decode(
+        header, {"$array": read_array, "$pooled": pool.take, "$stream": stream_array}, migrate_and_assemble
+    )
+    expect(not unread and not len(pool.unread), "it holds arrays that its header does not mention")
+    return migrate_and_assemble(StoredAccumulator(fields["kind"], fields["settings"], fields["state"]))
+
+
+def _checked_version(header: Json) -> int:
+    """Return the file's format version, or raise `FormatError` if this release cannot read it."""
     version, newest = header["version"], migrations.current_version()
     expect(
         header["format"] == "streameval" and type(version) is int and version >= 1, "its header is foreign"
@@ -118,36 +145,43 @@ def _version_of(header: Any) -> int:
     return int(version)
 
 
-def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+def _read_array(archive: Archive, member: zipfile.ZipInfo) -> Array:
     # Read to the end first, so that NumPy parses only bytes that passed their checksum.
     data = np.empty(member.file_size, np.uint8)
     with archive.open(member) as file:
-        for start in range(0, len(data), _READ_BYTES):
-            piece = data[start : start + _READ_BYTES]
-            piece[:] = np.frombuffer(file.read(_READ_BYTES), np.uint8).reshape(piece.shape)
-    head = io.BytesIO(data[:4096].tobytes())
-    expect(np.lib.format.read_magic(head) == (1, 0), "an array has an unknown layout")
-    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(head)
-    body = data[head.tell() :]
-    expect(dtype.kind in STORABLE_KINDS and not fortran_order, "an array is not plain numbers")
+        for start in range(0, len(data), CHUNK_BYTES):
+            chunk = data[start : start + CHUNK_BYTES]
+            # The reshape raises if the member ends early, where one last byte would be broadcast.
+            chunk[:] = np.frombuffer(file.read(CHUNK_BYTES), np.uint8).reshape(chunk.shape)
+    header = io.BytesIO(data[:_MAX_NPY_HEADER_BYTES].tobytes())
+    expect(np.lib.format.read_magic(header) == (1, 0), "an array has an unknown layout")
+    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(header)
+    body = data[header.tell() :]
+    expect(dtype.kind in STORABLE_DTYPE_KINDS and not fortran_order, "an array is not plain numbers")
     expect(math.prod(shape) * dtype.itemsize == len(body), "an array's size disagrees with its shape")
     return body.view(dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)
 
 
-def _stream_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str, size: int) -> Streamed:
-    """The checksum is checked with the last piece, so the array's own header is skipped and not parsed."""
-    dtype = np.dtype(name)
-    head = member.file_size - size * dtype.itemsize
-    fits = dtype.kind in STORABLE_KINDS and type(size) is int and size > 0 and 0 < head <= 4096
-    expect(fits, "an array's size disagrees with its shape")
+def _stream_array(
+    archive: Archive, member: zipfile.ZipInfo, dtype: np.dtype[np.generic], size: int
+) -> StreamedArray:
+    """Return an array that reads a member in pieces, for as long as the archive is open.
+
+    The checksum is verified only with the last piece, so the `.npy` header is skipped and not parsed.
+    """
+    header_bytes = member.file_size - size * dtype.itemsize
+    is_valid = dtype.kind in STORABLE_DTYPE_KINDS and type(size) is int and size > 0
+    expect(is_valid and 0 < header_bytes <= _MAX_NPY_HEADER_BYTES, "an array's size disagrees with its shape")
 
     def pieces() -> Iterator[Array]:
-        found = 0
+        bytes_read = header_bytes
         with archive.open(member) as file:
-            expect(int.from_bytes(file.read(head)[8:10], "little") == head - 10, "an array is misplaced")
-            while data := file.read(_READ_BYTES):
-                found += len(data)
+            prefix = file.read(header_bytes)[:_NPY_PREFIX_BYTES]
+            stated_length = int.from_bytes(prefix[8:], "little")
+            expect(_NPY_PREFIX_BYTES + stated_length == header_bytes, "an array is misplaced")
+            while data := file.read(CHUNK_BYTES):
+                bytes_read += len(data)
                 yield np.frombuffer(data, dtype.newbyteorder("<")).astype(dtype, copy=False)
-        expect(head + found == member.file_size, "an array is cut off")
+        expect(bytes_read == member.file_size, "an array is cut off")
 
-    return Streamed(dtype, size, pieces)
+    return StreamedArray(dtype, size, pieces)

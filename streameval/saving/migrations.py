@@ -6,7 +6,7 @@ A setting that an older file lacks needs no step here, since it takes the constr
 from collections.abc import Callable, Iterator
 
 from streameval._types import State
-from streameval.saving.encoding import Stored
+from streameval.saving.encoding import StoredAccumulator
 
 # A kind of state is recognised by its fields. The class's name would not do: it may be a user's subclass, and
 # the states of slices and panes are stored without one.
@@ -16,12 +16,12 @@ _JACKKNIFE_FIELDS = {"totals", "groups", "kept", "chain", "has_units", "units", 
 _JOINER_FIELDS = {"target", "scores", "clock", "tallies", "ids", "times", "stages"}
 
 
-def _version_1_to_2(stored: Stored) -> Stored:
+def _version_1_to_2(stored: StoredAccumulator) -> StoredAccumulator:
     """Change nothing, since version 2 allowed every form of version 1."""
     return stored
 
 
-def _version_2_to_3(stored: Stored) -> Stored:
+def _version_2_to_3(stored: StoredAccumulator) -> StoredAccumulator:
     """Write out the fields that version 2 could omit, and drop one that it never used."""
     for state in _nested_dicts(stored.state):
         if state.keys() >= _SUMMARIES_FIELDS and ("per_class" in state or "label_outcomes" in state):
@@ -51,7 +51,7 @@ def _nested_dicts(node: object) -> Iterator[State]:
 
 
 # Each step is called on every accumulator of a file, the nested ones first, and may change it in place.
-STEPS: list[Callable[[Stored], Stored]] = [_version_1_to_2, _version_2_to_3]
+STEPS: list[Callable[[StoredAccumulator], StoredAccumulator]] = [_version_1_to_2, _version_2_to_3]
 
 
 def current_version() -> int:
@@ -59,7 +59,7 @@ def current_version() -> int:
     return 1 + len(STEPS)
 
 
-def migrate(stored: Stored, version: int) -> Stored:
+def migrate(stored: StoredAccumulator, version: int) -> StoredAccumulator:
     """Upgrade one accumulator from the given format version to the current one."""
     for step in STEPS[version - 1 :]:
         stored = step(stored)

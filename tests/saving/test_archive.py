@@ -1,3 +1,5 @@
+"""The file format is plain NumPy, and a damaged or inconsistent file is refused."""
+
 import gc
 import io
 import json
@@ -11,7 +13,7 @@ import pytest
 from hypothesis import settings
 
 import streameval as se
-from streameval.saving.pools import PoolReader
+from streameval.saving.encoding import PoolReader
 from tests.golden.recipes import RECIPES, cook
 
 
@@ -28,22 +30,26 @@ def zipped(members, compression=zipfile.ZIP_STORED):
     return stream.getvalue()
 
 
-def _with_pooled(header, entry, pool, change):
+def changed_pool(header, target, pool, change):
+    """Return the pool's bytes with `change` applied to the array of the entry `target`. Update the header."""
+
     def entries(node):
         if isinstance(node, dict) and "$pooled" in node:
             return [node]
-        children = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
-        return [own for child in children for own in entries(child)]
+        if isinstance(node, dict):
+            node = list(node.values())
+        return [entry for child in node for entry in entries(child)] if isinstance(node, list) else []
 
     reader, arrays = PoolReader(pool), []
-    for own in entries(header):
-        arrays.append((change if own is entry else np.asarray)(reader.take(own["$pooled"])))
-        own["$pooled"] = [arrays[-1].dtype.name, *arrays[-1].shape]
-    return np.frombuffer(b"".join(own.tobytes() for own in arrays), np.uint8)
+    for entry in entries(header):
+        array = reader.take(entry["$pooled"])
+        arrays.append(change(array) if entry is target else array)
+        entry["$pooled"] = [arrays[-1].dtype.name, *arrays[-1].shape]
+    return np.frombuffer(b"".join(array.tobytes() for array in arrays), np.uint8)
 
 
 def altered(name, path, change):
-    """A file with valid checksums, in which the header entry or array at `path` has been changed."""
+    """Return a file with valid checksums, in which the header entry or array at `path` has been changed."""
     members = members_of(name)
     node = header = json.loads(members["header.json"])
     *parents, last = [int(step) if step.isdigit() else step for step in path.split(".")]
@@ -51,7 +57,7 @@ def altered(name, path, change):
         node = node[step]
     if callable(change) and "$pooled" in node[last]:
         stream = io.BytesIO()
-        np.save(stream, _with_pooled(header, node[last], np.load(io.BytesIO(members["pool.npy"])), change))
+        np.save(stream, changed_pool(header, node[last], np.load(io.BytesIO(members["pool.npy"])), change))
         members["pool.npy"] = stream.getvalue()
     elif callable(change):
         member, stream = f"{node[last]['$array']}.npy", io.BytesIO()

@@ -11,7 +11,7 @@ import pytest
 import streameval as se
 from streameval.core.evaluator import read
 from streameval.core.wrapping import part_of
-from streameval.saving.encoding import Streamed
+from streameval.saving.encoding import StreamedArray
 from streameval.saving.migrations import current_version
 from streameval.slicing.sliced import each_slice
 from tests.checks import assert_close, filled
@@ -21,33 +21,30 @@ from tests.golden.recipes import PICKLED, RECIPES, cook, feed, result_of
 GOLDEN = Path(__file__).parents[1] / "golden"
 FOLDERS = sorted(GOLDEN.glob("v*/"))
 SINCE_FORMAT_2 = ("top_class", "row_rates", "label_losses")
-# These may change with the method. The recorded results show that they open whole.
-METHOD = ("trees", "distinct", "disagreements")
+# These fields may change with the algorithm. The recorded results show that they open whole.
+ALGORITHM_FIELDS = ("trees", "distinct", "disagreements")
 CROWDED_RECIPES = ("adaptive", "crowded", "sliced-adaptive")
 
 
-class OnAnyNumPy(pickle.Unpickler):
-    def find_class(self, module, name):
-        is_old = np.lib.NumpyVersion(np.__version__) < "2.0.0"
-        return super().find_class(module.replace("numpy._core", "numpy.core") if is_old else module, name)
-
-
 def in_one_order(run):
-    """The order of tied rows depends on the processor's sort."""
-    columns = [own for own in (run["weights"], run["scores"]) if own is not None]
-    columns = [np.concatenate(list(own.pieces())) if isinstance(own, Streamed) else own for own in columns]
-    return [own[np.lexsort(columns)] for own in columns]
+    """Sort a run by score and weight, since the order of tied rows depends on the processor's sort."""
+    columns = [column for column in (run["weights"], run["scores"]) if column is not None]
+    columns = [
+        np.concatenate(list(column.pieces())) if isinstance(column, StreamedArray) else column
+        for column in columns
+    ]
+    return [column[np.lexsort(columns)] for column in columns]
 
 
 def leaves(accumulator):
-    """Each cell by itself, since a table's form depends on its past."""
+    """Return the state with each slice or pane by itself, since a table's layout depends on its history."""
     state = read(accumulator) if isinstance(accumulator, se.Sliced | se.Windowed) else None
     if isinstance(accumulator, se.Sliced):
         return {"overall": accumulator.overall, **dict(each_slice(accumulator))}
     if isinstance(accumulator, se.Windowed):
         panes = {pane: part_of(accumulator, state.panes.state(pane)) for pane in state.panes.numbers}
         return {"tallies": [state.first, state.dropped, sorted(state.rows.items())], **panes}
-    if isinstance(accumulator, se.ConfusionMatrix):  # So does the order in which it numbers its labels.
+    if isinstance(accumulator, se.ConfusionMatrix):  # Its history decides how it numbers its labels.
         return [accumulator.classes, accumulator.confusion_matrix(), dict(accumulator.compute())]
     return accumulator._dump()
 
@@ -58,7 +55,7 @@ def assert_same_tree(found, expected):
     if isinstance(expected, se.Accumulator):
         found, expected = leaves(found), leaves(expected)
     if isinstance(expected, dict):
-        ignored = {*METHOD, *(key for key in SINCE_FORMAT_2 if key in found and found[key] is None)}
+        ignored = {*ALGORITHM_FIELDS, *(key for key in SINCE_FORMAT_2 if key in found and found[key] is None)}
         found, expected = (
             {key: tree[key] for key in tree if key not in ignored} for tree in (found, expected)
         )

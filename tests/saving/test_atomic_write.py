@@ -1,3 +1,5 @@
+"""A save that fails or is killed leaves the old file or the new one."""
+
 import os
 import subprocess
 import sys
@@ -87,7 +89,7 @@ def test_a_missing_folder_is_reported_under_the_callers_path(tmp_path):
 
 
 def test_a_save_waits_for_a_reader_that_holds_the_file(tmp_path, monkeypatch):
-    """Only Windows refuses so, and so its refusal is imitated."""
+    """Only Windows refuses to replace an open file, so its refusal is imitated."""
 
     def replace(draft, target):
         if refusals:
