@@ -162,6 +162,10 @@ class Summarized(Task[Summaries]):
     def nbytes(self, state: Summaries) -> int:
         return state.nbytes
 
+    def report(self, state: Summaries) -> Any:
+        """Return the row counts, and every registered metric that reads one of the summaries."""
+        return self.reported(state, why_undefined="its formula divides by 0")
+
     def reported(self, state: Summaries, *parts: Report, why_undefined: str) -> Report:
         metrics = joined(*parts)
         unknown = tuple(key for part in state if part.name in state.lacking for key in part.reports)

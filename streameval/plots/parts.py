@@ -75,7 +75,7 @@ def timeline(windows: Sequence[Window], ax: Any, key: str, zone: str, label: str
     if not windows:
         return say(ax, "No window holds rows.")
     starts = dates.date2num([window.start for window in windows])
-    values = np.array([_with_bounds(window.result, key) for window in windows], float)
+    values = np.array([_with_bounds(first_report(window.result), key) for window in windows], float)
     # The line breaks where a window holds no rows.
     gaps = np.flatnonzero(np.diff(starts) > 1.5 * np.diff(starts).min(initial=np.inf)) + 1
     starts, values = np.insert(starts, gaps, starts[gaps]), np.insert(values, gaps, np.nan, axis=0)
@@ -91,7 +91,7 @@ def timeline(windows: Sequence[Window], ax: Any, key: str, zone: str, label: str
     ax.autoscale_view()
     ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(zone_of(zone), minticks=3, maxticks=7))
     ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone_of(zone)))
-    if undefined := sum(math.isnan(window.result[key]) for window in windows):
+    if undefined := sum(math.isnan(first_report(window.result)[key]) for window in windows):
         ax.set_title(f"{ax.get_title()}\n(undefined in {undefined:,} of {len(windows):,} windows)")
     legend(ax)
     return ax
