@@ -4,8 +4,10 @@ The public API is the names in `__all__`, here and in the submodules that have o
 """
 
 from streameval import metrics as _metrics  # noqa: F401  This registers the built-in metrics.
+from streameval._version import __version__ as __version__
 from streameval.core.accumulator import Accumulator, from_bytes, load, merge
 from streameval.errors import Error, FormatError, InputError, MergeError
+from streameval.evaluation.api import compare, evaluate
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.confusion_matrix import ConfusionMatrix
 from streameval.evaluators.distribution import ScoreDistribution
@@ -29,8 +31,6 @@ from streameval.statistics.findings.changes import changes
 from streameval.statistics.findings.weak_slices import weak_slices
 from streameval.statistics.unlabelled.drift import drift
 from streameval.statistics.unlabelled.estimate import estimate
-
-__version__ = "0.2.0"
 
 __all__ = [
     "Accumulator",
@@ -57,8 +57,10 @@ __all__ = [
     "Sliced",
     "Windowed",
     "changes",
+    "compare",
     "drift",
     "estimate",
+    "evaluate",
     "f1_from_rates",
     "from_bytes",
     "higher_is_better",

@@ -14,7 +14,7 @@ pytest.register_assert_rewrite(
     "tests.checks",
     "tests.interrupts",
     "tests.statistics.findings.worlds",
-    "tests.pages.looking",
+    "tests.output.looking",
     "tests.monitoring.store.traffic",
 )
 

@@ -14,7 +14,7 @@ from streameval.cli.commands import streameval
 
 def run_command(*words, status=0):
     """Check the command's exit status, and return its standard output."""
-    with patch.object(cli, "_end", sys.exit):  # The real one would close this process's output.
+    with patch.object(cli, "_exit_silently", sys.exit):  # The real one would close this process's output.
         result = CliRunner().invoke(streameval, words, catch_exceptions=False, prog_name="streameval")
     assert result.exit_code == status, result.output
     return result.stdout

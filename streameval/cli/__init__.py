@@ -1,4 +1,4 @@
-"""The `streameval` command: arguments and printing, and no arithmetic."""
+"""The `streameval` command. It parses arguments and prints, and `streameval.evaluation` does the work."""
 
 import os
 import sys
@@ -9,6 +9,7 @@ from importlib.util import find_spec
 
 
 def main() -> None:
+    """Run the command, or say what to install if its extra is missing."""
     if absent := [name for name in ("click", "pyarrow") if find_spec(name) is None]:
         print(
             f"The streameval command needs {' and '.join(absent)}.\n"
@@ -16,7 +17,7 @@ def main() -> None:
             file=sys.stderr,
         )
         sys.exit(2)
-    with quiet_ends():
+    with exit_statuses():
         from streameval.cli.commands import streameval
 
         if hasattr(sys.stdout, "reconfigure"):
@@ -29,25 +30,25 @@ def main() -> None:
 
 
 @contextmanager
-def quiet_ends() -> Iterator[None]:
-    """With the statuses that a shell gives these signals, and 2 for a crash, since 1 means a failed check."""
+def exit_statuses() -> Iterator[None]:
+    """Exit as a shell would on Ctrl-C or a closed pipe, and with 2 on a crash, since 1 is a failed check."""
     try:
         yield
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:
-        _end(141)
+        _exit_silently(141)
     except Exception as error:
         import click
 
         if isinstance(error, click.ClickException | click.exceptions.Exit):
             raise
         with suppress(OSError):
-            print(f"Error: {_cause(error)}", file=sys.stderr, flush=True)
-        _end(2)
+            print(f"Error: {_explanation(error)}", file=sys.stderr, flush=True)
+        _exit_silently(2)
 
 
-def _cause(error: Exception) -> str:
+def _explanation(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return (
             f"{error.filename!r}: {error.strerror}." if error.filename else f"Cannot write: {error.strerror}."
@@ -57,7 +58,7 @@ def _cause(error: Exception) -> str:
     return f"Something unexpected went wrong: {error!r}.\nSet STREAMEVAL_DEBUG=1 to see where."
 
 
-def _end(status: int) -> None:
-    for descriptor in (1, 2):  # Or the last flush fails too, and sets a status of its own.
+def _exit_silently(status: int) -> None:
+    for descriptor in (1, 2):  # Otherwise Python's last flush fails too, and sets another status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     sys.exit(status)

@@ -1,65 +1,86 @@
-"""What click lacks: options of several words, a word on repeats, and help in sections."""
+"""A click command whose options come from `Options`, and may take several words after one flag."""
 
 import os
 import re
 from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
-from streameval.cli import quiet_ends
+from streameval.cli import exit_statuses
+from streameval.cli.terminal import errors_as_messages
+from streameval.evaluation.option_errors import misuse
+from streameval.evaluation.options import SECTIONS, Option, Options, flag_of, options_of
 
-_OF_CLASSES = "--score", "--classes", "--average-over"  # Their words are often the names of classes.
-_SEVERAL_WORDS = *_OF_CLASSES, "--label", "--prediction", "--confidence", "--by"
-_SECTIONS = {
-    "Columns": "--id --label --score --prediction --confidence --model --weight --unit --query --label-time",
-    "Classes and labels": "--pos-label --classes --multilabel --label-separator --one-hot --ignore-label "
-    "--match-case --ignore-case",
-    "Metrics": "--score-type --threshold --top-k --at-fpr --at-top --beta --average-over --micro --ordinal "
-    "-k --min-grade --intervals",
-    "Decisions": "--maximize --cost --min-precision --max-fpr --min-recall --calibration --worst",
-    "Precision and memory": "--exact --adaptive --max-bins --max-memory",
-    "Slices and time": "--by --ranges --cross --time --window --timezone --from --to --step --keep",
-    "Reading files": "--predictions --labels --skip-missing --na --encoding --escape-char --sheet "
-    "--header --quotes --allow-duplicates --complete",
-    "Findings and checks": "--key --reference --fail-on-findings --require",
-    "Output": "--json --html --title --save --per-query",
-}
+INPUT_PATH = click.Path(exists=True, allow_dash=True, path_type=Path)
+
+_NAME_CLASSES = "--score", "--classes", "--average-over"  # The words after these are often classes.
+_MAX_OPTIONS_WITHOUT_SECTIONS = 12
 
 
-class QuietGroup(click.Group):
-    """Click itself would end with status 1."""
+class Group(click.Group):
+    """A group that sets our exit statuses for Ctrl-C, a closed pipe and a crash, where click would use 1."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with quiet_ends():
+        with exit_statuses():
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with quiet_ends():
+        with exit_statuses():
             return super().invoke(ctx)
 
 
 class Command(click.Command):
+    """A command that takes the options declared for its name, and hands them to its function as `options`."""
+
+    def __init__(self, name: str, callback: Callable[..., None], **details: Any) -> None:
+        self._options = options_of(name)
+
+        def run(**given: Any) -> None:
+            with errors_as_messages():
+                values = {name: given.pop(name) for name in self._options}
+                options = Options.parse(name, {name: value for name, value in values.items() if value != ()})
+                if options.title is not None and options.html is None and "html" in self._options:
+                    raise misuse("--title needs --html.")
+                callback(**given, options=options)
+
+        super().__init__(name, callback=run, **details)
+        self.params += [_click_option(*item) for item in self._options.items()]
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        spread = self._spread(args)
+        expanded = self._with_flags_repeated(args)
         try:
-            rest = super().parse_args(ctx, spread.copy())
+            rest = super().parse_args(ctx, expanded.copy())
         except click.MissingParameter as error:
-            if isinstance(error.param, click.Argument) and len(spread) > len(args):
+            if len(expanded) > len(args):
                 hint = "None of the words after an option's value names a file that exists."
                 raise click.MissingParameter(hint, ctx, error.param) from error
             raise
         except click.BadParameter as error:
-            if (
-                isinstance(error.param, click.Argument)
-                and "not exist" in error.message
-                and _has_strays(spread)
-            ):
+            if "not exist" in error.message and _has_word_after_value(expanded):
                 hint = f"{error.message} If it is a column or a value, repeat its flag before it."
                 raise click.BadParameter(hint, ctx, error.param) from error
             raise
-        for option, times in Counter(self.make_parser(ctx).parse_args(spread)[2]).items():
-            if times > 1 and isinstance(option, click.Option) and not option.multiple and not option.is_flag:
+        self._check_repeats(ctx, expanded)
+        return rest
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows: dict[str, list[tuple[str, str]]] = {title: [] for title in (*SECTIONS, "Options")}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
+                declared = self._options.get(parameter.name or "")
+                section = declared.section if declared else SECTIONS[-1]
+                rows[section if len(self._options) > _MAX_OPTIONS_WITHOUT_SECTIONS else "Options"].append(row)
+        for title in filter(rows.get, rows):
+            with formatter.section(title):
+                formatter.write_dl(rows[title], col_max=24)
+
+    def _check_repeats(self, ctx: click.Context, args: list[str]) -> None:
+        """Refuse or warn of an option that takes one value and has several, of which click keeps the last."""
+        for option, count in Counter(self.make_parser(ctx).parse_args(args)[2]).items():
+            if count > 1 and isinstance(option, click.Option) and not option.multiple and not option.is_flag:
                 flag = option.opts[0]
                 # A later setting overrides an earlier one, but two columns or sheets are both meant to count.
                 if option.metavar == "COL" or flag in ("--sheet", "--cost"):
@@ -68,43 +89,45 @@ class Command(click.Command):
                         f"{flag} is given more than once, and takes one value.{remedy}", ctx
                     )
                 click.echo(f"Warning: {flag} is given more than once, and only the last counts.", err=True)
-        return rest
 
-    def _spread(self, args: list[str]) -> list[str]:
-        """Repeats the flag before each further word. One that names a file ends them."""
-        flags = [own.opts[0] for own in self.params if own.multiple and own.opts[0] in _SEVERAL_WORDS]
-        spread: list[str] = []
+    def _with_flags_repeated(self, args: list[str]) -> list[str]:
+        """Turn `--by a b` into `--by a --by b` for click. A word that names a file ends the list."""
+        flags = [flag_of(name) for name, option in self._options.items() if option.repeat == "words"]
+        expanded: list[str] = []
         for word in args:
-            before = [*spread[-2:-1], *(own.partition("=")[0] for own in spread[-1:] if "=" in own)]
-            is_flag = word.startswith("-") and not re.fullmatch(r"-\d+", word)
+            # The word before this one is a value either after its flag, or in the form --flag=value.
+            before = [*expanded[-2:-1], *(last.partition("=")[0] for last in expanded[-1:] if "=" in last)]
             flag = next((earlier for earlier in before if earlier in flags), None)
+            is_flag = word.startswith("-") and not re.fullmatch(r"-\d+", word)
             if flag and not is_flag and not self._is_argument(word, flag, args):
-                spread.append(flag)
-            spread.append(word)
-        return spread
+                expanded.append(flag)
+            expanded.append(word)
+        return expanded
 
     def _is_argument(self, word: str, flag: str, args: list[str]) -> bool:
         """Return whether a word after a flag's value is the command's own argument, and not another value."""
         are_options_first = args[0].startswith("--")
-        if flag in _OF_CLASSES:
+        if flag in _NAME_CLASSES:
             # A class often shares its name with a folder of images, so a folder counts only if it must.
-            if os.path.isdir(word):  # noqa: PTH112  (pathlib can raise)
+            if os.path.isdir(word):  # noqa: PTH112  pathlib raises on a word that is too long for a path.
                 return are_options_first and word == args[-1]
         elif are_options_first and self.name == "init":  # Its file does not exist yet.
             return True
         return os.path.exists(word)  # noqa: PTH110
 
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        options = [own for own in self.get_params(ctx) if isinstance(own, click.Option)]
-        records = {own.opts[0]: row for own in options if (row := own.get_help_record(ctx))}
-        for title, flags in _SECTIONS.items() if len(records) > 12 else ():
-            if rows := [records.pop(flag) for flag in flags.split() if flag in records]:
-                with formatter.section(title):
-                    formatter.write_dl(rows, col_max=24)
-        with formatter.section("Other options" if len(records) < len(options) else "Options"):
-            formatter.write_dl([*records.values()], col_max=24)
+
+def _click_option(name: str, option: Option) -> click.Option:
+    """Return an option that click only collects. `Options.parse` checks its value and knows its default."""
+    flag = flag_of(name)
+    if option.metavar is not None:
+        return click.Option(
+            [flag, name], metavar=option.metavar, multiple=bool(option.repeat), help=option.help
+        )
+    if getattr(Options, name, False) is not False:  # It can be turned off too.
+        flag = f"{flag}/--no-{flag[2:]}"
+    return click.Option([flag, name], is_flag=True, default=None, help=option.help)
 
 
-def _has_strays(args: list[str]) -> bool:
-    """Whether a bare word follows an option's value."""
-    return any(own[:2] == "--" and args[at + 2][:1] != "-" for at, own in enumerate(args[:-2]))
+def _has_word_after_value(args: list[str]) -> bool:
+    """Return whether a bare word follows an option's value, as `b` does in `--na a b`."""
+    return any(word[:2] == "--" and args[at + 2][:1] != "-" for at, word in enumerate(args[:-2]))

@@ -14,10 +14,10 @@ from streameval.core.evaluator import Evaluator
 from streameval.inputs import settings
 from streameval.monitoring.joining.joiner import LabelJoiner
 from streameval.registry.metrics import Scale, describe
-from streameval.report import Report, as_report
+from streameval.report import Report
 from streameval.slicing.slice_names import slice_labels
 from streameval.slicing.sliced_report import SlicedReport
-from streameval.statistics.comparison.differences import Comparison, with_deltas
+from streameval.statistics.comparison.differences import reports_with_differences
 from streameval.statistics.findings.finding import Findings
 
 with needs_extra("prometheus"):
@@ -91,10 +91,8 @@ class Collector:
 
 def _reports(whole: Any) -> Iterator[tuple[dict[str, str], Report]]:
     for labels, result in _results(whole):
-        if isinstance(result, Comparison):
-            yield from ((labels | {"model": valid(name)}, with_deltas(result, name)) for name in result)
-        else:
-            yield labels, as_report(result)
+        for model, report in reports_with_differences(result).items():
+            yield labels if model is None else labels | {"model": valid(model)}, report
 
 
 def _results(result: Any) -> Iterator[tuple[dict[str, str], Any]]:

@@ -1,14 +1,14 @@
-"""A monitor's results over a span of time, with its findings and the health of its join."""
+"""A monitor's `Results` over a span of time, with its findings, its drift and the health of its join."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from streameval._formatting import format_number
 from streameval._text import in_words
-from streameval.core.user_adapter import schema_of
 from streameval.errors import InputError, message_of
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey
@@ -20,250 +20,249 @@ from streameval.monitoring.store.panes import Contents, Pane, any_provisional, p
 from streameval.monitoring.store.review import Span
 from streameval.monitoring.store.status import Status, cell_text, plain_status, status_of
 from streameval.monitoring.store.store import Store, versions_of, windowed_of
-from streameval.registry.metrics import ESTIMATED
-from streameval.report import Report, aligned, interval_text, interval_title, number, plain_report, rounded
+from streameval.output.document import Statement, Table
+from streameval.output.results import MonitorSpan, ReferencePeriod, Results, Section
+from streameval.output.statements import estimate_sentence, has_rows_on_both_sides, how_far_moved
+from streameval.output.tables import group_heading
+from streameval.registry.metrics import ESTIMATED, describe
+from streameval.report import Heading, Report, report_as_json
 from streameval.slicing.sliced import narrowed_state
 from streameval.slicing.timeline import timeline_of
-from streameval.slicing.windowed import tick_of
 from streameval.statistics.findings.finding import Findings, only_about
 from streameval.statistics.findings.variance import keys_to_test
 from streameval.statistics.findings.weak_slices import weak_slices
-from streameval.views.breakdown import Breakdown
-from streameval.views.comparison import ComparisonView
-from streameval.views.drift import has_both_sides, how_far
-from streameval.views.evaluation import EvaluationView
+from streameval.statistics.unlabelled.drift import MUCH_PSI
 
-MOST_WINDOWS, MOST_CELLS = 1000, 200_000
-_MOST_OUTLOOKS = 7
+_MAX_WINDOWS, _MAX_WINDOWS_TIMES_SLICES = 1000, 200_000
+_MAX_DRIFT_WINDOWS = 7
+_STATUS_TIMES = {
+    "settled_until": "Settled until",
+    "newest_prediction": "Newest prediction",
+    "newest_label": "Newest label",
+}
 
 
 @dataclass(frozen=True)
 class Query:
+    """What to report from a monitor. The times are as the user gave them."""
+
     window: Any
     start: Any = None
     end: Any = None
     reference: Any = None
     key: str | None = None
-    slice: SliceKey | None = None
-    is_recent: bool = False  # Without a start, it takes only the last few windows.
-    tested_window: Any = None  # For findings, if the reference would cut `window`.
+    slice: SliceKey | None = None  # If set, this slice stands in the place of all rows.
+    is_recent: bool = False  # Without a start, only the last few windows are taken.
+    tested_window: Any = None  # The window for findings, if the reference would cut through one `window`.
 
 
-@dataclass(frozen=True)
-class MonitorView(EvaluationView):
-    status: Status | None = None
-    span: tuple[datetime, datetime] | None = None  # Of the panes that hold anything.
-    outlooks: Sequence[tuple[datetime, Report]] = ()  # For the newest provisional windows.
-    before: Report | None = None  # The reference's.
+def monitor_results(store: Store, query: Query) -> Results:
+    """Return the results of the windows in a query's span, all from one snapshot of the monitor."""
+    layout, key = store.layout, checked_key(store.layout, query.key)
+    with store.database.reading() as session:
+        span = review.span_of(layout, query.start, query.end, names=("from", "to"))
+        if query.is_recent and query.start is None:
+            span = recent_span(session, store, query.window, span[1])
+        panes = panes_between(session, *span)
+        panes_by_window = store.by_window(query.window, panes)
+        _require_few_windows(session, len(panes_by_window))
+        contents = {
+            index: _narrowed(layout, store.contents(session, its_panes), query.slice)
+            for index, its_panes in panes_by_window.items()
+        }
+        held = [pane for its_panes in panes_by_window.values() for pane in its_panes]
+        notes = provisional_notes(layout, held)
+        if len(held) < len(panes):
+            notes.append("Some windows of this span were evicted, and are in none of these figures.")
+        accumulator = windowed_of(layout.windowed(query.window), contents)
+        results = Results.of(accumulator, source=store.database.path.name, input_notes=notes, key=key)
+        if layout.spec.models:
+            return results
 
-    def periods(self) -> list[Report]:
-        """The reference may lie outside the span."""
-        if (
-            self.reference is None
-            or self.before is None
-            or not (timeline := timeline_of(self.results.accumulator))
-        ):
-            return []
-        since = timeline.task.grid.index(tick_of(timeline.task, "reference", self.reference[1]) - 1) + 1
-        return [self.before, timeline.whole(since, None).compute()]
-
-    def outlook_lines(self) -> Iterator[str]:
-        for start, report in self.outlooks[-1:]:
-            if has_both_sides(report):
-                when = f"The window from {times.moment_text(start)} does not have all its labels yet."
-                moved = "There are too few rows to say whether its scores have moved."
-                if not math.isnan(psi := report["psi"]):
-                    moved = f"Its scores have {how_far(report)} from the reference (PSI {psi:.3f})."
-                yield f"{when} {moved}{self._estimate(report)}"
-
-    def _estimate(self, report: Report) -> str:
-        if math.isnan(value := report.get(key := ESTIMATED + "roc_auc", math.nan)) or self.before is None:
-            return ""
-        ends = (
-            f" ({interval_title(0.95)} {interval_text(report.intervals[key])})"
-            if key in report.intervals
-            else ""
+        grid, status = layout.windows(query.window).grid, status_of(session, store)
+        unsettled = {
+            index: its_panes for index, its_panes in panes_by_window.items() if any_provisional(its_panes)
+        }
+        results.monitor = MonitorSpan(
+            period=(layout.grid.local(held[0].number), layout.grid.local(held[-1].number + 1))
+            if held
+            else None,
+            provisional=[(grid.local(index), grid.local(index + 1)) for index in unsettled],
+            pending=status["pending"],
         )
-        before = rounded(self.before.get("roc_auc", math.nan), 1)
-        blind = " That is from the scores alone, which need not show a finding." * bool(self.findings)
-        return (
-            f" ROC AUC is estimated at {rounded(value, 1)}{ends}, against {before} in the reference.{blind}"
-        )
-
-    def outlook_cells(self) -> list[list[str]]:
-        keys = "count", "psi", ESTIMATED + "roc_auc"
-        rows = (
-            [times.moment_text(start), *(number(own.get(key, math.nan)) for key in keys)]
-            for start, own in self.outlooks
-        )
-        return [[self.title_of("window"), *keys], *rows] * bool(self.outlooks)
-
-    def opening(self) -> list[str]:
-        empty = ["No row with a label is in this span."] * (not self.results.windows)
-        return [*empty, *super().opening(), *self.outlook_lines()]
-
-    def tables(self) -> list[str]:
-        status = [[key, cell_text(own)] for key, own in (self.status or {}).items()]
-        return [
-            *super().tables() * bool(self.results.windows),
-            aligned(self.outlook_cells()),
-            aligned([["the join", ""], *status]),
-        ]
-
-    def notes(self) -> list[str]:
-        outlook = [note for _, own in self.outlooks[-1:] for note in own.notes]
-        return [*super().notes(), *outlook, *(self.status.notes if self.status else ())]
-
-    def plain(self) -> dict[str, Any]:
-        whole, starts = super().plain(), {start.isoformat() for start, _ in self.provisional}
-        for window in whole["windows"]:
-            window["provisional"] = window["start"] in starts
-        outlooks = [{"start": start.isoformat()} | plain_report(own) for start, own in self.outlooks]
-        unsought = {"findings": None, "findings_notes": [self.unsought]} if self.unsought else {}
-        status = self.status and plain_status(self.status)
-        return whole | {"provisional": bool(starts), "drift": outlooks, "status": status, **unsought}
-
-
-def recent_span(session: Session, store: Store, window: Any, stop: int = FAR) -> Span:
-    """The last 14 windows that hold rows, or 48 short ones. Future ones come only if there are no others."""
-    layout, count = store.layout, 14 if times.at_most(times.length("window", window)) >= 86_400 else 48
-    grid, last = (
-        layout.windows(window).grid,
-        "SELECT max(pane) FROM panes WHERE pane < ? AND stage != 'evicted'",
-    )
-    tomorrow = layout.grid.index(grid.start(grid.index(layout.tick("now", None)) + 1))
-    first = stop = tomorrow if stop == FAR and session.one(last, tomorrow) is not None else stop
-    for _ in range(count):
-        if (pane := session.one(last, first)) is not None:
-            first = layout.grid.index(grid.start(grid.index(layout.grid.start(pane))))
-    return first, stop
+        results.findings_requested = query.reference is not None or key is not None
+        drift, before, pin = {}, None, None
+        try:
+            if query.reference is not None:
+                name, reference = review.reference_of(
+                    session, store, query.reference, query.tested_window or query.window
+                )
+                earlier = review.held_between(session, layout, reference)
+                if query.slice is None:
+                    later = {
+                        grid.local(index): its_panes
+                        for index, its_panes in unsettled.items()
+                        if its_panes[0].number >= reference[1]
+                    }
+                    drift = _drift_by_window(session, store, earlier, later)
+                state = _narrowed(layout, store.contents(session, earlier), query.slice).labelled.overall
+                before = review.plain_of(layout, state).compute()
+                findings = findings_of(session, store, query, reference, span)
+                results.findings = findings if query.slice is None else only_about(findings, query.slice)
+                results.reference, pin = (
+                    _reference_period(results, layout, reference, before),
+                    (name, reference),
+                )
+            elif layout.by and held:
+                results.findings = weak_slices(accumulator, key)
+        except InputError as error:
+            results.findings_error = message_of(error)
+    if pin:  # A reference that proved usable stays where it is, even if older rows come later.
+        review.pin(store, *pin)
+    results.sections = [_drift_section(results, drift, before), _health_section(results, status)]
+    return results
 
 
 def checked_key(layout: Layout, key: str | None) -> str | None:
+    """Return `key`, after checking that the monitor can test it."""
     if key is not None and key not in (keys := keys_to_test(layout.spec)):
         raise settings.refusal("key", key, f"one of {in_words(keys, 60)}")
     return key
 
 
-def monitor_view(
-    store: Store, query: Query, *, slices_by_window: bool = False
-) -> MonitorView | ComparisonView:
-    layout, key = store.layout, checked_key(store.layout, query.key)
-    with store.database.reading() as session:
-        span = review.span_of(layout, query.start, query.end, names=("from", "to"))
-        span = (
-            recent_span(session, store, query.window, span[1])
-            if query.is_recent and query.start is None
-            else span
-        )
-        groups = store.by_window(query.window, panes := panes_between(session, *span))
-        _require_few(session, len(groups))
-        windows = {
-            index: _within(layout, store.contents(session, own), query.slice) for index, own in groups.items()
-        }
-        results = Breakdown(
-            windowed_of(layout.windowed(query.window), windows), slices_by_window=slices_by_window
-        )
-        held = [pane for own in groups.values() for pane in own]
-        notes = provisional_notes(layout, held)
-        notes += ["Some windows of this span were evicted, and are in none of these figures."] * (
-            len(held) < len(panes)
-        )
-        if schema_of(layout.inner).models:
-            return ComparisonView(results, notes, key)
-        grid, unsettled = layout.windows(query.window).grid, _unsettled(groups)
-        view = MonitorView(
-            results,
-            notes,
-            key,
-            provisional=[(grid.local(own), grid.local(own + 1)) for own in unsettled],
-            status=status_of(session, store),
-            span=(layout.grid.local(held[0].number), layout.grid.local(held[-1].number + 1))
-            if held
-            else None,
-        )
-        view, pin = _searched(
-            session, store, query, span, view, {grid.local(own): groups[own] for own in unsettled}
-        )
-    if pin:
-        review.pin(store, *pin)
-    results.mark_windows({start for start, _ in view.provisional}, "provisional")
-    return view
+def recent_span(session: Session, store: Store, window: Any, stop: int = FAR) -> Span:
+    """Return the panes of the last 14 windows that hold rows before `stop`, or 48 if they are under a day.
+
+    Windows in the future count only if there are no others.
+    """
+    layout, count = store.layout, 14 if times.at_most(times.length("window", window)) >= 86_400 else 48
+    last_pane_before = "SELECT max(pane) FROM panes WHERE pane < ? AND stage != 'evicted'"
+    grid = layout.windows(window).grid
+    next_window = layout.grid.index(grid.start(grid.index(layout.tick("now", None)) + 1))
+    if stop == FAR and session.one(last_pane_before, next_window) is not None:
+        stop = next_window
+    first = stop
+    for _ in range(count):
+        if (pane := session.one(last_pane_before, first)) is not None:
+            first = _first_pane_of_window(layout, window, pane)
+    return first, stop
 
 
-def _unsettled(groups: dict[int, list[Pane]]) -> list[int]:
-    return [index for index, own in groups.items() if any_provisional(own)]
+def findings_of(session: Session, store: Store, query: Query, reference: Span, span: Span) -> Findings:
+    """Return the changes since the reference in the whole windows of a span. They are cached."""
+    layout, window = store.layout, query.window
+    if query.tested_window is not None and any(
+        _first_pane_of_window(layout, window, edge) != edge for edge in reference
+    ):
+        window = query.tested_window
+    stop = span[1] if span[1] == FAR else _first_pane_of_window(layout, window, span[1])
+    current_window = layout.windows(window).grid.index(layout.tick("now", None))
+    panes = panes_between(session, *reference) + panes_between(session, max(span[0], reference[1]), stop)
+    return store.cached(
+        ("findings", str(window), query.key, reference, span[0], stop, current_window),
+        versions_of(panes),
+        lambda: review.changes_of(session, store, window, reference, (span[0], stop), query.key),
+        lambda findings: 0,
+    )
 
 
-def _require_few(session: Session, windows: int) -> None:
-    most = min(MOST_WINDOWS, MOST_CELLS // (1 + session.one("SELECT count(*) FROM slices")))
-    if windows > most:
+def _first_pane_of_window(layout: Layout, window: Any, pane: int) -> int:
+    """Return the first pane of the window that holds `pane`."""
+    grid = layout.windows(window).grid
+    return layout.grid.index(grid.start(grid.index(layout.grid.start(pane))))
+
+
+def _require_few_windows(session: Session, windows: int) -> None:
+    limit = min(_MAX_WINDOWS, _MAX_WINDOWS_TIMES_SLICES // (1 + session.one("SELECT count(*) FROM slices")))
+    if windows > limit:
         raise InputError(
-            f"This span has {windows:,} windows, and one report on this monitor takes {most:,}.\n"
+            f"This span has {windows:,} windows, and one report on this monitor takes {limit:,}.\n"
             "Pass a longer window, or a shorter span."
         )
 
 
-def _within(layout: Layout, contents: Contents, key: SliceKey | None) -> Contents:
-    """One slice in the place of all rows, with the pairs that lie inside it."""
+def _narrowed(layout: Layout, contents: Contents, key: SliceKey | None) -> Contents:
+    """Return the contents with one slice in the place of all rows, if `key` names one."""
     if key is None:
         return contents
     state = narrowed_state(layout.sliced, contents.labelled, key)
     return Contents(state, contents.rows if state.slices.numbers else 0)
 
 
-def _searched(
-    session: Session,
-    store: Store,
-    query: Query,
-    span: Span,
-    view: MonitorView,
-    unsettled: dict[datetime, list[Pane]],
-) -> tuple[MonitorView, tuple[str, Span] | None]:
-    """With findings and drift. Also the reference, if it proved usable."""
-    layout, pin = store.layout, None
-    try:
-        if query.reference is None:
-            findings = weak_slices(view.results.accumulator, view.key) if layout.by and view.span else None
-            return replace(view, findings=findings, is_asked=view.key is not None), None
-        name, reference = review.reference_of(
-            session, store, query.reference, query.tested_window or query.window
-        )
-        earlier = review.held_between(session, layout, reference)
-        with suppress(InputError):  # Only two-class scores have drift.
-            newest = [
-                own for own in unsettled.items() if own[1][0].number >= reference[1] and query.slice is None
-            ]
-            outlooks = [
-                (start, review.outlook_of(session, store, earlier, own, has_intervals=start == newest[-1][0]))
-                for start, own in newest[-_MOST_OUTLOOKS:]
-            ]
-            view = replace(view, outlooks=outlooks)
-        before = _within(layout, store.contents(session, earlier), query.slice)
-        view = replace(view, before=review.plain_of(layout, before.labelled.overall).compute())
-        findings, pin = findings_of(session, store, query, reference, span), (name, reference)
-        findings = findings if query.slice is None else only_about(findings, query.slice)
-        return replace(
-            view, findings=findings, is_asked=True, reference=[*map(layout.grid.local, reference)]
-        ), pin
-    except InputError as error:
-        return replace(view, unsought=message_of(error)), None
+def _reference_period(results: Results, layout: Layout, reference: Span, report: Report) -> ReferencePeriod:
+    """Return the reference, which may lie outside the span, with the report of the windows after it."""
+    timeline = timeline_of(results.accumulator)
+    assert timeline is not None
+    first_after = timeline.task.grid.index(layout.grid.start(reference[1]) - 1) + 1
+    start, end = map(layout.grid.local, reference)
+    return ReferencePeriod(start, end, report, timeline.whole(first_after, None).compute())
 
 
-def findings_of(session: Session, store: Store, query: Query, reference: Span, span: Span) -> Findings:
-    layout, size = store.layout, query.window
-    grid, ticks = layout.windows(size).grid, [*map(layout.grid.start, reference)]
-    if query.tested_window is not None and any(grid.start(grid.index(own)) != own for own in ticks):
-        grid = layout.windows(size := query.tested_window).grid
-    # A window that the span cuts is not tested.
-    stop = (
-        span[1] if span[1] == FAR else layout.grid.index(grid.start(grid.index(layout.grid.start(span[1]))))
+def _drift_by_window(
+    session: Session, store: Store, reference: list[Pane], windows: Mapping[datetime, list[Pane]]
+) -> dict[datetime, Report]:
+    """Return the drift of the newest few windows, by their start. Only the last one gets intervals."""
+    newest = list(windows)[-_MAX_DRIFT_WINDOWS:]
+    with suppress(InputError):  # Only two-class scores have drift.
+        return {
+            start: review.outlook_of(
+                session, store, reference, windows[start], has_intervals=start == newest[-1]
+            )
+            for start in newest
+        }
+    return {}
+
+
+def _drift_section(results: Results, drift: Mapping[datetime, Report], before: Report | None) -> Section:
+    """Return what the scores alone say about the windows whose labels are not all in."""
+    json = {
+        "drift": [{"start": start.isoformat()} | report_as_json(report) for start, report in drift.items()]
+    }
+    if not drift:
+        return Section(json)
+    keys = "count", "psi", ESTIMATED + "roc_auc"
+    rows = [
+        [times.moment_text(start), *(format_number(report.get(key, math.nan)) for key in keys)]
+        for start, report in drift.items()
+    ]
+    table = Table(
+        "Before the labels are in", [group_heading(results, "window"), *map(Heading.of_metric, keys)], rows
     )
-    return store.cached(
-        ("findings", str(size), query.key, reference, span[0], stop, grid.index(layout.tick("now", None))),
-        versions_of(
-            panes_between(session, *reference) + panes_between(session, max(span[0], reference[1]), stop)
+    start, newest = list(drift.items())[-1]
+    statements: Sequence[Statement] = []
+    if has_rows_on_both_sides(newest):
+        sentences = [f"The window from {times.moment_text(start)} does not have all its labels yet."]
+        if math.isnan(psi := newest["psi"]):
+            sentences.append("There are too few rows to say whether its scores have moved.")
+        else:
+            sentences.append(f"Its scores have {how_far_moved(newest)} from the reference (PSI {psi:.3f}).")
+        if before is not None and (estimate := estimate_sentence(newest, before, "roc_auc")):
+            sentences.append(estimate)
+            if results.findings:
+                sentences.append("That is from the scores alone, which need not show a finding.")
+        statements = [Statement(" ".join(sentences), "bad" if psi >= MUCH_PSI else "plain")]
+    return Section(json, table._replace(notes=newest.notes), statements)
+
+
+def _health_section(results: Results, status: Status) -> Section:
+    """Return the counts of the join over all time. A page leaves out most of those that are 0."""
+    json = {
+        "provisional": bool(results.monitor and results.monitor.provisional),
+        "status": plain_status(status),
+    }
+    if results.findings_error is not None:
+        json |= {"findings": None, "findings_notes": [results.findings_error]}
+    title, counts = "Health of the join", [[key, cell_text(value)] for key, value in status.items()]
+    explained = [[name, cell_text(status[key]), ""] for key, name in _STATUS_TIMES.items()]
+    explained += [
+        [describe(key).title, cell_text(value), describe(key).meaning]
+        for key, value in status.items()
+        if isinstance(value, int) and (value or key in ("joined", "pending"))
+    ]
+    return Section(
+        json,
+        Table(title, ["the join", ""], counts, notes=status.notes),
+        page_table=Table(
+            title, ["All time", "Value", "Meaning"], explained, notes=status.notes, prose_columns=[2]
         ),
-        lambda: review.changes_of(session, store, size, reference, (span[0], stop), query.key),
-        lambda own: 0,
     )

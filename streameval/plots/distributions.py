@@ -1,4 +1,4 @@
-"""Where the scores lie, and whether they mean what they say."""
+"""Histograms of the scores, and the calibration curve."""
 
 from typing import Any
 
@@ -12,80 +12,100 @@ from streameval.evaluators.multiclass import MulticlassEvaluator
 from streameval.evaluators.multilabel import MultilabelEvaluator
 from streameval.evaluators.scores import ranking_of
 from streameval.formulas.blocks import Ranking
-from streameval.plots.canvas import GUIDE, TWO_CLASSES, UNIT, axes, caption, for_each_model, leaf, legend, say
+from streameval.plots.canvas import (
+    GUIDE_LINE,
+    TWO_CLASS_EVALUATORS,
+    ZERO_TO_ONE,
+    Axes,
+    add_legend,
+    evaluator_for_plot,
+    for_each_model,
+    legend_entry,
+    prepare_axes,
+    show_message,
+)
 
-_BARS, _DRAWABLE = 40, 1e300
+_BARS = 40
+_MAX_DRAWABLE = 1e300  # Matplotlib overflows on larger scores.
 
 
 @for_each_model
 def calibration(
     accumulator: Accumulator,
-    ax: Any = None,
+    ax: Axes = None,
     *,
     label: str | None = None,
     bins: int = 15,
     strategy: str = "uniform",
-) -> Any:
-    """How often the outcome came, against its probability. With many classes, that of the predicted one.
+) -> Axes:
+    """Draw how often the outcome came against its probability. Of many classes, it is the predicted one's.
 
     `bins` and `strategy` are those of `calibration_curve`. By "quantile", the axes fit the points.
     """
     kinds = BinaryEvaluator, MulticlassEvaluator, MultilabelEvaluator
-    source = leaf(accumulator, kinds, "a BinaryEvaluator, a MulticlassEvaluator or a MultilabelEvaluator")
-    found, predicted, weight = source.calibration_curve(bins=bins, strategy=strategy)
-    across, up = ("Predicted probability", "Share of positives")
-    if isinstance(source, MulticlassEvaluator):
-        across, up = ("Confidence in the predicted class", "Share that was right")
-    ax = axes(ax, title="Calibration", xlabel=across, ylabel=up, xlim=UNIT, ylim=UNIT)
-    (line,) = ax.plot(predicted, found, label=caption(label))
-    ax.scatter(predicted, found, 8 + 90 * np.sqrt(weight / weight.max(initial=0)), color=line.get_color())
+    evaluator = evaluator_for_plot(
+        accumulator, kinds, "a BinaryEvaluator, a MulticlassEvaluator or a MultilabelEvaluator"
+    )
+    observed, predicted, weight = evaluator.calibration_curve(bins=bins, strategy=strategy)
+    x_label, y_label = ("Predicted probability", "Share of positives")
+    if isinstance(evaluator, MulticlassEvaluator):
+        x_label, y_label = ("Confidence in the predicted class", "Share that was right")
+    ax = prepare_axes(
+        ax, title="Calibration", xlabel=x_label, ylabel=y_label, xlim=ZERO_TO_ONE, ylim=ZERO_TO_ONE
+    )
+    (line,) = ax.plot(predicted, observed, label=legend_entry(label))
+    ax.scatter(predicted, observed, 8 + 90 * np.sqrt(weight / weight.max(initial=0)), color=line.get_color())
     if strategy == "quantile":
-        drawn = [np.asarray(own.get_offsets()).max(initial=0) for own in ax.collections]  # Other models' too.
+        # The limits must fit the points of other models on these axes too.
+        drawn = [np.asarray(points.get_offsets()).max(initial=0) for points in ax.collections]
         if 0 < (top := max(drawn)) < 0.5:
             ax.set(xlim=(limits := (-0.02 * top, 1.05 * top)), ylim=limits)
         ax.set_title("Calibration, by quantile")
-    ax.plot([0, 1], [0, 1], **GUIDE)
-    legend(ax, "upper left")
+    ax.plot([0, 1], [0, 1], **GUIDE_LINE)
+    add_legend(ax, "upper left")
     return ax
 
 
 @for_each_model
-def scores(accumulator: Accumulator, ax: Any = None, *, label: str | None = None) -> Any:
-    """A histogram of each class's scores, or of a `ScoreDistribution`. Infinite ones are in the end bars."""
-    source = leaf(accumulator, (*TWO_CLASSES, ScoreDistribution), "a BinaryEvaluator or a ScoreDistribution")
-    ranking, has_labels = ranking_of(source), isinstance(source, TWO_CLASSES)
-    ax = axes(
+def scores(accumulator: Accumulator, ax: Axes = None, *, label: str | None = None) -> Axes:
+    """Draw a histogram of each class's scores, or of a `ScoreDistribution`. Infinities go in the end bars."""
+    evaluator = evaluator_for_plot(
+        accumulator, (*TWO_CLASS_EVALUATORS, ScoreDistribution), "a BinaryEvaluator or a ScoreDistribution"
+    )
+    ranking, has_labels = ranking_of(evaluator), isinstance(evaluator, TWO_CLASS_EVALUATORS)
+    ax = prepare_axes(
         ax, title="Scores", xlabel="Score", ylabel="Share of the class" if has_labels else "Share of the rows"
     )
     if not ranking.positives + ranking.negatives:
-        return say(ax, "No rows have been counted.")
-    weights = _histogram(ranking, edges := _edges([ranking]))
+        return show_message(ax, "No rows have been counted.")
+    weights = _histogram(ranking, edges := _bar_edges([ranking]))
     named = (
         zip(("Negatives", "Positives"), weights, strict=True) if has_labels else [(None, weights.sum(axis=0))]
     )
-    for name, own in named:
-        if own.any():
-            ax.stairs(own / own.sum(), edges, fill=True, alpha=0.55, label=caption(label, name))
-    legend(ax)
+    for name, bars in named:
+        if bars.any():
+            ax.stairs(bars / bars.sum(), edges, fill=True, alpha=0.55, label=legend_entry(label, name))
+    add_legend(ax)
     return ax
 
 
-def shift(reference: Any, current: Any, ax: Any) -> Any:
-    """The scores of two plain accumulators, whatever their labels."""
-    ax = axes(ax, title="Scores", xlabel="Score", ylabel="Share of the rows")
-    edges = _edges(rankings := [ranking_of(reference), ranking_of(current)])
+def shift(reference: Any, current: Any, ax: Axes) -> Axes:
+    """Draw the scores of a reference and of the current rows, as two histograms that ignore any labels."""
+    ax = prepare_axes(ax, title="Scores", xlabel="Score", ylabel="Share of the rows")
+    edges = _bar_edges(rankings := [ranking_of(reference), ranking_of(current)])
     for name, ranking in zip(("Reference", "Now"), rankings, strict=True):
-        if (own := _histogram(ranking, edges).sum(axis=0)).any():
-            ax.stairs(own / own.sum(), edges, fill=True, alpha=0.55, label=name)
-    legend(ax)
+        if (bars := _histogram(ranking, edges).sum(axis=0)).any():
+            ax.stairs(bars / bars.sum(), edges, fill=True, alpha=0.55, label=name)
+    add_legend(ax)
     return ax
 
 
-def _edges(rankings: list[Ranking]) -> Floats:
+def _bar_edges(rankings: list[Ranking]) -> Floats:
+    """Return the edges of equal bars that cover all the finite scores."""
     low, high = np.inf, -np.inf
     for page in (page for ranking in rankings for page in ranking.blocks()):
         ends = np.concatenate([page.lowest, page.highest])
-        ends = ends[np.abs(ends) < _DRAWABLE]
+        ends = ends[np.abs(ends) < _MAX_DRAWABLE]
         low, high = ends.min(initial=low), ends.max(initial=high)
     if not high - low > 1e-12 * max(abs(low), abs(high)):
         middle = low if low <= high else 0.0
@@ -94,8 +114,9 @@ def _edges(rankings: list[Ranking]) -> Floats:
 
 
 def _histogram(ranking: Ranking, edges: Floats) -> Floats:
+    """Return the weight of the negatives in each bar, and that of the positives."""
     weights, low, high = np.zeros((2, _BARS)), edges[0], edges[-1]
     for page in ranking.blocks():
         middles = (page.lowest.clip(low, high) + page.highest.clip(low, high)) / 2
-        weights += [np.histogram(middles, edges, weights=own)[0] for own in (page.negative, page.positive)]
+        weights += [np.histogram(middles, edges, weights=side)[0] for side in (page.negative, page.positive)]
     return weights

@@ -18,7 +18,9 @@ class ModelKind:
         selected_by: Completes the message "--beta does not apply with ...". The default is the flag.
         build: Makes the evaluator, if its class should not simply be called. Either is called with the
             evaluator settings that the user gave, and an option that it has no parameter for is refused.
+        ignores: Settings that mean nothing to this kind and do no harm, so they are dropped and not refused.
         has_classes: Whether the evaluator's `per_class()` belongs in the results.
+        has_mistakes: Whether `Mistakes` takes the same rows, so that the worst can be listed.
     """
 
     name: str
@@ -28,7 +30,9 @@ class ModelKind:
     matches: Callable[[Any], bool] = lambda options: False
     selected_by: str = ""
     build: Callable[..., Any] | None = None
+    ignores: tuple[str, ...] = ()
     has_classes: bool = False
+    has_mistakes: bool = False
 
 
 KINDS: dict[str, ModelKind] = {}

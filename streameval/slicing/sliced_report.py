@@ -54,7 +54,7 @@ class SlicedReport(dict[SliceKey, Any]):
             frame.insert(place, name, pd.Series([key[place] for key in self], dtype=object))
         return frame
 
-    def _cells(self) -> list[list[str]]:
+    def _cells(self) -> list[list[Any]]:
         names = slice_names(self)
         results = map(as_report, [self.overall, *self.values()])
         return comparison("slice", list(zip(["overall", *names], results, strict=True)))

@@ -29,7 +29,7 @@ def run(tmp_path, monkeypatch):
     for name, text in SAMPLES.items():
         (tmp_path / name).write_text(text)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "_end", sys.exit)  # The real one would close this process's output.
+    monkeypatch.setattr(cli, "_exit_silently", sys.exit)  # The real one would close this process's output.
 
     def run(*arguments, status=0, stdin=None):
         words = [*map(str, arguments)]

@@ -172,7 +172,8 @@ def small_commits(monkeypatch):
 INTERRUPTED = """
 import itertools, os, signal, sys
 from streameval import cli
-from streameval.cli import commands, ingest
+from streameval.cli import commands
+from streameval.evaluation import monitor_files as ingest
 from streameval.monitoring.store.sources import Bookmark
 
 def move(*arguments, move=Bookmark.move, commits=itertools.count(1), last=int(sys.argv.pop(1))):

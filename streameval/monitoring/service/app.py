@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,10 +22,9 @@ with needs_extra("serve"):
 
 from streameval.errors import Error, FormatError, InputError, StoreError, message_of
 from streameval.inputs import times
-from streameval.monitoring.report import Query, monitor_view
+from streameval.monitoring.report import Query, monitor_results
 from streameval.monitoring.store import settling
 from streameval.monitoring.store.store import Store
-from streameval.report import strict_json
 from streameval.slicing.timeline import after
 from streameval.slicing.windowed import span_of
 
@@ -56,8 +56,8 @@ def application(store: Store, usual: Query, token: str | None, title: str | None
 
     @app.get("/report")
     def report() -> Response:
-        view = monitor_view(store, query_of(store, usual, request.args.to_dict()), slices_by_window=True)
-        return Response(strict_json(view.plain(), for_clients), mimetype="application/json")
+        results = monitor_results(store, query_of(store, usual, request.args.to_dict()))
+        return Response(replace(results, wording=for_clients).to_json(), mimetype="application/json")
 
     @app.get("/metrics")
     def metrics() -> Response:

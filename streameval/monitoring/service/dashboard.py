@@ -13,14 +13,14 @@ from streameval._text import in_words, show
 from streameval.errors import InputError, message_of
 from streameval.inputs import times
 from streameval.inputs.slices import SliceKey, crossed, members
-from streameval.monitoring.report import MonitorView, Query, monitor_view
+from streameval.monitoring.report import Query, monitor_results
 from streameval.monitoring.service.wording import for_clients
 from streameval.monitoring.store import review
 from streameval.monitoring.store.guards import value_text
 from streameval.monitoring.store.store import Store
-from streameval.pages.comparison import comparison_page
-from streameval.pages.monitor import monitor_page
-from streameval.pages.page import Page, Statement, rendered
+from streameval.output.compose import to_document
+from streameval.output.document import Document, Statement
+from streameval.output.html import to_html
 from streameval.registry.metrics import describe
 from streameval.statistics.findings.finding import places
 from streameval.statistics.findings.variance import keys_to_test
@@ -81,16 +81,12 @@ def _page(
         by = {} if key[0] is None else {_BY + column: value or "" for column, value in members(key)}
         return "?" + urlencode(kept | by, errors="replace")
 
-    name, page, status, query = store.database.path.name, Page("Monitor", [], []), 200, usual
+    name, page, status, query = store.database.path.name, Document("Monitor"), 200, usual
     try:
         query = query_of(store, usual, given)
         if not examples:
-            view = monitor_view(store, replace(query, is_recent=True))
-            page = (
-                monitor_page(view, name, address)
-                if isinstance(view, MonitorView)
-                else comparison_page(view, name)
-            )
+            results = monitor_results(store, replace(query, is_recent=True))
+            page = to_document(replace(results, wording=for_clients), for_page=True, link=address)
     except InputError as error:
         page, status = replace(page, statements=[Statement(message_of(error).replace("\n", " "), "bad")]), 400
     page = replace(page, title=places([query.slice])[0] if query.slice else title or page.title)
@@ -98,8 +94,8 @@ def _page(
         "back": query.slice and address((None, None)),
         "form": _form(store, query, given),
     }
-    return rendered(
-        "dashboard.html", for_clients, page=page, tab=f"{page.title}: {name}", examples=examples, **values
+    return to_html(
+        page, for_clients, "dashboard.html", tab=f"{page.title}: {name}", examples=examples, **values
     ), status
 
 

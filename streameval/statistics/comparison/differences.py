@@ -13,6 +13,7 @@ from streameval.report import (
     ModelReports,
     Report,
     aligned,
+    as_report,
     chosen,
     html_paragraphs,
     html_table,
@@ -297,3 +298,10 @@ def difference_cells(comparison: Comparison, own: Difference) -> list[str]:
         interval_text((own.low, own.high), "+"),
         p_text(own.p_value),
     ]
+
+
+def reports_with_differences(result: Any) -> Mapping[str | None, Report]:
+    """Return each model's report by name, with `delta_` keys for a challenger. One model is named None."""
+    if isinstance(result, Comparison):
+        return {name: with_deltas(result, name) for name in result}
+    return {None: as_report(result)}

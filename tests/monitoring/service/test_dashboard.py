@@ -12,7 +12,7 @@ from sklearn.metrics import recall_score, roc_auc_score
 import streameval as se
 from tests.monitoring.service.serving import HOSTILE, TOKEN, serving
 from tests.monitoring.store.traffic import DAY, START
-from tests.pages.looking import assert_reads_well, texts
+from tests.output.looking import assert_reads_well, texts
 
 
 def follow(browser, element, to):

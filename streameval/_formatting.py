@@ -1,0 +1,120 @@
+"""Writes numbers, intervals and small tables as text, as HTML and as JSON."""
+
+import html
+import json
+import math
+from collections.abc import Callable, Iterable, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+from typing import Any, TypeAlias
+
+from streameval._sentences import Sentence
+
+Cell: TypeAlias = str | float  # One entry of a table. Each medium gives a number its own digits.
+
+
+def format_number(value: float, rounding: str = ROUND_HALF_EVEN) -> str:
+    """Return a number with six places, or in scientific notation if it is very large or very small.
+
+    >>> format_number(12345), format_number(0.5), format_number(3e-7)
+    ('12,345', '0.500000', '3.000e-7')
+    """
+    if isinstance(value, int):
+        return f"{value:,}"
+    if not isinstance(value, float) or not math.isfinite(value):
+        return str(value)
+    if rounding == ROUND_HALF_EVEN and 1e-4 <= abs(value) < 1e3 and abs(value * 1e6 % 1 - 0.5) > 1e-3:
+        return f"{value:,.6f}"  # Far from a tie, the binary value rounds as its decimal does, and faster.
+    exact = Decimal(repr(float(value)))
+    if value == 0 or 1e-4 <= abs(value) < 1e12:
+        return f"{exact.quantize(Decimal('1e-6'), context=Context(rounding=rounding)):,f}"
+    return f"{Context(prec=4, rounding=rounding).plus(exact):.3e}"
+
+
+def short_number(value: float, places: int = 3) -> str:
+    """Return a number with few places, for a page. A value that would round to 0 keeps its digits."""
+    if not isinstance(value, float) or 0 < abs(value) < 10**-places or abs(value) >= 1e6:
+        return format_number(value)
+    return "undefined" if math.isnan(value) else f"{value:,.{places}f}"
+
+
+def format_estimate(value: float, width: float, sign: str = "") -> str:
+    """Return a value with as many places as show two digits of its interval's `width`, and at least three.
+
+    With a `sign` of "+", a positive value gets a plus sign.
+    """
+    if not math.isfinite(value):
+        return str(value)
+    places = max(1 - math.floor(math.log10(width)), 3) if 0 < width < math.inf else 4
+    return f"{value:{sign},.{places}f}" if places < 10 and abs(value) < 1e12 else f"{value:{sign}.6e}"
+
+
+def interval_text(interval: tuple[float, float] | None, sign: str = "") -> str:
+    """Return a confidence interval as "0.81 to 0.84". It has no brackets, so nobody takes it for a bound."""
+    if interval is None:
+        return ""
+    low, high = interval
+    return (
+        "none" if math.isnan(low) else " to ".join(format_estimate(end, high - low, sign) for end in interval)
+    )
+
+
+def interval_title(level: float) -> str:
+    """Return the heading of a confidence interval, such as "95% interval"."""
+    return f"{100 * level:.10g}% interval"
+
+
+def bounds_text(bounds: tuple[float, float] | None) -> str:
+    """Return error bounds as "[low, high]", rounded outward so that the printed ones are true too."""
+    if bounds is None or math.isnan(bounds[0]):
+        return ""
+    low, high = bounds
+    return (
+        "exact"
+        if low == high
+        else f"[{format_number(low, ROUND_FLOOR)}, {format_number(high, ROUND_CEILING)}]"
+    )
+
+
+def text_table(rows: Sequence[Sequence[Cell]], alignment: str = "<") -> str:
+    """Return rows in columns. `alignment` has "<" or ">" for the first columns, and the rest go right."""
+    texts = [[*map(_cell_text, row)] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    formats = [
+        f"{side}{width}" for side, width in zip(alignment.ljust(len(widths), ">"), widths, strict=False)
+    ]
+    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in texts)
+
+
+def html_table(rows: Sequence[Sequence[Cell]]) -> str:
+    """Return a plain HTML table for a notebook. The first row is the header."""
+
+    def html_row(row: Sequence[Cell], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(_cell_text(cell))}</{tag}>" for cell in row) + "</tr>"
+
+    return (
+        "<table>" + "".join(html_row(row, "td" if at else "th") for at, row in enumerate(rows)) + "</table>"
+    )
+
+
+def html_paragraphs(lines: Iterable[str]) -> str:
+    """Return an HTML paragraph for each line of text."""
+    return "".join(f"<p>{html.escape(line)}</p>" for line in lines)
+
+
+def strict_json(value: Any, wording: Callable[[Sentence], str] = str) -> str:
+    """Return JSON with `null` for nan and the infinities, and with each note as `wording` rewrites it."""
+
+    def strict(item: Any) -> Any:
+        if isinstance(item, float):
+            return item if math.isfinite(item) else None
+        if isinstance(item, dict):
+            return {key: strict(inner) for key, inner in item.items()}
+        if isinstance(item, list | tuple):
+            return [*map(strict, item)]
+        return wording(item) if isinstance(item, Sentence) else item
+
+    return json.dumps(strict(value))
+
+
+def _cell_text(cell: Cell) -> str:
+    return cell if isinstance(cell, str) else format_number(cell)

@@ -1,0 +1,133 @@
+"""What every run does around its reading: it checks the options first, and draws conclusions afterwards."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from streameval._flags import about_options, either
+from streameval._text import in_words, show
+from streameval.core.accumulator import Accumulator
+from streameval.core.columns import closest
+from streameval.core.spec import Spec
+from streameval.errors import Error, message_of
+from streameval.evaluation.decisions import threshold_goal
+from streameval.evaluation.option_errors import invalid, misuse
+from streameval.evaluation.options import Options
+from streameval.evaluation.requirements import Requirement, check_all
+from streameval.output.results import Check, ReferencePeriod, Results
+from streameval.registry.metrics import describe
+from streameval.report import Result, first_report
+from streameval.slicing.timeline import timeline_of
+from streameval.statistics.findings.changes import changes
+from streameval.statistics.findings.finding import Findings, is_tested
+from streameval.statistics.findings.variance import keys_to_test
+from streameval.statistics.findings.weak_slices import weak_slices
+
+
+def asks_for_findings(options: Options) -> bool:
+    """Return whether findings were asked for. If not, they are sought only where no jackknife is needed."""
+    return any(map(options.is_given, ("key", "reference", "fail_on_findings", "cross")))
+
+
+def check_findings_options(options: Options, spec: Spec) -> None:
+    """Refuse, before any row is read, a search for findings that this accumulator cannot support."""
+    if spec.models and (options.reference is not None or options.fail_on_findings):
+        raise misuse("Findings are about one model. To check a comparison, use --require.")
+    if options.reference is not None:
+        if (timeline := timeline_of(spec.build())) is None:
+            example = either("--time created --window 1d", 'time="created", window="1d"')
+            raise misuse("--reference needs windows, as ", example + " gives.")
+        timeline.reference(options.reference)
+    elif options.fail_on_findings and not spec.has_slices:
+        raise misuse("--fail-on-findings needs --by or --reference.")
+    if options.key is not None:
+        if not (spec.models or spec.has_windows or spec.has_slices):
+            raise invalid("--key", "it applies only to models, slices and windows.")
+        if options.key not in (keys := keys_to_test(spec)):
+            advice = closest(options.key, keys) or f"Use one of {in_words(keys, 60)}."
+            raise invalid("--key", f"there is no metric {show(options.key)} to test. {advice}")
+
+
+def check_output_options(
+    options: Options, inputs: Sequence[Path], *, may_save_over_input: bool = False
+) -> None:
+    """Refuse, before any row is read, an output that could not be written or would destroy an input."""
+    outputs = {"--save": None if may_save_over_input else options.save, "--html": options.html}
+    for flag, output in outputs.items():
+        if (
+            output is not None
+            and output.exists()
+            and any(path.exists() and output.samefile(path) for path in inputs)
+        ):
+            raise invalid(flag, "it would overwrite an input file.")
+    if options.html is not None:
+        if options.save is not None and options.html.resolve() == options.save.resolve():
+            raise invalid("--html", "it would overwrite the state.")
+        import streameval.output.html  # noqa: F401  This fails now if the plot extra is missing.
+
+
+def check_requirements(options: Options, empty: Result, *, is_comparison: bool) -> None:
+    """Refuse a requirement that could not be tested, given `empty`, the result of no rows."""
+    seeks_threshold = bool(threshold_goal(options))
+    for requirement in map(Requirement.parse, options.require):
+        if seeks_threshold and describe(requirement.key).from_predicted_labels:
+            raise misuse(
+                f"--require would test {requirement.key} at --threshold, and not at the best threshold. ",
+                about_options("Find that first, and pass it as --threshold."),
+            )
+        requirement.require_key_in(first_report(empty), is_comparison=is_comparison)
+
+
+def add_findings(results: Results, options: Options, source: Accumulator | None = None) -> None:
+    """Look for changes since the reference, or else for weak slices, in `source` or the results' own rows.
+
+    If a search that was asked for fails, the results say why, since they are still worth having.
+    """
+    results.findings_requested = asks_for_findings(options)
+    if results.spec.models:
+        return
+    try:
+        if options.reference is not None:
+            results.findings = changes(results.accumulator, options.reference, options.key)
+            results.reference = _reference_period(results.accumulator, options.reference)
+        elif results.spec.has_slices:
+            results.findings = weak_slices(source or results.accumulator, options.key)
+    except Error as error:
+        if results.findings_requested:
+            results.findings_error = message_of(error)
+
+
+def conclude(results: Results, options: Options) -> Results:
+    """Give the results their title and the outcome of every check, and return them."""
+    checks = check_all([*map(Requirement.parse, options.require)], results)
+    if options.fail_on_findings and results.findings_error is None:
+        checks.append(_check_findings(results.findings))
+    results.checks = [*checks, *(check for section in results.sections for check in section.checks)]
+    results.title = options.title
+    return results
+
+
+def write_outputs(results: Results, options: Options) -> None:
+    """Save the state and write the page, if the options name files for them."""
+    if options.save is not None:
+        results.accumulator.save(options.save)
+    if options.html is not None:
+        results.to_html(options.html)
+
+
+def _check_findings(findings: Findings | None) -> Check:
+    if findings is None or not is_tested(findings):
+        return Check(False, "there are too few rows to look for findings.")
+    return Check(
+        not findings,
+        "there is 1 finding." if len(findings) == 1 else f"there are {len(findings):,} findings.",
+    )
+
+
+def _reference_period(accumulator: Accumulator, reference: object) -> ReferencePeriod:
+    timeline = timeline_of(accumulator)
+    assert timeline is not None
+    first, stop = timeline.reference(reference)
+    start, end = timeline.task.grid.local(first), timeline.task.grid.local(stop)
+    return ReferencePeriod(
+        start, end, timeline.whole(first, stop).compute(), timeline.whole(stop, None).compute()
+    )

@@ -1,0 +1,291 @@
+"""`Model`: what the options say about the model's columns and classes, and so which evaluator it needs."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from streameval._flags import about_options, either
+from streameval._text import show, show_all
+from streameval._types import Label
+from streameval.core.accumulator import Accumulator
+from streameval.evaluation.option_errors import invalid, misuse
+from streameval.evaluation.options import OPTIONS, Options, flag_of
+from streameval.files.cells import bare
+from streameval.files.labels import label as parse_label
+from streameval.inputs.labels import as_label
+from streameval.inputs.names import spellings, stems
+from streameval.registry.kinds import KINDS, ModelKind
+
+_MAX_CLASS_COUNT = 2**22 + 1  # One more than any evaluator takes, so that a huge number is refused quickly.
+
+
+@dataclass(frozen=True)
+class Model:
+    """The options of a run, with those about the model's output put in one standard form.
+
+    Attributes:
+        options: In a comparison, their `score` or `prediction` is the baseline's. A column of confidences
+            stands as the `score`.
+        compared: The columns of each model of a comparison, by name.
+        confidence_in: For each column of confidences, the column of the predicted labels that it is about.
+    """
+
+    options: Options
+    compared: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    confidence_in: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, options: Options, *, is_comparison: bool = False) -> "Model":
+        """Check the options against one another, before any file is opened."""
+        model = _comparison_of(options) if is_comparison else cls(options)
+        if options.confidence:
+            model = model._with_confidence_as_scores()
+        model = model._normalized()
+        model._check()
+        return model
+
+    def with_options(self, **changes: Any) -> "Model":
+        """Return a copy with other values for some options."""
+        return replace(self, options=replace(self.options, **changes))
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The columns of the model's scores or predicted labels. In a comparison, they are the baseline's."""
+        return self.options.score or self.options.prediction
+
+    @property
+    def all_outputs(self) -> list[str]:
+        """The columns of every model's output, and those that any confidences are about."""
+        of_models = [column for columns in self.compared.values() for column in columns]
+        return [*self.outputs, *of_models, *self.confidence_in.values()]
+
+    @property
+    def named_classes(self) -> list[Label]:
+        """The classes in order, if the options or the names of the columns show them, and otherwise []."""
+        options = self.options
+        if options.classes:
+            return [*map(parse_class, options.classes)]
+        if len(options.label) > 1:
+            return [*map(parse_class, options.label if options.multilabel else stems(options.label))]
+        if len(self.outputs) > 1:
+            may_have_prefix = self.compared or options.multilabel or options.one_hot
+            return [*map(parse_class, stems(self.outputs) if may_have_prefix else self.outputs)]
+        return []
+
+    @property
+    def kind(self) -> ModelKind:
+        """The registered kind of model that the options describe."""
+        if self.options.kind is not None:
+            return KINDS[self.options.kind]
+        return next(kind for kind in KINDS.values() if kind.matches(self.options))
+
+    def label_aliases(self) -> dict[str, Label]:
+        """Return the other spellings of labels that files may hold, each with the label that it stands for.
+
+        The label `cat` names the class of the column `p_cat`, and all ignored labels are read as one.
+        """
+        options, aliases = self.options, dict[str, Label]()
+        if len(self.outputs) > 1 and len(options.label) < 2 and not options.classes:
+            for names in reversed(spellings(self.outputs)):
+                aliases |= dict(zip(names, self.named_classes, strict=True))
+        if not options.ignore_label:
+            return aliases
+        ignored = [aliases.get(bare(text), parse_class(text)) for text in options.ignore_label]
+        ignored_classes = {*ignored} & ({0, 1} if options.multilabel else {*self.named_classes})
+        if len(ignored_classes) > 1:
+            raise invalid("--ignore-label", "only one of the classes can be ignored.")
+        if options.pos_label is not None and parse_class(options.pos_label) in ignored:
+            raise invalid("--ignore-label", f"{show(options.pos_label)} is the positive label.")
+        return aliases | dict.fromkeys(
+            map(bare, options.ignore_label), next(iter(ignored_classes), ignored[0])
+        )
+
+    def evaluator(self) -> Accumulator:
+        """Return an empty evaluator for the model. An option that it would ignore is an error."""
+        options, kind, classes = self.options, self.kind, self.named_classes
+        if not classes and (options.multilabel or options.one_hot):
+            flag = next(
+                name for name in ("label_separator", "multilabel", "one_hot") if options.is_given(name)
+            )
+            raise misuse(f"{flag_of(flag)} needs a column for each class, or their names in --classes.")
+        if options.top_k and options.score and not classes and options.query is None:
+            raise misuse("--top-k needs a score for each class, in several --score columns or a vector.")
+        self._refuse_unused_settings()
+        settings = self._settings()
+        for name in kind.ignores:
+            settings.pop(name, None)
+        build = kind.build or kind.evaluator
+        if classes:
+            settings[_classes_parameter(kind)] = classes
+        evaluator: Accumulator = build(**settings)
+        return evaluator
+
+    def _settings(self) -> dict[str, Any]:
+        """Return the evaluator's settings that were given, other than the classes, with labels parsed."""
+        options, aliases = self.options, self.label_aliases()
+        settings = {name: getattr(options, name) for name in _given_settings(options) if name != "classes"}
+        if settings.pop("skip_missing", False):
+            settings["missing"] = "skip"
+        if options.pos_label is not None:
+            settings["pos_label"] = parse_class(options.pos_label)
+        if options.ignore_label:
+            settings["ignore_label"] = aliases[bare(options.ignore_label[0])]
+        if options.average_over:
+            settings["average_over"] = [
+                aliases.get(bare(text), parse_class(text)) for text in options.average_over
+            ]
+        return settings
+
+    def _refuse_unused_settings(self) -> None:
+        kind = self.kind
+        parameters = inspect.signature(kind.build or kind.evaluator).parameters
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            return
+        parameter_of = {"skip_missing": "missing", "classes": _classes_parameter(kind)}
+        selected_by = kind.selected_by or flag_of(kind.name)
+        unused = [
+            name
+            for name in _given_settings(self.options)
+            if parameter_of.get(name, name) not in (*parameters, *kind.ignores)
+        ]
+        refuse_options(self.options, unused, beside=selected_by)
+        if self.named_classes and parameter_of["classes"] not in parameters:
+            raise misuse(
+                f"{selected_by} takes one {'--score' if self.options.score else '--prediction'} column."
+            )
+        if self.options.exact:
+            refuse_options(self.options, ["adaptive", "max_bins"], beside="--exact")
+
+    def _with_confidence_as_scores(self) -> "Model":
+        """Return the two-class model whose scores are read from the confidences."""
+        options = self.options
+        refuse_options(
+            options, ["classes", "multilabel", "label_separator", "one_hot", "query"], beside="--confidence"
+        )
+        if options.score or not options.prediction:
+            raise misuse("--confidence goes with --prediction, in place of --score.")
+        predictions = [columns[0] for columns in self.compared.values()] or only_one(
+            "--prediction", options.prediction
+        )
+        if not len(predictions) == len(options.confidence) == len({*options.confidence}):
+            raise misuse("Name one --confidence column for each --prediction column, in their order.")
+        return Model(
+            replace(options, score=options.confidence[:1], prediction=(), confidence=()),
+            compared={
+                name: (column,) for name, column in zip(self.compared, options.confidence, strict=False)
+            },
+            confidence_in=dict(zip(options.confidence, predictions, strict=True)),
+        )
+
+    def _normalized(self) -> "Model":
+        """Return the model with what some options imply spelled out, such as the classes of `--classes 3`."""
+        options = self.options
+        model = self.with_options(multilabel=options.multilabel or options.label_separator is not None)
+        if len(options.classes) == 1 and options.classes[0].isdecimal():
+            count = min(int(options.classes[0]), _MAX_CLASS_COUNT)
+            model = model.with_options(classes=tuple(map(str, range(count))))
+        elif len(options.classes) == 1 and not model.options.multilabel:
+            raise invalid(
+                "--classes",
+                either("part two or more with spaces", "list two or more") + ", or give their number.",
+            )
+        if bool(options.score) == bool(options.prediction):
+            raise misuse("Pass either --score or --prediction.")
+        if model.options.multilabel:
+            return model
+        label = options.label if options.one_hot else only_one("--label", options.label)
+        return model.with_options(label=label, prediction=only_one("--prediction", options.prediction))
+
+    def _check(self) -> None:
+        options = self.options
+        if options.kind is not None:
+            refuse_options(options, ["multilabel", "one_hot", "query"], beside=flag_of(options.kind))
+        if options.multilabel:
+            refuse_options(options, ["one_hot", "query"], beside="--multilabel")
+        if options.query is not None:
+            refuse_options(options, ["prediction", "one_hot"], beside="--query")
+        if {*options.label} & {*self.all_outputs}:
+            raise misuse("--label and a model's output name the same column.")
+        if options.k and options.query is None and options.kind is None:
+            raise misuse("-k needs --query. For top-k accuracy, use --top-k.")
+        if options.max_memory is not None and not options.exact:
+            raise misuse("--max-memory needs --exact. Without that, memory is fixed already.")
+        if options.pos_label is not None and parse_label(bare(options.pos_label)) is None:
+            raise invalid("--pos-label", f"{options.pos_label!r} marks a missing value.")
+        lengths = {
+            flag_of(name): len(getattr(options, name)) for name in ("classes", "label", "score", "prediction")
+        }
+        several = [(flag, length) for flag, length in lengths.items() if length > 1]
+        for flag, length in several[1:]:
+            if length != several[0][1]:
+                raise misuse(
+                    f"{several[0][0]} names {several[0][1]}, and {flag} {length}. Give one for each class."
+                )
+        if options.multilabel:  # Finding its labels may take a whole pass over the files, so check first.
+            self._refuse_unused_settings()
+
+
+def parse_class(text: str) -> Any:
+    """Return the label that this text would be in a file: 1 for "1" or "true", and "cat" for " cat"."""
+    label = as_label(parse_label(bare(text)))
+    return bare(text) if label is None else label
+
+
+def only_one(flag: str, columns: tuple[str, ...]) -> tuple[str, ...]:
+    """Refuse several columns where a model has one, since all but one would be ignored."""
+    if len({*columns}) > 1:
+        advice = about_options(", and takes one column. For a column per label, pass --multilabel. ")
+        if flag == "--label":
+            advice += about_options("If they make one label, pass --one-hot.")
+        else:
+            advice += "For a column per model, use " + either("streameval compare.", "compare().")
+        raise misuse(f"{flag} names ", show_all(columns) + advice)
+    return columns[-1:]
+
+
+def refuse_options(options: Options, names: Sequence[str], *, beside: str) -> None:
+    """Raise an error if any of these options was given, since it would be ignored."""
+    for name in names:
+        if options.is_given(name):
+            raise misuse(f"{flag_of(name)} does not apply with {beside}.")
+
+
+def _given_settings(options: Options) -> list[str]:
+    return [name for name, option in OPTIONS.items() if option.is_setting and options.is_given(name)]
+
+
+def _classes_parameter(kind: ModelKind) -> str:
+    """Return what a kind's evaluator calls its list of classes."""
+    return "labels" if "labels" in inspect.signature(kind.build or kind.evaluator).parameters else "classes"
+
+
+def _comparison_of(options: Options) -> Model:
+    """Return the models that `compare` was given, with the baseline's columns as the options' output."""
+    if sum(map(bool, (options.score, options.prediction, options.model))) != 1:
+        raise misuse("Name the models with one of --score, --prediction and --model.")
+    pairs = [*(options.model or ()), *((column, (column,)) for column in options.score + options.prediction)]
+    if len(models := dict(pairs)) < len(pairs):
+        raise misuse("A model is named twice.")
+    if len(models) < 2:
+        example = either("--score champion challenger", 'score=["champion", "challenger"]')
+        raise misuse("It takes two models or more, as in ", example + ".")
+    baseline = pairs[0][1]
+    if len({*map(len, models.values())}) > 1:
+        raise misuse("The models have different numbers of columns. Give each one for every class.")
+    if len(baseline) > 1:
+        models = {name: _in_class_order(name, columns, baseline) for name, columns in models.items()}
+    output = {"prediction": baseline} if options.prediction else {"score": baseline}
+    return Model(options, compared=models).with_options(**output)
+
+
+def _in_class_order(model: str, columns: tuple[str, ...], baseline: tuple[str, ...]) -> tuple[str, ...]:
+    """Return a model's columns in the order of the classes that the baseline's columns are named for."""
+    classes, column_of = stems(baseline), dict(zip(stems(columns), columns, strict=True))
+    if column_of.keys() != set(classes):
+        raise misuse(
+            "The columns of ",
+            f"{show(model)} are for {show_all(list(column_of))}, and the baseline's for {show_all(classes)}. "
+            "Name each column for its class, after a prefix for its model.",
+        )
+    return tuple(column_of[label] for label in classes)

@@ -1,0 +1,185 @@
+"""Turns the value of an option, as text from a command line or as a Python object, into its one checked form.
+
+Each function raises `BadValueError` with a sentence on what is wrong. The caller adds the option's name.
+"""
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping, Set
+from contextlib import suppress
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streameval._text import show, show_all
+from streameval.errors import InputError
+from streameval.files.reading import are_edges
+from streameval.inputs import times
+
+
+class BadValueError(Exception):
+    """An option has a value that it cannot take."""
+
+
+def text(value: Any) -> str:
+    """Return the name of a column, a label or any other word. A number stands for its digits."""
+    if not isinstance(value, str | Real | np.bool_):
+        raise BadValueError(f"it is a {type(value).__name__}. Pass one name, and not the values.")
+    return str(value)
+
+
+def on_off(value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise BadValueError(f"{show(value)} is not True or False.")
+    return bool(value)
+
+
+def number(value: Any) -> float:
+    with suppress(TypeError, ValueError):
+        return float(value)
+    raise BadValueError(f"{show(value)} is not a number.")
+
+
+def whole_number(lowest: float, highest: float = float("inf")) -> Callable[[Any], int]:
+    """Return a converter for whole numbers in a range, which includes both ends."""
+
+    def convert(value: Any) -> int:
+        with suppress(TypeError, ValueError):
+            if (
+                lowest
+                <= (whole := int(value) if isinstance(value, str) else operator.index(value))
+                <= highest
+            ):
+                return whole
+        span = f"from {lowest:,} to {highest:,}" if highest < float("inf") else f"of {lowest:,} or more"
+        raise BadValueError(f"{show(value)} is not a whole number {span}.")
+
+    return convert
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    """Return a converter that takes only these words."""
+
+    def convert(value: Any) -> str:
+        if not isinstance(value, str) or value not in choices:
+            raise BadValueError(f"{show(value)} is not one of {show_all(choices)}.")
+        return value
+
+    return convert
+
+
+def entries(value: Any) -> list[Any]:
+    """Return the entries of a list, or a single value in a list. A set or a column of data is not a list."""
+    is_list = (
+        isinstance(value, Iterable)
+        and not isinstance(value, str | Set | Mapping)
+        and not hasattr(value, "iloc")
+    )
+    return list(value) if is_list else [value]
+
+
+def path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise BadValueError(f"{show(value)} is not a path.")
+    return Path(value)
+
+
+def output_path(value: Any) -> Path:
+    """Return the path of a file that is to be written, in a folder that exists."""
+    if (file := path(value)).is_dir():
+        raise BadValueError(f"{str(file)!r} is a directory.")
+    if not file.parent.is_dir():
+        raise BadValueError(f"the folder {str(file.parent)!r} does not exist.")
+    return file
+
+
+def window_length(value: Any) -> float | str:
+    """Return a length in seconds, or as text if it is in calendar months."""
+    with suppress(InputError):
+        return times.length("window", value)
+    raise BadValueError(
+        f"{show(value)} is no length of time. Use ms, s, m, h, d, w, mo or y, as in 15m or 7d."
+    )
+
+
+def duration(value: Any) -> float:
+    """Return a length of time in seconds, which may be 0."""
+    with suppress(InputError):
+        return times.duration("duration", value, may_be_zero=True)
+    raise BadValueError(f"{show(value)} is no length of time. Use s, m, h, d or w, as in 3d.")
+
+
+def time_zone(value: Any) -> str | None:
+    with suppress(InputError):
+        return times.zone_name(value)
+    raise BadValueError(f"{show(value)} is no time zone. Name one as in Europe/Berlin or +0530.")
+
+
+def time_span(value: Any) -> Any:
+    """Return a length such as "7d" as it is, or `start..end` as a pair. `changes` checks a Python pair."""
+    if isinstance(value, tuple | list):
+        return tuple(value)
+    with suppress(ValueError):
+        if not (isinstance(value, str) and ".." in value):
+            times.length("reference", value)
+            return value
+        start, end = map(str.strip, value.split(".."))
+        times.TimeReader(None, "UTC").read([start, end])
+        return start, end
+    advice = "Give a length, such as 7d, or two dates, such as 2026-03-01..2026-03-08."
+    raise BadValueError(f"{show(value)} is no span of time. {advice}")
+
+
+def thresholds(value: Any) -> Any:
+    """Return one threshold, or a list or dict with one for each label. The evaluator checks the numbers."""
+    if not isinstance(value, str):
+        return value if isinstance(value, Real | Mapping) else entries(value)
+    with suppress(ValueError):
+        return [*map(float, value.split(","))] if "," in value else float(value)
+    raise BadValueError(f"{show(value)} is not a number, or numbers parted by commas.")
+
+
+def costs(value: Any) -> dict[str, float]:
+    """Return the cost of each outcome, from a dict or from text such as "fp=1,fn=10"."""
+    with suppress(TypeError, ValueError):
+        pairs = (
+            [*value.items()]
+            if isinstance(value, Mapping)
+            else [pair.split("=") for pair in str(value).split(",")]
+        )
+        by_outcome = {str(outcome).strip(): float(cost) for outcome, cost in pairs}
+        if len(by_outcome) == len(pairs) and by_outcome.keys() <= {"fp", "fn", "tp", "tn"}:
+            return by_outcome
+    raise BadValueError(f"{show(value)} needs the cost of fp, fn, tp or tn, as in fp=1,fn=10.")
+
+
+def ranges(value: Any) -> dict[str, list[float]]:
+    """Return the edges that cut each numeric column, from a dict or from texts such as "amount=10,100"."""
+    edges_by_column: dict[str, list[float]] = {}
+    for entry in value.items() if isinstance(value, Mapping) else entries(value):
+        column, edges = "", []
+        with suppress(TypeError, ValueError):
+            column, listed = entry.rsplit("=", 1) if isinstance(entry, str) else entry
+            edges = [*map(float, listed.split(",") if isinstance(listed, str) else listed)]
+        if column == "" or not are_edges(edges):
+            raise BadValueError(f"{show(entry)} needs a column and rising numbers, as in amount=10,100,1000.")
+        if edges_by_column.setdefault(str(column), edges) is not edges:
+            raise BadValueError(f"{show(column)} has ranges twice.")
+    return edges_by_column
+
+
+def named_models(value: Any) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    """Return each model's name and columns, from a dict or from texts such as "old=p_cat,p_dog"."""
+    if isinstance(value, Mapping):
+        return tuple((text(name), tuple(map(text, entries(columns)))) for name, columns in value.items())
+    models = []
+    for entry in map(text, entries(value)):
+        name, _, columns = entry.partition("=")
+        if not (name and columns):
+            raise BadValueError(
+                f"{show(entry)} is no model. Write a name and its columns, as in old=p_cat,p_dog."
+            )
+        models.append((name, tuple(columns.split(","))))
+    return tuple(models)

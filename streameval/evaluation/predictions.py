@@ -1,0 +1,99 @@
+"""The run behind `evaluate` and `compare`: from files or a frame of predictions to `Results`."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from streameval.core.spec import Spec
+from streameval.evaluation import conclusions, loading
+from streameval.evaluation.decisions import decision_sections
+from streameval.evaluation.loading import Progress
+from streameval.evaluation.model import Model
+from streameval.evaluation.option_errors import misuse
+from streameval.evaluation.options import Options
+from streameval.evaluators.mistakes import Mistakes
+from streameval.files.parts import list_parts
+from streameval.files.source import FRAME
+from streameval.output.results import Results
+from streameval.registry.metrics import main_key
+from streameval.slicing.selection import overall_result
+from streameval.slicing.sliced import Sliced
+from streameval.statistics.comparison.closed_forms import has_closed_form
+from streameval.statistics.comparison.resampled import Resampled
+
+_MISTAKES_PER_LABEL = 10
+
+
+def evaluate_predictions(
+    data: Any,
+    options: Options,
+    *,
+    is_comparison: bool,
+    for_page: bool,
+    progress: Progress = loading.no_progress,
+) -> Results:
+    """Read the rows once, and return all that the options ask for. Every option is checked before the read.
+
+    With `for_page`, it also keeps what a page needs for its intervals and its weak slices.
+    """
+    if not options.label:
+        raise misuse("Missing option --label, the column of true labels.")
+    if options.worst is not None and options.id is None:
+        raise misuse("--worst needs --id, the column that names each row.")
+    model = Model.of(options, is_comparison=is_comparison)
+    loading.check_grouping(options)
+    parts = list_parts(data)
+    model, tables = loading.open_tables(model, parts)
+    conclusions.check_findings_options(options, spec := loading.spec_of(model))
+    # A page gets findings unasked. They may not change the kind of state that is saved.
+    wants_findings = conclusions.asks_for_findings(options) or (
+        options.html is not None and options.save is None
+    )
+    if wants_findings and _findings_need_jackknife(spec, options):
+        spec = loading.spec_of(model.with_options(intervals=True))
+    accumulator = spec.build()
+    conclusions.check_output_options(options, [part.path for part in parts])
+    conclusions.check_requirements(options, overall_result(accumulator), is_comparison=is_comparison)
+    decision_sections(accumulator, options)
+    resampled = _page_spec(model, spec).build() if for_page and not spec.has_intervals else None
+    worst = _mistakes(spec, options) if options.id is not None else None
+
+    targets = [target for target in (accumulator, resampled, worst) if target is not None]
+    notes = loading.read_into(targets, model, parts, progress, tables)
+
+    source = loading.source_name(_paths_in(data) or [FRAME])
+    results = Results.of(accumulator, source=source, input_notes=notes, key=options.key, resampled=resampled)
+    results.sections = decision_sections(accumulator, options, worst)
+    conclusions.add_findings(results, options, resampled if _findings_need_jackknife(spec, options) else None)
+    return conclusions.conclude(results, options)
+
+
+def _findings_need_jackknife(spec: Spec, options: Options) -> bool:
+    """Return whether there are slices or windows to test, on a metric whose variance `spec` cannot give."""
+    if spec.has_intervals or not (spec.has_slices or options.reference is not None):
+        return False
+    empty = spec.evaluator.compute()
+    return options.weight is not None or not has_closed_form(
+        spec.evaluator, empty, options.key or main_key(empty)
+    )
+
+
+def _page_spec(model: Model, spec: Spec) -> Spec:
+    """Return the description of a second accumulator, which gives a page its intervals in fixed memory."""
+    resampled = Spec(model.with_options(exact=False, max_memory=None).evaluator()).wrapped_in(Resampled)
+    return resampled.wrapped_in(Sliced) if _findings_need_jackknife(spec, model.options) else resampled
+
+
+def _mistakes(spec: Spec, options: Options) -> Mistakes:
+    if not (spec.kind and spec.kind.has_mistakes):
+        raise misuse("--id needs the scores of a two-class or multiclass model.")
+    shared = {
+        name: spec.settings[name] for name in inspect.signature(Mistakes).parameters if name in spec.settings
+    }
+    return Mistakes(options.worst or _MISTAKES_PER_LABEL, **shared)
+
+
+def _paths_in(data: Any) -> list[Path]:
+    """Return the files and folders as the user named them. A frame has none."""
+    given = data if isinstance(data, list | tuple) else [data]
+    return [Path(path) for path in given if isinstance(path, str | Path)]

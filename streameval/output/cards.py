@@ -1,0 +1,79 @@
+"""The few metrics that a page shows in large type."""
+
+import math
+
+from streameval._formatting import format_estimate, interval_text, interval_title, short_number
+from streameval.output.document import Card
+from streameval.output.results import Results
+from streameval.output.statements import leading_differences, leading_key, tone_of
+from streameval.registry.metrics import ESTIMATED, card_keys, describe
+from streameval.report import Report, first_report
+from streameval.statistics.comparison.differences import Comparison, Difference, differences_of
+
+_MAX_KEYS = 5
+
+
+def cards_of(results: Results) -> list[Card]:
+    """Return a card for each of the leading metrics, or in a comparison for each challenger on those."""
+    if results.spec.models:
+        baseline = first_report(results.overall)
+        keys = [difference.key for difference in leading_differences(results)]
+        keys += [key for key in card_keys(baseline) if key in baseline.intervals]
+        return [
+            _difference_card(results.overall, difference)
+            for key in list(dict.fromkeys(keys))[:_MAX_KEYS]
+            for difference in differences_of(results.overall, key)
+        ]
+    if results.drift is not None:
+        reference = results.drift.report
+        estimates = [ESTIMATED + key for key in card_keys(reference) if ESTIMATED + key in results.overall]
+        keys = ["psi", *(estimates or ("mean", "p50", "p99"))]
+        return [_drift_card(results.overall, reference, key) for key in keys[:_MAX_KEYS]]
+    leading = dict.fromkeys(filter(None, [leading_key(results), *card_keys(results.overall)]))
+    return [_metric_card(results, key) for key in list(leading)[:_MAX_KEYS]]
+
+
+def _metric_card(results: Results, key: str) -> Card:
+    metric, lines = describe(key), _interval_lines(results.overall, key)
+    if metric.trivial_model is not None:
+        how, score = metric.trivial_model(results.overall, list(results.classes.values()))
+        if math.isfinite(score):
+            lines.append(f"{how} scores {short_number(score)}")
+    if (reference := results.reference) is not None:
+        since = reference.report_since[key]
+        if math.isfinite(change := since - reference.report[key]):
+            provisional = ", provisional" if results.monitor and results.monitor.provisional else ""
+            lines.append(f"Since the reference: {short_number(since)} ({change:+z.3f}{provisional})")
+    has_finding = any(
+        finding.key == key and finding.column is None
+        for leader in results.findings or ()
+        for finding in (leader, *leader.related)
+    )
+    return Card(
+        metric.title,
+        short_number(results.overall[key]),
+        lines,
+        metric.meaning,
+        "bad" if has_finding else "plain",
+    )
+
+
+def _difference_card(comparison: Comparison, difference: Difference) -> Card:
+    metric, ends = describe(difference.key), (difference.low, difference.high)
+    lines = [f"{interval_title(difference.level)}: {interval_text(ends, '+')}"]
+    for model in (difference.model, difference.baseline):
+        lines.append(f"{model}: {short_number(comparison[model][difference.key], places=4)}")
+    value = f"{format_estimate(difference.value, difference.high - difference.low, '+')} {difference.verdict}"
+    return Card(metric.title, value, lines, metric.meaning, tone_of(difference))
+
+
+def _drift_card(drift: Report, reference: Report, key: str) -> Card:
+    before, lines = reference.get(key.removeprefix(ESTIMATED), math.nan), _interval_lines(drift, key)
+    if math.isfinite(change := drift[key] - before):
+        lines.append(f"{change:+z.3f} from the reference's {short_number(before)}")
+    return Card(describe(key).title, short_number(drift[key]), lines, describe(key).meaning)
+
+
+def _interval_lines(report: Report, key: str) -> list[str]:
+    low, high = report.intervals.get(key, (math.nan, math.nan))
+    return [f"{interval_title(0.95)}: {interval_text((low, high))}"] if low < high else []

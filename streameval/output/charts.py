@@ -1,0 +1,221 @@
+"""Chooses the charts of a page. `streameval.plots` draws most of them, and this adds the findings' marks."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence, Sized
+from datetime import datetime
+from functools import partial
+from typing import Any, NamedTuple
+
+from streameval import plots
+from streameval._cached import cached
+from streameval.errors import InputError
+from streameval.inputs.slices import SliceKey
+from streameval.output.document import Chart
+from streameval.output.results import DriftReference, Results, named_groups
+from streameval.output.statements import leading_differences, leading_key
+from streameval.plots.canvas import GUIDE_LINE, Axes, add_legend, safe_text
+from streameval.plots.curves import by_cutoff
+from streameval.plots.distributions import shift
+from streameval.plots.groups import MAX_ROWS, dot_plot, time_series
+from streameval.registry.metrics import ESTIMATED, class_key, main_key, size_key
+from streameval.report import Report, first_report
+from streameval.slicing import selection
+from streameval.slicing.selection import Window
+from streameval.slicing.slice_names import slice_names
+from streameval.slicing.timeline import ALL_ROWS
+from streameval.statistics.comparison.closed_forms import with_closed_intervals
+from streameval.statistics.findings.finding import Finding, places, worst_span
+from streameval.statistics.unlabelled.drift import MUCH_PSI
+
+_BAND = "The band is each window's 95% interval."
+_MAX_SLICES_WITH_INTERVALS = 1000
+_DARK_LINE = GUIDE_LINE | {"color": "0.3"}
+_FINDING_STYLE, _REFERENCE_STYLE = {"color": "#c62828", "alpha": 0.13}, {"color": "0.5", "alpha": 0.13}
+_PROVISIONAL_STYLE = {"facecolor": "none", "edgecolor": "0.75", "hatch": "//"}
+
+
+def _calibration(accumulator: Any, ax: Axes) -> Axes:
+    try:
+        return plots.calibration(accumulator, ax, strategy="quantile")
+    except InputError:  # It keeps no scores, but may have the equal-width bins of `ece`.
+        return plots.calibration(accumulator, ax)
+
+
+# Every page tries all of these, and each declines a model that it does not suit.
+_CAPTIONS: dict[Callable[..., Axes], str] = {
+    plots.roc: "Positives found against false alarms. The top left is best; the dotted line is chance.",
+    plots.pr: "What finding more costs in precision. Nearer the top right is better.",
+    plots.confusion_matrix: "Rows are the truth, and columns the prediction. The diagonal is right.",
+    _calibration: "On the dotted line, probabilities mean what they say. Larger dots hold more rows.",
+    plots.scores: "Where the scores lie. The less two classes overlap, the better.",
+    plots.thresholds: "What flagging every score from a threshold up would give.",
+    by_cutoff: "A longer list finds more, and usually holds more noise.",
+}
+
+
+class _Shade(NamedTuple):
+    """A shaded stretch of time in a chart."""
+
+    start: datetime
+    end: datetime
+    label: str
+    style: dict[str, Any]
+
+
+class Charts:
+    """The charts of one page."""
+
+    def __init__(self, results: Results) -> None:
+        self._results = results
+        self._pooled = selection.pooled_over_time(results.accumulator)
+        self._all_rows = selection.all_rows(self._pooled)
+        self._provisional = results.monitor.provisional if results.monitor else ()
+
+    def gallery(self) -> list[Chart]:
+        """Return the charts that follow the cards."""
+        if self._results.spec.models:
+            return list(self._of_comparison()) if leading_differences(self._results) else []
+        if self._results.drift is not None:
+            return list(self._of_drift(self._results.drift))
+        return list(self._of_one_model(key)) if (key := leading_key(self._results)) else []
+
+    def of_finding(self, finding: Finding) -> Chart:
+        """Return the chart that stands beside a finding: its slice over time, or beside the other slices."""
+        caption = (
+            f"The dotted line is the value {'in the reference' if finding.start else 'of the other slices'}."
+        )
+        if self._results.windows:
+            draw = partial(
+                self._over_time, finding.key, (finding.column, finding.value), finding, finding.expected
+            )
+            return Chart(draw, f"{_BAND} {caption}", height=2.7)
+        in_column = {key: report for key, report in self._slices.items() if key[0] == finding.column}
+        return _dot_chart(_named(in_column), finding.key, "slice", finding.expected, caption)
+
+    def _of_one_model(self, key: str) -> Iterator[Chart]:
+        results, overall = self._results, self._results.overall
+        if results.windows:
+            first = next((finding for finding in results.findings or () if finding.start), None)
+            caption = f"{_BAND} Red marks when the first finding holds." if first else _BAND
+            yield Chart(partial(self._over_time, key, ALL_ROWS, first, math.nan), caption)
+            caption = "A change here can explain one in the metrics."
+            if self._provisional:
+                caption += " Provisional windows may still lack labels."
+            for other in ("prevalence", size_key(overall)):
+                if other is not None and other in overall and other != key:
+                    yield Chart(partial(self._shaded, results.windows, other, []), caption)
+        for plot, caption in _CAPTIONS.items():
+            yield Chart(partial(plot, self._all_rows), caption)
+        if classes := named_groups(results).get("class"):
+            rate = class_key(classes[0][1])
+            caption = "The dotted line is the macro average. Small classes stray furthest by chance."
+            yield _dot_chart(classes, rate, "class", overall.get(f"{rate}_macro", math.nan), caption)
+        if self._slices:
+            caption = "The dotted line is all rows. Small slices stray furthest by chance."
+            yield _dot_chart(_named(self._slices), key, "slice", overall[key], caption)
+
+    def _of_comparison(self) -> Iterator[Chart]:
+        results = self._results
+        yield Chart(
+            partial(plots.differences, self._all_rows), "A line that stays clear of 0 is a clear difference."
+        )
+        for plot in (plots.roc, plots.pr, _calibration):
+            yield Chart(partial(plot, self._all_rows), _CAPTIONS[plot])
+        if results.windows:
+            yield Chart(partial(plots.over_time, results.accumulator, key=results.key), _BAND)
+        if results.slices:
+            caption = "Each line is a slice's 95% interval. The dotted line is all rows."
+            yield Chart(
+                partial(plots.by_slice, self._pooled, key=results.key), caption, _height_for(results.slices)
+            )
+
+    def _of_drift(self, reference: DriftReference) -> Iterator[Chart]:
+        results = self._results
+        yield Chart(
+            partial(shift, reference.scores, self._all_rows), "Where the scores lay, and where they lie now."
+        )
+        lines = {"psi": (MUCH_PSI, "the usual mark of a large shift")}
+        if (key := main_key(results.overall)).startswith(ESTIMATED):
+            lines[key] = reference.report[key.removeprefix(ESTIMATED)], "the reference's"
+        for key, (level, meaning) in lines.items():
+            caption = f"The dotted line is {meaning}."
+            if results.windows:
+                yield Chart(partial(self._drift_over_time, key, level), caption)
+            if results.slices:
+                yield _dot_chart(_named(results.slices), key, "slice", level, caption)
+
+    @cached
+    def _slices(self) -> dict[SliceKey, Report]:
+        """Each slice's report, with an interval for the leading metric if that is quick to find."""
+        slices, key = dict(self._results.slices or {}), leading_key(self._results)
+        if len(slices) > _MAX_SLICES_WITH_INTERVALS or not self._results.spec.has_slices or key is None:
+            return slices
+        return {
+            where: with_closed_intervals(selection.one_slice(self._pooled, where), report, [key])
+            for where, report in slices.items()
+        }
+
+    def _over_time(
+        self, key: str, where: SliceKey, finding: Finding | None, expected: float, ax: Axes
+    ) -> Axes:
+        """Draw a metric of all rows or of one slice, and shade the reference and the finding."""
+        windows = []
+        for start, end, rows in selection.each_window(
+            self._results.accumulator, None if where == ALL_ROWS else where
+        ):
+            report = with_closed_intervals(rows, first_report(rows.compute()), [key])
+            if report.get("count") != 0:
+                windows.append(Window(start, end, report))
+        shades = []
+        if (reference := self._results.reference) is not None:
+            shades.append(_Shade(reference.start, reference.end, "Reference", _REFERENCE_STYLE))
+        first, last = (None, None) if finding is None else worst_span(finding)
+        if first is not None and last is not None:
+            shades.append(_Shade(first, last, "Finding", _FINDING_STYLE))
+        ax = self._shaded(windows, key, shades, ax)
+        if where != ALL_ROWS:
+            ax.set_title(safe_text(places([where])[0], max_length=44))
+        if windows and math.isfinite(expected):
+            ax.axhline(expected, **_DARK_LINE)
+        return ax
+
+    def _drift_over_time(self, key: str, level: float, ax: Axes) -> Axes:
+        ax = time_series(self._results.windows or [], ax, key, self._results.spec.timezone)
+        ax.axhline(level, **_DARK_LINE)
+        return ax
+
+    def _shaded(self, windows: Sequence[Window], key: str, shades: list[_Shade], ax: Axes) -> Axes:
+        """Draw a metric over time, with these shades and those of the provisional windows."""
+        ax = time_series(windows, ax, key, self._results.spec.timezone)
+        if not windows:
+            return ax
+        provisional = _joined_spans([span for span in self._provisional if span[0] <= windows[-1].start])
+        # Matplotlib's legend leaves out a label that starts with an underscore.
+        shades = shades + [
+            _Shade(*span, "_Provisional" if at else "Provisional", _PROVISIONAL_STYLE)
+            for at, span in enumerate(provisional)
+        ]
+        half = (windows[0].end - windows[0].start) / 2  # A window's point stands at its start.
+        for shade in shades:
+            if (start := max(shade.start, windows[0].start)) < shade.end:
+                ax.axvspan(start - half, shade.end - half, linewidth=0, label=shade.label, **shade.style)
+        add_legend(ax, "lower left")
+        return ax
+
+
+def _named(slices: Any) -> list[tuple[str, Report]]:
+    return list(zip(slice_names(slices), slices.values(), strict=True))
+
+
+def _dot_chart(named: Sequence[tuple[str, Report]], key: str, kind: str, line: float, caption: str) -> Chart:
+    return Chart(partial(dot_plot, named, key=key, kind=kind, overall=line), caption, _height_for(named))
+
+
+def _height_for(rows: Sized) -> float:
+    return 1.4 + 0.18 * min(len(rows), MAX_ROWS)
+
+
+def _joined_spans(spans: Sequence[tuple[datetime, datetime]]) -> list[tuple[datetime, datetime]]:
+    """Join each span that ends where another begins."""
+    starts, ends = {start for start, _ in spans}, {end for _, end in spans}
+    return list(zip(sorted(starts - ends), sorted(ends - starts), strict=True))

@@ -1,0 +1,129 @@
+"""Turns `Results` into a `Document`: the conclusions first, then the cards, the charts and the tables."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from streameval._flags import either
+from streameval._text import show
+from streameval.inputs.times import period_text
+from streameval.output import cards, statements, tables
+from streameval.output.document import Document, Statement
+from streameval.output.results import Results, named_groups, overall_notes
+from streameval.output.statements import SliceLink
+from streameval.registry.metrics import describe, size_key
+from streameval.report import Report, first_report, with_intervals
+from streameval.slicing.selection import all_rows
+from streameval.statistics.comparison.closed_forms import with_closed_intervals
+from streameval.statistics.comparison.sliced import ADJUSTED, notes_on_parts
+
+_SINGULAR = {"rows": "row", "queries": "query"}
+
+
+def to_document(results: Results, *, for_page: bool, link: SliceLink | None = None) -> Document:
+    """Return what to show of some results.
+
+    A page has room for more than a terminal, and so takes longer to make. `link` gives the address of a
+    slice's own page, if slices have one.
+    """
+    if not for_page:
+        opening = statements.opening(results)
+        return Document(
+            _title(results),
+            statements=opening.statements,
+            caveats=opening.caveats,
+            notes=_text_notes(results),
+            tables=tables.for_text(results),
+        )
+    from streameval.output.charts import Charts  # This imports Matplotlib.
+
+    results, interval_notes = _with_intervals(results)
+    charts = Charts(results)
+    opening = statements.page_opening(results, charts.of_finding, link)
+    checks = [
+        Statement(check.line(results.wording), "good" if check.passed else "bad") for check in results.checks
+    ]
+    page = Document(
+        _title(results),
+        scope=list(_scope(results)),
+        statements=[*opening.statements, *checks],
+        tables=tables.for_page(results, link),
+    )
+    if statements.is_empty_span(results):
+        return page
+    notes = [note for note in overall_notes(results) + interval_notes if note not in opening.caveats]
+    return replace(
+        page, caveats=opening.caveats, cards=cards.cards_of(results), notes=notes, charts=charts.gallery()
+    )
+
+
+def _title(results: Results) -> str:
+    if results.title is not None:
+        return results.title
+    if results.spec.models:
+        return "Comparison of models"
+    if results.drift is not None:
+        return "Drift of the scores"
+    if results.monitor is not None:
+        return "Monitor"
+    return results.spec.kind.title if results.spec.kind else "Evaluation"
+
+
+def _text_notes(results: Results) -> list[str]:
+    """Return the notes on all rows, a summary of those on the slices and windows, and the tables' notes."""
+    notes, groups = overall_notes(results), named_groups(results)
+    for kind, named in groups.items():
+        if kind != "class":
+            notes += notes_on_parts(
+                kind, named, notes, results.wording(either(" (--json lists them)", " (to_json() lists them)"))
+            )
+    notes += [note for section in results.sections if section.table for note in section.table.notes]
+    return [*notes, ADJUSTED] if results.spec.models and groups else notes
+
+
+def _with_intervals(results: Results) -> tuple[Results, list[str]]:
+    """Return the results with every interval that can be had for all rows, and any notes on those."""
+    if results.spec.models or results.drift is not None:
+        return results, []
+    overall = with_closed_intervals(all_rows(results.accumulator), results.overall)
+    if results.resampled is None:
+        return replace(results, overall=overall), []
+    resampled: Report = all_rows(results.resampled).compute()
+    notes = [note for note in resampled.notes if note.startswith(("There are no intervals", "The intervals"))]
+    return replace(results, overall=with_intervals(overall, resampled.intervals, 0.95)), notes
+
+
+def _scope(results: Results) -> Iterator[str]:
+    """Yield the sentences that say which rows a page covers, and how they were judged."""
+    overall, settings = first_report(results.overall), results.spec.settings
+    when = ""
+    if results.monitor is not None and results.monitor.period:
+        when = f", {period_text(*results.monitor.period)}"
+    elif results.windows:
+        when = f", in windows {period_text(results.windows[0].start, results.windows[-1].end)}"
+    if statements.is_empty_span(results):
+        yield f"{results.source}{when}."
+        return
+    yield f"{_amount(overall)} of {results.source}{when}."
+    if overall.get("skipped"):
+        yield f"{overall['skipped']:,} more had a missing value, and were left out."
+    if settings.get("pos_label") is not None:
+        yield f"The positive class is {show(settings['pos_label'])}."
+    if math.isfinite(overall.get("prevalence", math.nan)):
+        yield f"Positives are {100 * overall['prevalence']:.3g}% of the total."
+    if isinstance(settings.get("threshold"), list):
+        yield "Each label has a threshold of its own."
+    elif settings.get("threshold") is not None:
+        yield f"A score of {settings['threshold']:g} or more is flagged as positive."
+    if results.spec.models:
+        yield f"The baseline is {results.spec.models[0]}."
+    if results.drift is not None:
+        yield f"The reference is {results.drift.report['count']:,} rows of {results.drift.source}."
+
+
+def _amount(report: Report) -> str:
+    """Return a report's size in words, such as "1,000 rows" or "1 query"."""
+    if (size := size_key(report)) is None:
+        return "Results"
+    noun = describe(size).title.lower()
+    return f"{report[size]:,} {_SINGULAR.get(noun, noun) if report[size] == 1 else noun}"

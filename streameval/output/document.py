@@ -1,0 +1,70 @@
+"""`Document`: sentences, tables and charts in the order that a reader should meet them, in no medium yet."""
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from streameval._formatting import Cell
+
+Tone: TypeAlias = Literal["plain", "good", "bad"]
+
+
+class Chart(NamedTuple):
+    """A chart that has not been drawn yet.
+
+    `draw` takes Matplotlib axes and returns them. It raises `InputError` if the chart does not suit the
+    model, and the chart is then left out.
+    """
+
+    draw: Callable[[Any], Any]
+    caption: str
+    height: float = 3.9  # In inches.
+
+
+class Statement(NamedTuple):
+    """One conclusion, such as a finding or a verdict, with the evidence for it."""
+
+    text: str
+    tone: Tone = "plain"
+    detail: str = ""
+    chart: Chart | None = None
+    link: str | None = None
+
+
+class Card(NamedTuple):
+    """One metric in large type, with a few lines that put it in context."""
+
+    title: str
+    value: str
+    lines: Sequence[str]
+    meaning: str
+    tone: Tone = "plain"
+
+
+class Table(NamedTuple):
+    """A table. As text it has its title only if it has an `explanation`, since its header says enough."""
+
+    title: str
+    header: Sequence[Cell]
+    rows: Sequence[Sequence[Cell]]
+    explanation: str = ""  # How to read it.
+    footnote: str = ""  # What it leaves out.
+    notes: Sequence[str] = ()  # A page has them under the table, and text among the document's notes.
+    alignment: str = "<"  # That of the first columns, as text. The other columns are aligned right.
+    prose_columns: Container[int] = ()  # A page wraps the words in these.
+    row_links: Sequence[str] = ()
+    rows_with_findings: Container[int] = ()
+
+
+@dataclass(frozen=True)
+class Document:
+    """All that is shown about some results. Text leaves out the title, scope, cards and charts."""
+
+    title: str
+    scope: Sequence[str] = ()  # Sentences that say which rows it covers.
+    statements: Sequence[Statement] = ()
+    caveats: Sequence[str] = ()  # Notes on the statements.
+    cards: Sequence[Card] = ()
+    notes: Sequence[str] = ()  # Notes on the numbers.
+    charts: Sequence[Chart] = ()
+    tables: Sequence[Table] = ()

@@ -1,0 +1,101 @@
+"""Writes a `Document` as one HTML page, which runs and fetches nothing. Users' text stays text in it."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from streameval._extras import needs_extra
+from streameval._formatting import Cell, short_number
+from streameval._sentences import Mention, Undefined, reworded
+from streameval._text import in_words, printable
+from streameval._version import __version__
+from streameval.errors import InputError
+from streameval.output.document import Chart, Document
+from streameval.registry.metrics import describe
+from streameval.report import Heading
+
+with needs_extra("plot"):
+    import jinja2
+    from markupsafe import Markup
+    from matplotlib import style
+    from matplotlib.figure import Figure
+    from matplotlib.layout_engine import TightLayoutEngine
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("streameval.output"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    cache_size=0,  # A cached template would keep the wording of the first page.
+)
+_CHART_WIDTH = 5  # In inches. All charts share it, so that their text has one size on any screen.
+_CHART_STYLE = {
+    "svg.fonttype": "none",  # The browser draws the text, in any script.
+    "svg.hashsalt": "streameval",
+    "font.size": 9.5,
+    "axes.titlesize": 11,
+    "axes.titley": 1.0,  # Finding a place for the title automatically takes long.
+    "axes.titleweight": "bold",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "0.6",
+}
+
+
+class _Image(NamedTuple):
+    base64_svg: str
+    title: str
+    caption: str
+
+
+def to_html(
+    document: Document, wording: Callable[[str], str], template: str = "page.html", **values: Any
+) -> str:
+    """Return the page, with the settings that its notes mention as `wording` names them.
+
+    `values` go to the template, which needs at least `tab`, the title of the browser's tab.
+    """
+
+    def finalize(value: Any) -> Any:
+        is_text = isinstance(value, str) and not isinstance(value, Markup)
+        return printable(wording(reworded(value, _with_titles))) if is_text else value
+
+    templates = _TEMPLATES.overlay(finalize=finalize)
+    templates.filters = {**templates.filters, "draw": _draw, "cell_text": _cell_text}
+    return templates.get_template(template).render(document=document, version=__version__, **values)
+
+
+def _with_titles(mention: Mention) -> str | Mention:
+    """Name the undefined metrics of a note by their titles, in place of their keys."""
+    if not isinstance(mention, Undefined):
+        return mention
+    titles = [describe(key).title for key in mention.keys]
+    return f"{in_words(titles)} {'is' if len(titles) == 1 else 'are'} undefined"
+
+
+def _cell_text(cell: Cell) -> str:
+    if isinstance(cell, Heading):
+        return cell.on_page
+    return cell if isinstance(cell, str) else short_number(cell, places=4)
+
+
+def _draw(chart: Chart | None) -> _Image | None:
+    """Draw a chart as SVG, or return None if there is none or it does not suit the model."""
+    if chart is None:
+        return None
+    with style.context(["default", _CHART_STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support|Tight layout")
+        figure = Figure((_CHART_WIDTH, chart.height))
+        try:
+            axes = chart.draw(figure.add_subplot())
+        except InputError:
+            return None
+        TightLayoutEngine(pad=0.6).execute(figure)  # A figure that has a layout engine is drawn twice.
+        svg = io.BytesIO()
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    return _Image(
+        base64.b64encode(svg.getvalue()).decode(), " ".join(axes.get_title().split()), chart.caption
+    )

@@ -1,0 +1,63 @@
+"""Writes `Results` as the plain dicts and lists behind `--json`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from streameval.inputs.slices import SliceKey
+from streameval.output.results import Results, overall_notes, windows_with_slices
+from streameval.report import plain_report
+from streameval.statistics.comparison.differences import as_plain, uneven_skips
+from streameval.statistics.comparison.sliced import plain_parts
+from streameval.statistics.findings.finding import plain_finding
+
+
+def as_json(results: Results) -> dict[str, Any]:
+    """Return the results in the layout that docs/guides/command-line.md describes."""
+    whole: dict[str, Any] = {}
+    if results.findings is not None:
+        whole["findings"] = [plain_finding(finding) for finding in results.findings]
+        whole["findings_notes"] = results.findings.notes
+    if results.drift is not None and results.drift.leading_class is not None:
+        whole["class"] = results.drift.leading_class
+    if results.spec.models:
+        whole |= as_plain(results.overall) | {"notes": uneven_skips(results.overall) + overall_notes(results)}
+    else:
+        whole |= plain_report(results.overall) | {"notes": overall_notes(results)}
+    if results.drift is not None:
+        whole["reference"] = plain_report(results.drift.report)
+        if results.classes:
+            whole["classes"] = [
+                {"class": label} | plain_report(report) for label, report in results.classes.items()
+            ]
+    for section in results.sections:
+        whole |= section.json
+    whole |= _slices(results, results.slices)
+    if results.windows is not None:
+        whole["windows"] = _windows(results)
+    return whole
+
+
+def _groups(results: Results, groups: Sequence[Any]) -> list[dict[str, Any]]:
+    """Return the JSON of several slices or windows. Comparisons are adjusted for their number."""
+    return plain_parts(groups) if results.spec.models else [plain_report(report) for report in groups]
+
+
+def _slices(results: Results, slices: Mapping[SliceKey, Any] | None) -> dict[str, Any]:
+    if slices is None:
+        return {}
+    pairs = zip(slices, _groups(results, list(slices.values())), strict=True)
+    return {"slices": [{"column": column, "value": value} | group for (column, value), group in pairs]}
+
+
+def _windows(results: Results) -> list[dict[str, Any]]:
+    windows, entries = windows_with_slices(results), []
+    for window, group in zip(windows, _groups(results, [window.result for window in windows]), strict=True):
+        entry = (
+            {"start": window.start.isoformat(), "end": window.end.isoformat()}
+            | group
+            | _slices(results, window.slices)
+        )
+        if results.monitor is not None:
+            entry["provisional"] = any(start == window.start for start, _ in results.monitor.provisional)
+        entries.append(entry)
+    return entries

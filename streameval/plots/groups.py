@@ -1,0 +1,211 @@
+"""Figures that compare groups of rows: windows of time, slices, and the models of a comparison."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import dates
+
+from streameval._text import in_words
+from streameval._types import Floats
+from streameval.core.accumulator import Accumulator
+from streameval.core.spec import Spec
+from streameval.inputs import settings
+from streameval.inputs.times import zone_of
+from streameval.plots.canvas import (
+    GUIDE_LINE,
+    Axes,
+    add_legend,
+    cannot_draw,
+    legend_entry,
+    metric_title,
+    prepare_axes,
+    safe_text,
+    show_message,
+)
+from streameval.registry.metrics import DELTA, Scale, describe, headline_keys, main_key
+from streameval.report import Report, as_report, first_report
+from streameval.slicing.selection import Window, overall_result, slice_results, window_results
+from streameval.slicing.slice_names import slice_names
+from streameval.statistics.comparison.differences import differences_of, with_deltas
+
+MAX_ROWS = 24  # Of a dot plot.
+_MIN_HALF_RANGE = 0.05  # An axis of a rate shows at least this much on each side of the values' middle.
+_MAX_MARKED_WINDOWS = 100
+
+
+class _Series(NamedTuple):
+    """One line or set of dots: a single model's metric, or one challenger's difference from the baseline."""
+
+    key: str
+    label: str | None
+    report_in: Callable[[Any], Report]  # Finds the report that has the key in the result of one group.
+
+
+def over_time(
+    accumulator: Accumulator, ax: Axes = None, *, key: str | None = None, label: str | None = None
+) -> Axes:
+    """Draw a metric in each window of a `Windowed`, with its interval or bounds. The default is the main one.
+
+    Of a `Compared`, it shows each challenger's difference from the baseline.
+    """
+    if (windows := window_results(accumulator)) is None:
+        raise cannot_draw(accumulator, "a Windowed")
+    spec = Spec.of(accumulator)
+    for series in _series(spec, key, label):
+        reports = [window._replace(result=series.report_in(window.result)) for window in windows]
+        ax = time_series(reports, ax, series.key, spec.timezone, series.label)
+    return ax
+
+
+def by_slice(
+    accumulator: Accumulator, ax: Axes = None, *, key: str | None = None, label: str | None = None
+) -> Axes:
+    """Draw a metric in each slice of a `Sliced`, beside that of all rows. Of many, it shows the extremes."""
+    if (slices := slice_results(accumulator)) is None:
+        raise cannot_draw(accumulator, "a Sliced")
+    overall = overall_result(accumulator)
+    for series in _series(Spec.of(accumulator), key, label, overall):
+        named = list(zip(slice_names(slices), map(series.report_in, slices.values()), strict=True))
+        ax = dot_plot(named, ax, series.key, "slice", series.report_in(overall)[series.key], series.label)
+    return ax
+
+
+def differences(accumulator: Accumulator, ax: Axes = None, *, keys: Sequence[str] | None = None) -> Axes:
+    """Draw each difference of a `Compared` with its interval. One that stays clear of 0 has a filled dot."""
+    if not isinstance(accumulator, Accumulator) or not Spec.of(accumulator).models:
+        raise cannot_draw(accumulator, "a Compared")
+    comparison: Any = overall_result(accumulator)
+    baseline, *challengers = comparison
+    if keys is None:
+        report = comparison[baseline]
+        keys = [key for key in headline_keys(report) if key in report.intervals and key != "prevalence"]
+    keys = [keys] if isinstance(keys, str) else keys
+    ax = prepare_axes(
+        ax,
+        title=f"Difference from {safe_text(baseline)}",
+        xlabel="Model less baseline (a hollow dot is unclear)",
+    )
+    for at, name in enumerate(challengers):
+        found = [comparison.difference(key, name) for key in keys]
+        heights = np.arange(len(keys)) + 0.6 * ((at + 0.5) / len(challengers) - 0.5)
+        values, lows, highs = np.array([(each.value, each.low, each.high) for each in found]).reshape(-1, 3).T
+        (line,) = ax.plot(values, heights, "o", label=legend_entry(name), zorder=3)
+        ax.hlines(heights, lows, highs, color=line.get_color())
+        is_unclear = np.array([difference.verdict == "unclear" for difference in found], bool)
+        ax.scatter(values[is_unclear], heights[is_unclear], s=16, color="white", zorder=4)
+    ax.axvline(0, color="0.3", linewidth=1)
+    hints = ["\n(lower is better)" if describe(key).higher_is_better is False else "" for key in keys]
+    ax.set_yticks(range(len(keys)), [metric_title(key) + hint for key, hint in zip(keys, hints, strict=True)])
+    ax.set_ylim(len(keys) - 0.5, -0.5)
+    ax.locator_params(axis="x", nbins=4)
+    add_legend(ax)
+    return ax
+
+
+def time_series(windows: Sequence[Window], ax: Axes, key: str, zone: str, label: str | None = None) -> Axes:
+    """Draw one key of the windows' reports as a line, with a band for its interval or bounds."""
+    title = metric_title(key)
+    ax = prepare_axes(ax, title=f"{title} over time", xlabel=f"Start of the window ({zone})", ylabel=title)
+    if not windows:
+        return show_message(ax, "No window holds rows.")
+    starts = dates.date2num([window.start for window in windows])
+    values: Floats = np.array([_value_and_range(first_report(window.result), key) for window in windows])
+    undefined = int(np.isnan(values[:, 0]).sum())
+    # A nan breaks the line where a window holds no rows.
+    gaps = np.flatnonzero(np.diff(starts) > 1.5 * np.diff(starts).min(initial=np.inf)) + 1
+    starts, values = np.insert(starts, gaps, starts[gaps]), np.insert(values, gaps, np.nan, axis=0)
+    # Among many windows, only a point with no neighbour needs a marker to be seen.
+    known = np.pad(~np.isnan(values[:, 0]), 1)
+    marked = known[1:-1] & (~(known[:-2] | known[2:]) | (len(starts) <= _MAX_MARKED_WINDOWS))
+    (line,) = ax.plot(starts, values[:, 0], marker=".", markevery=marked.tolist(), label=legend_entry(label))
+    ax.fill_between(starts, values[:, 1], values[:, 2], color=line.get_color(), alpha=0.25, linewidth=0)
+    last = starts[-1] if len(starts) > 1 else dates.date2num(windows[0].end)
+    ax.update_datalim([(starts[0], 0), (last, 0)], updatey=False)
+    ax.update_datalim([(0, end) for end in _values_to_include(values, key)], updatex=False)
+    if key.startswith(DELTA):
+        ax.axhline(0, color="0.3", linewidth=1)
+    ax.autoscale_view()
+    ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(zone_of(zone), minticks=3, maxticks=7))
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone_of(zone)))
+    if undefined:
+        ax.set_title(f"{ax.get_title()}\n(undefined in {undefined:,} of {len(windows):,} windows)")
+    add_legend(ax)
+    return ax
+
+
+def dot_plot(
+    named: Sequence[tuple[str, Report]],
+    ax: Axes,
+    key: str,
+    kind: str,
+    overall: float,
+    label: str | None = None,
+) -> Axes:
+    """Draw one key of some named reports as sorted dots, with a dotted line at `overall`.
+
+    `kind` is what the reports are of, such as "slice" or "class".
+    """
+    ax = prepare_axes(ax, title=f"{metric_title(key)} by {kind}", xlabel=metric_title(key))
+    rows = sorted((row for row in named if math.isfinite(row[1][key])), key=lambda row: row[1][key])
+    remarks = [f"undefined in {len(named) - len(rows):,}"] if len(rows) < len(named) else []
+    if len(rows) > MAX_ROWS:
+        remarks.insert(0, f"the lowest and highest {MAX_ROWS // 2} of {len(rows):,}")
+        rows = rows[: MAX_ROWS // 2] + rows[-MAX_ROWS // 2 :]
+    if remarks:
+        ax.set_title(f"{ax.get_title()}\n({'; '.join(remarks)})")
+    if not rows:
+        return show_message(ax, f"No {kind} has a value.")
+    names: list[str] = []
+    for name, _ in rows:
+        name = safe_text(name)
+        while name in names:  # Names that were shortened may clash.
+            name += " "
+        names.append(name)
+    value, low, high = np.array([_value_and_range(report, key) for _, report in rows]).T
+    (line,) = ax.plot(value, names, "o", label=legend_entry(label))
+    ax.hlines(names, low, high, color=line.get_color())
+    if key.startswith(DELTA):
+        ax.axvline(0, color="0.3", linewidth=1)
+    if math.isfinite(overall):
+        ax.axvline(overall, **GUIDE_LINE | {"color": line.get_color()})
+    ax.update_datalim([(end, 0) for end in _values_to_include(value, key)], updatey=False)
+    ax.margins(y=0.6 / len(names))
+    ax.locator_params(axis="x", nbins=4)
+    ax.yaxis.set_inverted(True)
+    ax.tick_params(axis="y", labelsize="small")
+    add_legend(ax)
+    return ax
+
+
+def _series(spec: Spec, key: str | None, label: str | None, result: Any = None) -> Iterator[_Series]:
+    """Yield what to draw. `result` shows which keys there are, and by default is that of no rows."""
+    result = overall_result(spec.build()) if result is None else result
+    if spec.models:
+        for difference in differences_of(result, key):
+            name = ", ".join(filter(None, [label, f"{difference.model} less {difference.baseline}"]))
+            yield _Series(DELTA + difference.key, name, partial(with_deltas, name=difference.model))
+    elif key is None or key in result:
+        yield _Series(key or main_key(result), label, as_report)
+    else:
+        raise settings.refusal("key", key, f"one of {in_words(list(result), 60)}")
+
+
+def _values_to_include(values: Floats, key: str) -> list[float]:
+    """Return values that an axis must include, since too close a zoom would make noise look like news."""
+    known = values[np.isfinite(values)]
+    if describe(key).scale is Scale.SIZE or key.startswith(DELTA):
+        return [0]
+    if not len(known) or known.min() < 0 or known.max() > 1:
+        return []
+    middle = (known.min() + known.max()) / 2
+    half_range = min(_MIN_HALF_RANGE, middle)
+    return [middle - half_range, min(middle + half_range, 1)]
+
+
+def _value_and_range(report: Report, key: str) -> tuple[float, float, float]:
+    """Return a value with the ends of its interval, or else of its bounds."""
+    value = float(report[key])
+    return value, *(report.intervals.get(key) or report.bounds.get(key, (value, value)))
