@@ -1,4 +1,4 @@
-"""A NumPy array from any container, without importing the container's library."""
+"""Convert any container, such as a tensor or a data frame, to NumPy without importing its library."""
 
 import struct
 import sys
@@ -11,13 +11,17 @@ import numpy as np
 from streameval._types import Array
 from streameval.errors import InputError
 
-LARGEST_EXACT_INTEGER = 2**53
-PLAIN = frozenset({int, float, bool, str, type(None)})
-_DEEPEST = 32  # A list may hold itself.
+LARGEST_EXACT_INTEGER = 2**53  # float64 holds every integer up to this one.
+SCALAR_TYPES = frozenset({int, float, bool, str, type(None)})
+PLAIN = SCALAR_TYPES  # RENAMED
+_MAX_NESTING = 32  # A list may contain itself, so the search through nested lists needs a limit.
 
 
 def to_array(data: Any, name: str) -> Array:
-    """The values of `data`, often as a view. A missing value is NaN, or an object such as None."""
+    """Return the argument called `name` as an array, which is often a view of the caller's memory.
+
+    A missing value becomes NaN, or stays an object such as None.
+    """
     try:
         return _convert(data)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -28,15 +32,52 @@ def to_array(data: Any, name: str) -> Array:
         ) from error
 
 
-def is_sparse(data: Any) -> bool:
+def stack_columns(columns: list[Any], name: str) -> Array:
+    """Return a matrix with these columns, which may come in any containers."""
+    return _from_columns([to_array(column, name) for column in columns])
+
+
+side_by_side = stack_columns  # RENAMED
+
+
+def is_sparse(data: object) -> bool:
+    """Return whether `data` is a SciPy sparse matrix or array."""
     return type(data).__module__.startswith("scipy.sparse")
 
 
-def is_tensor(data: Any) -> bool:
+def is_tensor(data: object) -> bool:
+    """Return whether `data` is a PyTorch tensor."""
     return (torch := sys.modules.get("torch")) is not None and isinstance(data, torch.Tensor)
 
 
-def require_local(data: Any, name: str) -> None:
+def is_missing(value: Any) -> bool:
+    """Return whether a single value is None, a NaN, or a missing marker of pandas or of a masked array."""
+    if value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
+        return True
+    return not _is_sequence(value) and np.ndim(value) == 0 and bool(value != value)
+
+
+def pack_numbers(numbers: Sequence[float], type_code: str) -> Array:
+    """Return checked Python numbers as an array of a `struct` type. This is twice as fast as `np.array`."""
+    return np.frombuffer(struct.pack(f"{len(numbers)}{type_code}", *numbers), type_code)
+
+
+packed = pack_numbers  # RENAMED
+
+
+def concatenated_ranges(starts: Array, lengths: Array) -> Array:
+    """Return the integers of several ranges, end to end.
+
+    >>> concatenated_ranges(np.array([5, 0]), np.array([2, 3])).tolist()
+    [5, 6, 0, 1, 2]
+    """
+    positions: Array = (starts + lengths - lengths.cumsum()).repeat(lengths)
+    positions += np.arange(len(positions))
+    return positions
+
+
+def require_local(data: object, name: str) -> None:
+    """Raise if `data` is a PyTorch DTensor, of which this process may hold only a part."""
     if hasattr(type(data), "full_tensor"):
         raise InputError(
             f"{name} is a DTensor, whose values may lie on several ranks.\n"
@@ -45,6 +86,7 @@ def require_local(data: Any, name: str) -> None:
 
 
 def _convert(data: Any) -> Array:
+    """Return `data` as an array in native byte order. `to_array` rewords the errors that this raises."""
     if type(data) is np.ndarray:
         if data.dtype.kind in "biuf" and data.dtype.isbuiltin == 1:
             return data
@@ -77,27 +119,29 @@ def _from_tensor(tensor: Any) -> Array:
     return array
 
 
-def _from_masked(data: Any) -> Array:
+def _from_masked(data: Array) -> Array:
+    """Return the values of a masked array, with NaN or None in place of the masked ones."""
     values, mask = np.asarray(data), np.ma.getmaskarray(data)
     gap: Any = np.nan if values.dtype.kind == "f" else None
     return np.where(mask, gap, values) if mask.any() else values
 
 
 def _from_other(data: Any) -> Array:
+    """Convert anything but an array or a tensor. Attributes tell which library a container comes from."""
     if isinstance(data, list | tuple):
         if data and hasattr(data[0], "__array__") and not isinstance(data[0], np.generic):
             return np.asarray([_convert(item) for item in data])
         if (texts := _from_text_lists(data)) is not None:
             return texts
     elif not hasattr(data, "__array__") and not hasattr(data, "__getitem__") and hasattr(data, "__iter__"):
-        raise TypeError(f"it is a {type(data).__name__}.")
+        raise TypeError(f"it is a {type(data).__name__}.")  # Such as a set or an iterator.
     elif isinstance(data, dict) and not is_sparse(data):
         raise TypeError("it is a dict.")
     elif is_sparse(data):
         data = data.toarray()
-    elif hasattr(type(data), "as_py"):
+    elif hasattr(type(data), "as_py"):  # An Arrow scalar.
         data = data.as_py()
-    elif hasattr(type(data), "column_names") or hasattr(type(data), "get_columns"):
+    elif hasattr(type(data), "column_names") or hasattr(type(data), "get_columns"):  # Arrow, Polars.
         return _from_columns(data.get_columns() if hasattr(data, "get_columns") else data.columns)
     elif hasattr(type(data), "combine_chunks"):
         data = data.combine_chunks()  # Chunks of an Arrow dictionary lose their nulls on the way to NumPy.
@@ -106,8 +150,9 @@ def _from_other(data: Any) -> Array:
         return np.array(data.to_pylist(), object)
     if hasattr(type(data), "value_lengths") and (matrix := _from_arrow_lists(data)) is not None:
         return matrix
-    # Polars would pad its text too.
-    array = np.asarray(data, object if type(getattr(data, "dtype", None)).__name__ == "String" else None)
+    # Polars' text is read as objects, or else every value would be padded to the length of the longest.
+    is_polars_text = type(getattr(data, "dtype", None)).__name__ == "String"
+    array = np.asarray(data, object if is_polars_text else None)
     if _may_be_altered(array):
         if hasattr(data, "isna"):  # pandas
             return np.asarray(data.astype(object))
@@ -117,9 +162,12 @@ def _from_other(data: Any) -> Array:
 
 
 def _from_text_lists(data: Sequence[Any]) -> Array | None:
-    """As objects, if there is any text. NumPy would pad every value to the length of the longest."""
+    """Return nested lists as an array of objects if they hold any text, and otherwise None.
+
+    NumPy's own string type would pad every value to the length of the longest.
+    """
     items, depth = data, 1
-    while (kinds := {*map(type, items)}) and kinds <= {list, tuple} and depth < _DEEPEST:
+    while (kinds := {*map(type, items)}) and kinds <= {list, tuple} and depth < _MAX_NESTING:
         items, depth = [*chain.from_iterable(items)], depth + 1
     if not any(issubclass(kind, str | bytes) for kind in kinds):
         return None
@@ -129,26 +177,25 @@ def _from_text_lists(data: Sequence[Any]) -> Array | None:
 
 
 def _from_arrow_lists(lists: Any) -> Array | None:
-    """Full lists of one length, with no object per row."""
+    """Return an Arrow column of lists as a matrix, or None if a list is null or their lengths differ."""
     if lists.null_count or not len(lists) or np.ptp(np.asarray(lists.value_lengths())):
         return None
     flat = _convert(lists.flatten())
     return flat.reshape(len(lists), len(flat) // len(lists), *flat.shape[1:])
 
 
-def side_by_side(columns: list[Any], name: str) -> Array:
-    return _from_columns([to_array(column, name) for column in columns])
-
-
 def _from_columns(columns: list[Any]) -> Array:
-    """An Arrow or Polars table, column by column, so that each keeps its nulls and its integers."""
+    """Convert a table column by column, so that each column keeps its nulls and its integers."""
     arrays = [_convert(column) for column in columns]
     mixed = len({array.dtype.kind for array in arrays}) > 1
     return np.column_stack([array.astype(object) for array in arrays] if mixed else arrays)
 
 
 def _may_be_altered(array: Array) -> bool:
-    """NumPy turns a number beside text into text, and an integer beside a float or null into a float."""
+    """Return whether NumPy may have changed a value while it made this array.
+
+    It turns a number beside text into text, and rounds a large integer beside a float or a null.
+    """
     if array.dtype.kind == "U":
         return True
     if array.dtype != np.float64 or not array.size:
@@ -158,15 +205,3 @@ def _may_be_altered(array: Array) -> bool:
 
 def _is_sequence(item: object) -> bool:
     return isinstance(item, list | tuple | np.ndarray)
-
-
-def is_missing(value: Any) -> bool:
-    """Whether a Python object is None, a NaN, or one of pandas' markers."""
-    if value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
-        return True
-    return not _is_sequence(value) and np.ndim(value) == 0 and bool(value != value)
-
-
-def packed(numbers: Sequence[Any], code: str) -> Array:
-    """Checked numbers as `struct`'s type. It is over twice as fast as NumPy's own ways."""
-    return np.frombuffer(struct.pack(f"{len(numbers)}{code}", *numbers), code)

@@ -1,6 +1,6 @@
-"""A batch on its way in: its columns, which of its rows still count, and how a bad value is refused."""
+"""The tools with which every reader checks a batch: `Column` for an argument, `RowFilter` for its rows."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,13 +8,27 @@ from streameval._sentences import Sentence, Setting
 from streameval._types import Array, Floats, Mask, Missing
 from streameval.errors import Fault, InputError, bad_value
 from streameval.inputs.arrays import to_array
-from streameval.inputs.rows import DROPPED, MARKS, PREDICTION, SKIPPED, TRUTH, WEIGHTS, Rows
+from streameval.inputs.rows import DROPPED, MARKS, PREDICTION, SKIPPED, TRUTH, WEIGHTS, Categorical, Rows
 
-_SKIP_THEM = Sentence("Fix or drop such rows, or skip them with ", Setting("missing", "skip"), ".")
+_SKIP_MISSING = Sentence("Fix or drop such rows, or skip them with ", Setting("missing", "skip"), ".")
+
+
+class Explanation(NamedTuple):
+    """The two parts of an error message that follow the name and the value of a bad input."""
+
+    problem: str  # Such as "which is not 0 or 1".
+    remedy: str
 
 
 class Column:
-    """One argument of `update`, with an entry per row, that remembers the caller's shape for messages."""
+    """One argument of `update`, flattened to an entry per row, which can name a bad value's position.
+
+    Attributes:
+        name: The name of the argument.
+        values: The entry of each row: one value, or after `split_classes`, a vector with one per class.
+        given_shape: The shape of the caller's array.
+        shape: The shape in which the caller arranged the rows. After `split_classes` it has no class axis.
+    """
 
     def __init__(self, name: str, data: Any) -> None:
         array = to_array(data, name)
@@ -23,91 +37,120 @@ class Column:
         self.values: Array = array.reshape(-1)
         self._class_axis: int | None = None
 
-    def by_class(self, flat: Array, axis: int) -> Array:
-        """Entries in this column's order, as rows that run along `axis`."""
+    def as_class_matrix(self, flat: Array, class_axis: int) -> Array:
+        """Reshape a flat array, which is in this column's order, to a matrix of shape (rows, classes)."""
         array = flat.reshape(self.shape)
-        last = array if axis in (-1, array.ndim - 1) else np.moveaxis(array, axis, -1)
-        return last.reshape(-1, self.shape[axis])
+        if class_axis not in (-1, array.ndim - 1):
+            array = np.moveaxis(array, class_axis, -1)
+        return array.reshape(-1, self.shape[class_axis])
 
     def split_classes(self, axis: int) -> None:
-        """Make each row a vector, of the values along `axis`."""
+        """Treat `axis` as the class axis, so that `values` becomes a matrix of shape (rows, classes)."""
         self._class_axis = axis = axis % len(self.shape)
-        self.values = self.by_class(self.values, axis)
+        self.values = self.as_class_matrix(self.values, axis)
         self.shape = self.shape[:axis] + self.shape[axis + 1 :]
 
     def lines_up_with(self, other: "Column") -> bool:
-        return _without_unit_column(self.shape) == _without_unit_column(other.shape)
+        """Return whether two columns have the same shape, taking (n, 1) for (n,) and () for (1,)."""
+        return _normalized_shape(self.shape) == _normalized_shape(other.shape)
 
     def require_shape_of(self, other: "Column", remedy: str) -> None:
+        """Raise unless the two columns line up or are both empty."""
         if not self.lines_up_with(other) and (len(self.values) or len(other.values)):
             shapes = (
                 f"{other.name} has shape {other.given_shape}, but {self.name} has shape {self.given_shape}"
             )
             raise InputError(f"{shapes}.\n" + remedy)
 
+    def require_one_per_example(self, remedy: str, name: str | None = None) -> None:
+        """Raise unless the column is a scalar, a vector, or a matrix with one column."""
+        if self.shape[1:] not in ((), (1,)):
+            raise InputError(f"{name or self.name} has shape {self.shape}.\n{remedy}")
+
     def error(self, index: tuple[int, ...], problem: str, remedy: str, value: Any = ...) -> InputError:
-        """The error for `values[index]`, at its position in the caller's array."""
-        position: list[Any] = [*map(int, np.unravel_index(index[0], self.shape))] if self.shape else []
+        """Return an error about `values[index]` that names its position in the caller's array."""
+        position: list[int | str] = [*map(int, np.unravel_index(index[0], self.shape))] if self.shape else []
         if self._class_axis is not None:
             position.insert(self._class_axis, index[1] if len(index) > 1 else ":")
         return bad_value(Fault(self.name, tuple(position), problem, remedy, value=value))
 
-    def bad(self, at: int, problem: str, remedy: str) -> InputError:
-        """The error that quotes `values[at]`."""
-        return self.error((at,), problem, remedy, self.values[at])
+    def error_in_row(self, row: int, problem: str, remedy: str) -> InputError:
+        """Return an error that quotes the value in this row."""
+        return self.error((row,), problem, remedy, self.values[row])
+
+    bad = error_in_row  # RENAMED
 
 
-class Sieve:
-    """Tracks the rows that still count. A dropped row is exempt from every later check."""
+class RowFilter:
+    """The record of which rows of a batch are still kept, as the checks drop others.
 
-    def __init__(self, missing: Missing, remedy_for_missing: str = _SKIP_THEM) -> None:
+    A row is *dropped* if it has the ignored label, or if it is *skipped* for a missing value.
+    The report says how many rows were skipped. A dropped row is exempt from every later check.
+    """
+
+    def __init__(self, missing: Missing, remedy_for_missing: str = _SKIP_MISSING) -> None:
         self._remedy_for_missing = remedy_for_missing
         self._skips_missing = missing == "skip"
-        self._kept: Mask | None = None
+        self._kept: Mask | None = None  # None while every row is kept.
         self.skipped_rows: Mask | None = None
 
     @property
-    def dropped_any(self) -> bool:
+    def has_dropped_rows(self) -> bool:
         return self._kept is not None
 
     def drop(self, rows: Any) -> None:
+        """Drop the rows where this mask is true."""
         if rows.any():
             self._kept = ~rows if self._kept is None else self._kept & ~rows
 
-    def drop_missing(self, column: Column, missing: Mask) -> None:
-        if not self._skips_missing:
-            self.refuse(column, missing, "which is a missing value", self._remedy_for_missing)
-            return
-        self.skip(missing if missing.ndim == 1 else missing.any(axis=1))
-
     def skip(self, rows: Any) -> None:
+        """Drop the rows where this mask is true, and record as skipped those that were kept until now."""
         rows = self.among_kept(rows)
         self.skipped_rows = rows if self.skipped_rows is None else self.skipped_rows | rows
         self.drop(rows)
 
+    def handle_missing(self, column: Column, missing: Mask) -> None:
+        """Skip the rows with a missing value, or raise for the first, as the setting `missing` asks."""
+        if self._skips_missing:
+            self.skip(missing if missing.ndim == 1 else missing.any(axis=1))
+        else:
+            self.refuse(column, missing, "which is a missing value", self._remedy_for_missing)
+
     def refuse(self, column: Column, bad: Mask, problem: str, remedy: str) -> None:
-        """Raise for the first bad value in a row that counts."""
-        if (index := self.first(bad)) is not None:
+        """Raise for the first bad value in a kept row, if there is one."""
+        if (index := self.first_kept(bad)) is not None:
             raise column.error(index, problem, remedy, column.values[index])
 
-    def first(self, bad: Mask) -> tuple[int, ...] | None:
-        bad = self.among_kept(bad)
-        return tuple(map(int, np.unravel_index(bad.argmax(), bad.shape))) if bad.any() else None
+    def first_kept(self, mask: Mask) -> tuple[int, ...] | None:
+        """Return the index of the first true entry of `mask` in a kept row, or None."""
+        mask = self.among_kept(mask)
+        return tuple(map(int, np.unravel_index(mask.argmax(), mask.shape))) if mask.any() else None
 
     def among_kept(self, mask: Mask) -> Mask:
+        """Return `mask`, whose first axis is the rows, with False in every dropped row."""
         return mask if self._kept is None else (mask.T & self._kept).T
 
-    def rows(self, shape: tuple[int, ...], truth: Any, prediction: Any, weights: Floats | None) -> Rows:
-        """These columns, with the dropped rows marked."""
+    def to_rows(
+        self,
+        shape: tuple[int, ...],
+        truth: Array | Categorical,
+        prediction: Array | Categorical,
+        weights: Floats | None,
+    ) -> Rows:
+        """Return the checked columns as `Rows`, in which the dropped rows remain but are marked."""
         columns = {TRUTH: truth, PREDICTION: prediction}
         if weights is not None:
             columns[WEIGHTS] = weights
         if self._kept is not None:
-            columns[MARKS] = ~self._kept * np.uint8(DROPPED)
+            marks = ~self._kept * np.uint8(DROPPED)
             if self.skipped_rows is not None:
-                columns[MARKS] |= self.skipped_rows * np.uint8(SKIPPED)
+                marks |= self.skipped_rows * np.uint8(SKIPPED)
+            columns[MARKS] = marks
         return Rows(columns, len(truth), shape)
 
 
-def _without_unit_column(shape: tuple[int, ...]) -> tuple[int, ...]:
+Sieve = RowFilter  # RENAMED
+
+
+def _normalized_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape[:1] if shape[1:] == (1,) else shape or (1,)

@@ -1,4 +1,4 @@
-"""Reads a batch of labels, each with a score for every class."""
+"""Read a batch of multiclass labels, each with a score for every class."""
 
 import math
 from typing import Any
@@ -9,18 +9,19 @@ from streameval._sentences import LOGIT, PROBABILITY, RAW, Advice, Sentence
 from streameval._text import show
 from streameval._types import Array, Label, Missing, ScoreType
 from streameval.errors import InputError
-from streameval.inputs.batch import Column, Sieve
-from streameval.inputs.labels import Labels, Vocabulary, also_ignored
-from streameval.inputs.names import column_names, require_column_order
-from streameval.inputs.numbers import Scores, extremes, read_weights
+from streameval.inputs.batch import Column, RowFilter
+from streameval.inputs.calls import PackedCall
+from streameval.inputs.column_names import column_names, require_column_order
+from streameval.inputs.labels import LabelColumn, Vocabulary, with_ignore_label
+from streameval.inputs.numbers import ScoreColumn, min_max, read_weights
 from streameval.inputs.reader import Reader
 from streameval.inputs.rows import Rows
 from streameval.inputs.schema import LABELS_AND_SCORES, Schema
 
-# Wide enough for half precision, and for probabilities rounded to a few digits.
+# How far from 1 a row of probabilities may sum. It allows for half precision, and for rounding.
 _SUM_TOLERANCE = 0.02
-_FEWEST_MARGINS = 4
-_ONE_COLUMN = {
+_MIN_DISTINCT_MARGINS = 4
+_REMEDY_FOR_ONE_COLUMN = {
     "y_score": "Pass the labels first, then a score for each class. "
     "For predicted labels, use a ConfusionMatrix; for one score per row, a BinaryEvaluator.",
     "y_true": "Pass a 0 or 1 for each class. For one class per row, use a MulticlassEvaluator.",
@@ -28,9 +29,12 @@ _ONE_COLUMN = {
 
 
 class ClassScoreReader(Reader):
-    """Truth is class numbers, and the prediction has a column per class."""
+    """The reader of one label per row, with a score for every class.
 
-    _column = Column
+    In its rows, `TRUTH` is the number of the true class, and `PREDICTION` has a column for each class.
+    """
+
+    _column = Column  # The type that holds y_score. A subclass may use one that copies less.
 
     def __init__(
         self,
@@ -47,56 +51,72 @@ class ClassScoreReader(Reader):
         self._class_axis = class_axis
         self._ignore_label = ignore_label
         self._missing = missing
-        self._labels_are_numbers = isinstance(classes, int) and ignore_label not in self.vocabulary.numbers
+        self._expects_class_numbers = isinstance(classes, int) and ignore_label not in self.vocabulary.numbers
+        example_label = self.known[1] if self.known[0] == ignore_label else self.known[0]
         self.schema = Schema(
             LABELS_AND_SCORES,
-            labels=also_ignored(self.known, ignore_label),
+            labels=with_ignore_label(self.known, ignore_label),
             columns=self.known,
             score_type=score_type,
-            example=(self.known[self.known[0] == ignore_label], [1 / self.width] * self.width),
+            example=(example_label, [1 / self.width] * self.width),
             skips_missing=missing == "skip",
         )
 
-    def read(self, call: tuple[Any, ...]) -> Rows:
+    def read(self, call: PackedCall) -> Rows:
         y_true, y_score, sample_weight = call
         truth, score = Column("y_true", y_true), self._column("y_score", y_score)
-        axis = class_axis_of(score, y_score, self.vocabulary, self._class_axis)
+        axis = checked_class_axis(score, y_score, self.vocabulary, self._class_axis)
         if self._class_axis is None and truth.shape == score.shape[:1] + score.shape[2:]:
-            require_one_class_axis(score)
+            refuse_ambiguous_class_axis(score)
         score.split_classes(axis)
-        score.require_shape_of(truth, _one_label_per_row(truth, score))
-        sieve = Sieve(self._missing)
-        labels = None if self._is_numbered(truth.values) else Labels(truth, sieve, self._ignore_label)
-        numbers = truth.values.astype(np.int32) if labels is None else self.vocabulary.lenient(labels)
-        prediction, addends = self._digest(score, numbers, sieve)
-        scores = Scores(score, sieve)
-        weights = read_weights(sample_weight, truth, sieve)
-        if labels is not None:
-            self.vocabulary.require_known(labels, numbers, sieve)
-        scores.check(self.score_type)
-        if self.score_type == "probability":
-            check_sums(score, scores.values if addends is None else addends, sieve)
-        elif self.score_type == "logit" and not (-np.inf < scores.lowest and scores.highest < np.inf):
-            _check_infinities(score, scores.values, sieve)
-        if self.score_type == "logit" and score.given_shape[1:] == (2,) == (self.width,):
-            self._refuse_signed_margins(score)
-        return sieve.rows(truth.shape, numbers, scores.values if prediction is None else prediction, weights)
+        score.require_shape_of(truth, _remedy_for_label_shape(truth, score))
 
-    def _digest(self, score: Any, numbers: Array, sieve: Sieve) -> tuple[Array | None, Array | None]:
-        """What stands for the scores in the rows, and in the check of their sums. None is the scores."""
+        row_filter = RowFilter(self._missing)
+        if self._are_class_numbers(truth.values):
+            labels, class_numbers = None, truth.values.astype(np.int32)
+        else:
+            labels = LabelColumn(truth, row_filter, self._ignore_label)
+            class_numbers = self.vocabulary.encode_unchecked(labels)
+        prediction, sum_terms = self._digest(score, class_numbers, row_filter)
+        scores = ScoreColumn(score, row_filter)
+        weights = read_weights(sample_weight, truth, row_filter)
+
+        # Only now is it known which rows are dropped, and so which values must be valid.
+        if labels is not None:
+            self.vocabulary.require_known(labels, class_numbers, row_filter)
+        scores.check_range(self.score_type)
+        if self.score_type == "probability":
+            check_probability_sums(score, scores.values if sum_terms is None else sum_terms, row_filter)
+        elif self.score_type == "logit":
+            if not (-np.inf < scores.lowest and scores.highest < np.inf):
+                _check_infinite_logits(score, scores.values, row_filter)
+            if self.width == 2 and score.given_shape[1:] == (2,):
+                self._refuse_signed_margins(score)
+        if prediction is None:
+            prediction = scores.values
+        return row_filter.to_rows(truth.shape, class_numbers, prediction, weights)
+
+    def _digest(self, score: Any, numbers: Array, row_filter: RowFilter) -> tuple[Array | None, Array | None]:
+        """Let a subclass reduce each row of scores to a few numbers, given the true class `numbers`.
+
+        Return the `PREDICTION` column, and a matrix whose rows have the same sums as the probabilities.
+        For either, None stands for the scores themselves.
+        """
         return None, None
 
     def _refuse_signed_margins(self, score: Any) -> None:
+        """Apply `refuse_signed_margins` to the caller's scores, which a subclass may keep elsewhere."""
         refuse_signed_margins(score.name, score.values)
 
-    def _is_numbered(self, labels: Array) -> bool:
-        if not self._labels_are_numbers or labels.dtype.kind not in "iu":
+    def _are_class_numbers(self, labels: Array) -> bool:
+        """Return whether every label is already the number of its class, so that none needs a look-up."""
+        if not self._expects_class_numbers or labels.dtype.kind not in "iu":
             return False
-        lowest, highest = extremes(labels)
+        lowest, highest = min_max(labels)
         return lowest >= 0 and highest < self.width
 
 
-def require_one_class_axis(score: Column) -> None:
+def refuse_ambiguous_class_axis(score: Column) -> None:
     """Raise if axis 1, where PyTorch's images have their classes, is as long as the last axis.
 
     Scores with three axes pass, since a sequence's length can equal the number of classes by chance.
@@ -108,17 +128,21 @@ def require_one_class_axis(score: Column) -> None:
         )
 
 
-def class_axis_of(column: Column, data: Any, vocabulary: Vocabulary, axis: int | None) -> int:
-    """Where the classes are in `column`, once its shape and any column names prove to fit them."""
-    width, axis = len(vocabulary.numbers), -1 if axis is None else axis
+def checked_class_axis(column: Column, data: Any, vocabulary: Vocabulary, class_axis: int | None) -> int:
+    """Return the axis of `column` that holds the classes, after checking its length and any column names.
+
+    `data` is the argument as the caller passed it. An empty vector is given the shape (0, classes).
+    """
+    width = len(vocabulary.numbers)
+    axis = -1 if class_axis is None else class_axis
     if column.shape == (0,):
         column.shape, axis = (0, width), 1
     if len(column.shape) == 1:
-        axis = 0  # One row, alone.
+        axis = 0  # A vector is a single row.
         if column.shape != (width,):
             raise InputError(
                 f"{column.name} has shape {column.shape}, but each row must hold {width:,} classes.\n"
-                + _ONE_COLUMN[column.name]
+                + _REMEDY_FOR_ONE_COLUMN[column.name]
             )
     if not -len(column.shape) <= axis < len(column.shape) or column.shape[axis] != width:
         remedy = "Pass one column per class, in the order of the classes."
@@ -127,14 +151,15 @@ def class_axis_of(column: Column, data: Any, vocabulary: Vocabulary, axis: int |
         raise InputError(
             f"{column.name} has shape {column.shape}, but axis {axis} must hold {width:,} classes.\n{remedy}"
         )
-    is_named_row = hasattr(type(data), "iloc") and len(column.shape) == 1  # A Series, by class.
-    if (names := column_names(data.to_frame().T if is_named_row else data)) is not None:
+    is_series = hasattr(type(data), "iloc") and len(column.shape) == 1  # Its index names the classes.
+    if (names := column_names(data.to_frame().T if is_series else data)) is not None:
         classes = [str(label) for label in vocabulary.numbers]
         require_column_order(column.name, names, classes, "the classes")
     return axis
 
 
-def _one_label_per_row(truth: Column, score: Column) -> str:
+def _remedy_for_label_shape(truth: Column, score: Column) -> str:
+    """Return the advice to give if the labels do not line up with the rows of scores."""
     if truth.values.size == math.prod(score.given_shape):
         return Sentence(
             Advice("one_hot", "Pass labels rather than one-hot rows: take their argmax over the class axis.")
@@ -144,14 +169,15 @@ def _one_label_per_row(truth: Column, score: Column) -> str:
     return "Pass one label for each row of scores."
 
 
-def check_sums(column: Column, probabilities: Array, sieve: Sieve) -> None:
+def check_probability_sums(column: Column, probabilities: Array, row_filter: RowFilter) -> None:
+    """Raise for the first kept row whose probabilities do not sum to about 1."""
     # The sum in the scores' own precision is quick, and clears nearly every batch.
-    lowest, highest = extremes(np.einsum("ij->i", probabilities))
+    lowest, highest = min_max(np.einsum("ij->i", probabilities))
     if lowest > 1 - _SUM_TOLERANCE / 2 and highest < 1 + _SUM_TOLERANCE / 2:
         return
     with np.errstate(invalid="ignore", over="ignore"):  # Dropped rows may hold anything.
         sums = probabilities.sum(axis=1, dtype=np.float64)
-    if (row := sieve.first(np.abs(sums - 1) > _SUM_TOLERANCE + 1e-12)) is not None:
+    if (row := row_filter.first_kept(np.abs(sums - 1) > _SUM_TOLERANCE + 1e-12)) is not None:
         raise column.error(
             row,
             f"sums to {show(round(sums[row], 6))}, so it is not a distribution",
@@ -162,7 +188,7 @@ def check_sums(column: Column, probabilities: Array, sieve: Sieve) -> None:
 def refuse_signed_margins(name: str, pairs: Array) -> None:
     """Raise if two columns of logits are (-z, z), as in Spark's rawPrediction.
 
-    Their softmax is the sigmoid of 2z, but the probability of such a model is most often that of z.
+    Their softmax is the sigmoid of 2z, but the probability of such a model is most often the sigmoid of z.
     """
     # Spark writes float64. A network's two logits are narrower, and can be opposite by symmetry.
     if pairs.dtype != np.float64 or not pairs.size or abs(pairs.item(0, 0) + pairs.item(0, 1)) > 0:
@@ -171,19 +197,20 @@ def refuse_signed_margins(name: str, pairs: Array) -> None:
     if (negated != -margins).any():
         return
     # A few round numbers, or half-precision ones in a list, can be opposite by chance.
-    if len(np.unique(np.abs(margins))) >= _FEWEST_MARGINS or (np.frexp(margins)[0] * 2**24 % 1).any():
+    has_more_than_24_bits = (np.frexp(margins)[0] * 2**24 % 1).any()
+    if has_more_than_24_bits or len(np.unique(np.abs(margins))) >= _MIN_DISTINCT_MARGINS:
         raise InputError(
             f"Each row of {name} is (-z, z), as in Spark's rawPrediction, so its logit could be z or 2z.\n"
             + Sentence("Pass the probability column with ", PROBABILITY, ", or one column of logits.")
         )
 
 
-def _check_infinities(column: Column, logits: Array, sieve: Sieve) -> None:
-    remedy = "Such a row gives no probabilities. Fix or drop it."
-    faults = {
+def _check_infinite_logits(column: Column, logits: Array, row_filter: RowFilter) -> None:
+    """Raise for the first kept row whose softmax is undefined."""
+    bad_rows_by_problem = {
         "has several logits of +inf": np.count_nonzero(logits == np.inf, axis=1) > 1,
         "has only logits of -inf": logits.max(axis=1) == -np.inf,
     }
-    for problem, rows in faults.items():
-        if (row := sieve.first(rows)) is not None:
-            raise column.error(row, problem, remedy)
+    for problem, bad_rows in bad_rows_by_problem.items():
+        if (row := row_filter.first_kept(bad_rows)) is not None:
+            raise column.error(row, problem, "Such a row gives no probabilities. Fix or drop it.")

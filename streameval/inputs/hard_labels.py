@@ -1,4 +1,4 @@
-"""Reads a batch of true and predicted labels."""
+"""Read a batch of true labels and predicted labels, for a confusion matrix."""
 
 from typing import Any
 
@@ -6,24 +6,35 @@ import numpy as np
 
 from streameval._sentences import Advice, Sentence, Setting
 from streameval._text import show_all
-from streameval._types import Array, Label, Missing
+from streameval._types import Array, Label, Mask, Missing
 from streameval.errors import InputError
-from streameval.inputs.batch import Column, Sieve
-from streameval.inputs.labels import Labels, Vocabulary, also_ignored, sort_labels
-from streameval.inputs.names import require_one_order
+from streameval.inputs.batch import Column, RowFilter
+from streameval.inputs.calls import PackedCall
+from streameval.inputs.column_names import require_matching_columns
+from streameval.inputs.labels import (
+    USE_ONE_TYPE,
+    LabelColumn,
+    Vocabulary,
+    as_number,
+    show_with_type,
+    sort_labels,
+    with_ignore_label,
+)
 from streameval.inputs.numbers import read_weights
-from streameval.inputs.numbers_as_text import USE_ONE_TYPE, as_number, with_type
-from streameval.inputs.one_hot import TOO_MANY_FOR_CHANCE, one_hot_error, one_hot_widths
+from streameval.inputs.one_hot import MIN_CONCLUSIVE_ROWS, one_hot_error, one_hot_widths
 from streameval.inputs.reader import Reader
 from streameval.inputs.rows import PREDICTION, TRUTH, Categorical, Rows
-from streameval.inputs.schema import WEIGHT, Argument, Role, Schema
+from streameval.inputs.schema import SAMPLE_WEIGHT, Argument, Role, Schema
 
 _CLASSES = Setting("classes", ...)
 LIST_IN_ORDER = Sentence("List them from lowest to highest in ", _CLASSES, ".")
 
 
 class HardLabelReader(Reader):
-    """Truth and prediction are class numbers. Without `classes`, they are `Categorical` labels."""
+    """The reader of true labels and predicted labels, with no scores.
+
+    In its rows, `TRUTH` and `PREDICTION` are class numbers. Without `classes`, they are `Categorical` labels.
+    """
 
     def __init__(
         self,
@@ -39,63 +50,67 @@ class HardLabelReader(Reader):
         positive = [] if pos_label is None else [pos_label]
         self.known = positive if self._vocabulary is None else list(self._vocabulary.numbers)
         # The example is tried beside a user's labels, and a word is valid beside labels of either type.
-        valid = next(label for label in [*positive, *self.known, "a", "b"] if label != ignore_label)
+        example_label = next(label for label in [*positive, *self.known, "a", "b"] if label != ignore_label)
         self.schema = Schema(
-            {"y_true": Argument(Role.LABEL), "y_pred": Argument(Role.LABEL)} | WEIGHT,
-            labels=also_ignored(self.known, ignore_label),
-            example=(valid, valid),
+            {"y_true": Argument(Role.LABEL), "y_pred": Argument(Role.LABEL)} | SAMPLE_WEIGHT,
+            labels=with_ignore_label(self.known, ignore_label),
+            example=(example_label, example_label),
             skips_missing=missing == "skip",
             learns_negative=classes is None and pos_label is not None,
         )
 
-    def call(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tuple[Any, ...]:
+    def call(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> PackedCall:
         return y_true, y_pred, sample_weight
 
-    def read(self, call: tuple[Any, ...]) -> Rows:
+    def read(self, call: PackedCall) -> Rows:
         y_true, y_pred, sample_weight = call
         truth, prediction = Column("y_true", y_true), Column("y_pred", y_pred)
         prediction.require_shape_of(truth, "Pass one predicted label per true label, not a row of scores.")
-        require_one_order("y_pred", y_pred, y_true)
-        if len(shape := truth.shape) > 1 and truth.values.size:
+        require_matching_columns("y_pred", y_pred, "y_true", y_true)
+        shape = truth.shape
+        if len(shape) > 1 and truth.values.size:
             widths = one_hot_widths(truth.values.reshape(shape), prediction.values.reshape(shape))
-            if any(truth.values.size >= TOO_MANY_FOR_CHANCE * width for width in widths):
+            if any(truth.values.size >= MIN_CONCLUSIVE_ROWS * width for width in widths):
                 raise one_hot_error(shape)
-        sieve = Sieve(self._missing)
-        columns = Labels(truth, sieve, self._ignore_label), Labels(prediction, sieve)
-        weights = read_weights(sample_weight, truth, sieve)
+        row_filter = RowFilter(self._missing)
+        columns = LabelColumn(truth, row_filter, self._ignore_label), LabelColumn(prediction, row_filter)
+        weights = read_weights(sample_weight, truth, row_filter)
         if self._pos_label is not None:
             for labels in columns:
-                labels.require_type_of(self._pos_label, "pos_label", sieve)
+                labels.require_type_of(self._pos_label, "pos_label", row_filter)
         true, predicted = (
-            labels.coded(sieve) if self._vocabulary is None else self._vocabulary.encode(labels, sieve)
+            labels.checked_categorical(row_filter)
+            if self._vocabulary is None
+            else self._vocabulary.encode(labels, row_filter)
             for labels in columns
         )
-        rows = sieve.rows(truth.shape, true, predicted, weights)
+        rows = row_filter.to_rows(shape, true, predicted, weights)
         if not self.known and any(labels.column.values.dtype.kind not in "biuf" for labels in columns):
-            self._check_text(rows)
+            self._check_text_labels(rows)
         return rows
 
-    def _check_text(self, rows: Rows) -> None:
+    def _check_text_labels(self, rows: Rows) -> None:
         """Raise if text labels, which no setting lists, would be compared or ordered wrongly.
 
         Numbers and words may both be classes, as 1, 2 and "3+" are, and a model may answer "unknown".
         """
-        counted = rows if (mask := rows.counted()) is None else rows.placed()[mask.nonzero()[0]]
-        columns = {"y_true": counted.columns[TRUTH], "y_pred": counted.columns[PREDICTION]}
-        used = {name: column.used() for name, column in columns.items()}
+        if (kept := rows.kept_mask()) is not None:
+            rows = rows.with_positions()[kept.nonzero()[0]]
+        columns = {"y_true": rows.columns[TRUTH], "y_pred": rows.columns[PREDICTION]}
+        used = {name: column.used_values() for name, column in columns.items()}
         numbers = {name: [label for label in labels if type(label) is int] for name, labels in used.items()}
         texts = {name: [label for label in labels if type(label) is str] for name, labels in used.items()}
         for name, other in (("y_true", "y_pred"), ("y_pred", "y_true")):
-            holder = other if numbers[other] else name
-            if not numbers[holder] and not self._ordinal:
+            with_numbers = other if numbers[other] else name
+            if not numbers[with_numbers] and not self._ordinal:
                 continue
-            spelled = [text for text in texts[name] if as_number(text) is not None]
-            if spelled and numbers[holder]:
-                problem = f"which is text, but {holder} holds {with_type(numbers[holder][0])}"
-                raise counted.error(
-                    name, columns[name].first_row(spelled[0]), spelled[0], problem, USE_ONE_TYPE
-                )
-            if len(words := sort_labels({*texts[name]} - {*spelled})) < 2:
+            numeric_texts = [text for text in texts[name] if as_number(text) is not None]
+            if numeric_texts and numbers[with_numbers]:
+                text, number = numeric_texts[0], numbers[with_numbers][0]
+                problem = f"which is text, but {with_numbers} holds {show_with_type(number)}"
+                raise rows.error(name, columns[name].first_row(text), text, problem, USE_ONE_TYPE)
+            words = sort_labels({*texts[name]} - {*numeric_texts})
+            if len(words) < 2:
                 continue
             if len(numbers[other]) > 1 and not numbers[name] and not texts[other]:
                 raise InputError(
@@ -116,13 +131,13 @@ class HardLabelReader(Reader):
         """
         if len(rows.shape) < 2 or not rows.size:
             return
-        truth, prediction = (self._coded(rows.columns[name]) for name in (TRUTH, PREDICTION))
-        if not {*truth.used(), *prediction.used()} <= {0, 1, None, self._ignore_label}:
+        truth, prediction = (self._as_labels(rows.columns[name]) for name in (TRUTH, PREDICTION))
+        if not {*truth.used_values(), *prediction.used_values()} <= {0, 1, None, self._ignore_label}:
             return
-        classes = 2 if self._pos_label is not None else len(self.known)
+        class_count = 2 if self._pos_label is not None else len(self.known)  # 0 if no setting says.
         shape = (-1, *rows.shape[1:])  # A window gets only some of the batch's rows.
-        widths = one_hot_widths(_ones(truth).reshape(shape), _ones(prediction).reshape(shape))
-        if len(shape) == 2 and shape[1] > 1 and (not classes or classes == shape[1] > 2):
+        widths = one_hot_widths(_is_one(truth).reshape(shape), _is_one(prediction).reshape(shape))
+        if len(shape) == 2 and shape[1] > 1 and (not class_count or class_count == shape[1] > 2):
             raise InputError(
                 f"y_true has shape {rows.shape} and only 0s and 1s, so its columns may be classes.\n"
                 + Sentence(
@@ -132,13 +147,13 @@ class HardLabelReader(Reader):
                     Advice("multilabel", " For several labels to a row, use a MultilabelEvaluator."),
                 )
             )
-        if widths and (not classes or classes in widths):
+        if widths and (not class_count or class_count in widths):
             raise one_hot_error(rows.shape)
 
-    def _coded(self, column: Categorical | Array) -> Categorical:
-        """Return a column as its labels. The class number of a dropped row may be -1."""
+    def _as_labels(self, column: Categorical | Array) -> Categorical:
+        """Return a column as labels. A dropped row may have the class number -1, which becomes None."""
         return column if isinstance(column, Categorical) else Categorical(column + 1, [None, *self.known])
 
 
-def _ones(column: Categorical) -> Array:
-    return np.array([label == 1 for label in column.values]).take(column.codes)
+def _is_one(labels: Categorical) -> Mask:
+    return np.array([label == 1 for label in labels.values]).take(labels.codes)

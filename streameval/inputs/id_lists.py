@@ -1,4 +1,4 @@
-"""Reads, for each query, the ids that are relevant and the ids that were ranked."""
+"""Read a batch for `update_lists`: for each query, the relevant ids and the ids that the model ranked."""
 
 from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass
@@ -11,86 +11,95 @@ import numpy as np
 from streameval._text import show
 from streameval._types import Array, Floats
 from streameval.errors import Fault, InputError, bad_value
-from streameval.inputs.arrays import is_missing, is_sparse
+from streameval.inputs.arrays import concatenated_ranges, is_missing, is_sparse
+from streameval.inputs.batch import Explanation
 from streameval.inputs.indexes import require_aligned
 from streameval.inputs.labels import as_label
-from streameval.inputs.queries import first_bad_grade, grade_fault, query_weights
+from streameval.inputs.queries import explain_bad_grade, first_bad_grade, read_query_weights
 from streameval.inputs.rows import WEIGHTS, Rows
 
-LISTS = "lists"
-_PLAIN_IDS = {int, str, bytes}
-_PADDING = (-1, -100)
+LISTS = "lists"  # The name of the column that holds `RankedLists`.
+_SIMPLE_ID_TYPES = {int, str, bytes}
+_PADDING_IDS = (-1, -100)  # Nearest-neighbour indexes and tokenizers pad short lists with these.
 
 
 @dataclass(frozen=True)
-class Lists:
-    """Each query's ranked items in order, and then its judged items that were not ranked."""
+class RankedLists:
+    """A column with a list of grades for each query: its ranked items in order, then its unranked ones."""
 
-    grades: Floats
-    lengths: Array
+    grades: Floats  # The lists of all queries, end to end.
+    lengths: Array  # The length of each query's list.
     ranked: Array  # How many of each query's items have a rank.
 
-    def __getitem__(self, rows: Array | slice) -> "Lists":
+    def __getitem__(self, rows: Array | slice) -> "RankedLists":
         lengths = self.lengths[rows]
-        items = np.arange(lengths.sum()) + (self.lengths.cumsum()[rows] - lengths.cumsum()).repeat(lengths)
-        return Lists(self.grades[items], lengths, self.ranked[rows])
+        items = concatenated_ranges(self.lengths.cumsum()[rows] - lengths, lengths)
+        return RankedLists(self.grades[items], lengths, self.ranked[rows])
+
+
+Lists = RankedLists  # RENAMED
 
 
 def read_lists(relevant: Any, ranked: Any, sample_weight: Any, gain: str, depth: int | None) -> Rows:
+    """Return a row for each query, with the grades of its first `depth` ranked ids and of its other ids."""
     require_aligned({"relevant": relevant, "ranked": ranked, "sample_weight": sample_weight})
-    judgements, rankings = _in_order(relevant, "relevant", ()), _in_order(ranked, "ranked", ())
-    if len(judgements) != len(rankings):
+    judgements, rankings = _ordered_list(relevant, "relevant", ()), _ordered_list(ranked, "ranked", ())
+    queries = len(judgements)
+    if queries != len(rankings):
         raise InputError(
-            f"relevant has {len(judgements):,} entries, but ranked has {len(rankings):,}.\n"
+            f"relevant has {queries:,} entries, but ranked has {len(rankings):,}.\n"
             "Pass one list of ids per query in each."
         )
+    in_matrix = getattr(relevant, "ndim", 1) == 2
     grades: list[float] = []
-    sizes, in_matrix = [], getattr(relevant, "ndim", 1) == 2
-    judged_types: set[type] = set()
+    lengths, ranked_lengths = [], []
+    relevant_types: set[type] = set()
     ranked_types: set[type] = set()
     for query, (judgement, ranking) in enumerate(zip(judgements, rankings, strict=True)):
-        unseen = _grades_by_id(judgement, query, gain, judged_types, in_matrix=in_matrix)
-        ids = _ids(_in_order(ranking, "ranked", (query,)), "ranked", query, ranked_types)[:depth]
-        while ids and ids[-1] in _PADDING and ids[-1] not in unseen:  # As nearest-neighbour indexes pad.
+        unranked = _grades_by_id(judgement, query, gain, relevant_types, in_matrix=in_matrix)
+        ids = _checked_ids(_ordered_list(ranking, "ranked", (query,)), "ranked", query, ranked_types)[:depth]
+        while ids and ids[-1] in _PADDING_IDS and ids[-1] not in unranked:
             ids.pop()
-        grades += [unseen.pop(item, 0) for item in ids]  # So a repeated id earns nothing.
-        grades += unseen.values()
-        sizes.append((len(ids) + len(unseen), len(ids)))
-    if judged_types and ranked_types and judged_types.isdisjoint(ranked_types):
-        ours, theirs = (min(kind.__name__ for kind in kinds) for kinds in (judged_types, ranked_types))
+        grades += [unranked.pop(item, 0) for item in ids]  # Since it is popped, a repeated id earns nothing.
+        grades += unranked.values()
+        lengths.append(len(ids) + len(unranked))
+        ranked_lengths.append(len(ids))
+    if relevant_types and ranked_types and relevant_types.isdisjoint(ranked_types):
+        relevant_type = min(kind.__name__ for kind in relevant_types)
+        ranked_type = min(kind.__name__ for kind in ranked_types)
         raise InputError(
-            f"The relevant ids are {ours} and the ranked ids are {theirs}, so none can match.\n"
+            f"The relevant ids are {relevant_type} and the ranked ids are {ranked_type}, so none can match.\n"
             "Convert both to one type."
         )
-    lengths, ranked_lengths = np.array(sizes, np.int64).reshape(-1, 2).T
-    lists = Lists(np.array(grades, float), lengths, ranked_lengths)
-    return Rows(
-        {LISTS: lists, WEIGHTS: query_weights(sample_weight, len(sizes))},
-        len(sizes),
-        (len(sizes),),
-        can_wait=False,
+    lists = RankedLists(
+        np.array(grades, float), np.array(lengths, np.int64), np.array(ranked_lengths, np.int64)
     )
+    columns = {LISTS: lists, WEIGHTS: read_query_weights(sample_weight, queries)}
+    return Rows(columns, queries, (queries,), can_wait=False)
 
 
-def _in_order(values: Any, name: str, position: tuple[int, ...]) -> list[Any]:
+def _ordered_list(values: Any, name: str, position: tuple[int, ...]) -> list[Any]:
+    """Return `values` as a list whose order matters, so that a set or a dict is refused."""
     if isinstance(values, Mapping | Set):
-        remedy = (
-            "Pass a list of ids, best first."
-            if position
-            else "Pass two lists, with the queries in one order."
-        )
+        if position:
+            remedy = "Pass a list of ids, best first."
+        else:
+            remedy = "Pass two lists, with the queries in one order."
         raise bad_value(Fault(name, position, f"is a {type(values).__name__}, not an ordered list", remedy))
     if is_sparse(values):
         raise bad_value(Fault(name, position, "is a sparse matrix", "Pass it to update(), with the scores."))
-    return _listed(values, name, position)
+    return _as_list(values, name, position)
 
 
-def _listed(values: Any, name: str, position: tuple[int, ...]) -> list[Any]:
+def _as_list(values: Any, name: str, position: tuple[int, ...]) -> list[Any]:
+    """Return any collection as a list. `name` and `position` locate it in an error message."""
     if type(values) is not list:
         if hasattr(values, "columns"):  # Iterating over a data frame gives its column names.
             values = np.asarray(values)
-        convert = next((m for m in ("to_pylist", "as_py", "to_list", "tolist") if hasattr(values, m)), None)
-        values = getattr(values, convert)() if convert else values
+        for method in ("to_pylist", "as_py", "to_list", "tolist"):
+            if hasattr(values, method):
+                values = getattr(values, method)()
+                break
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         remedy = 'Pass one list of ids per query, such as [["a", "b"], ["c"]], even for one query or one id.'
         raise bad_value(Fault(name, position, f"is {show(values)}, where a list belongs", remedy))
@@ -98,53 +107,62 @@ def _listed(values: Any, name: str, position: tuple[int, ...]) -> list[Any]:
 
 
 def _grades_by_id(
-    judgement: Any, query: int, gain: str, types: set[type], *, in_matrix: bool
+    judgement: Any, query: int, gain: str, id_types: set[type], *, in_matrix: bool
 ) -> dict[Hashable, float]:
+    """Return one query's grades, from a dict of them or from a list of ids that each get the grade 1."""
     if not isinstance(judgement, Mapping):
-        ids = _ids(_listed(judgement, "relevant", (query,)), "relevant", query, types)
-        if doubt := _doubt(judgement, ids, is_array=in_matrix or hasattr(judgement, "__array__")):
+        ids = _checked_ids(_as_list(judgement, "relevant", (query,)), "relevant", query, id_types)
+        if doubt := _why_not_ids(judgement, ids, is_array=in_matrix or hasattr(judgement, "__array__")):
             raise bad_value(Fault("relevant", (query,), *doubt))
         return dict.fromkeys(ids, 1)
-    ids, given = _ids(list(judgement), "relevant", query, types), list(judgement.values())
-    grades = np.array([_number(grade) for grade in given])
-    if (at := first_bad_grade(grades, gain)) is not None:
-        raise bad_value(Fault("relevant", (query, show(ids[at])), *grade_fault(grades[at]), value=given[at]))
+    ids, given = _checked_ids(list(judgement), "relevant", query, id_types), list(judgement.values())
+    grades = np.array([_float_or_nan(grade) for grade in given])
+    if (bad := first_bad_grade(grades, gain)) is not None:
+        position = query, show(ids[bad])
+        raise bad_value(Fault("relevant", position, *explain_bad_grade(grades[bad]), value=given[bad]))
     return dict(zip(ids, grades.tolist(), strict=True))
 
 
-def _doubt(judgement: Any, ids: list[Any], *, is_array: bool) -> tuple[str, str] | None:
-    """Why these may not be ids at all, and the remedy."""
+def _why_not_ids(judgement: Any, ids: list[Hashable], *, is_array: bool) -> Explanation | None:
+    """Explain why one query's relevant ids look like grades or like a padded list, or return None."""
     if hasattr(judgement, "iloc") and list(judgement.index) != list(range(len(ids))):
-        return "is a Series with an index", "Pass its to_dict() for grades by id, or its tolist() for ids."
-    if ids and ids[-1] in _PADDING and not isinstance(judgement, Set) and (is_array or ids[-1] in ids[:-1]):
-        return f"ends in {ids[-1]}, which looks like padding", "Leave padding out, or pass a set."
+        remedy = "Pass its to_dict() for grades by id, or its tolist() for ids."
+        return Explanation("is a Series with an index", remedy)
+    ends_in_padding = ids and ids[-1] in _PADDING_IDS and not isinstance(judgement, Set)
+    if ends_in_padding and (is_array or ids[-1] in ids[:-1]):
+        remedy = "Leave padding out, or pass a set."
+        return Explanation(f"ends in {ids[-1]}, which looks like padding", remedy)
     if is_array and len(ids) > 2 and set(ids) <= {0, 1}:
-        return "holds only 0s and 1s, so it looks like grades", "Pass the relevant ids, or use update()."
+        remedy = "Pass the relevant ids, or use update()."
+        return Explanation("holds only 0s and 1s, so it looks like grades", remedy)
     return None
 
 
-def _number(value: Any) -> float:
+def _float_or_nan(value: Any) -> float:
+    """Return a grade as a float, or NaN if it is not a number that a float can hold."""
     if type(value) is not int and type(value) is not float:
-        value = _unwrapped(value)
+        value = _python_value(value)
         if not isinstance(value, Real | Decimal):
             return np.nan
     return float(value) if abs(value) < 1e308 else np.nan
 
 
-def _ids(values: list[Any], name: str, query: int, types: set[type]) -> list[Any]:
-    if not (found := {*map(type, values)}) <= _PLAIN_IDS:
-        values = [_id(_unwrapped(value), name, (query, at)) for at, value in enumerate(values)]
-        found = {*map(type, values)}
-    types |= found
+def _checked_ids(values: list[Any], name: str, query: int, id_types: set[type]) -> list[Hashable]:
+    """Return one query's ids as Python values that compare by value, and add their types to `id_types`."""
+    types = {*map(type, values)}
+    if not types <= _SIMPLE_ID_TYPES:
+        values = [_as_id(_python_value(value), name, (query, index)) for index, value in enumerate(values)]
+        types = {*map(type, values)}
+    id_types |= types
     return values
 
 
-def _unwrapped(value: Any) -> Any:
-    """A tensor hashes by identity, so it would match nothing."""
+def _python_value(value: Any) -> Any:
+    """Unwrap a NumPy scalar or a tensor. A tensor hashes by identity, so as an id it would match nothing."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _id(value: Any, name: str, position: tuple[int, int]) -> Any:
+def _as_id(value: object, name: str, position: tuple[int, int]) -> Hashable:
     if (label := as_label(value)) is not None:
         return label
     # A tuple is most often an (id, score) pair.

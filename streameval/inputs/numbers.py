@@ -1,4 +1,4 @@
-"""Scores and weights: as floats, with their missing and invalid values found."""
+"""Read scores and weights as floats, and find their missing and invalid values."""
 
 import math
 from decimal import Decimal
@@ -8,60 +8,74 @@ from typing import Any
 import numpy as np
 
 from streameval._sentences import LOGIT, RAW, Sentence
-from streameval._types import Array, Floats, ScoreType
+from streameval._types import Array, Floats, Mask, ScoreType
 from streameval.inputs.arrays import LARGEST_EXACT_INTEGER, is_missing
-from streameval.inputs.batch import Column, Sieve
+from streameval.inputs.batch import Column, RowFilter
 
-# Real models overshoot a little: fastText gives 1.00001.
-_OVERSHOOT = 1e-3
-_CACHED = 1 << 17
-HEAVIEST = 4e307  # The largest total weight. It leaves room to add any four counts in float64.
+_PROBABILITY_TOLERANCE = 1e-3  # Real models overshoot a little: fastText gives 1.00001.
+_VALUES_IN_CACHE = 1 << 17  # About this many fit in the processor's cache.
+MAX_TOTAL_WEIGHT = 4e307  # This leaves room to add any four counts in float64.
+HEAVIEST = MAX_TOTAL_WEIGHT  # RENAMED
 
 
-def too_heavy(limit: float) -> str:
+def weight_overflow_text(limit: float) -> str:
+    """Return the end of the message for a batch or a merge that would exceed the limit on total weight."""
     return f"would bring the total weight above {limit:.3g}.\nDivide all the weights by a constant."
 
 
+too_heavy = weight_overflow_text  # RENAMED
+
+
 def score_range(score_type: ScoreType) -> tuple[float, float]:
-    return (-_OVERSHOOT, 1 + _OVERSHOOT) if score_type == "probability" else (-math.inf, math.inf)
+    """Return the lowest and the highest valid score of this type."""
+    if score_type == "probability":
+        return -_PROBABILITY_TOLERANCE, 1 + _PROBABILITY_TOLERANCE
+    return -math.inf, math.inf
 
 
-def extremes(values: Array) -> tuple[float, float]:
-    """The lowest and the highest value, both NaN if any is."""
-    if 0 < values.size < 4096:  # These two start five times faster than min and max.
+def min_max(values: Array) -> tuple[float, float]:
+    """Return the lowest and the highest value: NaNs if any value is NaN, and (inf, -inf) if empty."""
+    if 0 < values.size < 4096:  # argmin and argmax start five times faster than min and max.
         return values.item(values.argmin()), values.item(values.argmax())
-    if values.size > _CACHED and values.flags.c_contiguous:  # Read each part from memory once, not twice.
-        flat = values.reshape(-1)
-        values = np.array([extremes(flat[at : at + _CACHED]) for at in range(0, len(flat), _CACHED)])
+    if values.size > _VALUES_IN_CACHE and values.flags.c_contiguous:
+        # In chunks, each value is read from memory once, not twice.
+        flat, step = values.reshape(-1), _VALUES_IN_CACHE
+        values = np.array([min_max(flat[start : start + step]) for start in range(0, len(flat), step)])
     if not values.size:
         return math.inf, -math.inf
     return float(values.min()), float(values.max())
 
 
-class Scores:
-    """A score column as float32 or float64, whichever holds it exactly. Drops or refuses missing rows."""
+class ScoreColumn:
+    """A column of scores as exact floats. Creating it skips or refuses the rows with a missing score."""
 
-    def __init__(self, column: Column, sieve: Sieve) -> None:
-        self._column, self._sieve = column, sieve
-        self.values = as_floats(column, sieve, exactly=True)
-        self.lowest, self.highest = extremes(self.values)
+    def __init__(self, column: Column, row_filter: RowFilter) -> None:
+        self._column, self._row_filter = column, row_filter
+        self.values = as_floats(column, row_filter, allow_rounding=False)
+        self.lowest, self.highest = min_max(self.values)
         if math.isnan(self.lowest):
-            sieve.drop_missing(column, np.isnan(self.values))
+            row_filter.handle_missing(column, np.isnan(self.values))
 
-    def check(self, score_type: ScoreType) -> None:
+    def check_range(self, score_type: ScoreType) -> None:
+        """Raise for the first score in a kept row that is out of range, as only a probability can be."""
         low, high = score_range(score_type)
-        if not low <= self.lowest or not self.highest <= high:
-            wide = self.values.astype(np.float64, copy=False)
-            self._sieve.refuse(
+        if not (low <= self.lowest and self.highest <= high):
+            scores = self.values.astype(np.float64, copy=False)  # float32 would round the limits.
+            self._row_filter.refuse(
                 self._column,
-                (wide < low) | (wide > high),
+                (scores < low) | (scores > high),
                 "which is not a probability",
                 Sentence("Pass ", LOGIT, " for logits, or ", RAW, " if only the order matters."),
             )
 
+    check = check_range  # RENAMED
 
-def read_weights(sample_weight: Any, labels: Column, sieve: Sieve) -> Floats | None:
-    """A weight for each row. Call it after every other step that drops rows."""
+
+Scores = ScoreColumn  # RENAMED
+
+
+def read_weights(sample_weight: Any, labels: Column, row_filter: RowFilter) -> Floats | None:
+    """Return a checked weight for each row, or None. Call this after every other step that drops rows."""
     if sample_weight is None:
         return None
     column = Column("sample_weight", sample_weight)
@@ -69,15 +83,16 @@ def read_weights(sample_weight: Any, labels: Column, sieve: Sieve) -> Floats | N
         column.require_shape_of(labels, "Pass one weight per label, or one number for the whole batch.")
     else:
         column.values = np.broadcast_to(column.values, len(labels.values))
-    weights = as_floats(column, sieve, exactly=False).astype(np.float64, copy=False)
+    weights = as_floats(column, row_filter, allow_rounding=True).astype(np.float64, copy=False)
     if not (weights.min(initial=0) >= 0 and weights.max(initial=0) < np.inf):
-        sieve.drop_missing(column, np.isnan(weights))
+        row_filter.handle_missing(column, np.isnan(weights))
         bad = (weights < 0) | (weights == np.inf)
-        sieve.refuse(column, bad, "which is not a weight", "Pass finite weights of 0 or more.")
+        row_filter.refuse(column, bad, "which is not a weight", "Pass finite weights of 0 or more.")
     return weights
 
 
-def as_floats(column: Column, sieve: Sieve, *, exactly: bool) -> Array:
+def as_floats(column: Column, row_filter: RowFilter, *, allow_rounding: bool) -> Array:
+    """Return a column as float32 or float64, with NaN for a missing value. Raise for what is not a number."""
     values = column.values
     kind, size = values.dtype.kind, values.dtype.itemsize
     if kind == "f" and size in (4, 8):
@@ -88,31 +103,34 @@ def as_floats(column: Column, sieve: Sieve, *, exactly: bool) -> Array:
         with np.errstate(over="ignore"):
             floats = values.astype(np.float64)
         if kind == "f":
-            lossy = (floats != values) & ~np.isnan(values)
+            rounded = (floats != values) & ~np.isnan(values)
         else:
-            lossy = (values > LARGEST_EXACT_INTEGER) | (values < -LARGEST_EXACT_INTEGER)
+            rounded = (values > LARGEST_EXACT_INTEGER) | (values < -LARGEST_EXACT_INTEGER)
     else:
-        floats, lossy = _from_objects(column, sieve)
-    if exactly:
+        floats, rounded = _floats_from_objects(column, row_filter)
+    if not allow_rounding:
         remedy = "Subtract an offset, or convert to float64 yourself if rounding is acceptable."
-        sieve.refuse(column, lossy, "which is beyond the precision of float64", remedy)
+        row_filter.refuse(column, rounded, "which is beyond the precision of float64", remedy)
     return floats
 
 
-def _from_objects(column: Column, sieve: Sieve) -> tuple[Floats, Array]:
+def _floats_from_objects(column: Column, row_filter: RowFilter) -> tuple[Floats, Mask]:
+    """Convert a column value by value. Return the floats, and a mask of those too large to be exact."""
     values = column.values
     floats = np.full(values.size, np.nan)
-    lossy, foreign = np.zeros((2, values.size), bool)
+    rounded, not_numbers = np.zeros((2, values.size), bool)
     for index, value in enumerate(values.flat):
         if type(value) is float:
             floats[index] = value
         elif isinstance(value, Real | Decimal | np.bool_) and not isinstance(value, np.timedelta64):
-            lossy[index] = isinstance(value, Integral) and abs(int(value)) > LARGEST_EXACT_INTEGER
+            rounded[index] = isinstance(value, Integral) and abs(int(value)) > LARGEST_EXACT_INTEGER
             try:
                 floats[index] = float(value)
             except OverflowError:
-                floats[index], lossy[index] = np.inf, True
+                floats[index], rounded[index] = np.inf, True
         else:
-            foreign[index] = not is_missing(value)
-    sieve.refuse(column, foreign.reshape(values.shape), "which is not a real number", "Fix or drop that row.")
-    return floats.reshape(values.shape), lossy.reshape(values.shape)
+            not_numbers[index] = not is_missing(value)
+    row_filter.refuse(
+        column, not_numbers.reshape(values.shape), "which is not a real number", "Fix or drop that row."
+    )
+    return floats.reshape(values.shape), rounded.reshape(values.shape)

@@ -1,49 +1,59 @@
-"""Reads grades and scores for ranking: whole queries as matrices, or rows with a query id."""
+"""Read grades and scores for ranking: whole queries as the rows of matrices, or items with a query id."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from streameval._text import show
 from streameval._types import Array, Floats
 from streameval.errors import Fault, InputError, bad_value
-from streameval.inputs.arrays import is_sparse
-from streameval.inputs.batch import Column, Sieve
-from streameval.inputs.labels import USE_TEXT_OR_INTEGERS, Labels
-from streameval.inputs.names import require_one_order
-from streameval.inputs.numbers import Scores, read_weights
+from streameval.inputs.arrays import concatenated_ranges, is_sparse
+from streameval.inputs.batch import Column, Explanation, RowFilter
+from streameval.inputs.calls import PackedCall
+from streameval.inputs.column_names import require_matching_columns
+from streameval.inputs.labels import USE_TEXT_OR_INTEGERS, LabelColumn
+from streameval.inputs.numbers import ScoreColumn, read_weights
 from streameval.inputs.reader import Reader
 from streameval.inputs.rows import DROPPED, MARKS, PREDICTION, WEIGHTS, Categorical, Rows
-from streameval.inputs.schema import WEIGHT, Argument, Role, Schema
+from streameval.inputs.schema import SAMPLE_WEIGHT, Argument, Role, Schema
 
-_LARGEST_EXPONENT = 1000
-_FIX_IT = "Fix or drop such rows."
-_NO_SCORE = "Fix such scores, or give an item that was not retrieved a score of -inf."
-ONE_WEIGHT = "In ranking a weight belongs to a query. Give all its items the same one."
-GRADES, QUERY, EXCLUDED = "grades", "query", "excluded"
+GRADES, QUERY, EXCLUDED = "grades", "query", "excluded"  # The names of the columns that ranking adds.
+USE_ONE_WEIGHT = "In ranking a weight belongs to a query. Give all its items the same one."
+ONE_WEIGHT = USE_ONE_WEIGHT  # RENAMED
+_FIX_OR_DROP = "Fix or drop such rows."
+_FIX_MISSING_SCORES = "Fix such scores, or give an item that was not retrieved a score of -inf."
+_NOT_A_QUERY_ID = Explanation("which is not a query id", USE_TEXT_OR_INTEGERS)
+_MAX_EXPONENTIAL_GRADE = 1000  # The gain 2**grade overflows float64 from 1024 on.
 
 
 @dataclass(frozen=True)
-class Grades:
-    """A column with a row of grades per query."""
+class SparseRows:
+    """A column with a sparse row for each query: the grades of its items, or which items are excluded."""
 
-    cells: Array  # The flat positions of the grades other than 0, ascending.
-    values: Array
-    width: int
+    cells: Array  # The positions of the stored entries in the flattened matrix, ascending.
+    values: Array  # The entries at those positions. All others are 0.
+    width: int  # The number of items in each query.
 
-    def __getitem__(self, rows: Array | slice) -> "Grades":
+    def __getitem__(self, rows: Array | slice) -> "SparseRows":
         queries = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-        starts, stops = (self.cells.searchsorted(own * self.width) for own in (queries, queries + 1))
-        query = np.arange(len(queries)).repeat(sizes := stops - starts)
-        at = np.arange(len(query)) + (stops - sizes.cumsum())[query]
-        return Grades(query * self.width + self.cells[at] % max(self.width, 1), self.values[at], self.width)
+        starts = self.cells.searchsorted(queries * self.width)
+        counts = self.cells.searchsorted((queries + 1) * self.width) - starts
+        entries = concatenated_ranges(starts, counts)
+        new_rows, items = np.arange(len(queries)).repeat(counts), self.cells[entries] % max(self.width, 1)
+        return SparseRows(new_rows * self.width + items, self.values[entries], self.width)
 
 
 class QueryReader(Reader):
+    """The reader of relevance grades and scores for ranking.
+
+    With `query_id`, each row is an item, with the columns `QUERY`, `GRADES` and `PREDICTION`. Without it,
+    each row is a whole query: `PREDICTION` is a matrix, and `GRADES` and `EXCLUDED` are `SparseRows`.
+    """
+
     schema = Schema(
         {"y_true": Argument(Role.GRADE), "y_score": Argument(Role.SCORE)}
-        | WEIGHT
+        | SAMPLE_WEIGHT
         | {"query_id": Argument(Role.ID, required=False), "exclude": Argument(Role.NUMBER, required=False)},
         score_type="raw",
     )
@@ -59,48 +69,52 @@ class QueryReader(Reader):
         *,
         query_id: Any = None,
         exclude: Any = None,
-    ) -> Any:
+    ) -> PackedCall:
         return y_true, y_score, sample_weight, query_id, exclude
 
-    def read(self, call: Any) -> Rows:
+    def read(self, call: PackedCall) -> Rows:
         y_true, y_score, sample_weight, query_id, exclude = call
         if query_id is None:
             rows = _read_matrices(y_true, y_score, sample_weight, self._gain)
             if exclude is None:
                 return rows
-            require_one_order("exclude", exclude, y_true)
-            require_one_order("exclude", exclude, y_score, "y_score")
-            cells = _excluded(exclude, shape := rows.columns[PREDICTION].shape)
-            return rows.having({EXCLUDED: Grades(cells, cells, shape[1])})
+            require_matching_columns("exclude", exclude, "y_true", y_true)
+            require_matching_columns("exclude", exclude, "y_score", y_score)
+            shape = rows.columns[PREDICTION].shape
+            positions = _excluded_positions(exclude, shape)
+            # Only the positions matter, so they serve as the values too.
+            return rows.with_columns({EXCLUDED: SparseRows(positions, positions, width=shape[1])})
         rows = _read_items(y_true, y_score, sample_weight, query_id, self._gain)
         if exclude is None:
             return rows
         marks = np.zeros(rows.size, np.uint8)
-        marks[_excluded(exclude, rows.shape)] = DROPPED
-        return rows.having({MARKS: marks})
+        marks[_excluded_positions(exclude, rows.shape)] = DROPPED
+        return rows.with_columns({MARKS: marks})
 
 
-def _excluded(exclude: Any, shape: tuple[int, ...]) -> Array:
-    """The flat positions of those items, ascending."""
+def _excluded_positions(exclude: Any, shape: tuple[int, ...]) -> Array:
+    """Return the flat positions, ascending, at which the dense or sparse mask `exclude` is true."""
     remedy = "Pass a mask like y_score, dense or sparse, that is true for each item to leave out."
     try:
         column = None if is_sparse(exclude) else Column("exclude", exclude)
     except InputError as error:
         raise InputError(f"exclude is no mask.\n{remedy}") from error
-    found = tuple(exclude.shape) if column is None else column.shape
-    if found != shape and (0 not in found or 0 not in shape):
-        raise InputError(f"exclude has shape {found}, but y_score has shape {shape}.\n{remedy}")
-    cells, values = _sparse_cells(exclude) if column is None else _dense_cells(column)
-    if (odd := ~(values >= 0)).any():
-        position = tuple(map(int, np.unravel_index(cells[odd.argmax()], shape)))
+    mask_shape = tuple(exclude.shape) if column is None else column.shape
+    if mask_shape != shape and not (0 in mask_shape and 0 in shape):
+        raise InputError(f"exclude has shape {mask_shape}, but y_score has shape {shape}.\n{remedy}")
+    positions, values = _sparse_entries(exclude) if column is None else _nonzero_entries(column)
+    is_bad = ~(values >= 0)
+    if is_bad.any():
+        bad = is_bad.argmax()
+        position = tuple(map(int, np.unravel_index(positions[bad], shape)))
         raise bad_value(
-            Fault("exclude", position, "which is neither true nor false", remedy, value=values[odd][0])
+            Fault("exclude", position, "which is neither true nor false", remedy, value=values[bad])
         )
-    return cells[values > 0]
+    return positions[values > 0]
 
 
 def _read_matrices(y_true: Any, y_score: Any, sample_weight: Any, gain: str) -> Rows:
-    """A row per query. They cannot wait, since a copy of a wide matrix would cost more than ranking it."""
+    """Return a row for each query, from grades and scores of shape (queries, items)."""
     score = _score_column(y_score)
     truth = None if is_sparse(y_true) else Column("y_true", y_true)
     shape = tuple(y_true.shape) if truth is None else truth.shape
@@ -114,25 +128,26 @@ def _read_matrices(y_true: Any, y_score: Any, sample_weight: Any, gain: str) -> 
             f"y_score has shape {shape}, but whole queries come as (queries, items).\n"
             "Pass query_id= to say which query each item belongs to, or wrap a single query in a list."
         )
-    require_one_order("y_score", y_score, y_true)
+    require_matching_columns("y_score", y_score, "y_true", y_true)
     queries, width = shape[0], shape[-1]
-    if width == 1 < queries:
+    if width == 1 and queries > 1:
         raise InputError(
             f"y_score has shape {shape}, so each query would have one item and nothing to rank.\n"
             "Pass query_id= to say which query each item belongs to."
         )
-    cells, grades = _sparse_cells(y_true) if truth is None else _dense_cells(truth)
-    if (at := first_bad_grade(grades, gain)) is not None:
-        position = divmod(int(cells[at]), width)
-        raise bad_value(Fault("y_true", position, *grade_fault(grades[at]), value=grades[at]))
-    scores = Scores(score, Sieve("raise", _NO_SCORE)).values.reshape(queries, width)
-    weights = query_weights(sample_weight, queries, width)
-    columns = {GRADES: Grades(cells, grades, width), PREDICTION: scores, WEIGHTS: weights}
+    positions, grades = _sparse_entries(y_true) if truth is None else _nonzero_entries(truth)
+    if (bad := first_bad_grade(grades, gain)) is not None:
+        position = divmod(int(positions[bad]), width)
+        raise bad_value(Fault("y_true", position, *explain_bad_grade(grades[bad]), value=grades[bad]))
+    scores = ScoreColumn(score, RowFilter("raise", _FIX_MISSING_SCORES)).values.reshape(queries, width)
+    weights = read_query_weights(sample_weight, queries, width)
+    columns = {GRADES: SparseRows(positions, grades, width), PREDICTION: scores, WEIGHTS: weights}
+    # These rows are not buffered, since a copy of a wide matrix would cost more than ranking it.
     return Rows(columns, queries, (queries,), can_wait=False)
 
 
 def _read_items(y_true: Any, y_score: Any, sample_weight: Any, query_id: Any, gain: str) -> Rows:
-    """A row per item."""
+    """Return a row for each item, from grades, scores and query ids of one shape."""
     truth, score, query = Column("y_true", y_true), _score_column(y_score), Column("query_id", query_id)
     score.require_shape_of(truth, "Pass a grade and a score for every item.")
     if query.shape:
@@ -141,34 +156,37 @@ def _read_items(y_true: Any, y_score: Any, sample_weight: Any, query_id: Any, ga
         )
     else:
         query.values = query.values.repeat(len(truth.values))
-    sieve = Sieve("raise", _FIX_IT)
-    grades = Scores(truth, sieve).values
-    if (at := first_bad_grade(grades, gain)) is not None:
-        raise truth.error((at,), *grade_fault(grades[at]), grades[at])
-    scores = Scores(score, Sieve("raise", _NO_SCORE)).values
-    ids = Labels(query, sieve).coded(sieve, ("which is not a query id", USE_TEXT_OR_INTEGERS))
-    columns = {QUERY: ids, GRADES: _narrowest(grades), PREDICTION: scores}
-    if (by_row := read_weights(sample_weight, truth, sieve)) is not None:
-        columns[WEIGHTS] = by_row
+    row_filter = RowFilter("raise", _FIX_OR_DROP)
+    grades = ScoreColumn(truth, row_filter).values
+    if (bad := first_bad_grade(grades, gain)) is not None:
+        raise truth.error((bad,), *explain_bad_grade(grades[bad]), grades[bad])
+    scores = ScoreColumn(score, RowFilter("raise", _FIX_MISSING_SCORES)).values
+    ids = LabelColumn(query, row_filter).checked_categorical(row_filter, _NOT_A_QUERY_ID)
+    columns = {QUERY: ids, GRADES: _compact_grades(grades), PREDICTION: scores}
+    if (weights := read_weights(sample_weight, truth, row_filter)) is not None:
+        columns[WEIGHTS] = weights
     return Rows(columns, len(scores), truth.shape)
 
 
-def weights_by_query(ids: Categorical, by_row: Floats | None) -> Floats:
-    """That of each query's first row."""
+def weights_by_query(ids: Categorical, row_weights: Floats | None) -> Floats:
+    """Return the weight of each query in `ids.values`, which is the weight of its first row."""
     weights = np.ones(len(ids.values))
-    if by_row is not None:
-        weights[ids.codes[::-1]] = by_row[::-1]
+    if row_weights is not None:
+        weights[ids.codes[::-1]] = row_weights[::-1]  # Of several assignments to one place, the last wins.
     return weights
 
 
-def require_one_weight(rows: Rows, ids: Categorical, weights: Floats) -> None:
-    """Not part of `read`, since a query may come again in another pane, with another weight."""
-    if WEIGHTS in rows.columns and (found := _differing(rows.columns[WEIGHTS], weights[ids.codes])):
-        raise rows.error("sample_weight", *found, ONE_WEIGHT)
+def require_one_weight(rows: Rows, ids: Categorical, query_weights: Floats) -> None:
+    """Raise if the weight of an item differs from that of its query.
+
+    The reader does not check this, since a query may come again in another pane, with another weight.
+    """
+    if WEIGHTS in rows.columns and (bad := _weight_mismatch(rows.columns[WEIGHTS], query_weights[ids.codes])):
+        raise rows.error("sample_weight", bad.row, bad.weight, bad.problem, USE_ONE_WEIGHT)
 
 
-def query_weights(sample_weight: Any, queries: int, width: int = 1) -> Floats:
-    """From one number, one per query, or one per item."""
+def read_query_weights(sample_weight: Any, queries: int, width: int = 1) -> Floats:
+    """Return a weight for each query, given one number, one per query, or one for each of `width` items."""
     if sample_weight is None:
         return np.ones(queries)
     column = Column("sample_weight", sample_weight)
@@ -177,27 +195,29 @@ def query_weights(sample_weight: Any, queries: int, width: int = 1) -> Floats:
             f"sample_weight has shape {column.shape}, but there are {queries:,} queries.\n"
             "Pass one weight per query, or one number for the whole batch."
         )
-    weights = cast(Floats, read_weights(sample_weight, column, Sieve("raise", _FIX_IT)))
+    weights = cast(Floats, read_weights(sample_weight, column, RowFilter("raise", _FIX_OR_DROP)))
     if len(weights) <= queries:
         return np.resize(weights, queries)
-    if found := _differing(weights, weights[::width].repeat(width)):
-        at, weight, problem = found
-        raise column.error((at,), problem, ONE_WEIGHT, weight)
+    if bad := _weight_mismatch(weights, weights[::width].repeat(width)):
+        raise column.error((bad.row,), bad.problem, USE_ONE_WEIGHT, bad.weight)
     return weights[::width]
 
 
 def first_bad_grade(grades: Array, gain: str) -> int | None:
-    good = np.isfinite(grades) & (grades <= (np.inf if gain == "linear" else _LARGEST_EXPONENT))
-    return None if good.all() else int(good.argmin())
+    """Return the index of the first grade that is not finite or whose gain is too large, or None."""
+    is_valid = np.isfinite(grades) & (grades <= (np.inf if gain == "linear" else _MAX_EXPONENTIAL_GRADE))
+    return None if is_valid.all() else int(is_valid.argmin())
 
 
-def grade_fault(grade: float) -> tuple[str, str]:
+def explain_bad_grade(grade: float) -> Explanation:
+    """Explain a grade that `first_bad_grade` found."""
     if np.isfinite(grade):
-        return "and 2 to that power is too large", 'Use gain="linear", or smaller grades.'
-    return "which is not a grade", "Pass finite grades, with 0 for an item not judged."
+        return Explanation("and 2 to that power is too large", 'Use gain="linear", or smaller grades.')
+    return Explanation("which is not a grade", "Pass finite grades, with 0 for an item not judged.")
 
 
 def _score_column(y_score: Any) -> Column:
+    """Return y_score as a column, with advice for ranking if it is sparse or ragged."""
     if is_sparse(y_score):
         raise InputError(
             "y_score is sparse, so its absent items would be ranked with a score of 0.\n"
@@ -210,32 +230,46 @@ def _score_column(y_score: Any) -> Column:
         raise InputError(f"{error} {advice}") from error
 
 
-def _dense_cells(truth: Column) -> tuple[Array, Array]:
-    values = truth.values
+def _nonzero_entries(column: Column) -> tuple[Array, Floats]:
+    """Return the flat positions, ascending, and the values of a dense column's entries other than 0."""
+    values = column.values
     if values.dtype.kind not in "biuf":
-        values = Scores(truth, Sieve("raise", _FIX_IT)).values
-    step = 1 << 18  # NumPy finds True far faster than other numbers, and this keeps the mask small.
-    parts = [np.flatnonzero(values[at : at + step] != 0) + at for at in range(0, len(values) or 1, step)]
-    cells = np.concatenate(parts)
-    return cells, values[cells].astype(np.float64)
+        values = ScoreColumn(column, RowFilter("raise", _FIX_OR_DROP)).values
+    step = 1 << 18  # NumPy finds True far faster than other numbers, and chunks keep that mask small.
+    starts = range(0, max(len(values), 1), step)
+    positions = np.concatenate(
+        [np.flatnonzero(values[start : start + step] != 0) + start for start in starts]
+    )
+    return positions, values[positions].astype(np.float64)
 
 
-def _sparse_cells(matrix: Any) -> tuple[Array, Array]:
-    rows = matrix.tocsr(copy=True)
-    rows.sum_duplicates()  # This sorts each row too.
-    row_starts = np.arange(rows.shape[0], dtype=np.int64) * rows.shape[1]
-    return row_starts.repeat(np.diff(rows.indptr)) + rows.indices, rows.data.astype(np.float64)
+def _sparse_entries(matrix: Any) -> tuple[Array, Floats]:
+    """Return the flat positions, ascending, and the values of a SciPy sparse matrix's stored entries."""
+    csr = matrix.tocsr(copy=True)
+    csr.sum_duplicates()  # This sorts each row too.
+    row_starts = np.arange(csr.shape[0], dtype=np.int64) * csr.shape[1]
+    return row_starts.repeat(np.diff(csr.indptr)) + csr.indices, csr.data.astype(np.float64)
 
 
-def _differing(by_row: Floats, first_of_query: Floats) -> tuple[int, float, str] | None:
-    """The first row whose weight is not its query's, that weight, and the problem."""
-    for at in np.flatnonzero(by_row != first_of_query)[:1].tolist():
-        return at, by_row[at], f"but another item of that query has {show(first_of_query[at])}"
-    return None
+class _WeightMismatch(NamedTuple):
+    """An item whose weight is not its query's."""
+
+    row: int
+    weight: float
+    problem: str
 
 
-def _narrowest(grades: Array) -> Array:
-    """A copy, in float32 if that is exact. All grades of 0 or less mean the same."""
+def _weight_mismatch(weights: Floats, expected: Floats) -> _WeightMismatch | None:
+    """Return the first row whose weight is not the expected one, or None."""
+    rows = np.flatnonzero(weights != expected)
+    if not len(rows):
+        return None
+    row = int(rows[0])
+    return _WeightMismatch(row, weights[row], f"but another item of that query has {show(expected[row])}")
+
+
+def _compact_grades(grades: Array) -> Array:
+    """Return a copy of the grades, in float32 if that is exact. A negative grade means 0, and becomes 0."""
     grades = np.maximum(grades, 0)
     with np.errstate(over="ignore"):
         narrow = grades.astype(np.float32, copy=False)

@@ -1,49 +1,63 @@
-"""`Reader`: from the arguments of `update` to checked rows."""
+"""The base class of the readers, which turn the arguments of `update` into checked rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from streameval._types import Label
+from streameval.inputs.calls import PackedCall
 from streameval.inputs.rows import Rows
 from streameval.inputs.schema import Schema
 
+Event: TypeAlias = tuple[Any, ...]  # One checked row as Python scalars, such as (label, score, weight).
+
 
 class Reader(ABC):
-    """It checks all that can be known of a batch by itself, and remembers nothing."""
+    """The part of a task that checks all that can be known from one batch alone. It remembers nothing.
+
+    A batch goes through `bind` and then `read`. A subclass must set `schema` and implement `read`. It may
+    also implement `event` and `read_events`, which give single rows a fast path without NumPy.
+
+    Attributes:
+        schema: The arguments that `update` takes.
+        known: The labels that the settings fix, in the order of their class numbers.
+        event_size: The number of values in each tuple that `event` returns.
+        plain_scores: An open interval. A float inside it, with the label 0 or 1, is a valid event, so a
+            caller need not even ask `event`. The default interval is empty.
+    """
 
     schema: Schema
-    known: Sequence[Label] = ()  # The labels that the settings number, in order.
+    known: Sequence[Label] = ()
     event_size = 3
-    plain_scores = 0.0, 0.0  # Strictly between them, a float with the label 0 or 1 is a valid event.
+    plain_scores = 0.0, 0.0
 
-    def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> Any:
-        """Pack the arguments of `update` into one value, the *call*. This may change `named`.
+    def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> PackedCall:
+        """Pack the positional and the keyword arguments of `update` into one *call*, as `calls.py` describes.
 
-        A built-in evaluator's call is a tuple of the labels, the predictions, the weights and any further
-        arguments. A user's accumulator has a `Call`. A wrapper's is a pair: the inner call (or a list with
-        one for each model), and the argument that the wrapper adds to the end of the schema.
+        A wrapper's reader overrides this method, and removes its own argument from `named`.
         """
         return self.call(*batch, **named) if named else self.call(*batch)
 
-    def call(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> Any:
+    def call(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> PackedCall:
+        """Return the arguments as a tuple. This method has the signature of `update`, which Python checks."""
         return y_true, y_score, sample_weight
 
-    call.__qualname__ = "update"  # As Python's error on a wrong argument should name it.
+    call.__qualname__ = "update"  # Python's TypeError for a wrong argument then names the user's method.
 
     def __init_subclass__(cls) -> None:
         cls.call.__qualname__ = "update"
 
     @abstractmethod
-    def read(self, call: Any) -> Rows: ...
+    def read(self, call: PackedCall) -> Rows:
+        """Return the batch as checked rows, or raise `InputError`."""
 
-    def event(self, constraints: Any, call: Any) -> tuple[Any, ...] | None:
-        """`event_size` plain values, if the call is one row that is surely valid and adds no constraint.
+    def event(self, constraints: Any, call: PackedCall) -> Event | None:
+        """Return the call as an event, if it is one row that is surely valid and adds to no `constraints`.
 
-        This takes no NumPy call. None leaves the call to `read`.
+        None leaves the call to `read`. This method runs for every call, so it must not use NumPy.
         """
         return None
 
     def read_events(self, events: list[Sequence[Any]]) -> Rows:
-        """The rows of many events, from a list of each of their values."""
+        """Return many events as rows. `events` has a sequence for each of the `event_size` values."""
         raise NotImplementedError

@@ -1,9 +1,9 @@
-"""A batch that has passed its checks, as columns of one length. Wrappers add columns, and split by them."""
+"""`Rows`: a batch that has passed its checks, as named columns of one length."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,36 +11,45 @@ from streameval._text import so_many
 from streameval._types import Array, Mask
 from streameval.errors import Fault, InputError, bad_value
 
-TRUTH, PREDICTION, WEIGHTS = "truth", "prediction", "weights"
-PLACES = "places"  # Where each row was in the caller's batch, once the rows are split.
-# A row that does not count stays, with any values, since it still opens its slice and moves the clock.
-MARKS = "marks"
-DROPPED, SKIPPED = 1, 2
-FOLLOWS = 4  # It shares the caller's first axis with the row before, as an image's pixels do.
+# A name is text or a wrapper's own key. A column is an array, a `Categorical`, or anything with `[rows]`.
+Columns: TypeAlias = dict[Any, Any]
 
-ABSENT = object()  # The value of a coded column in rows that came without that column.
-_DEFAULTS: dict[Hashable, int] = {WEIGHTS: 1}
+# The names of the common columns. Resampling hashes column names, so changing one would change intervals.
+TRUTH, PREDICTION, WEIGHTS = "truth", "prediction", "weights"
+POSITIONS = "places"  # Each row's flat position in the caller's batch, which survives a split.
+PLACES = POSITIONS  # RENAMED
+MARKS = "marks"  # The bit flags below, as uint8. Without this column, no row has a flag.
+
+# No metric counts the row. It stays, with any values, since it still opens its slice and moves the clock.
+DROPPED = 1
+SKIPPED = 2  # The row was dropped for a missing value.
+SAME_EXAMPLE = 4  # The row shares the caller's first axis with the row before, as an image's pixels do.
+FOLLOWS = SAME_EXAMPLE  # RENAMED
+
+ABSENT = object()  # The value of a `Categorical` column in rows that came without that column.
 
 
 def default_of(name: Hashable) -> int:
-    """What a column holds in rows that came without it."""
-    return _DEFAULTS.get(name, 0)
+    """Return the value of a numeric column in rows that came without that column."""
+    return 1 if name == WEIGHTS else 0
 
 
 @dataclass(frozen=True)
 class Categorical:
-    """A column as its distinct values, and each row's place among them. A value may have no row."""
+    """A column stored as distinct values and a code per row, as in pandas. A value may have no rows."""
 
-    codes: Array
+    codes: Array  # Each row's index into `values`.
     values: Sequence[Any]
 
     @classmethod
     def of(cls, items: Sequence[Hashable]) -> "Categorical":
+        """Encode any hashable items. The values are in the order of their first rows."""
         code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
         return cls(np.fromiter(map(code_of.__getitem__, items), np.intp, len(items)), list(code_of))
 
     @classmethod
     def of_integers(cls, numbers: Array) -> "Categorical":
+        """Encode an array of integers. The values ascend, and may be a whole `range` if that is short."""
         if not len(numbers):
             return cls(np.zeros(0, np.intp), [])
         low, high = int(numbers.min()), int(numbers.max())
@@ -49,95 +58,127 @@ class Categorical:
         distinct, codes = np.unique(numbers, return_inverse=True)
         return cls(codes, distinct.tolist())
 
-    def __getitem__(self, rows: Any) -> "Categorical":
+    def __getitem__(self, rows: Array | slice) -> "Categorical":
         return Categorical(self.codes[rows], self.values)
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def used_codes(self) -> list[int]:
-        if len(self.values) > 8 * len(self.codes):
+        """Return the codes that at least one row has, ascending."""
+        if len(self.values) > 8 * len(self.codes):  # Sorting a few rows beats counting many values.
             return np.unique(self.codes).tolist()  # type: ignore[no-any-return]
         return np.bincount(self.codes).nonzero()[0].tolist()
 
-    def used(self) -> list[Any]:
-        """The values that have a row."""
+    def used_values(self) -> list[Any]:
+        """Return the values that at least one row has."""
         return [*map(self.values.__getitem__, self.used_codes())]
 
-    def dense(self) -> "Categorical":
-        """Without the values that have no row."""
-        if len(used := self.used_codes()) == len(self.values):
-            return self
-        numbers = np.empty(len(self.values), np.int32)
-        numbers[used] = np.arange(len(used))
-        return Categorical(numbers[self.codes], [*map(self.values.__getitem__, used)])
+    used = used_values  # RENAMED
 
-    def translated(self, look_up: Callable[[Sequence[Any]], Iterable[int]], memo: dict[Any, Any]) -> Array:
-        """Each row's number, from those of the values that it lists. For a range, `memo` keeps all but -1."""
+    def without_unused(self) -> "Categorical":
+        """Return the same column without the values that no row has."""
+        used_codes = self.used_codes()
+        if len(used_codes) == len(self.values):
+            return self
+        new_codes = np.empty(len(self.values), np.int32)
+        new_codes[used_codes] = np.arange(len(used_codes))
+        return Categorical(new_codes[self.codes], [*map(self.values.__getitem__, used_codes)])
+
+    dense = without_unused  # RENAMED
+
+    def recode(self, look_up: Callable[[Sequence[Any]], Iterable[int]], cache: dict[range, Array]) -> Array:
+        """Return a number for each row, given a function that turns a list of values into their numbers.
+
+        If `values` is a range, only the used values are looked up, and `cache` keeps their numbers for later
+        batches. A value whose number was -1 is looked up again.
+        """
         if type(self.values) is not range:
             return np.fromiter(look_up(self.values), np.int32, len(self.values)).take(self.codes)
-        if (table := memo.get(self.values)) is None:
-            table = memo[self.values] = np.full(len(self.values), -1, np.int32)
-        if (numbers := table.take(self.codes)).min(initial=0) < 0:
-            codes = self[numbers < 0].used_codes()
-            table[codes] = list(look_up([*map(self.values.__getitem__, codes)]))
+        if (table := cache.get(self.values)) is None:
+            table = cache[self.values] = np.full(len(self.values), -1, np.int32)
+        numbers = table.take(self.codes)
+        if numbers.min(initial=0) < 0:
+            new_codes = self[numbers < 0].used_codes()
+            table[new_codes] = list(look_up([*map(self.values.__getitem__, new_codes)]))
             numbers = table.take(self.codes)
         return numbers
 
-    def first_row(self, value: Any) -> int:
+    translated = recode  # RENAMED
+
+    def first_row(self, value: object) -> int:
+        """Return the index of the first row that has this value."""
         return int(np.argmax(self.codes == self.values.index(value)))
 
 
 class Rows:
-    """The arrays may still be the caller's. `shape` is that of the caller's labels.
+    """A checked batch, as named columns of one length. Wrappers add columns to it, and split it by them.
 
-    Rows can wait to be folded if every column is an array or a `Categorical`. Any other needs only `[rows]`.
+    Attributes:
+        columns: The columns by name, such as `TRUTH`. The arrays may still be the caller's, so never write
+            to them, and copy what must outlast the call.
+        size: The number of rows, dropped ones included.
+        shape: The shape of the caller's labels, which is kept when rows are selected. Its first axis counts
+            *examples*, each of which may be many rows, as an image is many pixels.
+        can_wait: Whether the engine may buffer these rows. Then every column is an array or a `Categorical`.
     """
 
     __slots__ = ("can_wait", "columns", "shape", "size")
 
     def __init__(
-        self, columns: dict[Any, Any], size: int, shape: tuple[int, ...] = (), can_wait: bool = True
+        self, columns: Columns, size: int, shape: tuple[int, ...] = (), can_wait: bool = True
     ) -> None:
         self.columns, self.size, self.shape, self.can_wait = columns, size, shape, can_wait
 
     def __getitem__(self, rows: Array | slice) -> "Rows":
+        """Select rows by a slice or by an array of indexes. A boolean mask will not do."""
         size = len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
         columns = {name: column[rows] for name, column in self.columns.items()}
         return Rows(columns, size, self.shape, self.can_wait)
 
-    def having(self, columns: dict[Any, Any]) -> "Rows":
+    def with_columns(self, columns: Columns) -> "Rows":
+        """Return the rows with these columns added or replaced."""
         return Rows(self.columns | columns, self.size, self.shape, self.can_wait)
 
-    def without(self, names: Collection[Any]) -> "Rows":
+    having = with_columns  # RENAMED
+
+    def without(self, names: Collection[Hashable]) -> "Rows":
+        """Return the rows without the named columns."""
         columns = {name: column for name, column in self.columns.items() if name not in names}
         return Rows(columns, self.size, self.shape, self.can_wait)
 
-    def spread(self, name: str, values: Array) -> Array:
-        """A value for each row, from one for the batch, or one for each entry of its first axis."""
-        entries = self.shape[0] if self.shape else 1
+    def broadcast(self, name: str, values: Array) -> Array:
+        """Return a value for each row, from an argument that has one for the batch or one per example."""
+        examples = self.shape[0] if self.shape else 1
         if not values.ndim:
             return np.full(self.size, values)
-        if len(values) != entries:
+        if len(values) != examples:
             raise InputError(
-                f"{name} has {so_many(len(values), 'value')}, but the batch has {so_many(entries, 'row')}.\n"
+                f"{name} has {so_many(len(values), 'value')}, but the batch has {so_many(examples, 'row')}.\n"
                 "Pass one per row, or one for the whole batch."
             )
-        return values if entries == self.size else values.repeat(self.size // entries)
+        return values if examples == self.size else values.repeat(self.size // examples)
 
-    def counted(self) -> Mask | None:
-        """The rows that count, or None if all do."""
+    spread = broadcast  # RENAMED
+
+    def kept_mask(self) -> Mask | None:
+        """Return a mask of the rows that are not dropped, or None if no row has a mark."""
         marks = self.columns.get(MARKS)
         return None if marks is None else marks & DROPPED == 0
 
-    def marked(self, mark: int) -> int:
+    counted = kept_mask  # RENAMED
+
+    def count_marked(self, mark: int) -> int:
+        """Return how many rows have this mark, such as `SKIPPED`."""
         return int(np.count_nonzero(self.columns[MARKS] & mark)) if MARKS in self.columns else 0
 
+    marked = count_marked  # RENAMED
+
     def split(self, by: Categorical) -> Iterator[tuple[Any, "Rows"]]:
-        """Each value that has rows, and those in their order."""
+        """Yield each used value of `by`, except `ABSENT`, with its rows in their original order."""
         if not self.size:
             return
-        # NumPy sorts 16-bit codes by radix.
+        # NumPy sorts 16-bit codes by radix, which is much faster.
         codes = by.codes.astype(np.uint16, copy=False) if len(by.values) <= 1 << 16 else by.codes
         if codes.min() == codes.max():
             ordered, edges = self, [0, self.size]
@@ -149,17 +190,24 @@ class Rows:
             if (value := by.values[codes[start]]) is not ABSENT:
                 yield value, ordered if stop - start == self.size else ordered[start:stop]
 
-    def placed(self) -> "Rows":
-        """Ready to be split, and still name the caller's position in a refusal."""
-        return self if PLACES in self.columns else self.having({PLACES: np.arange(self.size)})
+    def with_positions(self) -> "Rows":
+        """Return the rows with a `POSITIONS` column, so that an error after a split names the right row."""
+        return self if POSITIONS in self.columns else self.with_columns({POSITIONS: np.arange(self.size)})
+
+    placed = with_positions  # RENAMED
 
     def position(self, row: int) -> tuple[int, ...]:
-        flat = self.columns[PLACES][row] if PLACES in self.columns else row
+        """Return the index of a row in the caller's array of labels."""
+        flat = self.columns[POSITIONS][row] if POSITIONS in self.columns else row
         return tuple(map(int, np.unravel_index(flat, self.shape))) if self.shape else ()
 
-    def error(self, argument: str, row: int, value: Any, problem: str, remedy: str) -> InputError:
+    def error(self, argument: str, row: int, value: object, problem: str, remedy: str) -> InputError:
+        """Return an error about a value in this row, which names its position in the caller's argument."""
         return bad_value(Fault(argument, self.position(row), problem, remedy, value=value))
 
     @property
     def row_bytes(self) -> int:
-        return sum(2 if type(own) is Categorical else own[:1].nbytes for own in self.columns.values())
+        """The bytes that one row takes in the buffer, where a `Categorical` usually has 16-bit codes."""
+        return sum(
+            2 if type(column) is Categorical else column[:1].nbytes for column in self.columns.values()
+        )

@@ -1,4 +1,4 @@
-"""What an accumulator takes, for whatever feeds it: a file, a frame, a wrapper or a joiner."""
+"""`Schema`: a description of what an accumulator's `update` takes, for the code that feeds it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,20 +10,22 @@ from streameval.inputs.times import TimeReader
 
 
 class Role(Enum):
-    LABEL = auto()
+    """What an argument of `update` holds. It decides how a file's column for that argument is parsed."""
+
+    LABEL = auto()  # A true or a predicted class.
     SCORE = auto()
-    GRADE = auto()
+    GRADE = auto()  # An item's relevance to a query.
     WEIGHT = auto()
-    ID = auto()
-    UNIT = auto()
-    SLICE = auto()
+    ID = auto()  # The id of a query or of a row.
+    UNIT = auto()  # What dependent rows share, such as a user or a patient.
+    SLICE = auto()  # The columns to slice by.
     TIME = auto()
-    LABEL_OR_NUMBER = auto()
+    LABEL_OR_NUMBER = auto()  # The truth or prediction of a user's accumulator, which may do regression.
     NUMBER = auto()
 
 
-# The roles that the names of a user's own arguments give them. Any other holds numbers.
-_BY_NAME = {
+# The role of an argument that no schema lists follows from its name. Any other name holds numbers.
+_ROLE_BY_NAME = {
     "y_true": Role.LABEL_OR_NUMBER,
     "y_pred": Role.LABEL_OR_NUMBER,
     "query_id": Role.ID,
@@ -33,53 +35,81 @@ _BY_NAME = {
 
 
 class Argument(NamedTuple):
+    """The description of one argument of `update`."""
+
     role: Role
     required: bool = True
 
 
-WEIGHT = {"sample_weight": Argument(Role.WEIGHT, required=False)}
-LABELS_AND_SCORES = {"y_true": Argument(Role.LABEL), "y_score": Argument(Role.SCORE)} | WEIGHT
+SAMPLE_WEIGHT = {"sample_weight": Argument(Role.WEIGHT, required=False)}
+LABELS_AND_SCORES = {"y_true": Argument(Role.LABEL), "y_score": Argument(Role.SCORE)} | SAMPLE_WEIGHT
 
 
 class Reduction(NamedTuple):
-    """That each row of class scores may come as its `RowSums`."""
+    """How a device, such as a GPU, may reduce each row of class scores to `RowSums` before `update`."""
 
     class_axis: int
-    ranks: bool
+    ranks: bool  # Whether the rank of the true class is needed.
 
 
 @dataclass(frozen=True)
 class Schema:
-    arguments: Mapping[str, Argument]  # Those of `update`, in order.
-    takes_any: bool = False  # It has **kwargs too.
-    labels: Sequence[Label] = ()  # The labels that the settings name.
-    columns: Sequence[Label] = ()  # What each column of a matrix of scores stands for.
-    example: tuple[Any, ...] = ()  # The required arguments of one valid row, if known.
+    """What an accumulator's `update` takes. File readers, adapters, wrappers and joiners all consult it.
+
+    Attributes:
+        arguments: The arguments of `update` by name, in order. Each wrapper adds one at the end.
+        takes_any: Whether `update` also has `**kwargs`.
+        labels: The labels that the settings name, `ignore_label` included.
+        columns: The class that each column of a matrix of scores stands for. It is empty for one score a row.
+        example: The required arguments of one valid row, or () if none is known.
+        score_type: What the scores are, or None if there are none or their type is unknown.
+        reduction: How class scores may be reduced on a device, or None if they must come whole.
+        skips_missing: Whether a row with a missing value is skipped rather than refused.
+        learns_negative: Whether `pos_label` is set and the first other label becomes the negative class.
+        merges: Whether two such accumulators can be merged.
+        resamples: Whether the rows are assigned to jackknife groups, as by `Resampled` and `Compared`.
+        models: The names of the models that are compared, if any.
+        model_argument: The name of the argument, such as "y_score", that has an entry for each model.
+        times: The reader of the argument `time`, or None if there are no windows.
+        keep: For how many seconds windows are kept, or None if there are none or all are kept.
+    """
+
+    arguments: Mapping[str, Argument]
+    takes_any: bool = False
+    labels: Sequence[Label] = ()
+    columns: Sequence[Label] = ()
+    example: tuple[Any, ...] = ()
     score_type: ScoreType | None = None
     reduction: Reduction | None = None
     skips_missing: bool = False
-    learns_negative: bool = False  # Beside pos_label it takes one label: the first that comes.
+    learns_negative: bool = False
     merges: bool = True
     resamples: bool = False
-    models: Sequence[str] = ()  # Those that it compares. The argument `model_argument` has an entry for each.
+    models: Sequence[str] = ()
     model_argument: str = ""
-    times: TimeReader | None = None  # These two are those of its windows.
+    times: TimeReader | None = None
     keep: float | None = None
 
     def takes(self, name: str) -> bool:
+        """Return whether `update` accepts an argument with this name."""
         return self.takes_any or name in self.arguments
 
     @property
     def positive(self) -> Label:
-        """Of two classes, the one whose score it takes."""
+        """The label of the positive class, whose score a two-class accumulator takes."""
         return self.labels[0] if self.learns_negative else 1
 
     @property
     def is_multilabel(self) -> bool:
+        """Whether each row of y_true has a 0 or 1 for every label."""
         return bool(self.example) and isinstance(self.example[0], list)
 
     def role(self, name: str) -> Role:
-        return self.arguments[name].role if name in self.arguments else _BY_NAME.get(name, Role.NUMBER)
+        """Return the role of an argument, guessing it from the name if the schema does not list it."""
+        return self.arguments[name].role if name in self.arguments else _ROLE_BY_NAME.get(name, Role.NUMBER)
 
-    def also(self, name: str, argument: Argument, **changes: Any) -> "Schema":
+    def with_argument(self, name: str, argument: Argument, **changes: Any) -> "Schema":
+        """Return the schema with one more argument at the end, and with `changes` to its other fields."""
         return replace(self, arguments={**self.arguments, name: argument}, **changes)
+
+    also = with_argument  # RENAMED

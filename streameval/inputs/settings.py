@@ -1,4 +1,8 @@
-"""Checks on constructor arguments. Each returns a plain value, so that equal settings compare equal."""
+"""Validate settings: the arguments of constructors, and the options of methods such as `roc_curve`.
+
+A function named for a setting, such as `max_bins`, checks that setting. Each check raises `InputError` or
+returns a built-in Python value, so that equal settings compare equal and can be stored.
+"""
 
 import math
 import os
@@ -7,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Set
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -23,69 +27,84 @@ T = TypeVar("T")
 N = TypeVar("N", int, float)
 
 # Far above any real model, and low enough that a typo or a damaged file cannot exhaust memory.
-_MOST_CLASSES = 2**22
+_MAX_CLASSES = 2**22
+_MEMORY_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b")
+_PREFIX_POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
-def refusal(name: str, value: object, wanted: str) -> InputError:
-    return InputError(Sentence(Setting(name), f" is {show(value)}.\nPass {wanted}."))
+def _is_integer(value: object) -> TypeGuard[Integral]:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def setting_error(name: str, value: object, expected: str) -> InputError:
+    """Return the error for an invalid setting. `expected` completes the sentence "Pass ..."."""
+    return InputError(Sentence(Setting(name), f" is {show(value)}.\nPass {expected}."))
 
 
 def choice(name: str, value: Any, *options: T) -> T:
+    """Check that a setting is one of these strings."""
     if isinstance(value, str) and value in options:
         return options[options.index(value)]
-    raise refusal(name, value, " or ".join(f'"{option}"' for option in options))
+    raise setting_error(name, value, " or ".join(f'"{option}"' for option in options))
 
 
 def flag(name: str, value: object) -> bool:
+    """Check that a setting is True or False."""
     if isinstance(value, bool | np.bool_):
         return bool(value)
-    raise refusal(name, value, "True or False")
+    raise setting_error(name, value, "True or False")
 
 
-def whole(name: str, value: object, least: int) -> int:
-    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
+def whole_number(name: str, value: object, least: int) -> int:
+    """Check that a setting is an integer no smaller than `least`."""
+    if _is_integer(value) and int(value) >= least:
         return int(value)
-    raise refusal(name, value, f"a whole number of {least} or more")
+    raise setting_error(name, value, f"a whole number of {least} or more")
 
 
-def real(name: str, value: object, valid: Callable[[float], bool], wanted: str) -> float:
+def real_number(name: str, value: object, valid: Callable[[float], bool], expected: str) -> float:
+    """Check that a setting is a number for which `valid` is true. `expected` describes such numbers."""
     if isinstance(value, Real) and not isinstance(value, bool) and valid(float(value)):
-        return float(value) + 0.0
-    raise refusal(name, value, wanted)
+        return float(value) + 0.0  # This turns -0.0 into 0.0.
+    raise setting_error(name, value, expected)
 
 
 def alpha(value: object) -> float:
-    return real("alpha", value, lambda own: 1e-12 <= own <= 0.5, "a small chance, such as 0.01")
+    """Check a significance level."""
+    return real_number("alpha", value, lambda chance: 1e-12 <= chance <= 0.5, "a small chance, such as 0.01")
 
 
 def label(name: str, value: object) -> Label | None:
+    """Check that a setting is a class label or None."""
     if value is not None and as_label(value) is None:
-        raise refusal(name, value, "a class label: text, a whole number or a boolean")
+        raise setting_error(name, value, "a class label: text, a whole number or a boolean")
     return as_label(value)
 
 
 def positive_and_ignored(pos_label: object, ignore_label: object) -> tuple[Label | None, Label | None]:
+    """Check `pos_label` and `ignore_label`, which must differ."""
     positive, ignored = label("pos_label", pos_label), label("ignore_label", ignore_label)
     if positive is not None and positive == ignored:
-        raise refusal("ignore_label", ignore_label, "a label other than pos_label")
+        raise setting_error("ignore_label", ignore_label, "a label other than pos_label")
     return positive, ignored
 
 
 def classes(value: Any, name: str = "classes", least: int = 2) -> int | list[Label]:
-    """A number of classes, or their labels in column order. The labels 0 to n - 1 become the number n."""
-    wanted = f"the number of {name} ({least} to {_MOST_CLASSES:,}), or a list of their labels"
-    if isinstance(value, Integral) and not isinstance(value, bool):
-        if not least <= int(value) <= _MOST_CLASSES:
-            raise refusal(name, value, wanted)
+    """Check a number of classes, or their labels in column order. Labels 0 to n - 1 become the number n."""
+    expected = f"the number of {name} ({least} to {_MAX_CLASSES:,}), or a list of their labels"
+    if _is_integer(value):
+        if not least <= int(value) <= _MAX_CLASSES:
+            raise setting_error(name, value, expected)
         return int(value)
     if isinstance(value, Mapping | Set) or (array := to_array(value, name)).ndim != 1 or array.size < least:
-        raise refusal(name, value, wanted)
-    labels = [known for item in array.tolist() if (known := label(f"An entry of {name}", item)) is not None]
-    if len(labels) < array.size:
-        raise refusal(f"An entry of {name}", None, wanted)
-    most_common, times = Counter(labels).most_common(1)[0]
-    if times > 1:
-        raise InputError(f"{name} lists {show(most_common)} {times} times.\nList each label once.")
+        raise setting_error(name, value, expected)
+    entries = [label(f"An entry of {name}", item) for item in array.tolist()]
+    labels = [entry for entry in entries if entry is not None]
+    if len(labels) < len(entries):
+        raise setting_error(f"An entry of {name}", None, expected)
+    most_common, count = Counter(labels).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{name} lists {show(most_common)} {count} times.\nList each label once.")
     return len(labels) if labels == list(range(len(labels))) else labels
 
 
@@ -100,138 +119,173 @@ def missing(value: object) -> Missing:
 
 
 def max_bins(value: object) -> int:
-    return whole("max_bins", value, least=3)
+    return whole_number("max_bins", value, least=3)
 
 
 def max_memory(value: object) -> int | None:
+    """Return a memory limit in bytes, from a number or from text such as "512MB"."""
+    if value is None:
+        return None
     size = value
-    if isinstance(value, str) and (
-        match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b", value.lower())
-    ):
-        size = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
-    wanted = 'a number of bytes, or text such as "512MB" or "2GiB"'
+    if isinstance(value, str) and (match := _MEMORY_SIZE.fullmatch(value.lower())):
+        amount, prefix, is_binary = match.groups()
+        size = float(amount) * (1024 if is_binary else 1000) ** _PREFIX_POWERS[prefix]
+    expected = 'a number of bytes, or text such as "512MB" or "2GiB"'
     try:
-        return None if value is None else int(real("max_memory", size, lambda n: 1 <= n < math.inf, wanted))
-    except InputError:
-        raise refusal("max_memory", value, wanted) from None
+        return int(real_number("max_memory", size, lambda size: 1 <= size < math.inf, expected))
+    except InputError:  # The message must quote the text, not the number that it was parsed to.
+        raise setting_error("max_memory", value, expected) from None
 
 
 def spill_dir(value: object) -> str | None:
-    """The folder is made now, so that a bad path fails before any work."""
+    """Return the absolute path of the folder, and create it now, so that a bad path fails early."""
     if value is None:
         return None
     if not isinstance(value, str | os.PathLike):
-        raise refusal("spill_dir", value, "a folder's path")
+        raise setting_error("spill_dir", value, "a folder's path")
     folder = Path(value).expanduser().absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise refusal("spill_dir", str(folder), f"a folder that can be used ({error.strerror})") from error
+        raise setting_error(
+            "spill_dir", str(folder), f"a folder that can be used ({error.strerror})"
+        ) from error
     return str(folder)
 
 
 def log_loss_eps(value: object) -> float:
-    return real("log_loss_eps", value, lambda eps: 0 <= eps < 0.5, "a number from 0 to below 0.5")
+    return real_number("log_loss_eps", value, lambda eps: 0 <= eps < 0.5, "a number from 0 to below 0.5")
 
 
 def threshold(value: object, kind: ScoreType) -> float | None:
-    """The given threshold, or the natural one for this kind of score."""
+    """Check a threshold. None becomes the natural one for this score type, which raw scores lack."""
     if value is None:
         return {"probability": 0.5, "logit": 0.0}.get(kind)
-    return any_threshold(value, kind)
+    return explicit_threshold(value, kind)
 
 
-def any_threshold(value: object, kind: ScoreType) -> float:
+def explicit_threshold(value: object, kind: ScoreType) -> float:
+    """Check a threshold that may not be None."""
     if kind == "probability":
         # Any threshold of a curve is valid: one that overshoots, and the ROC curve's inf.
         low, high = score_range(kind)
-        return real(
+        return real_number(
             "threshold",
             value,
             lambda cut: low <= cut <= high or cut == math.inf,
             "a probability, from 0 to 1",
         )
-    return real("threshold", value, lambda cut: not math.isnan(cut), "a number, in the scores' own units")
+    return real_number(
+        "threshold", value, lambda cut: not math.isnan(cut), "a number, in the scores' own units"
+    )
 
 
 def max_points(value: object) -> int | None:
-    return None if value is None else whole("max_points", value, least=2)
+    return None if value is None else whole_number("max_points", value, least=2)
 
 
 def prevalence(value: object) -> float | None:
-    wanted = "the share of positives, between 0 and 1"
-    return None if value is None else real("prevalence", value, lambda share: 0 < share < 1, wanted)
+    expected = "the share of positives, between 0 and 1"
+    return None if value is None else real_number("prevalence", value, lambda share: 0 < share < 1, expected)
 
 
-def limit(name: str, value: object) -> float | None:
-    return None if value is None else real(name, value, lambda rate: 0 <= rate <= 1, "a rate from 0 to 1")
+def optional_rate(name: str, value: object) -> float | None:
+    """Check that a setting is None or a rate from 0 to 1, such as a minimum precision."""
+    return (
+        None if value is None else real_number(name, value, lambda rate: 0 <= rate <= 1, "a rate from 0 to 1")
+    )
 
 
-def several(values: Any, check: Callable[[Any], N]) -> list[N]:
-    """One number or a collection of them, sorted and without repeats."""
+def one_or_many(values: Any, check: Callable[[Any], N]) -> list[N]:
+    """Apply `check` to one number or to a collection, and return the distinct results, sorted."""
     is_one = isinstance(values, str) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0
     return sorted({check(value) for value in ([values] if is_one else values)})
 
 
 def cutoffs(values: Any) -> list[int | None]:
-    """Ascending, with any None last."""
-    wanted = "cut-offs from 1 to a billion, or None for the whole list, such as (10, None)"
+    """Check the ranking cut-offs `k`, and sort them. None, which means the whole list, comes last."""
+    expected = "cut-offs from 1 to a billion, or None for the whole list, such as (10, None)"
 
     def check(value: object) -> float:
         if value is None:
             return math.inf
-        if isinstance(value, Integral) and not isinstance(value, bool) and 1 <= int(value) <= 10**9:
+        if _is_integer(value) and 1 <= int(value) <= 10**9:
             return int(value)
-        raise refusal("k", value, wanted)
+        raise setting_error("k", value, expected)
 
-    if not (found := several(values, check)):
-        raise refusal("k", values, wanted)
-    return [None if k == math.inf else int(k) for k in found]
+    depths = one_or_many(values, check)
+    if not depths:
+        raise setting_error("k", values, expected)
+    return [None if depth == math.inf else int(depth) for depth in depths]
 
 
 def min_grade(value: object) -> float | None:
-    wanted = "a grade above 0, since 0 stands for an item that is not relevant or not judged"
-    return None if value is None else real("min_grade", value, lambda grade: 0 < grade < math.inf, wanted)
+    expected = "a grade above 0, since 0 stands for an item that is not relevant or not judged"
+    return (
+        None
+        if value is None
+        else real_number("min_grade", value, lambda grade: 0 < grade < math.inf, expected)
+    )
 
 
 def shares(name: str, values: object) -> list[float]:
-    wanted = "shares above 0 and up to 1, such as (0.01,)"
-    return several(values, lambda value: real(name, value, lambda share: 0 < share <= 1, wanted))
+    """Check one fraction of the rows or several, and sort them."""
+    expected = "shares above 0 and up to 1, such as (0.01,)"
+    return one_or_many(values, lambda value: real_number(name, value, lambda share: 0 < share <= 1, expected))
 
 
 def betas(values: object) -> list[float]:
-    wanted = "how many times more recall matters than precision, such as [2, 0.5]"
-    return several(values, lambda value: real("beta", value, lambda beta: 1e-6 <= beta <= 1e6, wanted))
+    """Check the beta of one F-score or of several, and sort them."""
+    expected = "how many times more recall matters than precision, such as [2, 0.5]"
+    return one_or_many(
+        values, lambda value: real_number("beta", value, lambda beta: 1e-6 <= beta <= 1e6, expected)
+    )
 
 
 def cost(value: object) -> dict[str, float] | None:
-    wanted = 'the cost of one "fp", "fn", "tp" or "tn", as in {"fp": 1, "fn": 10}'
+    """Check the cost of each outcome, such as a false positive."""
+    expected = 'the cost of one "fp", "fn", "tp" or "tn", as in {"fp": 1, "fn": 10}'
     if value is None:
         return None
     if not isinstance(value, Mapping) or not value or not value.keys() <= {"fp", "fn", "tp", "tn"}:
-        raise refusal("cost", value, wanted)
-    return {name: real("cost", own, lambda price: abs(price) < 1e300, wanted) for name, own in value.items()}
+        raise setting_error("cost", value, expected)
+    return {
+        outcome: real_number("cost", price, lambda price: abs(price) < 1e300, expected)
+        for outcome, price in value.items()
+    }
 
 
 def class_axis(value: object) -> int | None:
     if value is None:
         return None
-    if isinstance(value, Integral) and not isinstance(value, bool):
+    if _is_integer(value):
         return int(value)
-    raise refusal("class_axis", value, "the axis of y_score that holds the classes, such as -1 or 1")
+    raise setting_error("class_axis", value, "the axis of y_score that holds the classes, such as -1 or 1")
 
 
-def no_calibration() -> InputError:
+def no_calibration_error() -> InputError:
     return InputError('Raw scores have no calibration.\nUse score_type="probability" or "logit".')
 
 
-def no_threshold() -> InputError:
+def no_threshold_error() -> InputError:
     return InputError("Raw scores have no natural threshold.\nCreate the evaluator with threshold=.")
 
 
 def binning(kind: object, bins: object, adaptive: object) -> tuple[ScoreType, int, bool]:
+    """Check `score_type`, `max_bins` and `adaptive`, which together decide how scores are binned."""
     return score_type(kind), max_bins(bins), flag("adaptive", adaptive)
 
 
 def level(value: object) -> float:
-    return real("level", value, lambda level: 0 < level < 1, "a level between 0 and 1, such as 0.95")
+    """Check a confidence level."""
+    return real_number("level", value, lambda level: 0 < level < 1, "a level between 0 and 1, such as 0.95")
+
+
+refusal = setting_error  # RENAMED
+whole = whole_number  # RENAMED
+real = real_number  # RENAMED
+several = one_or_many  # RENAMED
+any_threshold = explicit_threshold  # RENAMED
+limit = optional_rate  # RENAMED
+no_calibration = no_calibration_error  # RENAMED
+no_threshold = no_threshold_error  # RENAMED

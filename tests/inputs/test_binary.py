@@ -1,3 +1,5 @@
+"""Two-class batches: what is refused and with which message, and which rows are dropped."""
+
 import math
 import pickle
 import re
@@ -79,9 +81,9 @@ def test_a_third_label_is_refused_in_a_later_batch_and_after_a_restart():
     with pytest.raises(se.InputError):
         evaluator.update([5], [2.0])  # Refused, so 5 is not learned.
     evaluator.update(-1, 0.2)
-    for twin in (evaluator, evaluator.copy(), se.from_bytes(evaluator.to_bytes())):
+    for same_state in (evaluator, evaluator.copy(), se.from_bytes(evaluator.to_bytes())):
         with pytest.raises(se.InputError, match="a third label after 1 and -1"):
-            twin.update(0, 0.2)
+            same_state.update(0, 0.2)
 
 
 def test_ignored_rows_are_dropped_before_their_scores_are_checked():

@@ -82,7 +82,7 @@ def test_labels_and_scores_of_any_dtype(dtype):
     assert report_of(labels, labels[::-1], ignore_label=-100) == report_of(LABELS, LABELS[::-1])
 
 
-WITH_GAPS = {
+CONTAINERS_WITH_MISSING = {
     "list": list,
     "nan": lambda v: [math.nan if x is None else x for x in v],
     "masked": lambda v: np.ma.array([v[0] if x is None else x for x in v], mask=[x is None for x in v]),
@@ -100,10 +100,10 @@ WITH_GAPS = {
 }
 
 
-@pytest.mark.parametrize("container", WITH_GAPS.values(), ids=WITH_GAPS)
+@pytest.mark.parametrize("container", CONTAINERS_WITH_MISSING.values(), ids=CONTAINERS_WITH_MISSING)
 @pytest.mark.parametrize(("no", "yes"), [(0, 1), (False, True), ("no", "yes"), (2**60, 2**60 + 1)])
 def test_missing_values_in_any_container(container, no, yes):
-    if no == 2**60 and container in (pd.Series, WITH_GAPS["pandas arrow"]):
+    if no == 2**60 and container in (pd.Series, CONTAINERS_WITH_MISSING["pandas arrow"]):
         no, yes = 2**50, 2**50 + 1  # These round to floats before we see them.
     labels = container([no, yes, no, yes, None, yes, no])
     scores, weights = container([*SCORES, 0.5, None, 0.5]), container([*WEIGHTS, 1, 1, None])

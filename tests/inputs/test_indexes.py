@@ -20,6 +20,8 @@ LISTS = N.map(lambda item: [item])
 
 
 class Total(se.Accumulator):
+    """A user-defined accumulator, whose arguments are packed differently from a built-in one's."""
+
     def __init__(self):
         super().__init__()
         self.total = 0
@@ -35,6 +37,7 @@ class Total(se.Accumulator):
 
 
 def nested(template):
+    """Wrap an accumulator in every wrapper that adds an argument to `update`."""
     return se.Windowed(se.Sliced(se.Compared(template, ["old", "new"])), size=10, keep=None)
 
 
@@ -84,6 +87,7 @@ def each_changed(arguments, change):
 
 
 def assert_each_argument_is_checked(add, arguments):
+    """Assert that `add` refuses the batch when any one argument is reordered, or has another row."""
     for name, batch in each_changed(arguments, lambda column: column[::-1]):
         with pytest.raises(se.InputError, match=re.escape(name) + ".* the same index in different orders"):
             add(**batch)
@@ -130,6 +134,7 @@ def test_labels_without_an_index_do_not_excuse_the_other_arguments(labels):
 
 
 def auc_with(index, other):
+    """Return the AUC of labels and scores with these two indexes. It is 1 if they pair by position."""
     labels, scores = pd.Series([0, 0, 1, 1], index), pd.Series([0.1, 0.2, 0.8, 0.9], other)
     return se.BinaryEvaluator().step(labels, scores)["roc_auc"]
 

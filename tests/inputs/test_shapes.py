@@ -12,11 +12,11 @@ import streameval as se
 from tests.checks import filled
 
 RANDOM = np.random.default_rng(0)
-TWO_CLASSES = [se.BinaryEvaluator, se.LogLoss, se.ScoreHistogram]
+BINARY_EVALUATORS = [se.BinaryEvaluator, se.LogLoss, se.ScoreHistogram]
 MULTILABEL = [[1, 0, 1], [0, 1, 0], [1, 1, 0]], [[1, 0, 0], [0, 1, 0], [1, 0, 1]]
 
 
-@pytest.mark.parametrize("kind", TWO_CLASSES)
+@pytest.mark.parametrize("kind", BINARY_EVALUATORS)
 @pytest.mark.parametrize("rows", [1, 2, 4, 40])
 @pytest.mark.parametrize("score_type", ["probability", "logit"])
 def test_one_hot_labels_are_refused_in_a_batch_of_any_size(kind, rows, score_type):
@@ -53,7 +53,7 @@ def test_many_one_hot_rows_are_refused_with_a_sigmoid_for_each_class():
         (np.eye(5)[np.arange(40) % 5], RANDOM.normal(size=(40, 5)), "logit"),
     ],
 )
-def test_masks_and_lists_of_candidates_are_read_cell_by_cell(labels, scores, score_type):
+def test_masks_and_lists_of_candidates_are_read_entry_by_entry(labels, scores, score_type):
     report = se.BinaryEvaluator(score_type=score_type).step(labels, scores)
     assert report["roc_auc"] == pytest.approx(roc_auc_score(np.ravel(labels), np.ravel(scores)))
 
@@ -85,9 +85,9 @@ def test_a_matrix_refuses_rows_that_may_have_several_labels(evaluator, named):
 
 def test_both_remedies_for_several_labels_work():
     true, predicted = np.array(MULTILABEL)
-    by_cell = f1_score(true.ravel(), predicted.ravel(), average="macro")
-    assert se.ConfusionMatrix(2).step(true, predicted)["f1_macro"] == pytest.approx(by_cell)
-    assert se.ConfusionMatrix().step(true.ravel(), predicted.ravel())["f1_macro"] == pytest.approx(by_cell)
+    by_entry = f1_score(true.ravel(), predicted.ravel(), average="macro")
+    assert se.ConfusionMatrix(2).step(true, predicted)["f1_macro"] == pytest.approx(by_entry)
+    assert se.ConfusionMatrix().step(true.ravel(), predicted.ravel())["f1_macro"] == pytest.approx(by_entry)
     by_label = se.MultilabelEvaluator(3).step(true, predicted)["f1_macro"]
     assert by_label == pytest.approx(f1_score(true, predicted, average="macro"))
 
@@ -104,6 +104,7 @@ def test_tokens_masks_and_columns_need_no_classes():
 
 
 def perfect_logits(shape, axis):
+    """Return random labels of three classes, and logits that predict them with the classes on `axis`."""
     labels = RANDOM.integers(3, size=shape)
     return labels, np.moveaxis(5 * np.eye(3)[labels], -1, axis)
 
@@ -128,7 +129,7 @@ def test_mistakes_are_not_sought_along_a_guessed_axis():
 
 
 @pytest.mark.parametrize("kind", [se.MulticlassEvaluator, se.MultilabelEvaluator])
-@pytest.mark.parametrize(("ours", "theirs"), [(None, -1), (-1, None), (None, 1), (1, -1)])
+@pytest.mark.parametrize(("target_axis", "source_axis"), [(None, -1), (-1, None), (None, 1), (1, -1)])
 @pytest.mark.parametrize(
     ("wrap", "named"),
     [
@@ -138,17 +139,18 @@ def test_mistakes_are_not_sought_along_a_guessed_axis():
     ],
     ids=["plain", "resampled", "nested"],
 )
-def test_class_axis_blocks_neither_a_merge_nor_a_load(kind, ours, theirs, wrap, named):
+def test_class_axis_blocks_neither_a_merge_nor_a_load(kind, target_axis, source_axis, wrap, named):
     def with_rows(axis):
         labels = [0, 1, 2] if kind is se.MulticlassEvaluator else np.eye(3)
         return filled(wrap(kind(3, class_axis=axis)), labels, np.eye(3), **named)
 
     assert (
-        with_rows(ours).merge(with_rows(theirs)).to_bytes() == (with_rows(ours) + with_rows(ours)).to_bytes()
+        with_rows(target_axis).merge(with_rows(source_axis)).to_bytes()
+        == (with_rows(target_axis) + with_rows(target_axis)).to_bytes()
     )
-    resumed = with_rows(ours).fresh()
-    resumed.load_state_dict(with_rows(theirs).state_dict())
-    assert resumed.to_bytes() == with_rows(ours).to_bytes()
+    resumed = with_rows(target_axis).fresh()
+    resumed.load_state_dict(with_rows(source_axis).state_dict())
+    assert resumed.to_bytes() == with_rows(target_axis).to_bytes()
 
 
 @pytest.mark.parametrize("shape", [(3,), (5, 3), (3, 3), (5, 3, 4), (5, 4, 3), (3, 4, 4)])
@@ -157,14 +159,14 @@ def test_the_classes_are_last_where_the_shapes_leave_no_doubt_or_are_those_of_to
 
 
 def test_multilabel_maps_with_two_possible_class_axes_need_class_axis():
-    cells = np.zeros((2, 3, 4, 3), int)
-    cells[:, 0] = 1
+    maps = np.zeros((2, 3, 4, 3), int)
+    maps[:, 0] = 1
     with pytest.raises(se.InputError, match="class_axis=1 or class_axis=-1"):
-        se.MultilabelEvaluator(3).update(cells, cells)
-    by_label = filled(se.MultilabelEvaluator(3, class_axis=1), cells, cells).per_class()
+        se.MultilabelEvaluator(3).update(maps, maps)
+    by_label = filled(se.MultilabelEvaluator(3, class_axis=1), maps, maps).per_class()
     assert [report["support"] for report in by_label.values()] == [24, 0, 0]
-    assert se.MultilabelEvaluator(3).step(cells[:, :2], cells[:, :2])["count"] == 16
-    assert se.MultilabelEvaluator(3).step(cells[:, :, 0], cells[:, :, 0])["count"] == 6
+    assert se.MultilabelEvaluator(3).step(maps[:, :2], maps[:, :2])["count"] == 16
+    assert se.MultilabelEvaluator(3).step(maps[:, :, 0], maps[:, :, 0])["count"] == 6
 
 
 @pytest.mark.parametrize(
