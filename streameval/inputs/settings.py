@@ -147,9 +147,8 @@ def spill_dir(value: object) -> str | None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise setting_error(
-            "spill_dir", str(folder), f"a folder that can be used ({error.strerror})"
-        ) from error
+        expected = f"a folder that can be used ({error.strerror})"
+        raise setting_error("spill_dir", str(folder), expected) from error
     return str(folder)
 
 
@@ -169,15 +168,10 @@ def explicit_threshold(value: object, kind: ScoreType) -> float:
     if kind == "probability":
         # Any threshold of a curve is valid: one that overshoots, and the ROC curve's inf.
         low, high = score_range(kind)
-        return real_number(
-            "threshold",
-            value,
-            lambda cut: low <= cut <= high or cut == math.inf,
-            "a probability, from 0 to 1",
-        )
-    return real_number(
-        "threshold", value, lambda cut: not math.isnan(cut), "a number, in the scores' own units"
-    )
+        expected = "a probability, from 0 to 1"
+        return real_number("threshold", value, lambda cut: low <= cut <= high or cut == math.inf, expected)
+    expected = "a number, in the scores' own units"
+    return real_number("threshold", value, lambda cut: not math.isnan(cut), expected)
 
 
 def max_points(value: object) -> int | None:
@@ -191,9 +185,9 @@ def prevalence(value: object) -> float | None:
 
 def optional_rate(name: str, value: object) -> float | None:
     """Check that a setting is None or a rate from 0 to 1, such as a minimum precision."""
-    return (
-        None if value is None else real_number(name, value, lambda rate: 0 <= rate <= 1, "a rate from 0 to 1")
-    )
+    if value is None:
+        return None
+    return real_number(name, value, lambda rate: 0 <= rate <= 1, "a rate from 0 to 1")
 
 
 def one_or_many(values: Any, check: Callable[[Any], N]) -> list[N]:
@@ -220,12 +214,10 @@ def cutoffs(values: Any) -> list[int | None]:
 
 
 def min_grade(value: object) -> float | None:
+    if value is None:
+        return None
     expected = "a grade above 0, since 0 stands for an item that is not relevant or not judged"
-    return (
-        None
-        if value is None
-        else real_number("min_grade", value, lambda grade: 0 < grade < math.inf, expected)
-    )
+    return real_number("min_grade", value, lambda grade: 0 < grade < math.inf, expected)
 
 
 def shares(name: str, values: object) -> list[float]:
