@@ -196,7 +196,7 @@ def read_query_weights(sample_weight: Any, queries: int, width: int = 1) -> Floa
             "Pass one weight per query, or one number for the whole batch."
         )
     weights = cast(Floats, read_weights(sample_weight, column, RowFilter("raise", _FIX_OR_DROP)))
-    if len(weights) <= queries:
+    if not column.shape or len(weights) <= queries:
         return np.resize(weights, queries)
     if bad := _weight_mismatch(weights, weights[::width].repeat(width)):
         raise column.error((bad.row,), bad.problem, USE_ONE_WEIGHT, bad.weight)

@@ -185,3 +185,13 @@ def test_a_margin_beside_its_negative_is_not_taken_for_two_logits(create):
     for logits in (pairs * [0, 1], (pairs / 2).astype(np.float32)):
         assert create(score_type="logit").step(labels, logits)["log_loss"] == pytest.approx(expected)
     assert create(score_type="logit").step([1, 0], [[-2.0, 2.0], [0.0, 0.0]])["count"] == 2
+
+
+@pytest.mark.parametrize(
+    ("method", "empty"), [("update", []), ("update", np.zeros((0, 3))), ("update_lists", [])]
+)
+def test_an_empty_ranking_batch_may_have_one_weight_for_the_batch(method, empty):
+    evaluator = filled(se.RankingEvaluator(), [[1, 0]], [[0.2, 0.9]])
+    expected = evaluator.compute()
+    getattr(evaluator, method)(empty, empty, sample_weight=2)
+    assert evaluator.compute() == expected
