@@ -1,4 +1,4 @@
-"""A property that is worked out once."""
+"""A decorator for a property that is computed once."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -7,13 +7,17 @@ T = TypeVar("T")
 
 
 class cached(Generic[T]):  # noqa: N801
-    """`functools.cached_property` takes a lock before Python 3.12, which a fork can leave held for good."""
+    """A property that is computed on first use and then kept, like `functools.cached_property`.
 
-    def __init__(self, work_out: Callable[[Any], T]) -> None:
-        self._work_out, self.__doc__ = work_out, work_out.__doc__
+    Before Python 3.12 the standard one takes a lock, which a fork can leave held forever.
+    """
 
-    def __get__(self, instance: Any, owner: Any = None) -> T:
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
         if instance is None:
             return self  # type: ignore[return-value]
-        value: T = vars(instance).setdefault(self._work_out.__name__, self._work_out(instance))
+        # If two threads race, `setdefault` gives both the same value.
+        value: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
         return value

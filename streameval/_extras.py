@@ -1,4 +1,4 @@
-"""Says what to install when an optional dependency is missing."""
+"""The error for a missing optional dependency."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap the import of an optional dependency, so that its ImportError says which extra to install."""
     try:
         yield
     except ImportError as error:

@@ -1,11 +1,18 @@
-"""Messages that keep their settings and keys as data, so that the command and the page can word them anew."""
+"""Messages that keep the settings and report keys that they mention as data.
+
+The command and the HTML pages can then reword a message without parsing it: `exact=True` becomes `--exact`.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 
 class Setting(NamedTuple):
-    """Reads `exact`; with a value, `exact=True`; and with `...` for any value, `exact=`."""
+    """A mention of a keyword argument, with or without a value. The value `...` stands for any value.
+
+    >>> [str(Setting("exact", value)) for value in (None, True, ...)]
+    ['exact', 'exact=True', 'exact=']
+    """
 
     name: str
     value: Any = None
@@ -13,12 +20,14 @@ class Setting(NamedTuple):
     def __str__(self) -> str:
         if self.value is None:
             return self.name
+        if self.value is ...:
+            return f"{self.name}="
         value = f'"{self.value}"'.replace("\\", "\\\\") if isinstance(self.value, str) else self.value
-        return f"{self.name}={'' if value is ... else value}"
+        return f"{self.name}={value}"
 
 
 class Advice(NamedTuple):
-    """Words that help only a reader who can change the setting. Others get `otherwise`."""
+    """Text that helps only a reader who can change `setting`. Other readers are shown `otherwise`."""
 
     setting: str
     text: str
@@ -29,7 +38,7 @@ class Advice(NamedTuple):
 
 
 class Undefined(NamedTuple):
-    """The report keys that have no value, as a sentence's subject."""
+    """A mention of the report keys whose value is nan. `text` names them, as the subject of a sentence."""
 
     keys: tuple[str, ...]
     text: str
@@ -42,7 +51,7 @@ Mention: TypeAlias = Setting | Advice | Undefined
 
 
 class Sentence(str):
-    """Text that remembers what it mentions. `+` keeps that, and an f-string forgets it.
+    """A string that remembers the mentions that it was built from. `+` keeps them, and an f-string does not.
 
     >>> advice = "Pass " + Sentence(Setting("exact", True), ".")
     >>> advice, reworded(advice, lambda setting: f"--{setting.name}")
@@ -62,16 +71,19 @@ class Sentence(str):
     def __radd__(self, other: str) -> "Sentence":
         return Sentence(other, self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return str, (str(self),)  # A pickle that named this module would pin it for good.
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)  # If pickles named this class, it could never be moved or renamed.
 
 
-def reworded(text: str, word: Callable[[Any], str | Mention]) -> Sentence:
-    """The text with each mention as `word` gives it."""
-    parts = text.parts if isinstance(text, Sentence) else ()
-    return Sentence(*[reworded(own, word) if isinstance(own, str) else word(own) for own in parts] or [text])
+def reworded(text: str, reword: Callable[[Mention], str | Mention]) -> Sentence:
+    """Return the text with each mention replaced by what `reword` returns for it."""
+    if not isinstance(text, Sentence):
+        return Sentence(text)
+    parts = [reworded(part, reword) if isinstance(part, str) else reword(part) for part in text.parts]
+    return Sentence(*parts)
 
 
+# Mentions and sentences that several modules use.
 LOGIT, PROBABILITY, RAW = (Setting("score_type", kind) for kind in ("logit", "probability", "raw"))
 EXACT, POS_LABEL = Setting("exact", True), Setting("pos_label")
 IF_PROBABILITIES = Sentence("If these are probabilities, pass ", PROBABILITY, ".")

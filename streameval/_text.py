@@ -1,4 +1,4 @@
-"""Puts users' values into messages."""
+"""Formatting of users' values for messages, report keys and exported text."""
 
 import reprlib
 from collections.abc import Sequence
@@ -7,58 +7,69 @@ from typing import Any
 
 import numpy as np
 
-_short = reprlib.Repr()
-_short.maxstring = _short.maxother = 60
+_SHORT_REPR = reprlib.Repr()
+_SHORT_REPR.maxstring = _SHORT_REPR.maxother = 60
 
 
 def show(value: Any) -> str:
-    """A value as a short literal, with control characters escaped."""
+    """Return a value as a short literal for a message, with control characters escaped."""
     if isinstance(value, np.number):
         return str(value)
-    return _short.repr(value.item() if isinstance(value, np.generic) else value)
-
-
-def printable(text: str) -> str:
-    """All of the text, with whatever could steer a terminal escaped."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
-def valid(text: str) -> str:
-    """With lone surrogates escaped, so that it can be written as UTF-8."""
-    return text.encode(errors="backslashreplace").decode()
-
-
-def path_part(text: str) -> str:
-    return text.replace("%", "%25").replace("/", "%2F")
+    return _SHORT_REPR.repr(value.item() if isinstance(value, np.generic) else value)
 
 
 def show_all(values: Sequence[Any], most: int = 8) -> str:
-    return in_words([*map(show, values[:most]), *[""] * (len(values) - most)], most)
+    """Return the first `most` values as a list of literals for a message, and count the others."""
+    hidden = [""] * (len(values) - most)  # These are only counted, so they need no formatting.
+    return join_with_and([*map(show, values[:most]), *hidden], most)
 
 
-def in_words(items: Sequence[str], most: int = 20) -> str:
-    """A list for a sentence.
+def join_with_and(items: Sequence[str], limit: int = 20) -> str:
+    """Join the first `limit` items as a sentence would list them, and count the others.
 
-    >>> in_words(["a", "b", "c"]), in_words(["a", "b", "c"], most=1)
+    >>> join_with_and(["a", "b", "c"]), join_with_and(["a", "b", "c"], limit=1)
     ('a, b and c', 'a and 2 more')
     """
-    shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else items
+    shown = [*items[:limit], f"{len(items) - limit:,} more"] if len(items) > limit else items
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def so_many(count: int, noun: str) -> str:
-    """A count with its noun.
+def pluralize(count: int, noun: str) -> str:
+    """Return a count followed by its noun, in the singular or the plural.
 
-    >>> so_many(1, "row"), so_many(2000, "row")
+    >>> pluralize(1, "row"), pluralize(2000, "row")
     ('1 row', '2,000 rows')
     """
-    return f"{count:,} {noun}{'s' * int(count != 1)}"
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"
 
 
-def in_key(number: float) -> str:
-    """As a report key spells it.
+def number_for_key(number: float) -> str:
+    """Return a number as it is written inside a report key, such as `recall_at_fpr_0_01`.
 
-    >>> in_key(2.0), in_key(1e-5)
+    >>> number_for_key(2.0), number_for_key(1e-5)
     ('2', '0_00001')
     """
     return f"{Decimal(repr(number)).normalize():f}".replace(".", "_")
+
+
+def printable(text: str) -> str:
+    """Escape every character that could control a terminal. Unlike `show`, this cuts nothing off."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def escape_surrogates(text: str) -> str:
+    """Escape lone surrogates, so that the text can be written as UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def escape_slashes(text: str) -> str:
+    """Percent-encode slashes, so that the text can be one part of a flat key such as `country/US/f1`."""
+    return text.replace("%", "%25").replace("/", "%2F")
+
+
+in_key = number_for_key  # RENAMED
+in_words = join_with_and  # RENAMED
+path_part = escape_slashes  # RENAMED
+so_many = pluralize  # RENAMED
+valid = escape_surrogates  # RENAMED

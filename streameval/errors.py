@@ -1,4 +1,4 @@
-"""The exceptions that streameval raises."""
+"""The exceptions that streameval raises, and helpers that build the common ones."""
 
 import sys
 import warnings
@@ -8,19 +8,20 @@ from streameval._text import show
 
 
 class Fault(NamedTuple):
-    """One bad value in a batch, in parts, so that a file reader can restate it by line and column."""
+    """One bad value in a batch, kept as data so that a file reader can report it by line and column."""
 
     argument: str
-    position: tuple[Any, ...]  # Indexes, or ":" for a whole axis.
-    problem: str  # What follows "is VALUE," or, without a value, the argument itself.
+    position: tuple[Any, ...]  # The indexes within the argument. ":" stands for a whole axis.
+    problem: str  # The words that follow "y_score[3] is 2.5," or, if there is no value, "y_score[3]".
     remedy: str
-    key: Any = None  # The entry, where the argument is a dict of columns.
-    value: Any = ...
+    key: Any = None  # The column, if the argument is a dict of columns.
+    value: Any = ...  # `...` means that no value is shown, since None can be the bad value.
 
     def told(self, subject: str, spelling: str | None = None) -> str:
-        """The message, with the value as `spelling` has it."""
-        said = "" if self.value is ... else f"is {spelling or show(self.value)}, "
-        return f"{subject} {said}" + self.problem + ".\n" + self.remedy
+        """Return the error message about `subject`. `spelling` is the value as a file wrote it, if known."""
+        is_value = "" if self.value is ... else f"is {spelling or show(self.value)}, "
+        # The problem and the remedy may be `Sentence`s, whose mentions an f-string would lose.
+        return f"{subject} {is_value}" + self.problem + ".\n" + self.remedy
 
 
 class Error(Exception):
@@ -33,8 +34,8 @@ class InputError(Error, ValueError):
     _fault: Fault | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The faulty value is the caller's, and may be large or have no pickle.
-        return type(self), self.args, {name: own for name, own in vars(self).items() if name != "_fault"}
+        # The fault holds the caller's value, which may be large or impossible to pickle.
+        return type(self), self.args, {name: value for name, value in vars(self).items() if name != "_fault"}
 
 
 class MergeError(Error):
@@ -54,7 +55,7 @@ class StoreError(Error, OSError):
 
 
 def warn(message: str) -> None:
-    """At the line that called into this package."""
+    """Issue a RuntimeWarning that points at the user's line, the one that called into this package."""
     level, frame = 2, sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("streameval."):
         level, frame = level + 1, frame.f_back
@@ -62,30 +63,34 @@ def warn(message: str) -> None:
 
 
 def bad_value(fault: Fault) -> InputError:
-    entry = "" if fault.key is None else f"[{fault.key!r}]"
+    """Return an `InputError` that names the bad value by argument and index, and carries the fault."""
+    column = "" if fault.key is None else f"[{fault.key!r}]"
     index = f"[{', '.join(map(str, fault.position))}]" if fault.position else ""
-    error = InputError(fault.told(f"{fault.argument}{entry}{index}"))
+    error = InputError(fault.told(f"{fault.argument}{column}{index}"))
     error._fault = fault
     return error
 
 
 def fault_of(error: InputError) -> Fault | None:
+    """Return the fault that an error carries, or None if the error is not about one value."""
     return error._fault
 
 
 def message_of(error: BaseException) -> str:
-    """Unlike `str(error)`, it keeps what a `Sentence` mentions."""
+    """Return an error's message. Unlike `str(error)`, this keeps the mentions of a `Sentence`."""
     return error.args[0] if isinstance(error, Error) and len(error.args) == 1 else str(error)
 
 
-def in_order_only(kind: str) -> MergeError:
+def unmergeable_error(kind: str) -> MergeError:
+    """Return the error for merging a kind of accumulator whose result depends on the order of events."""
     return MergeError(
         f"A {kind} does not merge, because the order of its events matters.\n"
         "Send all the events to one, or merge evaluators instead."
     )
 
 
-def damaged(reason: object) -> FormatError:
+def damaged_state_error(reason: object) -> FormatError:
+    """Return the error for stored state that cannot be loaded."""
     return FormatError(
         f"This is not whole streameval state: {reason}.\n"
         "Use a file that save() wrote, or copy it again from its source."
@@ -93,6 +98,10 @@ def damaged(reason: object) -> FormatError:
 
 
 def expect(condition: object, otherwise: str) -> None:
-    """Refuse stored state that breaks an invariant."""
+    """Check an invariant of stored state, and raise a `FormatError` that says `otherwise` if it fails."""
     if not condition:
-        raise damaged(otherwise)
+        raise damaged_state_error(otherwise)
+
+
+damaged = damaged_state_error  # RENAMED
+in_order_only = unmergeable_error  # RENAMED

@@ -1,79 +1,97 @@
-"""Arithmetic that stays right for weights from the subnormal to the huge."""
+"""Ratios and weighted means that stay accurate for any weights, from the subnormal to the huge."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from streameval._types import Array, Floats
-from streameval.formulas.ragged import combined, per_member, sums_between
+from streameval._types import Array, Floats, Numbers
+from streameval.formulas.ragged import repeat_over_segments, scatter_reduce, segment_sums
 
-# A rate this close to a limit, relatively, meets it. Otherwise the order of a sum could decide.
-ROUNDING = 1e-12
+# Values within this relative distance count as equal. Otherwise the order of a sum could decide a comparison.
+ROUNDING_TOLERANCE = 1e-12
 
 
-def ratio(numerator: Any, denominator: Any) -> Any:
-    """The quotient, with nan for 0/0 and no warning. Takes numbers or arrays."""
+def ratio(numerator: Numbers, denominator: Numbers) -> Numbers:
+    """Divide without a warning. 0 / 0 is nan."""
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         return np.divide(numerator, denominator)
 
 
-def unit_scale(total: Any) -> Any:
-    """A power of two that brings `total` near 1. Scaling by it rounds nothing, and products stay finite."""
-    return np.ldexp(1.0, np.minimum(-np.frexp(total)[1], 1000))
+def unit_scale(total: Numbers) -> Numbers:
+    """Return a power of two that brings `total` near 1.
+
+    Multiplying weights by it rounds nothing, and keeps their products from overflowing or underflowing.
+    """
+    return np.ldexp(1.0, np.minimum(-np.frexp(total)[1], 1000))  # The cap keeps the scale itself finite.
+
+
+def sum_of_others(values: Floats) -> Floats:
+    """Return for each entry the sum of all the others. `total - entry` would cancel if one dominates."""
+    others = np.zeros(values.shape)
+    others[1:] += values[:-1].cumsum(0)
+    others[:-1] += values[:0:-1].cumsum(0)[::-1]
+    return others
 
 
 def pooled_mean(mean_a: Floats, weight_a: Floats, mean_b: Floats, weight_b: Floats) -> Floats:
-    """The mean of two groups together, cell by cell. An empty cell's mean is 0."""
+    """Return the mean of two sets of rows together, elementwise. The mean of no rows is 0."""
     total = weight_a + weight_b
     total = np.where(total > 0, total, 1.0)
     with np.errstate(invalid="ignore", over="ignore"):
         pooled = mean_a * (weight_a / total) + mean_b * (weight_b / total)
-    return _within(pooled, np.maximum(mean_a, mean_b))
+    return _cap_mean(pooled, np.maximum(mean_a, mean_b))
 
 
 def pooled_means(means: Floats, weights: Floats, targets: Array, count: int) -> Floats:
-    """The same for any number of groups on the first axis, each of which goes into one of `count` targets."""
+    """Pool weighted means along the first axis into `count` means. `means[i]` goes into `targets[i]`."""
     weights = weights.reshape(weights.shape + (1,) * (means.ndim - weights.ndim))
-    total = combined(np.add, weights, targets, count)[targets]
+    total = scatter_reduce(np.add, weights, targets, count)[targets]
     with np.errstate(invalid="ignore", over="ignore"):
-        pooled = combined(np.add, means * (weights / np.where(total > 0, total, 1.0)), targets, count)
-    return _within(pooled, combined(np.maximum, means, targets, count))
+        pooled = scatter_reduce(np.add, means * (weights / np.where(total > 0, total, 1.0)), targets, count)
+    return _cap_mean(pooled, scatter_reduce(np.maximum, means, targets, count))
 
 
-def _within(pooled: Floats, highest: Floats) -> Floats:
-    """Rounding must not leave the range, and an infinite mean outweighs any share."""
+def _cap_mean(pooled: Floats, highest: Floats) -> Floats:
+    """Keep a pooled mean from rounding above its highest part. An infinite part makes it infinite."""
     return np.where(np.isinf(highest), highest, np.minimum(pooled, highest))
 
 
-def shares_of_means(values: Floats, weights: Floats | None, edges: Array, totals: Floats) -> Floats:
-    """For each group of rows, its part of a mean over its total weight. No value is negative."""
+def mean_contributions(values: Floats, weights: Floats | None, edges: Array, totals: Floats) -> Floats:
+    """Return `sum(weights * values) / total` for each segment, without overflow. No value is negative."""
     totals = np.where(totals > 0, totals, 1.0)
     with np.errstate(over="ignore", invalid="ignore"):
-        if weights is None and np.isfinite(shares := sums_between(values, edges) / totals).all():
-            return shares
-        scaled = sums_between(
-            values * ((1 if weights is None else weights) / per_member(totals, edges)), edges
-        )
-    # A share of the weight that underflows to 0 does not cancel an infinite value.
-    scaled[np.isnan(scaled)] = np.inf
-    return scaled if weights is not None else np.where(np.isfinite(shares), shares, scaled)
+        if weights is None:
+            divided_last = segment_sums(values, edges) / totals
+            if np.isfinite(divided_last).all():
+                return divided_last
+        shares = (1 if weights is None else weights) / repeat_over_segments(totals, edges)
+        divided_first = segment_sums(values * shares, edges)
+    # A share of the weight that underflows to 0 must not cancel an infinite value.
+    divided_first[np.isnan(divided_first)] = np.inf
+    if weights is None:
+        return np.where(np.isfinite(divided_last), divided_last, divided_first)
+    return divided_first
 
 
 def weighted_means(columns: Sequence[Floats], weights: Floats | None) -> tuple[float, Floats]:
-    """The total weight of some rows, and the mean of each of their columns. No value is negative."""
+    """Return the total weight of some rows, and the mean of each of their columns. No value is negative."""
     edges = np.array([0, len(columns[0])])
     total = np.array([edges[1] if weights is None else weights.sum()], float)
-    return float(total[0]), np.ravel([shares_of_means(own, weights, edges, total) for own in columns])
+    means = np.ravel([mean_contributions(column, weights, edges, total) for column in columns])
+    return float(total[0]), means
 
 
-def rebalanced(weights: Floats, prevalence: float | None) -> Floats:
-    """Weights by cell, then by (negatives, positives), scaled so that the positives make up `prevalence`.
+def reweight_to_prevalence(weights: Floats, prevalence: float | None) -> Floats:
+    """Scale weights of shape (group, 2, ...) so that the positives make up `prevalence` of each group.
 
-    A class with no rows cannot be scaled, and becomes nan.
+    The second axis is (negatives, positives). A class with no rows cannot be scaled, and becomes nan.
     """
     if prevalence is None:
         return weights
     flat = weights.reshape(len(weights), 2, -1)
     shares: Floats = ratio(flat, flat.sum(axis=2, keepdims=True)) * [[1 - prevalence], [prevalence]]
     return shares.reshape(weights.shape)
+
+
+rebalanced = reweight_to_prevalence  # RENAMED
+shares_of_means = mean_contributions  # RENAMED

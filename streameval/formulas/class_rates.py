@@ -1,4 +1,4 @@
-"""The metrics of a confusion matrix with any number of classes, from three counts per class."""
+"""The metrics of a confusion matrix with any number of classes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streameval._types import Array, Floats, Mask
-from streameval.formulas.arithmetic import ROUNDING, ratio, unit_scale
-from streameval.formulas.ragged import sums
+from streameval.formulas.arithmetic import ROUNDING_TOLERANCE, ratio, sum_of_others, unit_scale
+from streameval.formulas.ragged import sum_by_group
 from streameval.formulas.rates import overlaps
 
 
 class ClassCounts(NamedTuple):
-    """Each class against the rest."""
+    """The true positives, false positives and false negatives of each class against the rest."""
 
     tp: Floats
     fp: Floats
@@ -20,36 +20,40 @@ class ClassCounts(NamedTuple):
 
     @classmethod
     def of(cls, truth: Array, prediction: Array, weights: Floats | None, classes: int) -> "ClassCounts":
-        wrong = np.ones(len(truth)) if weights is None else weights.copy()
-        tp = sums(truth[right := (truth == prediction).nonzero()[0]], wrong[right], classes)
-        wrong[right] = 0
-        return cls(tp, sums(prediction, wrong, classes), sums(truth, wrong, classes))
+        """Count rows, given the number of each row's true class and of its predicted class."""
+        weights = np.ones(len(truth)) if weights is None else weights.copy()
+        correct = (truth == prediction).nonzero()[0]
+        tp = sum_by_group(truth[correct], weights[correct], classes)
+        weights[correct] = 0
+        return cls(tp, sum_by_group(prediction, weights, classes), sum_by_group(truth, weights, classes))
 
     def matrices(self) -> Floats:
-        """Each class's `[[tn, fp], [fn, tp]]`, where every row has one true class and one predicted."""
+        """Return each class's `[[tn, fp], [fn, tp]]`. Every row must have exactly one true class."""
         others = sum_of_others(self.support)
         tn = others - self.fp
-        # Where the difference is only rounding, there are none.
-        tn[(tn < others * ROUNDING) & (tn != np.round(tn))] = 0
+        # A tiny remainder that is not a whole count is only rounding.
+        tn[(tn < others * ROUNDING_TOLERANCE) & (tn != np.round(tn))] = 0
         return np.stack([np.maximum(tn, 0), self.fp, self.fn, self.tp], axis=1).reshape(-1, 2, 2)
 
     @property
     def support(self) -> Floats:
+        """The weight of the rows that truly belong to each class."""
         return self.tp + self.fn
 
     @property
     def predicted(self) -> Floats:
+        """The weight of the rows that were predicted as each class."""
         return self.tp + self.fp
 
 
 def class_rates(counts: ClassCounts, betas: Sequence[float] = ()) -> dict[str, Floats]:
-    """The rates that need no true negatives, and so can be averaged over classes."""
-    shares = {"precision": ratio(counts.tp, counts.predicted), "recall": ratio(counts.tp, counts.support)}
-    return shares | overlaps(*counts, betas)
+    """Return each class's precision, recall, F scores and IoU: the rates that need no true negatives."""
+    rates = {"precision": ratio(counts.tp, counts.predicted), "recall": ratio(counts.tp, counts.support)}
+    return rates | overlaps(*counts, betas)
 
 
-def averages(values: Floats, support: Floats, included: Mask) -> dict[str, float]:
-    """The plain mean and the mean weighted by support, over the included classes. A nan counts as 0."""
+def class_averages(values: Floats, support: Floats, included: Mask) -> dict[str, float]:
+    """Return the macro mean and the support-weighted mean of the included classes. A nan counts as 0."""
     values, support = np.nan_to_num(values[included]), support[included]
     support = support * unit_scale(support.sum())
     return {
@@ -58,43 +62,41 @@ def averages(values: Floats, support: Floats, included: Mask) -> dict[str, float
     }
 
 
-def agreement(counts: ClassCounts) -> dict[str, float]:
-    """Matthews' correlation and Cohen's kappa, which share a numerator."""
+def mcc_and_kappa(counts: ClassCounts) -> dict[str, float]:
+    """Return Matthews' correlation (in Gorodkin's form) and Cohen's kappa, which share a numerator."""
     scale = unit_scale(counts.support.sum())
-    tp, fp, true, predicted = (
-        part * scale for part in (counts.tp, counts.fp, counts.support, counts.predicted)
-    )
+    tp, fp = counts.tp * scale, counts.fp * scale
+    true, predicted = counts.support * scale, counts.predicted * scale
     other_true, other_predicted = sum_of_others(true), sum_of_others(predicted)
     covariance = (tp * other_true - fp * true).sum()
-    spread = np.sqrt((true * other_true).sum()) * np.sqrt((predicted * other_predicted).sum())
+    deviations = np.sqrt((true * other_true).sum()) * np.sqrt((predicted * other_predicted).sum())
     return {
-        "mcc": np.clip(covariance / spread, -1, 1) if spread else np.nan,
+        "mcc": np.clip(covariance / deviations, -1, 1) if deviations else np.nan,
         "cohen_kappa": ratio(covariance, (true * other_predicted).sum()),
     }
 
 
 def ordinal_kappas(truth: Array, prediction: Array, weights: Floats, gaps: Floats) -> dict[str, float]:
-    """Cohen's kappa where a mistake costs its distance, or the square of that.
+    """Return Cohen's linear and quadratic weighted kappas: 1 - the observed cost / the cost by chance.
 
-    The weights are those of the matrix's cells, and `gaps` are the distances between neighbouring classes.
+    `truth`, `prediction` and `weights` list the occupied cells of the confusion matrix. `gaps` are the
+    distances between neighbouring classes. A mistake costs its distance, or the square of that.
     """
-    shares, scale = np.nan_to_num(ratio(weights, weights.sum())), np.append(0, gaps.cumsum())
-    distance = np.abs(scale[truth] - scale[prediction])
-    margins = np.array([sums(labels, shares, len(scale)) for labels in (truth, prediction)])
-    below, above = margins.cumsum(axis=1)[:, :-1], margins[:, ::-1].cumsum(axis=1)[:, -2::-1]
+    shares, positions = np.nan_to_num(ratio(weights, weights.sum())), np.append(0, gaps.cumsum())
+    distance = np.abs(positions[truth] - positions[prediction])
+    # The first row of these three arrays is for the true classes, and the second for the predicted ones.
+    marginals = np.array([sum_by_group(labels, shares, len(positions)) for labels in (truth, prediction)])
+    below_gap, above_gap = marginals.cumsum(axis=1)[:, :-1], marginals[:, ::-1].cumsum(axis=1)[:, -2::-1]
     # A distance is the sum of the gaps that it crosses, and its square is the sum of their pairs' products.
-    crossed = gaps * below * above[::-1]
-    linear = crossed.sum()
-    quadratic = 2 * ((gaps * below).cumsum(axis=1) * gaps * above[::-1]).sum() - (gaps * crossed).sum()
+    # So the costs by chance need no array of all the pairs of classes.
+    crossed = gaps * below_gap * above_gap[::-1]
+    crossed_pairs = (gaps * below_gap).cumsum(axis=1) * gaps * above_gap[::-1]
+    chance_linear, chance_quadratic = crossed.sum(), 2 * crossed_pairs.sum() - (gaps * crossed).sum()
     return {
-        "cohen_kappa_linear": 1 - ratio((shares * distance).sum(), linear),
-        "cohen_kappa_quadratic": 1 - ratio((shares * distance**2).sum(), quadratic),
+        "cohen_kappa_linear": 1 - ratio((shares * distance).sum(), chance_linear),
+        "cohen_kappa_quadratic": 1 - ratio((shares * distance**2).sum(), chance_quadratic),
     }
 
 
-def sum_of_others(values: Floats) -> Floats:
-    """For each entry, the sum of all the others. The total minus the entry would cancel if it dominates."""
-    others = np.zeros(values.shape)
-    others[1:] += values[:-1].cumsum(0)
-    others[:-1] += values[:0:-1].cumsum(0)[::-1]
-    return others
+agreement = mcc_and_kappa  # RENAMED
+averages = class_averages  # RENAMED

@@ -1,4 +1,4 @@
-"""Tests of the difference between a metric in two samples, for many pairs at once."""
+"""Two-sample tests of the difference in a metric, vectorised over many pairs of samples, such as slices."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,58 +8,75 @@ import numpy as np
 
 from streameval._cached import cached
 from streameval._types import Array, Floats
-from streameval.formulas.class_rates import sum_of_others
-from streameval.formulas.intervals import wilson_ends
+from streameval.formulas.arithmetic import ROUNDING_TOLERANCE, sum_of_others
+from streameval.formulas.intervals import wilson_bounds
 
-_ROUNDING = 1e-12
+_BISECTION_STEPS = 50  # Each halves the range, so this reaches nearly the precision of a float.
 
 
 @dataclass(frozen=True)
-class Measures:
-    """A metric in each of many samples. Its variance sums `variance / trials` along the last axis."""
+class SampleMetrics:
+    """One metric's value and variance in each of many samples. The first axis of each array is the sample.
+
+    A sample's variance is the sum of `variance / trials` over the second axis, which has one term for most
+    metrics, and for the AUC one for each class.
+    """
 
     value: Floats  # nan where the rows are too few to test.
     rows: Floats
-    slack: Floats  # How far binning may hide the exact value: below this one, and above it.
+    slack: Floats  # How far the exact value may lie (below, above) this one, because of binning.
     trials: Floats
-    variance: Floats  # That of one trial.
-    degrees: Floats
-    swings: Floats  # What each group of units adds to its error. Two samples may share units.
+    variance: Floats  # The variance of one trial.
+    degrees: Floats  # The degrees of freedom of that variance.
+    # What each jackknife group adds to the error. Two samples that share units get their covariance from
+    # these. There are no columns if the rows have no units.
+    group_errors: Floats
 
     def _columns(self) -> list[Floats]:
-        return [getattr(self, own.name) for own in fields(self)]
+        return [getattr(self, field.name) for field in fields(self)]
 
-    def __getitem__(self, places: Array) -> "Measures":
-        return Measures(*(own[places] for own in self._columns()))
+    def __getitem__(self, positions: Array) -> "SampleMetrics":
+        return SampleMetrics(*(column[positions] for column in self._columns()))
 
     @classmethod
-    def joined(cls, parts: Sequence["Measures"]) -> "Measures":
-        return cls(*map(np.concatenate, zip(*(own._columns() for own in parts), strict=True)))
+    def concatenate(cls, parts: Sequence["SampleMetrics"]) -> "SampleMetrics":
+        return cls(*map(np.concatenate, zip(*(part._columns() for part in parts), strict=True)))
 
-    def of_the_others(self) -> "Measures":
-        """For each sample, the mean of all the others, weighted by their rows."""
+    def mean_of_others(self) -> "SampleMetrics":
+        """Return for each sample the mean of all the other samples, weighted by their rows."""
         weight, total = self.rows[:, None], sum_of_others(self.rows)[:, None]
-        parts = weight**2 * self.variance / self.trials
-        trials, swings = (
-            total**2 / sum_of_others(weight**2 / self.trials),
-            sum_of_others(weight * self.swings) / total,
+        terms = weight**2 * self.variance / self.trials
+        trials = total**2 / sum_of_others(weight**2 / self.trials)
+        group_errors = sum_of_others(weight * self.group_errors) / total
+        if group_errors.size:
+            variance_of_mean = (group_errors**2).sum(1, keepdims=True)
+        else:
+            variance_of_mean = sum_of_others(terms) / total**2
+        with np.errstate(invalid="ignore"):  # This is the Welch-Satterthwaite equation.
+            degrees = np.fmax(sum_of_others(terms) ** 2 / sum_of_others(terms**2 / self.degrees), 1)
+        return SampleMetrics(
+            value=sum_of_others(self.rows * self.value) / total[:, 0],
+            rows=total[:, 0],
+            slack=sum_of_others(weight * self.slack) / total,
+            trials=trials,
+            variance=variance_of_mean * trials,
+            degrees=degrees,
+            group_errors=group_errors,
         )
-        error = (swings**2).sum(1, keepdims=True) if swings.size else sum_of_others(parts) / total**2
-        with np.errstate(invalid="ignore"):
-            degrees = np.fmax(sum_of_others(parts) ** 2 / sum_of_others(parts**2 / self.degrees), 1)
-        value, slack = (
-            sum_of_others(self.rows * self.value) / total[:, 0],
-            sum_of_others(weight * self.slack) / total,
-        )
-        return Measures(value, total[:, 0], slack, trials, error * trials, degrees, swings)
+
+    joined = concatenate  # RENAMED
+    of_the_others = mean_of_others  # RENAMED
 
 
 @dataclass(frozen=True)
 class Contrast(ABC):
-    """`observed` less `expected`. Confidence is given as z, the normal deviate with the same tail."""
+    """The difference `observed - expected` in each pair of samples, with a test of it.
 
-    observed: Measures
-    expected: Measures
+    Confidence is given as z, the standard normal deviate that has the same tail probability.
+    """
+
+    observed: SampleMetrics
+    expected: SampleMetrics
 
     @cached
     def difference(self) -> Floats:
@@ -67,71 +84,85 @@ class Contrast(ABC):
 
     @cached
     def bounds(self) -> tuple[Floats, Floats]:
-        """The least and the most that the difference would be without binning."""
+        """The lowest and the highest that the difference could be without binning."""
         below, above = (self.observed.slack + self.expected.slack[:, ::-1]).T
         return self.difference - below, self.difference + above
 
     @abstractmethod
     def margins(self, z: float | Floats) -> tuple[Floats, Floats]:
-        """How far the interval reaches below the difference, and above it."""
+        """Return how far the confidence interval at `z` reaches below the difference, and above it."""
 
     @abstractmethod
-    def strength(self, excess: Floats) -> Floats:
-        """The z at which the interval's margin toward 0 is `excess`."""
+    def z_for_margin(self, margin: Floats) -> Floats:
+        """Return the z at which the interval reaches `margin` from the difference toward 0."""
+
+    strength = z_for_margin  # RENAMED
 
 
 class Welch(Contrast):
-    """Student's t with Welch's degrees of freedom, through Wallace's bound, which never overstates z."""
+    """Welch's t-test. Wallace's bound converts between t and z, and never overstates z."""
 
     @cached
-    def _spread(self) -> tuple[Floats, Floats]:
+    def _error_and_degrees(self) -> tuple[Floats, Floats]:
+        """The standard error of the difference, and its Welch-Satterthwaite degrees of freedom."""
         one, other = self.observed, self.expected
-        # A small sample that missed the rare bad rows would also miss the variance that they cause.
+        # A small sample that missed the rare bad rows would also miss the variance that they cause. So
+        # neither side's variance counts as less than the pooled one.
         pooled = (one.trials * one.variance + other.trials * other.variance) / (one.trials + other.trials)
-        parts = np.hstack([np.maximum(side.variance, pooled) / side.trials for side in (one, other)])
+        terms = np.hstack([np.maximum(side.variance, pooled) / side.trials for side in (one, other)])
         with np.errstate(invalid="ignore"):
-            degrees = 1 / (
-                (parts / parts.sum(1, keepdims=True)) ** 2 / np.hstack([one.degrees, other.degrees])
-            ).sum(1)
-        if groups := one.swings.shape[1]:
-            degrees = np.minimum(degrees, groups - 1)
-        variance = parts.sum(1) - 2 * (one.swings * other.swings).sum(1)
-        least = _ROUNDING * np.maximum(np.abs(one.value), np.abs(other.value))
-        return np.maximum(np.sqrt(variance.clip(1e-300)), least), np.nan_to_num(degrees, nan=1e9)
+            shares = terms / terms.sum(1, keepdims=True)
+            degrees = 1 / (shares**2 / np.hstack([one.degrees, other.degrees])).sum(1)
+        if group_count := one.group_errors.shape[1]:
+            degrees = np.minimum(degrees, group_count - 1)
+        variance = terms.sum(1) - 2 * (one.group_errors * other.group_errors).sum(1)
+        # With no variance at all, a difference that is only rounding must not be significant.
+        min_error = ROUNDING_TOLERANCE * np.maximum(np.abs(one.value), np.abs(other.value))
+        return np.maximum(np.sqrt(variance.clip(1e-300)), min_error), np.nan_to_num(degrees, nan=1e9)
 
     def margins(self, z: float | Floats) -> tuple[Floats, Floats]:
-        error, degrees = self._spread
+        error, degrees = self._error_and_degrees
         margin = error * np.sqrt(degrees * np.expm1(z**2 / (degrees - 0.5)))
         return margin, margin
 
-    def strength(self, excess: Floats) -> Floats:
-        error, degrees = self._spread
-        return np.asarray(np.sqrt((degrees - 0.5) * np.log1p((excess / error) ** 2 / degrees)))
+    def z_for_margin(self, margin: Floats) -> Floats:
+        error, degrees = self._error_and_degrees
+        return np.asarray(np.sqrt((degrees - 0.5) * np.log1p((margin / error) ** 2 / degrees)))
+
+    strength = z_for_margin  # RENAMED
 
 
 class Newcombe(Contrast):
-    """For two proportions, from the Wilson interval of each."""
+    """Newcombe's interval for a difference of two proportions, which combines their Wilson intervals."""
 
     def margins(self, z: float | Floats) -> tuple[Floats, Floats]:
         (below, above), (other_below, other_above) = (
-            np.abs(wilson_ends(side.value, side.trials[:, 0], z) - side.value)
+            np.abs(wilson_bounds(side.value, side.trials[:, 0], z) - side.value)
             for side in (self.observed, self.expected)
         )
         return np.hypot(below, other_above), np.hypot(above, other_below)
 
-    def strength(self, excess: Floats) -> Floats:
-        low, high = np.zeros(len(excess)), self._likelihood_ratio()
-        for _ in range(50):
-            is_clear = np.where(self.difference > 0, *self.margins(middle := (low + high) / 2)) < excess
-            low, high = np.where(is_clear, middle, low), np.where(is_clear, high, middle)
+    def z_for_margin(self, margin: Floats) -> Floats:
+        # Far in the tail, Wilson's interval takes two hits of a rare event for a sure change. So the search
+        # stops at the z of the likelihood-ratio test.
+        low, high = np.zeros(len(margin)), self._likelihood_ratio_z()
+        for _ in range(_BISECTION_STEPS):
+            middle = (low + high) / 2
+            is_too_low = np.where(self.difference > 0, *self.margins(middle)) < margin
+            low, high = np.where(is_too_low, middle, low), np.where(is_too_low, high, middle)
         return low
 
-    def _likelihood_ratio(self) -> Floats:
-        """As z. It caps Wilson's, which far in the tail takes two hits of a rare event for a sure change."""
+    strength = z_for_margin  # RENAMED
+
+    def _likelihood_ratio_z(self) -> Floats:
+        """Return the square root of the G statistic of each pair's 2 x 2 table of hits and misses."""
         counts = np.array(
             [side.trials[:, 0] * [side.value, 1 - side.value] for side in (self.observed, self.expected)]
         )
-        usual = counts.sum(0) * counts.sum(1, keepdims=True) / counts.sum((0, 1))
+        if_equal = counts.sum(0) * counts.sum(1, keepdims=True) / counts.sum((0, 1))
         with np.errstate(divide="ignore", invalid="ignore"):
-            deviance = 2 * np.where(counts > 0, counts * np.log(counts / usual), 0).sum((0, 1))
+            deviance = 2 * np.where(counts > 0, counts * np.log(counts / if_equal), 0).sum((0, 1))
         return np.asarray(np.sqrt(deviance.clip(0)))
+
+
+Measures = SampleMetrics  # RENAMED

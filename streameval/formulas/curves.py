@@ -1,4 +1,4 @@
-"""The ROC and precision-recall curves, in scikit-learn's order and lengths."""
+"""The ROC and precision-recall curves, with their points ordered as in scikit-learn."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -8,11 +8,11 @@ import numpy as np
 
 from streameval._types import Floats
 from streameval.formulas.arithmetic import ratio
-from streameval.formulas.blocks import Ranking
+from streameval.formulas.blocks import RankedBlocks
 
 
 class RocCurve(NamedTuple):
-    """Thresholds descend. The first point predicts no positive, and its threshold is inf."""
+    """A ROC curve. Its thresholds descend from inf, at which no row is predicted positive."""
 
     fpr: Floats
     tpr: Floats
@@ -20,20 +20,22 @@ class RocCurve(NamedTuple):
 
 
 class PrCurve(NamedTuple):
-    """Thresholds ascend. The last point is precision 1 at recall 0, and has no threshold."""
+    """A precision-recall curve. Its thresholds ascend. The last point, precision 1 at recall 0, has none."""
 
     precision: Floats
     recall: Floats
     thresholds: Floats
 
 
-def roc_curve(ranking: Ranking, max_points: int | None) -> RocCurve:
+def roc_curve(ranking: RankedBlocks, max_points: int | None) -> RocCurve:
+    """Return the ROC curve, with a point for each block unless `max_points` thins them."""
     tp, fp, thresholds = _operating_points(ranking, max_points)
     return RocCurve(ratio(fp, fp[-1]), ratio(tp, tp[-1]), thresholds)
 
 
-def pr_curve(ranking: Ranking, max_points: int | None, prevalence: float | None = None) -> PrCurve:
-    tp, fp, thresholds = (part[::-1] for part in _operating_points(ranking, max_points))
+def pr_curve(ranking: RankedBlocks, max_points: int | None, prevalence: float | None = None) -> PrCurve:
+    """Return the precision-recall curve, with the classes reweighted to `prevalence` if it is given."""
+    tp, fp, thresholds = (column[::-1] for column in _operating_points(ranking, max_points))
     recall = ratio(tp, tp[0])
     if prevalence is not None:
         tp, fp = recall * prevalence, ratio(fp, fp[0]) * (1 - prevalence)
@@ -42,28 +44,31 @@ def pr_curve(ranking: Ranking, max_points: int | None, prevalence: float | None 
     return PrCurve(precision, recall, thresholds[:-1].copy())
 
 
-def _operating_points(ranking: Ranking, max_points: int | None) -> tuple[Floats, Floats, Floats]:
-    """The counts with no row predicted positive, then at each block's lowest score."""
+def _operating_points(ranking: RankedBlocks, max_points: int | None) -> tuple[Floats, Floats, Floats]:
+    """Return (tp, fp, threshold) with no row predicted positive, and then at each block's lowest score."""
     pieces = [np.array([[0.0], [0.0], [np.inf]])]
-    later = (np.stack([page.tp[1:], page.fp[1:], page.lowest]) for page in ranking.pages())
-    points = 1
-    for piece in later:
+    unread = (np.stack([page.tp[1:], page.fp[1:], page.lowest]) for page in ranking.pages())
+    point_count = 1
+    for piece in unread:
         pieces.append(piece)
-        points += piece.shape[1]
-        if max_points is not None and points > max_points:
-            pieces[1:] = _thinned(chain(pieces[1:], later), ranking, max_points)
+        point_count += piece.shape[1]
+        if max_points is not None and point_count > max_points:
+            # This reads all the remaining pages, one at a time, and so ends the loop.
+            pieces[1:] = _thin_points(chain(pieces[1:], unread), ranking, max_points)
     tp, fp, thresholds = np.concatenate(pieces, axis=1)
     return tp, fp, thresholds
 
 
-def _thinned(pieces: Iterable[Floats], ranking: Ranking, max_points: int) -> list[Floats]:
-    """Even steps along the ROC curve, so that a rare class keeps its share of the points, and its end."""
+def _thin_points(pieces: Iterable[Floats], ranking: RankedBlocks, max_points: int) -> list[Floats]:
+    """Keep the points at even steps of TPR + FPR, and the last. A rare class so keeps its share of them."""
     steps = np.linspace(0, bool(ranking.positives) + bool(ranking.negatives), max_points)[1:-1]
     kept = []
     for piece in pieces:
-        at = np.searchsorted(piece[0] / (ranking.positives or 1) + piece[1] / (ranking.negatives or 1), steps)
-        beyond = at == piece.shape[1]
-        if not beyond.all():
-            kept.append(piece[:, np.unique(at[~beyond])])
-        steps, last = steps[beyond], piece[:, -1:]
-    return kept if kept and kept[-1][2, -1] == last[2, 0] else [*kept, last]
+        tp, fp, _ = piece
+        positions = np.searchsorted(tp / (ranking.positives or 1) + fp / (ranking.negatives or 1), steps)
+        is_later = positions == len(tp)
+        if not is_later.all():
+            kept.append(piece[:, np.unique(positions[~is_later])])
+        steps, last = steps[is_later], piece[:, -1:]
+    has_last_threshold = kept and kept[-1][2, -1] == last[2, 0]
+    return kept if has_last_threshold else [*kept, last]

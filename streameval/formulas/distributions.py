@@ -1,23 +1,22 @@
-"""Quantiles of binned scores, and the distance between two sets of them, each with bounds."""
+"""Quantiles of binned scores, and the distances between two distributions of them, all with bounds."""
 
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from streameval._types import Array, Floats
-from streameval.formulas.arithmetic import ratio
-from streameval.formulas.blocks import Blocks, Estimate, Ranking
-from streameval.formulas.ragged import is_first
+from streameval._types import Floats
+from streameval.formulas.arithmetic import ROUNDING_TOLERANCE, ratio
+from streameval.formulas.blocks import Blocks, Estimate, RankedBlocks
+from streameval.formulas.ragged import is_run_start
 
-LEAST_SHARE = 1e-4  # PSI would be infinite for a bin that one side leaves empty.
-_SLACK = 1e-12  # Sums of fractional weights round differently in each order.
+MIN_PSI_SHARE = 1e-4  # PSI counts no share as smaller than this, or an empty bin would make it infinite.
 
 
-class Range(NamedTuple):
-    """Estimates, and where the exact values lie."""
+class BoundedShares(NamedTuple):
+    """Estimated shares of a distribution's weight, with bounds that hold the exact shares."""
 
     value: Floats
     low: Floats
@@ -25,133 +24,165 @@ class Range(NamedTuple):
 
 
 class Distribution(NamedTuple):
-    """Blocks whose ends both ascend, though they may overlap. `below[i]` is the weight before block i."""
+    """The distribution of some scores, whatever their class, as blocks whose two ends both ascend.
+
+    Neighbouring blocks may overlap.
+    """
 
     lowest: Floats
     highest: Floats
-    below: Floats
-    whole: bool
+    below: Floats  # The weight before each block, and then the total weight.
+    weights_are_counts: bool  # Whether `below` holds exact integers.
 
     @classmethod
-    def of(cls, ranking: Ranking) -> "Distribution":
+    def of(cls, ranking: RankedBlocks) -> "Distribution":
+        """Read all the blocks of one group into memory."""
         pages = [(page.lowest, page.highest, page.positive + page.negative) for page in ranking.blocks()]
         lowest, highest, weight = (
-            np.concatenate([np.zeros(0), *(page[at] for page in pages)])[::-1] for at in range(3)
+            np.concatenate([np.zeros(0), *(page[column] for page in pages)])[::-1] for column in range(3)
         )
         below = np.append(0, weight.cumsum())
-        return cls(lowest, highest, below, bool(below[-1] < 2**53 and (weight == np.floor(weight)).all()))
+        return cls(lowest, highest, below, _are_counts(weight, total=below[-1]))
 
     @classmethod
     def of_overlapping(cls, blocks: Blocks) -> "Distribution":
-        """The score of any rank lies between those with every row at its lowest, and at its highest."""
+        """Build a distribution from blocks that may overlap, in any order.
+
+        The score at any rank lies between its score with every row at the lowest end of its block, and its
+        score with every row at the highest end.
+        """
         weight = blocks.positive + blocks.negative
-        orders = [own.argsort() for own in blocks[:2]]
-        reached = [weight[order].cumsum() for order in orders]
-        ranks = np.unique(np.minimum(np.concatenate(reached), min(own[-1] for own in reached)))
-        lowest, highest = (blocks[end][orders[end]][reached[end].searchsorted(ranks)] for end in (0, 1))
-        starts = is_first(lowest, highest).nonzero()[0]
+        by_lowest, by_highest = blocks.lowest.argsort(), blocks.highest.argsort()
+        lowest_ranks, highest_ranks = weight[by_lowest].cumsum(), weight[by_highest].cumsum()
+        total = min(lowest_ranks[-1], highest_ranks[-1])  # The two sums may round differently.
+        ranks = np.unique(np.minimum(np.concatenate([lowest_ranks, highest_ranks]), total))
+        lowest = blocks.lowest[by_lowest][lowest_ranks.searchsorted(ranks)]
+        highest = blocks.highest[by_highest][highest_ranks.searchsorted(ranks)]
+        starts = is_run_start(lowest, highest).nonzero()[0]
         below = np.append(0, ranks[np.append(starts[1:], len(ranks)) - 1])
-        whole = bool(below[-1] < 2**53 and (weight == np.floor(weight)).all())
-        return cls(np.minimum(lowest, highest)[starts], highest[starts], below, whole)
+        return cls(
+            np.minimum(lowest, highest)[starts], highest[starts], below, _are_counts(weight, below[-1])
+        )
 
     @property
     def weight(self) -> float:
+        """The total weight of the rows."""
         return float(self.below[-1])
 
-    def blocks_at(self, share: Fraction) -> tuple[int, int]:
-        """The first and last block that may hold the lowest score with this share at or below it."""
-        target = Fraction(self.weight) * share
-        if self.whole:
-            return (int(self.below[1:].searchsorted(math.ceil(target))),) * 2
-        shares = ratio(self.below[1:], self.weight)
-        first, last = shares.searchsorted(float(share) * np.array([1 - _SLACK, 1 + _SLACK])).tolist()
+    def quantile_blocks(self, share: Fraction) -> tuple[int, int]:
+        """Return the first and last block that may hold a quantile. They differ only because of rounding."""
+        if self.weights_are_counts:
+            block = int(self.below[1:].searchsorted(math.ceil(Fraction(self.weight) * share)))
+            return block, block
+        targets = float(share) * np.array([1 - ROUNDING_TOLERANCE, 1 + ROUNDING_TOLERANCE])
+        first, last = ratio(self.below[1:], self.weight).searchsorted(targets).tolist()
         return first, last
 
     def quantile(self, share: Fraction) -> Estimate:
-        first, last = self.blocks_at(share)
+        """Return the lowest score with `share` of the weight at or below it, interpolated in its block."""
+        first, last = self.quantile_blocks(share)
         low, high = float(self.lowest[first]), float(self.highest[first])
         before, after = ratio(self.below[first : first + 2], self.weight).tolist()
-        part = min(max((float(share) - before) / (after - before), 0), 1)
-        value = low * (1 - part) + high * part
-        return Estimate(min(max(value, low), high) if value == value else low, low, float(self.highest[last]))
+        fraction = min(max((float(share) - before) / (after - before), 0), 1)
+        value = low * (1 - fraction) + high * fraction
+        value = low if math.isnan(value) else min(max(value, low), high)  # An infinite end can give nan.
+        return Estimate(value, low, float(self.highest[last]))
 
-    def share_up_to(self, scores: Floats, *, strictly: bool = False) -> Range:
-        """The share of the weight at or below each score. A block that the score cuts is spread evenly."""
+    def cdf(self, scores: Floats, *, strictly_below: bool = False) -> BoundedShares:
+        """Return the share of the weight at or below each score. The value spreads a block's rows evenly."""
+        side: Literal["left", "right"] = "left" if strictly_below else "right"
         shares = ratio(self.below, self.weight)
-        whole_blocks = self.highest.searchsorted(scores, "left" if strictly else "right")
-        low, high = (
-            shares[whole_blocks],
-            shares[self.lowest.searchsorted(scores, "left" if strictly else "right")],
-        )
-        cut = np.minimum(whole_blocks, len(self.lowest) - 1)
+        blocks_below = self.highest.searchsorted(scores, side)
+        low, high = shares[blocks_below], shares[self.lowest.searchsorted(scores, side)]
+        divided = np.minimum(blocks_below, len(self.lowest) - 1)
         with np.errstate(all="ignore"):
-            part = (scores - self.lowest[cut]) / (self.highest[cut] - self.lowest[cut])
-        return Range(low + (high - low) * np.nan_to_num(part, nan=0.5).clip(0, 1), low, high)
+            fraction = (scores - self.lowest[divided]) / (self.highest[divided] - self.lowest[divided])
+        return BoundedShares(low + (high - low) * np.nan_to_num(fraction, nan=0.5).clip(0, 1), low, high)
+
+
+def _are_counts(weights: Floats, total: float) -> bool:
+    """Return whether the weights are integers whose sums a float holds exactly."""
+    return bool(total < 2**53 and (weights == np.floor(weights)).all())
 
 
 def ks_distance(one: Distribution, other: Distribution) -> Estimate:
-    """The largest gap between the two cumulative shares."""
+    """Return the two-sample Kolmogorov-Smirnov statistic: the largest gap between the two CDFs."""
     scores = np.concatenate([one.lowest, one.highest, other.lowest, other.highest])
-    ours, theirs = one.share_up_to(scores), other.share_up_to(scores)
-    low = max((ours.low - theirs.high).max(), (theirs.low - ours.high).max(), 0)
-    high = max((ours.high - theirs.low).max(), (theirs.high - ours.low).max())
-    return _clipped(np.abs(ours.value - theirs.value).max(), low, high)
+    one_cdf, other_cdf = one.cdf(scores), other.cdf(scores)
+    low = max((one_cdf.low - other_cdf.high).max(), (other_cdf.low - one_cdf.high).max(), 0)
+    high = max((one_cdf.high - other_cdf.low).max(), (other_cdf.high - one_cdf.low).max())
+    return _clipped_estimate(np.abs(one_cdf.value - other_cdf.value).max(), low, high)
 
 
-def quantile_shares(reference: Distribution, current: Distribution, bins: int) -> tuple[Range, Range]:
-    """Each side's share of the reference's quantile bins, which include their upper edge.
+def quantile_shares(
+    reference: Distribution, current: Distribution, bins: int
+) -> tuple[BoundedShares, BoundedShares]:
+    """Return each distribution's share in the reference's quantile bins, which include their upper edge.
 
-    A score at which several edges fall gets a bin of its own, or a move away from it could go unseen.
+    A score at which several edges fall gets a bin to itself, or a move away from it could go unseen.
     """
-    first, last = np.array([reference.blocks_at(Fraction(at, bins)) for at in range(1, bins)]).T
-    edges = reference.highest[first]
-    is_repeated = np.append(first[:-1] == first[1:], False) & np.append(True, first[:-1] != first[1:])
-    is_sure = (first == last) & (reference.lowest[first] == edges)
-    is_sure &= np.append(first[1:] == last[1:], True) & np.append(True, first[:-1] == last[:-1])
-    is_plain = (first[:-1] == first[1:]) | (edges[:-1] < reference.lowest[first[1:]])  # Blocks may overlap.
-    is_sure &= np.append(is_plain, True) & np.append(True, is_plain)
-    lower = np.where(is_repeated, reference.lowest[first], edges)
+    first, last = np.array([reference.quantile_blocks(Fraction(edge, bins)) for edge in range(1, bins)]).T
+    lowest, edges = reference.lowest[first], reference.highest[first]
+    same_as_next = first[:-1] == first[1:]
+    # The first of several edges in one block moves to just below that block.
+    starts_repeat = np.append(same_as_next, False) & np.append(True, ~same_as_next)
+    lower_edges = np.where(starts_repeat, lowest, edges)
 
-    def shares(side: Distribution) -> Range:
-        at_edge = Range(
-            *np.where(is_repeated, side.share_up_to(lower, strictly=True), side.share_up_to(edges))
+    # An edge is exact if it is a known score, and if it is also known whether its neighbours equal it.
+    is_exact = (first == last) & (lowest == edges)
+    is_exact &= np.append(first[1:] == last[1:], True) & np.append(True, first[:-1] == last[:-1])
+    is_comparable = same_as_next | (edges[:-1] < lowest[1:])  # Blocks may overlap.
+    is_exact &= np.append(is_comparable, True) & np.append(True, is_comparable)
+
+    def bin_shares(side: Distribution) -> BoundedShares:
+        cdf = BoundedShares(
+            *np.where(starts_repeat, side.cdf(lower_edges, strictly_below=True), side.cdf(edges))
         )
-        low = np.where(is_sure, at_edge.low, side.share_up_to(reference.lowest[first], strictly=True).low)
-        high = np.where(is_sure, at_edge.high, side.share_up_to(reference.highest[last]).high)
-        value, low, high = (np.concatenate([[0], inner, [1]]) for inner in (at_edge.value, low, high))
-        return Range(np.diff(value), (low[1:] - high[:-1]).clip(0), high[1:] - low[:-1])
+        low = np.where(is_exact, cdf.low, side.cdf(lowest, strictly_below=True).low)
+        high = np.where(is_exact, cdf.high, side.cdf(reference.highest[last]).high)
+        value, low, high = (np.concatenate([[0], inner, [1]]) for inner in (cdf.value, low, high))
+        return BoundedShares(np.diff(value), (low[1:] - high[:-1]).clip(0), high[1:] - low[:-1])
 
-    return shares(reference), shares(current)
-
-
-def population_stability(reference: Range, current: Range) -> Estimate:
-    def term(ours: Floats, theirs: Floats) -> Array:
-        ours, theirs = np.maximum(ours, LEAST_SHARE), np.maximum(theirs, LEAST_SHARE)
-        return np.asarray((ours - theirs) * np.log(ours / theirs))
-
-    return _summed(term, reference, current)
+    return bin_shares(reference), bin_shares(current)
 
 
-def js_distance(reference: Range, current: Range) -> Estimate:
-    """In bits, so from 0 to 1."""
+def population_stability(reference: BoundedShares, current: BoundedShares) -> Estimate:
+    """Return the population stability index (PSI): the sum of (p - q) ln(p / q) over bins' shares."""
 
-    def term(ours: Floats, theirs: Floats) -> Array:
+    def term(p: Floats, q: Floats) -> Floats:
+        p, q = np.maximum(p, MIN_PSI_SHARE), np.maximum(q, MIN_PSI_SHARE)
+        return np.asarray((p - q) * np.log(p / q))
+
+    return _sum_over_bins(term, reference, current)
+
+
+def js_distance(reference: BoundedShares, current: BoundedShares) -> Estimate:
+    """Return the Jensen-Shannon distance: the square root of the divergence in bits, so from 0 to 1."""
+
+    def term(p: Floats, q: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            gap = np.nan_to_num(np.abs(ours - theirs) / (ours + theirs))
-            # This form keeps its precision when the two shares are close.
+            gap = np.nan_to_num(np.abs(p - q) / (p + q))
+            # Unlike the usual sum of p ln(2p / (p + q)), this form keeps its precision when p is close to q.
             nats = np.where(gap < 1, np.log1p(gap) + np.log1p(-gap) + 2 * gap * np.arctanh(gap), math.log(4))
-        return np.asarray((ours + theirs) * nats / math.log(16))
+        return np.asarray((p + q) * nats / math.log(16))
 
-    return Estimate(*(math.sqrt(min(max(part, 0), 1)) for part in _summed(term, reference, current)))
+    divergence = _sum_over_bins(term, reference, current)
+    return Estimate(*(math.sqrt(min(max(part, 0), 1)) for part in divergence))
 
 
-def _summed(term: Callable[[Floats, Floats], Array], one: Range, other: Range) -> Estimate:
-    """A term grows as its two shares part, so the nearest and the furthest ends bound it."""
+def _sum_over_bins(
+    term: Callable[[Floats, Floats], Floats], one: BoundedShares, other: BoundedShares
+) -> Estimate:
+    """Sum a term that grows as its two shares move apart. Their nearest and furthest values bound it."""
     nearest = np.clip(other.low, one.low, one.high)
     low = term(nearest, np.clip(nearest, other.low, other.high))
     high = np.maximum(term(one.low, other.high), term(one.high, other.low))
-    return _clipped(term(one.value, other.value).sum(), low.sum(), high.sum())
+    return _clipped_estimate(term(one.value, other.value).sum(), low.sum(), high.sum())
 
 
-def _clipped(value: float, low: float, high: float) -> Estimate:
+def _clipped_estimate(value: float, low: float, high: float) -> Estimate:
     return Estimate(float(min(max(value, low), high)), float(low), float(high))
+
+
+LEAST_SHARE = MIN_PSI_SHARE  # RENAMED
+Range = BoundedShares  # RENAMED

@@ -1,4 +1,8 @@
-"""Each row's losses, from its score."""
+"""The log loss and the squared error (Brier score) of two-class rows.
+
+In every function, `positive` says whether all the given rows are positives or all are negatives, and
+probabilities count as no nearer to 0 or 1 than `eps` in the log loss.
+"""
 
 import math
 
@@ -6,7 +10,8 @@ import numpy as np
 
 from streameval._types import Floats
 
-_FACTORS = 16
+_ROWS_PER_LOG = 16  # A logarithm is slow, so the fast sums take one of the product of this many rows.
+_MIN_PROBABILITY = 1e-15  # A product of that many such probabilities cannot underflow.
 
 
 def sigmoid(logits: Floats) -> Floats:
@@ -14,47 +19,57 @@ def sigmoid(logits: Floats) -> Floats:
         return np.reciprocal(1 + np.exp(-logits))  # type: ignore[no-any-return]
 
 
-def loss_range(eps: float) -> tuple[float, float]:
-    """The log losses at `1 - eps` and at `eps`. Clipping the loss avoids rounding `1 - eps`."""
+def log_loss_range(eps: float) -> tuple[float, float]:
+    """Return the log losses at `1 - eps` and at `eps`. Clipping the loss avoids rounding `1 - eps`."""
     return -math.log1p(-eps), -math.log(eps) if eps else math.inf
 
 
 def probability_losses(scores: Floats, positive: bool, eps: float) -> tuple[Floats, Floats]:
-    """The log loss and the squared error of one class's probabilities."""
+    """Return each row's log loss and squared error, from its probability of being positive."""
     scores = scores.clip(0, 1)
     with np.errstate(divide="ignore"):
         log_loss = np.log(scores) if positive else np.log1p(-scores)
-    np.negative(log_loss, out=log_loss).clip(*loss_range(eps), out=log_loss)
+    np.negative(log_loss, out=log_loss).clip(*log_loss_range(eps), out=log_loss)
     return log_loss, np.square(1 - scores if positive else scores)
 
 
-def summed_losses(ascending: Floats, positive: bool, eps: float) -> tuple[float, float] | None:
-    """The sums of `probability_losses`, with one log per 16 rows. None where that would lose precision."""
-    chances = ascending if positive else 1 - ascending
-    least, most = sorted((chances[0], chances[-1]))
-    # A product of 16 such chances cannot underflow, and its rounding is under 1e-11 of its log.
-    if least < max(eps, 1e-15) or most > 1 - max(eps, 1e-5):
+def logit_losses(logits: Floats, positive: bool) -> tuple[Floats, Floats]:
+    """Return each row's log loss and squared error, from its logit. Logits are never clipped."""
+    wrong_logits = -logits if positive else logits
+    log_loss = np.maximum(wrong_logits, 0) + np.log1p(np.exp(-np.abs(wrong_logits)))  # A stable softplus.
+    return log_loss, np.square(sigmoid(wrong_logits))
+
+
+def sorted_loss_sums(ascending: Floats, positive: bool, eps: float) -> tuple[float, float] | None:
+    """Return the sums of `probability_losses` quickly, or None if the shortcut would lose precision."""
+    true_probabilities = ascending if positive else 1 - ascending
+    lowest, highest = sorted((true_probabilities[0], true_probabilities[-1]))
+    # Within these limits nothing is clipped, and the rounding of a product is under 1e-11 of its log.
+    if lowest < max(eps, _MIN_PROBABILITY) or highest > 1 - max(eps, 1e-5):
         return None
-    return _summed(chances, 1 - ascending if positive else ascending)
+    return _loss_sums(true_probabilities, 1 - ascending if positive else ascending)
 
 
-def summed_chances(chances: Floats, eps: float) -> tuple[float, float] | None:
-    """The same, of the true classes' chances in any order. Near 1, only their mean needs to stay away."""
-    if chances.min() < max(eps, 1e-15) or (eps > 1e-15 and chances.max() > 1 - eps):
+def true_class_loss_sums(true_probabilities: Floats, eps: float) -> tuple[float, float] | None:
+    """Return the sums of the two losses quickly, from each row's probability of its true class.
+
+    The result is None if the shortcut would lose precision, or if a probability needs clipping.
+    """
+    if true_probabilities.min() < max(eps, _MIN_PROBABILITY):
         return None
-    sums = _summed(chances, 1 - chances)
-    return sums if sums[0] > 1e-3 * len(chances) else None
+    if eps > _MIN_PROBABILITY and true_probabilities.max() > 1 - eps:
+        return None
+    log_loss, squared_error = _loss_sums(true_probabilities, 1 - true_probabilities)
+    # Rounding near 1 matters only if the mean loss is tiny too.
+    return (log_loss, squared_error) if log_loss > 1e-3 * len(true_probabilities) else None
 
 
-def _summed(chances: Floats, errors: Floats) -> tuple[float, float]:
-    rest = len(chances) % _FACTORS
-    products = chances[rest:].reshape(_FACTORS, -1).prod(axis=0)
-    log_loss = -float(np.log(products).sum()) - math.log(chances[:rest].prod())
+def _loss_sums(true_probabilities: Floats, errors: Floats) -> tuple[float, float]:
+    remainder = len(true_probabilities) % _ROWS_PER_LOG
+    products = true_probabilities[remainder:].reshape(_ROWS_PER_LOG, -1).prod(axis=0)
+    log_loss = -float(np.log(products).sum()) - math.log(true_probabilities[:remainder].prod())
     return log_loss, float(np.einsum("i,i->", errors, errors))
 
 
-def logit_losses(logits: Floats, positive: bool) -> tuple[Floats, Floats]:
-    """The same for logits, which are never clipped."""
-    against = -logits if positive else logits
-    log_loss = np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))
-    return log_loss, np.square(sigmoid(against))
+summed_chances = true_class_loss_sums  # RENAMED
+summed_losses = sorted_loss_sums  # RENAMED

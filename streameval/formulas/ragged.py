@@ -1,153 +1,186 @@
-"""Vectorised work on groups of different lengths that lie end to end in one array."""
+"""Vectorised operations on ragged data: groups of different lengths that share one flat array.
 
-from typing import Any
+Groups are given in one of two ways. `group` has each element's group number. `edges` cuts the array into
+*segments*: segment i is `values[edges[i] : edges[i + 1]]`, and may be empty.
+"""
 
 import numpy as np
 
 from streameval._types import Array, Floats, Mask
 
 
-def is_first(*columns: Array) -> Mask:
-    """Where a row differs from the one before it, in any column."""
-    first = np.ones(len(columns[0]), bool)
-    first[1:] = columns[0][1:] != columns[0][:-1]
+def is_run_start(*columns: Array) -> Mask:
+    """Return a mask of the rows that differ from the previous row in any column, and of the first row."""
+    is_start = np.ones(len(columns[0]), bool)
+    is_start[1:] = columns[0][1:] != columns[0][:-1]
     for column in columns[1:]:
-        first[1:] |= column[1:] != column[:-1]
-    return first
+        is_start[1:] |= column[1:] != column[:-1]
+    return is_start
 
 
-def descending_within(group: Array, values: Array) -> Array:
-    """The order by group number, then by falling value. Several times faster than `lexsort`."""
-    if values.dtype == np.float32 and int(group.max(initial=0)) << len(group).bit_length() < 2**31:
-        bits = values.view(np.int32)
-        falling = np.where(bits < 0, bits, ~bits ^ np.int32(-(2**31))).view(np.uint32)
-        return stable_order(group.astype(np.int64) << 32 | falling)
-    order = values.argsort()[::-1]
-    return order.take(stable_order(group[order]))
-
-
-def stable_order(numbers: Array) -> Array:
-    """`argsort` of whole numbers that leave room for their positions in 63 bits, by one plain sort."""
+def stable_argsort(numbers: Array) -> Array:
+    """Return a stable `argsort` of non-negative integers. A number and its position must fit in 63 bits."""
     if numbers.max(initial=0) < 2**16:
-        return numbers.astype(np.uint16).argsort(kind="stable")  # A radix sort.
-    bits = len(numbers).bit_length()
-    keys = numbers.astype(np.int64) << bits
+        return numbers.astype(np.uint16).argsort(kind="stable")  # NumPy uses a radix sort for 16 bits.
+    # Sorting values is much faster than `argsort`, so each number carries its position in its low bits.
+    position_bits = len(numbers).bit_length()
+    keys = numbers.astype(np.int64) << position_bits
     keys |= np.arange(len(numbers))
     keys.sort()
-    keys &= (1 << bits) - 1
+    keys &= (1 << position_bits) - 1
     return keys
 
 
-def totals_before(values: Array) -> Array:
-    """The sum of the whole numbers before each position, and then the sum of them all."""
+def argsort_descending_by_group(group: Array, values: Array) -> Array:
+    """Return the order by group number, then by descending value. It is several times faster than lexsort."""
+    if values.dtype == np.float32 and int(group.max(initial=0)) << len(group).bit_length() < 2**31:
+        # One integer key holds the group, and the float's bits changed so that they rise as it falls.
+        bits = values.view(np.int32)
+        descending = np.where(bits < 0, bits, ~bits ^ np.int32(-(2**31))).view(np.uint32)
+        return stable_argsort(group.astype(np.int64) << 32 | descending)
+    order = values.argsort()[::-1]
+    return order.take(stable_argsort(group[order]))
+
+
+def group_sort_keys(group: Array, scores: Array) -> Array:
+    """Return keys that sort by group number, then by score. This may overwrite `group`. No score is -0.0."""
+    if scores.dtype == np.float32:
+        bits = scores.view(np.int32)
+        if not scores.min(initial=0) >= 0:  # The bits of negative floats sort backwards, so flip them.
+            bits = np.where(bits < 0, bits ^ np.int32(2**31 - 1), bits)
+        group <<= 32
+        group += bits
+        return group
+    keys = np.empty(len(scores), np.complex128)  # Complex numbers sort by their real part first.
+    keys.real, keys.imag = group, scores
+    return keys
+
+
+def prefix_sums(values: Array) -> Array:
+    """Return the cumulative sums of integers, starting from 0. This turns segments' lengths into edges.
+
+    >>> prefix_sums(np.array([2, 0, 3])).tolist()
+    [0, 2, 2, 5]
+    """
     totals = np.zeros(len(values) + 1, np.int64)
     np.cumsum(values, out=totals[1:], dtype=np.int64)
     return totals
 
 
-def before_within(group: Array, values: Array) -> Array:
-    """The sum of the earlier values in the same group. No value is negative."""
-    before = totals_before(values)[:-1]
-    within: Array = before - np.maximum.accumulate(before * is_first(group))
+def sum_before_in_group(group: Array, values: Array) -> Array:
+    """Return for each element the sum of the earlier values in its group. The values are counts.
+
+    >>> sum_before_in_group(group=np.array([0, 0, 1, 1]), values=np.array([1, 2, 3, 4])).tolist()
+    [0, 1, 0, 3]
+    """
+    before = prefix_sums(values)[:-1]
+    within: Array = before - np.maximum.accumulate(before * is_run_start(group))
     return within
 
 
-def spread(lengths: Array) -> tuple[Array, Array]:
-    """For groups of these lengths, each member's group and its offset there.
+def groups_and_offsets(lengths: Array) -> tuple[Array, Array]:
+    """Return each element's group number and its offset in that group, for groups of these lengths.
 
-    >>> [part.tolist() for part in spread(np.array([2, 0, 3]))]
+    >>> [part.tolist() for part in groups_and_offsets(np.array([2, 0, 3]))]
     [[0, 0, 2, 2, 2], [0, 1, 0, 1, 2]]
     """
     group = np.arange(len(lengths)).repeat(lengths)
-    return group, np.arange(len(group)) - totals_before(lengths)[group]
+    return group, np.arange(len(group)) - prefix_sums(lengths)[group]
 
 
-def scan(operation: np.ufunc, values: Floats, offset: Array) -> Floats:
-    """Accumulates within each group, in doubling steps, so that no rounding crosses between groups."""
-    values = values.copy()
-    for doubling in range(int(offset.max(initial=0)).bit_length()):
-        at = np.flatnonzero(offset >> doubling)
-        values[at] = operation(values[at], values[at - (1 << doubling)])
-    return values
+def concatenated_ranges(starts: Array, lengths: Array) -> Array:
+    """Return `arange(start, start + length)` for each start and length, in one array.
 
-
-def sums(group: Array, values: Array, groups: int) -> Floats:
-    return np.bincount(group, values, groups).astype(np.float64, copy=False)
-
-
-# Below, group i lies from `edges[i]` to `edges[i + 1]`, and may be empty.
-
-
-def lengths_of(edges: Array) -> Array:
-    lengths: Array = edges[1:] - edges[:-1]
-    return lengths
-
-
-def per_member(values: Array, edges: Array) -> Array:
-    """Each group's value for each of its members. One group's is left to broadcast."""
-    return values if len(values) == 1 else values.repeat(lengths_of(edges))
-
-
-def sums_between(values: Array, edges: Array) -> Floats:
-    return _reduced_at(np.add, values, edges)
-
-
-def _reduced_at(operation: np.ufunc, values: Array, edges: Array) -> Floats:
-    totals = np.zeros(len(edges) - 1)
-    if len(occupied := (edges[1:] > edges[:-1]).nonzero()[0]):
-        totals[occupied] = operation.reduceat(values[: edges[-1]], edges[occupied], dtype=np.float64)
-    return totals
-
-
-def reduced(operation: np.ufunc, values: Array, edges: Array) -> Floats:
-    """Each group's sum or maximum, or 0. A sum has the bits that it would have if its group were alone."""
-    if len(edges) == 2:
-        return operation.reduce(values, initial=0, dtype=np.float64, keepdims=True)  # type: ignore[no-any-return]
-    if operation is np.maximum or values.dtype.kind == "u":  # No order of these rounds.
-        return _reduced_at(operation, values, edges)
-    # `reduce` adds its start to a pairwise sum of the values, and `reduceat` starts from the first of them.
-    starts = edges[:-1] + np.arange(len(edges) - 1)
-    padded, is_value = np.empty(len(values) + len(starts)), np.ones(len(values) + len(starts), bool)
-    padded[starts] = is_value[starts] = False
-    padded[is_value] = values
-    totals = operation.reduceat(padded, starts)
-    for group in np.flatnonzero(lengths_of(edges) > np.getbufsize()):  # Older NumPy sums those in parts.
-        totals[group] = values[edges[group] : edges[group + 1]].sum()
-    return totals
-
-
-def ranges(starts: Array, lengths: Array) -> Array:
-    """The positions in these ranges, end to end.
-
-    >>> ranges(np.array([5, 0]), np.array([2, 3])).tolist()
+    >>> concatenated_ranges(np.array([5, 0]), np.array([2, 3])).tolist()
     [5, 6, 0, 1, 2]
     """
-    positions: Array = (starts - totals_before(lengths)[:-1]).repeat(lengths)
+    positions: Array = (starts - prefix_sums(lengths)[:-1]).repeat(lengths)
     positions += np.arange(len(positions))
     return positions
 
 
-def sort_keys(group: Array, scores: Array) -> Array:
-    """Values that sort by group number, and then by score. It takes `group` over. No score is -0.0."""
-    if scores.dtype == np.float32:
-        bits = scores.view(np.int32)
-        group <<= 32
-        group += bits if scores.min(initial=0) >= 0 else np.where(bits < 0, bits ^ np.int32(2**31 - 1), bits)
-        return group
-    keys = np.empty(len(scores), np.complex128)
-    keys.real, keys.imag = group, scores
-    return keys
+def accumulate_by_group(operation: np.ufunc, values: Floats, offset: Array) -> Floats:
+    """Return `operation.accumulate` within each group, given each element's offset in its group.
+
+    This is Hillis and Steele's scan, in which one group's rounding errors never reach another.
+    """
+    values = values.copy()
+    for doubling in range(int(offset.max(initial=0)).bit_length()):
+        positions = np.flatnonzero(offset >> doubling)
+        values[positions] = operation(values[positions], values[positions - (1 << doubling)])
+    return values
 
 
-def combined(operation: np.ufunc, values: Array, targets: Array, count: int, start: Any = 0) -> Array:
-    """`count` totals, each of the entries on the first axis that have it as their target, in their order."""
+def sum_by_group(group: Array, values: Array, min_groups: int) -> Floats:
+    """Return the sum of each group's values, for at least `min_groups` groups."""
+    return np.bincount(group, values, min_groups).astype(np.float64, copy=False)
+
+
+def scatter_reduce(operation: np.ufunc, values: Array, targets: Array, count: int, start: float = 0) -> Array:
+    """Reduce `values` along the first axis into `count` totals. `values[i]` goes into total `targets[i]`."""
     if count == 1:
         return operation.reduce(values, keepdims=True, initial=start)  # type: ignore[no-any-return]
     totals = np.zeros((count, *values.shape[1:]), values.dtype)
     if start:
         totals.fill(start)
-    if values.ndim > 1:  # `at` is many times faster on one axis.
+    if values.ndim > 1:  # `ufunc.at` is many times faster on flat arrays.
         width = totals[0].size
         targets = (targets[:, None] * width + np.arange(width)).ravel()
     operation.at(totals.ravel(), targets, values.ravel())
     return totals
+
+
+def segment_lengths(edges: Array) -> Array:
+    lengths: Array = edges[1:] - edges[:-1]
+    return lengths
+
+
+def repeat_over_segments(values: Array, edges: Array) -> Array:
+    """Repeat each segment's value for each of its elements. A single segment's is left to broadcast."""
+    return values if len(values) == 1 else values.repeat(segment_lengths(edges))
+
+
+def segment_sums(values: Array, edges: Array) -> Floats:
+    """Return each segment's sum. This is faster than `segment_reduce`, but may round differently."""
+    return _reduceat(np.add, values, edges)
+
+
+def segment_reduce(operation: np.ufunc, values: Array, edges: Array) -> Floats:
+    """Return each segment's sum or maximum, or 0 if it is empty. A sum equals `segment.sum()` to the bit."""
+    if len(edges) == 2:
+        return operation.reduce(values, initial=0, dtype=np.float64, keepdims=True)  # type: ignore[no-any-return]
+    if operation is np.maximum or values.dtype.kind == "u":  # These are exact in any order.
+        return _reduceat(operation, values, edges)
+    # `sum` adds a pairwise sum of all the values to 0, but `reduceat` adds that of the others to the first.
+    # A 0 in front of each segment makes the two agree.
+    starts = edges[:-1] + np.arange(len(edges) - 1)
+    padded, is_value = np.empty(len(values) + len(starts)), np.ones(len(values) + len(starts), bool)
+    padded[starts] = is_value[starts] = False
+    padded[is_value] = values
+    totals = operation.reduceat(padded, starts)
+    for segment in np.flatnonzero(segment_lengths(edges) > np.getbufsize()):  # Older NumPy sums in parts.
+        totals[segment] = values[edges[segment] : edges[segment + 1]].sum()
+    return totals
+
+
+def _reduceat(operation: np.ufunc, values: Array, edges: Array) -> Floats:
+    """Return `operation.reduceat` in float64, but with 0 for an empty segment."""
+    totals = np.zeros(len(edges) - 1)
+    occupied = (edges[1:] > edges[:-1]).nonzero()[0]
+    if len(occupied):
+        totals[occupied] = operation.reduceat(values[: edges[-1]], edges[occupied], dtype=np.float64)
+    return totals
+
+
+combined = scatter_reduce  # RENAMED
+is_first = is_run_start  # RENAMED
+lengths_of = segment_lengths  # RENAMED
+per_member = repeat_over_segments  # RENAMED
+ranges = concatenated_ranges  # RENAMED
+reduced = segment_reduce  # RENAMED
+sort_keys = group_sort_keys  # RENAMED
+spread = groups_and_offsets  # RENAMED
+stable_order = stable_argsort  # RENAMED
+sums = sum_by_group  # RENAMED
+sums_between = segment_sums  # RENAMED
+totals_before = prefix_sums  # RENAMED

@@ -3,19 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from sklearn.isotonic import IsotonicRegression
 
-from streameval.formulas.contrasts import Measures, Newcombe, Welch
-from streameval.formulas.isotonic import isotonic
+from streameval.formulas.contrasts import Newcombe, SampleMetrics, Welch
 
 
-def measures(mean, count, variance):
+def sample(mean, count, variance):
     columns = mean, count, 0, [count], [variance], [count - 1], []
-    return Measures(*(np.array([own], float) for own in columns))
+    return SampleMetrics(*(np.array([column], float) for column in columns))
 
 
-def share(hits, count):
-    return measures(hits / count, count, hits / count * (1 - hits / count))
+def proportion(hits, count):
+    return sample(hits / count, count, hits / count * (1 - hits / count))
 
 
 @pytest.mark.parametrize(
@@ -27,9 +25,9 @@ def share(hits, count):
         ((0, 10), (0, 20), (-0.1611, 0.2775)),
     ],
 )
-def test_newcombes_published_intervals(one, other, expected):
+def test_newcombes_interval_matches_the_published_table(one, other, expected):
     """Statistics in Medicine 17 (1998), 873-890, table II, method 10."""
-    contrast = Newcombe(share(*one), share(*other))
+    contrast = Newcombe(proportion(*one), proportion(*other))
     below, above = contrast.margins(stats.norm.ppf(0.975))
     assert (*(contrast.difference - below), *(contrast.difference + above)) == pytest.approx(
         expected, abs=1e-4
@@ -38,18 +36,9 @@ def test_newcombes_published_intervals(one, other, expected):
 
 @given(st.integers(30, 5000), st.integers(30, 5000), st.floats(0.01, 1))
 def test_with_equal_variances_the_test_is_welchs_and_never_bolder(count, other, gap):
-    contrast = Welch(measures(gap, count, 2), measures(0, other, 2))
+    contrast = Welch(sample(gap, count, 2), sample(0, other, 2))
     test = stats.ttest_ind_from_stats(gap, 2**0.5, count, 0, 2**0.5, other, False, "greater")
-    (strength,) = contrast.strength(contrast.difference)
+    (z,) = contrast.z_for_margin(contrast.difference)
     if test.pvalue > 1e-100:
-        assert 0.98 * stats.norm.isf(test.pvalue) < strength <= stats.norm.isf(test.pvalue) + 1e-9
-    assert contrast.margins(strength)[0] == pytest.approx([gap])
-
-
-@given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 9)), min_size=1, max_size=40))
-def test_the_isotonic_curve_is_scikit_learns(counts):
-    positive, negative = np.array(counts, float).T
-    scores, places = np.arange(len(counts)) ** 1.5, np.linspace(-5, 300, 200)
-    peer = IsotonicRegression(out_of_bounds="clip")
-    peer.fit(scores, positive / (positive + negative), positive + negative)
-    assert isotonic(scores, positive, negative)(places) == pytest.approx(peer.predict(places))
+        assert 0.98 * stats.norm.isf(test.pvalue) < z <= stats.norm.isf(test.pvalue) + 1e-9
+    assert contrast.margins(z)[0] == pytest.approx([gap])

@@ -86,7 +86,7 @@ def test_a_read_works_out_only_what_changed_and_shares_nothing(template):
     sliced.copy()
 
     def formula_lines():
-        return len(lines_of(sliced.compute, within="streameval.formulas.areas"))
+        return len(lines_of(sliced.compute, within="streameval.formulas.curve_metrics"))
 
     overall = formula_lines() - (again := formula_lines())
     first = sliced.compute()
