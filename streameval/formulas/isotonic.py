@@ -24,14 +24,15 @@ class IsotonicCurve(NamedTuple):
 
 
 def fit_isotonic(scores: Floats, positive: Floats, negative: Floats) -> IsotonicCurve:
-    """Fit the curve to each class's weight at some ascending scores. Every score must have some weight.
+    """Fit the curve to each class's weight at some ascending scores. A score with no weight is ignored.
 
     >>> positive = np.array([0.0, 1, 0])
     >>> curve = fit_isotonic(np.array([1.0, 2, 3]), positive, negative=1 - positive)
     >>> curve(np.array([1, 1.5, 2, 3])).tolist()
     [0.0, 0.25, 0.5, 0.5]
     """
-    return _curve_through(_pool_violators(Blocks(scores, scores, positive, negative)))
+    blocks = Blocks(scores, scores, positive, negative).take(positive + negative > 0)
+    return _curve_through(_pool_violators(blocks))
 
 
 def fit_isotonic_to_blocks(ranking: RankedBlocks) -> IsotonicCurve:

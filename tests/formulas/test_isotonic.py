@@ -23,3 +23,8 @@ def test_rounding_leaves_no_extra_knots_in_a_flat_stretch():
         negative = np.array([0.0, *[1] * (size - 1), size - 1])
         curve = fit_isotonic(np.arange(size + 1.0), positive, negative)
         assert (curve.scores.tolist(), curve.shares.tolist()) == ([0, size], [1 / size] * 2)
+
+
+def test_a_score_whose_weight_underflowed_to_zero_is_ignored():
+    curve = fit_isotonic(np.array([1.0, 2, 3]), np.array([0.0, 0, 1]), np.array([1.0, 0, 0]))
+    assert curve(np.array([1.0, 2, 3])).tolist() == [0, 0.5, 1]
