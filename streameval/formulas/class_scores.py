@@ -13,7 +13,7 @@ from streameval._types import Array, Floats, ScoreType
 from streameval.formulas.losses import log_loss_range
 
 _NOT_COMPUTED = np.zeros(0)
-_ROWS_PER_PASS = 1 << 13  # The temporary arrays of so many rows stay in the processor's cache.
+_ROWS_PER_PASS = 1 << 13  # The temporary arrays of this many rows stay in the processor's cache.
 _MAX_UNSHIFTED_LOGIT = 100  # Up to this size, the square of exp(logit) is far from overflow and underflow.
 
 

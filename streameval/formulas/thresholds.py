@@ -96,9 +96,8 @@ class ThresholdGoal(NamedTuple):
         if self.cost is not None:  # The cost is taken per unit of weight, so that it cannot overflow.
             shares = {outcome: ratio(rates[outcome], sum(totals)) for outcome in self.cost}
             rates[self.maximize] = -self.cost_of(shares)
-        if (
-            are_corners and positives and negatives
-        ):  # Toward a corner where it is undefined, a rate tends to 0.
+        # Toward a corner where it is undefined, a rate tends to 0.
+        if are_corners and positives and negatives:
             rates[self.maximize] = np.nan_to_num(rates[self.maximize])
         is_allowed = ~np.isnan(rates[self.maximize])
         for key, minimum in (("precision", self.min_precision), ("recall", self.min_recall)):
