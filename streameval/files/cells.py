@@ -1,111 +1,149 @@
-"""The text of a table's cells, whatever their encoding or type."""
+"""Helpers for the cells of an Arrow column: their text, their type, and the error that points at one."""
 
 import unicodedata
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from streameval._types import Array
+from streameval._types import Array, Mask
 
+T = TypeVar("T")
 _SPREADSHEET_ERRORS = (
     *("#n/a", "#nv", "#n/b", "#n/d", "#н/д", "#saknas!", "#div/0!", "#¡div/0!", "#deel/0!", "#дел/0!"),
     *("#value!", "#wert!", "#valeur!", "#¡valor!", "#valor!", "#valore!", "#waarde!", "#знач!"),
     *("#num!", "#zahl!", "#nombre!", "#¡num!", "#ref!", "#bezug!", "#¡ref!", "#name?", "#nom?"),
 )
-MISSING = frozenset({"", "na", "n/a", "<na>", "nan", "nat", "null", "\\n", *_SPREADSHEET_ERRORS})
-BOOLEANS = {"true": 1, "false": 0, "yes": 1, "no": 0}
+# Both are in lower case.
+MISSING_TEXTS = frozenset({"", "na", "n/a", "<na>", "nan", "nat", "null", "\\n", *_SPREADSHEET_ERRORS})
+BOOLEAN_TEXTS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 
 
 class CellError(Exception):
-    """A cell that cannot be read. Whoever catches it knows the file and the column."""
+    """The error for a cell that cannot be read. The code that catches it adds the file, line and column.
+
+    `row` counts from the start of the chunk, and `problem` continues the sentence "column X is VALUE, ...".
+    """
 
     def __init__(self, row: int, problem: str, remedy: str) -> None:
         self.row, self.problem, self.remedy = row, problem, remedy
 
 
-def decoded(data: bytes) -> str:
-    """Decided value by value, since a file's first accent may come late."""
+def refuse_rows(is_bad: Mask, problem: str, remedy: str) -> None:
+    """Raise a `CellError` for the first bad row, if there is one."""
+    if is_bad.any():
+        raise CellError(int(is_bad.argmax()), problem, remedy)
+
+
+def decode_text(data: bytes) -> str:
+    """Decode a value as UTF-8, or as Windows-1252 if it is not that.
+
+    The choice is made for each value, since a file's first accent may come late, and joined files may differ.
+    """
     try:
         return data.decode()
     except UnicodeDecodeError:
         return data.decode("cp1252", "backslashreplace")
 
 
-def bare(text: str) -> str:
-    """A field without the spaces around it, or the quotes that a leading space hid from the parser."""
+def strip_field(text: str) -> str:
+    """Return a field in NFC, without the spaces around it or any quotes that a leading space hid from CSV."""
     inner = unicodedata.normalize("NFC", text.strip())
     if text[:1].isspace() and len(inner) > 1 and inner[0] == inner[-1] == '"':
         return inner[1:-1].replace('""', '"').strip()
     return inner
 
 
-def folded(text: str) -> str:
-    return " ".join(bare(text).casefold().split())
+def fold_text(text: str) -> str:
+    """Return a form of a text that is the same whatever its letter case and spacing."""
+    return " ".join(strip_field(text).casefold().split())
 
 
-def as_strings(column: Any) -> Any:
-    """An Arrow column of bytes, text or times, as text."""
+def cell_text(value: object) -> str:
+    """Return a value of any type as a CSV file would spell it."""
+    if isinstance(value, bytes):
+        return decode_text(value)
+    if value is None or value != value:
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def as_strings(column: pa.Array) -> pa.Array:
+    """Convert a column of bytes, text or times to Arrow strings."""
     try:
         return column.cast(pa.string())
     except pa.ArrowInvalid:
-        return pa.array([value and decoded(value) for value in column.to_pylist()], pa.string())
+        return pa.array([value and decode_text(value) for value in column.to_pylist()], pa.string())
 
 
-def is_utf8(column: Any) -> bool:
+def is_utf8(column: pa.Array) -> bool:
+    """Return False only for a column of bytes in which some value is not valid UTF-8."""
     try:
         return not pa.types.is_binary(column.type) or column.cast(pa.string()) is not None
     except pa.ArrowInvalid:
         return False
 
 
-def is_text(column: Any) -> bool:
+def is_text(column: pa.Array | pa.Field) -> bool:
+    """Return whether a column holds strings or bytes."""
     return str(column.type).removeprefix("large_").startswith(("string", "binary"))
 
 
-def is_list_type(kind: Any) -> bool:
-    return "list" in str(kind).partition("<")[0]
+def is_list_type(data_type: pa.DataType) -> bool:
+    """Return whether a type is any of Arrow's several kinds of list."""
+    return "list" in str(data_type).partition("<")[0]
 
 
-def holds(column: Any, letter: bytes) -> bool:
-    """Whether any text of the column has this letter. It is far quicker than a search of each."""
+def contains_byte(column: pa.Array, byte: bytes) -> bool:
+    """Return whether a byte occurs in a text column's buffer, which is far quicker than searching each cell.
+
+    A slice of a column shares its buffer, so the answer may be wrongly True, but never wrongly False.
+    """
     data = column.buffers()[2]
-    return data is not None and bool((np.frombuffer(data, np.uint8) == ord(letter)).any())
+    return data is not None and bool((np.frombuffer(data, np.uint8) == ord(byte)).any())
 
 
-def spelled(value: Any) -> str:
-    """A typed value as a CSV file would hold it."""
-    if isinstance(value, bytes):
-        return decoded(value)
-    if value is None or value != value:
-        return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+def read_distinct(column: pa.Array, read: Callable[[str], T]) -> tuple[list[T], Array]:
+    """Call `read` on the text of each distinct cell. Return the results, and each row's index into them.
 
-
-def each_distinct(column: Any, read: Callable[[str], Any]) -> tuple[list[Any], Array]:
-    """What each distinct cell means, and a code per row. `read` refuses by raising `CellError`."""
+    If `read` raises `CellError`, the error is pointed at the first row that has that text.
+    """
     if pa.types.is_nested(column.type):
         raise CellError(0, "which is not a single value", "Pass a column of text or numbers.")
     if pa.types.is_temporal(column.type) or pa.types.is_null(column.type):
         column = as_strings(column)
     encoded = column.dictionary_encode(null_encoding="encode")
-    meanings, codes = [], plain_array(encoded.indices)
+    results, codes = [], to_numpy(encoded.indices)
     for code, value in enumerate(encoded.dictionary.to_pylist()):
         try:
-            meanings.append(read(bare(spelled(value))))
+            results.append(read(strip_field(cell_text(value))))
         except CellError as error:
             error.row = int(np.argmax(codes == code))
             raise
-    return meanings, codes
+    return results, codes
 
 
-def plain_array(column: Any) -> Array:
-    """Numbers, with NaN for null. Arrow's own `to_numpy` would spend half a second on importing pandas."""
+def to_numpy(column: pa.Array) -> Array:
+    """Return a numeric column as an array, with NaN for null.
+
+    Arrow's `to_numpy` would spend half a second on importing pandas.
+    """
     if column.null_count or not len(column):
         return np.asarray(column)
-    kind = (
-        "f" if pa.types.is_floating(column.type) else "i" if pa.types.is_signed_integer(column.type) else "u"
-    )
+    if pa.types.is_floating(column.type):
+        kind = "f"
+    else:
+        kind = "i" if pa.types.is_signed_integer(column.type) else "u"
     values: Array = np.frombuffer(column.buffers()[1], f"{kind}{column.type.byte_width}")
     return values[column.offset : column.offset + len(column)]
+
+
+def are_missing(values: Array) -> Mask:
+    """Return where an array of parsed values is NaN or None."""
+    return np.asarray((values != values) | np.equal(values, np.array(None)))
+
+
+bare = strip_field  # RENAMED
+holds = contains_byte  # RENAMED
+spelled = cell_text  # RENAMED

@@ -1,10 +1,9 @@
-"""This module reads a predicted label together with the model's confidence in it.
+"""Turns a predicted label and the model's confidence in it into the score of the positive class.
 
 A confidence is the probability of whichever class was predicted, so it is not the score of any one class.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,20 +13,24 @@ from streameval._types import Array
 from streameval.core.accumulator import Accumulator
 from streameval.core.spec import Spec
 from streameval.errors import InputError
-from streameval.files.cells import CellError, folded
+from streameval.files.cells import CellError, are_missing, fold_text, refuse_rows
+from streameval.files.numbers import refuse_non_numbers
 from streameval.inputs.arrays import is_missing
 from streameval.inputs.schema import Schema
 
-_PYCARET = "prediction_score", "prediction_label"
-_PREDICTIONS = "label", "pred", "prediction", "predicted", "pred_label", "predicted_label", "predicted_class"
-_CONFIDENCES = "score", "confidence", "conf", "pred_score", "pred_conf", "max_prob"
-_FEWEST_ROWS = 20  # The probabilities of fewer rows may all be over a half by chance.
+_PYCARET_CONFIDENCE, _PYCARET_PREDICTION = "prediction_score", "prediction_label"
+_PREDICTION_NAMES = (
+    *("label", "pred", "prediction", "predicted"),
+    *("pred_label", "predicted_label", "predicted_class"),
+)
+_CONFIDENCE_NAMES = "score", "confidence", "conf", "pred_score", "pred_conf", "max_prob"
+_MIN_ROWS = 20  # The probabilities of fewer rows may all be over a half by chance.
 _FOR_MANY_CLASSES = Sentence(
     "For more than two classes, drop ", Setting("confidence"), ", or pass a score for each class."
 )
 
 
-class Confidences:
+class ConfidenceConverter:
     """A converter from the confidence in a predicted class to the probability of the positive class."""
 
     def __init__(self, schema: Schema, *, may_be_under_half: bool) -> None:
@@ -45,8 +48,8 @@ class Confidences:
 
         `are_true` says that these are true labels, which may also be labels that the evaluator ignores.
         """
-        listed = labels.tolist()
-        for label in dict.fromkeys(listed):
+        rows = labels.tolist()
+        for label in dict.fromkeys(rows):
             if is_missing(label) or label in self._classes or (are_true and label in self._ignored):
                 continue
             if len(self._classes) == 2:
@@ -56,26 +59,23 @@ class Confidences:
                     ". ",
                 )
                 problem = f"and the two classes are {show_all(self._classes)}"
-                raise CellError(listed.index(label), problem, remedy + _FOR_MANY_CLASSES)
+                raise CellError(rows.index(label), problem, remedy + _FOR_MANY_CLASSES)
             self._classes.append(label)
 
     def scores(self, predicted: Array, confidences: Array) -> Array:
         """Return each row's probability of the positive class, or NaN where an input is missing."""
         if confidences.dtype == object:
-            for row, value in enumerate(confidences.tolist()):
-                if not (is_missing(value) or isinstance(value, int | float)):
-                    raise CellError(row, "which is not a number", "Give each row a confidence from 0 to 1.")
-            confidences = np.array([np.nan if is_missing(value) else value for value in confidences])
-        confidences = confidences.astype(float)
-        if (outside := (confidences < 0) | (confidences > 1)).any():
-            raise CellError(int(outside.argmax()), "which is no probability", "Give confidences from 0 to 1.")
-        if not self._may_be_under_half and (low := confidences < 0.5).any():
+            refuse_non_numbers(confidences.tolist(), "Give each row a confidence from 0 to 1.")
+        confidences = confidences.astype(float)  # None becomes NaN.
+        is_outside = (confidences < 0) | (confidences > 1)
+        refuse_rows(is_outside, "which is no probability", "Give confidences from 0 to 1.")
+        if not self._may_be_under_half:
             remedy = Sentence("If the model has another threshold, pass it as ", Setting("threshold"), ". ")
             problem = "though the likelier of two classes has at least 0.5"
-            raise CellError(int(low.argmax()), problem, remedy + _FOR_MANY_CLASSES)
+            refuse_rows(confidences < 0.5, problem, remedy + _FOR_MANY_CLASSES)
         # A tie that went to the negative class must stay below the threshold, however 1 - x is rounded.
-        of_negatives = (1 - confidences - np.finfo(float).eps).clip(0)
-        scores = np.where(predicted == self._positive, confidences, of_negatives)
+        if_negative = (1 - confidences - np.finfo(float).eps).clip(0)
+        scores = np.where(predicted == self._positive, confidences, if_negative)
         return np.where(are_missing(predicted), np.nan, scores)
 
 
@@ -84,25 +84,21 @@ def has_threshold(template: Accumulator) -> bool:
     return Spec.of(template).settings.get("threshold") not in (None, 0.5)
 
 
-def are_missing(labels: Array) -> Array:
-    return np.asarray((labels != labels) | np.equal(labels, np.array(None)))
-
-
 def refuse_confidence_as_score(
-    name: str, unused: Sequence[str], has_labels: bool, scores: Callable[[], Iterable[Any]]
+    name: str, other_columns: Sequence[str], has_labels: bool, scores: Callable[[], Iterable[Array]]
 ) -> None:
     """Refuse a column of scores that seems to be the confidence in a predicted label, as PyCaret writes.
 
-    Such a column is never under 0.5, and one of the `unused` columns is named like a predicted label.
+    Such a column is never under 0.5, and one of the `other_columns` is named like a predicted label.
     `name` is the score column's name, and `has_labels` says whether there is a column of true labels.
     `scores` gives the column's values in pieces, and is called only if the names are suspicious.
     """
-    by_folded = {folded(column): column for column in unused}
-    is_pycaret = folded(name) == _PYCARET[0] and _PYCARET[1] in by_folded
+    by_folded = {fold_text(column): column for column in other_columns}
+    is_pycaret = fold_text(name) == _PYCARET_CONFIDENCE and _PYCARET_PREDICTION in by_folded
     if is_pycaret:
-        predictions = by_folded[_PYCARET[1]]
-    elif has_labels and folded(name) in _CONFIDENCES and by_folded.keys() & {*_PREDICTIONS}:
-        predictions = next(by_folded[known] for known in _PREDICTIONS if known in by_folded)
+        predictions = by_folded[_PYCARET_PREDICTION]
+    elif has_labels and fold_text(name) in _CONFIDENCE_NAMES and by_folded.keys() & {*_PREDICTION_NAMES}:
+        predictions = next(by_folded[known] for known in _PREDICTION_NAMES if known in by_folded)
     else:
         return
     rows = 0
@@ -110,7 +106,7 @@ def refuse_confidence_as_score(
         if values.ndim > 1 or values.dtype.kind != "f" or ((values < 0.5) | (values > 1)).any():
             return
         rows += int((~np.isnan(values)).sum())
-    if is_pycaret or rows >= _FEWEST_ROWS:
+    if is_pycaret or rows >= _MIN_ROWS:
         raise InputError(
             f"Column {show(name)} is never under 0.5, so it seems to be the confidence in "
             f"{show(predictions)}, and not the probability of the positive class.\n"

@@ -1,4 +1,4 @@
-"""Evaluation of tables on disk or in memory."""
+"""The public function that evaluates the predictions in files or in a frame."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -7,11 +7,11 @@ from typing import Any
 
 from streameval._extras import needs_extra
 from streameval._text import show
-from streameval.core.accumulator import A
+from streameval.core.accumulator import A, Accumulator
 from streameval.core.columns import Columns, Names
 from streameval.errors import InputError
+from streameval.files.options import ReadOptions
 from streameval.files.parts import list_parts
-from streameval.files.reading import Reading
 
 
 def evaluate(
@@ -34,7 +34,7 @@ def evaluate(
     confidence: str | Mapping[str, str] | None = None,
     **columns: Any,
 ) -> A:
-    """An accumulator like `template` that holds the rows of some files, or of a frame, read in pieces.
+    """Read files or a frame in pieces, and return an accumulator like `template` that holds their rows.
 
     Each other keyword names the column for that argument of `update`. Notes on how the files were read go to
     the logger `streameval.files`. docs/reference/files.md lists the formats.
@@ -42,16 +42,16 @@ def evaluate(
     Args:
         paths: A file, a folder of parts, "-" for standard input, or a list of those. Or a pandas or Polars
             frame, a LazyFrame, a DuckDB result or any Arrow stream.
-        encoding: That of text which is not UTF-8, UTF-16 or Windows-1252.
-        escape_char: What stands before a quote within quotes. Spark writes a backslash.
+        encoding: The encoding of text that is not UTF-8, UTF-16 or Windows-1252.
+        escape_char: The character that escapes a quote within quotes. Spark writes a backslash.
         sheet: The sheet of a workbook, if several have the columns.
         na: Texts that also mean a missing value.
-        label_separator: What parts the labels in a cell, for a `MultilabelEvaluator`.
+        label_separator: The text between the labels in a cell, for a `MultilabelEvaluator`.
         header: False if no row names the columns. They are then named 1, 2 and so on.
         quotes: "text" if a quote is a character like any other, or "csv" if quotes always enclose values.
         allow_duplicates: Count files that seem to be copies of one another, which are otherwise refused.
-        match_case: Labels that differ in letter case are different labels.
-        ignore_case: They are one label, even where both spellings seem to be classes.
+        match_case: Treat labels that differ in letter case as different labels.
+        ignore_case: Treat such labels as one label, even where both spellings seem to be classes.
         ranges: For a numeric column of `by`, the rising edges that cut it into ranges.
         confidence: The column of the confidence in the label of `y_pred`, for a template that takes the
             probabilities of two classes. For a comparison, both are dicts with a column for each model.
@@ -59,12 +59,12 @@ def evaluate(
     with needs_extra("cli"):
         from streameval.files.feed import Feed
 
-    reading = Reading(
-        encoding,
-        escape_char,
-        sheet,
-        [na] if isinstance(na, str) else na,
-        label_separator,
+    options = ReadOptions(
+        encoding=encoding,
+        escape_char=escape_char,
+        sheet=sheet,
+        na=[na] if isinstance(na, str) else na,
+        label_separator=label_separator,
         header=header,
         quotes=quotes,
         allow_duplicates=allow_duplicates,
@@ -73,22 +73,25 @@ def evaluate(
         ranges=ranges or {},
     )
     if confidence is not None:
-        reading = _with_confidence(reading, template, confidence, columns.pop("y_pred", None))
+        options = _with_confidence(options, template, confidence, columns.pop("y_pred", None))
         y_score = confidence
     plan = Columns(template, y_true=y_true, y_score=y_score, **columns)
     if label_separator is not None and not plan.schema.is_multilabel:
         raise InputError("label_separator gives a row several labels.\nUse a MultilabelEvaluator.")
-    if unused := reading.ranges.keys() - plan.names_for("by"):
+    if unused := options.ranges.keys() - plan.names_for("by"):
         raise InputError(f"ranges cuts the column {show(min(unused))}, which is not in by.\nAdd it to by.")
     accumulator = template.fresh()
-    feed = Feed(plan, list_parts(paths), reading)
+    feed = Feed(plan, list_parts(paths), options)
     feed.run([(accumulator, plan.schema)])
     for note in feed.notes.values():
         logging.getLogger("streameval.files").warning("%s", note)
     return accumulator
 
 
-def _with_confidence(reading: Reading, template: Any, confidence: Any, y_pred: Any) -> Reading:
+def _with_confidence(
+    options: ReadOptions, template: Accumulator, confidence: Any, y_pred: Any
+) -> ReadOptions:
+    """Return the options with each column of confidences paired with its column of predicted labels."""
     from streameval.files.confidence import has_threshold
 
     if isinstance(confidence, str) and isinstance(y_pred, str):
@@ -101,4 +104,4 @@ def _with_confidence(reading: Reading, template: Any, confidence: Any, y_pred: A
         raise InputError(
             "confidence needs y_pred.\nName a column with each, or pass two dicts of the models."
         )
-    return replace(reading, confidence_in=pairs, has_threshold=has_threshold(template.fresh()))
+    return replace(options, confidence_in=pairs, has_threshold=has_threshold(template.fresh()))

@@ -1,10 +1,10 @@
-"""Feeds files to an accumulator, and restates its refusals by file, line and column."""
+"""Feeds the rows of files to accumulators, and restates their errors by file, line and column."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,155 +12,184 @@ import pyarrow as pa
 from streameval._sentences import Sentence, Setting
 from streameval._text import printable, show
 from streameval._types import Array
+from streameval.core.accumulator import Accumulator
 from streameval.core.columns import Columns
 from streameval.errors import Fault, InputError, fault_of, message_of
 from streameval.files import lists
-from streameval.files.cells import CellError, bare, folded, is_text, is_utf8, spelled
+from streameval.files.cells import (
+    CellError,
+    are_missing,
+    cell_text,
+    fold_text,
+    is_text,
+    is_utf8,
+    refuse_rows,
+    strip_field,
+)
 from streameval.files.chunks import Chunk, Notes
-from streameval.files.confidence import Confidences, are_missing, refuse_confidence_as_score
-from streameval.files.dates import Times
-from streameval.files.duplicates import DuplicateCheck, FirstRows
-from streameval.files.numbers import Numbers
+from streameval.files.confidence import ConfidenceConverter, refuse_confidence_as_score
+from streameval.files.dates import TimeParser
+from streameval.files.duplicates import Batch, DuplicateCheck, FirstRows
+from streameval.files.labels import IF_MISSING
+from streameval.files.numbers import NumberParser
+from streameval.files.options import ReadOptions
 from streameval.files.parts import Part
-from streameval.files.reading import Reading
-from streameval.files.source import name_of
-from streameval.files.tables import Tables
-from streameval.files.values import TEXT_ROLES, Values
+from streameval.files.source import display_name
+from streameval.files.tables import TableReader
+from streameval.files.values import TEXT_ROLES, ValueParser
 from streameval.inputs.arrays import is_missing
 from streameval.inputs.schema import Role, Schema
 
-_IF_MISSING = Sentence(" If it stands for a missing value, name it with ", Setting("na", ...), ".")
 _IF_ENCODED = Sentence(
     " If the text is not Windows-1252, name its encoding with ", Setting("encoding", ...), "."
 )
 _IF_UNWANTED = Sentence(" To drop such rows, name the label with ", Setting("ignore_label", ...), ".")
 
 
-class Piece(NamedTuple):
-    batch: dict[str, Any]  # The arguments of `update`.
-    size: int  # The bytes of the file that it took.
+class ParsedChunk(NamedTuple):
+    """A chunk whose values have been parsed, with what is needed to say where in its file a row is."""
+
+    batch: Batch
+    size: int  # The number of the file's bytes that it took.
     part: Part
     chunk: Chunk
 
 
 class Feed:
+    """The way from some inputs to batches for `update`: it reads the wanted columns and parses their values.
+
+    `plan` says which column feeds which argument. Pass `tables` if a reader has peeked into these parts
+    already, since a pipe can be read only once. `notes` gathers what the user should know of how it went.
+    """
+
     def __init__(
-        self, plan: Columns, parts: list[Part], reading: Reading, tables: Tables | None = None
+        self, plan: Columns, parts: list[Part], reading: ReadOptions, tables: TableReader | None = None
     ) -> None:
-        """`tables` are those of the same parts, if someone has looked into them already."""
-        self._plan, self.parts, self.sheet = plan, parts, reading.sheet
-        ranges = {name: own for name, own in reading.ranges.items() if name in plan.names_for("by")}
-        self._reading = reading = replace(reading, ranges=ranges)
+        self._plan, self._schema, self.parts, self.sheet = plan, plan.schema, parts, reading.sheet
+        ranges = {name: edges for name, edges in reading.ranges.items() if name in plan.names_for("by")}
+        self._options = options = replace(reading, ranges=ranges)
         scores = [*map(str, plan.names_with(Role.SCORE))]
-        self._predictions = {
-            name: reading.confidence_in[name] for name in scores if name in reading.confidence_in
+        self._confidence_in = {
+            name: options.confidence_in[name] for name in scores if name in options.confidence_in
         }
-        self._names = list(dict.fromkeys([*map(str, plan.names), *self._predictions.values()]))
-        self._tables = tables or Tables(parts, self._names, reading)
+        names = list(dict.fromkeys([*map(str, plan.names), *self._confidence_in.values()]))
+        self._tables = tables or TableReader(parts, names, options)
         self.notes: Notes = self._tables.notes
-        self._schema, self._last_time = plan.schema, np.nan
         zone = None if self._schema.times is None else self._schema.times.naive_timezone
-        self._times = Times(zone, self.notes, parts, self._reread_times)
-        self._values = Values(self._schema, reading, self.notes, self._times)
-        self._unchecked_scores = [name for name in scores if name not in self._predictions]
+        times = TimeParser(zone, self.notes, parts, self._reread_times)
+        self._values = ValueParser(self._schema, options, self.notes, times)
+        self._last_time = np.nan
+        self._unchecked_scores = [name for name in scores if name not in self._confidence_in]
         self._confidences = None
-        if self._predictions:
-            for name in self._predictions.values():
+        if self._confidence_in:
+            for name in self._confidence_in.values():
                 plan.refuse_as_label(name, "the predictions")
-            self._confidences = Confidences(self._schema, may_be_under_half=reading.has_threshold)
+            self._confidences = ConfidenceConverter(self._schema, may_be_under_half=options.has_threshold)
 
     @property
     def spellings(self) -> list[str]:
-        return self._values.spellings
+        """The spelling that was chosen for each label that is text."""
+        return self._values.labels.spellings
 
     def run(
         self,
-        takers: Sequence[tuple[Any, Schema]],
+        takers: Sequence[tuple[Accumulator, Schema]],
         progress: Callable[[int, int], None] = lambda size, rows: None,
     ) -> None:
-        """Each `update` gets its schema's arguments. `progress` gets the bytes and the rows of each step."""
+        """Add all the rows to each accumulator of `takers`, passing it the arguments that its schema has.
+
+        After each chunk, `progress` gets the number of its bytes and of its rows.
+        """
         has_rows = False
-        may_be_copies = len(self.parts) > 1 and not self._reading.allow_duplicates
+        may_be_copies = len(self.parts) > 1 and not self._options.allow_duplicates
         duplicates = DuplicateCheck(self.parts) if may_be_copies else None
         for part in self.parts:
-            pieces = self.pieces(part)
-            for piece in pieces if duplicates is None else self._unless_a_copy(pieces, duplicates):
-                with self.blaming(piece):
-                    for taker, schema in takers:
-                        taker.update(
-                            **{name: piece.batch[name] for name in piece.batch if schema.takes(name)}
-                        )
-                progress(piece.size, len(next(iter(piece.chunk.columns.values()))))
+            chunks = self.parsed_chunks(part)
+            if duplicates is not None:
+                chunks = self._refusing_a_copy(chunks, duplicates)
+            for parsed in chunks:
+                with self.locating_errors(parsed):
+                    for accumulator, schema in takers:
+                        batch = {name: values for name, values in parsed.batch.items() if schema.takes(name)}
+                        accumulator.update(**batch)
+                progress(parsed.size, parsed.chunk.row_count)
                 has_rows = True
         if not has_rows:
-            subject = f"{name_of(self.parts[0].path)} has" if len(self.parts) == 1 else "The files have"
+            subject = f"{display_name(self.parts[0].path)} has" if len(self.parts) == 1 else "The files have"
             self.notes["no rows"] = f"{subject} no rows below the header."
 
-    def _unless_a_copy(self, pieces: Iterator[Piece], duplicates: DuplicateCheck) -> Iterator[Piece]:
-        """Yield a file's pieces, and refuse it as soon as they show that it is a copy of another."""
-        first_rows, piece = FirstRows(self._schema), None
-        for piece in pieces:
-            yield piece  # The caller refuses any bad value first, with its line.
-            first_rows.update(piece.batch)
-            if first_rows.is_full:
-                break
-        if piece is not None:
-            duplicates.add(piece.part, first_rows)
-        yield from pieces
-
-    def pieces(self, part: Part) -> Iterator[Piece]:
-        self._values.start_file()
-        self._times.part, self._last_time, done = part, np.nan, 0
+    def parsed_chunks(self, part: Part) -> Iterator[ParsedChunk]:
+        """Read one input from its start, and parse each chunk into a batch."""
+        self._values.start_file(part)
+        self._last_time, previous_position = np.nan, 0
         for chunk, position in self._tables.read(part):
-            for name in [*map(str, self._plan.names_except(TEXT_ROLES)), *self._reading.ranges]:
-                self._values.numbers.notice(name, chunk.columns[name])
-            batch = self._plan.batch(partial(self._read, chunk))
+            for name in [*map(str, self._plan.names_except(TEXT_ROLES)), *self._options.ranges]:
+                self._values.numbers.look_for_decimal_commas(chunk.columns[name])
+            batch = self._plan.batch(partial(self._parse_column, chunk))
             while self._unchecked_scores:
                 self._check_scores(self._unchecked_scores.pop(), chunk)
-            if self._reading.one_hot and "y_true" in batch:
-                with _at_cells(chunk, str(self._plan.names_for("y_true")[0])):
-                    batch["y_true"] = lists.from_one_hot(batch["y_true"], self._reading.one_hot)
+            if self._options.one_hot and "y_true" in batch:
+                with _locating_cell_errors(chunk, str(self._plan.names_for("y_true")[0])):
+                    batch["y_true"] = lists.from_one_hot(batch["y_true"], self._options.one_hot)
             if "time" in batch and self._schema.skips_missing:
                 self._skip_missing_times(batch)
-            yield Piece(batch, position - done, part, chunk)
-            done = position
+            yield ParsedChunk(batch, position - previous_position, part, chunk)
+            previous_position = position
 
     @contextmanager
-    def blaming(self, piece: Piece, first: int = 0) -> Iterator[None]:
-        """For a call that takes its rows from `first` on."""
+    def locating_errors(self, piece: ParsedChunk, first: int = 0) -> Iterator[None]:
+        """Restate the error of an `update` by file, line and column. It got the rows from `first` on."""
         try:
             yield
         except InputError as error:
-            if (fault := fault_of(error)) is None or not (names := self._plan.at_fault(fault)):
-                where = f"{name_of(piece.part.path)}, where {self._plan.roles()}: "
+            fault = fault_of(error)
+            if fault is None or not (names := self._plan.at_fault(fault)):
+                where = f"{display_name(piece.part.path)}, where {self._plan.roles()}: "
                 raise InputError(where + message_of(error)) from error
-            raise _restated(
-                fault, self._schema.role(fault.argument), str(names[0]), piece.chunk, first
-            ) from error
+            role = self._schema.role(fault.argument)
+            raise _located_error(fault, role, str(names[0]), piece.chunk, first) from error
 
-    def _read(self, chunk: Chunk, argument: str, name: str) -> Any:
-        is_alone = not self._plan.is_matrix(argument)
-        with _at_cells(chunk, name := str(name)):
-            values = self._values.read(argument, name, chunk.columns[name], is_alone=is_alone)
+    blaming = locating_errors  # RENAMED
+    pieces = parsed_chunks  # RENAMED
+
+    def _refusing_a_copy(
+        self, chunks: Iterator[ParsedChunk], duplicates: DuplicateCheck
+    ) -> Iterator[ParsedChunk]:
+        """Yield a file's chunks, and refuse it as soon as they show that it is a copy of another."""
+        first_rows, parsed = FirstRows(self._schema), None
+        for parsed in chunks:
+            yield parsed  # The caller refuses any bad value first, with its line.
+            first_rows.update(parsed.batch)
+            if first_rows.is_full:
+                break
+        if parsed is not None:
+            duplicates.add(parsed.part, first_rows)
+        yield from chunks
+
+    def _parse_column(self, chunk: Chunk, argument: str, name: str) -> Array | pa.Array:
+        name, is_only_column = str(name), not self._plan.is_matrix(argument)
+        with _locating_cell_errors(chunk, name):
+            values = self._values.parse(argument, name, chunk.columns[name], is_only_column=is_only_column)
             if self._confidences is not None and argument == "y_true":
                 self._confidences.check_classes(np.asarray(values), are_true=True)
             if self._confidences is not None and self._schema.role(argument) is Role.SCORE:
-                return self._confidences.scores(self._predicted(chunk, name, self._confidences), values)
+                predicted = self._predicted_labels(chunk, self._confidence_in[name], self._confidences)
+                return self._confidences.scores(predicted, values)
             return values
 
-    def _predicted(self, chunk: Chunk, confidence: str, confidences: Confidences) -> Array:
-        """Return the predicted labels that a column is the confidence in."""
-        with _at_cells(chunk, name := self._predictions[confidence]):
-            labels = self._values.predicted_labels(chunk.columns[name])
+    def _predicted_labels(self, chunk: Chunk, name: str, confidences: ConfidenceConverter) -> Array:
+        """Parse the column of predicted labels that goes with a column of confidences."""
+        with _locating_cell_errors(chunk, name):
+            labels = self._values.labels.read(self._values.na_to_null(chunk.columns[name]))
             confidences.check_classes(labels, are_true=False)
-            if not self._schema.skips_missing and (missing := are_missing(labels)).any():
+            if not self._schema.skips_missing:
                 remedy = Sentence("Fill it in, or skip such rows with ", Setting("missing", "skip"), ".")
-                raise CellError(int(missing.argmax()), "which is a missing value", remedy)
+                refuse_rows(are_missing(labels), "which is a missing value", remedy)
         return labels
 
-    def _check_scores(self, name: str, first: Chunk) -> None:
+    def _check_scores(self, name: str, first_chunk: Chunk) -> None:
         """Refuse a column that is given as scores and is known to hold something else."""
-        if folded(name) == "rawprediction" and self._schema.score_type == "logit":
+        if fold_text(name) == "rawprediction" and self._schema.score_type == "logit":
             raise InputError(
                 f"Column {show(name)} holds Spark's raw predictions, which are not logits. For logistic "
                 "regression they are (-z, z), which would count as 2z.\nPass the column 'probability' as "
@@ -169,64 +198,75 @@ class Feed:
         if self._schema.score_type != "probability" or self._schema.columns or not self._schema.example:
             return
 
-        def scores() -> Iterator[Any]:
-            later = (chunk for part in self.parts for chunk in self._tables.again(part))
-            for chunk in later if all(part.can_repeat for part in self.parts) else [first]:
+        def scores() -> Iterator[Array]:
+            all_chunks = (chunk for part in self.parts for chunk in self._tables.reread(part))
+            for chunk in all_chunks if all(part.can_repeat for part in self.parts) else [first_chunk]:
                 try:
-                    yield Numbers().read(name, self._values.without_na(chunk.columns[name]))
-                except (CellError, InputError):  # The read itself will say what is wrong, if anything.
-                    yield np.zeros(1)
+                    yield NumberParser().parse(name, self._values.na_to_null(chunk.columns[name]))
+                except (CellError, InputError):
+                    yield np.zeros(1)  # A zero ends the check. The real read will say what is wrong.
 
-        labels = [folded(str(label)) for label in self._plan.names_for("y_true")]
-        unused = [column for column in first.header if folded(column) not in labels]
-        refuse_confidence_as_score(name, unused, bool(labels), scores)
+        labels = [fold_text(str(label)) for label in self._plan.names_for("y_true")]
+        other_columns = [column for column in first_chunk.header if fold_text(column) not in labels]
+        refuse_confidence_as_score(name, other_columns, bool(labels), scores)
 
-    def _skip_missing_times(self, batch: dict[str, Any]) -> None:
-        """Such a row borrows the time before it, and loses its label or score, so that it is skipped."""
-        missing = np.isnan(times := batch["time"])
-        known = np.append(self._last_time, times[~missing])
-        if np.isnan(known[0]):
-            known[0] = known[1] if len(known) > 1 else 0.0
-        self._last_time = known[-1]
-        if missing.any() and (first := next(iter(self._schema.arguments))) in batch:
-            batch["time"] = known[np.cumsum(~missing)]
-            batch[first] = np.array(batch[first], object)
-            batch[first][missing] = None
+    def _skip_missing_times(self, batch: Batch) -> None:
+        """Make `update` skip each row that has no time: give it the previous time, and no label or score."""
+        has_no_time = np.isnan(batch["time"])
+        times = np.append(self._last_time, batch["time"][~has_no_time])
+        if np.isnan(times[0]):  # No row of the file came before, so the next time serves.
+            times[0] = times[1] if len(times) > 1 else 0.0
+        self._last_time = times[-1]
+        if has_no_time.any() and (argument := next(iter(self._schema.arguments))) in batch:
+            batch["time"] = times[np.cumsum(~has_no_time)]
+            batch[argument] = np.array(batch[argument], object)
+            batch[argument][has_no_time] = None
 
-    def _reread_times(self, part: Part) -> Iterator[Any]:
+    def _reread_times(self, part: Part) -> Iterator[pa.Array]:
         name = str(self._plan.names_with(Role.TIME)[0])
-        return (self._values.without_na(chunk.columns[name]) for chunk in self._tables.again(part))
+        return (self._values.na_to_null(chunk.columns[name]) for chunk in self._tables.reread(part))
 
 
 @contextmanager
-def _at_cells(chunk: Chunk, name: str) -> Iterator[None]:
+def _locating_cell_errors(chunk: Chunk, name: str) -> Iterator[None]:
+    """Turn a `CellError` in the column `name` into an `InputError` with the file, line, column and value."""
     try:
         yield
     except CellError as error:
-        problem = f"column {show(name)} is {_cell(chunk.columns[name], error.row)}, {error.problem}.\n"
-        raise chunk.fault(error.row, problem + error.remedy) from None
+        problem = f"column {show(name)} is {_show_cell(chunk.columns[name], error.row)}, {error.problem}.\n"
+        raise chunk.error_at(error.row, problem + error.remedy) from None
 
 
-def _restated(fault: Fault, role: Role, name: str, chunk: Chunk, first: int) -> InputError:
-    row, column = first + (fault.position[0] if fault.position else 0), chunk.columns[name]
+def _located_error(fault: Fault, role: Role, name: str, chunk: Chunk, first_row: int) -> InputError:
+    """Restate an accumulator's fault in the file's terms, with the value as the file spells it."""
+    row, column = first_row + (fault.position[0] if fault.position else 0), chunk.columns[name]
     if ":" in fault.position:
-        return chunk.fault(row, fault.told("the row of scores"))
+        return chunk.error_at(row, fault.told("the row of scores"))
     if role not in TEXT_ROLES and isinstance(fault.value, str):
-        fault = fault._replace(remedy=fault.remedy + _IF_MISSING)
+        fault = fault._replace(remedy=fault.remedy + " " + IF_MISSING)
     elif role is Role.LABEL and isinstance(fault.value, float) and not is_missing(fault.value):
         fault = fault._replace(remedy=fault.remedy + _IF_UNWANTED)
     if not is_utf8(column):
         fault = fault._replace(remedy=fault.remedy + _IF_ENCODED)
     if len(fault.position) > 1 and (lists.is_list(column) or lists.has_brackets(column)):
-        return chunk.fault(row, fault.told(f"a value in column {show(name)}"))
-    spelling = _cell(column, row) if is_text(column) or role is Role.TIME or is_missing(fault.value) else None
-    if is_text(column) and role is not Role.TIME and isinstance(fault.value, int | float | np.number):
-        text = bare(spelled(column[row].as_py()))
-        spelling = printable(text) if 0 < len(text) < 40 and not is_missing(fault.value) else spelling
-    return chunk.fault(row, fault.told(f"column {show(name)}", spelling))
+        return chunk.error_at(row, fault.told(f"a value in column {show(name)}"))
+    spelling = None
+    if role is Role.TIME or is_missing(fault.value):
+        spelling = _show_cell(column, row)
+    elif is_text(column):
+        text = strip_field(cell_text(column[row].as_py()))
+        is_short_number = isinstance(fault.value, int | float | np.number) and 0 < len(text) < 40
+        spelling = printable(text) if is_short_number else _show_cell(column, row)  # A number gets no quotes.
+    return chunk.error_at(row, fault.told(f"column {show(name)}", spelling))
 
 
-def _cell(column: Any, row: int) -> str:
+def _show_cell(column: pa.Array, row: int) -> str:
+    """Return a cell's value as a short literal for a message."""
     cell = column.slice(row, 1)
     value = (cell.cast(pa.string()) if pa.types.is_temporal(cell.type) else cell)[0].as_py()
-    return show(spelled(value)) if isinstance(value, bytes) else "null" if value is None else show(value)
+    if value is None:
+        return "null"
+    return show(cell_text(value) if isinstance(value, bytes) else value)
+
+
+Piece = ParsedChunk  # RENAMED

@@ -1,113 +1,58 @@
-"""Class labels, slice values and ids, from their text."""
+"""Parses class labels from their text, and refuses those that could mean two things."""
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
-from itertools import pairwise
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from streameval._sentences import Sentence, Setting
+from streameval._sentences import Advice, Sentence, Setting
 from streameval._text import show
 from streameval._types import Array, Label
-from streameval.files.cells import (
-    BOOLEANS,
-    MISSING,
-    CellError,
-    as_strings,
-    each_distinct,
-    folded,
-    is_text,
-    plain_array,
-)
+from streameval.files.cells import BOOLEAN_TEXTS, MISSING_TEXTS, CellError, fold_text, read_distinct
 from streameval.files.chunks import Notes
-from streameval.files.numbers import number
+from streameval.files.numbers import parse_number
+from streameval.files.options import ReadOptions
 from streameval.inputs.arrays import LARGEST_EXACT_INTEGER
-from streameval.inputs.slices import range_text
 
-_CANONICAL_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,30})(\.0)?")
-# Codes such as 007 and 1E2 are text, and so is what may have thousands separators.
-_NOT_A_LABELS_NUMBER = re.compile(r"%|,(?!0$|00$|0000)|^0[0-9]|^[0-9]+[eE][0-9]")
-_MANY = 1000
-_CODE = re.compile("0[0-9]")
+ParsedLabel: TypeAlias = Label | float | None  # None is missing. The accumulator will refuse a fraction.
 
-
-class Labels:
-    """Gives every spelling of a label one value: the known label that it matches, or its first spelling."""
-
-    def __init__(
-        self, known: Iterable[Label], aliases: Mapping[str, Label], notes: Notes, *, match_case: bool = False
-    ) -> None:
-        self._notes, self._match_case = notes, match_case
-        self.known = known = [*known]
-        self._by_text: dict[str, Any] = {**aliases, **{str(label): label for label in known}}
-        self._by_key: dict[Any, set[Any]] = {}
-        for text, own in self._by_text.items():
-            self._by_key.setdefault(self._key(text), set()).add(own)
-
-    def read(self, column: Any, check: Callable[[str, Any], None] = lambda text, label: None) -> Array:
-        """Return each row's label. `check` gets each distinct text with its label, and may refuse it."""
-
-        def checked(text: str) -> Any:
-            check(text, found := self._label(text))
-            return found
-
-        return _spread(*each_distinct(column, checked))
-
-    @property
-    def spellings(self) -> list[str]:
-        return [own for text, own in self._by_text.items() if own == text]
-
-    def _label(self, text: str) -> Any:
-        if text in self._by_text:
-            return self._by_text[text]
-        plain = label(text)
-        if plain is None or (isinstance(plain, float) and plain not in self._by_key):
-            return plain
-        matches = self._by_key.setdefault(self._key(text), {plain})
-        found = self._by_text[text] = next(iter(matches)) if len(matches) == 1 else plain
-        if isinstance(found, str) and found != plain and folded(found) == folded(text):
-            self._notes.setdefault(
-                "spelling", f"Labels such as {show(text)} and {show(found)} were read as one."
-            )
-        if found is plain and isinstance(plain, str):
-            self._note_doubts(plain)
-        return found
-
-    def _note_doubts(self, text: str) -> None:
-        """About a label that no setting names."""
-        if not any(map(str.isalnum, text)) and text not in ("+", "<", ">", "=") and text.isascii():
-            note = f"{show(text)} counted as a class. If it stands for a missing value, name it with "
-            self._notes.setdefault("na", Sentence(note, Setting("na", ...), "."))
-
-    def _key(self, text: str) -> Any:
-        return key_of(text, match_case=self._match_case)
+IF_MULTILABEL = Advice("multilabel", " For several labels to a row, use a MultilabelEvaluator.")
+IF_A_SET = Sentence(
+    "If it is a set of labels, say what parts them with ", Setting("label_separator", ...), "."
+)
+IF_A_CLASS = Sentence(" If it is one class, list all the classes in ", Setting("classes"), ".")
+IF_MISSING = Sentence("If it stands for a missing value, name it with ", Setting("na", ...), ".")
+# Codes such as 007 and 1E2 are text, and so are percentages and what may have thousands separators.
+_STAYS_TEXT = re.compile(r"%|,(?!0$|00$|0000)|^0[0-9]|^[0-9]+[eE][0-9]")
+_LEADING_ZERO = re.compile("0[0-9]")
+_TAG = r"(O|[BIESLU]-\w[\w.-]*)"  # A token's tag in named-entity recognition, such as B-PER.
+_LIST = re.compile(
+    rf"""\[\s*\]
+    | [\[({{]\s*(np\.\w+\()?['"].*[\])}}]  # As Python and JSON write a list of texts.
+    | (?!\[-?[\d.]+,\ ?(\d{{2,}}\.?\d*|\d\.\d+|inf)\]$)\[[^\[\]]*,[^\[\]]*\]  # But [5, 10] is a range.
+    | \[[-\d.\s]+\]
+    | {_TAG}([\s,]+{_TAG})+""",
+    re.VERBOSE | re.DOTALL,
+)
+_SEPARATOR = re.compile("[|;,]")
 
 
-def key_of(text: str, *, match_case: bool) -> Any:
-    """Return what all the spellings of a label share.
+def parse_label(text: str) -> ParsedLabel:
+    """Return the label that a text spells. `1`, `1.0` and `TRUE` are all the label 1.
 
-    >>> [key_of(text, match_case=False) for text in ("Spam", "SPAM", "yes", "1.0")]
-    ['spam', 'spam', 1, 1]
-    """
-    plain = label(text)
-    if not isinstance(plain, str):
-        return plain
-    return BOOLEANS.get(text.lower(), text if match_case else folded(text))
-
-
-def label(text: str) -> Any:
-    """`1`, `1.0` and `TRUE` are all the label 1. A fraction stays one, for the accumulator to refuse.
-
-    >>> [label(text) for text in ("1.0", "1,0", "TRUE", "no", "None", "NA", "0.5", "5%")]
+    >>> [parse_label(text) for text in ("1.0", "1,0", "TRUE", "no", "None", "NA", "0.5", "5%")]
     [1, 1, 1, 'no', 'None', None, 0.5, '5%']
     """
-    if text.lower() in MISSING:
+    if text.lower() in MISSING_TEXTS:
         return None
-    value = text if text.lower() in ("yes", "no") or _NOT_A_LABELS_NUMBER.search(text) else number(text)
+    if text.lower() in ("yes", "no") or _STAYS_TEXT.search(text):
+        return text
+    value = parse_number(text)
     if not isinstance(value, float):
         return text if value is None else value
     if not math.isfinite(value):
@@ -116,83 +61,221 @@ def label(text: str) -> Any:
     return int(value) if is_whole else value
 
 
-def with_numbers(values: Array, column: Any, read: Callable[[Any], Any]) -> Array:
-    """Labels, where those that stayed text though they spell a number, such as `1,5` or `1e3`, are `read`."""
-    if values.dtype != object:
-        return values
-    texts = {value for value in values if isinstance(value, str) and not _CODE.match(value)}
-    numeric = {text for text in texts if isinstance(number(text), float)}
-    if numeric:
-        rows = np.array([value in numeric for value in values])
-        values[rows] = read(column.filter(rows))
-    is_numbers = numeric and all(value is None or type(value) in (int, float) for value in values)
-    return values.astype(float) if is_numbers else values
+def spelling_key(text: str, *, match_case: bool) -> ParsedLabel:
+    """Return a key that is the same for all the spellings of one label.
+
+    >>> [spelling_key(text, match_case=False) for text in ("Spam", "SPAM", "yes", "1.0")]
+    ['spam', 'spam', 1, 1]
+    """
+    parsed = parse_label(text)
+    if not isinstance(parsed, str):
+        return parsed
+    return BOOLEAN_TEXTS.get(text.lower(), text if match_case else fold_text(text))
 
 
-def slice_values(column: Any, check: Callable[[list[Any], Array], None]) -> Array:
-    """As ids, except that plain integers and booleans are those, as in a typed file.
+def split_labels(text: str) -> tuple[str, ...]:
+    """Split a text into labels at bars, semicolons and commas."""
+    return tuple(part.strip() for part in _SEPARATOR.split(text) if part.strip())
 
-    `check` gets the distinct values and each row's place among them, and may refuse them.
+
+class LabelParser:
+    """A parser that gives all spellings of a label one value: the known label, or else its first spelling.
+
+    `known` are the labels that the settings name, and `aliases` maps other texts to them.
     """
 
-    def value(text: str) -> Any:
-        if whole := _CANONICAL_INTEGER.fullmatch(text):
-            return int(whole[1])
-        return {"true": True, "false": False}.get(text.lower(), " ".join(text.split()) or None)
+    def __init__(
+        self, known: Iterable[Label], aliases: Mapping[str, Label], notes: Notes, *, match_case: bool = False
+    ) -> None:
+        self._notes, self._match_case = notes, match_case
+        self.known = [*known]
+        self._by_text: dict[str, ParsedLabel] = {**aliases, **{str(label): label for label in self.known}}
+        self._by_key: dict[ParsedLabel, set[ParsedLabel]] = {}
+        for text, label in self._by_text.items():
+            self._by_key.setdefault(spelling_key(text, match_case=match_case), set()).add(label)
 
-    distinct, codes = each_distinct(column, value)
-    check(distinct, codes)
-    return _spread(distinct, codes)
+    def read(
+        self, column: pa.Array, check: Callable[[str, ParsedLabel], None] = lambda text, label: None
+    ) -> Array:
+        """Return each row's label. `check` gets each distinct text with its label, and may refuse it."""
+
+        def checked_label(text: str) -> ParsedLabel:
+            label = self._label_of(text)
+            check(text, label)
+            return label
+
+        return expand_distinct(*read_distinct(column, checked_label))
+
+    @property
+    def spellings(self) -> list[str]:
+        """The spelling that was chosen for each label that is text."""
+        return [text for text, label in self._by_text.items() if label == text]
+
+    def _label_of(self, text: str) -> ParsedLabel:
+        if text in self._by_text:
+            return self._by_text[text]
+        parsed = parse_label(text)
+        if parsed is None or (isinstance(parsed, float) and parsed not in self._by_key):
+            return parsed
+        matches = self._by_key.setdefault(spelling_key(text, match_case=self._match_case), {parsed})
+        # If the settings list both `a` and `A`, a third spelling matches neither.
+        label = self._by_text[text] = next(iter(matches)) if len(matches) == 1 else parsed
+        if isinstance(label, str) and label != parsed and fold_text(label) == fold_text(text):
+            self._notes.setdefault(
+                "spelling", f"Labels such as {show(text)} and {show(label)} were read as one."
+            )
+        if label is parsed and isinstance(parsed, str) and _may_mean_missing(parsed):
+            self._notes.setdefault("na", f"{show(parsed)} counted as a class. " + IF_MISSING)
+        return label
 
 
-def range_names(values: Array, edges: Sequence[float]) -> Array:
-    """Each number's range, which holds its lower edge.
+def _may_mean_missing(text: str) -> bool:
+    """Return whether a label is punctuation such as `-` or `?`, which people write for "unknown"."""
+    return text.isascii() and not any(map(str.isalnum, text)) and text not in ("+", "<", ">", "=")
 
-    >>> range_names(np.array([3, 10, np.nan]), [10.0]).tolist()
-    ['[-inf, 10)', '[10, inf]', None]
+
+def parse_remaining_numbers(labels: Array, column: pa.Array, parse: Callable[[pa.Array], Array]) -> Array:
+    """Replace the labels that stayed text though they spell a number, such as `1,5` or `1e3`, by numbers.
+
+    This serves a user's accumulator, whose `y_true` may hold either classes or quantities.
     """
-    if values.dtype.kind not in "biuf":
-        for row, value in enumerate(values.tolist() if values.dtype == object else [""]):
-            if not (value is None or isinstance(value, int | float)):
-                raise CellError(
-                    row, "which is not a number", "Only a column of numbers can be cut into ranges."
-                )
-        values = np.array([np.nan if own is None else min(max(own, -1e308), 1e308) for own in values], float)
-    ends = pairwise([-math.inf, *edges, math.inf])
-    names = np.array([*(range_text(low, high, True, high == math.inf) for low, high in ends), None], object)
-    with np.errstate(over="ignore"):  # A float32 0.7 is at the edge 0.7, though its float64 is below it.
-        cuts = np.array(edges, np.float32 if values.dtype == np.float32 else float)
-    found: Array = names[np.where(np.isnan(values), -1, cuts.searchsorted(values, "right"))]
-    return found
+    if labels.dtype != object:
+        return labels
+    texts = {label for label in labels if isinstance(label, str) and not _LEADING_ZERO.match(label)}
+    numeric = {text for text in texts if isinstance(parse_number(text), float)}
+    if not numeric:
+        return labels
+    is_numeric = np.array([label in numeric for label in labels])
+    labels[is_numeric] = parse(column.filter(is_numeric))
+    are_all_numbers = all(label is None or type(label) in (int, float) for label in labels)
+    return labels.astype(float) if are_all_numbers else labels
 
 
-def ids(column: Any) -> Array:
-    """Text: `007` is not `7`, though `7.0` is, and `NA` is a name. Only an empty field is missing."""
-
-    def value(text: str) -> str | None:
-        return whole[1] if (whole := _CANONICAL_INTEGER.fullmatch(text)) else text or None
-
-    # Many ids are distinct, and nearly all are plain, which Arrow can tell of them all at once.
-    if (
-        len(column) >= _MANY
-        and (is_text(column) or pa.types.is_integer(column.type))
-        and not column.null_count
-    ):
-        import pyarrow.compute as pc
-
-        encoded = as_strings(column).dictionary_encode()
-        if not pc.any(pc.match_substring_regex(encoded.dictionary, r"^$|[^!-~]|\.0$")).as_py():
-            distinct: Array = np.array(encoded.dictionary.to_pylist(), object)
-            return distinct.take(plain_array(encoded.indices))
-    return _spread(*each_distinct(column, value))
-
-
-def _spread(distinct: list[Any], codes: Array) -> Array:
-    kinds = {
-        type(value) if type(value) is not int or abs(value) < LARGEST_EXACT_INTEGER else object
-        for value in distinct
-    }
-    values: Array = np.array(
-        distinct, np.int64 if kinds <= {int} else float if kinds <= {int, float} else object
-    )
+def expand_distinct(distinct: Sequence[ParsedLabel], codes: Array) -> Array:
+    """Return `distinct[code]` for each row, in a numeric array if that keeps every value exact."""
+    types = {object if type(v) is int and abs(v) >= LARGEST_EXACT_INTEGER else type(v) for v in distinct}
+    values: Array
+    if types <= {int}:
+        values = np.array(distinct, np.int64)
+    else:
+        values = np.array(distinct, float if types <= {int, float} else object)
     return values.take(codes)
+
+
+class LabelChecks:
+    """Checks that refuse an ambiguous label: one whose letter case may matter, a list, or `?`.
+
+    The `listed` labels, which the settings name, are never refused.
+    """
+
+    def __init__(self, listed: Iterable[Label], reading: ReadOptions, *, may_be_lists: bool = True) -> None:
+        self._listed = {*map(str, listed)}
+        self._checked: set[tuple[str, str]] = set()  # The column and text of each cell checked in this file.
+        self._case_check = None if reading.match_case or reading.ignore_case else _LetterCaseCheck()
+        self._list_check = _ListCheck() if may_be_lists else None
+        self._has_question_mark = False
+        self._has_other_punctuation = any(map(_is_other_punctuation, [*self._listed, *reading.aliases]))
+
+    def start_file(self) -> None:
+        self._checked = set()
+        if self._case_check:
+            self._case_check.start_file()
+
+    def check(self, text: str, label: ParsedLabel, *, column: str, is_true: bool) -> None:
+        """Raise `CellError` if a cell's text, read as `label`, is ambiguous. `is_true` marks true labels."""
+        if not isinstance(label, str) or label in self._listed or (column, text) in self._checked:
+            return
+        self._checked.add((column, text))
+        if self._case_check:
+            self._case_check.check(" ".join(text.split()), column, is_true)
+        if self._list_check:
+            self._list_check.check(text, is_true)
+        self._has_question_mark |= is_true and label == "?"
+        self._has_other_punctuation |= _is_other_punctuation(label)
+
+    def refuse_question_mark(self, true_labels: Array) -> None:
+        """Refuse the label `?`, which many data sets use for "unknown", unless punctuation is the subject."""
+        if self._has_question_mark and not self._has_other_punctuation:
+            raise CellError(true_labels.tolist().index("?"), "which may be no class", IF_MISSING + IF_A_CLASS)
+
+
+def _is_other_punctuation(text: str) -> bool:
+    return text != "?" and not any(map(str.isalnum, text))
+
+
+class _LetterCaseCheck:
+    """A check that refuses `a` beside `A` if both are true labels and one model predicts both.
+
+    Files that each keep to one spelling come from different writers, so they are in no doubt.
+    """
+
+    def __init__(self) -> None:
+        # Each key is a label's folded text.
+        self._spellings: dict[tuple[str, str], set[str]] = defaultdict(set)  # By column and key.
+        self._varies_in_true_labels: set[str] = set()
+        self._varies_in_predictions: set[str] = set()
+        self._varies_in_one_file: set[str] = set()
+        self._first_in_this_file: dict[str, str] = {}
+
+    def start_file(self) -> None:
+        self._first_in_this_file = {}
+
+    def check(self, text: str, column: str, is_true: bool) -> None:
+        key = fold_text(text)
+        if self._first_in_this_file.setdefault(key, text) != text:
+            self._varies_in_one_file.add(key)
+        spellings = self._spellings[column, key]
+        spellings.add(text)
+        if len(spellings) < 2:
+            return
+        (self._varies_in_true_labels if is_true else self._varies_in_predictions).add(key)
+        varies_in_both = key in self._varies_in_true_labels and key in self._varies_in_predictions
+        if varies_in_both and key in self._varies_in_one_file:
+            other = show(min(spellings - {text}))
+            raise CellError(
+                0,
+                f"and {other} is also both a label and a prediction, so letter case may matter",
+                Sentence("Pass ", Setting("match_case", True), " if they are two classes, or ")
+                + Sentence(Setting("ignore_case", True), " if they are one."),
+            )
+
+
+class _ListCheck:
+    """A check that refuses a label that seems to be several.
+
+    `a|b` seems to be a set if `a` and `b` are true labels too, or if `b|a` also occurs.
+    """
+
+    def __init__(self) -> None:
+        # Each key is the set of a label's parts.
+        self._true_labels: dict[frozenset[str], str] = {}
+        self._orders: dict[frozenset[str], set[tuple[str, ...]]] = defaultdict(set)
+        self._true_sets_by_part: dict[str, list[frozenset[str]]] = defaultdict(list)
+
+    def check(self, text: str, is_true: bool) -> None:
+        if _LIST.fullmatch(text):
+            remedy = Sentence("Give each tag a row of its own.", IF_MULTILABEL, IF_A_CLASS)
+            raise CellError(0, "which is a list, and not one class", remedy)
+        parts = split_labels(text)
+        key = frozenset(parts)
+        self._orders[key].add(parts)
+        if is_true and key not in self._true_labels:
+            self._true_labels[key] = text
+            if len(key) > 1:
+                for part in key:
+                    self._true_sets_by_part[part].append(key)
+        problem = "which seems to be a set of labels"
+        if key in self._true_labels and len(key) > 1 and len(self._orders[key]) > 1:
+            raise CellError(0, problem, IF_A_SET + IF_A_CLASS)
+        if not (is_true and parts):
+            return
+        for true_set in self._true_sets_by_part[parts[0]]:
+            if all(frozenset([part]) in self._true_labels for part in true_set):
+                if true_set != key:
+                    problem = f"and {show(self._true_labels[true_set])} seems to be a set of such labels"
+                raise CellError(0, problem, IF_A_SET + IF_A_CLASS)
+
+
+Labels = LabelParser  # RENAMED
+key_of = spelling_key  # RENAMED
+label = parse_label  # RENAMED

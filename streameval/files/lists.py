@@ -1,8 +1,10 @@
-"""Cells that hold several values: vectors of scores, marks for each label, and sets of labels."""
+"""Parses cells that hold several values: vectors of scores, sets of labels, and indicators.
+
+Indicators are a 0 or 1 for each label, which says whether that label applies to the row.
+"""
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,21 +13,23 @@ from streameval._sentences import Advice, Sentence, Setting
 from streameval._text import show, show_all, so_many
 from streameval._types import Array, Label
 from streameval.files.cells import (
-    MISSING,
+    MISSING_TEXTS,
     CellError,
+    are_missing,
     as_strings,
-    each_distinct,
-    holds,
+    contains_byte,
     is_list_type,
     is_text,
-    plain_array,
+    read_distinct,
+    refuse_rows,
+    to_numpy,
 )
-from streameval.files.labels import Labels
+from streameval.files.labels import LabelParser
 
 _BRACKETS = ("[]", "()", "{}")
-_ITEM = re.compile(r"""\s*(?:'([^']*)'|"([^"]*)")\s*|([^,]+)""")
+_LIST_ITEM = re.compile(r"""\s*(?:'([^']*)'|"([^"]*)")\s*|([^,]+)""")
 _NUMPY_SCALAR = r"np\.\w+\(([^()]*)\)"  # As NumPy 2 prints one within a list.
-_NAME_IT = Sentence(
+_IF_UNKNOWN_LABEL = Sentence(
     Advice("labels", "List every label in the template."),
     " If the cell holds several, say what parts them with ",
     Setting("label_separator", ...),
@@ -33,17 +37,17 @@ _NAME_IT = Sentence(
 )
 
 
-def is_list(column: Any) -> bool:
+def is_list(column: pa.Array) -> bool:
     return is_list_type(column.type)
 
 
-def has_brackets(column: Any) -> bool:
-    """Whether it is text in which some cell may spell a list."""
-    return is_text(column) and any(holds(column, pair[:1].encode()) for pair in _BRACKETS)
+def has_brackets(column: pa.Array) -> bool:
+    """Return whether a column is text in which some cell may spell a list."""
+    return is_text(column) and any(contains_byte(column, pair[:1].encode()) for pair in _BRACKETS)
 
 
-def vectors(column: Any) -> Any:
-    """Lists, from text such as `[0.8, 0.2]` or NumPy's `[0.8 0.2]`."""
+def split_vectors(column: pa.Array) -> pa.Array:
+    """Return a column as lists, splitting text such as `[0.8, 0.2]` or NumPy's `[0.8 0.2]`."""
     if is_list(column):
         return column
     import pyarrow.compute as pc
@@ -51,111 +55,125 @@ def vectors(column: Any) -> Any:
     if pa.types.is_nested(column.type):
         raise CellError(0, "which is no vector", "Name each of its fields as a column, as in probs.cat.")
     texts = as_strings(column)
-    if holds(texts, b"("):
+    if contains_byte(texts, b"("):
         texts = pc.replace_substring_regex(texts, _NUMPY_SCALAR, r"\1")
-    if (cut := np.asarray(pc.match_substring(texts, "...").fill_null(False))).any():
-        remedy = "Save the vectors again as lists, or in Parquet."
-        raise CellError(int(cut.argmax()), "of which NumPy printed only the ends", remedy)
+    is_abridged = np.asarray(pc.match_substring(texts, "...").fill_null(False))
+    refuse_rows(
+        is_abridged, "of which NumPy printed only the ends", "Save the vectors again as lists, or in Parquet."
+    )
     texts = pc.utf8_trim(texts, ' \t\r\n"' + "".join(_BRACKETS))
-    texts = pc.if_else(pc.is_in(pc.utf8_lower(texts), pa.array(sorted(MISSING))), None, texts)
-    return pc.split_pattern_regex(texts, r"\s*;\s*" if holds(texts, b";") else r"\s*,\s*|\s+")
+    texts = pc.if_else(pc.is_in(pc.utf8_lower(texts), pa.array(sorted(MISSING_TEXTS))), None, texts)
+    return pc.split_pattern_regex(texts, r"\s*;\s*" if contains_byte(texts, b";") else r"\s*,\s*|\s+")
 
 
-def label_lists(column: Any, separator: str | None) -> Any:
-    """Lists, from text such as `a|b` or `['a', 'b']`. An empty cell has no label."""
+def label_lists(column: pa.Array, separator: str | None) -> pa.Array:
+    """Return a column as lists, splitting text such as `a|b` or `['a', 'b']`. An empty cell has no label."""
     if is_list(column):
         return column
 
-    def items(text: str) -> list[str] | None:
-        if text and text.lower() in MISSING:
+    def split(text: str) -> list[str] | None:
+        if text and text.lower() in MISSING_TEXTS:
             return None
         if text[:1] + text[-1:] not in _BRACKETS:
-            return [own for own in (text.split(separator) if separator else [text]) if own.strip()]
-        if re.fullmatch(r"[-\d.\s]*", inner := re.sub(_NUMPY_SCALAR, r"\1", text[1:-1])):
+            items = text.split(separator) if separator else [text]
+            return [item for item in items if item.strip()]
+        inner = re.sub(_NUMPY_SCALAR, r"\1", text[1:-1])
+        if re.fullmatch(r"[-\d.\s]*", inner):  # NumPy prints no commas.
             return inner.split()
-        return [own for parts in _ITEM.findall(inner) if (own := "".join(parts).strip())]
+        return [item for groups in _LIST_ITEM.findall(inner) if (item := "".join(groups).strip())]
 
-    distinct, codes = each_distinct(column, items)
+    distinct, codes = read_distinct(column, split)
     return pa.array(distinct, pa.list_(pa.string())).take(pa.array(codes, mask=np.asarray(column.is_null())))
 
 
-def lengths_of(lists: Any) -> Array:
-    """-1 for a missing list."""
+def list_lengths(lists: pa.Array) -> Array:
+    """Return the length of each list, or -1 where the list is missing."""
     import pyarrow.compute as pc
 
-    return plain_array(pc.list_value_length(lists).cast(pa.int64()).fill_null(-1))
+    return to_numpy(pc.list_value_length(lists).cast(pa.int64()).fill_null(-1))
 
 
-def require_one_length(lists: Any, width: int | None = None) -> int:
-    lengths = lengths_of(lists)
-    first = int(lengths[(lengths >= 0).argmax()]) if width is None else width
-    if (odd := (lengths >= 0) & (lengths != first)).any():
-        row = int(odd.argmax())
-        if width is None:
+def require_one_length(lists: pa.Array, class_count: int | None = None) -> int:
+    """Return the lists' common length, at least 1. It must be `class_count`, if that is given."""
+    lengths = list_lengths(lists)
+    expected = int(lengths[(lengths >= 0).argmax()]) if class_count is None else class_count
+    if (differs := (lengths >= 0) & (lengths != expected)).any():
+        row = int(differs.argmax())
+        if class_count is None:
             remedy = "Give them one length, or give each item a row of its own."
-            raise CellError(row, f"and earlier lists have {so_many(first, 'value')}", remedy)
-        problem = f"which has {so_many(lengths[row], 'value')}, and there are {width:,} classes"
+            raise CellError(row, f"and earlier lists have {so_many(expected, 'value')}", remedy)
+        problem = f"which has {so_many(lengths[row], 'value')}, and there are {class_count:,} classes"
         raise CellError(row, problem, "Give each row a value for every class, or name a column for each.")
-    return max(first, 1)
+    return max(expected, 1)
 
 
-def matrix(lists: Any, width: int | None, read: Callable[[Any], Any]) -> Array:
-    width, lengths = require_one_length(lists, width), lengths_of(lists)
-    values = _items(lists, lengths, read).reshape(-1, width)
+def to_matrix(lists: pa.Array, class_count: int | None, parse: Callable[[pa.Array], Array]) -> Array:
+    """Parse the items of lists of one length into a matrix. A missing list becomes a row of NaN."""
+    width, lengths = require_one_length(lists, class_count), list_lengths(lists)
+    values = _parse_items(lists, lengths, parse).reshape(-1, width)
     if not lists.null_count:
         return values
-    whole = np.full((len(lists), width), np.nan, values.dtype if values.dtype.kind in "fO" else float)
-    whole[lengths >= 0] = values
-    return whole
+    matrix = np.full((len(lists), width), np.nan, values.dtype if values.dtype.kind in "fO" else float)
+    matrix[lengths >= 0] = values
+    return matrix
 
 
-def _items(lists: Any, lengths: Array, read: Callable[[Any], Any]) -> Array:
+def _parse_items(lists: pa.Array, lengths: Array, parse: Callable[[pa.Array], Array]) -> Array:
+    """Parse the items of all the lists as one column, and point any `CellError` at the item's row."""
     try:
-        return np.asarray(read(lists.flatten()))
+        return np.asarray(parse(lists.flatten()))
     except CellError as error:
-        error.row = _row_of(lengths, error.row)
+        error.row = _row_of_item(lengths, error.row)
         raise
 
 
-def _row_of(lengths: Array, item: int) -> int:
+def _row_of_item(lengths: Array, item: int) -> int:
     return int(lengths.clip(0).cumsum().searchsorted(item, "right"))
 
 
-def are_marks(lists: Any, marks: Labels, width: int | None) -> bool:
-    """Whether each list has a 0 or 1 for every label, rather than the labels that apply."""
-    lengths = {*np.unique(lengths_of(lists)).tolist()} - {-1}
-    if (
-        len(lengths) != 1
-        or not (min(lengths) > 1 or lengths == {width})
-        or pa.types.is_nested(lists.type.value_type)
-    ):
+def are_indicators(lists: pa.Array, marks: LabelParser, width: int | None) -> bool:
+    """Return whether each list has a 0 or 1 for every label, rather than the labels that apply.
+
+    `marks` is the parser of 0 and 1, and `width` is the number of labels, if that is known.
+    """
+    lengths = {*np.unique(list_lengths(lists)).tolist()} - {-1}
+    if len(lengths) != 1 or pa.types.is_nested(lists.type.value_type):
         return False
-    return {*marks.read(lists.flatten()).tolist()} <= {*marks.known, None}
+    (length,) = lengths
+    return (length > 1 or length == width) and {*marks.read(lists.flatten()).tolist()} <= {*marks.known, None}
 
 
-def marks_of_sets(lists: Any, names: Labels, labels: Sequence[Label], ignored: Sequence[Label]) -> Array:
-    """A 0 or 1 for each label."""
-    lengths = lengths_of(lists)
-    place = {label: at for at, label in enumerate(labels)} | dict.fromkeys(ignored, len(labels))
-    items = _items(lists, lengths, names.read).tolist()
-    columns = np.fromiter((place.get(own, -1) for own in items), np.intp, len(items))
-    for at in np.flatnonzero(columns < 0)[:1].tolist():
-        problem = f"and {show(items[at])} is not among the labels ({show_all(labels)})"
-        raise CellError(_row_of(lengths, at), problem, _NAME_IT)
-    marks = np.zeros((len(lists), len(labels) + 1), np.float32)
-    marks[np.arange(len(lists)).repeat(lengths.clip(0)), columns] = 1
-    if {*items} <= {0, 1} and (repeats := marks.sum(axis=1) < lengths).any():
+def sets_to_indicators(
+    lists: pa.Array, parser: LabelParser, labels: Sequence[Label], ignored: Sequence[Label]
+) -> Array:
+    """Turn each row's list of labels into a 0 or 1 for each of `labels`. A missing list gives NaN."""
+    lengths = list_lengths(lists)
+    # Ignored labels go to one more column, which is dropped at the end.
+    column_of = {label: index for index, label in enumerate(labels)} | dict.fromkeys(ignored, len(labels))
+    items = _parse_items(lists, lengths, parser.read).tolist()
+    columns = np.fromiter((column_of.get(item, -1) for item in items), np.intp, len(items))
+    if (is_unknown := columns < 0).any():
+        first = int(is_unknown.argmax())
+        problem = f"and {show(items[first])} is not among the labels ({show_all(labels)})"
+        raise CellError(_row_of_item(lengths, first), problem, _IF_UNKNOWN_LABEL)
+    indicators = np.zeros((len(lists), len(labels) + 1), np.float32)
+    indicators[np.arange(len(lists)).repeat(lengths.clip(0)), columns] = 1
+    if {*items} <= {0, 1}:  # A list such as [0, 0, 1] repeats a label, so it is meant as indicators.
         problem = f"which is neither a set of labels nor a mark for each of the {len(labels):,}"
-        raise CellError(int(repeats.argmax()), problem, "Give every row a 0 or 1 for each label.")
-    marks[lengths < 0] = np.nan
-    return marks[:, :-1]
+        refuse_rows(indicators.sum(axis=1) < lengths, problem, "Give every row a 0 or 1 for each label.")
+    indicators[lengths < 0] = np.nan
+    return indicators[:, :-1]
 
 
-def from_one_hot(marks: Array, classes: Sequence[Label]) -> Array:
-    """Each row's class, or None if any of its marks is missing."""
-    ones, is_missing = marks == 1, ((marks != marks) | np.equal(marks, np.array(None))).any(axis=1)
-    if (odd := ~is_missing & ((ones.sum(axis=1) != 1) | ~(ones | (marks == 0)).all(axis=1))).any():
-        remedy = Sentence("Give each row one 1, and 0 elsewhere.", Advice("multilabel", ""))
-        raise CellError(int(odd.argmax()), "and the row's labels are not one-hot", remedy)
-    labels: Array = np.array([*classes, None], object)[np.where(is_missing, -1, ones.argmax(axis=1))]
-    return labels
+def from_one_hot(indicators: Array, classes: Sequence[Label]) -> Array:
+    """Return each row's class, or None if any of its indicators is missing."""
+    is_one, is_missing = indicators == 1, are_missing(indicators).any(axis=1)
+    is_one_hot = (is_one.sum(axis=1) == 1) & (is_one | (indicators == 0)).all(axis=1)
+    remedy = Sentence("Give each row one 1, and 0 elsewhere.", Advice("multilabel", ""))
+    refuse_rows(~is_missing & ~is_one_hot, "and the row's labels are not one-hot", remedy)
+    return np.array([*classes, None], object).take(np.where(is_missing, -1, is_one.argmax(axis=1)))
+
+
+are_marks = are_indicators  # RENAMED
+lengths_of = list_lengths  # RENAMED
+vectors = split_vectors  # RENAMED

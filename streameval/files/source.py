@@ -1,8 +1,11 @@
-"""The bytes of a file or of standard input, unpacked, a piece at a time."""
+"""Opens a file or standard input, and gives its bytes or its decompressed text in pieces."""
 
 import codecs
+import gzip
 import io
+import json
 import os
+import re
 import shutil
 import stat
 import sys
@@ -11,19 +14,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, NamedTuple, cast
 
 from streameval._extras import needs_extra
 from streameval._sentences import Sentence, Setting
 from streameval._text import show
 from streameval.errors import InputError
 
-STDIN, FRAME = Path("-"), Path("<frame>")
-LONGEST_LINE = 16 << 20
-MOST_IN_MEMORY = 10**9  # For the formats that cannot be streamed.
+STDIN, FRAME = Path("-"), Path("<frame>")  # The paths of inputs that are not files.
+MAX_LINE_BYTES = 16 << 20
+MAX_IN_MEMORY_BYTES = 10**9  # For the formats that cannot be streamed.
 _PIECE_BYTES = 4 << 20
-_WIDE_ENCODINGS = [f"utf_{bits}{order}" for bits in (16, 32) for order in ("", "_le", "_be")]
-_OTHER_FORMATS = {
+# A pipe has no file name to go by, so each compression is known by its first bytes.
+_COMPRESSIONS = {
+    "gzip": rb"\x1f\x8b",
+    "xz": rb"\xfd7zXZ",
+    "bzip2": rb"BZh.(1AY&|\x17rE8)",
+    "zstd": rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18",
+}
+_BINARY_FORMATS = {
     b"PK\x03\x04": "a zip archive, such as an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"ARROW1": "an Arrow or Feather file",
@@ -32,91 +41,109 @@ _OTHER_FORMATS = {
     b"PAR1\x15": "a Parquet file",
 }
 _USE_A_TABLE = "Save it as CSV or JSON, which may be packed, or as plain Parquet, Arrow, xlsx or npz."
+_IF_TEXT = Sentence(" If it is text, name its encoding with ", Setting("encoding", ...), ".")
+_NAME_THE_ENCODING = Sentence(
+    "Name its true encoding with ", Setting("encoding", ...), ", or save it as UTF-8."
+)
 
 
 class Source(io.RawIOBase):
-    """Shows its first bytes before they are read, which a pipe cannot do, and counts those read."""
+    """An open file or pipe whose first bytes can be looked at before they are read.
+
+    Attributes:
+        head: The first 8 bytes, which show the format.
+        position: The number of bytes read so far, for showing progress.
+        compression: The name of the file's compression, or None.
+    """
 
     def __init__(self, path: Path, file: IO[bytes], encoding: str | None) -> None:
         self.path, self.file, self.position, self._encoding = path, file, 0, encoding
-        self._size = 0  # At least so many bytes must come.
+        self._initial_size = 0  # It stays 0 for a pipe.
         with suppress(OSError):
             if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
-                self._size = status.st_size - file.tell()
-        self.head, self.is_packed = file.read(8), False
+                self._initial_size = status.st_size - file.tell()
+        self.head = file.read(8)
+        matches = (name for name, signature in _COMPRESSIONS.items() if re.match(signature, self.head))
+        self.compression = next(matches, None)
 
     def readable(self) -> bool:
         return True
 
     def read(self, size: int = -1, /) -> bytes:
+        """Read bytes as any file does, but refuse a file that has shrunk since it was opened."""
         data = self.head[self.position :][: size if size >= 0 else None]
         data += self.file.read(size - len(data) if size >= 0 else -1)
         self.position += len(data)
-        if not 0 <= size <= len(data) and self.position < self._size:
+        has_ended = size < 0 or len(data) < size
+        if has_ended and self.position < self._initial_size:
             raise InputError(
-                f"{name_of(self.path)} was cut short while it was read: it had {self._size:,} bytes, "
-                f"and ended after {self.position:,}.\nRun again when nothing is rewriting it."
+                f"{display_name(self.path)} was cut short while it was read: it had {self._initial_size:,} "
+                f"bytes, and ended after {self.position:,}.\nRun again when nothing is rewriting it."
             )
         return data
 
     def text(self, remedy: str = _USE_A_TABLE) -> Iterator[bytes]:
-        """Pieces in UTF-8. Unless an encoding was named, they may hold Windows-1252 too."""
-        pieces = self._unpacked()
-        first, encoding = next(pieces, b""), self._encoding
-        found = next((name for mark, name in _OTHER_FORMATS.items() if first.startswith(mark)), None)
-        if not found and not encoding and _may_be_wide(first):
-            encoding = _wide_encoding(first)
-            found = None if encoding else "not text, or is damaged UTF-16"
-        if found:
-            raise InputError(f"{name_of(self.path)} is {found}{', packed' * self.is_packed}.\n{remedy}")
-        if not encoding:
-            yield from chain([first.removeprefix(codecs.BOM_UTF8)], pieces)
-            return
+        """Yield the decompressed text in pieces, as UTF-8 without a byte-order mark.
+
+        Text that seems to be UTF-8 already is passed on unchecked, so it may really be Windows-1252. Only the
+        values that are used get decoded, by `cells.decode_text`. `remedy` is the advice if it is not text.
+        """
+        pieces = self._decompressed()
+        first = next(pieces, b"")
+        packed = ", packed" if self.compression else ""
+        for signature, kind in _BINARY_FORMATS.items():
+            if first.startswith(signature):
+                raise InputError(f"{display_name(self.path)} is {kind}{packed}.\n{remedy}")
+        # Despite its module, this tells UTF-8, -16 and -32 apart in any text that starts with a BOM or ASCII.
+        encoding = self._encoding or json.detect_encoding(first)
+        if self._encoding or not encoding.startswith("utf-8"):
+            pieces = self._transcoded(chain([first], pieces), encoding)
+            first = next(pieces, b"")
+        # Text may have a stray zero byte, but not one for every other line.
+        if not self._encoding and b"\0" in first[:256] and 2 * first.count(b"\0") > first.count(b"\n"):
+            problem = f"{display_name(self.path)} is not text, or is UTF-16 with no byte-order mark{packed}"
+            raise InputError(f"{problem}.\n{remedy}" + _IF_TEXT)
+        yield first.removeprefix(codecs.BOM_UTF8)
+        yield from pieces
+
+    def _transcoded(self, pieces: Iterator[bytes], encoding: str) -> Iterator[bytes]:
         try:
-            pieces = (own.encode() for own in codecs.iterdecode(chain([first], pieces), encoding))
-            yield from chain([next(pieces, b"").removeprefix(codecs.BOM_UTF8)], pieces)
+            yield from map(str.encode, codecs.iterdecode(pieces, encoding))
         except UnicodeError as error:
-            problem = f"{name_of(self.path)} is damaged {encoding.upper().replace('_', '-')} text.\n"
-            remedy = Sentence(
-                "Name its true encoding with ", Setting("encoding", ...), ", or save it as UTF-8."
-            )
-            raise InputError(problem + remedy) from error
+            problem = f"{display_name(self.path)} is damaged {encoding.upper().replace('_', '-')} text.\n"
+            raise InputError(problem + _NAME_THE_ENCODING) from error
 
-    def _unpacked(self) -> Iterator[bytes]:
-        stream: Any = self
-        errors: tuple[type[Exception], ...] = ()
-        if self.head.startswith(b"\x1f\x8b"):
-            import gzip
-            import zlib
+    def _decompressed(self) -> Iterator[bytes]:
+        if self.compression is None:
+            yield from iter(lambda: self.read(_PIECE_BYTES), b"")
+            return
+        stream = _open_compressed(cast(IO[bytes], self), self.compression)
+        with reporting_damage(self.path, f"{self.compression} file", Exception):
+            yield from iter(lambda: stream.read(_PIECE_BYTES), b"")
 
-            stream, packing, errors = gzip.GzipFile(fileobj=self), "gzip", (zlib.error,)
-        elif self.head.startswith(b"\xfd7zXZ"):
-            import lzma
 
-            stream, packing, errors = lzma.LZMAFile(self), "xz", (lzma.LZMAError,)  # type: ignore[arg-type]  # noqa: SIM115
-        elif self.head.startswith(b"BZh") and self.head[4:] in (b"1AY&", b"\x17rE8"):
-            import bz2
+def _open_compressed(file: IO[bytes], compression: str) -> io.BufferedIOBase:
+    if compression == "gzip":  # Gzipped TREC files must be readable without Arrow.
+        return gzip.GzipFile(fileobj=file, mode="rb")
+    if compression == "xz":  # Arrow has no xz, and some builds of Python have no lzma.
+        import lzma
 
-            stream, packing = bz2.BZ2File(self), "bzip2"
-        elif self.head.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):
-            with needs_extra("cli"):
-                import pyarrow as pa
-            stream, packing = pa.CompressedInputStream(self, "zstd"), "zstd"
-        self.is_packed = stream is not self
-        with damage_to(self.path, f"{packing} file", *errors) if self.is_packed else nullcontext():
-            while piece := stream.read(_PIECE_BYTES):
-                yield piece
+        return lzma.LZMAFile(file)
+    with needs_extra("cli"):
+        import pyarrow as pa
+    return cast(io.BufferedIOBase, pa.CompressedInputStream(file, compression.replace("bzip2", "bz2")))
 
 
 @contextmanager
-def opened(path: Path, copy: Path | None = None, encoding: str | None = None) -> Iterator[Source]:
+def open_source(path: Path, copy: Path | None = None, encoding: str | None = None) -> Iterator[Source]:
+    """Open a file or standard input. If there is a `copy`, it is read, and `path` only names the input."""
     with nullcontext(sys.stdin.buffer) if (copy or path) == STDIN else (copy or path).open("rb") as file:
         yield Source(path, file, encoding)
 
 
 @contextmanager
-def seekable(source: Source) -> Iterator[IO[bytes]]:
-    """For a format whose index is at its end."""
+def as_seekable(source: Source) -> Iterator[IO[bytes]]:
+    """Give the file itself, or a temporary copy of a pipe, for a format whose index is at its end."""
     with nullcontext(source.file) if source.file.seekable() else tempfile.TemporaryFile() as stream:
         if stream is not source.file:
             shutil.copyfileobj(source, stream)
@@ -124,29 +151,8 @@ def seekable(source: Source) -> Iterator[IO[bytes]]:
         yield stream
 
 
-@contextmanager
-def damage_to(path: Path, kind: str, *errors: type[Exception]) -> Iterator[None]:
-    errors += (EOFError, OSError, UnicodeError)
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except errors as error:
-        raise InputError(
-            f"{name_of(path)} is a damaged {kind}: {show(str(error))}.\nCopy it again."
-        ) from error
-
-
-def joined_files(path: Path, kind: str) -> InputError:
-    """Return the error for joined files of a format that has no way to join them."""
-    return InputError(
-        f"{name_of(path)} is several {kind}, one after another, and only one could be read.\n"
-        "Pass the files by name, and do not join them as cat does."
-    )
-
-
-def has_bytes(stream: IO[bytes], wanted: bytes, within: int) -> bool:
-    """Return whether some bytes are among the first `within` bytes of a stream."""
+def stream_contains(stream: IO[bytes], wanted: bytes, within: int) -> bool:
+    """Return whether `wanted` occurs in the first `within` bytes of a stream."""
     for start in range(0, within, _PIECE_BYTES):
         stream.seek(start)
         if wanted in stream.read(min(_PIECE_BYTES + len(wanted), within - start)):
@@ -154,51 +160,70 @@ def has_bytes(stream: IO[bytes], wanted: bytes, within: int) -> bool:
     return False
 
 
-def too_large(path: Path, kind: str, times: int = 1) -> InputError:
+class LineBlock(NamedTuple):
+    """Consecutive whole lines of a text, with their line ends."""
+
+    first_line: int  # Counted from 1.
+    lines: list[bytes]
+
+
+def line_blocks(path: Path, pieces: Iterator[bytes]) -> Iterator[LineBlock]:
+    """Cut pieces of text into blocks of whole lines. Line ends may be of any kind."""
+    rest, first_line = b"", 1
+    for piece in pieces:
+        *lines, rest = (rest + piece).splitlines(keepends=True) or [b""]
+        yield LineBlock(first_line, lines)
+        first_line += len(lines)
+        if len(rest) > MAX_LINE_BYTES:
+            raise error_at(path, first_line, "the line is longer than 16 MB.\nPass a file of text lines.")
+    yield LineBlock(first_line, [rest])
+
+
+def read_lines(path: Path, remedy: str) -> Iterator[bytes]:
+    """Yield the lines of a text file. `remedy` is the advice if the file is not text."""
+    with open_source(path) as source:
+        for block in line_blocks(path, source.text(remedy)):
+            yield from block.lines
+
+
+def display_name(path: Path) -> str:
+    """Return the name of an input as the subject of a message."""
+    return {STDIN: "Standard input", FRAME: "The frame"}.get(path) or repr(str(path))
+
+
+def error_at(path: Path, number: int, message: str, unit: str = "line") -> InputError:
+    """Return an error that begins with the file and the number of a line, a row or a record."""
+    return InputError(f"{display_name(path)}, {unit} {number:,}: " + message)
+
+
+@contextmanager
+def reporting_damage(path: Path, kind: str, *library_errors: type[Exception]) -> Iterator[None]:
+    """Turn errors of reading, and a library's errors, into an `InputError` that calls the file damaged."""
+    errors: tuple[type[Exception], ...] = (EOFError, OSError, UnicodeError, *library_errors)
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except errors as error:
+        raise InputError(
+            f"{display_name(path)} is a damaged {kind}: {show(str(error))}.\nCopy it again."
+        ) from error
+
+
+def joined_files_error(path: Path, kind: str) -> InputError:
+    """Return the error for files that were concatenated, though their format does not allow it."""
     return InputError(
-        f"{name_of(path)} is {kind} of over {times * MOST_IN_MEMORY / 1e9:g} GB, which cannot be streamed.\n"
+        f"{display_name(path)} is several {kind}, one after another, and only one could be read.\n"
+        "Pass the files by name, and do not join them as cat does."
+    )
+
+
+def too_large_error(path: Path, kind: str, max_bytes: int) -> InputError:
+    """Return the error for a file that would have to be held in memory, and is too large for that."""
+    return InputError(
+        f"{display_name(path)} is {kind} of over {max_bytes / 1e9:g} GB, which cannot be streamed.\n"
         "Save it as CSV, JSON Lines or Parquet."
     )
 
 
-def _may_be_wide(start: bytes) -> bool:
-    """Then each line end has a zero byte, so a stray one is no sign."""
-    has_zeros = b"\0" in start[:256] and 2 * start.count(b"\0") > start.count(b"\n")
-    return has_zeros or start.startswith((b"\xff\xfe", b"\xfe\xff"))
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    with needs_extra("cli"):
-        from charset_normalizer import from_bytes
-
-    # A piece may end in the middle of a character that takes four bytes.
-    samples = (
-        from_bytes(own, cp_isolation=_WIDE_ENCODINGS, threshold=2).best() for own in (start, start[:-2])
-    )
-    return next((best.encoding for best in samples if best is not None and str(best)), None)
-
-
-def whole_lines(path: Path, pieces: Iterator[bytes]) -> Iterator[tuple[int, list[bytes]]]:
-    """Runs of lines, each with the number of its first. Line ends are of any kind, and stay on."""
-    rest, number = b"", 1
-    for piece in pieces:
-        *whole, rest = (rest + piece).splitlines(keepends=True) or [b""]
-        yield number, whole
-        number += len(whole)
-        if len(rest) > LONGEST_LINE:
-            raise fault_at(path, number, "the line is longer than 16 MB.\nPass a file of text lines.")
-    yield number, [rest]
-
-
-def lines(path: Path, remedy: str) -> Iterator[bytes]:
-    with opened(path) as source:
-        for _, run in whole_lines(path, source.text(remedy)):
-            yield from run
-
-
-def name_of(path: Path) -> str:
-    return {STDIN: "Standard input", FRAME: "The frame"}.get(path) or repr(str(path))
-
-
-def fault_at(path: Path, number: int, message: str, unit: str = "line") -> InputError:
-    return InputError(f"{name_of(path)}, {unit} {number:,}: " + message)
+name_of = display_name  # RENAMED

@@ -1,8 +1,7 @@
-"""The values of a column, read as the role of its argument asks."""
+"""Chooses the parser for each column by the role of its argument: label, score, slice, time and so on."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,129 +9,147 @@ import pyarrow as pa
 from streameval._sentences import Advice, Sentence, Setting
 from streameval._text import show
 from streameval._types import Array
-from streameval.files import labels, lists
-from streameval.files.cells import CellError, as_strings, holds, is_text, is_utf8
+from streameval.files import lists
+from streameval.files.cells import are_missing, as_strings, contains_byte, is_text, is_utf8, refuse_rows
 from streameval.files.chunks import Notes
-from streameval.files.dates import Times
-from streameval.files.label_checks import IF_MULTILABEL, LabelChecks
-from streameval.files.measurements import FractionCount
-from streameval.files.numbers import Numbers, number
-from streameval.files.reading import Reading
+from streameval.files.dates import TimeParser
+from streameval.files.labels import IF_MULTILABEL, LabelChecks, LabelParser, parse_remaining_numbers
+from streameval.files.numbers import NumberParser, parse_number
+from streameval.files.options import ReadOptions
+from streameval.files.parts import Part
+from streameval.files.slices import SliceParser, parse_ids, range_names
 from streameval.inputs.schema import Role, Schema
 
 TEXT_ROLES = frozenset({Role.LABEL, Role.SLICE, Role.ID, Role.UNIT, Role.TIME})  # Any other holds numbers.
 
 
-class Values:
-    def __init__(self, schema: Schema, reading: Reading, notes: Notes, times: Times) -> None:
-        self._schema, self._reading, self._notes, self._times = schema, reading, notes, times
-        self.numbers = Numbers()  # Each file has its own.
-        named = partial(labels.Labels, aliases=reading.aliases, notes=notes, match_case=reading.match_case)
-        self._labels, self._names = named(schema.labels), named(schema.columns)
-        self._marks = self._labels if schema.is_multilabel else labels.Labels([0, 1], {}, notes)
-        self._are_marks: dict[str, bool] = {}  # Settled by a column's first lists.
-        self._checks = LabelChecks(schema.labels, reading)
-        self._fractions: dict[str, FractionCount] = {}
+class ValueParser:
+    """The parser of all the columns that feed an accumulator, which keeps what each has shown so far."""
 
-    def start_file(self) -> None:
-        self.numbers = Numbers()
-        self._checks.start_file()
+    def __init__(self, schema: Schema, options: ReadOptions, notes: Notes, times: TimeParser) -> None:
+        self._schema, self._options, self._notes, self._times = schema, options, notes, times
+        self.numbers = NumberParser()
+        new_parser = partial(LabelParser, aliases=options.aliases, notes=notes, match_case=options.match_case)
+        self.labels = new_parser(schema.labels)
+        self._multilabel_names = new_parser(schema.columns)
+        # The labels of a multilabel schema are 0, 1 and then the ignored ones.
+        self._indicators = self.labels if schema.is_multilabel else LabelParser([0, 1], {}, notes)
+        self._has_indicators: dict[str, bool] = {}  # Settled by each column's first lists.
+        self._label_checks = LabelChecks(schema.labels, options)
+        self._slices: dict[str, SliceParser] = {}
 
-    def read(self, argument: str, name: str, column: Any, *, is_alone: bool) -> Any:
-        """Unless the column `is_alone`, it is one of several that make a matrix."""
-        role, schema, reading = self._schema.role(argument), self._schema, self._reading
+    def start_file(self, part: Part) -> None:
+        self.numbers = NumberParser()
+        self._label_checks.start_file()
+        self._times.start_file(part)
+
+    def parse(self, argument: str, name: str, column: pa.Array, *, is_only_column: bool) -> Array | pa.Array:
+        """Parse the column `name` for an argument of `update`, or raise `CellError`.
+
+        Unless it `is_only_column`, the column is one of several that make a matrix, such as one per class.
+        """
+        role, schema, options = self._schema.role(argument), self._schema, self._options
         if argument in ("by", "y_pred") and not is_utf8(column):
             note = "Text that is not UTF-8 was read as Windows-1252. If it is not that, pass "
             self._notes.setdefault("encoding", Sentence(note, Setting("encoding", ...), "."))
-        column = self.without_na(column)
-        if argument == "y_true" and reading.one_hot:
-            width = len(reading.one_hot)
-            return (
-                lists.matrix(lists.vectors(column), width, self._marks.read)
-                if is_alone
-                else self._marks.read(column)
+        column = self.na_to_null(column)
+        if argument == "y_true" and options.one_hot:
+            if not is_only_column:
+                return self._indicators.read(column)
+            return lists.to_matrix(lists.split_vectors(column), len(options.one_hot), self._indicators.read)
+        if schema.is_multilabel and (role is Role.LABEL or (role is Role.SCORE and options.predicts_labels)):
+            indicators = self._label_sets(name, column) if is_only_column else self._indicators.read(column)
+            if role is Role.SCORE:
+                _require_zero_or_one(indicators)
+            return indicators
+        if role is Role.SCORE and is_only_column and (schema.columns or self._has_two_class_vectors(column)):
+            return lists.to_matrix(
+                lists.split_vectors(column),
+                class_count=len(schema.columns) or None,
+                parse=lambda items: self._parse_numbers(name, self.na_to_null(items)),
             )
-        if schema.is_multilabel and (role is Role.LABEL or (role is Role.SCORE and reading.predicts_labels)):
-            marks = self._label_marks(name, column) if is_alone else self._marks.read(column)
-            return marks if role is Role.LABEL else _as_predicted(marks)
-        if role is Role.SCORE and is_alone and (schema.columns or self._spells_vectors(column)):
-            vectors, classes = lists.vectors(column), len(schema.columns) or None
-            return lists.matrix(vectors, classes, lambda items: self._numbers(name, self.without_na(items)))
         if lists.is_list(column) and role not in (Role.SLICE, Role.TIME):
             lists.require_one_length(column)
             if role is Role.LABEL and schema.example and not schema.columns:
                 note = f"Each item in the lists of {show(name)} counted as a row."
                 self._notes.setdefault("lists", Sentence(note, IF_MULTILABEL))
             return column
-        if role is Role.SLICE and name in reading.ranges:
-            return labels.range_names(self._numbers(name, column), reading.ranges[name])
-        if role is Role.LABEL_OR_NUMBER:
-            return labels.with_numbers(self._labels.read(column), column, partial(self._numbers, name))
-        if role is Role.LABEL:
-            check = partial(self._checks.check, column=name, is_true=argument == "y_true")
-            found = self._labels.read(column, check)
-            self._checks.refuse_question_mark(found)
-            return found
-        if role is Role.SLICE:
-            return labels.slice_values(column, self._fractions.setdefault(name, FractionCount(name)).update)
-        readers: dict[Role, Callable[[Any], Any]] = {
-            Role.ID: labels.ids,
-            Role.UNIT: labels.ids,
-            Role.TIME: self._times.read,
-        }
-        return readers.get(role, partial(self._numbers, name))(column)
+        return self._parse_single_values(argument, name, column)
 
-    def predicted_labels(self, column: Any) -> Array:
-        """Read labels that are no argument of `update`, but spell the same classes as the true ones."""
-        return self._labels.read(self.without_na(column))
+    def _parse_single_values(self, argument: str, name: str, column: pa.Array) -> Array:
+        match self._schema.role(argument):
+            case Role.LABEL:
+                check = partial(self._label_checks.check, column=name, is_true=argument == "y_true")
+                labels = self.labels.read(column, check)
+                self._label_checks.refuse_question_mark(labels)
+                return labels
+            case Role.LABEL_OR_NUMBER:
+                labels = self.labels.read(column)
+                return parse_remaining_numbers(labels, column, partial(self._parse_numbers, name))
+            case Role.SLICE if name in self._options.ranges:
+                return range_names(self._parse_numbers(name, column), self._options.ranges[name])
+            case Role.SLICE:
+                return self._slices.setdefault(name, SliceParser(name)).parse(column)
+            case Role.ID | Role.UNIT:
+                return parse_ids(column)
+            case Role.TIME:
+                return self._times.parse(column)
+            case _:
+                return self._parse_numbers(name, column)
 
-    @property
-    def spellings(self) -> list[str]:
-        """The first of each label that is text."""
-        return self._labels.spellings
+    def na_to_null(self, column: pa.Array) -> pa.Array:
+        """Return a column with null for the texts that the option `na` names."""
+        return na_to_null(column, self._options.na)
 
-    def without_na(self, column: Any) -> Any:
-        return without_na(column, self._reading.na)
+    def _has_two_class_vectors(self, column: pa.Array) -> bool:
+        """Return whether scores are text such as `[0.8, 0.2]`. A number in parentheses is no vector."""
+        return bool(self._schema.example) and is_text(column) and contains_byte(column, b"[")
 
-    def _spells_vectors(self, column: Any) -> bool:
-        """Of two classes. A number in parentheses is no vector, and will be refused."""
-        return bool(self._schema.example) and is_text(column) and holds(column, b"[")
-
-    def _numbers(self, name: str, column: Any) -> Any:
-        values = self.numbers.read(name, column)
-        # -999 is also written -999.0.
-        codes = [own for own in map(number, self._reading.na) if isinstance(own, int | float)]
+    def _parse_numbers(self, name: str, column: pa.Array) -> Array:
+        values = self.numbers.parse(name, column)
+        # A code such as -999 is compared as a number too, since it may be written in other ways.
+        codes = [code for code in map(parse_number, self._options.na) if isinstance(code, int | float)]
         if codes and values.dtype.kind == "f":
             return np.where(np.isin(values, np.array(codes, values.dtype)), np.nan, values)
         return values
 
-    def _label_marks(self, name: str, column: Any) -> Any:
-        found, names = lists.label_lists(column, self._reading.label_separator), self._schema.columns
-        if name not in self._are_marks and found.null_count < len(found):
-            self._are_marks[name] = lists.are_marks(found, self._marks, len(names))
-        if self._are_marks.get(name):
-            return lists.matrix(found, len(names), lambda items: self._marks.read(self.without_na(items)))
-        return lists.marks_of_sets(found, self._names, names, self._schema.labels[2:])
+    def _label_sets(self, name: str, column: pa.Array) -> Array:
+        """Return a 0 or 1 for each row and label, from cells that hold those or name the row's labels."""
+        cells, labels = lists.label_lists(column, self._options.label_separator), self._schema.columns
+        if name not in self._has_indicators and cells.null_count < len(cells):
+            self._has_indicators[name] = lists.are_indicators(cells, self._indicators, len(labels))
+        if self._has_indicators.get(name):
+            return lists.to_matrix(
+                cells, len(labels), lambda items: self._indicators.read(self.na_to_null(items))
+            )
+        return lists.sets_to_indicators(
+            cells, self._multilabel_names, labels, ignored=self._schema.labels[2:]
+        )
 
 
-def without_na(column: Any, texts: Any) -> Any:
-    """With null for the cells that have one of these texts. A date stands for any time of its day."""
+def na_to_null(column: pa.Array, texts: Sequence[str]) -> pa.Array:
+    """Return a column with null where it has one of `texts`. A date stands for any time of its day."""
     if not texts or pa.types.is_nested(column.type):
         return column
     import pyarrow.compute as pc
 
-    spelled = pc.utf8_trim(as_strings(column), ' \t"')
-    wholes = [f"{own.strip()}.0" for own in texts if own.strip().lstrip("-").isdigit()]
-    marks = pa.array([*(own.strip() for own in texts), *wholes], spelled.type)
-    is_na = pc.is_in(spelled, marks)
+    cells = pc.utf8_trim(as_strings(column), ' \t"')
+    stripped = [text.strip() for text in texts]
+    as_floats = [f"{text}.0" for text in stripped if text.lstrip("-").isdigit()]
+    na_texts = pa.array([*stripped, *as_floats], cells.type)
+    is_na = pc.is_in(cells, na_texts)
     if pa.types.is_timestamp(column.type):
-        is_na = pc.or_(is_na, pc.is_in(pc.utf8_slice_codeunits(spelled, 0, 10), marks))
+        is_na = pc.or_(is_na, pc.is_in(pc.utf8_slice_codeunits(cells, 0, len("2024-03-05")), na_texts))
     return pc.if_else(is_na, None, column) if pc.any(is_na).as_py() else column
 
 
-def _as_predicted(marks: Any) -> Any:
-    is_known = (marks == 0) | (marks == 1) | (marks != marks) | np.equal(marks, np.array(None))
-    if not is_known.all():
-        remedy = Sentence("Mark each predicted label 0 or 1.", Advice("scores", ""))
-        raise CellError(int(np.argwhere(~is_known)[0, 0]), "which is no predicted label", remedy)
-    return marks
+def _require_zero_or_one(predictions: Array) -> None:
+    """Refuse a multilabel model's predicted labels, such as scores, that are not 0, 1 or missing."""
+    is_valid = (predictions == 0) | (predictions == 1) | are_missing(predictions)
+    if is_valid.ndim > 1:
+        is_valid = is_valid.all(axis=1)
+    remedy = Sentence("Mark each predicted label 0 or 1.", Advice("scores", ""))
+    refuse_rows(~is_valid, "which is no predicted label", remedy)
+
+
+without_na = na_to_null  # RENAMED

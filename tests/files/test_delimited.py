@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import streameval as se
 from streameval import files
-from streameval.files import records
+from streameval.files import csv_blocks
 from tests.checks import assert_close, report_of
 
 CLEAN = "y,p\n" + "0,0.1\n1,0.4\n0,0.625\n1,0.9\n" * 10
@@ -215,7 +215,7 @@ def test_a_header_alone_is_no_rows(read):
 
 
 def test_an_endless_row_is_refused_before_it_fills_memory(read, monkeypatch):
-    monkeypatch.setattr(records, "LONGEST_LINE", 50)
+    monkeypatch.setattr(csv_blocks, "MAX_LINE_BYTES", 50)
     with pytest.raises(se.InputError, match="line 42: the row is longer"):
         read(CLEAN + '"' + CLEAN * 10)
 
@@ -233,3 +233,12 @@ def test_whatever_pythons_csv_module_writes_is_read_back(read, rows, quoting, de
     assert_close(
         read(text.getvalue()).compute(), report_of([row[1] for row in rows], [row[2] for row in rows])
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_wide_text_that_shows_no_encoding_is_refused_until_it_is_named(read, encoding):
+    data = "кит,кит\nёж,кит\n".encode(encoding)
+    columns = {"template": se.ConfusionMatrix(), "y_true": 1, "y_pred": 2, "header": False}
+    with pytest.raises(se.InputError, match=r"no byte-order mark(?s:.*)name its encoding with encoding="):
+        read(data, **columns)
+    assert read(data, encoding=encoding, **columns).classes == ["кит", "ёж"]

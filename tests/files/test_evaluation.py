@@ -15,7 +15,7 @@ import pytest
 
 import streameval as se
 from streameval import files
-from streameval.files import typed
+from streameval.files import arrow_columns
 from tests.checks import assert_close, report_of
 
 ROWS = pd.DataFrame(
@@ -58,7 +58,7 @@ SHORT_FILES = in_each_format(ROWS[:8])  # These still have two windows, two row 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_gives_the_frames_result(read, name, monkeypatch):
-    monkeypatch.setattr(typed, "CELLS_PER_BATCH", 12)
+    monkeypatch.setattr(arrow_columns, "CELLS_PER_BATCH", 12)
     expected = MONITOR.fresh()
     expected.update(ROWS.y, ROWS.p, by={"C": ROWS.c}, time=ROWS.t)
     found = read(FORMATS[name], MONITOR, by="C", time="t").history()

@@ -21,7 +21,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import streameval as se
 from streameval import files
-from streameval.files import json_document, source, tables, typed
+from streameval.files import arrow_columns, json_reader, source, tables
 
 RANDOM = np.random.default_rng(0)
 ROWS = pd.DataFrame(
@@ -98,7 +98,7 @@ def test_a_frame_is_read_in_pieces(frame, monkeypatch):
             sizes.append(len(y_true))
             super().update(y_true, y_score)
 
-    monkeypatch.setattr(typed, "CELLS_PER_BATCH", 24)
+    monkeypatch.setattr(arrow_columns, "CELLS_PER_BATCH", 24)
     sizes = []
     files.evaluate(frame(), Watched(), "y", "p")
     assert (sliced(frame()), sum(sizes), max(sizes) <= 24) == (EXPECTED, 60, True)
@@ -261,8 +261,8 @@ def test_a_cell_with_no_value_is_refused_by_its_row(tmp_path, cell):
 @pytest.mark.parametrize("name", ["a.xlsx", "records.json", "a.npz"])
 def test_what_cannot_be_streamed_has_a_limit(tmp_path, monkeypatch, name):
     WRITERS[name](tmp_path / name)
-    for module in (tables, json_document):
-        monkeypatch.setattr(module, "MOST_IN_MEMORY", 100)
+    for module in (tables, json_reader):
+        monkeypatch.setattr(module, "MAX_IN_MEMORY_BYTES", 100)
     with pytest.raises(se.InputError, match="cannot be streamed"):
         sliced(tmp_path / name)
 

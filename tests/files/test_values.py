@@ -7,7 +7,7 @@ import pytest
 
 import streameval as se
 from streameval import files
-from streameval.files.labels import ids
+from streameval.files.slices import parse_ids
 from tests.checks import assert_close, report_of
 
 RAW = se.BinaryEvaluator(score_type="raw")
@@ -177,7 +177,9 @@ def test_a_spreadsheets_error_is_a_missing_score_or_label(read, error):
 @pytest.mark.parametrize("odd", ["x", "7.0", " padded ", "e\N{COMBINING ACUTE ACCENT}", ""])
 def test_many_ids_are_read_as_a_few_are(odd):
     column = pa.array([odd, *map(str, range(2000))])
-    assert ids(column).tolist() == [own for at in range(0, 2001, 500) for own in ids(column[at : at + 500])]
+    assert parse_ids(column).tolist() == [
+        own for at in range(0, 2001, 500) for own in parse_ids(column[at : at + 500])
+    ]
 
 
 @pytest.mark.parametrize(
