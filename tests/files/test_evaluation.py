@@ -143,7 +143,7 @@ def test_a_folder_is_its_parts_and_their_folders_are_columns(tmp_path):
     }.items():
         (tmp_path / "out" / name).write_text(data)
     result = files.evaluate(tmp_path / "out", se.Sliced(se.LogLoss()), "y", "p", by="c").compute()
-    assert {value: own["count"] for (_, value), own in result.items()} == {"a": 12, "b": 5, None: 4}
+    assert {value: report["count"] for (_, value), report in result.items()} == {"a": 12, "b": 5, None: 4}
 
 
 @pytest.mark.parametrize(

@@ -33,10 +33,10 @@ NESTED = [{"y": y, "g": g, "model": {"name": "x", "score": p}} for y, p, g in RO
 
 def sliced(data, y_score="p", **options):
     report = files.evaluate(data, se.Sliced(se.BinaryEvaluator()), "y", y_score, by="g", **options).compute()
-    return {value: (own["count"], round(own["roc_auc"], 12)) for (_, value), own in report.items()}
+    return {value: (row["count"], round(row["roc_auc"], 12)) for (_, value), row in report.items()}
 
 
-EXPECTED = {name: (20, round(roc_auc_score(own.y, own.p), 12)) for name, own in ROWS.groupby("g")}
+EXPECTED = {name: (20, round(roc_auc_score(rows.y, rows.p), 12)) for name, rows in ROWS.groupby("g")}
 
 
 def arrow_stream(path):
@@ -172,7 +172,7 @@ def test_a_merged_cell_has_its_value_in_each_of_its_rows(tmp_path):
     assert sliced(tmp_path / "a.xlsx") == EXPECTED
 
 
-def test_so_it_has_in_an_open_document_and_an_empty_cell_stays_empty(tmp_path):
+def test_an_open_documents_merged_cell_fills_its_rows_and_an_empty_cell_stays_empty(tmp_path):
     def row(first, *others):
         cells = (f'<table:table-cell office:value-type="string" office:string-value="{x}"/>' for x in others)
         return f"<table:table-row>{first}{''.join(cells)}</table:table-row>"
@@ -208,8 +208,8 @@ def test_a_vector_of_scores_is_read_from_any_format(tmp_path):
 
 
 def typed_columns():
-    ids = [uuid.UUID(int=own) for own in (1, 2)]
-    yield pa.array([own.bytes for own in ids], pa.uuid()), [*map(str, ids)]
+    ids = [uuid.UUID(int=number) for number in (1, 2)]
+    yield pa.array([value.bytes for value in ids], pa.uuid()), [*map(str, ids)]
     yield pa.array([0, 1], pa.int8()).cast(pa.bool8()), [False, True]
     yield pa.array(pd.period_range("2025-01", periods=2, freq="M").array), ["2025-01", "2025-02"]
     yield pa.array(pd.interval_range(0, 2).array), ["(0, 1]", "(1, 2]"]
@@ -219,7 +219,7 @@ def typed_columns():
 
 
 @pytest.mark.parametrize(
-    ("column", "values"), [*typed_columns()], ids=lambda own: str(getattr(own, "type", ""))
+    ("column", "values"), [*typed_columns()], ids=lambda value: str(getattr(value, "type", ""))
 )
 def test_an_engines_own_types_are_slices_and_queries(tmp_path, column, values):
     pq.write_table(pa.table({"y": [0, 1], "p": [0.2, 0.7], "g": column}), path := tmp_path / "a.parquet")

@@ -43,7 +43,7 @@ def files(tmp_path):
         ("qrels.rel_level", "results.test", "out.test.aql", 2),
     ],
 )
-def test_it_gives_trec_evals_published_values_per_query(real_data, qrels, run, output, level):
+def test_each_query_has_trec_evals_published_values(real_data, qrels, run, output, level):
     paths, published = (real_data / "trec" / qrels, real_data / "trec" / run), defaultdict(dict)
     for name, query, value, *_ in map(str.split, (real_data / "trec" / output).read_text().splitlines()):
         if name in NAMES:
@@ -58,7 +58,7 @@ def test_it_gives_trec_evals_published_values_per_query(real_data, qrels, run, o
 
 @pytest.mark.parametrize("level", [1, 2])
 @pytest.mark.parametrize("seed", range(5))
-def test_it_agrees_with_pytrec_eval_on_random_runs(files, monkeypatch, seed, level):
+def test_results_agree_with_pytrec_eval_on_random_runs(files, monkeypatch, seed, level):
     peer = pytest.importorskip("pytrec_eval")
     monkeypatch.setattr(trec, "_DOCUMENTS_PER_BATCH", 200)
     dice, documents = random.Random(seed), [f"{prefix}{n}" for prefix in ("d", "D-", "é#") for n in range(50)]
@@ -69,13 +69,15 @@ def test_it_agrees_with_pytrec_eval_on_random_runs(files, monkeypatch, seed, lev
     qrels = {f"q{n}": some(30, [0, 0, 1, 2, 3]) for n in range(30)}
     run = {f"q{n}": some(130, range(-9, 9)) for n in range(3, 32)}
     texts = [
-        [form.format(query, *pair) for query, own in table.items() for pair in own.items()]
+        [form.format(query, *pair) for query, documents in table.items() for pair in documents.items()]
         for form, table in [("{} 0 {} {}\n", qrels), ("{} Q0 {} 0 {} tag\n", run)]
     ]
     report = evaluate_trec(*files(*("".join(dice.sample(t, len(t))) for t in texts)), K, level).compute()
     measures = {re.sub(r"_\d+", ".1,5,10,100", name) for name in NAMES}
     found = peer.RelevanceEvaluator(qrels, measures, relevance_level=level).evaluate(run)
-    means = {ours: np.sum([own[theirs] for own in found.values()]) / 30 for theirs, ours in NAMES.items()}
+    means = {
+        ours: np.sum([metrics[theirs] for metrics in found.values()]) / 30 for theirs, ours in NAMES.items()
+    }
     assert_close(report, means | {"queries": 30})
     assert report.notes[-2:] == [
         "Counted as 0: 3 queries in the qrels but not the run.",

@@ -178,7 +178,7 @@ def test_a_spreadsheets_error_is_a_missing_score_or_label(read, error):
 def test_many_ids_are_read_as_a_few_are(odd):
     column = pa.array([odd, *map(str, range(2000))])
     assert parse_ids(column).tolist() == [
-        own for at in range(0, 2001, 500) for own in parse_ids(column[at : at + 500])
+        text for at in range(0, 2001, 500) for text in parse_ids(column[at : at + 500])
     ]
 
 
@@ -187,7 +187,7 @@ def test_many_ids_are_read_as_a_few_are(odd):
     ["1,234.5|2,000|7", "1.234,5|2.000|7", "1 234,5|2\xa0000|7", "1'234.5|2'000|7", "1,234.5|2007|0"],
 )
 def test_thousands_separators_are_read_once_a_column_shows_them(tmp_path, weights):
-    rows = "".join(f"1;0.5;{own}\n" for own in weights.split("|"))
+    rows = "".join(f"1;0.5;{weight}\n" for weight in weights.split("|"))
     (tmp_path / "a.csv").write_text(f"label;score;w\n{rows}", "utf-8")
     assert files.evaluate(tmp_path / "a.csv", se.LogLoss(), sample_weight="w").compute()["weight"] == 3241.5
 
