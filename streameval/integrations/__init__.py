@@ -1,1 +1,1 @@
-"""Hands accumulators to other frameworks. None is imported until its module is."""
+"""Adapters that connect accumulators to other frameworks. Each imports its framework only when it is used."""

@@ -1,6 +1,8 @@
 """Evaluation of a Dask DataFrame."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from streameval._extras import needs_extra
 from streameval.core.accumulator import A, merge
@@ -10,34 +12,45 @@ from streameval.errors import InputError
 with needs_extra("dask"):
     from dask import dataframe, delayed
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 __all__ = ["evaluate"]
 
-_FAN_IN = 8
+_FAN_IN = 8  # The number of accumulators that one task merges.
 _ROWS_PER_BATCH = 1 << 20
 
 
-def evaluate(frame: Any, template: A, y_true: Names = "label", y_score: Names = "score", **columns: Any) -> A:
-    """An accumulator like `template` that holds the frame's rows: one per partition, merged as a tree.
+def evaluate(
+    frame: dataframe.DataFrame,
+    template: A,
+    y_true: Names = "label",
+    y_score: Names = "score",
+    **columns: Names,
+) -> A:
+    """Return an accumulator like `template` that holds the frame's rows.
 
-    Each keyword names the column for that argument of `update`. Only those columns are read.
+    Each partition fills an accumulator, and these are merged as a tree. Each keyword names the column for
+    that argument of `update`. Only those columns are read.
     """
     if not isinstance(frame, dataframe.DataFrame):
         raise InputError(
             f"frame is a {type(frame).__module__}.{type(frame).__name__}.\nPass a Dask DataFrame."
         )
-    plan = Columns(template, y_true=y_true, y_score=y_score, **columns)
-    plan.require_in(frame.columns)
+    column_map = Columns(template, y_true=y_true, y_score=y_score, **columns)
+    column_map.require_in(frame.columns)
     empty = delayed(template.fresh(), traverse=False)
-    parts = [delayed(_evaluate_partition)(rows, empty, plan) for rows in frame[plan.names].to_delayed()]
+    partitions = frame[column_map.names].to_delayed()
+    parts = [delayed(_evaluate_partition)(partition, empty, column_map) for partition in partitions]
     while len(parts) > 1:
         # merge() changes none of its parts, so a task that runs again counts no row twice.
-        parts = [delayed(merge)(parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN)]
+        parts = [delayed(merge)(parts[start : start + _FAN_IN]) for start in range(0, len(parts), _FAN_IN)]
     total: A = parts[0].compute() if parts else template.fresh()
     return total
 
 
-def _evaluate_partition(rows: Any, template: A, plan: Columns) -> A:
+def _evaluate_partition(partition: pd.DataFrame, template: A, column_map: Columns) -> A:
     accumulator = template.fresh()
-    for start in range(0, len(rows), _ROWS_PER_BATCH):
-        plan.feed(accumulator, rows.iloc[start : start + _ROWS_PER_BATCH])
-    return accumulator.copy()  # A copy holds no waiting rows, so it is small and quick to merge.
+    for start in range(0, len(partition), _ROWS_PER_BATCH):
+        column_map.feed(accumulator, partition.iloc[start : start + _ROWS_PER_BATCH])
+    return accumulator.copy()  # A copy holds no buffered rows, so it is small and quick to merge.

@@ -1,76 +1,92 @@
-"""`RowSums` of class scores, worked out on their device, with nothing that makes the host wait."""
+"""The reduction of each row of class scores to its `RowSums`, on the device, while the host goes on."""
 
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from streameval._types import ScoreType
 from streameval.formulas.class_scores import RowSums
 from streameval.inputs.schema import Reduction
 from streameval.inputs.wide_scores import Reduced, in_pieces
 
-# Scores at a time. A processor wants them in its cache, and an accelerator wants few calls.
-_PIECE_ON_CPU, _PIECE = 1 << 18, 3 << 20
-_BLOCK = 256
+# How many scores to work on at a time. A CPU wants them in its cache, and an accelerator wants few calls.
+_CPU_CHUNK_SCORES = 1 << 18
+_ACCELERATOR_CHUNK_SCORES = 3 << 20
+_CLASSES_PER_BLOCK = 256
 
 # MKL picks its kernel at the first call, and threads that race there can get a less accurate one.
 torch.zeros(1, dtype=torch.float64, device="cpu").exp_()
 
 
-def reduced(labels: Any, scores: Any, score_type: ScoreType, how: Reduction) -> Reduced:
-    """The shapes must fit. Any label or score may be bad, since the host checks the result."""
-    shape, scores = tuple(scores.shape), scores.detach().movedim(how.class_axis if scores.ndim > 1 else 0, -1)
-    width, device = scores.shape[-1], scores.device
-    wide = torch.float32 if device.type == "mps" else torch.float64
-    truth = (
-        labels.to(device, torch.int64, non_blocking=True).reshape(*scores.shape[:-1], 1).clamp(0, width - 1)
-    )
-    table = torch.zeros((len(RowSums._fields), truth.numel()), dtype=wide, device=device)
-    found: Any = RowSums(*table)
-    top, prediction = _highest(scores)
-    own = scores.gather(-1, truth)
-    for row, values in ((found.prediction, prediction), (found.top, top), (found.own, own)):
-        row.copy_(values.reshape(-1))
+def reduce_scores(labels: Tensor, scores: Tensor, score_type: ScoreType, reduction: Reduction) -> Reduced:
+    """Return the `RowSums` of a batch, as the rows of one tensor on the scores' device.
+
+    The shapes must fit. Any label or score may be invalid, since the host checks the result.
+    """
+    shape = tuple(scores.shape)
+    scores = scores.detach().movedim(reduction.class_axis if scores.ndim > 1 else 0, -1)
+    class_count, device = scores.shape[-1], scores.device
+    dtype = torch.float32 if device.type == "mps" else torch.float64  # Apple's GPUs have no float64.
+    # Clamping makes an invalid label safe to index with. The host still gets the label itself.
+    labels = labels.to(device, torch.int64, non_blocking=True)
+    labels = labels.reshape(*scores.shape[:-1], 1).clamp(0, class_count - 1)
+    table = torch.zeros((len(RowSums._fields), labels.numel()), dtype=dtype, device=device)
+    sums: Any = RowSums(*table)  # Its fields are tensors here, each a view of one row of the table.
+    top_scores, predictions = _max_and_argmax(scores)
+    true_scores = scores.gather(-1, labels)
+    sums.prediction.copy_(predictions.reshape(-1))
+    sums.top.copy_(top_scores.reshape(-1))
+    sums.own.copy_(true_scores.reshape(-1))
     if score_type != "raw":
-        found.low.copy_(scores.amin(-1).reshape(-1))
-    elif not how.ranks:
+        sums.low.copy_(scores.amin(-1).reshape(-1))
+    elif not reduction.ranks:
         return Reduced(shape, table)
 
-    truth, prediction = truth.reshape(-1, 1), prediction.reshape(-1, 1)
-    most_rows = max((_PIECE_ON_CPU if device.type == "cpu" else _PIECE) // width, 1)
-    room = table.new_empty((min(most_rows, len(truth)), width))
-    for rows, piece in in_pieces(scores, most_rows):
-        terms = room[: rows.stop - rows.start]
-        if how.ranks:
-            _count_ahead(piece, own.reshape(-1, 1)[rows], truth[rows], terms, out=found.rank[rows])
+    labels, predictions = labels.reshape(-1, 1), predictions.reshape(-1, 1)
+    chunk_scores = _CPU_CHUNK_SCORES if device.type == "cpu" else _ACCELERATOR_CHUNK_SCORES
+    chunk_rows = max(chunk_scores // class_count, 1)
+    scratch = table.new_empty((min(chunk_rows, len(labels)), class_count))
+    for rows, chunk in in_pieces(scores, chunk_rows):
+        terms = scratch[: rows.stop - rows.start]
+        if reduction.ranks:
+            _mark_classes_ahead(chunk, true_scores.reshape(-1, 1)[rows], labels[rows], out=terms)
+            torch.sum(terms, 1, out=sums.rank[rows])
         if score_type == "raw":
             continue
-        terms.view(piece.shape).copy_(piece)
+        terms.view(chunk.shape).copy_(chunk)
         if score_type == "logit":
-            terms.sub_(found.top[rows, None]).exp_().scatter_(1, prediction[rows], 0)
-        torch.sum(terms, 1, out=found.rest[rows])
-        if score_type == "logit":
-            terms.scatter_(1, truth[rows], 0)
+            # `rest` leaves out the top class, and `squares` the true class too.
+            terms.sub_(sums.top[rows, None]).exp_().scatter_(1, predictions[rows], 0)
+            torch.sum(terms, 1, out=sums.rest[rows])
+            terms.scatter_(1, labels[rows], 0)
         else:
-            terms.clamp_(0, 1).scatter_(1, truth[rows], found.own[rows, None].clamp(0, 1) - 1)
-        torch.linalg.vector_norm(terms, dim=1, out=found.squares[rows])
-    found.squares.square_()
+            # `rest` is the sum of the probabilities, and `squares` their squared error.
+            torch.sum(terms, 1, out=sums.rest[rows])
+            terms.clamp_(0, 1).scatter_(1, labels[rows], sums.own[rows, None].clamp(0, 1) - 1)
+        torch.linalg.vector_norm(terms, dim=1, out=sums.squares[rows])
+    sums.squares.square_()
     return Reduced(shape, table)
 
 
-def _highest(scores: Any) -> tuple[Any, Any]:
-    """Each row's maximum and its first class. A processor has vector code for `amax`, but none for `max`."""
-    width = scores.shape[-1]
-    if scores.device.type != "cpu" or width < 8 * _BLOCK:
-        return scores.max(-1, keepdim=True)  # type: ignore[no-any-return]
-    maxima = torch.cat([scores.unfold(-1, _BLOCK, _BLOCK).amax(-1), scores[..., -_BLOCK:].amax(-1, True)], -1)
-    first = (maxima.argmax(-1, keepdim=True) * _BLOCK).clamp_(max=width - _BLOCK)
-    top, within = scores.gather(-1, first + torch.arange(_BLOCK)).max(-1, keepdim=True)
-    return top, first + within
+def _max_and_argmax(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each row's highest score, and the first class that has it."""
+    class_count, size = scores.shape[-1], _CLASSES_PER_BLOCK
+    if scores.device.type != "cpu" or class_count < 8 * size:
+        top_scores, classes = scores.max(-1, keepdim=True)
+        return top_scores, classes
+    # A CPU has vector code for `amax`, but none for `max`. So find the best block, and search only that.
+    # The last block overlaps the one before it, to cover the classes that fill no whole block.
+    block_maxima = torch.cat([scores.unfold(-1, size, size).amax(-1), scores[..., -size:].amax(-1, True)], -1)
+    block_starts = (block_maxima.argmax(-1, keepdim=True) * size).clamp_(max=class_count - size)
+    top_scores, offsets = scores.gather(-1, block_starts + torch.arange(size)).max(-1, keepdim=True)
+    return top_scores, block_starts + offsets
 
 
-def _count_ahead(piece: Any, own: Any, truth: Any, room: Any, out: Any) -> None:
-    shape, classes = (*piece.shape[:-1], 1), torch.arange(piece.shape[-1], device=piece.device)
-    own, is_earlier = own.view(shape), classes < truth.view(shape)
-    room.view(piece.shape).copy_((piece > own).logical_or_((piece == own).logical_and_(is_earlier)))
-    torch.sum(room, 1, out=out)
+def _mark_classes_ahead(scores: Tensor, true_scores: Tensor, labels: Tensor, out: Tensor) -> None:
+    """Write 1 for each class that ranks ahead of its row's true class, else 0. A lower class wins a tie."""
+    shape = (*scores.shape[:-1], 1)
+    true_scores = true_scores.view(shape)
+    is_lower_class = torch.arange(scores.shape[-1], device=scores.device) < labels.view(shape)
+    wins_tie = (scores == true_scores).logical_and_(is_lower_class)
+    out.view(scores.shape).copy_((scores > true_scores).logical_or_(wins_tie))

@@ -1,13 +1,19 @@
-"""`OnDevice`. It imports torch only when given a tensor, so that its stored state opens anywhere."""
+"""`OnDevice`, a wrapper that queues batches of tensors on their device, and moves many to the host at once.
+
+This module imports torch only when it is given a tensor, so that a saved `OnDevice` opens without torch.
+"""
+
+from __future__ import annotations
 
 import copy
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from streameval._types import Array
 from streameval.core.accumulator import Accumulator
 from streameval.core.atomic import Assignment, assign
 from streameval.core.engine import Draft, Engine
@@ -19,26 +25,30 @@ from streameval.inputs import times
 from streameval.inputs.arrays import PLAIN, is_tensor, require_local, to_array
 from streameval.inputs.wide_scores import Reduced
 
-# A drain is due at either. The caching allocator rounds each small tensor up, so their number matters too.
-_MOST_BYTES, _MOST_BATCHES = 64 << 20, 4096
-_MOST_SHAPES, _MOST_TOLD = 1024, 3
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# The queue is flushed at either limit. PyTorch rounds each small tensor's memory up, so their number matters.
+_MAX_QUEUED_BYTES = 64 << 20
+_MAX_QUEUED_BATCHES = 4096
+_MAX_REMEMBERED_SHAPES = 1024
+_MAX_ERRORS_SHOWN = 3
+
+_Arguments: TypeAlias = dict[str | int, Any]  # The arguments of one `update`, by name or by position.
 
 
-class Queued(NamedTuple):
-    """A batch on the device, and through `earlier`, all that came since the last drain."""
+class _QueuedBatch(NamedTuple):
+    """A batch on the device. It is the head of a linked list of all the batches since the last flush."""
 
-    earlier: "Queued | None"
-    arguments: dict[str | int, Any]  # By name or place.
-    tensors: list[Any]  # Those among the arguments.
-    batches: int
-    nbytes: int
-
-
-_NOTHING = Queued(None, {}, [], 0, 0)
+    previous: _QueuedBatch | None
+    arguments: _Arguments
+    tensors: list[Tensor]  # All the tensors in `arguments`.
+    total_batches: int  # These two totals include the previous batches.
+    total_bytes: int
 
 
 class OnDevice(Evaluator):
-    """The template, with an `update` that does not make the host wait for the device.
+    """A wrapper that gives its template an `update` that does not make the host wait for the device.
 
     It checks shapes at once, and keeps a detached copy of the batch where it is. The copies go to the host
     in one transfer: on any read, and in the `update` that follows 64 MB or 4,096 batches. Rows with a score
@@ -48,186 +58,221 @@ class OnDevice(Evaluator):
     and raises `InputError` with the batch's number. The template's other methods work here too.
     """
 
-    _machinery = ("_settings", "_host", "_queued", "_drained", "_shapes")
-    _queued: Queued | None = None
-    _drained = 0  # The calls of `update` before those that are queued.
-    _shapes: frozenset[Any] = frozenset()  # Those that have passed the check.
+    _machinery = ("_settings", "_host_engine", "_queue", "_flushed_batches", "_checked_shapes")
+    _queue: _QueuedBatch | None = None
+    _flushed_batches = 0  # The number of batches before the queued ones, by which an error numbers a batch.
+    _checked_shapes: frozenset[tuple[object, ...]] = frozenset()
 
     def __init__(self, template: Accumulator) -> None:
         template = checked_template(template, "OnDevice", None)
         Accumulator.__init__(self, template=template)
-        self._engine = Engine(task := task_of(template), task.empty)
+        task = task_of(template)
+        self._engine = Engine(task, task.empty)
 
     @property
     def _engine(self) -> Engine[Any]:
-        """Whatever reads, merges or saves comes through here."""
-        if self._queued is not None:
-            self._drain()
-        return self._host
+        """The engine, with every queued batch in it. Whatever reads, merges or saves comes through here."""
+        if self._queue is not None:
+            self._flush()
+        return self._host_engine
 
     @_engine.setter
     def _engine(self, engine: Engine[Any]) -> None:
-        self._host = engine
+        self._host_engine = engine
 
     def update(self, *batch: Any, **named: Any) -> None:
-        """The template's `update`. A batch with no tensor in it is checked at once."""
-        schema = self._host.task.schema
-        if schema.times is not None and named.get("time") is None:
-            named["time"] = times.now()
-        arguments: dict[str | int, Any] = {**dict(enumerate(batch)), **named}  # type: ignore[dict-item]
-        if not (tensors := _tensors(arguments)):
-            self._engine.update(self._bound(arguments))
-            self._drained += 1
+        """Queue a batch, given as for the template's `update`. A batch with no tensor is checked at once."""
+        if self._host_engine.task.schema.times is not None and named.get("time") is None:
+            named["time"] = times.now()  # The default time is that of this call, and not of the flush.
+        arguments: _Arguments = dict(enumerate(batch))
+        arguments.update(named.items())
+        given_tensors = _tensors_in(arguments)
+        if not given_tensors:
+            self._engine.update(self._bind(arguments))
+            self._flushed_batches += 1
             return
-        for tensor in tensors:
+        for tensor in given_tensors:
             require_local(tensor, "An argument of update")
-        kept = {name: _mapped(_detached_copy, own) for name, own in self._reduced(arguments).items()}
-        if (shapes := (*arguments, *[own.shape for own in tensors])) not in self._shapes:
-            self._check_shapes(kept)
-            self._shapes = {shapes} | self._shapes if len(self._shapes) < _MOST_SHAPES else frozenset()  # type: ignore[assignment]
-        tensors = _tensors(kept)
-        nbytes = sum([own.nbytes for own in tensors])
-        with self._host.writing():
-            _, _, _, batches, held = earlier = self._queued or _NOTHING
-            self._queued = Queued(earlier if batches else None, kept, tensors, batches + 1, held + nbytes)
-        if held >= _MOST_BYTES or batches >= _MOST_BATCHES:
-            self._drain()
+        copies = {
+            name: _map_nested(_detached_copy, value) for name, value in self._reduce_scores(arguments).items()
+        }
+        shapes = (*arguments, *[tensor.shape for tensor in given_tensors])
+        if shapes not in self._checked_shapes:
+            self._check_shapes(copies)
+            is_full = len(self._checked_shapes) >= _MAX_REMEMBERED_SHAPES
+            self._checked_shapes = frozenset() if is_full else self._checked_shapes | {shapes}
+        tensors = _tensors_in(copies)
+        nbytes = sum([tensor.nbytes for tensor in tensors])
+        with self._host_engine.writing():
+            previous = self._queue
+            earlier_batches = previous.total_batches if previous else 0
+            earlier_bytes = previous.total_bytes if previous else 0
+            self._queue = _QueuedBatch(previous, copies, tensors, earlier_batches + 1, earlier_bytes + nbytes)
+        if earlier_bytes >= _MAX_QUEUED_BYTES or earlier_batches >= _MAX_QUEUED_BATCHES:
+            self._flush()
 
     def compute(self, **named: Any) -> Any:
-        """The template's `compute`."""
+        """Return what the template's `compute` gives for all the rows so far."""
         return self.to_host().compute(**named)
 
     def to_host(self) -> Any:
-        """A copy of the template that holds the rows, for `plots`, `drift` and the like."""
+        """Return a copy of the template that holds the rows, for `plots`, `drift` and the like."""
         return part_of(self, read(self))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name.startswith("update") or not hasattr(self._settings["template"], name):
+        """Offer the template's public methods, except those that add rows, which only a copy would get."""
+        if name.startswith(("_", "update")) or not hasattr(self._settings["template"], name):
             raise AttributeError(f"'OnDevice' object has no attribute {name!r}")
         return getattr(self.to_host(), name)
 
     @property
     def nbytes(self) -> int:
-        """The bytes of the arrays that it holds now, on the host and on the device."""
-        return self._host.nbytes + (self._queued.nbytes if self._queued else 0)
+        """The size in bytes of the arrays that are held now, on the host and on the device."""
+        return self._host_engine.nbytes + (self._queue.total_bytes if self._queue else 0)
 
     def _become(self, other: Self) -> None:
-        with self._host.writing():
+        with self._host_engine.writing():  # Going through `_engine` would flush rows that are to be dropped.
             assign(self._takeover(other))
 
     def _takeover(self, other: Self) -> list[Assignment]:
-        return [*self._host.taking_over(other._engine), (self, "_queued", None), (self, "_drained", 0)]
+        engine_changes = self._host_engine.taking_over(other._engine)
+        return [*engine_changes, (self, "_queue", None), (self, "_flushed_batches", 0)]
 
-    def _bound(self, arguments: dict[str | int, Any]) -> Any:
-        batch = [own for name, own in arguments.items() if type(name) is int]
-        return self._host.reader.bind(
-            batch, {name: own for name, own in arguments.items() if type(name) is str}
-        )
+    def _bind(self, arguments: _Arguments) -> object:
+        """Pack the arguments of `update` in the form that the engine takes."""
+        batch = [value for name, value in arguments.items() if type(name) is int]
+        named = {name: value for name, value in arguments.items() if type(name) is str}
+        return self._host_engine.reader.bind(batch, named)
 
-    def _reduced(self, arguments: dict[str | int, Any]) -> dict[str | int, Any]:
-        schema = self._host.task.schema
-        labels: Any = arguments.get(0, arguments.get("y_true"))
-        if (how := schema.reduction) is None or not is_tensor(labels):
+    def _reduce_scores(self, arguments: _Arguments) -> _Arguments:
+        """Replace each tensor of class scores with a few numbers for each row, if the template allows it."""
+        schema = self._host_engine.task.schema
+        reduction = schema.reduction
+        labels: Tensor = arguments.get(0, arguments.get("y_true"))
+        if reduction is None or not is_tensor(labels):
             return arguments
 
         def reduce(scores: Any) -> Any:
             if not is_tensor(scores) or not scores.is_floating_point() or not scores.numel():
                 return scores
-            from streameval.integrations.device_sums import reduced
+            from streameval.integrations.device_sums import reduce_scores
 
-            width, axis = len(schema.columns), how.class_axis if scores.ndim > 1 else 0
-            fits = -scores.ndim <= axis < scores.ndim and scores.shape[axis] == width
-            if not fits or labels.numel() * width != scores.numel():  # The check of shapes will say so.
-                return scores
-            return reduced(labels, scores, schema.score_type, how)
+            class_count = len(schema.columns)
+            axis = reduction.class_axis if scores.ndim > 1 else 0
+            has_class_axis = -scores.ndim <= axis < scores.ndim and scores.shape[axis] == class_count
+            if not has_class_axis or labels.numel() * class_count != scores.numel():
+                return scores  # `_check_shapes` will refuse them.
+            return reduce_scores(labels, scores, schema.score_type, reduction)
 
         return {
-            name: _mapped(reduce, own) if name in (1, "y_score") else own for name, own in arguments.items()
+            name: _map_nested(reduce, value) if name in (1, "y_score") else value
+            for name, value in arguments.items()
         }
 
-    def _check_shapes(self, arguments: dict[str | int, Any]) -> None:
-        """The reader's own checks, on zeros. What it says of their values does not count."""
+    def _check_shapes(self, arguments: _Arguments) -> None:
+        """Run the template's input checks on zeros of the same shapes, without waiting for the device."""
         try:
-            self._host.reader.read(self._bound(_on_tensors(_zeros_like, arguments)))
+            self._host_engine.reader.read(self._bind(_map_tensors(_zeros_like, arguments)))
         except InputError as error:
-            if fault_of(error) is None:
+            if fault_of(error) is None:  # An error with a fault is about a value, so only about the zeros.
                 raise
 
-    def _drain(self) -> None:
-        engine, refusals = self._host, []
+    def _flush(self) -> None:
+        """Move the queued batches into the engine, and then raise if any of them had to be dropped."""
+        engine = self._host_engine
+        errors: dict[int, Exception] = {}  # By the batch's number.
         with engine.writing():
-            batches, queued = [], self._queued
+            batches, queued = [], self._queue
             while queued is not None:
                 batches.append(queued)
-                queued = queued.earlier
+                queued = queued.previous
+            batches.reverse()
             draft: Draft | None = None
-            for number, arguments in enumerate(_on_host(batches[::-1]), self._drained + 1):
+            for number, arguments in enumerate(_copy_to_host(batches), start=self._flushed_batches + 1):
                 try:
-                    draft = engine.prepare(self._bound(arguments), draft)
-                except (MemoryError, OSError):  # Not the batch's fault, so it stays for the next try.
+                    draft = engine.prepare(self._bind(arguments), draft)
+                except (MemoryError, OSError):  # The batch is not at fault, so the queue stays for a retry.
                     raise
                 except Exception as error:
-                    refusals.append((number, error))
-            counted = [] if draft is None else engine.keeping(draft)
-            assign([*counted, (self, "_queued", None), (self, "_drained", self._drained + len(batches))])
-        if refusals:
-            told = [f"Batch {number:,} was dropped whole: {error}" for number, error in refusals[:_MOST_TOLD]]
-            if others := [f"{number:,}" for number, _ in refusals[_MOST_TOLD:]]:
-                told.append(f"So were {len(others):,} more, from batch {others[0]} to {others[-1]}.")
-            told.append("Every other batch is counted. The first is batch 1.")
-            raise InputError("\n".join(told))
+                    errors[number] = error
+            # One atomic step adds the rows and empties the queue, so an interrupt loses and repeats nothing.
+            engine_changes = [] if draft is None else engine.keeping(draft)
+            flushed_batches = self._flushed_batches + len(batches)
+            assign([*engine_changes, (self, "_queue", None), (self, "_flushed_batches", flushed_batches)])
+        if errors:
+            raise InputError(_describe_dropped_batches(errors))
 
 
-def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    """Through dicts, as of models or slices, and through lists of tensors."""
+def _describe_dropped_batches(errors: dict[int, Exception]) -> str:
+    numbers = list(errors)
+    shown, others = numbers[:_MAX_ERRORS_SHOWN], numbers[_MAX_ERRORS_SHOWN:]
+    lines = [f"Batch {number:,} was dropped whole: {errors[number]}" for number in shown]
+    if others:
+        lines.append(f"So were {len(others):,} more, from batch {others[0]:,} to {others[-1]:,}.")
+    return "\n".join([*lines, "Every other batch is counted. The first is batch 1."])
+
+
+def _map_nested(function: Callable[[Any], object], value: Any) -> Any:
+    """Apply a function to a value, or to each entry if it is a dict (as of slices) or a list of tensors."""
     if not hasattr(value, "shape") and isinstance(value, Mapping):
-        return {key: _mapped(change, own) for key, own in value.items()}
+        return {key: _map_nested(function, item) for key, item in value.items()}
     if type(value) in (list, tuple) and value and is_tensor(value[0]):
-        return [_mapped(change, own) for own in value]
-    return change(value)
+        return [_map_nested(function, item) for item in value]
+    return function(value)
 
 
-def _on_tensors(change: Callable[[Any], Any], value: Any) -> Any:
-    def changed(own: Any) -> Any:
-        if type(own) is Reduced:
-            return own._replace(sums=change(own.sums))
-        return change(own) if is_tensor(own) else own
+def _map_tensors(function: Callable[[Tensor], object], value: Any) -> Any:
+    """Apply a function to every tensor in a nested value, and leave all else as it is."""
 
-    return _mapped(changed, value)
+    def apply(item: object) -> object:
+        if type(item) is Reduced:
+            return item._replace(sums=function(item.sums))
+        return function(item) if is_tensor(item) else item
+
+    return _map_nested(apply, value)
 
 
-def _tensors(arguments: dict[str | int, Any]) -> list[Any]:
-    found: list[Any] = []
-    for own in arguments.values():
-        if is_tensor(own):
-            found.append(own)
+def _tensors_in(arguments: _Arguments) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    for value in arguments.values():
+        if is_tensor(value):  # This shortcut is for speed.
+            tensors.append(value)
         else:
-            _on_tensors(found.append, own)
-    return found
+            _map_tensors(tensors.append, value)
+    return tensors
 
 
 def _detached_copy(value: Any) -> Any:
+    """Return a copy that keeps no autograd graph alive, and that the caller cannot change later."""
     if is_tensor(value):
         value = value.detach() if value.requires_grad else value
         return value.to_dense() if value.is_sparse else value.clone()
     return value if type(value) in PLAIN or type(value) is Reduced else copy.deepcopy(value)
 
 
-def _zeros_like(tensor: Any) -> Any:
+def _zeros_like(tensor: Tensor) -> Array:
     return np.zeros(tuple(tensor.shape), np.float32 if tensor.is_floating_point() else np.int8)
 
 
-def _on_host(batches: list[Queued]) -> Iterator[dict[str | int, Any]]:
-    """With arrays for tensors, by one transfer from each device."""
-    torch, arrays = sys.modules["torch"], {}
-    by_device: dict[Any, dict[Any, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    for tensor in (tensor for batch in batches for tensor in batch.tensors):
-        by_device[tensor.device][tensor.dtype].append(tensor)
-    for by_type in by_device.values():
-        kinds = sorted(by_type, key=lambda kind: -kind.itemsize)  # Widest first, so that all stay aligned.
-        joined = [torch.cat([own.flatten() for own in by_type[kind]]).view(torch.uint8) for kind in kinds]
-        for kind, raw in zip(kinds, torch.cat(joined).cpu().split([*map(len, joined)]), strict=True):
-            flat, start = to_array(raw.view(kind), "A tensor"), 0
-            for own in by_type[kind]:
-                arrays[id(own)] = flat[start : (start := start + own.numel())].reshape(own.shape)
-    return (_on_tensors(lambda tensor: arrays[id(tensor)], batch.arguments) for batch in batches)
+def _copy_to_host(batches: list[_QueuedBatch]) -> Iterator[_Arguments]:
+    """Return each batch's arguments with arrays in place of tensors, by one transfer from each device."""
+    torch = sys.modules["torch"]
+    by_device: dict[object, dict[Any, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
+    for batch in batches:
+        for tensor in batch.tensors:
+            by_device[tensor.device][tensor.dtype].append(tensor)
+    arrays: dict[int, Array] = {}  # By the tensor's id.
+    for by_dtype in by_device.values():
+        # All dtypes travel in one buffer of bytes. The widest go first, so that each stays aligned.
+        dtypes = sorted(by_dtype, key=lambda dtype: -dtype.itemsize)
+        sections = [
+            torch.cat([tensor.flatten() for tensor in by_dtype[dtype]]).view(torch.uint8) for dtype in dtypes
+        ]
+        host_sections = torch.cat(sections).cpu().split([len(section) for section in sections])
+        for dtype, section in zip(dtypes, host_sections, strict=True):
+            values, start = to_array(section.view(dtype), "A tensor"), 0
+            for tensor in by_dtype[dtype]:
+                stop = start + tensor.numel()
+                arrays[id(tensor)] = values[start:stop].reshape(tensor.shape)
+                start = stop
+    return (_map_tensors(lambda tensor: arrays[id(tensor)], batch.arguments) for batch in batches)

@@ -1,25 +1,33 @@
-"""Whether the ranks' accumulators hold every row once, as far as can be told from outside them."""
+"""Checks that the ranks of a PyTorch job hold every row exactly once, before their merge is trusted.
+
+The evidence is indirect: the ranks' fingerprints, the checkpoints they loaded, and their loaders' sizes.
+"""
+
+from __future__ import annotations
 
 import gc
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streameval._text import in_words
 from streameval.core.accumulator import Accumulator
 from streameval.core.checkpoints import USE_ALL_RANKS, Origin, rank_and_ranks
 from streameval.core.duplicates import Fingerprint, duplicate_groups
-from streameval.errors import InputError
+from streameval.errors import InputError, warn
 from streameval.keys import size_key
 from streameval.report import first_report
+
+if TYPE_CHECKING:
+    from torch.utils.data import Sampler
 
 _USUAL_CAUSES = (
     "Too many usually means a sampler that pads the ranks (use EvalSampler), rows that were already gathered "
     "(then skip sync), a missing reset(), or one rank's checkpoint loaded on all. Too few usually means "
     "drop_last=True, a loader that is sharded twice, or rows that have the ignore_label."
 )
-IF_THE_SAME_ROWS = (
+_IF_THE_SAME_ROWS = (
     "If every rank gets all the rows, as from gather_for_metrics, skip sync. Under tensor parallelism, pass "
     "the data-parallel group. If they only look alike, pass expect_count."
 )
@@ -30,136 +38,163 @@ _UNDER_ACCELERATE = (
 )
 
 
-class Share(NamedTuple):
-    """What a rank tells the others beside its state."""
+class RankInfo(NamedTuple):
+    """The facts about its rows that a rank sends along with its state."""
 
     rank: int
-    fingerprint: Fingerprint | None  # None if it has no rows.
-    origin: Origin | None
+    fingerprint: Fingerprint | None  # None if the rank has no rows.
+    origin: Origin | None  # The checkpoint or sync that the rank's rows began from, if any.
 
 
-def repeating_ranks(shares: Sequence[Share]) -> list[list[int]]:
-    """Return each group of ranks that hold the same rows, beyond chance."""
-    fingerprints = {share.rank: share.fingerprint for share in shares if share.fingerprint is not None}
-    ranks = [*fingerprints]
+class _LoaderSize(NamedTuple):
+    """The size of a dataset, and the number of rows that its loader serves to all ranks together."""
+
+    dataset_rows: int
+    served_rows: int  # This includes the rows that are repeated as padding. It is 0 if it is unknown.
+
+
+def ranks_with_same_rows(infos: Sequence[RankInfo]) -> list[list[int]]:
+    """Return each group of ranks whose states are equal, and too detailed to be so by chance."""
+    fingerprints = {info.rank: info.fingerprint for info in infos if info.fingerprint is not None}
+    ranks = list(fingerprints)
     return [[ranks[position] for position in group] for group in duplicate_groups(fingerprints.values())]
 
 
-def all_have_twins(shares: Sequence[Share]) -> bool:
-    """Return whether each state equals another. Small states can do so by chance."""
-    copies = Counter(share.fingerprint.digest for share in shares if share.fingerprint is not None)
+def _every_state_is_repeated(infos: Sequence[RankInfo]) -> bool:
+    """Return whether each rank's state equals another's. Small states can do so by chance."""
+    copies = Counter(info.fingerprint.digest for info in infos if info.fingerprint is not None)
     return min(copies.values(), default=0) > 1
 
 
-def require_each_row_once(
-    total: Accumulator, shares: Sequence[Share], expected: int | None, may_be_training: bool
-) -> None:
-    """Raise if the merge of the ranks repeats or lacks rows. A count that the user expects settles it."""
-    if expected is not None:
-        count, skipped = _count(total)
-        if count is None:
-            raise InputError("This accumulator's result has no count to check.\nLeave expect_count out.")
-        if expected not in (count, count + skipped):
-            raise InputError(f"There are {count:,} rows, but expect_count is {expected:,}.\n{_USUAL_CAUSES}")
-        return
-    require_whole_checkpoint(shares)
-    if len(shares) > 1:
-        _require_no_padding(total, shares, may_be_training)
-    require_distinct_ranks(shares)
+def warn_of_equal_states(infos: Sequence[RankInfo]) -> None:
+    """Warn if each rank's state equals another's, which for small states is no proof of the same rows."""
+    if _every_state_is_repeated(infos):
+        warn(f"The ranks' states are equal, but too small to show if their rows are. {_IF_THE_SAME_ROWS}")
 
 
-def require_distinct_ranks(shares: Sequence[Share]) -> None:
-    if groups := repeating_ranks(shares):
+def require_count(total: Accumulator, expected: int) -> None:
+    """Raise unless the merge of the ranks has the expected number of rows, with or without skipped ones."""
+    count, skipped = _count_rows(total)
+    if count is None:
+        raise InputError("This accumulator's result has no count to check.\nLeave expect_count out.")
+    if expected not in (count, count + skipped):
+        raise InputError(f"There are {count:,} rows, but expect_count is {expected:,}.\n{_USUAL_CAUSES}")
+
+
+def require_each_row_once(total: Accumulator, infos: Sequence[RankInfo], *, may_be_training: bool) -> None:
+    """Raise if there is evidence that the merge of the ranks repeats or lacks rows."""
+    require_whole_checkpoint(infos)
+    if len(infos) > 1:
+        _require_no_padding(total, infos, may_be_training=may_be_training)
+    require_distinct_ranks(infos)
+
+
+def require_distinct_ranks(infos: Sequence[RankInfo]) -> None:
+    """Raise if several ranks hold the same rows."""
+    if groups := ranks_with_same_rows(infos):
         raise InputError(
-            f"Ranks {in_words([*map(str, groups[0])])} hold the same rows, which would count more than "
-            f"once.\n{IF_THE_SAME_ROWS}"
+            f"Ranks {in_words([str(rank) for rank in groups[0]])} hold the same rows, which would count more "
+            f"than once.\n{_IF_THE_SAME_ROWS}"
         )
 
 
-def require_whole_checkpoint(shares: Sequence[Share]) -> None:
+def require_whole_checkpoint(infos: Sequence[RankInfo]) -> None:
     """Raise unless the ranks that resumed have loaded every part of their checkpoint, and each part once."""
-    origins = [share.origin for share in shares if share.origin is not None]
-    with_rows = [(origin.rank, origin.checksum) for origin in origins if origin.checksum is not None]
-    if not with_rows:
+    origins = [info.origin for info in infos if info.origin is not None]
+    loaded_parts = [(origin.rank, origin.checksum) for origin in origins if origin.checksum is not None]
+    if not loaded_parts:
         return
     saved_ranks = max(origin.ranks for origin in origins)
-    if len(set(with_rows)) < len(with_rows):
+    _, world_size = rank_and_ranks()
+    if len(set(loaded_parts)) < len(loaded_parts):
         problem = (
             "Several ranks began from one checkpoint's rows, or from one result of sync, so those would "
             "count more than once."
         )
-    elif saved_ranks > rank_and_ranks()[1]:
+    elif saved_ranks > world_size:
         problem = f"This state is one of {saved_ranks} that the ranks saved, and there are fewer ranks now."
-    elif len(origins) < min(len(shares), saved_ranks):
+    elif len(origins) < min(len(infos), saved_ranks):
         problem = "Only some ranks loaded the state that they had saved, so the others' rows are missing."
     else:
         return
     raise InputError(f"{problem}\n{USE_ALL_RANKS} {_IF_RIGHT}")
 
 
-def _require_no_padding(total: Accumulator, shares: Sequence[Share], may_be_training: bool) -> None:
+def _require_no_padding(total: Accumulator, infos: Sequence[RankInfo], *, may_be_training: bool) -> None:
     """Raise if the total is what one of this process's loaders serves, and more than its dataset has."""
-    loaders, samplers = [*_prepared_loaders()], [*_evaluation_samplers(len(shares), may_be_training)]
-    count = _count(total)[0] if loaders or samplers else None
-    if not count or any(count == rows for rows, _ in loaders + samplers):
+    loaders = list(_accelerate_loader_sizes())
+    samplers = list(_distributed_sampler_sizes(len(infos), may_be_training=may_be_training))
+    if not loaders and not samplers:
         return
-    for rows, served in loaders:
-        gathered = count == rows * len(shares) and all_have_twins(shares)
-        if gathered or rows < count == served:
-            cause = "Each rank holds them all" if gathered else "It repeats rows to fill the last batches"
+    count, _ = _count_rows(total)
+    if not count or any(count == size.dataset_rows for size in loaders + samplers):
+        return
+    for dataset_rows, served_rows in loaders:
+        were_gathered = count == dataset_rows * len(infos) and _every_state_is_repeated(infos)
+        if were_gathered or dataset_rows < count == served_rows:
+            cause = (
+                "Each rank holds them all" if were_gathered else "It repeats rows to fill the last batches"
+            )
             raise InputError(
-                f"The ranks hold {count:,} rows, but a loader that Accelerate prepared has {rows:,}. "
+                f"The ranks hold {count:,} rows, but a loader that Accelerate prepared has {dataset_rows:,}. "
                 f"{cause}.\n{_UNDER_ACCELERATE}"
             )
-    for rows, served in samplers:
-        if rows < count == served:
+    for dataset_rows, served_rows in samplers:
+        if dataset_rows < count == served_rows:
             raise InputError(
-                f"The ranks hold {count:,} rows, but the dataset has {rows:,}. DistributedSampler repeats "
-                f"rows to make the ranks even.\nUse streameval.integrations.torch.EvalSampler. {_IF_RIGHT}"
+                f"The ranks hold {count:,} rows, but the dataset has {dataset_rows:,}. DistributedSampler "
+                "repeats rows to make the ranks even.\n"
+                f"Use streameval.integrations.torch.EvalSampler. {_IF_RIGHT}"
             )
 
 
-def _count(total: Accumulator) -> tuple[int | None, int]:
-    """The rows that were counted, and those that were skipped."""
+def _count_rows(total: Accumulator) -> tuple[int | None, int]:
+    """Return the number of rows that were counted (None if the result does not say), and of those skipped."""
     result = total.compute()
     result = getattr(result, "overall", result)
     report: Any = first_report(result)
     return report.get(size_key(report)), report.get("skipped", 0)
 
 
-def _prepared_loaders() -> Iterator[tuple[int, int]]:
-    """The rows that each has, and those that it serves. Accelerate lists them only while they run."""
-    if (accelerate := sys.modules.get("accelerate.data_loader")) is None:
-        return
-    if accelerate.PartialState._shared_state.get("num_processes", 1) == 1:
-        return
-    kinds = accelerate.DataLoaderShard, accelerate.DataLoaderDispatcher
-    for loader in gc.get_referrers(*kinds):
-        if type(loader) in kinds and hasattr(loader.dataset, "__len__") and loader.batch_sampler is not None:
-            batch = getattr(loader.batch_sampler, "batch_size", None) and loader.total_batch_size
-            yield len(loader.dataset), len(loader) * (batch or 0)
+def _live_instances(*classes: type) -> list[Any]:
+    """Return this process's objects of exactly these classes. No framework lists its idle loaders."""
+    return [referrer for referrer in gc.get_referrers(*classes) if type(referrer) in classes]
 
 
-def _evaluation_samplers(ranks: int, may_be_training: bool) -> Iterator[tuple[int, int]]:
-    """Yield the rows that each `DistributedSampler` has, and those that it serves.
+def _accelerate_loader_sizes() -> Iterator[_LoaderSize]:
+    """Yield the size of each loader that Accelerate has prepared for several processes."""
+    accelerate = sys.modules.get("accelerate.data_loader")
+    if accelerate is None or accelerate.PartialState._shared_state.get("num_processes", 1) == 1:
+        return
+    for loader in _live_instances(accelerate.DataLoaderShard, accelerate.DataLoaderDispatcher):
+        if hasattr(loader.dataset, "__len__") and loader.batch_sampler is not None:
+            has_batch_size = getattr(loader.batch_sampler, "batch_size", None)
+            rows_per_step = loader.total_batch_size if has_batch_size else None
+            yield _LoaderSize(len(loader.dataset), len(loader) * (rows_per_step or 0))
+
+
+def _distributed_sampler_sizes(world_size: int, *, may_be_training: bool) -> Iterator[_LoaderSize]:
+    """Yield the size of each `DistributedSampler`.
 
     During training, one that shuffles is left out, since the model does train on the repeated rows.
     """
     base = sys.modules["torch.utils.data"].DistributedSampler
-    kinds = base, *base.__subclasses__()
-    for sampler in gc.get_referrers(*kinds):
-        if type(sampler) not in kinds or not hasattr(sampler, "dataset"):
+    for sampler in _live_instances(base, *base.__subclasses__()):
+        if not hasattr(sampler, "dataset") or (may_be_training and getattr(sampler, "shuffle", True)):
             continue
-        if not (may_be_training and getattr(sampler, "shuffle", True)):
-            rows = len(sampler.dataset)
-            yield rows, getattr(sampler, "total_size", rows) if sampler.num_replicas == ranks else 0
+        dataset_rows = len(sampler.dataset)
+        served_rows = getattr(sampler, "total_size", dataset_rows)
+        yield _LoaderSize(dataset_rows, served_rows if sampler.num_replicas == world_size else 0)
 
 
-def require_not_prepared(sampler: object) -> None:
+def require_not_prepared(sampler: Sampler) -> None:
+    """Raise if Accelerate is iterating over a loader with this sampler, and so shards its rows again."""
     accelerate = sys.modules.get("accelerate.data_loader")
-    loader = accelerate and accelerate.GradientState().active_dataloader
-    batches = getattr(loader, "batch_sampler", None)
-    if getattr(getattr(batches, "batch_sampler", batches), "sampler", None) is sampler:
+    if accelerate is None:
+        return
+    batch_sampler = getattr(accelerate.GradientState().active_dataloader, "batch_sampler", None)
+    batch_sampler = getattr(batch_sampler, "batch_sampler", batch_sampler)  # Accelerate may have wrapped it.
+    if getattr(batch_sampler, "sampler", None) is sampler:
         raise InputError(
             "Accelerate shards a prepared loader itself, so with an EvalSampler rows would be left out.\n"
             "Do not prepare this loader, and move its batches to accelerator.device yourself."

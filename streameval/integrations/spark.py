@@ -1,10 +1,14 @@
-"""Evaluation of a Spark DataFrame."""
+"""Evaluation of a Spark DataFrame.
+
+Each partition fills an accumulator. Their saved states travel as the rows of further frames, and are merged
+as a tree: twice on the executors, and last on the driver.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import groupby
-from operator import itemgetter
-from typing import Any
+from operator import attrgetter
+from typing import NamedTuple
 
 from streameval._extras import needs_extra
 from streameval._text import show
@@ -16,23 +20,52 @@ from streameval.inputs.arrays import to_array
 with needs_extra("spark"):
     import pyarrow as pa
     from pyspark import TaskContext
-    from pyspark.sql import DataFrame, functions
+    from pyspark.sql import Column, DataFrame, functions
 
 __all__ = ["evaluate"]
 
-_FAN_IN, _LEVELS = 32, 2
+_FAN_IN = 32  # The number of neighbouring states that make one branch of the tree.
+_MERGE_LEVELS = 2
 _PIECE_BYTES = 4 << 20  # Spark Connect limits a message, and the driver's JVM holds several copies of a row.
-# A refusal travels as a result, so that Spark neither retries it nor buries it in a Java trace.
-_RESULT = "branch long, source long, piece long, state binary, error string, message string"
-_ARROW_RESULT = pa.schema(
+_ERROR_TYPES = {error_type.__name__: error_type for error_type in (InputError, MergeError)}
+
+
+class _StateRow(NamedTuple):
+    """A row of a task's output, which holds either one piece of a saved state or an error.
+
+    An error travels as a row, so that Spark neither retries the task nor buries the message in a Java trace.
+    """
+
+    branch: int  # The states of one branch go to the same task, which merges them.
+    source: int  # The number of the partition or branch that the state came from.
+    piece: int
+    state: bytes | memoryview | None = None
+    error: str | None = None  # The name of the error's type.
+    message: str | None = None
+
+    def to_arrow(self) -> pa.RecordBatch:
+        return pa.RecordBatch.from_pylist([self._asdict()], _ARROW_SCHEMA)
+
+
+# The columns of a `_StateRow`, for Spark and for Arrow.
+_SPARK_SCHEMA = "branch long, source long, piece long, state binary, error string, message string"
+_ARROW_SCHEMA = pa.schema(
     dict.fromkeys(("branch", "source", "piece"), pa.int64())
     | {"state": pa.binary(), "error": pa.string(), "message": pa.string()}
 )
-_ERRORS = {kind.__name__: kind for kind in (InputError, MergeError)}
 
 
-def evaluate(frame: Any, template: A, y_true: Names = "label", y_score: Names = "score", **columns: Any) -> A:
-    """An accumulator like `template` that holds the frame's rows, which never reach the driver.
+class _TaskResult(NamedTuple):
+    """A task's accumulator, and its position among those of the same level of the tree."""
+
+    position: int
+    accumulator: Accumulator
+
+
+def evaluate(
+    frame: DataFrame, template: A, y_true: Names = "label", y_score: Names = "score", **columns: Names
+) -> A:
+    """Return an accumulator like `template` that holds the frame's rows, which never reach the driver.
 
     Each keyword names the column for that argument of `update`. Only those columns are read.
     """
@@ -40,22 +73,25 @@ def evaluate(frame: Any, template: A, y_true: Names = "label", y_score: Names = 
         raise InputError(
             f"frame is a {type(frame).__module__}.{type(frame).__name__}.\nPass a Spark DataFrame."
         )
-    plan = Columns(template, y_true=y_true, y_score=y_score, **columns)
-    plan.require_in(frame.columns)
-    empty = template.fresh()
-    rows = frame.select([_column(frame, name).alias(f"c{at}") for at, name in enumerate(plan.names)])
-    takes_logits = plan.schema.score_type == "logit"
-    ml_logits = [name for name in plan.names if takes_logits and _is_from_spark_ml(frame, name)]
-    results = rows.mapInArrow(partial(_evaluate_partition, empty, plan, ml_logits), _RESULT)
-    for _ in range(_LEVELS):
-        results = results.repartition("branch").sortWithinPartitions("source", "piece")
-        results = results.mapInArrow(partial(_merge_branch, empty), _RESULT)
-    # Spread over partitions, which come to the driver one at a time.
-    pieces = [row.asDict() for row in results.repartition("piece").toLocalIterator()]
-    return _merged(empty, sorted(pieces, key=itemgetter("source", "piece")))
+    column_map = Columns(template, y_true=y_true, y_score=y_score, **columns)
+    column_map.require_in(frame.columns)
+    names, empty = column_map.names, template.fresh()
+    rows = frame.select([_column(frame, name).alias(f"c{index}") for index, name in enumerate(names)])
+    doubtful_logits = []  # The columns that Spark ML may have made, whose values need not be logits.
+    if column_map.schema.score_type == "logit":
+        doubtful_logits = [name for name in names if _is_vector(frame, name) or _is_raw_prediction(name)]
+    evaluate_partition = partial(_evaluate_partition, empty, column_map, doubtful_logits)
+    states = rows.mapInArrow(partial(_run_task, evaluate_partition), _SPARK_SCHEMA)
+    for _ in range(_MERGE_LEVELS):
+        states = states.repartition("branch").sortWithinPartitions("source", "piece")
+        states = states.mapInArrow(partial(_run_task, partial(_merge_branches, empty)), _SPARK_SCHEMA)
+    # Spread the pieces over partitions, since those come to the driver one at a time.
+    state_rows = [_StateRow(*row) for row in states.repartition("piece").toLocalIterator()]
+    return _merge_states(empty, sorted(state_rows, key=attrgetter("source", "piece")))
 
 
-def _column(frame: Any, name: str) -> Any:
+def _column(frame: DataFrame, name: str) -> Column:
+    """Return the column with exactly this name, even if it has dots. Spark ML's vectors become arrays."""
     column = functions.col(f"`{name.replace('`', '``')}`")
     if not _is_vector(frame, name):
         return column
@@ -64,7 +100,7 @@ def _column(frame: Any, name: str) -> Any:
     return functions.when(column.isNotNull(), vector_to_array(column))
 
 
-def _is_vector(frame: Any, name: str) -> bool:
+def _is_vector(frame: DataFrame, name: str) -> bool:
     return type(frame.schema[name].dataType).__name__ == "VectorUDT"
 
 
@@ -72,19 +108,14 @@ def _is_raw_prediction(name: str) -> bool:
     return "rawprediction" in name.lower().replace("_", "")
 
 
-def _is_from_spark_ml(frame: Any, name: str) -> bool:
-    return _is_vector(frame, name) or _is_raw_prediction(name)
-
-
-def _require_logits(name: str, values: Any) -> None:
+def _require_logits(name: str, values: pa.Array) -> None:
     """Refuse the raw predictions of those Spark ML models whose probabilities are not their softmax."""
     scores = to_array(values, "y_score")
     if scores.ndim != 2 or scores.dtype.kind != "f":
         return
-    negated, margins = scores[:, 0], scores[:, -1]
-    are_opposite = (
-        scores.shape[1] == 2 and (abs(margins) > 0).any() and not (abs(negated + margins) > 0).any()
-    )
+    first, last = scores[:, 0], scores[:, -1]
+    # These comparisons are false for the nan of a null row, which therefore does not count.
+    are_opposite = scores.shape[1] == 2 and (abs(last) > 0).any() and not (abs(first + last) > 0).any()
     are_votes = _is_raw_prediction(name) and (scores > 0).any() and not (scores < 0).any()
     if are_opposite or are_votes:
         content = "(-z, z), whose logit could be z or 2z" if are_opposite else "votes of trees, not logits"
@@ -94,63 +125,74 @@ def _require_logits(name: str, values: Any) -> None:
         )
 
 
-def _evaluate_partition(
-    template: Accumulator, plan: Columns, ml_logits: list[str], batches: Iterable[Any]
-) -> Iterator[Any]:
-    def work() -> tuple[int, Accumulator | None]:
-        accumulator = None
-        for batch in batches:
-            accumulator = template.fresh() if accumulator is None else accumulator
-            table = dict(zip(plan.names, batch.columns, strict=True))
-            for name in ml_logits:
-                _require_logits(name, table[name])
-            plan.feed(accumulator, table)
-        context = TaskContext.get()
-        return context.partitionId() if context else 0, accumulator
+def _run_task(
+    task: Callable[[Iterable[pa.RecordBatch]], _TaskResult | None], batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """Run a task on one partition's batches, and yield its state or its error as `_StateRow`s.
 
-    return _result_of(work)
-
-
-def _merge_branch(template: Accumulator, batches: Iterable[Any]) -> Iterator[Any]:
-    branches = []
-
-    def results() -> Iterator[dict[str, Any]]:
-        for batch in batches:
-            for at in range(len(batch)):
-                result = batch.slice(at, 1).to_pylist()[0]
-                branches.append(result["branch"])
-                yield result
-
-    def work() -> tuple[int, Accumulator | None]:
-        total = _merged(template, results())
-        return (min(branches), total) if branches else (0, None)
-
-    return _result_of(work)
-
-
-def _merged(template: A, results: Iterable[dict[str, Any]]) -> A:
-    total = template.fresh()
-    for _, group in groupby(results, itemgetter("source")):
-        pieces = [*group]
-        for result in (own for own in pieces if own["error"]):
-            raise _ERRORS[result["error"]](result["message"])
-        total.merge(from_bytes(b"".join(own["state"] for own in pieces)))
-    return total
-
-
-def _result_of(work: Callable[[], tuple[int, Accumulator | None]]) -> Iterator[Any]:
-    """Rows at the very end of a task, so that a failed attempt leaves nothing behind."""
+    Nothing is yielded until the task has finished, so a failed attempt leaves nothing behind.
+    """
     try:
-        place, accumulator = work()
-        if accumulator is None:
+        result = task(batches)
+        if result is None:
             return
-        state = memoryview(accumulator.to_bytes())
+        state = memoryview(result.accumulator.to_bytes())
     except (InputError, MergeError) as error:
-        result = {"branch": 0, "source": -1, "piece": 0, "error": type(error).__name__, "message": str(error)}
-        yield pa.RecordBatch.from_pylist([result], _ARROW_RESULT)
+        # A source of -1 sorts the error before every state.
+        yield _StateRow(
+            branch=0, source=-1, piece=0, error=type(error).__name__, message=str(error)
+        ).to_arrow()
         return
     for piece, start in enumerate(range(0, len(state), _PIECE_BYTES)):
-        names = {"branch": place // _FAN_IN, "source": place, "piece": piece}
-        yield pa.RecordBatch.from_pylist(
-            [names | {"state": state[start : start + _PIECE_BYTES]}], _ARROW_RESULT
-        )
+        yield _StateRow(
+            branch=result.position // _FAN_IN,
+            source=result.position,
+            piece=piece,
+            state=state[start : start + _PIECE_BYTES],
+        ).to_arrow()
+
+
+def _evaluate_partition(
+    template: Accumulator, column_map: Columns, doubtful_logits: list[str], batches: Iterable[pa.RecordBatch]
+) -> _TaskResult | None:
+    """Fill an accumulator with one partition of the user's rows. An empty partition gives None."""
+    accumulator = None
+    for batch in batches:
+        if accumulator is None:
+            accumulator = template.fresh()
+        table = dict(zip(column_map.names, batch.columns, strict=True))
+        for name in doubtful_logits:
+            _require_logits(name, table[name])
+        column_map.feed(accumulator, table)
+    if accumulator is None:
+        return None
+    context = TaskContext.get()
+    return _TaskResult(context.partitionId() if context else 0, accumulator)
+
+
+def _merge_branches(template: Accumulator, batches: Iterable[pa.RecordBatch]) -> _TaskResult | None:
+    """Merge the states of the branches in one partition. An empty partition gives None."""
+    branches = []
+
+    def state_rows() -> Iterator[_StateRow]:
+        for batch in batches:
+            for index in range(len(batch)):  # Convert one row at a time, since each holds megabytes.
+                row = _StateRow(**batch.slice(index, 1).to_pylist()[0])
+                branches.append(row.branch)
+                yield row
+
+    total = _merge_states(template, state_rows())
+    return _TaskResult(min(branches), total) if branches else None
+
+
+def _merge_states(template: A, state_rows: Iterable[_StateRow]) -> A:
+    """Merge the states in rows that are sorted by source and piece, or raise the first error among them."""
+    total = template.fresh()
+    for _, rows_of_source in groupby(state_rows, attrgetter("source")):
+        pieces = []
+        for row in rows_of_source:
+            if row.error:
+                raise _ERROR_TYPES[row.error](row.message)
+            pieces.append(row.state or b"")
+        total.merge(from_bytes(b"".join(pieces)))
+    return total

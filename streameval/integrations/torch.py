@@ -1,27 +1,29 @@
 """Evaluation on PyTorch's devices, and across the ranks of `torch.distributed`."""
 
+from __future__ import annotations
+
 import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sized
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from streameval._extras import needs_extra
 from streameval.core.accumulator import A, Accumulator, from_bytes
 from streameval.core.checkpoints import Origin, origin_of, rank_and_ranks, set_origin
 from streameval.core.duplicates import fingerprint
-from streameval.errors import Error, InputError, MergeError, warn
+from streameval.errors import Error, InputError, MergeError
 from streameval.inputs import settings
 from streameval.integrations.on_device import OnDevice
 from streameval.integrations.shares import (
-    IF_THE_SAME_ROWS,
-    Share,
-    all_have_twins,
-    repeating_ranks,
+    RankInfo,
+    ranks_with_same_rows,
+    require_count,
     require_distinct_ranks,
     require_each_row_once,
     require_not_prepared,
     require_whole_checkpoint,
+    warn_of_equal_states,
 )
 
 with needs_extra("torch"):
@@ -31,45 +33,57 @@ with needs_extra("torch"):
 
 __all__ = ["AllRanks", "EvalSampler", "OnDevice", "sync"]
 
-_Check = Callable[[Accumulator, list[Share]], None]
+_T = TypeVar("_T")
+# A function that raises if the merge of the ranks is wrong. Only the first rank runs it.
+_Check: TypeAlias = Callable[[Accumulator, list[RankInfo]], None]
 
 
 class _Message(NamedTuple):
-    """Of a run of neighbouring ranks. A failure travels on, so that no rank hangs."""
+    """The merged state of some neighbouring ranks. An error travels in its place, so that no rank hangs."""
 
     state: bytes | Error
-    shares: list[Share]
+    infos: list[RankInfo]
 
 
-def sync(ev: A, group: Any = None, expect_count: int | None = None) -> A:
-    """The merge of every rank's accumulator, on every rank. `ev` stays as it is.
+def sync(ev: A, group: dist.ProcessGroup | None = None, expect_count: int | None = None) -> A:
+    """Return the merge of every rank's accumulator, on every rank. `ev` stays as it is.
 
     Every rank of `group` must call it, with or without data. Without a process group it returns a copy.
-    Each raises `InputError` if rows are missing or would count twice, as when ranks hold the same rows. With
-    `expect_count`, the only check is that the ranks hold that many rows.
+    Every rank raises `InputError` if rows are missing or would count twice, as when ranks hold the same rows.
+    With `expect_count`, the only check is that the ranks hold that many rows.
     """
     _require_accumulator(ev)
-    expected = None if expect_count is None else settings.whole("expect_count", expect_count, 0)
-    if expected is None:
-        _require_process_group()
-    check = partial(require_each_row_once, expected=expected, may_be_training=torch.is_grad_enabled())
-    total, shares = _merged_ranks(ev, group, check)
-    if expected is None:
-        _warn_of_twins(shares)
+    if expect_count is not None:
+        expected = settings.whole("expect_count", expect_count, 0)
+        total, _ = _merge_ranks(ev, group, lambda merged, _: require_count(merged, expected))
+        return total
+    _require_process_group()
+    check = partial(require_each_row_once, may_be_training=torch.is_grad_enabled())
+    total, infos = _merge_ranks(ev, group, check)
+    warn_of_equal_states(infos)
     return total
 
 
-def sync_distinct(ev: A) -> A:
+def sync_distinct(accumulator: A) -> A:
     """Return the merge of all ranks, in which ranks that hold the same rows count as one.
 
-    It is for frameworks that own the ranks, where the user can pass neither a group nor a count.
+    This is for frameworks that manage the ranks, where the user can pass neither a group nor a count.
     """
     _require_process_group()
-    total, shares = _merged_ranks(ev, None, lambda _, shares: require_whole_checkpoint(shares))
-    if repeats := {rank for ranks in repeating_ranks(shares) for rank in ranks[1:]}:
-        total, shares = _merged_ranks(ev.fresh() if dist.get_rank() in repeats else ev, None, lambda *_: None)
-    _warn_of_twins(shares)
+    total, infos = _merge_ranks(
+        accumulator, group=None, check=lambda _, infos: require_whole_checkpoint(infos)
+    )
+    duplicates = {rank for ranks in ranks_with_same_rows(infos) for rank in ranks[1:]}
+    if duplicates:
+        contribution = accumulator.fresh() if dist.get_rank() in duplicates else accumulator
+        total, infos = _merge_ranks(contribution, group=None, check=lambda *_: None)
+    warn_of_equal_states(infos)
     return total
+
+
+def _require_accumulator(ev: object) -> None:
+    if not isinstance(ev, Accumulator):
+        raise InputError(f"ev is a {type(ev).__name__}.\nPass the accumulator itself, not its result.")
 
 
 def _has_process_group() -> bool:
@@ -77,6 +91,7 @@ def _has_process_group() -> bool:
 
 
 def _require_process_group() -> None:
+    """Raise if this process was launched as one of several ranks, but cannot reach the others."""
     if not _has_process_group() and os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
         raise InputError(
             "WORLD_SIZE is set but there is no process group, so the other ranks' rows are out of reach.\n"
@@ -85,136 +100,164 @@ def _require_process_group() -> None:
         )
 
 
-def _warn_of_twins(shares: list[Share]) -> None:
-    if all_have_twins(shares):
-        warn(f"The ranks' states are equal, but too small to show if their rows are. {IF_THE_SAME_ROWS}")
-
-
-def _merged_ranks(ev: A, group: Any, check: _Check) -> tuple[A, list[Share]]:
+def _merge_ranks(accumulator: A, group: dist.ProcessGroup | None, check: _Check) -> tuple[A, list[RankInfo]]:
+    """Return the checked merge of the group's accumulators and each rank's info, or raise on every rank."""
     if not _has_process_group():
-        check(total := ev.copy(), shares := [Share(0, None, origin_of(ev))])
-        return total, shares
+        total, infos = accumulator.copy(), [RankInfo(rank=0, fingerprint=None, origin=origin_of(accumulator))]
+        check(total, infos)
+        return total, infos
     if dist.get_rank(group) < 0:
         raise InputError("This rank is not in the group.\nCall sync only on the group's members.")
-    with torch.inference_mode(False):  # gloo's own threads cannot write to inference tensors.
-        state, shares = _exchanged(ev, group, check)
+    with torch.inference_mode(False):  # gloo's threads cannot write to inference tensors.
+        state, infos = _reduce_and_broadcast(accumulator, group, check)
     if isinstance(state, Error):
         raise state
-    total = ev.fresh().merge(from_bytes(state))
-    has_rows = any(share.fingerprint is not None for share in shares)
+    total = accumulator.fresh().merge(from_bytes(state))
+    # Mark the result, so that a later sync notices if several ranks go on from it.
+    has_rows = any(info.fingerprint is not None for info in infos)
     set_origin(total, Origin(0, 1, zlib.crc32(state) if has_rows else None, is_synced=True))
-    return total, shares
+    return total, infos
 
 
-def _exchanged(ev: Accumulator, group: Any, check: _Check) -> _Message:
-    """Merge up a binomial tree to the first rank, which checks the total and sends it or its error to all."""
+def _reduce_and_broadcast(
+    accumulator: Accumulator, group: dist.ProcessGroup | None, check: _Check
+) -> _Message:
+    """Merge up a binomial tree to the first rank, which checks the total and sends it or an error to all."""
     ranks = dist.get_process_group_ranks(dist.group.WORLD if group is None else group)
-    place, total, shares, reach = ranks.index(dist.get_rank()), _attempt(ev.copy), [], 1
-    state = _sendable(total)
-    if isinstance(state, bytes):
-        has_rows = state != ev.fresh().to_bytes()
-        shares.append(Share(dist.get_rank(), fingerprint(total) if has_rows else None, origin_of(ev)))
-    else:
+    position = ranks.index(dist.get_rank())
+    total = _result_or_error(accumulator.copy)
+    state = _serialize(total)
+    infos = []
+    if isinstance(state, Error):
         total = state
-    while not place & reach and reach < len(ranks):
-        if place + reach < len(ranks):
-            dist.recv_object_list(received := [None], src=ranks[place + reach], group=group)
-            theirs: Any = received[0]
-            total, state = _merged(total, theirs.state, ranks[place + reach]), None
-            shares += theirs.shares
-        reach *= 2
-    if not place and not isinstance(total, Error):
-        state = _attempt(check, total, shares) or state
-    message = [_Message(_sendable(total) if state is None else state, shares)]
-    if place:
-        dist.send_object_list(message, dst=ranks[place - reach], group=group)
-    dist.broadcast_object_list(message, src=ranks[0], group=group)
-    return message[0]
+    if not isinstance(total, Error):
+        has_rows = state != accumulator.fresh().to_bytes()
+        infos.append(
+            RankInfo(dist.get_rank(), fingerprint(total) if has_rows else None, origin_of(accumulator))
+        )
+
+    # A rank's children lie 1, 2, 4, ... after it, up to the lowest set bit of its position. That bit is the
+    # distance back to its parent.
+    distance, has_merged = 1, False
+    while not position & distance and distance < len(ranks):
+        if position + distance < len(ranks):
+            child = ranks[position + distance]
+            message = _receive(child, group)
+            total, has_merged = _merge_child(total, message.state, child), True
+            infos += message.infos
+        distance *= 2
+
+    error = None
+    if position == 0 and not isinstance(total, Error):
+        error = _result_or_error(partial(check, total, infos), name_the_rank=False)
+    if error is not None:
+        state = error
+    elif has_merged:
+        state = _serialize(total)
+    messages = [_Message(state, infos)]
+    if position > 0:
+        dist.send_object_list(messages, dst=ranks[position - distance], group=group)
+    dist.broadcast_object_list(messages, src=ranks[0], group=group)
+    return messages[0]
 
 
-def _attempt(call: Any, *arguments: Any) -> Any:
-    """Its result, or an error that every rank can raise."""
+def _receive(rank: int, group: dist.ProcessGroup | None) -> _Message:
+    received: list[Any] = [None]
+    dist.recv_object_list(received, src=rank, group=group)
+    message: _Message = received[0]
+    return message
+
+
+def _result_or_error(call: Callable[[], _T], *, name_the_rank: bool = True) -> _T | Error:
+    """Return the result of a call, or else an error that can be sent to every rank and raised there."""
     try:
-        return call(*arguments)
+        return call()
     except InputError as error:
-        return InputError(str(error) if arguments else f"On rank {dist.get_rank()}: {error}")
+        return InputError(f"On rank {dist.get_rank()}: {error}" if name_the_rank else str(error))
     except Exception as error:
         return MergeError(f"Rank {dist.get_rank()} could not send its state: {error!r}")
 
 
-def _sendable(total: Accumulator | Error) -> Any:
-    return total if isinstance(total, Error) else _attempt(total.to_bytes)
+def _serialize(total: Accumulator | Error) -> bytes | Error:
+    return total if isinstance(total, Error) else _result_or_error(total.to_bytes)
 
 
-def _merged(ours: Accumulator | Error, theirs: bytes | Error, rank: int) -> Accumulator | Error:
-    if isinstance(ours, Error):
-        return ours
+def _merge_child(total: Accumulator | Error, state: bytes | Error, child: int) -> Accumulator | Error:
+    """Merge the state that the rank `child` sent into the total. The first error takes the total's place."""
+    if isinstance(total, Error):
+        return total
+    if isinstance(state, Error):
+        return state
     try:
-        return theirs if isinstance(theirs, Error) else ours.merge(from_bytes(theirs))
+        return total.merge(from_bytes(state))
     except Exception as error:
-        return MergeError(f"The state of rank {rank} does not fit. {error}")
-
-
-def _require_accumulator(ev: object) -> None:
-    if not isinstance(ev, Accumulator):
-        raise InputError(f"ev is a {type(ev).__name__}.\nPass the accumulator itself, not its result.")
+        return MergeError(f"The state of rank {child} does not fit. {error}")
 
 
 class AllRanks:
-    """Stands for `ev` in a checkpoint, which then holds every row once and resumes on any number of ranks.
+    """A stand-in for `ev` in a checkpoint, which then holds each row once and resumes on any number of ranks.
 
     Pass it to Accelerate's `register_for_checkpointing`, or to `torch.distributed.checkpoint`. Every rank of
-    `group` must call its methods, as those two do. It is for ranks that hold rows of their own.
+    `group` must call its methods, as those two do. It is for ranks that each hold different rows.
     """
 
-    def __init__(self, ev: Accumulator, group: Any = None) -> None:
+    def __init__(self, ev: Accumulator, group: dist.ProcessGroup | None = None) -> None:
         _require_accumulator(ev)
-        self._ev, self._group = ev, group
+        self._accumulator, self._group = ev, group
 
     def state_dict(self) -> dict[str, bytes]:
-        """The merge of all ranks."""
+        """Return the `state_dict` of the merge of all ranks."""
 
         # Padding is left for sync to find, since a refusal here would cost the user a checkpoint.
-        def check(_: Accumulator, shares: list[Share]) -> None:
-            require_whole_checkpoint(shares)
-            require_distinct_ranks(shares)
+        def check(_: Accumulator, infos: list[RankInfo]) -> None:
+            require_whole_checkpoint(infos)
+            require_distinct_ranks(infos)
 
         _require_process_group()
-        return _merged_ranks(self._ev, self._group, check)[0].state_dict()
+        total, _ = _merge_ranks(self._accumulator, self._group, check)
+        return total.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, bytes]) -> None:
-        """The first rank takes all the saved rows, and the others start empty."""
-        self._ev.load_state_dict(state_dict)  # On every rank, so that all refuse a wrong one.
-        if rank_and_ranks()[1] > 1 and dist.get_rank(self._group):
-            self._ev.reset()
+        """Give all the saved rows to the first rank, and start the other ranks empty."""
+        self._accumulator.load_state_dict(state_dict)  # Every rank loads, so that all refuse a wrong state.
+        _, world_size = rank_and_ranks()
+        if world_size > 1 and dist.get_rank(self._group) != 0:
+            self._accumulator.reset()
 
 
 class EvalSampler(DistributedSampler):  # type: ignore[misc]
-    """Gives each rank every n-th index, in order, with no padding: ranks may differ by one row.
+    """A sampler that gives each rank every n-th index, in order, with no padding.
 
-    It is a `DistributedSampler`, so that Lightning does not shard it a second time. Under tensor or pipeline
-    parallelism, pass the `rank` and `num_replicas` of the data-parallel group.
+    Ranks may therefore differ by one row. It is a `DistributedSampler`, so that Lightning does not shard it a
+    second time. Under tensor or pipeline parallelism, pass the `rank` and `num_replicas` of the data-parallel
+    group.
     """
 
-    _given: tuple[int, int] | None = None
+    _rank_and_replicas: tuple[int, int] | None = None  # These are set only if the user has passed them.
 
     def __init__(self, dataset: Sized, num_replicas: int | None = None, rank: int | None = None) -> None:
         if num_replicas is not None or rank is not None:
-            self._given = settings.whole("rank", rank, 0), settings.whole("num_replicas", num_replicas, 1)
-            if self._given[0] >= self._given[1]:
+            checked_rank = settings.whole("rank", rank, 0)
+            checked_replicas = settings.whole("num_replicas", num_replicas, 1)
+            if checked_rank >= checked_replicas:
                 raise settings.refusal("rank", rank, f"a number below num_replicas, which is {num_replicas}")
+            self._rank_and_replicas = checked_rank, checked_replicas
+        # The base's constructor is skipped, since it needs a process group, which may not exist yet.
         self.dataset = dataset
         self.shuffle = self.drop_last = False
         self.seed = self.epoch = 0
 
-    # Looked up on use, since a sampler may be made before the process group.
     @property
     def rank(self) -> int:
-        return (self._given or rank_and_ranks())[0]
+        """The rank that was passed, or else this process's rank at the time of asking."""
+        rank, _ = self._rank_and_replicas or rank_and_ranks()
+        return rank
 
     @property
     def num_replicas(self) -> int:
-        return (self._given or rank_and_ranks())[1]
+        """The number of ranks that was passed, or else the world size at the time of asking."""
+        _, num_replicas = self._rank_and_replicas or rank_and_ranks()
+        return num_replicas
 
     def __iter__(self) -> Iterator[int]:
         if self.num_replicas > 1:

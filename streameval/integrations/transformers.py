@@ -1,11 +1,13 @@
-"""`compute_metrics` for Hugging Face's `Trainer`."""
+"""A `compute_metrics` function for Hugging Face's `Trainer`."""
+
+from __future__ import annotations
 
 import math
 import sys
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -15,8 +17,14 @@ from streameval.evaluators.confusion_matrix import ConfusionMatrix
 from streameval.inputs import settings
 from streameval.inputs.arrays import to_array
 from streameval.inputs.schema import Schema
-from streameval.integrations.adapting import Readout, caller
-from streameval.integrations.model_outputs import PADDING, OutputProfile
+from streameval.integrations.call_stack import locals_of_caller
+from streameval.integrations.key_selection import KeySelection
+from streameval.integrations.model_outputs import PADDING, ArrayOrTensor, OutputProfile
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+    from torch.utils.data import DataLoader
+    from transformers import EvalPrediction
 
 __all__ = ["compute_metrics"]
 
@@ -34,8 +42,8 @@ def compute_metrics(
     keys: str | Iterable[str] | None = None,
     shift: bool | None = None,
     output_type: OutputType | None = None,
-) -> Any:
-    """What `Trainer(compute_metrics=...)` takes, with or without `batch_eval_metrics`.
+) -> Callable[..., dict[str, float]]:
+    """Return a function for `Trainer(compute_metrics=...)`, which works with or without `batch_eval_metrics`.
 
     The model's outputs go to the template as its settings ask: as logits, as probabilities, or as predicted
     labels. Labels of -100 are left out.
@@ -50,78 +58,121 @@ def compute_metrics(
     if output_type is not None:
         settings.choice("output_type", output_type, "logit", "probability", "label")
     shift = None if shift is None else settings.flag("shift", shift)
-    return _ComputeMetrics(Readout(template, keys), shift, output_type)
+    return _ComputeMetrics(KeySelection(template, keys), shift, output_type)
+
+
+@dataclass
+class _ShiftDetector:
+    """Counts of the first tokens of an evaluation, which show if a model predicts each next label."""
+
+    tokens: int = 0
+    matches_of_current_label: int = 0
+    matches_of_next_label: int = 0
+
+    def update(self, labels: ArrayOrTensor, outputs: ArrayOrTensor) -> None:
+        """Count a batch of sequences, and raise if the predictions so far follow the next label."""
+        rows = math.ceil((_TOKENS_TO_JUDGE_A_SHIFT - self.tokens) / max(labels.shape[1], 1))
+        if rows <= 0 or outputs.ndim > 3 or (outputs.ndim == 2 and _are_floats(outputs)):
+            return
+        labels, outputs = to_array(labels[:rows], "labels"), outputs[:rows]
+        predicted = to_array(outputs.argmax(-1) if outputs.ndim == 3 else outputs, "predictions")
+        current, following = labels[:, :-1], labels[:, 1:]
+        is_evidence = (current != PADDING) & (following != PADDING)
+        # Within a run of one label or one prediction, a shift makes no difference.
+        is_evidence &= (current != following) & (predicted[:, :-1] != predicted[:, 1:])
+        self.tokens += labels.size
+        self.matches_of_current_label += int((is_evidence & (predicted[:, :-1] == current)).sum())
+        self.matches_of_next_label += int((is_evidence & (predicted[:, :-1] == following)).sum())
+        # A poor tagger can match the next label more often by luck, but not many times as often.
+        if self.matches_of_next_label > 5 * self.matches_of_current_label + 30:
+            raise InputError(f"The predictions match the next label, and not their own.\n{_SET_SHIFT}")
 
 
 @dataclass
 class _Evaluation:
-    """One pass over an evaluation set. The last three fields count tokens, to find a missing shift."""
+    """The state of one pass over an evaluation set."""
 
     accumulator: Accumulator
-    loader: "weakref.ref[Any] | None"
-    outputs: OutputProfile = field(default_factory=OutputProfile)
-    tokens: int = 0
-    match_only_their_label: int = 0
-    match_only_the_next_label: int = 0
+    loader: weakref.ref[DataLoader] | None
+    output_profile: OutputProfile = field(default_factory=OutputProfile)
+    shift_detector: _ShiftDetector = field(default_factory=_ShiftDetector)
 
 
 class _ComputeMetrics:
-    """The Trainer gathers every rank's rows, so there is nothing to sync."""
+    """The function that `compute_metrics` returns. The Trainer gathers all ranks' rows, so it never syncs."""
 
-    def __init__(self, readout: Readout, shift: bool | None, output_type: OutputType | None) -> None:
-        self._readout, self._shift, self._output_type = readout, shift, output_type
+    def __init__(self, selection: KeySelection, shift: bool | None, output_type: OutputType | None) -> None:
+        self._selection, self._shift, self._output_type = selection, shift, output_type
         self._unfinished: _Evaluation | None = None
 
-    def __call__(self, prediction: Any, compute_result: bool = True) -> dict[str, float]:
-        evaluation, self._unfinished = self._unfinished, None
-        loader = _active_loader()
-        # Rows that an interrupted evaluation left came from another loader.
-        if evaluation is None or (evaluation.loader and evaluation.loader()) is not loader:
-            fresh = self._readout.template.fresh()
-            evaluation = _Evaluation(fresh, None if loader is None else weakref.ref(loader))
-        loop = caller("evaluation_loop")
+    def __call__(self, prediction: EvalPrediction, compute_result: bool = True) -> dict[str, float]:
+        """Add rows. Under `batch_eval_metrics` they are one batch, and `compute_result` marks the last."""
+        evaluation = self._take_evaluation()
+        # The Trainer passes its model and its loader only to callbacks, which this function cannot register.
+        loop = locals_of_caller("evaluation_loop")
+        model = getattr(loop.get("self"), "model", None)
         _require_no_repeated_rows(loop.get("dataloader"))
         outputs, labels = prediction[0], prediction[1]
         # With eval_do_concat_batches=False, each is a list of batches.
         are_batches = isinstance(labels, list) and hasattr(labels[0], "shape") and len(outputs) == len(labels)
-        for batch in zip(labels, outputs, strict=True) if are_batches else [(labels, outputs)]:
-            self._update(evaluation, _only_column(batch[0]), _first(batch[1]), loop.get("self"))
+        batches = zip(labels, outputs, strict=True) if are_batches else [(labels, outputs)]
+        for batch_labels, batch_outputs in batches:
+            self._update(evaluation, _only_label_column(batch_labels), _main_output(batch_outputs), model)
         if not compute_result:
             self._unfinished = evaluation
             return {}
-        self._require_logits(evaluation.outputs)
-        return self._readout(evaluation.accumulator.compute())
+        self._require_logits(evaluation.output_profile)
+        return self._selection.values_to_log(evaluation.accumulator.compute())
 
-    def _update(self, evaluation: _Evaluation, labels: Any, outputs: Any, trainer: Any) -> None:
-        schema = self._readout.schema
-        is_one_each = not schema.is_multilabel and "query_id" not in schema.arguments
+    def _take_evaluation(self) -> _Evaluation:
+        """Return the evaluation in progress, or a new one. It is taken away, so that an error discards it."""
+        evaluation, self._unfinished = self._unfinished, None
+        loader = _active_loader()
+        # An evaluation that was interrupted had another loader, and its rows must not count.
+        if evaluation is not None and (evaluation.loader and evaluation.loader()) is loader:
+            return evaluation
+        return _Evaluation(self._selection.template.fresh(), None if loader is None else weakref.ref(loader))
+
+    def _update(
+        self, evaluation: _Evaluation, labels: ArrayOrTensor, outputs: ArrayOrTensor, model: Module | None
+    ) -> None:
+        """Shift one batch if asked, drop its padding, and add it in the form that the template takes."""
+        schema = self._selection.schema
+        is_single_label = not schema.is_multilabel and "query_id" not in schema.arguments
         if self._shift:
             if labels.ndim < 2:
                 raise InputError("Each row has one label, so there is no next one.\nLeave shift=True out.")
             labels, outputs = labels[:, 1:], outputs[:, :-1]
-        elif self._shift is None and is_one_each and labels.ndim == 2 and labels.shape == outputs.shape[:2]:
-            _require_no_shift(evaluation, labels, outputs, trainer)
-        if is_one_each and PADDING not in schema.labels:
+        elif (
+            self._shift is None and is_single_label and labels.ndim == 2 and labels.shape == outputs.shape[:2]
+        ):
+            # The rows are sequences, and the user has not said whether they need a shift.
+            _refuse_causal_model(model)
+            evaluation.shift_detector.update(labels, outputs)
+        if is_single_label and PADDING not in schema.labels:
             labels = to_array(labels, "labels")
             if (labels == PADDING).any():
-                labels, outputs = labels[kept := labels != PADDING], to_array(outputs, "predictions")[kept]
+                is_real = labels != PADDING
+                labels, outputs = labels[is_real], to_array(outputs, "predictions")[is_real]
         if outputs.ndim > labels.ndim and outputs.shape[-1] == 1:
             outputs = outputs[..., 0]
-        has_classes = is_one_each and outputs.ndim > labels.ndim
-        output_type = self._output_type or ("logit" if has_classes or _are_floats(outputs) else "label")
+        has_class_axis = is_single_label and outputs.ndim > labels.ndim
+        output_type = self._output_type or ("logit" if has_class_axis or _are_floats(outputs) else "label")
         if self._output_type is None and output_type == "logit":
-            evaluation.outputs.update(outputs, has_classes=has_classes)
-        evaluation.accumulator.update(
-            labels, _as_asked(outputs, output_type, schema, has_classes=has_classes)
-        )
+            evaluation.output_profile.update(outputs, has_class_axis=has_class_axis)
+        outputs = _convert_for_template(outputs, output_type, schema, has_class_axis=has_class_axis)
+        evaluation.accumulator.update(labels, outputs)
 
-    def _require_logits(self, outputs: OutputProfile) -> None:
-        schema, keys = self._readout.schema, self._readout.keys
-        if not outputs.are_no_logits() or schema.score_type == "raw":
+    def _require_logits(self, profile: OutputProfile) -> None:
+        """Refuse outputs that were read as logits but look like probabilities, if that changes any key."""
+        schema, keys = self._selection.schema, self._selection.keys
+        if not profile.looks_like_probabilities() or schema.score_type == "raw":
             return
         # The class with the highest score is the same either way.
-        of_top_class = bool(schema.columns and keys and ConfusionMatrix().compute().keys() >= set(keys))
-        if not (outputs.has_classes and (of_top_class or "y_pred" in schema.arguments)):
+        needs_only_top_class = "y_pred" in schema.arguments or bool(
+            schema.columns and keys and ConfusionMatrix().compute().keys() >= set(keys)
+        )
+        if not (profile.has_class_axis and needs_only_top_class):
             raise InputError(
                 "The Trainer's predictions look like probabilities already, and compute_metrics takes logits "
                 'by default.\nPass it output_type="probability". For predicted classes pass "label", and if '
@@ -129,15 +180,18 @@ class _ComputeMetrics:
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_unfinished": None}
+        return vars(self) | {"_unfinished": None}  # Its weak reference to the loader cannot be pickled.
 
 
-def _as_asked(outputs: Any, output_type: OutputType, schema: Schema, *, has_classes: bool) -> Any:
-    """Return the model's outputs in the form that the template takes."""
+def _convert_for_template(
+    outputs: ArrayOrTensor, output_type: OutputType, schema: Schema, *, has_class_axis: bool
+) -> ArrayOrTensor:
+    """Return the model's outputs as the predicted labels, probabilities or logits that the template takes."""
     if "y_pred" in schema.arguments:
         if output_type == "label":
             return outputs
-        return outputs.argmax(-1) if has_classes else outputs >= (0 if output_type == "logit" else 0.5)
+        threshold = 0 if output_type == "logit" else 0.5
+        return outputs.argmax(-1) if has_class_axis else outputs >= threshold
     if schema.score_type in (output_type, "raw", None):
         return outputs
     if output_type == "label":
@@ -149,41 +203,30 @@ def _as_asked(outputs: Any, output_type: OutputType, schema: Schema, *, has_clas
     values = to_array(outputs, "predictions").astype(np.float64)
     with np.errstate(all="ignore"):  # The template refuses what is not a number.
         if output_type == "probability":
-            values[values == PADDING] = 0.5  # Its label is ignored.
-            return np.log(values) - (0 if has_classes else np.log1p(-values))
-        if not has_classes:
+            values[values == PADDING] = 0.5  # Any probability will do, since the row's label is ignored.
+            return np.log(values) if has_class_axis else np.log(values) - np.log1p(-values)
+        if not has_class_axis:
             return 1 / (1 + np.exp(-values))
         odds = np.exp(values - values.max(axis=-1, keepdims=True))
         return odds / odds.sum(axis=-1, keepdims=True)
 
 
-def _require_no_shift(evaluation: _Evaluation, labels: Any, outputs: Any, trainer: Any) -> None:
-    """Refuse a causal language model, which shows in its class or else in what it predicts."""
-    model: Any = getattr(trainer, "model", None)
-    if hasattr(model, "can_generate") and model.can_generate() and not model.config.is_encoder_decoder:
+def _refuse_causal_model(model: Module | None) -> None:
+    """Raise if the model is a causal language model, for which the user must set `shift`."""
+    if model is None or not hasattr(model, "can_generate"):
+        return
+    if model.can_generate() and not model.config.is_encoder_decoder:
         raise InputError(
             f"The model is a causal language model, which predicts the next token.\n{_SET_SHIFT}"
         )
-    rows = math.ceil((_TOKENS_TO_JUDGE_A_SHIFT - evaluation.tokens) / max(labels.shape[1], 1))
-    if rows <= 0 or outputs.ndim > 3 or (outputs.ndim == 2 and _are_floats(outputs)):
+
+
+def _require_no_repeated_rows(loader: DataLoader | None) -> None:
+    """Refuse a stream that each rank reads for itself, since Accelerate cannot drop the padding it adds."""
+    shard = getattr(loader, "dataset", None)
+    if shard is None or type(shard).__name__ != "IterableDatasetShard":
         return
-    labels = to_array(labels[:rows], "labels")
-    predicted = to_array(outputs[:rows].argmax(-1) if outputs.ndim == 3 else outputs[:rows], "predictions")
-    counts = (labels[:, :-1] != PADDING) & (labels[:, 1:] != PADDING)
-    # Within a run of one label or one prediction, a shift makes no difference.
-    counts &= (labels[:, :-1] != labels[:, 1:]) & (predicted[:, :-1] != predicted[:, 1:])
-    evaluation.tokens += labels.size
-    evaluation.match_only_their_label += int((counts & (predicted == labels)[:, :-1]).sum())
-    evaluation.match_only_the_next_label += int((counts & (predicted[:, :-1] == labels[:, 1:])).sum())
-    # A poor tagger can match the next label more often by luck, but not many times as often.
-    if evaluation.match_only_the_next_label > 5 * evaluation.match_only_their_label + 30:
-        raise InputError(f"The predictions match the next label, and not their own.\n{_SET_SHIFT}")
-
-
-def _require_no_repeated_rows(loader: Any) -> None:
-    """Accelerate fills the last batches of a stream that each rank reads, and cannot drop those rows."""
-    shard: Any = getattr(loader, "dataset", None)
-    if type(shard).__name__ == "IterableDatasetShard" and shard.num_processes > 1 and not shard.drop_last:
+    if shard.num_processes > 1 and not shard.drop_last:
         raise InputError(
             "With dispatch_batches=False, the Trainer repeats rows of an iterable dataset to make the ranks "
             "even, and they would count twice.\nLeave dispatch_batches at its default, or evaluate on a "
@@ -191,7 +234,8 @@ def _require_no_repeated_rows(loader: Any) -> None:
         )
 
 
-def _only_column(labels: Any) -> Any:
+def _only_label_column(labels: Any) -> ArrayOrTensor:
+    """Return the one array of labels, which the Trainer may have wrapped in tuples, lists or dicts."""
     if not isinstance(labels, tuple | list | Mapping):
         return labels
     if len(labels) > 1:
@@ -199,18 +243,19 @@ def _only_column(labels: Any) -> Any:
             "The Trainer gives several columns of labels, and a template scores one.\nMake a compute_metrics "
             "for each head, and call each from your own function with (predictions[i], label_ids[i])."
         )
-    return _only_column(next(iter(labels.values() if isinstance(labels, Mapping) else labels)))
+    return _only_label_column(next(iter(labels.values() if isinstance(labels, Mapping) else labels)))
 
 
-def _first(outputs: Any) -> Any:
-    """A model gives its logits first, and then such things as its hidden states."""
-    return _first(outputs[0]) if isinstance(outputs, tuple | list) else outputs
+def _main_output(outputs: Any) -> ArrayOrTensor:
+    """Return a model's first output. Its logits come first, and then such things as its hidden states."""
+    return _main_output(outputs[0]) if isinstance(outputs, tuple | list) else outputs
 
 
-def _are_floats(outputs: Any) -> bool:
+def _are_floats(outputs: ArrayOrTensor) -> bool:
     return "float" in str(outputs.dtype)
 
 
-def _active_loader() -> Any:
+def _active_loader() -> DataLoader | None:
+    """Return the loader that Accelerate is iterating over now, if there is one."""
     accelerate = sys.modules.get("accelerate.state")
-    return accelerate and accelerate.GradientState().active_dataloader
+    return None if accelerate is None else accelerate.GradientState().active_dataloader

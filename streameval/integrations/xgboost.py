@@ -1,69 +1,92 @@
-"""An evaluation metric for XGBoost."""
+"""A custom evaluation metric for XGBoost."""
+
+from __future__ import annotations
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streameval._types import Array
 from streameval.core.accumulator import Accumulator, from_bytes, merge
 from streameval.errors import InputError
-from streameval.integrations.adapting import caller
-from streameval.integrations.boosting import BoosterMetric
+from streameval.integrations.boosting import BoosterMetric, EvaluationSet
+from streameval.integrations.call_stack import locals_of_caller
+
+if TYPE_CHECKING:
+    from xgboost import DMatrix
 
 __all__ = ["metric"]
 
-_MOST_QUERIES = 1 << 32  # On one worker, since XGBoost counts them in 32 bits.
+_MAX_QUERIES_PER_WORKER = 1 << 32  # XGBoost counts them in 32 bits.
 
 
-def metric(template: Accumulator, key: str, higher_is_better: bool | None = None) -> Any:
-    """What `xgboost.train(custom_metric=...)` and `XGBClassifier(eval_metric=...)` take.
+def metric(
+    template: Accumulator, key: str, higher_is_better: bool | None = None
+) -> Callable[..., float | tuple[str, float]]:
+    """Return a metric for `xgboost.train(custom_metric=...)` or `XGBClassifier(eval_metric=...)`.
 
-    It uses weights and query groups, and the rows of all workers. Early stopping goes the key's own way,
-    unless you set `maximize`. A key of your own needs `higher_is_better`.
+    The metric uses weights and query groups, and the rows of all workers. Early stopping knows which way is
+    better, unless you set `maximize` yourself. A key of your own needs `higher_is_better`.
     """
-    return _Metric(template, key, higher_is_better)
+    return _XGBoostMetric(template, key, higher_is_better)
 
 
-class _Metric(BoosterMetric):
-    def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> Any:
-        """`train` passes predictions and a DMatrix, and the estimators pass labels and predictions."""
+class _XGBoostMetric(BoosterMetric):
+    """A metric that follows both of XGBoost's calling conventions."""
+
+    def __call__(
+        self, first: Array, second: Array | DMatrix, sample_weight: Array | None = None
+    ) -> float | tuple[str, float]:
+        """Return the key's value, which for `train` comes after the key.
+
+        `train` passes predictions and a DMatrix. The estimators pass labels and predictions.
+        """
         if not hasattr(second, "get_label"):
-            if self._ranks:
+            if self._is_ranking:
                 raise InputError(
                     "XGBRanker weighs each query of a custom metric by its size, which changes the mean.\n"
                     "Use xgboost.train(custom_metric=...), on a DMatrix that has qid."
                 )
-            self._direct_early_stopping()
-            return self._value(self._of_all_workers(first, second, sample_weight, None))
-        if not hasattr(second, "get_uint_info"):
+            return self._evaluate(EvaluationSet(first, second, sample_weight))
+        if not hasattr(second, "get_uint_info"):  # LightGBM's Dataset lacks this method.
             raise InputError("This metric is XGBoost's.\nImport it from streameval.integrations.lightgbm.")
-        self._direct_early_stopping()
-        sizes = np.diff(second.get_uint_info("group_ptr")).astype(np.intp)
-        accumulator = self._of_all_workers(second.get_label(), first, second.get_weight(), sizes)
-        return self.__name__, self._value(accumulator)
+        matrix: DMatrix = second
+        query_sizes = np.diff(matrix.get_uint_info("group_ptr")).astype(np.intp)
+        rows = EvaluationSet(matrix.get_label(), first, matrix.get_weight(), query_sizes)
+        return self.__name__, self._evaluate(rows)
 
-    def _of_all_workers(self, *batch: Any) -> Accumulator:
+    def _evaluate(self, rows: EvaluationSet) -> float:
+        self._set_early_stopping_direction()
+        return self._value(self._accumulate_all_workers(rows))
+
+    def _accumulate_all_workers(self, rows: EvaluationSet) -> Accumulator:
         """Merge every worker's rows. XGBoost averages the workers' values, which are then all the same."""
         collective = sys.modules.get("xgboost.collective")
         if collective is None or collective.get_world_size() == 1:
-            return self._filled(*batch)
-        message: bytes | str
+            return self._accumulate(rows)
+        rank = collective.get_rank()
+        message: bytes | str  # This worker's state, or the text of its error.
         try:
-            message = self._filled(*batch, first_query=collective.get_rank() * _MOST_QUERIES).to_bytes()
-        except Exception as error:  # It goes to every worker, so that none waits for this one.
-            message = f"On worker {collective.get_rank()}: {error}"
+            message = self._accumulate(rows, first_query_id=rank * _MAX_QUERIES_PER_WORKER).to_bytes()
+        except Exception as error:  # The error goes to every worker, so that none waits for this one.
+            message = f"On worker {rank}: {error}"
         messages = [collective.broadcast(message, root) for root in range(collective.get_world_size())]
-        if failure := next((text for text in messages if isinstance(text, str)), None):
-            raise InputError(failure)
+        if errors := [text for text in messages if isinstance(text, str)]:
+            raise InputError(errors[0])
         total: Accumulator = merge(map(from_bytes, messages))
         return total
 
-    def _direct_early_stopping(self) -> None:
-        """XGBoost guesses the way from the name, so it would keep the model with the lowest roc_auc."""
-        if (running := caller("CallbackContainer.after_iteration").get("self")) is None:
+    def _set_early_stopping_direction(self) -> None:
+        """Tell early stopping which way is better. By itself, it would keep the lowest roc_auc."""
+        # XGBoost guesses the direction from the metric's name. A metric can neither state its direction nor
+        # reach the callbacks, and early_stopping_rounds= makes its callback inside `train`.
+        container = locals_of_caller("CallbackContainer.after_iteration").get("self")
+        if container is None:
             return
-        for callback in running.callbacks:
+        for callback in container.callbacks:
             stops_early = isinstance(callback, sys.modules["xgboost.callback"].EarlyStopping)
-            # With no name it watches the last metric, which is this one.
+            # A callback that names no metric watches the last one, which is this one.
             if stops_early and callback.maximize is None and callback.metric_name in (None, self.__name__):
                 callback.maximize = self._higher_is_better

@@ -1,3 +1,5 @@
+"""Fixtures for all the tests of the adapters."""
+
 import sys
 
 import pytest
@@ -6,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 @pytest.fixture(scope="module", autouse=True)
 def _one_thread():
-    """On data this small, a pool's threads spend more time waiting for each other than working."""
+    """Use one thread, since on data this small a pool's threads spend more time waiting than working."""
     with threadpool_limits(1):
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(1)

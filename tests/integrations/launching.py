@@ -1,4 +1,4 @@
-"""Real processes, with gloo over loopback."""
+"""Helpers that run a script on several real processes, which talk through gloo over loopback."""
 
 import multiprocessing
 import os
@@ -68,7 +68,7 @@ def _run_rank(script, folder, rank, variables):
         runpy.run_path(str(script), run_name="__main__")
 
 
-def launched(module, folder, ranks):
-    """Return what each rank of a module beside this one has pickled."""
+def results_of_ranks(module, folder, ranks):
+    """Run a module of this folder on several ranks, and return what each rank has pickled."""
     run_ranks(Path(__file__).with_name(f"{module}.py"), folder, ranks)
     return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(ranks)]

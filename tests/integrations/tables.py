@@ -1,4 +1,4 @@
-"""One table and several templates, which every engine must evaluate as one process does."""
+"""One table and several templates, which Dask, Spark and PyTorch must evaluate as one process does."""
 
 from pathlib import Path
 
@@ -16,12 +16,16 @@ ROWS = 20_000
 
 def table():
     labels, logits = model_scores(ROWS)
-    row, chance = np.arange(ROWS), sigmoid(logits)
-    three = {"a": chance / 2, "b": chance / 2 * (row % 3 / 2), "c": 1 - chance / 2 * (1 + row % 3 / 2)}
+    row, probability = np.arange(ROWS), sigmoid(logits)
+    three = {
+        "a": probability / 2,
+        "b": probability / 2 * (row % 3 / 2),
+        "c": 1 - probability / 2 * (1 + row % 3 / 2),
+    }
     return pd.DataFrame(
         {
             "label": labels,
-            "score": chance.astype(np.float32),
+            "score": probability.astype(np.float32),
             "my.weight": row % 4,
             "query": [f"q{number}" for number in row % 97],
             "animal": np.array(["a", "b", "c"])[(row + labels) % 3],
@@ -33,7 +37,8 @@ def table():
     )
 
 
-JOBS = {
+# Each template comes with the columns for its arguments, where those are not the defaults.
+TEMPLATES = {
     "binned": (se.BinaryEvaluator(max_bins=500), {"sample_weight": "my.weight"}),
     "exact": (se.BinaryEvaluator(exact=True, max_memory="10kB"), {}),
     "array-column": (se.MulticlassEvaluator(["a", "b", "c"]), {"y_true": "animal", "y_score": "vector"}),
@@ -46,6 +51,7 @@ JOBS = {
 
 
 def in_one_process(template, columns):
+    """Return the template's result for the whole table, computed in this process."""
     named = {"y_true": "label"} | ({} if "y_pred" in columns else {"y_score": "score"}) | columns
     accumulator, rows = template.fresh(), table()
     accumulator.update(**{argument: rows[names] for argument, names in named.items()})
@@ -53,17 +59,17 @@ def in_one_process(template, columns):
 
 
 def assert_equal_to_the_bit(report, expected):
+    """Assert that two results are identical, except for the rounding of sums of floats."""
     if isinstance(expected, Comparison):
-        report, expected = (with_deltas(own, "a") for own in (report, expected))
+        report, expected = (with_deltas(result, "a") for result in (report, expected))
     assert_close(report, expected, 1e-9)
-    np.testing.assert_allclose(*([*own.intervals.values()] for own in (report, expected)), atol=1e-9)
-    rigid = (
-        ["queries"]
-        if "queries" in expected
-        else [key for key in expected if key.removeprefix("delta_") not in FLOAT_SUMS]
-    )
-    assert repr([[report[key] for key in rigid], report.bounds]) == repr(
-        [[expected[key] for key in rigid], expected.bounds]
+    np.testing.assert_allclose(*([*result.intervals.values()] for result in (report, expected)), atol=1e-9)
+    if "queries" in expected:
+        exact_keys = ["queries"]
+    else:
+        exact_keys = [key for key in expected if key.removeprefix("delta_") not in FLOAT_SUMS]
+    assert repr([[report[key] for key in exact_keys], report.bounds]) == repr(
+        [[expected[key] for key in exact_keys], expected.bounds]
     )
 
 
@@ -71,6 +77,7 @@ MONITOR = se.Windowed(se.Sliced(se.BinaryEvaluator()), size="1d", keep="5d")
 
 
 def assert_monitored_as_in_one_process(accumulator):
+    """Assert that an accumulator like `MONITOR` has the windows and slices that one process gives."""
     expected, rows = MONITOR.fresh(), table()
     expected.update(rows.label, rows.score, time=rows.when, by={"guess": rows.guess})
     assert accumulator.dropped == expected.dropped > 0
@@ -80,9 +87,11 @@ def assert_monitored_as_in_one_process(accumulator):
 
 
 def run_recipe(marker, folder, **names):
-    """Runs a block of docs/guides/monitor.md twice, as after a crash. The monitor must hold each row once."""
+    """Run a block of docs/guides/monitor.md twice, as after a crash, and check that each row counts once."""
     (recipe,) = (
-        own for own in blocks(Path(__file__).parents[2] / "docs" / "guides/monitor.md", "py") if marker in own
+        block
+        for block in blocks(Path(__file__).parents[2] / "docs" / "guides/monitor.md", "py")
+        if marker in block
     )
     rows = table()[["label", "score", "guess", "when"]].set_axis(["y", "p", "country", "ts"], axis=1)
     (folder / "scored" / "2026-12-01").mkdir(parents=True)
@@ -100,6 +109,6 @@ def run_recipe(marker, folder, **names):
             )
             for commit in folder.glob("checkpoint/commits/*1*"):  # Spark then runs its last batch again.
                 commit.unlink()
-        result, own = monitor.between(None, None).compute(), rows[rows.country == "b"]
+        result, of_b = monitor.between(None, None).compute(), rows[rows.country == "b"]
     assert result.overall["count"] == ROWS
-    assert result["country", "b"]["roc_auc"] == pytest.approx(roc_auc_score(own.y, own.p), abs=1e-12)
+    assert result["country", "b"]["roc_auc"] == pytest.approx(roc_auc_score(of_b.y, of_b.p), abs=1e-12)

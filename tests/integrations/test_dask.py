@@ -1,4 +1,4 @@
-"""On a real cluster of worker processes."""
+"""Tests of `evaluate` on a real Dask cluster of worker processes."""
 
 import os
 import signal
@@ -9,9 +9,9 @@ import pytest
 import streameval as se
 from tests.integrations.launching import fork_server
 from tests.integrations.tables import (
-    JOBS,
     MONITOR,
     ROWS,
+    TEMPLATES,
     assert_equal_to_the_bit,
     assert_monitored_as_in_one_process,
     in_one_process,
@@ -47,7 +47,7 @@ def client():
         yield connected
 
 
-@pytest.mark.parametrize(("template", "columns"), JOBS.values(), ids=JOBS)
+@pytest.mark.parametrize(("template", "columns"), TEMPLATES.values(), ids=TEMPLATES)
 def test_it_equals_one_process(template, columns):
     frame = dd.from_pandas(table(), npartitions=11)
     frame = dd.concat([frame, frame[frame.label > 1].repartition(npartitions=2)])  # Two empty partitions.
@@ -62,7 +62,7 @@ def test_a_worker_killed_in_mid_job_changes_nothing(tmp_path):
         return rows
 
     frame = dd.from_pandas(table(), npartitions=20)
-    template, columns = JOBS["binned"]
+    template, columns = TEMPLATES["binned"]
     report = evaluate(frame.map_partitions(die_once, meta=frame._meta), template, **columns).compute()
     assert (tmp_path / "died").exists()
     assert_equal_to_the_bit(report, in_one_process(template, columns))
@@ -117,7 +117,7 @@ def test_a_fault_names_its_column(columns, message):
 
 def test_class_columns_in_another_order_are_refused():
     with pytest.raises(se.InputError, match="columns in that order"):
-        evaluate(dd.from_pandas(table()), JOBS["columns"][0], "animal", ["b", "a", "c"])
+        evaluate(dd.from_pandas(table()), TEMPLATES["columns"][0], "animal", ["b", "a", "c"])
 
 
 def test_windows_and_slices_go_through():

@@ -1,4 +1,4 @@
-"""Real searches in scikit-learn, and real early stopping in XGBoost and LightGBM."""
+"""Tests of real searches in scikit-learn, and of real early stopping in XGBoost and LightGBM."""
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +21,7 @@ import streameval as se
 from streameval.integrations import lightgbm, xgboost
 from streameval.integrations.sklearn import scorer
 
+# THREE and TWO are labels of three and of two classes, and TAGS are multilabel rows.
 X, THREE = datasets.make_classification(600, 8, n_informative=4, n_classes=3, flip_y=0.2, random_state=0)
 TWO, NAMES = (THREE == 1).astype(int), np.array(["emu", "cat", "dog"])
 TAGS = np.column_stack([TWO, X[:, 0] > 0, THREE == 2]).astype(int)
@@ -65,8 +66,8 @@ def test_a_search_on_a_loss_picks_the_best_model_with_its_weights(routing):
             estimator.set_fit_request(sample_weight=True)
             theirs.set_score_request(sample_weight=True)
         ours, theirs = (
-            GridSearchCV(estimator, {"C": [1e-5, 1]}, cv=2, **own).fit(X, TWO, sample_weight=WEIGHTS)
-            for own in (
+            GridSearchCV(estimator, {"C": [1e-5, 1]}, cv=2, **options).fit(X, TWO, sample_weight=WEIGHTS)
+            for options in (
                 {"scoring": scorer(se.BinaryEvaluator(), ["roc_auc", "log_loss"]), "refit": "neg_log_loss"},
                 {"scoring": theirs},
             )
@@ -102,21 +103,22 @@ def test_what_cannot_be_scored_says_why(call, message):
         call()
 
 
-def by_xgboost(metric, labels, weights, api):
+def train_xgboost(metric, labels, weights, api):
+    """Train with early stopping, and return the logged values, the best round and its held-out scores."""
     xgb = pytest.importorskip("xgboost")
     if api == "fit":
         model = xgb.XGBClassifier(eval_metric=metric, early_stopping_rounds=5, max_depth=2, n_jobs=1)
         weighted = {} if weights is None else {"sample_weight_eval_set": [weights]}
         model.fit(X[:300], labels[:300], eval_set=[(X[300:], labels[300:])], verbose=False, **weighted)
         return model.evals_result()["validation_0"], model.best_iteration, model.predict_proba(X[300:])
-    many = (
+    objective = (
         {"objective": "multi:softprob", "num_class": 3}
         if labels.max() > 1
         else {"objective": "binary:logistic"}
     )
     held_out = xgb.DMatrix(X[300:], labels[300:], weight=weights)
     model = xgb.train(
-        many | {"max_depth": 2, "nthread": 1},
+        objective | {"max_depth": 2, "nthread": 1},
         xgb.DMatrix(X[:300], labels[:300]),
         100,
         evals=[(held_out, "val")],
@@ -128,7 +130,8 @@ def by_xgboost(metric, labels, weights, api):
     return history["val"], model.best_iteration, model[: model.best_iteration + 1].predict(held_out)
 
 
-def by_lightgbm(metric, labels, weights, api):
+def train_lightgbm(metric, labels, weights, api):
+    """Train with early stopping, and return the logged values, the best round and its held-out scores."""
     lgb = pytest.importorskip("lightgbm")
     settings = {"metric": "None", "verbose": -1, "num_leaves": 4, "n_jobs": 1, "learning_rate": 0.3}
     callbacks = [lgb.early_stopping(5, verbose=False), lgb.record_evaluation(history := {})]
@@ -154,7 +157,7 @@ def by_lightgbm(metric, labels, weights, api):
 
 
 @pytest.mark.parametrize("api", ["train", "fit"])
-@pytest.mark.parametrize(("adapter", "run"), [(xgboost, by_xgboost), (lightgbm, by_lightgbm)])
+@pytest.mark.parametrize(("adapter", "run"), [(xgboost, train_xgboost), (lightgbm, train_lightgbm)])
 @pytest.mark.parametrize(
     ("template", "key", "labels", "weights", "oracle"),
     [
@@ -165,11 +168,14 @@ def by_lightgbm(metric, labels, weights, api):
     ],
 )
 def test_early_stopping_keeps_the_best_round(adapter, run, api, template, key, labels, weights, oracle):
-    history, best, chances = run(adapter.metric(template, key), labels, weights, api)
-    values, chances = history[key], chances[:, 1] if chances.shape[1:] == (2,) else chances
+    history, best, probabilities = run(adapter.metric(template, key), labels, weights, api)
+    values, probabilities = (
+        history[key],
+        probabilities[:, 1] if probabilities.shape[1:] == (2,) else probabilities,
+    )
     assert 0 < best == (np.argmin if key == "log_loss" else np.argmax)(values) == len(values) - 6
     # XGBoost keeps six places.
-    assert values[best] == pytest.approx(oracle(labels[300:], chances, sample_weight=weights), abs=1e-6)
+    assert values[best] == pytest.approx(oracle(labels[300:], probabilities, sample_weight=weights), abs=1e-6)
 
 
 @pytest.mark.parametrize("booster", ["xgboost", "lightgbm"])
@@ -179,27 +185,29 @@ def test_rankers_are_scored_by_query_with_their_weights(booster):
     if booster == "xgboost":
         rows = package.DMatrix(X, THREE, group=sizes, weight=weights)
         metric = xgboost.metric(template, "ndcg_at_5")
-        how = {
+        options = {
             "evals": [(rows, "val")],
             "custom_metric": metric,
             "evals_result": history,
             "verbose_eval": False,
         }
-        scores = package.train({"objective": "rank:ndcg", "max_depth": 2}, rows, 3, **how).predict(rows)
+        scores = package.train({"objective": "rank:ndcg", "max_depth": 2}, rows, 3, **options).predict(rows)
         with pytest.raises(se.InputError, match=r"xgboost\.train"):
             package.XGBRanker(eval_metric=metric).fit(
                 X, THREE, group=sizes, eval_set=[(X, THREE)], eval_group=[sizes]
             )
     else:
         rows = package.Dataset(X, THREE, group=sizes, weight=weights.repeat(sizes))
-        how = {
+        options = {
             "feval": lightgbm.metric(template, "ndcg_at_5"),
             "callbacks": [package.record_evaluation(history)],
         }
         settings = {"objective": "lambdarank", "verbose": -1, "num_leaves": 4}
-        scores = package.train(settings, rows, 3, [rows], ["val"], **how).predict(X)
-    queries = zip(*(np.split(own, np.cumsum(sizes)[:-1]) for own in (THREE, scores)), strict=True)
-    expected = np.average([sk.ndcg_score([grades], [own], k=5) for grades, own in queries], weights=weights)
+        scores = package.train(settings, rows, 3, [rows], ["val"], **options).predict(X)
+    queries = zip(*(np.split(column, np.cumsum(sizes)[:-1]) for column in (THREE, scores)), strict=True)
+    expected = np.average(
+        [sk.ndcg_score([grades], [ranked], k=5) for grades, ranked in queries], weights=weights
+    )
     assert history["val"]["ndcg_at_5"][-1] == pytest.approx(expected, abs=1e-6)
 
 
@@ -212,8 +220,8 @@ def test_keys_of_predicted_labels_follow_the_estimators_own_decisions(key):
         SVC(),
     ):
         ours, theirs = (
-            cross_val_score(model, rows, labels, cv=3, scoring=own)
-            for own in (scorer(se.BinaryEvaluator(), key), key)
+            cross_val_score(model, rows, labels, cv=3, scoring=scoring)
+            for scoring in (scorer(se.BinaryEvaluator(), key), key)
         )
         assert ours == pytest.approx(theirs)
 
@@ -225,6 +233,8 @@ def test_scores_of_pairs_of_classes_are_refused():
 
 
 class Mistakes(se.Accumulator):
+    """A user's accumulator, with one key whose direction is unknown and one whose direction is known."""
+
     def __init__(self):
         super().__init__()
         self.wrong = 0
@@ -255,7 +265,7 @@ def test_a_scorer_takes_a_direction_from_its_argument_or_from_neg():
         assert scores == {"neg_mistakes": -wrong, "neg_error_rate": -wrong / 600}
 
 
-@pytest.mark.parametrize(("adapter", "run"), [(xgboost, by_xgboost), (lightgbm, by_lightgbm)])
+@pytest.mark.parametrize(("adapter", "run"), [(xgboost, train_xgboost), (lightgbm, train_lightgbm)])
 def test_early_stopping_follows_a_stated_direction(adapter, run):
     history, best, _ = run(adapter.metric(Mistakes(), "mistakes", higher_is_better=False), TWO, None, "train")
     assert 0 < best == np.argmin(history["mistakes"])
@@ -312,11 +322,11 @@ def on_xgboost_workers(metric, shards):
 
     def work(shard):
         with xgb.collective.CommunicatorContext(**tracker.worker_args()):
-            how = {"custom_metric": metric, "evals_result": (history := {}), "verbose_eval": False}
+            options = {"custom_metric": metric, "evals_result": (history := {}), "verbose_eval": False}
             settings = {"objective": "binary:logistic", "nthread": 1, "disable_default_eval_metric": True}
             try:
                 model = xgb.train(
-                    settings, xgb.DMatrix(X, TWO), 2, evals=[(xgb.DMatrix(**shard), "val")], **how
+                    settings, xgb.DMatrix(X, TWO), 2, evals=[(xgb.DMatrix(**shard), "val")], **options
                 )
             except se.InputError as error:
                 return error, None

@@ -1,4 +1,4 @@
-"""`OnDevice` against the template that it wraps. Where there is a GPU, the same tests run on it too."""
+"""Tests of `OnDevice` against the template that it wraps. Where there is a GPU, they run on it too."""
 
 import math
 import pickle
@@ -20,14 +20,14 @@ from streameval.integrations import device_sums, on_device  # noqa: E402
 from streameval.integrations.torch import OnDevice  # noqa: E402
 
 
-@pytest.fixture(params=["cpu", *["cuda"] * torch.cuda.is_available()])
+@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
 def device(request):
     torch.manual_seed(0)
     with torch.device(request.param):
         yield request.param
 
 
-def classes(width, kind="logit", **settings):
+def multiclass(width, kind="logit", **settings):
     return se.MulticlassEvaluator(width, score_type=kind, curves=False, **settings)
 
 
@@ -45,7 +45,7 @@ def pixels():
     return torch.randint(5, (2, 3, 4), dtype=torch.uint8), torch.randn(2, 4, 3, 4).round()
 
 
-def chances():
+def probabilities():
     return torch.randint(6, (9,)), torch.randn(9, 6).softmax(1)
 
 
@@ -54,7 +54,7 @@ def extremes():
     return torch.tensor([0, 2, 0, 1]), logits
 
 
-# The template, a maker of its arguments, and one of its keywords.
+# Each case has a template, a function that makes its positional arguments, and one that makes its keywords.
 CASES = {
     "binary": (se.BinaryEvaluator(), binary, lambda: {"sample_weight": torch.rand(9).double()}),
     "half": (
@@ -62,36 +62,36 @@ CASES = {
         lambda: (torch.rand(9) > 0.5, torch.randn(9).half()),
         dict,
     ),
-    "curves": (se.MulticlassEvaluator(6), chances, dict),
-    "chances": (classes(6, "probability", top_k=[2]), chances, dict),
-    "tokens": (classes(2100, ignore_label=-100, top_k=[3, 900]), tokens, dict),
-    "bfloat16": (classes(2100, ignore_label=-100), lambda: tokens(kind=torch.bfloat16), dict),
-    "pixels": (classes(4, class_axis=1, ignore_label=4, top_k=[2]), pixels, dict),
-    "raw": (classes(4, "raw", class_axis=1, ignore_label=4), pixels, dict),
-    "extremes": (classes(3), extremes, dict),
-    "one row": (classes(3), lambda: (torch.tensor(1), torch.randn(3)), dict),
-    "no rows": (classes(3), lambda: (torch.zeros(0, dtype=torch.int64), torch.zeros(0, 3)), dict),
-    "named": (classes([7, 3, 5]), lambda: (torch.tensor([3, 7]), torch.randn(2, 3)), dict),
-    "loss": (se.LogLoss(6), chances, dict),
+    "curves": (se.MulticlassEvaluator(6), probabilities, dict),
+    "probabilities": (multiclass(6, "probability", top_k=[2]), probabilities, dict),
+    "tokens": (multiclass(2100, ignore_label=-100, top_k=[3, 900]), tokens, dict),
+    "bfloat16": (multiclass(2100, ignore_label=-100), lambda: tokens(kind=torch.bfloat16), dict),
+    "pixels": (multiclass(4, class_axis=1, ignore_label=4, top_k=[2]), pixels, dict),
+    "raw": (multiclass(4, "raw", class_axis=1, ignore_label=4), pixels, dict),
+    "extremes": (multiclass(3), extremes, dict),
+    "one row": (multiclass(3), lambda: (torch.tensor(1), torch.randn(3)), dict),
+    "no rows": (multiclass(3), lambda: (torch.zeros(0, dtype=torch.int64), torch.zeros(0, 3)), dict),
+    "named": (multiclass([7, 3, 5]), lambda: (torch.tensor([3, 7]), torch.randn(2, 3)), dict),
+    "loss": (se.LogLoss(6), probabilities, dict),
     "matrix": (se.ConfusionMatrix(), lambda: (torch.randint(3, (9,)), torch.randint(3, (9,))), dict),
     "multilabel": (se.MultilabelEvaluator(3), lambda: (torch.randint(2, (9, 3)), torch.rand(9, 3)), dict),
     "ranking": (se.RankingEvaluator(), binary, lambda: {"query_id": torch.randint(4, (9,))}),
     "sliced": (
         se.Sliced(se.LogLoss(6)),
-        chances,
+        probabilities,
         lambda: {"by": {"a": torch.randint(2, (9,)), "b": [*"xyz" * 3]}},
     ),
     "windowed": (se.Windowed(se.LogLoss(), 1e10, keep=None), binary, dict),
     "compared": (
         se.Compared(se.LogLoss(6), ["a", "b"]),
-        lambda: (chances()[0], {"a": chances()[1], "b": chances()[1]}),
+        lambda: (probabilities()[0], {"a": probabilities()[1], "b": probabilities()[1]}),
         lambda: {"unit": torch.arange(9)},
     ),
-    "own": (Total(), binary, dict),
+    "user": (Total(), binary, dict),
 }
 
 
-def flat(accumulator):
+def flat_report(accumulator):
     windowed = hasattr(accumulator, "window")
     return (accumulator.window(1e10) if windowed else accumulator).compute().to_dict()
 
@@ -100,18 +100,22 @@ def flat(accumulator):
 @pytest.mark.parametrize("case", CASES)
 def test_it_gives_the_hosts_results(case, small, device, monkeypatch):
     if small:
-        monkeypatch.setattr(on_device, "_MOST_BATCHES", 2)
-        for name in ("_PIECE", "_PIECE_ON_CPU"):
+        monkeypatch.setattr(on_device, "_MAX_QUEUED_BATCHES", 2)
+        for name in ("_ACCELERATOR_CHUNK_SCORES", "_CPU_CHUNK_SCORES"):
             monkeypatch.setattr(device_sums, name, 12)
     template, arguments, keywords = CASES[case]
     host, wrapped = template.fresh(), OnDevice(template)
     for _ in range(5):
         batch, named = arguments(), keywords()
         wrapped.update(*batch, **named)
-        host.update(*([own.detach().cpu().numpy() for own in batch] if case == "own" else batch), **named)
-        for own in batch:  # The caller may use its tensors again.
-            [tensor.detach().zero_() for tensor in (own.values() if isinstance(own, dict) else [own])]
-    assert flat(wrapped) == pytest.approx(flat(host), rel=1e-12, abs=1e-15, nan_ok=True)
+        if case == "user":  # This accumulator takes no tensors.
+            host.update(*[tensor.detach().cpu().numpy() for tensor in batch], **named)
+        else:
+            host.update(*batch, **named)
+        for argument in batch:  # The caller may use its tensors again.
+            for tensor in argument.values() if isinstance(argument, dict) else [argument]:
+                tensor.detach().zero_()
+    assert flat_report(wrapped) == pytest.approx(flat_report(host), rel=1e-12, abs=1e-15, nan_ok=True)
     if case != "windowed":
         assert getattr(wrapped.compute(), "notes", None) == getattr(host.compute(), "notes", None)
 
@@ -139,14 +143,14 @@ def test_update_never_waits(case, device):
     ("template", "bad", "problem"),
     [
         (se.BinaryEvaluator(), (1, 1.5), r"y_score\[0\] is 1.5"),
-        (classes(3), (7, [0.0, 1.0, 2.0]), r"y_true\[0\] is 7"),
-        (classes(3), (-1, [0.0, 1.0, 2.0]), r"y_true\[0\] is -1"),
-        (classes(3), (1, [0.0, 1.0, math.nan]), r"y_score\[0, :\] holds nan"),
-        (classes(3, "raw"), (1, [0.0, math.nan, 2.0]), "holds nan"),
-        (classes(3), (0, [math.inf, math.inf, 0.0]), "several logits of"),
-        (classes(3), (0, [-math.inf] * 3), "only logits of"),
-        (classes(3, "probability"), (0, [0.5, 0.6, -0.1]), "holds -0.1, which is not a probability"),
-        (classes(3, "probability"), (0, [0.5, 0.6, 0.1]), "sums to 1.2"),
+        (multiclass(3), (7, [0.0, 1.0, 2.0]), r"y_true\[0\] is 7"),
+        (multiclass(3), (-1, [0.0, 1.0, 2.0]), r"y_true\[0\] is -1"),
+        (multiclass(3), (1, [0.0, 1.0, math.nan]), r"y_score\[0, :\] holds nan"),
+        (multiclass(3, "raw"), (1, [0.0, math.nan, 2.0]), "holds nan"),
+        (multiclass(3), (0, [math.inf, math.inf, 0.0]), "several logits of"),
+        (multiclass(3), (0, [-math.inf] * 3), "only logits of"),
+        (multiclass(3, "probability"), (0, [0.5, 0.6, -0.1]), "holds -0.1, which is not a probability"),
+        (multiclass(3, "probability"), (0, [0.5, 0.6, 0.1]), "sums to 1.2"),
     ],
 )
 def test_a_bad_batch_is_dropped_whole_and_the_others_are_kept(template, bad, problem, device):
@@ -158,8 +162,8 @@ def test_a_bad_batch_is_dropped_whole_and_the_others_are_kept(template, bad, pro
     assert wrapped.compute()["count"] == 2
 
 
-def test_the_update_that_drains_keeps_its_own_batch(device, monkeypatch):
-    monkeypatch.setattr(on_device, "_MOST_BYTES", 1)
+def test_the_update_that_flushes_keeps_its_own_batch(device, monkeypatch):
+    monkeypatch.setattr(on_device, "_MAX_QUEUED_BYTES", 1)
     wrapped = filled(OnDevice(se.LogLoss()), torch.ones(2), torch.full((2,), 7.0))
     with pytest.raises(se.InputError, match="Batch 1 was"):
         wrapped.update(*binary())
@@ -168,7 +172,7 @@ def test_the_update_that_drains_keeps_its_own_batch(device, monkeypatch):
 
 @pytest.mark.parametrize(
     ("template", "shapes"),
-    [(se.LogLoss(), [(4,), (5,)]), (classes(3), [(4,), (4, 5)]), (classes(3), [(2, 3), (3, 2, 3)])],
+    [(se.LogLoss(), [(4,), (5,)]), (multiclass(3), [(4,), (4, 5)]), (multiclass(3), [(2, 3), (3, 2, 3)])],
 )
 def test_a_wrong_shape_is_refused_at_once(template, shapes, device):
     wrapped = OnDevice(template)
@@ -178,7 +182,7 @@ def test_a_wrong_shape_is_refused_at_once(template, shapes, device):
 
 
 def test_queued_rows_are_copied_merged_saved_and_forgotten(device):
-    batch = chances()
+    batch = probabilities()
     host = filled(se.MulticlassEvaluator(6), *batch)
 
     def queued():
@@ -186,8 +190,8 @@ def test_queued_rows_are_copied_merged_saved_and_forgotten(device):
 
     loaded = queued()
     loaded.load_state_dict(queued().state_dict())
-    for own in (queued().copy(), pickle.loads(pickle.dumps(queued())), loaded, queued().to_host()):
-        assert_close(own.compute(), host.compute())
+    for duplicate in (queued().copy(), pickle.loads(pickle.dumps(queued())), loaded, queued().to_host()):
+        assert_close(duplicate.compute(), host.compute())
     assert (queued().confusion_matrix() == host.confusion_matrix()).all()
     assert (queued() + queued()).compute()["count"] == 2 * queued().step(*batch)["count"] == 18
     assert se.Sliced(queued()).step(*batch, by={"g": "a"})["g", "a"]["count"] == 9

@@ -1,4 +1,4 @@
-"""The recipes of the guide to training."""
+"""Tests that run each program in the guide to training."""
 
 import re
 
@@ -11,9 +11,8 @@ DIGITS, *RECIPES = blocks(ROOT / "docs" / "guides/training.md", "py")
 
 
 def package_of(recipe):
-    return next(
-        iter(re.findall("lightning|transformers|accelerate|xgboost|lightgbm|torch", recipe)), "sklearn"
-    )
+    match = re.search("lightning|transformers|accelerate|xgboost|lightgbm|torch", recipe)
+    return match[0] if match else "sklearn"
 
 
 # The frameworks advise on workers, and call each other's deprecated functions. Any other warning fails.

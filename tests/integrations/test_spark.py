@@ -1,4 +1,4 @@
-"""On a real local Spark session."""
+"""Tests of `evaluate` on a real local Spark session."""
 
 import os
 import shutil
@@ -14,8 +14,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 import streameval as se
 from streameval import files
 from tests.integrations.tables import (
-    JOBS,
     MONITOR,
+    TEMPLATES,
     assert_equal_to_the_bit,
     assert_monitored_as_in_one_process,
     in_one_process,
@@ -67,14 +67,14 @@ def frame(spark, tmp_path_factory):
     return spark.read.parquet(str(path))
 
 
-@pytest.mark.parametrize(("template", "columns"), JOBS.values(), ids=JOBS)
+@pytest.mark.parametrize(("template", "columns"), TEMPLATES.values(), ids=TEMPLATES)
 def test_it_equals_one_process(frame, template, columns):
     parts = frame.repartition(5, "guess")  # Three values, so some partitions are empty.
     assert_equal_to_the_bit(evaluate(parts, template, **columns).compute(), in_one_process(template, columns))
 
 
 def test_more_partitions_than_one_branch_takes(frame):
-    template, columns = JOBS["binned"]
+    template, columns = TEMPLATES["binned"]
     report = evaluate(frame.repartition(integration._FAN_IN + 3), template, **columns).compute()
     assert_equal_to_the_bit(report, in_one_process(template, columns))
 
@@ -206,4 +206,8 @@ def test_sparks_text_files_read_whole(spark, tmp_path, kind, options):
     rows.write.save(str(tmp_path / "rows"), kind, compression="gzip", header=True)
     rows.where("false").write.save(str(tmp_path / "rows"), kind, "append", compression="gzip")
     report = files.evaluate(tmp_path / "rows", se.Sliced(se.LogLoss()), by="g", **options).compute()
-    assert {value: own["count"] for (_, value), own in report.items()} == {None: 2, 'a "b, c"': 1, "d": 1}
+    assert {value: of_slice["count"] for (_, value), of_slice in report.items()} == {
+        None: 2,
+        'a "b, c"': 1,
+        "d": 1,
+    }

@@ -1,4 +1,4 @@
-"""On real processes, with gloo over loopback."""
+"""Tests of `sync`, `AllRanks` and `EvalSampler` on real processes, which run torch_ranks.py."""
 
 import os
 import re
@@ -10,8 +10,8 @@ import pytest
 
 import streameval as se
 from tests.checks import blocks, filled
-from tests.integrations.launching import GLOO, ROOT, free_port, launched, run_ranks
-from tests.integrations.tables import JOBS, assert_equal_to_the_bit, in_one_process
+from tests.integrations.launching import GLOO, ROOT, free_port, results_of_ranks, run_ranks
+from tests.integrations.tables import TEMPLATES, assert_equal_to_the_bit, in_one_process
 
 torch = pytest.importorskip("torch")
 
@@ -27,18 +27,19 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ranks(folder):
-    return launched("torch_ranks", folder, 5)
+    """Return each rank's results, by the name of the job."""
+    return results_of_ranks("torch_ranks", folder, 5)
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", TEMPLATES)
 def test_uneven_and_empty_ranks_all_get_the_one_process_result_twice(ranks, job):
-    assert_equal_to_the_bit(ranks[0][job][0], in_one_process(*JOBS[job]))
+    assert_equal_to_the_bit(ranks[0][job][0], in_one_process(*TEMPLATES[job]))
     assert repr([rank[job] for rank in ranks]) == repr([(ranks[0][job][0],) * 2] * 5)
 
 
 def test_the_sampler_adds_no_padding_and_sync_leaves_its_input_alone(ranks):
     assert {(rank["padding"]["accuracy"], rank["padding"]["count"]) for rank in ranks} == {(0.5, 6)}
-    assert [rank["own"] for rank in ranks] == [(2, 2), *[(1, 1)] * 4]
+    assert [rank["local"] for rank in ranks] == [(2, 2), *[(1, 1)] * 4]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +111,9 @@ def test_an_expected_count_overrules_a_checkpoint_that_all_ranks_loaded(ranks):
 
 
 def test_only_equal_states_that_are_too_small_to_judge_bring_a_warning(ranks):
-    assert {job for rank in ranks for job, said in rank["warnings"].items() if said} == {"equal counts"}
+    assert {job for rank in ranks for job, messages in rank["warnings"].items() if messages} == {
+        "equal counts"
+    }
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
@@ -162,8 +165,8 @@ def test_without_a_process_group_one_process_has_everything():
 
 def test_the_documented_accumulator_of_ones_own_syncs(tmp_path):
     page = ROOT / "docs" / "guides/extending.md"
-    (tmp_path / "own.py").write_text(blocks(page, "python")[1] + blocks(page, "py")[0])
-    assert run_ranks(tmp_path / "own.py", tmp_path, ranks=2) == "200.0 over 2 ranks\n"
+    (tmp_path / "script.py").write_text(blocks(page, "python")[1] + blocks(page, "py")[0])
+    assert run_ranks(tmp_path / "script.py", tmp_path, ranks=2) == "200.0 over 2 ranks\n"
 
 
 def test_the_example_prints_the_same_on_one_process_and_on_two(tmp_path, capsys):

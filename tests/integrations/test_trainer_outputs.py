@@ -1,4 +1,4 @@
-"""What `compute_metrics` makes of a model's outputs. It needs no Trainer for that."""
+"""Tests of how `compute_metrics` reads a model's outputs, which need no Trainer."""
 
 import numpy as np
 import pytest
@@ -16,6 +16,7 @@ TWO_CLASS = [se.BinaryEvaluator(), se.BinaryEvaluator(score_type="logit"), se.Co
 
 
 def in_batches(metrics, outputs, labels, size):
+    """Call `metrics` as the Trainer does under `batch_eval_metrics`, and return the last result."""
     for start in range(0, len(labels), size):
         rows = slice(start, start + size)
         logged = metrics((outputs[rows], labels[rows]), compute_result=start + size >= len(labels))

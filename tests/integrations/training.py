@@ -1,4 +1,4 @@
-"""Small training jobs on 101 rows. As a module, it is what each of two ranks does."""
+"""Small training jobs on 101 rows. As a script, it runs them on one of two ranks and pickles the results."""
 
 import os
 import pickle
@@ -31,7 +31,7 @@ QUIET = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False, "e
 
 
 class Module(lightning.LightningModule):
-    """It never learns, so each row's logit is its feature. It keeps the rows of each training epoch."""
+    """A model that never learns, so each row's logit is its feature. It keeps the rows that it trains on."""
 
     def __init__(self, template=TEMPLATE):
         super().__init__()
@@ -57,14 +57,14 @@ class Module(lightning.LightningModule):
         self.log_dict(self.val_metrics)
 
     def on_train_epoch_end(self):
-        self.epochs.append({key: float(own) for key, own in self.trainer.callback_metrics.items()})
+        self.epochs.append({key: float(value) for key, value in self.trainer.callback_metrics.items()})
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
 class Unsharded(Module):
-    """It leaves the sharding to Lightning, and trains on an odd number of rows too."""
+    """A model that leaves the sharding to Lightning, and trains on an odd number of rows too."""
 
     def train_dataloader(self):
         return DataLoader(DATA, batch_size=8)
@@ -73,21 +73,24 @@ class Unsharded(Module):
         return DataLoader(DATA, batch_size=16)
 
 
-def fitted(module, checkpoint=None, *callbacks, **settings):
+def fit(module, checkpoint=None, *callbacks, **settings):
+    """Fit a module, and return what it logged in each epoch and the rows that it trained on."""
     trainer = lightning.Trainer(
         **QUIET | {"devices": int(os.environ.get("WORLD_SIZE", 1)), "max_epochs": 2} | settings,
         callbacks=[*callbacks],
-        enable_checkpointing=any(isinstance(own, ModelCheckpoint) for own in callbacks),
+        enable_checkpointing=any(isinstance(callback, ModelCheckpoint) for callback in callbacks),
     )
     trainer.fit(module, ckpt_path=checkpoint)
     return {"epochs": module.epochs, "rows": module.rows}
 
 
-def every_step(folder):
+def checkpoint_every_step(folder):
     return ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1)
 
 
 class Classifier(torch.nn.Module):
+    """A model for Hugging Face's Trainer, whose logit for the second class is the row's feature."""
+
     def __init__(self):
         super().__init__()
         self.unused = torch.nn.Parameter(torch.zeros(()))
@@ -97,16 +100,20 @@ class Classifier(torch.nn.Module):
 
 
 class Stream(IterableDataset):
+    """The rows as a dataset that has no length and no index."""
+
     def __iter__(self):
         return ({"x": x, "labels": label} for x, label in DATA)
 
 
 class SizedStream(Stream):
+    """The rows as a dataset that has a length, but no index."""
+
     def __len__(self):
         return len(DATA)
 
 
-def hugging_face(folder, metrics, **settings):
+def hugging_face_trainer(folder, metrics, **settings):
     arguments = transformers.TrainingArguments(
         folder,
         use_cpu=True,
@@ -121,33 +128,38 @@ def hugging_face(folder, metrics, **settings):
     )
 
 
-def attempt(call):
-    """Its result or our error, and our warnings."""
+def result_and_warnings(call):
+    """Return a call's result or its streameval error, and the messages of its warnings about metrics."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             result = call()
         except se.Error as error:
             result = error
-    ours = [own for own in caught if own.category is RuntimeWarning or "metric" in str(own.message).lower()]
-    return result, [str(own.message) for own in ours]
+    relevant = [
+        warning
+        for warning in caught
+        if warning.category is RuntimeWarning or "metric" in str(warning.message).lower()
+    ]
+    return result, [str(warning.message) for warning in relevant]
 
 
-def under_lightning(folder):
-    yield "fit", lambda: fitted(Module(), None, every_step(folder))
-    yield "on device", lambda: fitted(Module(OnDevice(TEMPLATE)), max_epochs=1)
-    yield "resumed", lambda: fitted(Module(), folder / "step=4.ckpt")
-    yield "resumed from one", lambda: fitted(Module(), folder / "alone" / "step=4.ckpt", max_epochs=1)
-    yield "default sampler", lambda: fitted(Unsharded(), max_epochs=1)
-    yield "no sampler", lambda: fitted(Unsharded(), max_epochs=1, use_distributed_sampler=False)
+def lightning_jobs(folder):
+    """Yield the name and the function of each job. The other frameworks' jobs below take the same form."""
+    yield "fit", lambda: fit(Module(), None, checkpoint_every_step(folder))
+    yield "on device", lambda: fit(Module(OnDevice(TEMPLATE)), max_epochs=1)
+    yield "resumed", lambda: fit(Module(), folder / "step=4.ckpt")
+    yield "resumed from one", lambda: fit(Module(), folder / "alone" / "step=4.ckpt", max_epochs=1)
+    yield "default sampler", lambda: fit(Unsharded(), max_epochs=1)
+    yield "no sampler", lambda: fit(Unsharded(), max_epochs=1, use_distributed_sampler=False)
     yield (
         "one rank alone",
-        lambda: fitted(Unsharded(), max_epochs=1, devices=1) if dist.get_rank() == 0 else None,
+        lambda: fit(Unsharded(), max_epochs=1, devices=1) if dist.get_rank() == 0 else None,
     )
     yield "weights alone", lambda: [*Module().state_dict()] if dist.get_rank() == 0 else None
 
 
-def under_accelerate(folder):
+def accelerate_jobs(folder):
     accelerator = Accelerator(cpu=True)
 
     def loop(evaluator, *, prepared, sampler=None, gathered=False, batches=slice(None)):
@@ -164,49 +176,51 @@ def under_accelerate(folder):
     yield "sharded twice", lambda: sync(loop(TEMPLATE.fresh(), prepared=True, sampler=EvalSampler(DATA)))
     yield "gathered and synced", lambda: sync(loop(TEMPLATE.fresh(), prepared=True, gathered=True))
 
-    shared, own, unwrapped = (TEMPLATE.fresh() for _ in range(3))
-    accelerator.register_for_checkpointing(shared, AllRanks(own), unwrapped)
+    shared, per_rank, unwrapped = (TEMPLATE.fresh() for _ in range(3))
+    accelerator.register_for_checkpointing(shared, AllRanks(per_rank), unwrapped)
 
-    def some(batches):
+    def run_batches(batches):
         loop(shared, prepared=True, gathered=True, batches=batches)
-        for evaluator in (own, unwrapped):
+        for evaluator in (per_rank, unwrapped):
             loop(evaluator, prepared=False, sampler=EvalSampler(DATA), batches=batches)
 
-    some(slice(2))
+    run_batches(slice(2))
     accelerator.save_state(folder / "accelerate")
     accelerator.wait_for_everyone()
-    some(slice(1))  # Rows that the resume must forget.
+    run_batches(slice(1))  # Rows that the resume must forget.
     accelerator.load_state(folder / "accelerate")
-    some(slice(2, None))
+    run_batches(slice(2, None))
     yield "gathered, resumed", shared.compute
-    yield "sampled, resumed", lambda: sync(own).compute()
+    yield "sampled, resumed", lambda: sync(per_rank).compute()
     yield "unwrapped, resumed", lambda: sync(unwrapped).compute()
 
 
-def under_the_trainer(folder):
+def hugging_face_jobs(folder):
     for by_batch in (False, True):
 
-        def trained(checkpoint=None, by_batch=by_batch):
+        def train(checkpoint=None, by_batch=by_batch):
             settings = {"max_steps": 4, "save_steps": 2, "eval_steps": 2, "eval_strategy": "steps"}
             metrics = compute_metrics(TEMPLATE, KEYS)
-            trainer = hugging_face(folder / f"{by_batch}", metrics, batch_eval_metrics=by_batch, **settings)
+            trainer = hugging_face_trainer(
+                folder / f"{by_batch}", metrics, batch_eval_metrics=by_batch, **settings
+            )
             trainer.train(checkpoint)
-            return [own for own in trainer.state.log_history if "eval_count" in own]
+            return [entry for entry in trainer.state.log_history if "eval_count" in entry]
 
-        yield f"trainer {by_batch}", trained
+        yield f"trainer {by_batch}", train
         dist.barrier()
-        yield f"trainer {by_batch}, resumed", lambda at=folder / f"{by_batch}": trained(f"{at}/checkpoint-2")
+        yield f"trainer {by_batch}, resumed", lambda at=folder / f"{by_batch}": train(f"{at}/checkpoint-2")
 
         for stream, dispatch in product((Stream, SizedStream), (None, False)):
             settings = {"batch_eval_metrics": by_batch, "accelerator_config": {"dispatch_batches": dispatch}}
-            trainer = hugging_face(folder, compute_metrics(TEMPLATE, KEYS), **settings)
+            trainer = hugging_face_trainer(folder, compute_metrics(TEMPLATE, KEYS), **settings)
             yield f"{stream.__name__} {by_batch} {dispatch}", partial(trainer.evaluate, stream())
 
 
 if __name__ == "__main__":
-    place = Path(sys.argv[1])
-    jobs = (under_lightning, under_accelerate, under_the_trainer)
-    found = {name: attempt(call) for job in jobs for name, call in job(place)}
-    (place / f"{dist.get_rank()}.pickle").write_bytes(pickle.dumps(found))
+    output_folder = Path(sys.argv[1])
+    jobs = (lightning_jobs, accelerate_jobs, hugging_face_jobs)
+    results = {name: result_and_warnings(call) for job in jobs for name, call in job(output_folder)}
+    (output_folder / f"{dist.get_rank()}.pickle").write_bytes(pickle.dumps(results))
     dist.barrier()
     dist.destroy_process_group()

@@ -1,0 +1,159 @@
+"""The report keys that a training adapter logs: their values, and which direction is better for each."""
+
+import math
+import re
+from collections.abc import Iterable
+
+from streameval._sentences import IF_PROBABILITIES
+from streameval.core.accumulator import Accumulator
+from streameval.core.user_adapter import schema_of
+from streameval.core.wrapping import checked_template
+from streameval.errors import InputError, warn
+from streameval.inputs import settings
+from streameval.keys import NEGATED, describe, higher_is_better, size_key
+from streameval.report import Report, as_report, sentences
+
+# A new model's logits may well all lie in [0, 1], but not in this many reports in a row.
+_SUSPECT_REPORTS_BEFORE_WARNING = 3
+# The keys that a model can make undefined by predicting one class for every row.
+_NEEDS_BOTH_PREDICTIONS = re.compile(r"(precision|fdr|npv|f\d+(_\d+)?|iou|mcc|cohen_kappa)(_[a-z]+)?")
+
+
+class KeySelection:
+    """A template accumulator, and the keys of its report that the user has asked for.
+
+    `keys=None` selects every key. `neg_` before a key selects its negative, and a path such as
+    `country/DE/roc_auc` selects a key of one slice.
+    """
+
+    def __init__(self, template: Accumulator, keys: str | Iterable[str] | None) -> None:
+        self.template = checked_template(template, "adapter", None)
+        self.schema = schema_of(self.template)
+        if isinstance(keys, str):
+            keys = [keys]
+        self.keys = None if keys is None else list(keys)
+        if self.keys == []:
+            raise InputError("keys is empty.\nName at least one report key.")
+        try:
+            empty_report = Report(as_report(self.template.compute()))
+        except ArithmeticError:  # A user's accumulator may have no result until it has rows.
+            empty_report = Report()
+        self.initial_keys = self.keys or list(empty_report)  # The keys that are known before any row comes.
+        if empty_report and not self.schema.models:
+            self._require_known_keys(empty_report)
+        self._suspect_reports = 0
+
+    def values(self, result: object) -> dict[str, float]:
+        """Return the selected values of a result of the template's `compute`."""
+        report = as_report(result)
+        if self.keys is None:
+            return dict(report)
+        return {key: self._value(report, key) for key in self.keys}
+
+    def values_to_log(self, result: object, *, is_step: bool = False) -> dict[str, float]:
+        """Return the selected values, with `no_skill_value` for a key that the model has made undefined.
+
+        Nobody reads the notes of a report that is only logged, so the important ones become warnings, unless
+        the result is that of a single step.
+        """
+        if not is_step:
+            self._warn_of_likely_mistakes(as_report(getattr(result, "overall", result)))
+        report = as_report(result)
+        values = self.values(report)
+        for key, value in values.items():
+            if is_nan(value) and _is_undefined_by_the_model(key, report):
+                values[key] = no_skill_value(key)
+        return values
+
+    def _require_known_keys(self, empty_report: Report) -> None:
+        """Refuse a misspelt key now, and not at the end of the first epoch."""
+        for key in self.keys or ():
+            # A slice appears only with its first row, so check just the end of a slice's path.
+            may_be_of_a_slice = key not in empty_report and "by" in self.schema.arguments
+            self._value(empty_report, key.rpartition("/")[2] if may_be_of_a_slice else key)
+
+    def _value(self, report: Report, key: str) -> float:
+        """Return one key's value, which is nan for a slice that has had no rows."""
+        if key not in report and key.startswith(NEGATED):
+            return -self._value(report, key.removeprefix(NEGATED))
+        column = key.partition("/")[0]
+        is_of_known_column = key.count("/") > 1 and any(known.startswith(f"{column}/") for known in report)
+        has_no_slices_yet = "/" in key and not _row_count(report)
+        if is_of_known_column or has_no_slices_yet:
+            return report.get(key, math.nan)
+        try:
+            return report[key]
+        except KeyError as error:
+            kind = type(self.template).__name__
+            raise InputError(f"This {kind} reports no {error}.\n{error.__notes__[0]}") from None
+
+    def _warn_of_likely_mistakes(self, report: Report) -> None:
+        """Warn if no rows were counted, or if the logits keep looking like probabilities."""
+        if _row_count(report) == 0:
+            warn("No rows were counted, so the metrics are nan. Update the metrics that you log.")
+        notes = [note for note in sentences(report) if IF_PROBABILITIES in getattr(note, "parts", ())]
+        self._suspect_reports = self._suspect_reports + 1 if notes else 0
+        if self._suspect_reports == _SUSPECT_REPORTS_BEFORE_WARNING:
+            warn(notes[0])
+
+
+def _row_count(report: Report) -> float | None:
+    """Return the number of rows or queries in a report, or None if the report does not count them."""
+    return report.get(size_key(report) or "")
+
+
+def is_nan(value: object) -> bool:
+    """Return whether a value is nan. Unlike `math.isnan`, it takes whatever a user's accumulator reports."""
+    return bool(value != value)
+
+
+def _is_undefined_by_the_model(key: str, report: Report) -> bool:
+    """Return whether a key is nan because the model predicts a single class, as new models often do.
+
+    Such a model has no skill, and a nan would end its training at the first check for early stopping.
+    """
+    path, slash, name = key.removeprefix(NEGATED).rpartition("/")
+    if not _NEEDS_BOTH_PREDICTIONS.fullmatch(name) or not report.get(f"{path}{slash}weight"):
+        return False
+    return report.get(f"{path}{slash}selection_rate", 0) in (0, 1)
+
+
+def no_skill_value(key: str) -> float:
+    """Return what a model with no skill gets for a rate: 0, or 1 if it is a rate of errors."""
+    if key.startswith(NEGATED):
+        return -no_skill_value(key.removeprefix(NEGATED))
+    return 0.0 if higher_is_better(key) else 1.0
+
+
+def should_maximize(key: str, stated: bool | None) -> bool:
+    """Return whether a higher value of a key is better. `stated` is the user's `higher_is_better`, if any."""
+    known = known_direction(key)
+    if stated is not None:
+        stated = settings.flag("higher_is_better", stated)
+        if known not in (None, stated):
+            raise InputError(
+                f"A {'higher' if known else 'lower'} {key} is better, but higher_is_better is {stated}.\n"
+                "Leave higher_is_better out for this key."
+            )
+        return stated
+    if known is not None:
+        return known
+    if describe(key.rpartition("/")[2]).meaning:
+        raise InputError(
+            f"Neither a higher nor a lower {key} is better, so it cannot choose a model.\n"
+            "Pass a key such as roc_auc, f1 or log_loss, or say which way to go with higher_is_better=."
+        )
+    raise InputError(
+        f"It is not known whether a higher or a lower {key} is better.\n"
+        "Pass higher_is_better=True or higher_is_better=False."
+    )
+
+
+def known_direction(key: str) -> bool | None:
+    """Return whether higher is better, judging by the key's name alone, or None if the name does not tell.
+
+    A user's key after `neg_` is taken for a negated loss.
+    """
+    known = higher_is_better(key)
+    is_negated = key.startswith(NEGATED) or key.rpartition("/")[2].startswith(NEGATED)
+    return True if known is None and is_negated else known
