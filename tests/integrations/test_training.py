@@ -475,6 +475,25 @@ def test_the_row_that_pads_a_shard_is_left_out(step, ranks, batch_size, shuffle)
         assert logged == expected_values("", LABELS[order[rank::ranks]], FEATURES[order[rank::ranks], 0])
 
 
+class Nested(lightning.LightningModule):
+    """A model whose `Metrics` is not a direct child."""
+
+    def __init__(self):
+        super().__init__()
+        self.heads = torch.nn.ModuleDict({"main": Metrics(TEMPLATE, KEYS)})
+
+    def validation_step(self, batch):
+        self.heads["main"].update(batch[1], batch[0][:, 0])
+        self.log_dict(self.heads["main"])
+
+
+def test_the_padding_is_left_out_in_a_copied_model_with_nested_metrics():
+    # Each process gets such a copy under ddp_spawn. No hook tells its Metrics about the model.
+    module = copy.deepcopy(Nested())
+    (logged,) = lightning.Trainer(**training.QUIET).validate(module, shard(1, 2, 16), verbose=False)
+    assert logged == expected_values("", LABELS[1::2], FEATURES[1::2, 0])
+
+
 def only_positives(module, labels, logits):
     update_and_log(module, labels[labels == 1], logits[labels == 1])
 
