@@ -1,1 +1,1 @@
-"""What every accumulator is made of: the base class, a task that only computes, and an engine that holds."""
+"""The parts of every accumulator: its base class, the task that computes and the engine that holds state."""

@@ -1,4 +1,4 @@
-"""`Accumulator`: everything that follows from being empty, taking a batch, merging and computing."""
+"""`Accumulator` is the base of all evaluators. It derives copying, merging and saving from three methods."""
 
 import copy
 import inspect
@@ -17,7 +17,7 @@ import numpy as np
 from streameval._text import in_words, show
 from streameval._types import State
 from streameval.core import checkpoints
-from streameval.core.atomic import Assignment, assign
+from streameval.core.atomic import Assignment, assign_atomically
 from streameval.errors import FormatError, InputError, MergeError, damaged, expect
 from streameval.saving import archive
 from streameval.saving.encoding import Stored
@@ -26,12 +26,12 @@ from streameval.summaries.base import array_bytes
 
 A = TypeVar("A", bound="Accumulator")
 
-_KINDS: dict[str, type["Accumulator"]] = {}
-_COMPARABLE = Number, list, dict, set, np.ndarray
+_CLASSES_BY_KIND: dict[str, type["Accumulator"]] = {}  # Every subclass, by its name in saved state.
+_COMPARABLE_TYPES = Number, list, dict, set, np.ndarray
 
 
 class Accumulator(ABC):
-    """Takes batches, merges with its own kind, and computes.
+    """An object that takes rows in batches, merges with others of its class, and computes a result.
 
     A subclass passes its constructor's arguments to `super().__init__` by name, keeps its state in
     attributes, and defines `update`, `compute` and `_merge`. Copying, resetting and saving follow.
@@ -52,13 +52,19 @@ class Accumulator(ABC):
     {'count': 6}
     """
 
-    _kind: str  # Its name in stored state. An attribute, since cloudpickle loses a class's qualified name.
+    # The class's name in saved state. It is an attribute, since cloudpickle loses a qualified name.
+    _kind: str
+    # The arguments of the constructor.
     _settings: Mapping[str, Any] = {}
-    _wrapper_role: Literal["intervals", "slices", "windows"] | None = None  # What it adds to its template.
-    _local_settings: tuple[str, ...] = ()  # They change no result, so they never block a merge.
-    # These may differ in a merge or a load, where ours hold. Stored state does not say if they were chosen.
+    # What a wrapper adds to its template.
+    _wrapper_role: Literal["intervals", "slices", "windows"] | None = None
+    # Settings that change no result, such as a memory budget. They never block a merge.
+    _local_settings: tuple[str, ...] = ()
+    # Settings that may differ in a merge or a load, because saved state does not say whether the user chose
+    # them. The receiving accumulator keeps its values.
     _free_settings: tuple[str, ...] = ()
-    _machinery: tuple[str, ...] = ("_settings",)  # The attributes that are no user's.
+    # The attributes that belong to the library, as opposed to those that a user's subclass adds.
+    _machinery: tuple[str, ...] = ("_settings",)
 
     def __init__(self, **settings: Any) -> None:
         self._settings = settings
@@ -68,7 +74,7 @@ class Accumulator(ABC):
         # In a spawned worker, the main script goes by another name.
         module = "__main__" if cls.__module__ == "__mp_main__" else cls.__module__
         cls._kind = cls.__name__ if is_built_in(cls) else f"{module}.{cls.__qualname__}"
-        _KINDS[cls._kind] = cls
+        _CLASSES_BY_KIND[cls._kind] = cls
 
     @abstractmethod
     def update(self, *batch: Any, **named: Any) -> None:
@@ -76,31 +82,32 @@ class Accumulator(ABC):
 
     @abstractmethod
     def compute(self) -> Any:
-        """The result so far. Call it at any time, any number of times."""
+        """Return the result so far. Call it at any time, any number of times."""
 
     @abstractmethod
     def _merge(self, other: Self) -> None:
         """Add in `other`, which has the same kind and settings. Share nothing mutable with it."""
 
     def _dump(self) -> State:
+        """Return the state to copy or save, which by default is every attribute but the settings."""
         return {name: value for name, value in vars(self).items() if name != "_settings"}
 
     def _restore(self, state: State) -> None:
-        """Fill this new accumulator with what `_dump` gave."""
+        """Fill this new accumulator with the state that `_dump` returned."""
         expect(self._dump().keys() <= state.keys(), f"it lacks some attributes of {type(self).__name__}")
         vars(self).update(state)
 
     def step(self, *batch: Any, **named: Any) -> Any:
-        """`update`, and return that batch's own result."""
-        alone = self.fresh()
-        alone.update(*batch, **named)
-        result = alone.compute()
+        """Add a batch as `update` does, and return the result of that batch alone."""
+        batch_only = self.fresh()
+        batch_only.update(*batch, **named)
+        result = batch_only.compute()
         self.update(*batch, **named)
         return result
 
     def merge(self, other: Self) -> Self:
-        """Add `other` into this one and return this one. `other` stays as it is."""
-        require_same(self, other)
+        """Add the rows of `other` to this accumulator, and return this one. `other` stays as it is."""
+        require_same_settings(self, other)
         self._merge(other.copy() if other is self else other)
         return self
 
@@ -112,11 +119,11 @@ class Accumulator(ABC):
         return self.copy() if type(start) is int and start == 0 else NotImplemented
 
     def fresh(self) -> Self:
-        """An empty one with the same settings."""
+        """Return an empty accumulator with the same settings."""
         settings = self._complete_settings()
         rule = f"{type(self).__name__} must pass exactly its arguments, unchanged, to super().__init__"
         try:
-            empty = type(self)(**copy.deepcopy(constructor_arguments(type(self), settings)))
+            empty = type(self)(**copy.deepcopy(_constructor_arguments(type(self), settings)))
         except TypeError as error:
             raise TypeError(f"{rule}: {error}") from error
         if any(_differences("", settings, empty._settings)):
@@ -124,8 +131,8 @@ class Accumulator(ABC):
         return empty
 
     def copy(self) -> Self:
-        """An independent copy."""
-        return restored(self, copy.deepcopy(self._dump()))
+        """Return an independent copy."""
+        return restore_state(self, copy.deepcopy(self._dump()))
 
     def reset(self) -> None:
         """Forget every row, and keep the settings."""
@@ -133,15 +140,16 @@ class Accumulator(ABC):
         checkpoints.set_origin(self, None)
 
     def _become(self, other: Self) -> None:
-        assign(self._takeover(other))
+        """Replace this accumulator's state in one step with that of `other`, which nobody uses again."""
+        assign_atomically(self._takeover(other))
 
     def _takeover(self, other: Self) -> list[Assignment]:
-        """What gives this one the state of `other`, which nobody will use again."""
+        """Return the assignments that give this accumulator the state of `other`."""
         return [(self, "__dict__", vars(other))]
 
     @property
     def nbytes(self) -> int:
-        """The bytes of the arrays that it holds now."""
+        """The number of bytes in the arrays that this accumulator holds now."""
         return array_bytes(self._dump())
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -150,36 +158,39 @@ class Accumulator(ABC):
             self._write(stream)
 
     def to_bytes(self) -> bytes:
-        """What `save` would write, for `from_bytes`."""
+        """Return the bytes that `save` would write, for `from_bytes`."""
         stream = io.BytesIO()
         self._write(stream)
         return stream.getvalue()
 
     def state_dict(self) -> dict[str, bytes]:
-        """This process's state, for a training checkpoint. `torch.load(weights_only=True)` accepts it."""
+        """Return this process's state for a checkpoint. `torch.load(weights_only=True)` accepts it."""
         origin = checkpoints.origin_of(self)
-        return checkpoints.packed(self.to_bytes(), of_all_ranks=origin is not None and origin.is_synced)
+        is_synced = origin is not None and origin.is_synced
+        return checkpoints.pack_state_dict(self.to_bytes(), has_all_ranks=is_synced)
 
     def load_state_dict(self, state_dict: Mapping[str, bytes]) -> None:
         """Replace the state with a `state_dict()` of the same kind and settings."""
-        loaded = from_bytes(state := checkpoints.unpacked(state_dict))
-        require_same(self, loaded, verb="load")
-        origin = checkpoints.origin_in(bytes(state), empty=loaded.fresh().to_bytes())
+        state = checkpoints.unpack_state_dict(state_dict)
+        loaded = from_bytes(state)
+        require_same_settings(self, loaded, verb="load")
+        origin = checkpoints.read_origin(bytes(state), empty_state=loaded.fresh().to_bytes())
         if any(loaded._settings.get(name) != self._settings.get(name) for name in self._local_settings):
-            loaded = self.fresh().merge(loaded)
-        self._become(restated(loaded, like=self))
+            loaded = self.fresh().merge(loaded)  # This puts the rows under our memory budget.
+        self._become(with_free_settings_of(self, loaded))
         checkpoints.set_origin(self, origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
         stream = io.BytesIO()
         # Users' classes travel in the pickle, so that unpickling imports them.
-        if foreign := [kind for kind in self._write(stream) if not is_built_in(kind)]:
-            return Accumulator._unpickle, (stream.getvalue(), *foreign)
+        if user_classes := [cls for cls in self._write(stream) if not is_built_in(cls)]:
+            return Accumulator._unpickle, (stream.getvalue(), *user_classes)
         return from_bytes, (stream.getvalue(),)
 
     @staticmethod
-    def _unpickle(data: bytes, *kinds: type["Accumulator"]) -> Any:
-        _KINDS.update({kind._kind: kind for kind in kinds})
+    def _unpickle(data: bytes, *user_classes: type["Accumulator"]) -> Any:
+        """Load saved state that needs users' classes. Pickles name this method, so it keeps its name."""
+        _CLASSES_BY_KIND.update({cls._kind: cls for cls in user_classes})
         return from_bytes(data)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -190,31 +201,33 @@ class Accumulator(ABC):
         return f"{type(self).__name__}({settings})"
 
     def _write(self, stream: IO[bytes]) -> list[type["Accumulator"]]:
-        """Returns the classes of the accumulators written."""
-        kinds: dict[type[Accumulator], None] = {type(self): None}
+        """Write the archive, and return the classes of this accumulator and of any nested in it."""
+        classes: dict[type[Accumulator], None] = {type(self): None}
 
-        def take_apart(value: object) -> Stored | None:
+        def store_nested(value: object) -> Stored | None:
             if not isinstance(value, Accumulator):
                 return None
-            kinds[type(value)] = None
+            classes[type(value)] = None
             return value._stored()
 
-        archive.write(stream, self._stored(), take_apart)
-        return list(kinds)
+        archive.write(stream, self._stored(), store_nested)
+        return list(classes)
 
     def _stored(self) -> Stored:
+        """Return what an archive keeps of this accumulator: its kind, its settings and its state."""
         if not is_built_in(type(self)):
             self.fresh()  # Find out now, not on loading, if the settings cannot rebuild it.
         return Stored(self._kind, self._complete_settings(), self._dump())
 
     def _complete_settings(self) -> State:
-        """A setting that was left out would fall back to its default in every copy, in silence."""
-        if forgotten := [name for name in parameters_of(type(self)) if name not in self._settings]:
-            call = ", ".join(f"{name}={name}" for name in forgotten)
+        """Return the settings, or raise if one is missing, since every copy would get its default."""
+        if missing := [name for name in _parameter_names(type(self)) if name not in self._settings]:
+            call = ", ".join(f"{name}={name}" for name in missing)
             raise TypeError(f"{type(self).__name__} must pass its settings on: super().__init__({call}).")
         return dict(self._settings)
 
     def _shared_settings(self) -> State:
+        """Return the settings that two accumulators must share in order to merge."""
         return {
             name: value
             for name, value in self._complete_settings().items()
@@ -222,70 +235,8 @@ class Accumulator(ABC):
         }
 
 
-# For the rest of the package, since a public method would be promised to users for good.
-
-
-def settings_of(accumulator: Accumulator) -> Mapping[str, Any]:
-    return accumulator._settings
-
-
-def attributes_of(accumulator: Accumulator) -> State:
-    """Those that a user's class adds to one of ours."""
-    if is_built_in(type(accumulator)):
-        return {}
-    return {name: own for name, own in vars(accumulator).items() if name not in accumulator._machinery}
-
-
-def refuse_unmerged(kind: type, added: State, at_first: State) -> None:
-    """Refuse a merge that would drop the attributes which a subclass has changed since its constructor."""
-    plain = {name: own for name, own in added.items() if isinstance(own, _COMPARABLE)}
-    if changed := [name for name, own in plain.items() if any(_differences("", own, at_first.get(name)))]:
-        raise MergeError(
-            f"This merge would leave out the other {kind.__name__}'s {in_words(changed)}.\n"
-            "Override _merge: call super()._merge(other), and then add in any attributes that count rows."
-        )
-
-
-def dumped(accumulator: Accumulator) -> State:
-    return accumulator._dump()
-
-
-def restored(template: A, state: State) -> A:
-    accumulator = template.fresh()
-    accumulator._restore(state)
-    return accumulator
-
-
-def restated(accumulator: A, *, like: A) -> A:
-    """Return the same rows under the other's free settings. The rest of their settings already agree."""
-    if _free_values(accumulator) == _free_values(like):
-        return accumulator
-    return restored(like, accumulator._dump())
-
-
-def _free_values(accumulator: Accumulator) -> list[Any]:
-    """List the values of its free settings, and those of any templates inside it."""
-    settings = accumulator._settings
-    nested = [_free_values(value) for value in settings.values() if isinstance(value, Accumulator)]
-    return [*map(settings.get, accumulator._free_settings), *nested]
-
-
-def takeover(accumulator: A, other: A) -> list[Assignment]:
-    return accumulator._takeover(other)
-
-
-def require_same(ours: Accumulator, theirs: object, verb: str = "merge") -> None:
-    if not isinstance(theirs, Accumulator) or theirs._kind != ours._kind:
-        raise MergeError(
-            f"Cannot {verb} a {type(theirs).__name__} into a {type(ours).__name__}.\n"
-            "Both must be accumulators of one kind."
-        )
-    if details := "; ".join(_differences("", ours, theirs)):
-        raise MergeError(f"Cannot {verb} other settings: {details}.\nCreate both with the same settings.")
-
-
 def merge(parts: Iterable[A]) -> A:
-    """A new accumulator that holds all of `parts`. From a generator, it keeps one part at a time."""
+    """Return a new accumulator with the rows of all `parts`. A generator is read one part at a time."""
     if isinstance(parts, Accumulator):
         raise MergeError("merge() takes all the parts in one argument.\nPass a list, such as [a, b].")
     total = None
@@ -299,98 +250,172 @@ def merge(parts: Iterable[A]) -> A:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The accumulator that `save` wrote. Loading runs no code from the file."""
+    """Return the accumulator that `save` wrote. Loading runs no code from the file."""
     if isinstance(path, bytes):
         raise InputError("load() takes a path.\nFor what to_bytes() gave, use from_bytes().")
     with Path(path).open("rb") as stream:
         try:
-            return _read(stream if stream.seekable() else io.BytesIO(stream.read()))
+            return archive.read(stream if stream.seekable() else io.BytesIO(stream.read()), _rebuild)
         except FormatError as error:
             raise FormatError(f"Cannot load {os.fspath(path)!r}. {error}") from error
 
 
 def from_bytes(data: bytes) -> Any:
-    """The accumulator that `to_bytes` wrote."""
+    """Return the accumulator whose `to_bytes` gave this data."""
     expect(isinstance(data, bytes | bytearray | memoryview), f"it is a {type(data).__name__}, not bytes")
-    return _read(io.BytesIO(data))
+    return archive.read(io.BytesIO(data), _rebuild)
 
 
-def _read(stream: IO[bytes]) -> Any:
-    return archive.read(stream, _assemble)
+# These are functions for the rest of the package. As methods, they would become part of the public API.
 
 
-def _assemble(stored: Stored) -> Accumulator:
-    kind = _KINDS.get(str(stored.kind))
-    if kind is None:
+def is_built_in(cls: type) -> bool:
+    """Return whether a class belongs to this library, rather than to a user."""
+    return cls.__module__.startswith("streameval.")
+
+
+def settings_of(accumulator: Accumulator) -> Mapping[str, Any]:
+    """Return the arguments of an accumulator's constructor."""
+    return accumulator._settings
+
+
+def user_attributes_of(accumulator: Accumulator) -> State:
+    """Return the attributes that a user's subclass has added to a built-in accumulator."""
+    if is_built_in(type(accumulator)):
+        return {}
+    return {name: value for name, value in vars(accumulator).items() if name not in accumulator._machinery}
+
+
+def dump_state(accumulator: Accumulator) -> State:
+    """Return an accumulator's state in the form that is saved."""
+    return accumulator._dump()
+
+
+def restore_state(template: A, state: State) -> A:
+    """Return a new accumulator like the template, with a state that `dump_state` returned."""
+    accumulator = template.fresh()
+    accumulator._restore(state)
+    return accumulator
+
+
+def takeover_assignments(accumulator: A, other: A) -> list[Assignment]:
+    """Return the assignments that give an accumulator the state of `other`, which nobody uses again."""
+    return accumulator._takeover(other)
+
+
+def with_free_settings_of(template: A, accumulator: A) -> A:
+    """Return an accumulator's rows under the template's `_free_settings`. The other settings must agree."""
+    if _free_setting_values(accumulator) == _free_setting_values(template):
+        return accumulator
+    return restore_state(template, accumulator._dump())
+
+
+def require_same_settings(ours: Accumulator, theirs: object, verb: str = "merge") -> None:
+    """Raise `MergeError` unless two accumulators have the same class and compatible settings."""
+    if not isinstance(theirs, Accumulator) or theirs._kind != ours._kind:
+        raise MergeError(
+            f"Cannot {verb} a {type(theirs).__name__} into a {type(ours).__name__}.\n"
+            "Both must be accumulators of one kind."
+        )
+    if details := "; ".join(_differences("", ours, theirs)):
+        raise MergeError(f"Cannot {verb} other settings: {details}.\nCreate both with the same settings.")
+
+
+def require_unchanged_attributes(cls: type, attributes: State, initial: State) -> None:
+    """Refuse a merge that would drop the attributes which a subclass has changed since its constructor."""
+    changed = [
+        name
+        for name, value in attributes.items()
+        if isinstance(value, _COMPARABLE_TYPES) and any(_differences("", value, initial.get(name)))
+    ]
+    if changed:
+        raise MergeError(
+            f"This merge would leave out the other {cls.__name__}'s {in_words(changed)}.\n"
+            "Override _merge: call super()._merge(other), and then add in any attributes that count rows."
+        )
+
+
+def _rebuild(stored: Stored) -> Accumulator:
+    """Return the accumulator that an archive describes, or raise `FormatError`."""
+    cls = _CLASSES_BY_KIND.get(str(stored.kind))
+    if cls is None:
         raise FormatError(
             f"This state belongs to {show(stored.kind)}, which is unknown here.\n"
             "Import the module that defines it, or upgrade streameval."
         )
     try:
-        if is_built_in(kind) and (unknown := set(stored.settings) - set(parameters_of(kind))):
+        if is_built_in(cls) and (unknown := set(stored.settings) - set(_parameter_names(cls))):
             raise FormatError(
                 f"This state has settings from a newer release: {show(unknown)}.\nUpgrade streameval."
             )
-        arguments = constructor_arguments(kind, stored.settings)
-        accumulator = kind(**_fitted(kind, arguments))
-        for name in sorted(stored.settings.keys() - {*arguments, *kind._local_settings}):
+        arguments = _constructor_arguments(cls, stored.settings)
+        accumulator = cls(**_without_unusable_spill_dir(cls, arguments))
+        # A subclass may fix a setting of its parent, which must then have the saved value.
+        for name in sorted(stored.settings.keys() - {*arguments, *cls._local_settings}):
             if any(_differences(name, stored.settings[name], accumulator._settings.get(name, ...))):
                 raise FormatError(
-                    f"This state was saved with {name}={show(stored.settings[name])}, which {kind.__name__} "
+                    f"This state was saved with {name}={show(stored.settings[name])}, which {cls.__name__} "
                     "does not take.\nAdd that argument to its constructor."
                 )
         accumulator._restore(stored.state)
     except (ArithmeticError, AttributeError, InputError, LookupError, TypeError, ValueError) as error:
-        raise damaged(f"its contents do not fit {kind.__name__} ({error!r})") from error
+        raise damaged(f"its contents do not fit {cls.__name__} ({error!r})") from error
     return accumulator
 
 
-def is_built_in(kind: type) -> bool:
-    return kind.__module__.startswith("streameval.")
+def _without_unusable_spill_dir(cls: type[Accumulator], settings: State) -> State:
+    """Return saved settings with the default spill folder, if this machine cannot write to the saved one."""
+    folder = settings.get("spill_dir") if "spill_dir" in cls._local_settings else None
+    return settings if folder is None or os.access(folder, os.W_OK) else settings | {"spill_dir": None}
+
+
+def _constructor_arguments(cls: type, settings: Mapping[str, Any]) -> State:
+    """Return the settings that a class's constructor takes. A subclass may list only some of its parent's."""
+    if _takes_any_keyword(cls):
+        return dict(settings)
+    return {name: settings[name] for name in _parameter_names(cls) if name in settings}
 
 
 @cache
-def parameters_of(kind: type) -> list[str]:
-    parameters = inspect.signature(kind).parameters.values()
+def _parameter_names(cls: type) -> list[str]:
+    parameters = inspect.signature(cls).parameters.values()
     return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
-def constructor_arguments(kind: type, settings: Mapping[str, Any]) -> State:
-    """Return the settings that a class's constructor takes. A subclass may list only some of its parent's."""
-    if _takes_any_keyword(kind):
-        return dict(settings)
-    return {name: settings[name] for name in parameters_of(kind) if name in settings}
-
-
 @cache
-def _takes_any_keyword(kind: type) -> bool:
-    return any(
-        parameter.kind is parameter.VAR_KEYWORD for parameter in inspect.signature(kind).parameters.values()
-    )
+def _takes_any_keyword(cls: type) -> bool:
+    return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(cls).parameters.values())
 
 
-def _fitted(kind: type[Accumulator], stored: State) -> State:
-    """Stored settings, less a spill folder that this machine lacks."""
-    folder = stored.get("spill_dir") if "spill_dir" in kind._local_settings else None
-    return stored if folder is None or os.access(folder, os.W_OK) else stored | {"spill_dir": None}
+def _free_setting_values(accumulator: Accumulator) -> list[object]:
+    """Return the values of an accumulator's `_free_settings`, and of those of any templates inside it."""
+    settings = accumulator._settings
+    nested = [_free_setting_values(value) for value in settings.values() if isinstance(value, Accumulator)]
+    return [*map(settings.get, accumulator._free_settings), *nested]
 
 
-def _differences(name: str, ours: Any, theirs: Any) -> Iterator[str]:
-    """Each setting that differs, by its path through any templates. Settings may hold arrays and nan."""
+def _differences(path: str, ours: Any, theirs: Any) -> Iterator[str]:
+    """Describe each setting that differs, by its path through any templates. Arrays and nan compare too."""
     if isinstance(ours, Accumulator) and isinstance(theirs, Accumulator):
         if ours._kind != theirs._kind:
-            yield f"{name} is a {type(ours).__name__} here and a {type(theirs).__name__} there"
+            yield f"{path} is a {type(ours).__name__} here and a {type(theirs).__name__} there"
         else:
-            yield from _differences(name, ours._shared_settings(), theirs._shared_settings())
+            yield from _differences(path, ours._shared_settings(), theirs._shared_settings())
     elif isinstance(ours, dict) and isinstance(theirs, dict):
         for key in ours | theirs:
-            path = f"{name}.{key}" if name else key
-            yield from _differences(path, ours.get(key, ...), theirs.get(key, ...))
+            key_path = f"{path}.{key}" if path else key
+            yield from _differences(key_path, ours.get(key, ...), theirs.get(key, ...))
     else:
         ours, theirs = (value.tolist() if hasattr(value, "tolist") else value for value in (ours, theirs))
         if isinstance(ours, list | tuple) and isinstance(theirs, list | tuple) and len(ours) == len(theirs):
-            # Only the first entry that differs, which a long list would not show.
+            # Name only the first entry that differs, which a message with the whole list might cut off.
             pairs = enumerate(zip(ours, theirs, strict=True))
-            yield from islice((own for at, pair in pairs for own in _differences(f"{name}[{at}]", *pair)), 1)
-        elif not (ours == theirs or (ours != ours and theirs != theirs)):
-            yield f"{name} is {show(ours)} here and {show(theirs)} there"
+            messages = (text for index, pair in pairs for text in _differences(f"{path}[{index}]", *pair))
+            yield from islice(messages, 1)
+        elif not (ours == theirs or (ours != ours and theirs != theirs)):  # Only nan differs from itself.
+            yield f"{path} is {show(ours)} here and {show(theirs)} there"
+
+
+attributes_of = user_attributes_of  # RENAMED
+require_same = require_same_settings  # RENAMED
+takeover = takeover_assignments  # RENAMED

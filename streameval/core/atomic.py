@@ -1,4 +1,4 @@
-"""Changes that neither an exception, another thread nor a fork can see half made."""
+"""Tools for changes that no exception, other thread or fork can see half made."""
 
 import os
 import threading
@@ -8,37 +8,45 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from itertools import starmap
 from operator import call, setitem
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from streameval.errors import Error
 
-# An object, an attribute's name and its new value; or a list, a slice of it and its new items.
-Assignment: TypeAlias = tuple[Any, str | slice, Any]
+# Either (object, attribute name, new value) or (list, slice, new items).
+Assignment: TypeAlias = tuple[object, str | slice, object]
 
 
-def assign(assignments: Iterable[Assignment]) -> None:
-    """All of them or none: no Python code runs between the first and the last, so no signal is handled."""
-    steps = [(setattr if isinstance(own[1], str) else setitem, *own) for own in assignments]
-    # Freeing a value can run code.
-    replaced = [getattr(owner, name) for _, owner, name, _ in steps if isinstance(name, str)]
-    deque(starmap(call, steps), maxlen=0)
-    del replaced
+def assign_atomically(assignments: Iterable[Assignment]) -> None:
+    """Make all the assignments or none. No Python code runs between them, so no signal handler can."""
+    steps = [
+        (setattr if isinstance(target, str) else setitem, owner, target, value)
+        for owner, target, value in assignments
+    ]
+    # Freeing a value can run Python code, so keep the old values alive until the end.
+    old_values = [getattr(owner, target) for _, owner, target, _ in steps if isinstance(target, str)]
+    deque(starmap(call, steps), maxlen=0)  # Unlike a `for` loop, this runs wholly in C.
+    del old_values
 
 
-class Locked:
-    """A forked child gets a new lock, since the thread that held the old one is not there to release it."""
+class LockOwner:
+    """A base class that provides `lock`.
+
+    A forked child gets a new lock, since the thread that held the old one is not there to release it.
+    """
 
     def __init__(self) -> None:
-        # Re-entrant, so that a signal handler may save.
-        self.lock = threading.RLock()
-        _LOCKED.add(self)
+        self.lock = threading.RLock()  # Re-entrant, so that a signal handler may read or save.
+        _LOCK_OWNERS.add(self)
 
     def is_held(self) -> bool:
-        """By this thread."""
+        """Return whether the current thread holds the lock."""
         return bool(self.lock._is_owned())  # type: ignore[attr-defined]
 
-    def writing(self) -> AbstractContextManager[Any]:
-        """The lock, unless a call that a signal handler has stopped holds it: that would undo this change."""
+    def writing(self) -> AbstractContextManager[object]:
+        """Return the lock to hold during a change, or raise if the current thread already holds it.
+
+        In that case a signal handler has interrupted another call, which would overwrite the change.
+        """
         if self.lock._is_owned():  # type: ignore[attr-defined]
             raise Error(
                 "A signal handler tried to change an accumulator in the middle of another call to it.\n"
@@ -48,10 +56,13 @@ class Locked:
 
 
 def _renew_locks() -> None:
-    for owner in list(_LOCKED):
+    for owner in list(_LOCK_OWNERS):
         owner.lock = threading.RLock()
 
 
-_LOCKED: "weakref.WeakSet[Locked]" = weakref.WeakSet()
+_LOCK_OWNERS: "weakref.WeakSet[LockOwner]" = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_locks)
+
+assign = assign_atomically  # RENAMED
+Locked = LockOwner  # RENAMED

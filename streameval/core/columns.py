@@ -1,8 +1,8 @@
-"""Which column of a table feeds which argument of `update`."""
+"""`ColumnMapping` says which columns of a file or data frame feed which argument of `update`."""
 
 import difflib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from streameval._text import in_words, show, show_all
 from streameval.core.accumulator import Accumulator
@@ -12,14 +12,20 @@ from streameval.inputs.arrays import side_by_side
 from streameval.inputs.names import require_column_order
 from streameval.inputs.schema import Role, Schema
 
-Names = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
-_DEFAULTS = {"y_true": "label", "y_score": "score"}
-_SUBJECTS = {
+# What a user may pass to name the columns of one argument.
+ColumnNames: TypeAlias = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
+# The checked form: one column, a list of columns for a matrix, or a dict of those for slices or models.
+_Source: TypeAlias = "str | list[str] | dict[str, _Source]"
+# A function of an argument and a column's name, which returns that column's values.
+_ColumnGetter: TypeAlias = Callable[[str, str], Any]
+
+_DEFAULT_COLUMNS = {"y_true": "label", "y_score": "score"}
+_LIST_DESCRIPTIONS = {
     "y_true": "The list of labels",
     "y_score": "The list of scores",
     "y_pred": "The list of predictions",
 }
-_NEVER_THE_LABEL = {
+_MUST_DIFFER_FROM_LABELS = {
     "y_score": "the scores",
     "y_pred": "the predictions",
     "sample_weight": "the weights",
@@ -27,10 +33,14 @@ _NEVER_THE_LABEL = {
 }
 
 
-class Columns:
-    """A list of columns is a matrix, such as a score per class. `by` takes a column, a list, or a dict.
+class ColumnMapping:
+    """The column or columns that feed each argument of an accumulator's `update`.
 
+    A list of columns makes a matrix, such as a score for each class. `by` takes a column, a list or a dict.
     For a comparison, a dict gives each model's column or columns. By default each has the column of its name.
+
+    Attributes:
+        names: Every column that is used, once each.
     """
 
     def __init__(self, template: Accumulator | Schema, **columns: Any) -> None:
@@ -39,26 +49,23 @@ class Columns:
                 f"template is {show(template)}.\nPass an accumulator, such as BinaryEvaluator()."
             )
         self.schema = schema = template if isinstance(template, Schema) else schema_of(template)
-        self._columns: dict[str, Any] = {}
+        self._sources: dict[str, _Source] = {}
         for argument, names in columns.items():
             if schema.models and argument == schema.model_argument:
-                self._columns[argument] = _by_model(argument, names, schema.models)
+                self._sources[argument] = _sources_by_model(argument, names, schema.models)
             elif names is not None and schema.takes(argument):
-                self._columns[argument] = _checked(argument, names)
-            elif names is not None and names != _DEFAULTS.get(argument):
+                self._sources[argument] = _checked_source(argument, names)
+            elif names is not None and names != _DEFAULT_COLUMNS.get(argument):
                 raise InputError(
                     f"The template's update has no argument {argument}.\n"
                     f"Name columns for {in_words(list(schema.arguments))}."
                 )
-        for argument, (role, required) in () if schema.takes_any else schema.arguments.items():
-            # The default time, now, would differ between workers.
-            if (required or role is Role.TIME) and argument not in self._columns:
-                raise InputError(f"The template needs {argument}.\nName its column with {argument}=.")
-        self.names = list(dict.fromkeys(name for own in self._columns.values() for name in _listed(own)))
+        self._require_needed_arguments()
+        self.names = list(dict.fromkeys(_column_names(self._sources)))
         self._require_class_order()
-        for argument, what in _NEVER_THE_LABEL.items():
+        for argument, description in _MUST_DIFFER_FROM_LABELS.items():
             for name in self.names_for(argument):
-                self.refuse_as_label(name, what)
+                self.refuse_as_label(name, description)
 
     def refuse_as_label(self, name: str, what: str) -> None:
         """Refuse a column that also holds the true labels, since any model would then look perfect."""
@@ -67,114 +74,143 @@ class Columns:
                 f"The true labels and {what} are the same column, {show(name)}.\nName a column for each."
             )
 
-    def require_in(self, present: Iterable[Any]) -> None:
-        known = list(present)
+    def require_in(self, present: Iterable[object]) -> None:
+        """Raise unless each mapped column is among a frame's column names exactly once."""
+        frame_columns = list(present)
         for name in self.names:
-            if known.count(name) > 1:
+            if frame_columns.count(name) > 1:
                 raise InputError(f"The frame has several columns named {show(name)}.\nRename all but one.")
-            if name not in known:
-                remedy = closest(name, known) or "Name the columns with y_true=, y_score= and so on."
+            if name not in frame_columns:
+                advice = did_you_mean(name, frame_columns)
                 raise InputError(
-                    f"The frame has no column {show(name)}. It has {show_all(known, 20)}.\n{remedy}"
+                    f"The frame has no column {show(name)}. It has {show_all(frame_columns, 20)}.\n"
+                    + (advice or "Name the columns with y_true=, y_score= and so on.")
                 )
 
-    def batch(self, column: Callable[[str, str], Any]) -> dict[str, Any]:
-        """The arguments of `update`, from a function of the argument and the column's name."""
-        return {argument: _values(column, argument, names) for argument, names in self._columns.items()}
+    def batch(self, column: _ColumnGetter) -> dict[str, Any]:
+        """Return the keyword arguments of `update`, with the values that `column(argument, name)` gives."""
+        return {argument: _values(column, argument, source) for argument, source in self._sources.items()}
 
     def feed(self, accumulator: Accumulator, table: Any) -> None:
-        """Add a table that gives its columns by name, and restate a refusal in its terms."""
+        """Update an accumulator from a frame or a dict of columns. An error names the column at fault."""
         try:
             accumulator.update(**self.batch(lambda _, name: table[name]))
         except InputError as error:
             if (fault := fault_of(error)) is None or not (names := self.at_fault(fault)):
                 raise InputError(f"{error}\nHere {self.roles()}.") from error
-            what = "a row" if ":" in fault.position else "a value"
-            raise InputError(fault.told(f"In {_subject(names)}, {what}")) from error
+            subject = "a row" if ":" in fault.position else "a value"
+            raise InputError(fault.told(f"In {_describe_columns(names)}, {subject}")) from error
 
     def roles(self) -> str:
-        """For a message that speaks of the arguments."""
+        """Describe the mapping for a message, as in "y_true is column 'label' and y_score is column 'p'"."""
         return in_words(
-            [f"{argument} is {_subject(_listed(own))}" for argument, own in self._columns.items()]
+            [f"{argument} is {_describe_columns(self.names_for(argument))}" for argument in self._sources]
         )
 
     def is_matrix(self, argument: str) -> bool:
-        """Whether it is several columns side by side."""
-        names = self._columns[argument]
-        return isinstance(next(iter(names.values())) if isinstance(names, dict) else names, list)
+        """Return whether an argument is made of several columns side by side."""
+        source = self._sources[argument]
+        return isinstance(next(iter(source.values())) if isinstance(source, dict) else source, list)
 
     def names_for(self, argument: str) -> list[str]:
-        return _listed(self._columns.get(argument, []))
+        """Return the names of the columns that feed one argument."""
+        return _column_names(self._sources.get(argument, []))
 
     def names_with(self, role: Role) -> list[str]:
+        """Return the names of the columns whose arguments have this role."""
         return self.names_except({*Role} - {role})
 
     def names_except(self, roles: Container[Role]) -> list[str]:
-        arguments = [own for own in self._columns if self.schema.role(own) not in roles]
-        return [name for own in arguments for name in self.names_for(own)]
+        """Return the names of the columns whose arguments have none of these roles."""
+        arguments = [argument for argument in self._sources if self.schema.role(argument) not in roles]
+        return [name for argument in arguments for name in self.names_for(argument)]
 
     def at_fault(self, fault: Fault) -> list[str]:
-        names = self._columns.get(fault.argument, [])
-        if isinstance(names, dict) and fault.key is not None:
-            names = names.get(fault.key, [])
-        if isinstance(names, list) and len(fault.position) > 1 and fault.position[1] != ":":
-            return names[fault.position[1] :][:1]
-        return _listed(names)
+        """Return the names of the columns that hold the value or row which an error is about."""
+        source = self._sources.get(fault.argument, [])
+        if isinstance(source, dict) and fault.key is not None:
+            source = source.get(fault.key, [])
+        if isinstance(source, list) and len(fault.position) > 1 and fault.position[1] != ":":
+            column_number = fault.position[1]
+            return source[column_number : column_number + 1]
+        return _column_names(source)
+
+    def _require_needed_arguments(self) -> None:
+        if self.schema.takes_any:
+            return
+        for argument, (role, is_required) in self.schema.arguments.items():
+            # A time is needed too, since its default, the clock, would differ between workers.
+            if (is_required or role is Role.TIME) and argument not in self._sources:
+                raise InputError(f"The template needs {argument}.\nName its column with {argument}=.")
 
     def _require_class_order(self) -> None:
-        """Columns that are named for the classes, or for the columns of labels, must come in their order."""
+        """Raise if a matrix's columns are named after the classes or label columns, but in another order."""
         orders = {"the classes": [*map(str, self.schema.columns)] or ["0", "1"]}
-        if len(labels := self.names_for("y_true")) > 1:
-            orders["the columns of labels"] = [*map(str, labels)]
-        for argument, given in self._columns.items():
-            for names in given.values() if isinstance(given, dict) else [given]:
-                for whose, wanted in orders.items() if isinstance(names, list) else ():
-                    require_column_order(_SUBJECTS.get(argument, argument), [*map(str, names)], wanted, whose)
+        if len(label_columns := self.names_for("y_true")) > 1:
+            orders["the columns of labels"] = [*map(str, label_columns)]
+        for argument, source in self._sources.items():
+            subject = _LIST_DESCRIPTIONS.get(argument, argument)
+            for names in source.values() if isinstance(source, dict) else [source]:
+                if isinstance(names, list):
+                    for description, order in orders.items():
+                        require_column_order(subject, [*map(str, names)], order, description)
 
 
-def closest(name: str, names: Iterable[Any]) -> str:
-    """A question that offers the close matches, if there are any."""
-    by_lower_case = {str(known).strip().lower(): known for known in names}
-    close = difflib.get_close_matches(str(name).lower(), by_lower_case, cutoff=0.7)
-    return f"Did you mean {' or '.join(show(by_lower_case[known]) for known in close)}?" if close else ""
+def did_you_mean(name: str, names: Iterable[object]) -> str:
+    """Return a question that offers the close matches for a misspelt name, or "" if there are none."""
+    by_lower_case = {str(candidate).strip().lower(): candidate for candidate in names}
+    matches = difflib.get_close_matches(str(name).lower(), by_lower_case, cutoff=0.7)
+    return f"Did you mean {' or '.join(show(by_lower_case[match]) for match in matches)}?" if matches else ""
 
 
-def _values(column: Callable[[str, str], Any], argument: str, names: Any) -> Any:
-    if isinstance(names, dict):
-        return {key: _values(column, argument, own) for key, own in names.items()}
-    if isinstance(names, list):
-        return side_by_side([column(argument, name) for name in names], argument)
-    return column(argument, names)
+def _values(column: _ColumnGetter, argument: str, source: _Source) -> object:
+    """Return the value to pass for one argument: a column, a matrix, or a dict of those."""
+    if isinstance(source, dict):
+        return {key: _values(column, argument, entry) for key, entry in source.items()}
+    if isinstance(source, list):
+        return side_by_side([column(argument, name) for name in source], argument)
+    return column(argument, source)
 
 
-def _checked(argument: str, names: Any) -> Any:
+def _checked_source(argument: str, names: Any) -> _Source:
+    """Check what a user passed to name one argument's columns. For `by`, the result is always a dict."""
+    source: _Source = names
     if isinstance(names, Mapping) and argument == "by":
-        names = dict(names)
+        source = dict(names)
     elif hasattr(names, "loc"):
         raise InputError(f"{argument} is a {type(names).__name__}.\nPass the column's name, not its values.")
     elif not isinstance(names, str) and isinstance(names, Iterable):
-        names = list(names)
-    if not (listed := _listed(names)) or not all(isinstance(name, str | int) for name in listed):
-        raise InputError(f"{argument} is {show(names)}.\nPass the name of a column, or a list of names.")
-    return {name: name for name in listed} if argument == "by" and not isinstance(names, dict) else names
+        source = list(names)
+    columns = _column_names(source)
+    if not columns or not all(isinstance(name, str | int) for name in columns):
+        raise InputError(f"{argument} is {show(source)}.\nPass the name of a column, or a list of names.")
+    return {name: name for name in columns} if argument == "by" and not isinstance(source, dict) else source
 
 
-def _by_model(argument: str, names: Any, models: Sequence[str]) -> dict[str, Any]:
-    if names == _DEFAULTS.get(argument) or (isinstance(names, list | tuple) and set(names) == set(models)):
+def _sources_by_model(argument: str, names: Any, models: Sequence[str]) -> _Source:
+    """Check what a user passed to name the column or columns of each compared model."""
+    if names == _DEFAULT_COLUMNS.get(argument) or (
+        isinstance(names, list | tuple) and set(names) == set(models)
+    ):
         return {model: model for model in models}
     if not isinstance(names, Mapping) or set(names) != set(models):
         raise InputError(
             f"{argument} is {show(names)}.\n"
             f"Pass a dict with the column or columns of each model: {show_all(models)}."
         )
-    return {model: _checked(argument, names[model]) for model in models}
+    return {model: _checked_source(argument, names[model]) for model in models}
 
 
-def _listed(names: Any) -> list[str]:
-    if isinstance(names, dict):
-        return [name for own in names.values() for name in _listed(own)]
-    return names if isinstance(names, list) else [names]
+def _column_names(source: _Source) -> list[str]:
+    if isinstance(source, dict):
+        return [name for entry in source.values() for name in _column_names(entry)]
+    return source if isinstance(source, list) else [source]
 
 
-def _subject(names: list[str]) -> str:
-    return f"column{'s' * (len(names) > 1)} {show_all(names)}"
+def _describe_columns(names: list[str]) -> str:
+    return f"{'columns' if len(names) > 1 else 'column'} {show_all(names)}"
+
+
+Columns = ColumnMapping  # RENAMED
+Names = ColumnNames  # RENAMED
+closest = did_you_mean  # RENAMED

@@ -1,4 +1,4 @@
-"""This module tells whether accumulators hold the same rows.
+"""Detects accumulators that hold the same rows, such as a shard that was passed twice.
 
 Equal states are not proof. Two small confusion matrices are often equal, and so are two shards of a model
 that gives every row one score. So a fingerprint also says how likely other rows are to give the same state.
@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streameval._types import Array, State
-from streameval.core.accumulator import Accumulator, dumped
+from streameval.core.accumulator import Accumulator, dump_state
 from streameval.core.user_adapter import schema_of
 from streameval.saving.encoding import Streamed
 
 _NEGLIGIBLE_CHANCE = 1e-6
 # Where ties are rare, each score is taken to recur as if it had been rounded to two places.
-_CHANCE_OF_A_SCORE = 0.01
+_CHANCE_OF_SAME_SCORE = 0.01
 _SAMPLE_SIZE = 1000
 _SCORE_FIELDS = ("lowest", "highest", "scores", "score")
 _CLASSIFIER_FIELDS = {"labels", "skipped", "weight", "weighted"}
@@ -38,8 +38,8 @@ class Fingerprint(NamedTuple):
 def duplicate_groups(parts: Iterable[Accumulator | Fingerprint]) -> list[list[int]]:
     """Return the positions of each group of accumulators whose states are equal, and not by chance.
 
-    Only one accumulator is needed in memory at a time, and you may pass its `fingerprint` in its place. A
-    user's own kind of state is never in a group, since nothing says how likely it is to recur.
+    Only one accumulator is needed in memory at a time, and you may pass its `fingerprint` in its place. The
+    state of a user's class is never in a group, since nothing says how likely it is to recur.
 
     >>> from streameval import BinaryEvaluator, ConfusionMatrix
     >>> scores, counts = BinaryEvaluator(), ConfusionMatrix()
@@ -67,77 +67,79 @@ def fingerprint(accumulator: Accumulator) -> Fingerprint:
     """Return a digest of an accumulator's state, with the chance that other rows give the same digest."""
     digest, chance = hashlib.sha256(type(accumulator).__name__.encode()), 1.0
     class_count = len(schema_of(accumulator).columns)
-    for name, value in _fields("", accumulator):
+    for name, value in _walk_fields("", accumulator):
         digest.update(repr(name).encode())
         if not isinstance(value, dict):
             for piece in _as_bytes(name, value):
                 digest.update(piece)
         elif value.keys() >= _CLASSIFIER_FIELDS or value.keys() >= _RANKING_FIELDS:
             # The parts of a state describe the same rows, so their chances do not multiply.
-            chance = min([chance, *_chances(value, class_count)])
+            chance = min([chance, *_match_chances(value, class_count)])
     return Fingerprint(digest.digest(), chance)
 
 
-def _fields(name: object, value: Any) -> Iterator[tuple[object, Any]]:
-    """Yield every dict and every plain value of a nested state, each with the name of its field."""
+def _walk_fields(name: object, value: Any) -> Iterator[tuple[object, Any]]:
+    """Yield every dict and every leaf value of a nested state, each with the name of its field."""
     if isinstance(value, Accumulator):
-        yield from _fields(name, dumped(value))
+        yield from _walk_fields(name, dump_state(value))
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _fields(name, item)
+            yield from _walk_fields(name, item)
     else:
         yield name, value
         if isinstance(value, dict):
             for key, item in value.items():
-                yield from _fields(key, item)
+                yield from _walk_fields(key, item)
 
 
 def _as_bytes(name: object, value: object) -> Iterator[bytes]:
+    """Yield the bytes to hash for one value of a state."""
     if not isinstance(value, Streamed | np.ndarray | float):
         yield repr(value).encode()
         return
     for piece in value.pieces() if isinstance(value, Streamed) else [np.asarray(value)]:
-        # The last bits of a sum depend on the order of the rows. Scores and counts do not.
+        # Round each sum, since its last bits depend on the order of the rows. Scores and counts do not.
         is_sum = piece.dtype.kind == "f" and name not in _SCORE_FIELDS and (piece != piece.round()).any()
         with np.errstate(over="ignore"):
             data = (piece.astype(np.float32) if is_sum else piece).tobytes()
         yield data
 
 
-def _chances(state: State, class_count: int) -> Iterator[float]:
+def _match_chances(state: State, class_count: int) -> Iterator[float]:
     """Yield the chance of a match for each part of one evaluator's state that can tell rows apart."""
     is_weighted = bool(np.any(state.get("weighted", False)))
 
-    def rows(weights: Array) -> Array:
+    def row_counts(weights: Array) -> Array:
         # A sum of weights does not say how many rows it has, so it counts as one.
         return np.asarray(weights > 0 if is_weighted else weights, float)
 
     has_scores = False
-    for name, part in _fields("", state):
+    for name, part in _walk_fields("", state):
         if name in ("bins", "classes") and isinstance(part, dict) and "lowest" in part:
             has_scores = True
-            yield _chance_of_scores(rows(part["negative"]), rows(part["positive"]))
+            yield _chance_of_same_score_counts(row_counts(part["negative"]), row_counts(part["positive"]))
         elif name in ("", "runs", "classes") and isinstance(part, dict) and "positive" in part:
-            negative, positive = _sample(part["negative"]), _sample(part["positive"])
+            negative, positive = _sample_scores(part["negative"]), _sample_scores(part["positive"])
             has_scores |= len(negative) + len(positive) > 0
-            yield _chance_of_rows(negative, positive)
+            yield _chance_of_same_rows(negative, positive)
     if cells := state.get("cells"):
         order = np.argsort(cells["truth"], kind="stable")
         starts = np.flatnonzero(np.diff(cells["truth"][order])) + 1
-        yield _chance_of_counts(np.split(rows(cells["weights"])[order], starts))
+        yield _chance_of_same_counts(np.split(row_counts(cells["weights"])[order], starts))
     if outcomes := state.get("label_outcomes"):
-        yield _chance_of_counts(rows(outcomes["sums"][:-1]).reshape(-1, 2))  # The last sums all labels.
+        by_label = outcomes["sums"][:-1]  # The last entry is the total of all labels.
+        yield _chance_of_same_counts(row_counts(by_label).reshape(-1, 2))
     if queries := state.get("open"):
         scores, is_relevant = queries["score"][:_SAMPLE_SIZE], queries["grade"][:_SAMPLE_SIZE] > 0
-        yield _chance_of_rows(scores[~is_relevant], scores[is_relevant])
+        yield _chance_of_same_rows(scores[~is_relevant], scores[is_relevant])
         hits_by_rank = state["means"]["hits"] * state["means"]["queries"]
-        yield _chance_of_counts([np.unique(hits_by_rank.round())])
+        yield _chance_of_same_counts([np.unique(hits_by_rank.round())])
     if not has_scores and _scores_vary(state, class_count):
         counts: Array = state["count"] if "count" in state else state.get("counted", 0)
-        yield _chance_of_distinct_scores(int(np.sum(counts)))
+        yield _chance_of_same_distinct_scores(int(np.sum(counts)))
 
 
-def _sample(runs: State | list[State]) -> Array:
+def _sample_scores(runs: State | list[State]) -> Array:
     """Return some of the scores of one class, from the sorted runs that hold them."""
     samples = [np.zeros(0)]
     for run in runs if isinstance(runs, list) else [runs]:
@@ -147,36 +149,39 @@ def _sample(runs: State | list[State]) -> Array:
     return np.concatenate(samples)
 
 
-def _chance_of_rows(negative_scores: Array, positive_scores: Array) -> float:
-    distinct, places = np.unique(np.concatenate([negative_scores, positive_scores]), return_inverse=True)
-    by_class = np.split(places, [len(negative_scores)])
-    return _chance_of_scores(*(np.bincount(part, minlength=len(distinct)) for part in by_class))
+def _chance_of_same_rows(negative_scores: Array, positive_scores: Array) -> float:
+    """Return the chance that another shard has the same scores in each class."""
+    distinct, score_numbers = np.unique(
+        np.concatenate([negative_scores, positive_scores]), return_inverse=True
+    )
+    by_class = np.split(score_numbers, [len(negative_scores)])
+    return _chance_of_same_score_counts(*(np.bincount(part, minlength=len(distinct)) for part in by_class))
 
 
-def _chance_of_scores(negatives: Array, positives: Array) -> float:
+def _chance_of_same_score_counts(negatives: Array, positives: Array) -> float:
     """Return the chance that another shard has the same count of each class at each distinct score."""
     rows = negatives + positives
     untied = int(np.sum(rows == 1))
-    chance = _chance_of_counts([negatives, positives])
-    return min(chance, _chance_of_distinct_scores(untied)) if 2 * untied >= rows.sum() else chance
+    chance = _chance_of_same_counts([negatives, positives])
+    return min(chance, _chance_of_same_distinct_scores(untied)) if 2 * untied >= rows.sum() else chance
 
 
-def _chance_of_distinct_scores(count: int) -> float:
+def _chance_of_same_distinct_scores(count: int) -> float:
     """Return the chance that another shard has the same `count` distinct scores.
 
     A single score is no evidence, since the model may give it to every row.
     """
-    return _CHANCE_OF_A_SCORE**count if count > 1 else 1.0
+    return _CHANCE_OF_SAME_SCORE**count if count > 1 else 1.0
 
 
-def _chance_of_counts(counts_by_class: Iterable[Array]) -> float:
+def _chance_of_same_counts(counts_by_class: Iterable[Array]) -> float:
     """Return the chance that another shard has the same counts.
 
     A count of n varies by about its square root, so it recurs with a chance of at most 1 / sqrt(2 pi n). The
     largest count of each class is left out, since stratified shards have the same total for each class.
     """
-    free = np.concatenate([np.sort(counts[counts >= 1])[:-1] for counts in counts_by_class])
-    return math.exp(-0.5 * np.log(2 * np.pi * free).sum())
+    free_counts = np.concatenate([np.sort(counts[counts >= 1])[:-1] for counts in counts_by_class])
+    return math.exp(-0.5 * np.log(2 * np.pi * free_counts).sum())
 
 
 def _scores_vary(state: State, class_count: int) -> bool:

@@ -1,59 +1,75 @@
-"""`Engine`: the one thing that changes. Each change builds a new `Snapshot`, and then assigns it."""
+"""`Engine` is the only mutable part of an evaluator.
+
+Every change first builds a new, immutable `Snapshot`, and then commits it with one assignment. An error or a
+Ctrl-C before that assignment changes nothing, and after it the whole change is in. So the order of the
+statements here matters: nothing may be assigned to the engine until all that can fail has run.
+"""
 
 import sys
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from streameval._tuning import TUNING
-from streameval.core.atomic import Assignment, Locked, assign
+from streameval.core.atomic import Assignment, LockOwner, assign_atomically
 from streameval.core.notes import Note, merge_notes
-from streameval.core.row_buffer import NOTHING, RowBuffer
-from streameval.core.task import Task
+from streameval.core.row_buffer import EMPTY_BUFFER, RowBuffer
+from streameval.core.task import AnyTask, TaskConstraints, TaskState, UpdateCall
 from streameval.errors import SpillError
 from streameval.inputs.indexes import require_aligned_call
 from streameval.inputs.rows import Rows
 
-T = TypeVar("T", bound=Task[Any])
+TaskT = TypeVar("TaskT", bound=AnyTask)
 
-_END = slice(sys.maxsize, None)
+_END_OF_LIST = slice(sys.maxsize, None)  # Assigning to this slice appends.
+_BYTES_PER_EVENT_VALUE = 16  # An estimate: a pointer, and a share of the Python objects.
 
 
 class Snapshot:
+    """A state, the buffered rows that are not in it yet, and the constraints that follow from both.
+
+    Nobody changes a snapshot. It is not a NamedTuple only because slots are quicker to build.
+    """
+
     __slots__ = ("constraints", "state", "waiting")
 
-    def __init__(self, state: Any, constraints: Any, waiting: RowBuffer) -> None:
+    def __init__(self, state: TaskState, constraints: TaskConstraints, waiting: RowBuffer) -> None:
         self.state, self.constraints, self.waiting = state, constraints, waiting
 
 
 class Draft(NamedTuple):
-    """A change that is not made yet: the next `Snapshot`, and events to follow it."""
+    """An update that is prepared but not committed: a new snapshot, or the current one and a single event."""
 
-    now: Snapshot
-    events: tuple[Any, ...] = ()
+    snapshot: Snapshot
+    event: tuple[object, ...] = ()
 
 
-class Engine(Locked, Generic[T]):
-    """Every row so far is in exactly one of `now.state`, `now.waiting` and `events`, their order in time.
+class Engine(LockOwner, Generic[TaskT]):
+    """The holder of an evaluator's rows, which threads may share.
 
-    `events` is a flat list of the values of single events. Anyone may add a whole event to its end without
-    the lock, which would cost as much again. Only the lock's holder takes events off its front.
+    Every row is in exactly one of three places. From oldest to newest, they are the current snapshot's state,
+    that snapshot's buffer, and `events`.
+
+    An *event* is a single row of Python scalars that is plainly valid, and `events` is a flat list of their
+    values. Anyone may add a whole event to its end in one step without the lock, which would double the cost.
+    Only the lock's holder takes events off its front.
     """
 
-    def __init__(self, task: T, state: Any, notes: tuple[Note, ...] = ()) -> None:
+    def __init__(self, task: TaskT, state: TaskState, notes: tuple[Note, ...] = ()) -> None:
         super().__init__()
-        self.task, self.most_events = task, TUNING.max_event_values
-        self.reader: Any = task.reader
-        self.low, self.high = task.reader.plain_scores
-        self.now = self.at_rest(state)
+        self.task = task
+        self.reader: Any = task.reader  # Wrappers use the attributes of their particular reader.
+        # These are copied here for the evaluators that check an event inline.
+        self.low, self.high = task.reader.plain_scores  # A score strictly between them is valid.
+        self.most_events = TUNING.max_event_values  # The limit on `len(events)`.
+        self.now = self._snapshot_of(state)
         self.events: list[Any] = []
         self.notes = notes
-        self.memo: dict[str, Any] = {}  # For its owner: what is worked out from the rows, and never stored.
+        self.memo: dict[str, Any] = {}  # The evaluator's cache of what it derives from the rows. Never saved.
 
-    def at_rest(self, state: Any) -> Snapshot:
-        return Snapshot(state, self.task.constraints(state), NOTHING)
-
-    def update(self, call: Any) -> None:
-        events = self.events  # First, so that an event that meets a reset goes with the rows before it.
+    def update(self, call: UpdateCall) -> None:
+        """Add the rows of one call to the evaluator's `update`, or raise and change nothing."""
+        # Take the list first. If a reset replaces it, this event goes with the rows it was checked against.
+        events = self.events
         if (event := self.reader.event(self.now.constraints, call)) and len(events) < self.most_events:
             events += event
         else:
@@ -61,95 +77,134 @@ class Engine(Locked, Generic[T]):
             self.add(self.reader.read(call))
 
     def add(self, rows: Rows) -> None:
+        """Validate and add rows that have already been read, or raise and change nothing."""
         with self.writing():
-            self.now = self._with_rows(rows, self._caught_up() if self.events else self.now)
+            self.now = self._with_rows(self._drain_events() if self.events else self.now, rows)
 
-    def prepare(self, call: Any, draft: Draft | None) -> Draft:
-        """What `update` would do next. The caller holds the lock until it keeps or drops that."""
+    def prepare(self, call: UpdateCall, draft: Draft | None) -> Draft:
+        """Return what `update` would commit, on top of any earlier draft.
+
+        The caller must hold the lock until it commits or drops the draft.
+        """
         if draft is None:
             event = self.reader.event(self.now.constraints, call)
             if event and len(self.events) < self.most_events:
                 return Draft(self.now, event)
-            draft = Draft(self._caught_up())
-        elif draft.events:
-            draft = Draft(self._with_events(draft.events, len(draft.events), self._caught_up()))
+            snapshot = self._drain_events()
+        elif draft.event:
+            snapshot = self._with_events(self._drain_events(), draft.event, len(draft.event))
+        else:
+            snapshot = draft.snapshot
         require_aligned_call(call, self.reader.schema)
-        return Draft(self._with_rows(self.reader.read(call), draft.now))
+        return Draft(self._with_rows(snapshot, self.reader.read(call)))
 
     def keeping(self, draft: Draft) -> list[Assignment]:
-        return [(self.events, _END, draft.events) if draft.events else (self, "now", draft.now)]
+        """Return the assignments that commit a draft, for `assign_atomically`."""
+        return [(self.events, _END_OF_LIST, draft.event) if draft.event else (self, "now", draft.snapshot)]
 
-    def taking_over(self, other: "Engine[T]") -> list[Assignment]:
-        kept = [(self, name, getattr(other, name)) for name in ("now", "events", "notes")]
-        return [*kept, (self, "memo", {})]
+    def taking_over(self, other: "Engine[TaskT]") -> list[Assignment]:
+        """Return the assignments that replace this engine's rows with those of an engine that is done."""
+        return [
+            (self, "now", other.now),
+            (self, "events", other.events),
+            (self, "notes", other.notes),
+            (self, "memo", {}),
+        ]
 
-    def merge(self, state: Any, *, within_limits: bool = True, notes: tuple[Note, ...] = ()) -> None:
+    def merge(self, state: TaskState, *, within_limits: bool = True, notes: tuple[Note, ...] = ()) -> None:
+        """Merge in another state of the same task with its notes, or raise and change nothing."""
         with self.writing():
-            ours = self._folded(self._caught_up(), may_spill=within_limits)
-            now = self.at_rest(self.task.merge([ours, state], within_limits=within_limits))
-            assign([(self, "now", now), (self, "notes", merge_notes(self.notes, notes))])
+            ours = self._flushed_state(self._drain_events(), may_spill=within_limits)
+            merged = self._snapshot_of(self.task.merge([ours, state], within_limits=within_limits))
+            assign_atomically([(self, "now", merged), (self, "notes", merge_notes(self.notes, notes))])
 
-    def snapshot(self, *, compacted: bool = False) -> Any:
-        """The state with every row so far in it. Writers go on while it folds, and never change it."""
-        if self.is_held():  # As by the change that a signal handler has stopped, so nothing may be written.
-            state = self._folded(now := self.now, may_spill=False)
-            now = self._with_events(self.events, len(self.events), Snapshot(state, now.constraints, NOTHING))
-            state = self._folded(now, may_spill=False)
+    def snapshot(self, *, compacted: bool = False) -> TaskState:
+        """Return an immutable state that holds every row so far.
+
+        The buffered rows are added outside the lock, so that writers can go on meanwhile.
+        """
+        if self.is_held():
+            state = self._state_without_committing()
             return self.task.compacted(state) if compacted else state
         with self.lock:
-            now = self._caught_up()
+            before = self._drain_events()
         try:
-            state = self._folded(now, may_spill=True)
-        except SpillError:  # Reading works on a full disk. The rows stay waiting, for a writer to raise.
-            return self._folded(now, may_spill=False)
-        state = self.task.compacted(state) if compacted else state
+            state = self._flushed_state(before, may_spill=True)
+        except SpillError:  # A read works on a full disk. The rows stay buffered, and a writer will raise.
+            return self._flushed_state(before, may_spill=False)
+        if compacted:
+            state = self.task.compacted(state)
+        # Keep the new state, so that the next read need not add the same rows again.
         with self.lock:
-            if (later := self.now) is now:
-                self.now = now if state is now.state and now.waiting is NOTHING else self.at_rest(state)
-            elif later.waiting.follows(now.waiting):
-                self.now = Snapshot(state, later.constraints, later.waiting.after(now.waiting))
+            current = self.now
+            if current is before:
+                if state is not before.state or before.waiting is not EMPTY_BUFFER:
+                    self.now = self._snapshot_of(state)
+            elif current.waiting.extends(before.waiting):  # Writers have only buffered more rows.
+                self.now = Snapshot(state, current.constraints, current.waiting.added_since(before.waiting))
         return state
-
-    def _with_rows(self, rows: Rows, now: Snapshot) -> Snapshot:
-        """They wait if they fit, in larger arrays if need be. When the room is full, it is folded first."""
-        constraints = self.task.validate(now.constraints, rows)
-        if rows.can_wait:
-            waiting = now.waiting.updated(rows) if rows.size else now.waiting
-            if waiting is not None:
-                return Snapshot(now.state, constraints, waiting)
-            limit = now.waiting.rows_in(self.task.buffer_bytes(now.state, constraints), rows)
-            if now.waiting.stop + rows.size < limit:
-                return Snapshot(now.state, constraints, now.waiting.regrown(rows, limit))
-            if now.waiting.stop:
-                return self._with_rows(rows, self.at_rest(self._folded(now, may_spill=True)))
-        return self.at_rest(
-            self.task.update(self._folded(now, may_spill=True), rows, constraints, may_spill=True)
-        )
-
-    def _caught_up(self) -> Snapshot:
-        """Move the events among the waiting rows. The caller holds the lock."""
-        if count := len(events := self.events):
-            now = self._with_events(events, count, self.now)
-            assign([(self, "now", now), (events, slice(count), ())])
-        return self.now
-
-    def _with_events(self, values: Sequence[Any], count: int, now: Snapshot) -> Snapshot:
-        """Those of the first `count` values. They wait even past the room."""
-        if not count:
-            return now
-        size = self.reader.event_size
-        rows = self.reader.read_events([values[at:count:size] for at in range(size)])
-        if (waiting := now.waiting.updated(rows)) is None:
-            limit = now.waiting.rows_in(self.task.buffer_bytes(now.state, now.constraints), rows)
-            waiting = now.waiting.regrown(rows, limit)
-        return Snapshot(now.state, now.constraints, waiting)
-
-    def _folded(self, now: Snapshot, may_spill: bool) -> Any:
-        if not now.waiting.size:
-            return now.state
-        return self.task.update(now.state, now.waiting.rows(), now.constraints, may_spill=may_spill)
 
     @property
     def nbytes(self) -> int:
-        now = self.now
-        return self.task.nbytes(now.state) + now.waiting.nbytes + 16 * len(self.events)
+        """The bytes that the state, the buffer and the events take."""
+        snapshot = self.now
+        event_bytes = _BYTES_PER_EVENT_VALUE * len(self.events)
+        return self.task.nbytes(snapshot.state) + snapshot.waiting.nbytes + event_bytes
+
+    def _state_without_committing(self) -> TaskState:
+        """Return a state of every row, for a read inside a change, as when a signal handler saves.
+
+        The change may have written past the end of the buffer, so the events go into a new one.
+        """
+        snapshot = self.now
+        flushed = Snapshot(self._flushed_state(snapshot, may_spill=False), snapshot.constraints, EMPTY_BUFFER)
+        with_events = self._with_events(flushed, self.events, len(self.events))
+        return self._flushed_state(with_events, may_spill=False)
+
+    def _drain_events(self) -> Snapshot:
+        """Move the events into the buffer, and return the current snapshot. The caller holds the lock."""
+        events = self.events
+        if count := len(events):  # Events that other threads add from here on stay in the list.
+            snapshot = self._with_events(self.now, events, count)
+            assign_atomically([(self, "now", snapshot), (events, slice(count), ())])
+        return self.now
+
+    # The methods below commit nothing.
+
+    def _snapshot_of(self, state: TaskState) -> Snapshot:
+        """Return a snapshot of a state, with no buffered rows."""
+        return Snapshot(state, self.task.constraints(state), EMPTY_BUFFER)
+
+    def _with_rows(self, snapshot: Snapshot, rows: Rows) -> Snapshot:
+        """Validate rows, and return a snapshot that has them in its buffer, or if too many, in its state."""
+        constraints = self.task.validate(snapshot.constraints, rows)
+        if rows.can_wait:
+            buffer = snapshot.waiting
+            if (appended := buffer.appended(rows) if rows.size else buffer) is not None:
+                return Snapshot(snapshot.state, constraints, appended)
+            max_rows = buffer.max_rows(self.task.buffer_bytes(snapshot.state, constraints), rows)
+            if buffer.stop + rows.size < max_rows:
+                return Snapshot(snapshot.state, constraints, buffer.reallocated(rows, max_rows))
+            if buffer.stop:  # The buffer is full, so empty it and try again.
+                return self._with_rows(self._snapshot_of(self._flushed_state(snapshot, may_spill=True)), rows)
+        return self._snapshot_of(
+            self.task.update(self._flushed_state(snapshot, may_spill=True), rows, constraints, may_spill=True)
+        )
+
+    def _with_events(self, snapshot: Snapshot, values: Sequence[object], count: int) -> Snapshot:
+        """Return a snapshot with the events in `values[:count]` buffered, even beyond the buffer's limit."""
+        if not count:
+            return snapshot
+        event_size = self.reader.event_size
+        rows = self.reader.read_events([values[field:count:event_size] for field in range(event_size)])
+        if (buffer := snapshot.waiting.appended(rows)) is None:
+            buffer_bytes = self.task.buffer_bytes(snapshot.state, snapshot.constraints)
+            buffer = snapshot.waiting.reallocated(rows, snapshot.waiting.max_rows(buffer_bytes, rows))
+        return Snapshot(snapshot.state, snapshot.constraints, buffer)
+
+    def _flushed_state(self, snapshot: Snapshot, may_spill: bool) -> TaskState:
+        """Return a snapshot's state with its buffered rows added."""
+        if not snapshot.waiting.size:
+            return snapshot.state
+        rows = snapshot.waiting.rows()
+        return self.task.update(snapshot.state, rows, snapshot.constraints, may_spill=may_spill)

@@ -1,4 +1,4 @@
-"""`Evaluator`: the accumulator around an engine. Every built-in one but the joiner is one."""
+"""`Evaluator` is the base of every built-in accumulator except `LabelJoiner`."""
 
 import copy
 import dataclasses
@@ -7,32 +7,37 @@ from typing import Any, Self, TypeVar
 from streameval._types import State
 from streameval.core.accumulator import (
     Accumulator,
-    attributes_of,
     is_built_in,
-    refuse_unmerged,
-    restated,
+    require_unchanged_attributes,
+    user_attributes_of,
+    with_free_settings_of,
 )
-from streameval.core.atomic import Assignment, assign
+from streameval.core.atomic import Assignment, assign_atomically
 from streameval.core.engine import Engine
 from streameval.core.notes import Note, annotate, restore_notes
-from streameval.core.task import Task
+from streameval.core.task import AnyTask, TaskState
 from streameval.report import Report
 
 E = TypeVar("E", bound="Evaluator")
 
+_STATE_METHODS = "update", "_merge", "_dump", "_restore"
+
 
 class Evaluator(Accumulator):
-    """Attributes that a user's subclass adds are copied and stored beside the engine's state."""
+    """An accumulator that keeps its rows in an `Engine`, and takes its settings from a `Task`.
+
+    Attributes that a user's subclass adds are copied and saved beside the engine's state.
+    """
 
     _machinery: tuple[str, ...] = ("_settings", "_engine")
     _local_settings = ("max_memory", "spill_dir")
     _free_settings = ("adaptive", "class_axis")
     _engine: Engine[Any]
 
-    def __init__(self, task: Task[Any], **template: Accumulator) -> None:
-        """A wrapper's template stands among the settings for its task's `inner`."""
-        settings = {own.name: getattr(task, own.name) for own in dataclasses.fields(task)}  # type: ignore[arg-type]
-        settings.pop("inner", None)
+    def __init__(self, task: AnyTask, **template: Accumulator) -> None:
+        """A wrapper passes `template=`, which takes the place of its task's `inner` among the settings."""
+        fields = dataclasses.fields(task)  # type: ignore[arg-type]
+        settings = {field.name: getattr(task, field.name) for field in fields if field.name != "inner"}
         super().__init__(**template, **settings)
         self._engine = Engine(task, task.empty)
 
@@ -40,26 +45,28 @@ class Evaluator(Accumulator):
         merge_into(self, other, within_limits=True)
 
     def copy(self) -> Self:
-        """An independent copy."""
+        """Return an independent copy."""
         if is_built_in(type(self)):
-            return holding(self, self._engine.snapshot(), self._engine.notes)
+            return evaluator_with_state(self, self._engine.snapshot(), self._engine.notes)
         duplicate = self.fresh()
         duplicate._engine = Engine(self._engine.task, self._engine.snapshot(), self._engine.notes)
-        vars(duplicate).update(copy.deepcopy(attributes_of(self)))
+        vars(duplicate).update(copy.deepcopy(user_attributes_of(self)))
         return duplicate
 
     def _become(self, other: Self) -> None:
         with self._engine.writing():
-            assign(self._takeover(other))
+            assign_atomically(self._takeover(other))
 
     def _takeover(self, other: Self) -> list[Assignment]:
-        # The engine stays, since other threads may be waiting for its lock.
-        own = {name: getattr(self, name) for name in self._machinery}
-        steps = self._engine.taking_over(other._engine)
-        return steps if is_built_in(type(self)) else [*steps, (self, "__dict__", vars(other) | own)]
+        # The engine itself stays, since other threads may be waiting for its lock.
+        internals = {name: getattr(self, name) for name in self._machinery}
+        assignments = self._engine.taking_over(other._engine)
+        if not is_built_in(type(self)):
+            assignments.append((self, "__dict__", vars(other) | internals))
+        return assignments
 
     def _dump(self) -> State:
-        optional = {"added": attributes_of(self), "notes": [*map(list, self._engine.notes)]}
+        optional = {"added": user_attributes_of(self), "notes": [*map(list, self._engine.notes)]}
         present = {name: value for name, value in optional.items() if value}
         return {**self._engine.task.dump(self._engine.snapshot()), **present}
 
@@ -71,45 +78,56 @@ class Evaluator(Accumulator):
 
     @property
     def nbytes(self) -> int:
-        """The bytes of the arrays that it holds now."""
+        """The number of bytes in the arrays that this accumulator holds now."""
         return self._engine.nbytes
 
 
-def merge_into(ours: Evaluator, theirs: Evaluator, *, within_limits: bool) -> None:
-    if (added := attributes_of(theirs)) and is_plain(theirs, "_merge"):
-        refuse_unmerged(type(theirs), added, attributes_of(theirs.fresh()))
-    state = restated(theirs, like=ours)._engine.snapshot()
-    ours._engine.merge(state, within_limits=within_limits, notes=theirs._engine.notes)
-
-
-def holding(template: E, state: Any, notes: tuple[Note, ...] = ()) -> E:
-    """One like the template, which has no attributes of a user's, with this state."""
-    holder = object.__new__(type(template))
-    holder._settings, holder._engine = template._settings, Engine(template._engine.task, state, notes)
-    return holder
+# These are functions for the rest of the package. As methods, they would become part of the public API.
 
 
 def engine_of(evaluator: Evaluator) -> Engine[Any]:
-    """For the rest of the package. A public attribute would be promised to users for good."""
+    """Return the engine that holds an evaluator's task and rows."""
     return evaluator._engine
 
 
-def read(evaluator: Evaluator) -> Any:
-    """Its state, ready for a report."""
+def read_state(evaluator: Evaluator) -> TaskState:
+    """Return the state of all of an evaluator's rows so far, in the form that is fastest to read."""
     return evaluator._engine.snapshot(compacted=True)
 
 
 def report_of(evaluator: Evaluator, **options: Any) -> Report:
-    """Return its task's report on the rows so far, with the notes about those rows."""
-    report: Report = evaluator._engine.task.report(read(evaluator), **options)
+    """Return the task's report on an evaluator's rows so far, with the notes about those rows."""
+    report: Report = evaluator._engine.task.report(read_state(evaluator), **options)
     return annotate(report, evaluator._engine.notes)
 
 
-def is_plain(accumulator: Accumulator, *methods: str) -> bool:
-    """Whether these methods, by default all that handle state, go straight to an engine."""
-    kind = type(accumulator)
-    built_in = next(base for base in kind.__mro__ if is_built_in(base))
-    methods = methods or ("update", "_merge", "_dump", "_restore")
+def evaluator_with_state(template: E, state: TaskState, notes: tuple[Note, ...] = ()) -> E:
+    """Return an evaluator like the template that holds this state. A user's attributes are not copied."""
+    evaluator = object.__new__(type(template))  # The constructor would check the settings again.
+    evaluator._settings, evaluator._engine = template._settings, Engine(template._engine.task, state, notes)
+    return evaluator
+
+
+def merge_into(ours: Evaluator, theirs: Evaluator, *, within_limits: bool) -> None:
+    """Add the rows and notes of `theirs` to `ours`. `Task.merge` explains `within_limits`."""
+    if (attributes := user_attributes_of(theirs)) and uses_built_in_methods(theirs, "_merge"):
+        require_unchanged_attributes(type(theirs), attributes, user_attributes_of(theirs.fresh()))
+    state = with_free_settings_of(ours, theirs)._engine.snapshot()
+    ours._engine.merge(state, within_limits=within_limits, notes=theirs._engine.notes)
+
+
+def uses_built_in_methods(accumulator: Accumulator, *methods: str) -> bool:
+    """Return whether this is an evaluator in which no user's subclass overrides the named methods.
+
+    By default it checks all the methods that handle state.
+    """
+    cls = type(accumulator)
+    built_in = next(base for base in cls.__mro__ if is_built_in(base))
     return isinstance(accumulator, Evaluator) and all(
-        getattr(kind, name) is getattr(built_in, name) for name in methods
+        getattr(cls, name) is getattr(built_in, name) for name in methods or _STATE_METHODS
     )
+
+
+holding = evaluator_with_state  # RENAMED
+is_plain = uses_built_in_methods  # RENAMED
+read = read_state  # RENAMED

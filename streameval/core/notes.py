@@ -1,6 +1,6 @@
 """Notes about an accumulator's rows, such as that they are provisional.
 
-They follow the rows into every copy, part, merge and saved state, and show in each report.
+Notes follow the rows into every copy, slice, window, merge and saved state, and show in each report.
 """
 
 from collections.abc import Iterable
@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class Note(NamedTuple):
+    """A sentence to show in the reports on some rows."""
+
     text: str
     pane: int | None = None  # In a `Windowed`, the pane that it is about. None stands for all rows.
 
@@ -28,6 +30,7 @@ def notes_between(notes: Iterable[Note], start: float, stop: float) -> tuple[Not
 
 
 def restore_notes(stored: Iterable[Iterable[Any]]) -> tuple[Note, ...]:
+    """Return the notes that were saved as `[text, pane]` lists, or raise `FormatError`."""
     notes = tuple(map(Note._make, stored))
     is_valid = all(type(text) is str and (pane is None or type(pane) is int) for text, pane in notes)
     expect(is_valid, "its notes are malformed")

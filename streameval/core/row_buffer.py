@@ -1,8 +1,8 @@
-"""Copies of admitted rows, until there are enough to be worth folding."""
+"""`RowBuffer` holds copies of validated rows until there are enough to be worth adding to the state."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import count, filterfalse
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,23 +10,35 @@ from streameval._types import Array
 from streameval.inputs.rows import ABSENT, Categorical, Rows, default_of
 
 
-class RowBuffer:
-    """The rows from `start` to `stop` of some arrays with room to spare.
+class _Codebook(NamedTuple):
+    """The codes that a buffer stores for the values of one categorical column. Both dicts only grow."""
 
-    It is immutable in effect. The next one shares the arrays and writes past `stop`, where this one never
-    looks, so rows count only once the engine keeps that next one.
+    code_by_value: dict[Hashable, int]
+    translation_cache: dict[range, Array]  # For `Categorical.translated`.
+
+
+class RowBuffer:
+    """The rows from `start` up to `stop` of preallocated arrays, one array for each column.
+
+    A buffer is immutable in effect. Adding rows returns a new buffer that shares the arrays and has written
+    past `stop`, where the old one never looks. So the rows count only once the engine keeps the new buffer.
     """
 
-    __slots__ = ("arrays", "capacity", "codes", "start", "stop")
+    __slots__ = ("arrays", "capacity", "codebooks", "start", "stop")
 
     def __init__(
-        self, arrays: dict[Any, Array], codes: dict[Any, Any], capacity: int, start: int, stop: int
+        self,
+        arrays: dict[Hashable, Array],
+        codebooks: dict[Hashable, _Codebook],
+        capacity: int,
+        start: int,
+        stop: int,
     ) -> None:
-        self.arrays, self.capacity, self.start, self.stop = arrays, capacity, start, stop
-        self.codes = codes  # For each coded column: the codes by value, and a memo of them. They only grow.
+        self.arrays, self.codebooks = arrays, codebooks
+        self.capacity, self.start, self.stop = capacity, start, stop
 
-    def updated(self, rows: Rows) -> "RowBuffer | None":
-        """With these rows too, if they fit the arrays as they are."""
+    def appended(self, rows: Rows) -> "RowBuffer | None":
+        """Return the buffer with rows added, or None if they need larger arrays, new ones or wider dtypes."""
         start, stop, arrays = self.stop, self.stop + rows.size, self.arrays
         if stop > self.capacity:
             return None
@@ -34,56 +46,67 @@ class RowBuffer:
             if (array := arrays.get(name)) is None:
                 return None
             if type(values) is Categorical:
-                values = self._recoded(name, values)
+                values = self._encode(name, values)
             if values.dtype is not array.dtype and not np.can_cast(values.dtype, array.dtype):
                 return None
             array[start:stop] = values
         if len(arrays) > len(rows.columns):
             for name in arrays.keys() - rows.columns.keys():
                 arrays[name][start:stop] = default_of(name)
-        return RowBuffer(arrays, self.codes, self.capacity, self.start, stop)
+        return RowBuffer(arrays, self.codebooks, self.capacity, self.start, stop)
 
-    def regrown(self, rows: Rows, limit: int) -> "RowBuffer":
-        """With these rows too, in new arrays. They grow fourfold, and when near `limit` rows, to it."""
-        size, stop = self.stop, self.stop + rows.size
-        capacity = 4 * stop if 8 * stop < limit else max(stop, limit)
-        grown = RowBuffer({}, self.codes if self.capacity else {}, capacity, self.start, stop)
+    def reallocated(self, rows: Rows, max_rows: int) -> "RowBuffer":
+        """Return the buffer with rows added, in new arrays that grow fourfold until they near `max_rows`."""
+        old_stop, stop = self.stop, self.stop + rows.size
+        capacity = 4 * stop if 8 * stop < max_rows else max(stop, max_rows)
+        codebooks = self.codebooks if self.capacity else {}  # All engines share the empty buffer.
+        grown = RowBuffer({}, codebooks, capacity, self.start, stop)
         for name in self.arrays | rows.columns:
             old, new = self.arrays.get(name), rows.columns.get(name)
-            new = grown._recoded(name, new) if type(new) is Categorical else new
-            known = [own for own in (old, new) if own is not None]
-            array = np.empty((capacity, *known[0].shape[1:]), np.result_type(*(own.dtype for own in known)))
-            array[:size] = default_of(name) if old is None else old[:size]
-            array[size:stop] = default_of(name) if new is None else new
+            if type(new) is Categorical:
+                new = grown._encode(name, new)
+            present = [column for column in (old, new) if column is not None]
+            dtype = np.result_type(*(column.dtype for column in present))
+            array = np.empty((capacity, *present[0].shape[1:]), dtype)
+            array[:old_stop] = default_of(name) if old is None else old[:old_stop]
+            array[old_stop:stop] = default_of(name) if new is None else new
             grown.arrays[name] = array
         return grown
 
-    def _recoded(self, name: Any, column: Categorical) -> Array:
-        codes, memo = self.codes.get(name) or self.codes.setdefault(name, ({ABSENT: 0}, {}))
+    def _encode(self, name: Hashable, column: Categorical) -> Array:
+        """Return each row's code in this buffer's codebook, which gains any new values."""
+        codebook = self.codebooks.get(name) or self.codebooks.setdefault(name, _Codebook({ABSENT: 0}, {}))
+        code_by_value, translation_cache = codebook
 
-        def look_up(values: Sequence[Any]) -> Iterable[int]:
-            codes.update(zip(filterfalse(codes.__contains__, values), count(len(codes))))
-            return map(codes.__getitem__, values)
+        def look_up(values: Sequence[Hashable]) -> Iterable[int]:
+            new_values = filterfalse(code_by_value.__contains__, values)
+            code_by_value.update(zip(new_values, count(len(code_by_value))))
+            return map(code_by_value.__getitem__, values)
 
-        numbers = column.translated(look_up, memo)
-        return numbers.astype(np.uint16) if len(codes) <= 1 << 16 else numbers
+        codes = column.translated(look_up, translation_cache)
+        return codes.astype(np.uint16) if len(code_by_value) <= 1 << 16 else codes
 
-    def follows(self, earlier: "RowBuffer") -> bool:
-        """Whether it holds the last rows of `earlier`, and perhaps more. A fold starts new `codes`."""
-        return self.codes is earlier.codes and self.start < earlier.stop
+    def extends(self, earlier: "RowBuffer") -> bool:
+        """Return whether this buffer grew from `earlier`, and still holds the last rows of that one."""
+        # A buffer that was emptied in between has started new codebooks.
+        return self.codebooks is earlier.codebooks and self.start < earlier.stop
 
-    def after(self, earlier: "RowBuffer") -> "RowBuffer":
-        return RowBuffer(self.arrays, self.codes, self.capacity, earlier.stop, self.stop)
+    def added_since(self, earlier: "RowBuffer") -> "RowBuffer":
+        """Return a buffer of only the rows that came after those of `earlier`, which this one extends."""
+        return RowBuffer(self.arrays, self.codebooks, self.capacity, earlier.stop, self.stop)
 
     def rows(self) -> Rows:
-        columns: dict[Any, Any] = {name: array[self.start : self.stop] for name, array in self.arrays.items()}
-        for name in columns.keys() & self.codes.keys():
-            columns[name] = Categorical(columns[name], list(self.codes[name][0]))
-        return Rows(columns, self.size)
+        """Return the buffered rows, as views of the arrays."""
+        views = {name: array[self.start : self.stop] for name, array in self.arrays.items()}
+        categoricals = {
+            name: Categorical(views[name], list(self.codebooks[name].code_by_value))
+            for name in views.keys() & self.codebooks.keys()
+        }
+        return Rows(views | categoricals, self.size)
 
-    def rows_in(self, room: int, rows: Rows) -> int:
-        """How many rows like these, and those it has, fit in `room` bytes."""
-        return room // max(rows.row_bytes, self.nbytes // max(self.capacity, 1), 1)
+    def max_rows(self, buffer_bytes: int, rows: Rows) -> int:
+        """Return how many rows fit in `buffer_bytes`, if they are as wide as these or the buffered ones."""
+        return buffer_bytes // max(rows.row_bytes, self.nbytes // max(self.capacity, 1), 1)
 
     @property
     def size(self) -> int:
@@ -94,12 +117,16 @@ class RowBuffer:
         return sum(array.nbytes for array in self.arrays.values())
 
 
-NOTHING = RowBuffer({}, {}, 0, 0, 0)
+EMPTY_BUFFER = RowBuffer({}, {}, capacity=0, start=0, stop=0)
 
 
-def concatenated(batches: Sequence[Rows]) -> Rows:
-    """In new arrays."""
-    waiting, size = NOTHING, sum(rows.size for rows in batches)
+def concatenate_rows(batches: Sequence[Rows]) -> Rows:
+    """Return the rows of all the batches, copied into new arrays."""
+    buffer, size = EMPTY_BUFFER, sum(rows.size for rows in batches)
     for rows in batches:
-        waiting = (waiting.updated(rows) or waiting.regrown(rows, size)) if rows.size else waiting
-    return waiting.rows()
+        if rows.size:
+            buffer = buffer.appended(rows) or buffer.reallocated(rows, size)
+    return buffer.rows()
+
+
+concatenated = concatenate_rows  # RENAMED

@@ -1,203 +1,234 @@
-"""`Table`: the states of many cells of one task, such as slices or panes, by key. It is immutable."""
+"""`Table` holds the states of many groups of one task, such as slices or panes."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, filterfalse
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 from streameval._types import State
 from streameval.errors import FormatError, expect
 from streameval.inputs.rows import Categorical, Rows
-from streameval.report import Report
 
 if TYPE_CHECKING:
-    from streameval.core.task import Task
+    from streameval.core.task import AnyTask, TaskConstraints, TaskState
 
-# The arguments of a `compute` that is ours. None for one that could do anything, which is always called.
-Options: TypeAlias = dict[str, Any] | None
+T = TypeVar("T")
+
+GroupKey: TypeAlias = Any  # A slice's column and value, or the number of a pane or of a jackknife group.
+SortKeys: TypeAlias = Callable[[Iterable[GroupKey]], list[GroupKey]]
+ComputeResult: TypeAlias = Any  # A report, or whatever a user's `compute` returns.
+# The arguments of a built-in `compute`. None stands for a user's `compute`, whose result is never cached.
+ComputeOptions: TypeAlias = dict[str, Any] | None
+ResultCache: TypeAlias = dict[str, Any]  # Only `cached_result` looks inside.
 
 
 @dataclass(frozen=True, eq=False)
 class Table(ABC):
-    """`Task.table` gives an empty one of the kind that suits the task."""
+    """An immutable, sorted mapping from each group's key to its state.
 
-    task: "Task[Any]"
-    in_order: Callable[[Iterable[Any]], list[Any]]
-    numbers: dict[Any, int] = field(default_factory=dict)  # Each key's place, in that order.
+    `Task.table` returns an empty table of the kind that suits the task.
+    """
 
-    def numbers_with(self, keys: Iterable[Any]) -> dict[Any, int]:
-        if not (new := dict.fromkeys(filterfalse(self.numbers.__contains__, keys))):
+    task: AnyTask
+    in_order: SortKeys
+    numbers: dict[GroupKey, int] = field(default_factory=dict)  # Each key's position, in sorted order.
+
+    def numbers_with(self, keys: Iterable[GroupKey]) -> dict[GroupKey, int]:
+        """Return each key's position once these keys are added. If none is new, it is the same dict."""
+        if not (new_keys := dict.fromkeys(filterfalse(self.numbers.__contains__, keys))):
             return self.numbers
-        return numbered(self.in_order(chain(self.numbers, new)))
+        return positions_of(self.in_order(chain(self.numbers, new_keys)))
 
-    def state(self, key: Any) -> Any:
-        """The empty one, if it has no such cell."""
-        number = self.numbers.get(key)
-        return self.task.empty if number is None else self.merge_of(number, number + 1)
+    def state(self, key: GroupKey) -> TaskState:
+        """Return one group's state, or the empty state if there is no such group."""
+        position = self.numbers.get(key)
+        return self.task.empty if position is None else self.merge_of(position, position + 1)
 
-    def constraints(self, key: Any) -> Any:
+    def constraints(self, key: GroupKey) -> TaskConstraints:
+        """Return the constraints that new rows of one group must meet."""
         return self.task.constraints(self.state(key))
 
-    @abstractmethod
-    def states(self) -> Iterator[Any]: ...
+    def items(self) -> Iterator[tuple[GroupKey, TaskState]]:
+        """Yield each group's key and state, in order."""
+        return zip(self.numbers, self.states(), strict=True)
 
     @abstractmethod
-    def merge_of(self, start: int, stop: int) -> Any:
-        """One state for the cells at these places."""
+    def states(self) -> Iterator[TaskState]:
+        """Yield each group's state, in order."""
+
+    @abstractmethod
+    def merge_of(self, start: int, stop: int) -> TaskState:
+        """Return the merged state of the groups at the positions from `start` up to `stop`."""
 
     @abstractmethod
     def updated(
         self,
         columns: Sequence[Categorical],
         rows: Rows,
-        constraints_of: Callable[[Any], Any],
+        constraints_of: Callable[[GroupKey], TaskConstraints],
         may_spill: bool,
     ) -> Self:
-        """Each column names a cell for each row, or `ABSENT`."""
+        """Return the table with rows added. Each column gives a group's key for each row, or `ABSENT`."""
 
     @abstractmethod
-    def merged(self, others: Sequence[Self], *, within_limits: bool) -> Self: ...
+    def merged(self, others: Sequence[Self], *, within_limits: bool) -> Self:
+        """Return the table with the groups of other tables merged in by key."""
 
     @abstractmethod
-    def regrouped(self, *moves: Callable[[Any], Any]) -> Self:
-        """For a small table: each cell, merged into the one of the key that each move gives for its own."""
+    def regrouped(self, *moves: Callable[[GroupKey], GroupKey]) -> Self:
+        """Return a table in which each group is merged into `move(key)` for each move. Keep it small."""
 
     def closed(self) -> Self:
-        """`Task.closed` of each cell."""
+        """Return the table with `Task.closed` applied to each group."""
         return self
 
     @abstractmethod
-    def without_first(self, count: int) -> Self: ...
+    def without_first(self, count: int) -> Self:
+        """Return the table without its first `count` groups."""
 
     @abstractmethod
-    def results(self, compute: Callable[[Any], Any], options: Options) -> list[Any]:
-        """`compute` of each state. With options, a cell that is as it was at the last read costs little."""
+    def results(
+        self, compute: Callable[[TaskState], ComputeResult], options: ComputeOptions
+    ) -> list[ComputeResult]:
+        """Return `compute(state)` for each group. Given `options`, unchanged groups reuse their results."""
 
     @abstractmethod
     def dump(self, name: str, entries: Iterable[list[Any]]) -> State:
-        """A list under `name`, with an entry that starts as given for each cell."""
+        """Return the stored form. Under `name` it has a list for each group, starting with that entry."""
 
     @abstractmethod
-    def restored(self, keys: list[Any], states: list[State], sheets: list[State]) -> Self:
-        """This empty table, filled from one of the two stored forms."""
+    def restored(self, keys: list[GroupKey], states: list[State], sheets: list[State]) -> Self:
+        """Return this empty table filled from a stored state for each key, or from stored grouped states."""
 
     @property
     @abstractmethod
-    def nbytes(self) -> int: ...
+    def nbytes(self) -> int:
+        """The number of bytes in the arrays of all groups."""
 
 
-def numbered(keys: Iterable[Any]) -> dict[Any, int]:
-    return {key: number for number, key in enumerate(keys)}
+def positions_of(keys: Iterable[GroupKey]) -> dict[GroupKey, int]:
+    """Return a dict from each key to its position."""
+    return {key: position for position, key in enumerate(keys)}
 
 
-def remembered(memo: dict[str, Any], options: dict[str, Any], work_out: Callable[[], Any]) -> Any:
-    """It keeps the result for the last options, if they are plain."""
+def cached_result(cache: ResultCache, options: dict[str, Any], compute: Callable[[], T]) -> T:
+    """Return `compute()`, or the result in the cache if the last call had the same options."""
     if not {*map(type, options.values())} <= {type(None), int, float}:
-        return work_out()
-    known, result = memo.get("result", (None, None))
-    if known != options:
-        memo["result"] = _, result = dict(options), work_out()
+        return compute()  # Any other option could be mutable, or hard to compare.
+    result: T
+    cached_options, result = cache.get("result", (None, None))
+    if cached_options != options:
+        result = compute()
+        cache["result"] = dict(options), result
     return result
 
 
 @dataclass(frozen=True, eq=False)
 class StateTable(Table):
-    """A state for each cell, which suits any task."""
+    """A table that keeps a separate state for each group, and so suits any task."""
 
-    cells: Sequence[tuple[Any, dict[str, Any]]] = ()  # Each with its memo.
+    groups: Sequence[tuple[TaskState, ResultCache]] = ()
 
     @classmethod
-    def of(
-        cls, task: "Task[Any]", in_order: Callable[[Iterable[Any]], list[Any]], states: dict[Any, Any]
-    ) -> Self:
-        return cls(task, in_order)._with(states)
+    def of(cls, task: AnyTask, in_order: SortKeys, states: dict[GroupKey, TaskState]) -> Self:
+        """Return a table of these states."""
+        return cls(task, in_order)._with_states(states)
 
-    def states(self) -> Iterator[Any]:
-        return (state for state, _ in self.cells)
+    def states(self) -> Iterator[TaskState]:
+        return (state for state, _ in self.groups)
 
-    def merge_of(self, start: int, stop: int) -> Any:
-        states = [state for state, _ in self.cells[start:stop]] or [self.task.empty]
+    def merge_of(self, start: int, stop: int) -> TaskState:
+        states = [state for state, _ in self.groups[start:stop]] or [self.task.empty]
         return states[0] if len(states) == 1 else self.task.merge(states, within_limits=False)
-
-    def _with(self, states: dict[Any, Any]) -> Self:
-        numbers, cells = self.numbers_with(states), list(self.cells)
-        if numbers is not self.numbers:
-            cells = [None if key in states else cells[self.numbers[key]] for key in numbers]  # type: ignore[misc]
-        for key, state in states.items():
-            cells[numbers[key]] = state, {}
-        return replace(self, numbers=numbers, cells=cells)
 
     def updated(
         self,
         columns: Sequence[Categorical],
         rows: Rows,
-        constraints_of: Callable[[Any], Any],
+        constraints_of: Callable[[GroupKey], TaskConstraints],
         may_spill: bool,
     ) -> Self:
-        pieces = (piece for column in columns for piece in rows.split(column))
-        return self._with(
-            {
-                key: self.task.update(self.state(key), own, constraints_of(key), may_spill=may_spill)
-                for key, own in pieces
-            }
-        )
+        states = {
+            key: self.task.update(self.state(key), group_rows, constraints_of(key), may_spill=may_spill)
+            for column in columns
+            for key, group_rows in rows.split(column)
+        }
+        return self._with_states(states)
 
     def merged(self, others: Sequence[Self], *, within_limits: bool) -> Self:
-        found: dict[Any, list[Any]] = {}
+        to_merge: dict[GroupKey, list[TaskState]] = {}
         for other in others:
-            for key, state in zip(other.numbers, other.states(), strict=True):
-                if key not in found:
-                    # Another accumulator's cell goes into an empty one of ours, which has our memory budget.
-                    found[key] = [self.state(key)] if within_limits or key in self.numbers else []
-                found[key].append(state)
-        return self._merged(found, within_limits=within_limits)
+            for key, state in other.items():
+                if key not in to_merge:
+                    # Within limits, even a new group goes into our empty state, which has our memory budget.
+                    to_merge[key] = [self.state(key)] if within_limits or key in self.numbers else []
+                to_merge[key].append(state)
+        return self._with_merges(to_merge, within_limits=within_limits)
 
-    def _merged(self, found: dict[Any, list[Any]], *, within_limits: bool) -> Self:
-        return self._with(
-            {
-                key: states[0] if len(states) == 1 else self.task.merge(states, within_limits=within_limits)
-                for key, states in found.items()
-            }
-        )
-
-    def regrouped(self, *moves: Callable[[Any], Any]) -> Self:
-        found: dict[Any, list[Any]] = {}
-        for key, state in zip(self.numbers, self.states(), strict=True):
+    def regrouped(self, *moves: Callable[[GroupKey], GroupKey]) -> Self:
+        to_merge: dict[GroupKey, list[TaskState]] = {}
+        for key, state in self.items():
             for move in moves:
-                found.setdefault(move(key), []).append(state)
-        return replace(self, numbers={}, cells=())._merged(found, within_limits=False)
+                to_merge.setdefault(move(key), []).append(state)
+        return replace(self, numbers={}, groups=())._with_merges(to_merge, within_limits=False)
 
     def closed(self) -> Self:
-        return replace(self, cells=[(self.task.closed(state), {}) for state in self.states()])
+        return replace(self, groups=[(self.task.closed(state), {}) for state in self.states()])
 
     def without_first(self, count: int) -> Self:
-        return replace(self, numbers=numbered([*self.numbers][count:]), cells=self.cells[count:])
+        return replace(self, numbers=positions_of([*self.numbers][count:]), groups=self.groups[count:])
 
-    def results(self, compute: Callable[[Any], Any], options: Options) -> list[Any]:
-        # A wrapper's own table remembers for it.
+    def results(
+        self, compute: Callable[[TaskState], ComputeResult], options: ComputeOptions
+    ) -> list[ComputeResult]:
+        # The state of a nested wrapper has a table inside it, which does the caching.
         if options is None or self.task.schema.takes("by") or self.task.schema.takes("time"):
             return [*map(compute, self.states())]
-        reports: Iterator[Report] = (
-            remembered(memo, options, partial(compute, state)) for state, memo in self.cells
-        )
-        return [report.copy() for report in reports]
+        return [cached_result(cache, options, partial(compute, state)).copy() for state, cache in self.groups]
 
     def dump(self, name: str, entries: Iterable[list[Any]]) -> State:
-        return {
-            name: [[*entry, self.task.dump(own)] for entry, own in zip(entries, self.states(), strict=True)]
-        }
+        pairs = zip(entries, self.states(), strict=True)
+        return {name: [[*entry, self.task.dump(state)] for entry, state in pairs]}
 
-    def restored(self, keys: list[Any], states: list[State], sheets: list[State]) -> Self:
+    def restored(self, keys: list[GroupKey], states: list[State], sheets: list[State]) -> Self:
         if sheets:
             raise FormatError(
                 "This state does not fit its template, whose class may have gained an update, a _merge or "
                 "attributes since it was saved.\nLoad it with the class as it was then."
             )
-        expect(len(states) == len(keys), "its cells are miscounted")
-        return self._with(dict(zip(keys, map(self.task.restore, states), strict=True)))
+        expect(len(states) == len(keys), "its groups are miscounted")
+        return self._with_states(dict(zip(keys, map(self.task.restore, states), strict=True)))
 
     @property
     def nbytes(self) -> int:
         return sum(map(self.task.nbytes, self.states()))
+
+    def _with_states(self, states: dict[GroupKey, TaskState]) -> Self:
+        """Return the table with these groups added or replaced. The other groups keep their caches."""
+        positions = self.numbers_with(states)
+        if positions is self.numbers:
+            groups = list(self.groups)
+            for key, state in states.items():
+                groups[positions[key]] = state, {}
+        else:
+            groups = [
+                (states[key], {}) if key in states else self.groups[self.numbers[key]] for key in positions
+            ]
+        return replace(self, numbers=positions, groups=groups)
+
+    def _with_merges(self, to_merge: dict[GroupKey, list[TaskState]], *, within_limits: bool) -> Self:
+        """Return the table with each of these groups set to the merge of its list of states."""
+        merged = {
+            key: states[0] if len(states) == 1 else self.task.merge(states, within_limits=within_limits)
+            for key, states in to_merge.items()
+        }
+        return self._with_states(merged)
+
+
+Options = ComputeOptions  # RENAMED
+numbered = positions_of  # RENAMED
+remembered = cached_result  # RENAMED

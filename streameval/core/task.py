@@ -1,30 +1,37 @@
-"""`Task`: what one kind of accumulator does with rows, as pure functions of immutable state."""
+"""`Task` defines what one kind of accumulator does with rows, as pure functions of immutable state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from streameval._cached import cached
 from streameval._types import Label, Mask, State
-from streameval.core.table import StateTable, Table
+from streameval.core.table import SortKeys, StateTable, Table
 from streameval.inputs.reader import Reader
 from streameval.inputs.rows import Rows
 from streameval.inputs.schema import Schema
 
-S = TypeVar("S")
+StateT = TypeVar("StateT")
+
+# Each task chooses its types for these. The engine and the wrappers pass them on and never look inside.
+TaskState: TypeAlias = Any
+TaskConstraints: TypeAlias = Any
+UpdateCall: TypeAlias = Any  # The arguments of one `update`, as `Reader.bind` packs them.
 
 MIN_BUFFER_BYTES = 1 << 14
 
 
-class Judged(NamedTuple):
-    """For each row, whether the model was right, and with a positive class, whether the row is of it."""
+class RowCorrectness(NamedTuple):
+    """For each row, whether the model was right and, if there is a positive class, whether it is positive."""
 
     is_right: Mask
     is_positive: Mask | None = None
 
 
-class Task(ABC, Generic[S]):
-    """A frozen dataclass, whose fields are the stored settings. No method changes its arguments.
+class Task(ABC, Generic[StateT]):
+    """The settings of one kind of accumulator, with the functions that build, merge and store its state.
+
+    A subclass is a frozen dataclass, whose fields are the stored settings. No method changes its arguments.
 
     A batch is read, validated and put in the engine's buffer. Later, `update` adds many batches to the state
     at once. Since the state lags behind, `validate` checks new rows against *constraints*: the few facts
@@ -33,84 +40,99 @@ class Task(ABC, Generic[S]):
 
     @property
     def refuses_parts(self) -> bool:
-        """Whether a part of the rows can be refused though the whole is admitted. Then each has a seen."""
+        """Whether it can refuse some of the rows that it accepts together. If so, each slice is validated."""
         return False
 
     @cached
     @abstractmethod
-    def reader(self) -> Reader: ...
+    def reader(self) -> Reader:
+        """The reader that turns the arguments of the accumulator's `update` into rows."""
 
     @property
     def schema(self) -> Schema:
+        """The description of the arguments that the accumulator's `update` takes."""
         return self.reader.schema
 
     @cached
     @abstractmethod
-    def empty(self) -> S: ...
+    def empty(self) -> StateT:
+        """The state that holds no rows."""
 
     @abstractmethod
-    def constraints(self, state: S) -> Any:
-        """That of a state with no rows waiting. It must be quick, however large the state."""
+    def constraints(self, state: StateT) -> TaskConstraints:
+        """Return the constraints that new rows must meet, given this state. Be quick, however large it is."""
 
     @abstractmethod
-    def validate(self, constraints: Any, rows: Rows) -> Any:
-        """The seen after these rows, or `InputError`."""
+    def validate(self, constraints: TaskConstraints, rows: Rows) -> TaskConstraints:
+        """Return the constraints that hold after these rows, or raise `InputError` to refuse the rows."""
 
-    def negatives(self, constraints: Any) -> tuple[Label, ...]:
-        """The label that it has learned beside pos_label, if any."""
+    def negatives(self, constraints: TaskConstraints) -> tuple[Label, ...]:
+        """Return the label other than `pos_label` that the rows have had so far, if there is one."""
         return ()
 
-    @abstractmethod
-    def buffer_bytes(self, state: S, constraints: Any) -> int:
-        """The bytes of rows that are worth a fold's fixed cost."""
+    def has_units(self, constraints: TaskConstraints) -> bool | None:
+        """Return whether the rows came with `unit`, which all or none must. None allows either."""
+        return None
 
-    def buffer_bytes_per_group(self, constraints: Any) -> int:
-        """The same, as one of many slices or panes."""
+    @abstractmethod
+    def buffer_bytes(self, state: StateT, constraints: TaskConstraints) -> int:
+        """Return how many bytes of rows to buffer, so that they are worth the fixed cost of an `update`."""
+
+    def buffer_bytes_per_group(self, constraints: TaskConstraints) -> int:
+        """Return how many bytes of rows to buffer for one of many slices or panes."""
         return MIN_BUFFER_BYTES
 
     def max_buffer_bytes(self, held: int) -> int:
-        """For the rows of all the parts, most of which may be idle. Their states hold so many bytes."""
+        """Return the limit on the buffer of all slices or panes together, whose states take `held` bytes."""
         return max(128 << 20, held)
 
     @abstractmethod
-    def update(self, state: S, rows: Rows, constraints: Any, *, may_spill: bool) -> S:
-        """With admitted rows taken in. It refuses nothing, but with `may_spill` a disk can be full."""
+    def update(self, state: StateT, rows: Rows, constraints: TaskConstraints, *, may_spill: bool) -> StateT:
+        """Return the state with validated rows added.
+
+        No row may be refused here. With `may_spill` it may write to disk, and so fail if the disk is full.
+        """
 
     @abstractmethod
-    def merge(self, states: Sequence[S], *, within_limits: bool) -> S:
-        """One or more states as one, or `MergeError`. A read passes no limits, so that none can fail it."""
+    def merge(self, states: Sequence[StateT], *, within_limits: bool) -> StateT:
+        """Return one or more states as one, or raise `MergeError`.
 
-    def coarse(self) -> "Task[S]":
-        """One that takes the same rows into far less memory, for the many groups of a jackknife."""
+        `within_limits` enforces settings such as `max_slices`. A read passes False, so that it cannot fail.
+        """
+
+    def coarse(self) -> "Task[StateT]":
+        """Return a task that keeps the same rows in far less memory, for the many groups of a jackknife."""
         return self
 
-    def judged(self, rows: Rows) -> Judged | None:
-        """Say which of these rows count toward accuracy, or return None if the task has no accuracy."""
+    def judged(self, rows: Rows) -> RowCorrectness | None:
+        """Return which of these rows the model got right, or None if the task has no accuracy."""
         return None
 
-    def closed(self, state: S) -> S:
-        """The same result, for a state that will take no more rows, in a form that merges quickly."""
+    def closed(self, state: StateT) -> StateT:
+        """Return a state that will take no more rows in a form that merges quickly, with the same result."""
         return state
 
-    def has_units(self, constraints: Any) -> bool | None:
-        """Whether its rows came with `unit`, which all or none must. None if that is not settled."""
-        return None
-
-    def compacted(self, state: S) -> S:
-        """The same content, in the form that is fastest to read."""
+    def compacted(self, state: StateT) -> StateT:
+        """Return the same state in the form that is fastest to read."""
         return state
 
     @abstractmethod
-    def dump(self, state: S) -> State:
-        """The stored form, which docs/reference/state-format.md specifies."""
+    def dump(self, state: StateT) -> State:
+        """Return the stored form of a state, which docs/reference/state-format.md specifies."""
 
     @abstractmethod
-    def restore(self, stored: State) -> S:
-        """What `dump` took, or `FormatError`."""
+    def restore(self, stored: State) -> StateT:
+        """Return the state that `dump` stored, or raise `FormatError`."""
 
     @abstractmethod
-    def nbytes(self, state: S) -> int: ...
+    def nbytes(self, state: StateT) -> int:
+        """Return the number of bytes in a state's arrays."""
 
-    def table(self, in_order: Callable[[Iterable[Any]], list[Any]]) -> Table:
-        """An empty one, for many states."""
+    def table(self, in_order: SortKeys) -> Table:
+        """Return an empty table for the states of many slices or panes, whose keys `in_order` sorts."""
         return StateTable(self, in_order)
+
+
+AnyTask: TypeAlias = Task[TaskState]
+
+Judged = RowCorrectness  # RENAMED

@@ -1,4 +1,4 @@
-"""The task of any accumulator, so that a wrapper treats a user's own as it does ours."""
+"""Gives any accumulator a task and a schema, so that wrappers treat a user's class like a built-in one."""
 
 import inspect
 from collections.abc import Sequence
@@ -10,9 +10,15 @@ import numpy as np
 
 from streameval._cached import cached
 from streameval._types import Label, State
-from streameval.core.accumulator import Accumulator, attributes_of, dumped, restored
-from streameval.core.evaluator import Evaluator, engine_of, holding, is_plain, merge_into
-from streameval.core.task import Task
+from streameval.core.accumulator import Accumulator, dump_state, restore_state, user_attributes_of
+from streameval.core.evaluator import (
+    Evaluator,
+    engine_of,
+    evaluator_with_state,
+    merge_into,
+    uses_built_in_methods,
+)
+from streameval.core.task import AnyTask, Task, TaskConstraints, TaskState
 from streameval.errors import InputError, bad_value, fault_of
 from streameval.inputs import times
 from streameval.inputs.arrays import to_array
@@ -21,66 +27,80 @@ from streameval.inputs.reader import Reader
 from streameval.inputs.rows import PLACES, WEIGHTS, Rows
 from streameval.inputs.schema import Argument, Schema
 
-CALL = "call"
+_CALL_COLUMN = "call"
 
 
-def task_of(template: Accumulator) -> Task[Any]:
-    """A subclass that only reads, as by overriding `compute`, keeps its parent's task, and so its speed."""
-    if isinstance(template, Evaluator) and is_plain(template) and not attributes_of(template):
-        task: Task[Any] = engine_of(template).task
+def task_of(template: Accumulator) -> AnyTask:
+    """Return the task that a wrapper runs for each of its groups.
+
+    A subclass that changes only how results are read keeps its parent's task, and so its speed.
+    """
+    if (
+        isinstance(template, Evaluator)
+        and uses_built_in_methods(template)
+        and not user_attributes_of(template)
+    ):
+        task: AnyTask = engine_of(template).task
         return task
     return UserAccumulatorAdapter(template)
 
 
-def accumulator_of(template: Any, state: Any) -> Any:
-    """The inverse: one like the template, for a state of its task. Changing it leaves the state alone."""
-    return state.copy() if isinstance(state, Accumulator) else holding(template, state)
+def accumulator_of(template: Any, state: TaskState) -> Any:
+    """Return an independent accumulator like the template, which holds a state of `task_of(template)`."""
+    return state.copy() if isinstance(state, Accumulator) else evaluator_with_state(template, state)
 
 
 def schema_of(accumulator: Accumulator) -> Schema:
-    """A user's `update` declares its arguments by its signature. A subclass's keep the parent's roles."""
-    known: Schema = engine_of(accumulator).task.schema if isinstance(accumulator, Evaluator) else Schema({})
-    if is_plain(accumulator) or known.times is not None or "by" in known.arguments or known.resamples:
-        return known
+    """Return the description of the arguments of any accumulator's `update`.
+
+    For a user's `update` it comes from the signature. Arguments that a built-in parent has keep their roles.
+    """
+    parent: Schema = engine_of(accumulator).task.schema if isinstance(accumulator, Evaluator) else Schema({})
+    is_wrapper = parent.times is not None or "by" in parent.arguments or parent.resamples
+    if is_wrapper or uses_built_in_methods(accumulator):
+        return parent
     parameters = inspect.signature(accumulator.update).parameters.values()
     arguments = {
-        own.name: Argument(known.role(own.name), required=own.default is own.empty)
-        for own in parameters
-        if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)
+        parameter.name: Argument(parent.role(parameter.name), required=parameter.default is parameter.empty)
+        for parameter in parameters
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
-    if takes_any := any(own.kind is own.VAR_KEYWORD for own in parameters):
-        arguments |= {
-            name: Argument(known.role(name), False) for name in known.arguments if name not in arguments
-        }
-    # A file's yes and no are 1 and 0, unless they are compared with predicted labels.
-    labels = known.labels if isinstance(accumulator, Evaluator) or "y_pred" in arguments else (0, 1)
-    return replace(known, arguments=arguments, takes_any=takes_any, labels=labels)
+    if takes_any := any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        for name in parent.arguments:
+            arguments.setdefault(name, Argument(parent.role(name), required=False))
+    # A file's yes and no are read as 1 and 0, unless they are compared with predicted labels.
+    labels = parent.labels if isinstance(accumulator, Evaluator) or "y_pred" in arguments else (0, 1)
+    return replace(parent, arguments=arguments, takes_any=takes_any, labels=labels)
 
 
 class _CallReader(Reader):
+    """A reader that keeps the arguments of a user's `update` unchecked, as one column that can be split."""
+
     def __init__(self, schema: Schema) -> None:
         self.schema = replace(schema, reduction=None)  # A user's `update` gets the scores themselves.
 
     def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> Call:
         if self.schema.times is not None and named.get("time") is None:
-            named["time"] = times.now()  # The same for every slice.
+            named["time"] = times.now()  # Read the clock once, so that every slice gets the same time.
         return Call(tuple(batch), named, tuple(self.schema.arguments))
 
     def read(self, call: Call) -> Rows:
         size = len(call)
-        columns: dict[str, Any] = {CALL: call}
+        columns: dict[str, object] = {_CALL_COLUMN: call}
         if (weights := call.argument("sample_weight")) is not None:
-            with suppress(InputError, ValueError):  # They are the user's to check. Windows ask which are 0.
-                weighty = np.atleast_1d(to_array(weights, "sample_weight").astype(bool))
-                columns[WEIGHTS] = np.broadcast_to(weighty.any(axis=tuple(range(1, weighty.ndim))), size)
+            # Windows need only know which rows have weight 0. Bad weights are for the user's code to refuse.
+            with suppress(InputError, ValueError):
+                nonzero = np.atleast_1d(to_array(weights, "sample_weight").astype(bool))
+                columns[WEIGHTS] = np.broadcast_to(nonzero.any(axis=tuple(range(1, nonzero.ndim))), size)
         return Rows(columns, size, (size,), can_wait=False)
 
 
 @dataclass(frozen=True, eq=False)
 class UserAccumulatorAdapter(Task[Accumulator]):
-    """Its state is an accumulator that nobody changes: copy, update, keep.
+    """The task of a user's accumulator. Its state is an accumulator that is copied before every change.
 
-    The user's `update` may refuse by anything in that state, so it runs in `validate`, on a copy.
+    The user's `update` may refuse rows because of anything in its state. So the constraints are the whole
+    accumulator too: `validate` calls `update` on a copy, and that copy becomes the next state.
     """
 
     template: Accumulator
@@ -101,24 +121,24 @@ class UserAccumulatorAdapter(Task[Accumulator]):
         return state
 
     def validate(self, constraints: Accumulator, rows: Rows) -> Accumulator:
-        draft, call = constraints.copy(), rows.columns[CALL]
+        updated, call = constraints.copy(), rows.columns[_CALL_COLUMN]
         try:
-            draft.update(*call.batch, **call.named)
+            updated.update(*call.batch, **call.named)
         except InputError as error:
             fault = fault_of(error)
             if PLACES not in rows.columns or not fault or fault.position[:1] in ((), (":",)):
                 raise
+            # The error names a row of one group. Name that row's position in the caller's batch instead.
             position = (*rows.position(fault.position[0]), *fault.position[1:])
             raise bad_value(fault._replace(position=position)) from None
-        return draft
+        return updated
 
     def negatives(self, constraints: Accumulator) -> tuple[Label, ...]:
         if not isinstance(constraints, Evaluator):
             return ()
-        labels: tuple[Label, ...] = engine_of(constraints).task.negatives(
-            engine_of(constraints).now.constraints
-        )
-        return labels
+        engine = engine_of(constraints)
+        task: AnyTask = engine.task
+        return task.negatives(engine.now.constraints)
 
     def buffer_bytes(self, state: Accumulator, constraints: Accumulator) -> int:
         return 0
@@ -126,32 +146,41 @@ class UserAccumulatorAdapter(Task[Accumulator]):
     def update(
         self, state: Accumulator, rows: Rows, constraints: Accumulator, *, may_spill: bool
     ) -> Accumulator:
-        return constraints
+        return constraints  # `validate` has already added the rows to this copy.
 
     def merge(self, states: Sequence[Accumulator], *, within_limits: bool) -> Accumulator:
         total = states[0].copy()
         for state in states[1:]:
-            if isinstance(total, Evaluator) and isinstance(state, Evaluator) and is_plain(total, "_merge"):
+            if (
+                isinstance(total, Evaluator)
+                and isinstance(state, Evaluator)
+                and uses_built_in_methods(total, "_merge")
+            ):
                 merge_into(total, state, within_limits=within_limits)
             else:
-                total.merge(state.copy())
+                total.merge(state.copy())  # A user's `_merge` might change or keep its argument.
         return total
 
     def coarse(self) -> "UserAccumulatorAdapter":
-        return _Unadmitted(self.template)
+        return _JackknifeGroupAdapter(self.template)
 
     def dump(self, state: Accumulator) -> State:
-        return dumped(state)
+        return dump_state(state)
 
     def restore(self, stored: State) -> Accumulator:
-        return restored(self.template, stored)
+        return restore_state(self.template, stored)
 
     def nbytes(self, state: Accumulator) -> int:
         return state.nbytes
 
 
-class _Unadmitted(UserAccumulatorAdapter):
-    """For rows that only a fold assigns to their cells. They never wait, so a refusal is still in time."""
+class _JackknifeGroupAdapter(UserAccumulatorAdapter):
+    """The adapter for jackknife groups, whose rows are chosen only in `update`, after validation.
 
-    def update(self, state: Accumulator, rows: Rows, constraints: Any, *, may_spill: bool) -> Accumulator:
+    A user's rows are never buffered, so a refusal here still comes before anything is committed.
+    """
+
+    def update(
+        self, state: Accumulator, rows: Rows, constraints: TaskConstraints, *, may_spill: bool
+    ) -> Accumulator:
         return self.validate(state, rows)

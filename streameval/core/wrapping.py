@@ -1,46 +1,59 @@
-"""What every accumulator around a template shares."""
+"""Helpers for wrappers such as `Sliced` and `Windowed`, which run a template accumulator on many groups."""
 
 from typing import Any
 
 from streameval._text import show
 from streameval.core.accumulator import Accumulator, settings_of
-from streameval.core.evaluator import Evaluator, engine_of, is_plain
+from streameval.core.evaluator import Evaluator, engine_of, uses_built_in_methods
 from streameval.core.notes import Note
-from streameval.core.table import Table
+from streameval.core.table import ComputeResult, Table
+from streameval.core.task import TaskState
 from streameval.core.user_adapter import UserAccumulatorAdapter, accumulator_of, schema_of, task_of
 from streameval.errors import InputError
 
 
-class TakesHalves(Accumulator):
-    """Its rows do not come through `update`."""
+class JoinerBase(Accumulator):
+    """The base by which wrappers recognize a `LabelJoiner`, whose rows do not come through `update`."""
 
 
-def checked_template(template: Any, wrapper: str, argument: str | None) -> Accumulator:
+def checked_template(template: object, wrapper: str, argument: str | None) -> Accumulator:
+    """Return an empty copy of a template, or raise if the named wrapper cannot add `argument` to it."""
     if not isinstance(template, Accumulator):
         raise InputError(f"template is {show(template)}.\nPass an accumulator, such as BinaryEvaluator().")
-    if isinstance(template, TakesHalves):
+    if isinstance(template, JoinerBase):
         raise InputError(f"A LabelJoiner cannot be a template.\nMake the {wrapper} its target.")
     if argument in schema_of(template).arguments:
         raise InputError(f"The template already takes {argument}=.\nUse one {wrapper}.")
     return template.fresh()
 
 
-def part_of(wrapper: Evaluator, state: Any, notes: tuple[Note, ...] | None = None) -> Any:
-    """Return an accumulator for one slice or window. By default it has all of the wrapper's notes."""
-    part = accumulator_of(settings_of(wrapper)["template"], state)
-    if (notes := engine_of(wrapper).notes if notes is None else notes) and isinstance(part, Evaluator):
-        engine_of(part).notes = notes
-    return part
+def group_accumulator(wrapper: Evaluator, state: TaskState, notes: tuple[Note, ...] | None = None) -> Any:
+    """Return an accumulator for the state of one slice or window. By default it has the wrapper's notes."""
+    accumulator = accumulator_of(settings_of(wrapper)["template"], state)
+    if notes is None:
+        notes = engine_of(wrapper).notes
+    if notes and isinstance(accumulator, Evaluator):
+        engine_of(accumulator).notes = notes
+    return accumulator
 
 
-def computes_as_ours(template: Accumulator) -> bool:
-    """Then its result follows from its state and the options alone."""
-    if isinstance(task_of(template), UserAccumulatorAdapter) or not is_plain(template, "compute"):
+def has_built_in_compute(template: Accumulator) -> bool:
+    """Return whether `compute` runs no user's code, so that its result depends only on state and options."""
+    if isinstance(task_of(template), UserAccumulatorAdapter):
         return False
-    return "template" not in (settings := settings_of(template)) or computes_as_ours(settings["template"])
+    if not uses_built_in_methods(template, "compute"):
+        return False
+    settings = settings_of(template)
+    return "template" not in settings or has_built_in_compute(settings["template"])
 
 
-def results(wrapper: Evaluator, table: Table, named: dict[str, Any]) -> list[Any]:
-    """The template's `compute` for each cell. The reports are cached, so the caller adds any notes."""
-    options = named if computes_as_ours(settings_of(wrapper)["template"]) else None
-    return table.results(lambda state: part_of(wrapper, state, notes=()).compute(**named), options)
+def group_results(wrapper: Evaluator, table: Table, named: dict[str, Any]) -> list[ComputeResult]:
+    """Return the template's `compute(**named)` for each group. They are cached, so they lack the notes."""
+    options = named if has_built_in_compute(settings_of(wrapper)["template"]) else None
+    return table.results(lambda state: group_accumulator(wrapper, state, notes=()).compute(**named), options)
+
+
+TakesHalves = JoinerBase  # RENAMED
+computes_as_ours = has_built_in_compute  # RENAMED
+part_of = group_accumulator  # RENAMED
+results = group_results  # RENAMED
