@@ -1,1 +1,1 @@
-"""Slices and windows of time, around any accumulator."""
+"""The wrappers that evaluate any accumulator by slice and by window of time."""

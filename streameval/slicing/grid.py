@@ -1,10 +1,13 @@
-"""Where panes begin: at even steps since 1970, or by the clock and the calendar of a time zone."""
+"""Where panes begin: at even steps since 1970, or by the clock and the calendar of a time zone.
+
+Times here are *ticks*, which are microseconds since 1970 in UTC.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,39 +16,47 @@ from streameval.inputs import times
 from streameval.inputs.rows import Categorical
 from streameval.inputs.times import DAY, HOUR, SECOND
 
-_WEEK, _FIRST_MONDAY = 7 * DAY, 4 * DAY
-_A_MODERN_TIME = 1_767_225_600 * SECOND
+_WEEK = 7 * DAY
+_FIRST_MONDAY = 4 * DAY  # 1970 began on a Thursday.
+_START_OF_2026 = 1_767_225_600 * SECOND  # A fixed time at which to look up a zone's modern offset.
 
 
 @dataclass(frozen=True)
-class Grid(ABC):
-    """Numbers the panes. Times are in microseconds."""
+class PaneGrid(ABC):
+    """A division of time into panes with consecutive indexes."""
 
     zone: str | None
 
     @abstractmethod
-    def indexes(self, ticks: Array) -> Array: ...
+    def indexes(self, ticks: Array) -> Array:
+        """Return the index of the pane that holds each time."""
 
     def index(self, tick: int) -> int:
+        """Return the index of the pane that holds one time."""
         return int(self.indexes(np.array([tick]))[0])
 
     @abstractmethod
-    def start(self, index: int) -> int: ...
+    def start(self, index: int) -> int:
+        """Return the tick at which a pane begins."""
 
     def local(self, index: int) -> datetime:
+        """Return the datetime at which a pane begins, in the grid's zone."""
         return self.moment(self.start(index))
 
     def moment(self, tick: int) -> datetime:
-        """At a fixed offset: Python subtracts two times of one changing zone by their clocks."""
+        """Return a tick as a datetime in the grid's zone."""
         moment = times.as_datetime(tick)
-        if self.zone in (None, "UTC"):
+        if self.zone is None or self.zone == "UTC":
             return moment
-        moment = moment.astimezone(times.zone_of(str(self.zone)))
+        moment = moment.astimezone(times.zone_of(self.zone))
+        # Fix the offset, since Python ignores daylight saving when it subtracts two times of one zone.
         return moment.astimezone(timezone(moment.utcoffset() or timedelta(), moment.tzname() or ""))
 
 
 @dataclass(frozen=True)
-class EvenGrid(Grid):
+class EvenGrid(PaneGrid):
+    """Panes that are all `step` ticks long. Pane 0 begins `phase` ticks before 1970."""
+
     step: int
     phase: int = 0
 
@@ -60,58 +71,75 @@ class EvenGrid(Grid):
 
 
 @dataclass(frozen=True)
-class LocalGrid(Grid):
-    """A pane begins when the zone's clock first reaches its edge, so a day may have 23 or 25 hours."""
+class LocalGrid(PaneGrid):
+    """Panes that begin when a zone's clock first reaches their start, so a day may have 23 or 25 hours."""
 
     zone: str
-    step: int
+    step: int  # In months if `in_months`, and otherwise in ticks.
     in_months: bool
 
     @property
     def _origin(self) -> int:
+        """The clock time at which pane 0 begins, chosen so that weeks begin on Monday."""
         return 0 if self.step % _WEEK else _FIRST_MONDAY
 
     def indexes(self, ticks: Array) -> Array:
         days = Categorical.of_integers(ticks // DAY).dense()
-        shifts = np.array([_shift_near(self.zone, day) for day in days.values], np.int64).reshape(-1, 3)
-        moment, before, after = (own[days.codes] for own in shifts.T)
-        # The furthest that the clock has got. It waits while an hour is repeated.
-        clock = np.where(ticks < moment, ticks + before, np.maximum(ticks + after, moment - 1 + before))
+        changes = np.array([_offset_change_near(self.zone, day) for day in days.values], np.int64)
+        change_tick, before, after = (field[days.codes] for field in changes.reshape(-1, 3).T)
+        # This is the latest time that the clock has shown, so it stands still while an hour is repeated.
+        clock_after_change = np.maximum(ticks + after, change_tick - 1 + before)
+        clock = np.where(ticks < change_tick, ticks + before, clock_after_change)
         if self.in_months:
             return np.asarray(clock.view("M8[us]").astype("M8[M]").view(np.int64) // self.step)
         return np.asarray((clock - self._origin) // self.step)
 
     def start(self, index: int) -> int:
-        clock: Any = index * self.step
-        clock = (
-            np.datetime64(clock, "M").astype("M8[us]").astype(int) if self.in_months else clock + self._origin
-        )
-        moment, before, after = _shift_near(self.zone, int(clock) // DAY)
-        return int(clock - before if clock - before < moment else max(clock - after, moment))
+        if self.in_months:
+            clock = int(np.datetime64(index * self.step, "M").astype("M8[us]").astype(int))
+        else:
+            clock = int(index * self.step + self._origin)
+        change = _offset_change_near(self.zone, clock // DAY)
+        if clock - change.before < change.tick:
+            return clock - change.before
+        return max(clock - change.after, change.tick)  # The clock may have jumped over the pane's start.
 
 
-def grid_of(size: float | str, step: float | str, zone: str | None) -> Grid:
-    if zone is not None and isinstance(step, str):
-        return LocalGrid(zone, times.units(step), in_months=True)
+def make_grid(size: float | str, step: float | str, zone: str | None) -> PaneGrid:
+    """Return the grid for the settings of a `Windowed`. A length is in seconds, or is text for months."""
+    step_length = times.units(step)
     if zone is None:
-        return EvenGrid(zone, times.units(step))
-    # Short windows keep their true length, and a repeated hour is a pane of its own.
-    if times.units(size) < DAY and HOUR % times.units(step) == 0:
-        return EvenGrid(zone, times.units(step), _offset(zone, _A_MODERN_TIME) % times.units(step))
-    return LocalGrid(zone, times.units(step), in_months=False)
+        return EvenGrid(zone, step_length)
+    if isinstance(step, str):
+        return LocalGrid(zone, step_length, in_months=True)
+    # Short windows keep their true length, and a repeated hour gets separate panes.
+    if times.units(size) < DAY and HOUR % step_length == 0:
+        return EvenGrid(zone, step_length, phase=_utc_offset(zone, _START_OF_2026) % step_length)
+    return LocalGrid(zone, step_length, in_months=False)
 
 
-def _offset(zone: str, tick: int) -> int:
+class _OffsetChange(NamedTuple):
+    """The tick at which a zone's offset from UTC changes, and the offsets before and after, in ticks."""
+
+    tick: int
+    before: int
+    after: int
+
+
+def _utc_offset(zone: str, tick: int) -> int:
     offset = times.as_datetime(tick).astimezone(times.zone_of(zone)).utcoffset() or timedelta()
     return offset // timedelta(microseconds=1)
 
 
 @lru_cache(4096)
-def _shift_near(zone: str, day: int) -> tuple[int, int, int]:
-    """When the offset changes within a day of this one, if it does, and the offsets before and after."""
+def _offset_change_near(zone: str, day: int) -> _OffsetChange:
+    """Find by bisection a change of offset within a day of this day. Without one, both offsets are equal."""
     early, late = (day - 1) * DAY, (day + 2) * DAY
-    before, after = _offset(zone, early), _offset(zone, late)
+    before, after = _utc_offset(zone, early), _utc_offset(zone, late)
     while before != after and late - early > 1:
         middle = (early + late) // 2
-        early, late = (middle, late) if _offset(zone, middle) == before else (early, middle)
-    return late, before, after
+        early, late = (middle, late) if _utc_offset(zone, middle) == before else (early, middle)
+    return _OffsetChange(late, before, after)
+
+
+Grid = PaneGrid  # RENAMED

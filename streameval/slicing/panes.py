@@ -1,4 +1,8 @@
-"""`Panes`: the task of one state for each stretch of time."""
+"""`WindowedTask` is the task behind `Windowed`. It keeps one state for each pane.
+
+A *pane* is a stretch of time that is one `step` long, and a window is a run of panes. Times are in *ticks*,
+which are microseconds since 1970.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +19,7 @@ from streameval._sentences import POS_LABEL, Sentence
 from streameval._text import show_all
 from streameval._types import Label, State
 from streameval.core.table import Table
-from streameval.core.task import Task
+from streameval.core.task import AnyTask, Task, TaskConstraints, UpdateCall
 from streameval.errors import Error, InputError, MergeError, expect
 from streameval.inputs import times
 from streameval.inputs.arrays import packed
@@ -24,102 +28,123 @@ from streameval.inputs.rows import ABSENT, FOLLOWS, MARKS, WEIGHTS, Categorical,
 from streameval.inputs.schema import Argument, Role
 from streameval.inputs.times import SECOND, TimeReader
 from streameval.inputs.units import all_or_no_units
-from streameval.slicing import parts, slices
-from streameval.slicing.grid import Grid, grid_of
+from streameval.slicing.grid import PaneGrid, make_grid
+from streameval.slicing.groups import buffer_bytes_for_groups, split_stored_entries, validate_groups
+from streameval.slicing.slices import EventCache, SliceConstraints
 
 _TIME = "time"
-_BEFORE_ALL = -(2**62)
+_BEFORE_ALL_PANES = -(2**62)  # This is lower than any index or tick, and it appears in saved state.
 
 
 class PaneStates(NamedTuple):
-    panes: Table  # By their number since the epoch.
-    rows: dict[int, int]
-    first: int = _BEFORE_ALL  # The panes before it are evicted.
-    dropped: int = 0
+    """The state of a `WindowedTask`: the inner task's state for each pane that has not been evicted."""
+
+    panes: Table  # The keys are the panes' indexes in the grid.
+    rows: dict[int, int]  # The number of rows in each pane.
+    first_kept: int = _BEFORE_ALL_PANES  # The panes before this index are evicted.
+    dropped: int = 0  # The number of rows that were evicted or came too late.
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
-    """The seconds in which an event is valid, evicts nothing, and falls in the pane that begins at `tick`."""
+class LatestPane:
+    """The newest pane of the last batch, where the next single event most likely falls.
+
+    A time from `start` up to `end`, in seconds, is valid, falls in this pane and evicts nothing.
+    """
 
     start: float = 0
     end: float = 0
-    tick: int = 0
-    constraints: Any = None
-    slices: Any = None  # If the pane has slices, the memo `plain` of that seen.
+    tick: int = 0  # The pane's start, which is recorded as the time of such an event.
+    constraints: TaskConstraints = None  # The inner task's constraints for this pane.
+    event_cache: EventCache | None = None  # The cache of those constraints, if the pane has slices.
 
 
-class Constraints(NamedTuple):
-    first: int
-    folded: Table  # The state's panes.
-    met: LayeredDict[int, Any]  # The seen of each pane that has rows waiting.
-    negatives: dict[Label, int]  # The label beside pos_label, and the newest pane that has it.
+class PaneConstraints(NamedTuple):
+    """The facts about the panes so far, against which `WindowedTask` validates new rows."""
+
+    first_kept: int
+    table: Table  # The panes of the state, which lacks the buffered rows.
+    buffered: LayeredDict[int, TaskConstraints]  # The constraints of each pane that has buffered rows.
+    negatives: dict[Label, int]  # The label other than pos_label, with the newest pane that has it.
     has_units: bool | None
-    panes_met: int = 0
-    max_buffer_bytes: int = 0  # That of the largest of those.
-    latest: Span = Span()  # Where the next event most likely falls.
+    buffered_pane_count: int = 0
+    buffer_bytes_per_pane: int = 0  # The largest buffer that any of those panes asks for.
+    latest: LatestPane = LatestPane()
 
 
-class PanesReader(Reader):
-    def __init__(self, task: "Panes") -> None:
-        self.inner, self._grid, self._keep = task.inner.reader, task.grid, task.kept_ticks
+class WindowedReader(Reader):
+    """A reader that adds a column of times to the rows of the inner task's reader."""
+
+    def __init__(self, task: "WindowedTask") -> None:
+        self.inner, self._grid, self._keep_ticks = task.inner.reader, task.grid, task.keep_ticks
         self._times = TimeReader(task.max_future, task.naive_timezone or task.timezone)
         self.schema = task.inner.schema.also(
-            _TIME, Argument(Role.TIME, False), times=self._times, keep=task.keep
+            _TIME, Argument(Role.TIME, required=False), times=self._times, keep=task.keep
         )
         self.event_size, self.plain_scores = self.inner.event_size + 1, self.inner.plain_scores
 
-    def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> Any:
+    def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> UpdateCall:
         time = named.pop(_TIME, None)
         return self.inner.bind(batch, named), times.now() if time is None else time
 
-    def read(self, call: Any) -> Rows:
-        ticks, rows = self._times.read(call[1]), self.inner.read(call[0])
+    def read(self, call: UpdateCall) -> Rows:
+        inner_call, time = call
+        ticks, rows = self._times.read(time), self.inner.read(inner_call)
         columns = {_TIME: rows.spread("time", ticks)}
         if rows.shape and rows.size > rows.shape[0]:
+            # One entry of the batch, such as an image, became many rows. Only its first row is counted.
             follows = np.arange(rows.size) % (rows.size // rows.shape[0]) > 0
             columns[MARKS] = rows.columns.get(MARKS, 0) | follows * np.uint8(FOLLOWS)
         return rows.having(columns)
 
-    def event(self, constraints: Constraints, call: Any) -> tuple[Any, ...] | None:
-        inner, time = call
+    def event(self, constraints: PaneConstraints, call: UpdateCall) -> tuple[object, ...] | None:
+        inner_call, time = call
+        latest = constraints.latest
         tick: int | None
-        tick, own = (span := constraints.latest).tick, span.constraints
-        if not ((type(time) is float or type(time) is int) and span.start <= time < span.end):
-            if (tick := self._times.plain(time)) is None or (
-                index := self._grid.index(tick)
-            ) < constraints.first:
+        if (type(time) is float or type(time) is int) and latest.start <= time < latest.end:
+            tick, pane_constraints = latest.tick, latest.constraints
+        else:
+            if (tick := self._times.plain(time)) is None:
                 return None
-            if tick >= self._evicts_from(constraints.first) or (own := constraints.met.get(index)) is None:
+            # An event may not change the constraints, so it must fall in a buffered pane and evict nothing.
+            index = self._grid.index(tick)
+            if index < constraints.first_kept or tick >= self._next_eviction_tick(constraints.first_kept):
                 return None
-        return (event := self.inner.event(own, inner)) and event + (tick,)  # noqa: RUF005
-
-    def span(self, index: int, first: int, inner_constraints: Any) -> Span:
-        tick = self._grid.start(index)
-        end = min(self._grid.start(index + 1), self._evicts_from(first)) / SECOND
-        start, end = max(tick / SECOND, times.EARLIEST + 1.0), min(end, self._times.horizon())
-        return Span(
-            start,
-            end,
-            tick,
-            inner_constraints,
-            inner_constraints.plain if type(inner_constraints) is slices.Constraints else None,
-        )
-
-    def _evicts_from(self, first: int) -> float:
-        if self._keep is None:
-            return math.inf
-        return _BEFORE_ALL if first == _BEFORE_ALL else self._grid.start(first + 1) + self._keep
+            if (pane_constraints := constraints.buffered.get(index)) is None:
+                return None
+        event = self.inner.event(pane_constraints, inner_call)
+        return event + (tick,) if event else None  # noqa: RUF005 (concatenation is faster)
 
     def read_events(self, events: list[Sequence[Any]]) -> Rows:
-        return self.inner.read_events(events[:-1]).having({_TIME: packed(events[-1], "q")})
+        *inner_events, ticks = events
+        return self.inner.read_events(inner_events).having({_TIME: packed(ticks, "q")})
+
+    def latest_pane(self, index: int, first_kept: int, pane_constraints: TaskConstraints) -> LatestPane:
+        """Return what a single event needs in order to go into this pane with almost no checks."""
+        tick = self._grid.start(index)
+        end_tick = min(self._grid.start(index + 1), self._next_eviction_tick(first_kept))
+        start = max(tick / SECOND, times.EARLIEST + 1.0)
+        end = min(end_tick / SECOND, self._times.horizon())
+        event_cache = pane_constraints.event_cache if type(pane_constraints) is SliceConstraints else None
+        return LatestPane(start, end, tick, pane_constraints, event_cache)
+
+    def _next_eviction_tick(self, first_kept: int) -> float:
+        """Return the earliest time at which an event would raise `first_kept`."""
+        if self._keep_ticks is None:
+            return math.inf
+        if first_kept == _BEFORE_ALL_PANES:
+            return _BEFORE_ALL_PANES
+        return self._grid.start(first_kept + 1) + self._keep_ticks
 
 
 @dataclass(frozen=True)
-class Panes(Task[PaneStates]):
-    """The lengths are in seconds, or calendar months as text."""
+class WindowedTask(Task[PaneStates]):
+    """A task that runs an inner task on each pane of time, and evicts old panes.
 
-    inner: Task[Any]
+    See `Windowed` for the settings. Here a length is in seconds, or is text for calendar months.
+    """
+
+    inner: AnyTask
     size: float | str
     keep: float | None
     step: float | str
@@ -129,165 +154,196 @@ class Panes(Task[PaneStates]):
 
     @property
     def refuses_parts(self) -> bool:
-        return True  # Each slice evicts by its own newest event.
+        return True  # Inside a `Sliced`, each slice evicts panes by the newest event of that slice.
 
     @cached
-    def grid(self) -> Grid:
-        return grid_of(self.size, self.step, self.timezone)
+    def grid(self) -> PaneGrid:
+        """The division of time into panes."""
+        return make_grid(self.size, self.step, self.timezone)
 
     @cached
-    def kept_ticks(self) -> int | None:
+    def keep_ticks(self) -> int | None:
+        """The setting `keep` in ticks."""
         return None if self.keep is None else round(self.keep * SECOND)
 
     @cached
     def span(self) -> int:
-        """The panes in a window."""
+        """The number of panes in a window."""
         return times.units(self.size) // times.units(self.step)
 
     @cached
-    def reader(self) -> PanesReader:
-        return PanesReader(self)
+    def reader(self) -> WindowedReader:
+        return WindowedReader(self)
 
     @cached
     def empty(self) -> PaneStates:
         return PaneStates(self.inner.table(sorted), {})
 
-    def constraints(self, state: PaneStates) -> Constraints:
-        newest = next(reversed(state.panes.numbers), None) if self.schema.resamples else None
-        has_units = None if newest is None else self.inner.has_units(state.panes.constraints(newest))
-        newest_first = reversed(state.panes.numbers) if self.schema.learns_negative else ()
-        for index in newest_first:
-            for label in self.inner.negatives(state.panes.constraints(index)):
-                return Constraints(state.first, state.panes, LayeredDict(), {label: index}, has_units)
-        return Constraints(state.first, state.panes, LayeredDict(), {}, has_units)
+    def constraints(self, state: PaneStates) -> PaneConstraints:
+        panes, has_units = state.panes, None
+        if self.schema.resamples and panes.numbers:
+            has_units = self.inner.has_units(panes.constraints(next(reversed(panes.numbers))))
+        negatives = self._newest_negative(panes) if self.schema.learns_negative else {}
+        return PaneConstraints(state.first_kept, panes, LayeredDict(), negatives, has_units)
 
-    def constraints_in(self, constraints: Constraints, index: int) -> Any:
-        if index < constraints.first:
+    def pane_constraints(self, constraints: PaneConstraints, index: int) -> TaskConstraints:
+        """Return the inner task's constraints for one pane. An evicted pane has those of an empty state."""
+        if index < constraints.first_kept:
             return self.inner.constraints(self.inner.empty)
-        own = constraints.met.get(index)
-        return constraints.folded.constraints(index) if own is None else own
+        buffered = constraints.buffered.get(index)
+        return constraints.table.constraints(index) if buffered is None else buffered
 
-    def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
-        indexes, rest = self._apart(rows)
+    def validate(self, constraints: PaneConstraints, rows: Rows) -> PaneConstraints:
+        indexes, inner_rows = self._split_off_pane_indexes(rows)
         if not rows.size:
-            self.inner.validate(self.inner.constraints(self.inner.empty), rest)
+            self.inner.validate(self.inner.constraints(self.inner.empty), inner_rows)
             return constraints
-        pieces = (rest if len(indexes.values) == 1 else rest.placed()).split(indexes)
-        met = parts.validated(
-            self.inner, ((index, self.constraints_in(constraints, index), own) for index, own in pieces)
+        if len(indexes.values) > 1:
+            inner_rows = inner_rows.placed()
+        groups = (
+            (index, self.pane_constraints(constraints, index), pane_rows)
+            for index, pane_rows in inner_rows.split(indexes)
         )
-        negatives = [{label: index} for index, own in met.items() for label in self.inner.negatives(own)]
-        first = max(constraints.first, self._first_after(rows))
-        return Constraints(
-            first,
-            constraints.folded,
-            constraints.met.updated(met),
-            _one_negative([constraints.negatives, *negatives], first, InputError),
-            all_or_no_units([constraints.has_units, *map(self.inner.has_units, met.values())], InputError),
-            constraints.panes_met + len(constraints.met.absent(met)),
-            max(constraints.max_buffer_bytes, *map(self.inner.buffer_bytes_per_group, met.values())),
-            self.reader.span(latest := max(met), first, met[latest]),
+        changed = validate_groups(self.inner, groups)
+        first_kept = max(constraints.first_kept, self._first_kept_after(rows))
+        new_negatives = [
+            {label: index} for index, pane in changed.items() for label in self.inner.negatives(pane)
+        ]
+        newest = max(changed)
+        return PaneConstraints(
+            first_kept=first_kept,
+            table=constraints.table,
+            buffered=constraints.buffered.updated(changed),
+            negatives=_merge_negatives([constraints.negatives, *new_negatives], first_kept, InputError),
+            has_units=all_or_no_units(
+                [constraints.has_units, *map(self.inner.has_units, changed.values())], InputError
+            ),
+            buffered_pane_count=constraints.buffered_pane_count + len(constraints.buffered.absent(changed)),
+            buffer_bytes_per_pane=max(
+                constraints.buffer_bytes_per_pane, *map(self.inner.buffer_bytes_per_group, changed.values())
+            ),
+            latest=self.reader.latest_pane(newest, first_kept, changed[newest]),
         )
 
-    def _apart(self, rows: Rows) -> tuple[Categorical, Rows]:
-        return Categorical.of_integers(self.grid.indexes(rows.columns[_TIME])), rows.without([_TIME])
-
-    def _first_after(self, rows: Rows) -> int:
-        """The first pane that these events leave. One of weight 0 is no event."""
-        if self.kept_ticks is None:
-            return _BEFORE_ALL
-        ticks = rows.columns[_TIME]
-        ticks = ticks[rows.columns[WEIGHTS] != 0] if WEIGHTS in rows.columns else ticks
-        return self.grid.index(int(ticks.max()) - self.kept_ticks) if len(ticks) else _BEFORE_ALL
-
-    def negatives(self, constraints: Constraints) -> tuple[Label, ...]:
+    def negatives(self, constraints: PaneConstraints) -> tuple[Label, ...]:
         return tuple(constraints.negatives)
 
-    def buffer_bytes(self, state: PaneStates, constraints: Constraints) -> int:
-        return parts.room_of(self, state, constraints)
+    def buffer_bytes(self, state: PaneStates, constraints: PaneConstraints) -> int:
+        return buffer_bytes_for_groups(self, state, constraints)
 
-    def buffer_bytes_per_group(self, constraints: Constraints) -> int:
-        kept = constraints.panes_met if self.keep is None else 1 + int(self.keep / times.at_most(self.step))
-        return min(constraints.panes_met, kept) * constraints.max_buffer_bytes
+    def buffer_bytes_per_group(self, constraints: PaneConstraints) -> int:
+        pane_count = constraints.buffered_pane_count
+        if self.keep is not None:
+            pane_count = min(pane_count, 1 + int(self.keep / times.at_most(self.step)))
+        return pane_count * constraints.buffer_bytes_per_pane
 
     def max_buffer_bytes(self, held: int) -> int:
         return self.inner.max_buffer_bytes(held)
 
     def update(
-        self, state: PaneStates, rows: Rows, constraints: Constraints, *, may_spill: bool
+        self, state: PaneStates, rows: Rows, constraints: PaneConstraints, *, may_spill: bool
     ) -> PaneStates:
-        (indexes, rest), (panes, counts, first, dropped) = (
-            self._apart(rows),
-            _evicted(state, constraints.first),
-        )
-        leading = (
-            indexes.codes[rest.columns[MARKS] & FOLLOWS == 0] if MARKS in rest.columns else indexes.codes
-        )
-        tallies, counts = np.bincount(leading, minlength=len(indexes.values)).tolist(), dict(counts)
+        indexes, inner_rows = self._split_off_pane_indexes(rows)
+        first_kept = constraints.first_kept
+        state = _evict_before(state, first_kept)
+        codes = indexes.codes
+        if MARKS in inner_rows.columns:
+            codes = codes[inner_rows.columns[MARKS] & FOLLOWS == 0]
+        new_row_counts = np.bincount(codes, minlength=len(indexes.values)).tolist()
+        row_counts, dropped = dict(state.rows), state.dropped
         for code in indexes.used_codes():
-            if (index := indexes.values[code]) < first:
-                dropped += tallies[code]
+            if (index := indexes.values[code]) < first_kept:
+                dropped += new_row_counts[code]
             else:
-                counts[index] = counts.get(index, 0) + tallies[code]
-        if indexes.values and indexes.values[0] < first:
-            indexes = Categorical.of([ABSENT if index < first else index for index in indexes.values])[
-                indexes.codes
-            ]
-        return PaneStates(
-            panes.updated([indexes], rest, partial(self.constraints_in, constraints), may_spill),
-            counts,
-            first,
-            dropped,
-        )
+                row_counts[index] = row_counts.get(index, 0) + new_row_counts[code]
+        if indexes.values and indexes.values[0] < first_kept:  # The values ascend, so some rows are too late.
+            kept = Categorical.of([ABSENT if index < first_kept else index for index in indexes.values])
+            indexes = kept[indexes.codes]
+        constraints_of = partial(self.pane_constraints, constraints)
+        panes = state.panes.updated([indexes], inner_rows, constraints_of, may_spill)
+        return PaneStates(panes, row_counts, first_kept, dropped)
 
     def merge(self, states: Sequence[PaneStates], *, within_limits: bool) -> PaneStates:
-        first = max(state.first for state in states)
-        kept = [_evicted(state, first) for state in states]
-        all_constraints = [*map(self.constraints, kept)]
-        _one_negative([constraints.negatives for constraints in all_constraints], first, MergeError)
+        first_kept = max(state.first_kept for state in states)
+        states = [_evict_before(state, first_kept) for state in states]
+        all_constraints = [*map(self.constraints, states)]
+        _merge_negatives([constraints.negatives for constraints in all_constraints], first_kept, MergeError)
         all_or_no_units([constraints.has_units for constraints in all_constraints], MergeError)
-        panes = kept[0].panes.merged([state.panes for state in kept[1:]], within_limits=within_limits)
-        counts = {index: sum(state.rows.get(index, 0) for state in kept) for index in panes.numbers}
-        return PaneStates(panes, counts, first, sum(state.dropped for state in kept))
+        ours, *others = (state.panes for state in states)
+        panes = ours.merged(others, within_limits=within_limits)
+        row_counts = {index: sum(state.rows.get(index, 0) for state in states) for index in panes.numbers}
+        return PaneStates(panes, row_counts, first_kept, sum(state.dropped for state in states))
 
     def dump(self, state: PaneStates) -> State:
         panes = state.panes.dump("panes", ([index, state.rows[index]] for index in state.panes.numbers))
-        return {"first": state.first, "dropped": state.dropped, **panes}
+        return {"first": state.first_kept, "dropped": state.dropped, **panes}
 
     def restore(self, stored: State) -> PaneStates:
-        first, dropped = tallies = stored["first"], stored["dropped"]
-        expect({*map(type, tallies)} == {int} and dropped >= 0, "its tallies are malformed")
-        entries, states = parts.stored_cells(stored["panes"], 2)
-        fits = all(
-            type(index) is type(rows) is int and index >= first and rows > 0 for index, rows in entries
-        )
-        counts = {index: rows for index, rows in entries if fits}
-        expect(len(counts) == len(entries), "a pane is malformed")
-        for index in {min(counts, default=first), max(counts, default=first), first} - {_BEFORE_ALL}:
-            self.grid.local(index)  # It overflows now, and not in a later read.
-        panes = self.empty.panes.restored(list(counts), states, stored.get("sheets", []))
-        return PaneStates(panes, counts, first, dropped)
+        first_kept, dropped = stored["first"], stored["dropped"]
+        expect(type(first_kept) is type(dropped) is int and dropped >= 0, "its tallies are malformed")
+        entries, states = split_stored_entries(stored["panes"])
+        row_counts = {
+            index: count
+            for index, count in entries
+            if type(index) is type(count) is int and index >= first_kept and count > 0
+        }
+        expect(len(row_counts) == len(entries), "a pane is malformed")
+        extremes = {min(row_counts, default=first_kept), max(row_counts, default=first_kept), first_kept}
+        for index in extremes - {_BEFORE_ALL_PANES}:
+            self.grid.local(index)  # An absurd index should overflow now, and not in a later read.
+        panes = self.empty.panes.restored(list(row_counts), states, stored.get("sheets", []))
+        return PaneStates(panes, row_counts, first_kept, dropped)
 
     def nbytes(self, state: PaneStates) -> int:
         return state.panes.nbytes
 
+    def _split_off_pane_indexes(self, rows: Rows) -> tuple[Categorical, Rows]:
+        """Return the index of each row's pane, and the rows for the inner task."""
+        return Categorical.of_integers(self.grid.indexes(rows.columns[_TIME])), rows.without([_TIME])
 
-def _evicted(state: PaneStates, first: int) -> PaneStates:
-    if not (gone := list(takewhile(first.__gt__, state.panes.numbers))):
-        return state._replace(first=first)
-    counts = dict(state.rows)
-    dropped = state.dropped + sum(map(counts.pop, gone))
-    return PaneStates(state.panes.without_first(len(gone)), counts, first, dropped)
+    def _first_kept_after(self, rows: Rows) -> int:
+        """Return the first pane that these rows do not evict. A row of weight 0 evicts nothing."""
+        if self.keep_ticks is None:
+            return _BEFORE_ALL_PANES
+        ticks = rows.columns[_TIME]
+        if WEIGHTS in rows.columns:
+            ticks = ticks[rows.columns[WEIGHTS] != 0]
+        return self.grid.index(int(ticks.max()) - self.keep_ticks) if len(ticks) else _BEFORE_ALL_PANES
+
+    def _newest_negative(self, panes: Table) -> dict[Label, int]:
+        """Return the negative label with the newest pane that has it, or an empty dict if no pane does."""
+        for index in reversed(panes.numbers):
+            if labels := self.inner.negatives(panes.constraints(index)):
+                return {labels[0]: index}
+        return {}
 
 
-def _one_negative(found: list[dict[Label, int]], first: int, error: type[Error]) -> dict[Label, int]:
-    """Panes with different negative labels could never be merged."""
+def _evict_before(state: PaneStates, first_kept: int) -> PaneStates:
+    """Return the state without the panes before `first_kept`, whose rows then count as dropped."""
+    if not (evicted := list(takewhile(first_kept.__gt__, state.panes.numbers))):
+        return state._replace(first_kept=first_kept)
+    row_counts = dict(state.rows)
+    dropped = state.dropped + sum(map(row_counts.pop, evicted))
+    return PaneStates(state.panes.without_first(len(evicted)), row_counts, first_kept, dropped)
+
+
+def _merge_negatives(
+    all_negatives: list[dict[Label, int]], first_kept: int, error: type[Error]
+) -> dict[Label, int]:
+    """Return the negative label with the newest pane that has it, unless that pane is evicted.
+
+    Raise `error` if there are two such labels, since their panes could never be merged into a window.
+    """
     newest: dict[Label, int] = {}
-    for own in found:
-        newest |= {label: max(index, newest.get(label, index)) for label, index in own.items()}
+    for negatives in all_negatives:
+        for label, index in negatives.items():
+            newest[label] = max(index, newest.get(label, index))
     if len(newest) > 1:
         raise error(
             Sentence("Beside ", POS_LABEL, f", y_true would hold {show_all(list(newest))}.\n")
             + "Two classes are expected. Check their spelling, or drop the other rows."
         )
-    return {label: index for label, index in newest.items() if index >= first}
+    return {label: index for label, index in newest.items() if index >= first_kept}
+
+
+Panes = WindowedTask  # RENAMED

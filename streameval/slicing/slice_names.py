@@ -1,8 +1,8 @@
-"""The order of slices, and their names in tables, paths and labels."""
+"""The order of slices, their names in tables and labels, and checks for misspelt slices."""
 
 import re
 from collections.abc import Collection, Iterable
-from typing import Any
+from itertools import chain
 
 from streameval._text import printable, show, show_all, valid
 from streameval.errors import InputError
@@ -10,52 +10,62 @@ from streameval.inputs.labels import as_label
 from streameval.inputs.numbers_as_text import differ_only_in_type, with_type
 from streameval.inputs.slices import SliceKey, members
 
-_RANGE = re.compile(r"[\[(](-?(?:inf|\d+\.?\d*(?:e[+-]?\d+)?)), ", re.ASCII)
+# The lower end of a range such as "(0, 10]".
+_RANGE_START = re.compile(r"[\[(](-?(?:inf|\d+\.?\d*(?:e[+-]?\d+)?)), ", re.ASCII)
 
 
-def in_order(keys: Iterable[SliceKey]) -> list[SliceKey]:
-    """By column, with pairs last. Within one: numbers, ranges, other text and the missing value."""
-    return sorted(
-        keys,
-        key=lambda key: (
-            (1, key[0], *map(_place, key[1])) if type(key[0]) is tuple else (0, key[0], *_place(key[1]))
-        ),
-    )
+def sort_slices(keys: Iterable[SliceKey]) -> list[SliceKey]:
+    """Sort slices by column, with crossed slices last, and then by value."""
+    return sorted(keys, key=_slice_sort_key)
 
 
-def _place(value: Any) -> tuple[Any, ...]:
+def _slice_sort_key(key: SliceKey) -> tuple[object, ...]:
+    column, value = key
+    if type(column) is tuple:
+        return 1, column, *map(_value_sort_key, value)
+    return 0, column, *_value_sort_key(value)
+
+
+def _value_sort_key(value: object) -> tuple[object, ...]:
+    """Return a key that puts numbers first, then ranges, then other text, and the missing value last."""
     if type(value) is not str:
         return (3,) if value is None else (0, value)
-    return (1, float(low[1]), value) if (low := _RANGE.match(value)) else (2, value)
+    return (1, float(match[1]), value) if (match := _RANGE_START.match(value)) else (2, value)
 
 
 def slice_names(keys: Iterable[SliceKey]) -> list[str]:
-    """For people.
+    """Return a distinct name for each slice, for people to read.
 
     >>> slice_names([("zip", None), (("os", "zip"), ("iOS", 7))])
     ['zip = (missing)', 'os = iOS, zip = 7']
     """
-    parts = [*map(members, keys)]
-    names = _value_names(own for part in parts for own in part)
-    return [printable(", ".join(f"{own[0]} = {names[own]}" for own in part)) for part in parts]
+    members_by_slice = [*map(members, keys)]
+    names = _value_names(chain.from_iterable(members_by_slice))
+    return [
+        printable(", ".join(f"{column} = {names[column, value]}" for column, value in slice_members))
+        for slice_members in members_by_slice
+    ]
 
 
 def slice_labels(keys: Iterable[SliceKey]) -> list[tuple[str, str]]:
-    """For programs: a distinct column and value for each, in valid Unicode. A pair's are joined by a comma.
+    """Return a distinct column and value for each slice, in valid Unicode, for programs to read.
 
     >>> slice_labels([("zip", 1), ("zip", "1"), (("os", "zip"), ("iOS", 1))])
     [('zip', '1'), ('zip', '"1"'), ('os,zip', 'iOS,1')]
     """
-    parts = [*map(members, keys)]
-    names = _value_names(own for part in parts for own in part)
-    return _distinct(
-        (",".join(valid(column) for column, _ in part), ",".join(map(names.__getitem__, part)))
-        for part in parts
+    members_by_slice = [*map(members, keys)]
+    names = _value_names(chain.from_iterable(members_by_slice))
+    return _quote_clashes(
+        (
+            ",".join(valid(column) for column, _ in slice_members),
+            ",".join(names[member] for member in slice_members),
+        )
+        for slice_members in members_by_slice
     )
 
 
 def refuse_misspelt(key: SliceKey, known: Collection[SliceKey]) -> None:
-    """Raise if an absent slice has an unknown column, or a known value in the wrong type."""
+    """Raise if a slice that has no rows names an unknown column, or a known value in the wrong type."""
     columns = sorted({column for column, _ in known if type(column) is str})
     for column, value in members(key):
         if columns and column not in columns:
@@ -64,46 +74,52 @@ def refuse_misspelt(key: SliceKey, known: Collection[SliceKey]) -> None:
             )
         if (column, value) in known or (label := as_label(value)) is None:
             continue
-        for name, other in known:
-            if name == column and differ_only_in_type(label, other):
+        for known_column, known_value in known:
+            if known_column == column and differ_only_in_type(label, known_value):
                 raise InputError(
-                    f"The column {show(column)} has {with_type(other)}, but not {with_type(label)}.\n"
-                    f"Pass {show(other)}."
+                    f"The column {show(column)} has {with_type(known_value)}, but not {with_type(label)}.\n"
+                    f"Pass {show(known_value)}."
                 )
 
 
 def lookalike_notes(keys: Iterable[SliceKey]) -> list[str]:
-    """On values that differ only in letter case, in spaces, or in being text.
+    """Return a note if two values of a column differ only in letter case, in spaces, or in being text.
 
     >>> lookalike_notes([("os", "iOS"), ("os", "IOS "), ("app", "ios")])
     ["The slices 'iOS' and 'IOS ' of 'os' look alike. If they are one, spell them one way."]
     """
-    first: dict[tuple[str, str], Any] = {}
-    pairs = [
-        (column, twin, value)
-        for column, value in keys
-        if type(column) is str
-        and (twin := first.setdefault((column, " ".join(str(value).casefold().split())), value)) is not value
-    ]
-    others = f", and so do {len(pairs) - 1:,} more" if len(pairs) > 1 else ""
+    first_spellings: dict[tuple[str, str], object] = {}
+    lookalikes = []
+    for column, value in keys:
+        if type(column) is str:
+            normalized = " ".join(str(value).casefold().split())
+            if (first := first_spellings.setdefault((column, normalized), value)) is not value:
+                lookalikes.append((column, first, value))
+    if not lookalikes:
+        return []
+    column, first, value = lookalikes[0]
+    others = f", and so do {len(lookalikes) - 1:,} more" if len(lookalikes) > 1 else ""
     return [
-        f"The slices {show(one)} and {show(other)} of {show(column)} look alike{others}. "
+        f"The slices {show(first)} and {show(value)} of {show(column)} look alike{others}. "
         "If they are one, spell them one way."
-        for column, one, other in pairs[:1]
     ]
 
 
 def _value_names(keys: Iterable[SliceKey]) -> dict[SliceKey, str]:
+    """Return a name for each slice's value that is distinct within its column."""
+    # Text comes last, so that in a clash with a number it is the text that gets quotes.
     keys = sorted(dict.fromkeys(keys), key=lambda key: isinstance(key[1], str))
-    names = _distinct((column, "(missing)" if value is None else valid(str(value))) for column, value in keys)
-    return {key: name for key, (_, name) in zip(keys, names, strict=True)}
+    labels = _quote_clashes(
+        (column, "(missing)" if value is None else valid(str(value))) for column, value in keys
+    )
+    return {key: name for key, (_, name) in zip(keys, labels, strict=True)}
 
 
-def _distinct(labels: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    """A value that is empty, or would clash with an earlier one, gets quotes."""
-    taken: dict[tuple[str, str], None] = {}
+def _quote_clashes(labels: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Return each `(column, name)`, with quotes around a name that is empty or repeats an earlier one."""
+    distinct: dict[tuple[str, str], None] = {}
     for column, name in labels:
-        while not name or (column, name) in taken:
+        while not name or (column, name) in distinct:
             name = f'"{name}"'
-        taken[column, name] = None
-    return list(taken)
+        distinct[column, name] = None
+    return list(distinct)

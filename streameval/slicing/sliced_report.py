@@ -1,4 +1,4 @@
-"""The result of a `Sliced`."""
+"""`SlicedReport` is the result of a `Sliced`."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -17,16 +17,17 @@ T = TypeVar("T")
 
 
 class SlicedReport(dict[SliceKey, Any]):
-    """Each slice's result by `(column, value)`. That of all rows is `overall`."""
+    """A dict of each slice's result by `(column, value)`. The result of all rows is `overall`."""
 
     def __init__(self, slices: Mapping[SliceKey, Any], overall: Any) -> None:
         super().__init__(slices)
         self.overall = overall
 
     def __missing__(self, key: Any) -> Any:
+        """Find a slice whose key is written another way, as with a date or a pair in the other order."""
         with suppress(InputError, TypeError):
-            if (held := slice_key(*key)) in self:
-                return self[held]
+            if (normalized := slice_key(*key)) in self:
+                return self[normalized]
         error = KeyError(key)
         error.add_note("The keys are (column, value) pairs. The result of all rows is .overall.")
         raise error
@@ -34,27 +35,28 @@ class SlicedReport(dict[SliceKey, Any]):
     def to_dict(
         self, prefix: str = "", *, keys: str | Iterable[str] | None = None, nan: Any = math.nan
     ) -> dict[str, float]:
-        """A flat dict: the overall keys as they are, and the others as `country/DE/roc_auc`."""
+        """Return a flat dict, with keys such as `roc_auc` for all rows and `country/DE/roc_auc`."""
         flat = as_report(self.overall).to_dict()
-        for (column, value), own in zip(slice_labels(self), self.values(), strict=True):
-            flat |= as_report(own).to_dict(f"{path_part(column)}/{path_part(value)}/")
+        for (column, value), result in zip(slice_labels(self), self.values(), strict=True):
+            flat |= as_report(result).to_dict(f"{path_part(column)}/{path_part(value)}/")
         return chosen(flat, prefix, keys, nan)
 
     def to_json(self) -> str:
-        """`to_dict()` as strict JSON."""
+        """Return `to_dict()` as strict JSON."""
         return Report(self.to_dict()).to_json()
 
     def to_frame(self) -> Any:
-        """A pandas DataFrame with a row per slice: `column`, `value`, the metrics and any intervals."""
+        """Return a pandas DataFrame with a row per slice: `column`, `value`, metrics and any intervals."""
         with needs_extra("pandas"):
             import pandas as pd
 
-        frame = pd.DataFrame([_with_ends(as_report(result)) for result in self.values()] or None)
-        for place, name in enumerate(("column", "value")):
-            frame.insert(place, name, pd.Series([key[place] for key in self], dtype=object))
+        frame = pd.DataFrame([_with_interval_ends(as_report(result)) for result in self.values()] or None)
+        frame.insert(0, "column", pd.Series([column for column, _ in self], dtype=object))
+        frame.insert(1, "value", pd.Series([value for _, value in self], dtype=object))
         return frame
 
-    def _cells(self) -> list[list[Any]]:
+    def _table_rows(self) -> list[list[Any]]:
+        """Return the text of the printed table: a header, a row for all rows, and one for each slice."""
         names = slice_names(self)
         results = map(as_report, [self.overall, *self.values()])
         return comparison("slice", list(zip(["overall", *names], results, strict=True)))
@@ -67,11 +69,11 @@ class SlicedReport(dict[SliceKey, Any]):
 
     def __str__(self) -> str:
         return "\n".join(
-            [aligned(self._cells()), *(f"Note: {note}" for note in as_report(self.overall).notes)]
+            [aligned(self._table_rows()), *(f"Note: {note}" for note in as_report(self.overall).notes)]
         )
 
     def _repr_html_(self) -> str:
-        return html_table(self._cells()) + html_paragraphs(as_report(self.overall).notes)
+        return html_table(self._table_rows()) + html_paragraphs(as_report(self.overall).notes)
 
 
 @singledispatch
@@ -80,22 +82,22 @@ def sliced_report(overall: Any, slices: Mapping[SliceKey, Any]) -> SlicedReport:
     return SlicedReport(slices, overall)
 
 
-def _with_ends(report: Report) -> Mapping[str, float]:
-    ends = {
-        f"{key}_{end}": own
-        for key, pair in report.intervals.items()
-        for end, own in zip(("low", "high"), pair, strict=True)
-    }
-    return report | ends if ends else report
-
-
-def copied(result: Any) -> Any:
+def copy_result(result: Any) -> Any:
+    """Return an independent copy of what a built-in `compute` returned, with or without slices."""
     if not isinstance(result, SlicedReport):
         return result.copy()
-    return type(result)({key: own.copy() for key, own in result.items()}, result.overall.copy())
+    return type(result)({key: report.copy() for key, report in result.items()}, result.overall.copy())
 
 
-def add_remarks(result: T, notes: list[str]) -> T:
-    """To the notes of all rows, if the result has any."""
+def add_overall_notes(result: T, notes: list[str]) -> T:
+    """Add notes to the result of all rows, unless it is a user's result without notes. Return the result."""
     getattr(getattr(result, "overall", result), "notes", []).extend(notes)
     return result
+
+
+def _with_interval_ends(report: Report) -> Mapping[str, float]:
+    """Return a report's values, with `<key>_low` and `<key>_high` for each interval."""
+    ends = {}
+    for key, (low, high) in report.intervals.items():
+        ends[f"{key}_low"], ends[f"{key}_high"] = low, high
+    return report | ends if ends else report

@@ -1,9 +1,9 @@
-"""`Slices`: the task of one state for all rows, and one for each value of each column."""
+"""`SlicedTask` is the task behind `Sliced`. It keeps one state for all rows, and one for each slice."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations, filterfalse, repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,60 +11,84 @@ from streameval._cached import cached
 from streameval._layered_dict import LayeredDict
 from streameval._sentences import Advice, Sentence
 from streameval._text import show
-from streameval._types import Label, State
+from streameval._types import Array, Label, State
 from streameval.core.table import Table
-from streameval.core.task import Task
+from streameval.core.task import AnyTask, Task, TaskConstraints, TaskState, UpdateCall
 from streameval.errors import Fault, InputError, MergeError, bad_value, expect
 from streameval.inputs.reader import Reader
 from streameval.inputs.rows import ABSENT, Categorical, Rows
 from streameval.inputs.schema import Argument, Role
 from streameval.inputs.slices import SliceKey, crossed, members, read_by
-from streameval.slicing import parts
-from streameval.slicing.slice_names import in_order
+from streameval.slicing.groups import buffer_bytes_for_groups, split_stored_entries, validate_groups
+from streameval.slicing.slice_names import sort_slices
 
-_EVENT_VALUES = frozenset({str, int, bool, type(None), np.str_, np.int32, np.int64, np.bool_})
-_MOST_PLAIN, _SIZE = 4096, object()
-_FEWER = Sentence(Advice("max_slices", "Raise max_slices, or group", "Group"), " rare values into one.")
+ColumnName: TypeAlias = str | tuple[str, str]  # A crossed column has the names of its two columns.
+# The `by` dicts of single events that are known to add no slice. It is a trie of nested dicts, in which
+# `cache["os"]["iOS"]["country"]["DE"][None]` is the `_EventSlices` for `{"os": "iOS", "country": "DE"}`.
+EventCache: TypeAlias = dict[object, Any]
+
+_EVENT_CACHE_SIZE_KEY = object()  # The root of the trie counts its entries under this key.
+_MAX_EVENT_CACHE_SIZE = 4096
+# A single event with any other type of slice value is read as a batch.
+_EVENT_VALUE_TYPES = frozenset({str, int, bool, type(None), np.str_, np.int32, np.int64, np.bool_})
+_TOO_MANY_SLICES_ADVICE = Sentence(
+    Advice("max_slices", "Raise max_slices, or group", "Group"), " rare values into one."
+)
 
 
-class By(NamedTuple):
-    """The name of a column of rows that holds slice values."""
+class _SliceColumn(NamedTuple):
+    """The key of a slice column in `Rows.columns`, which cannot clash with the inner task's keys."""
 
-    column: str
+    name: str
 
 
 class SliceStates(NamedTuple):
-    overall: Any
+    """The state of a `SlicedTask`: the inner task's state for all rows, and its state for each slice."""
+
+    overall: TaskState
     slices: Table
 
 
-class Constraints(NamedTuple):
-    overall: Any
-    folded: Table  # The state's slices.
-    met: LayeredDict[SliceKey, Any]  # Those that are newer, or have a seen of their own.
-    size: int
-    # Memos of what was found to add no slice: the `by` of events, and by column, the numbers in batches.
-    plain: dict[Any, Any]
-    numbers: dict[str, Any]
+class SliceConstraints(NamedTuple):
+    """The slices so far and the inner task's constraints, against which `SlicedTask` validates new rows."""
+
+    overall: TaskConstraints
+    table: Table  # The slices of the state, which lacks the buffered rows.
+    # The constraints of each slice with buffered rows, if the inner task validates each slice. If it does
+    # not, this has True for each slice that is not in the table yet.
+    buffered: LayeredDict[SliceKey, TaskConstraints]
+    size: int  # The number of slices in both.
+    event_cache: EventCache
+    integer_cache: dict[ColumnName, dict[range, Array]]  # By column, the integers known to add no slice.
 
     def absent(self, keys: Iterable[SliceKey]) -> list[SliceKey]:
-        return self.met.absent(filterfalse(self.folded.numbers.__contains__, keys))
+        """Return the keys that are not slices yet."""
+        return self.buffered.absent(filterfalse(self.table.numbers.__contains__, keys))
 
-    def new_in(self, name: Any, column: Categorical) -> list[SliceKey]:
-        def look_up(values: Sequence[Any]) -> list[int]:
-            new.extend(self.absent(zip(repeat(name), values)))
-            absent = {value for _, value in new}
-            return [-(value in absent) for value in values]
-
+    def new_slices(self, name: ColumnName, column: Categorical) -> list[SliceKey]:
+        """Return the slices that one column of a batch would add."""
         if type(column.values) is not range or len(column.values) > 8 * len(column):
             return self.absent(zip(repeat(name), column.used()))
+        # Batches of small integers share their range of values, so each value need be looked up only once.
         new: list[SliceKey] = []
-        column.translated(look_up, self.numbers.setdefault(name, {}))
+
+        def look_up(values: Sequence[int]) -> list[int]:
+            new.extend(self.absent(zip(repeat(name), values)))
+            new_values = {value for _, value in new}
+            # -1 is never cached, which matters because this batch may yet be refused.
+            return [-1 if value in new_values else 0 for value in values]
+
+        column.translated(look_up, self.integer_cache.setdefault(name, {}))
         return new
 
+    def of_slice(self, key: SliceKey) -> TaskConstraints:
+        """Return one slice's constraints, for an inner task that validates each slice."""
+        constraints = self.buffered.get(key)
+        return self.table.constraints(key) if constraints is None else constraints
 
-class Pairs:
-    """The `by` of an event. It is hashed by identity, which is several times faster than by its pairs."""
+
+class _EventSlices:
+    """The items of a single event's `by`. It hashes by identity, several times faster than a tuple."""
 
     __slots__ = ("keys",)
 
@@ -72,218 +96,241 @@ class Pairs:
         self.keys = keys
 
 
-def _remembered(memo: dict[Any, Any], keys: tuple[SliceKey, ...]) -> Pairs:
-    """The memo has a level for each column's name and value in turn, and the pairs under None."""
-    if (size := memo.get(_SIZE, 0)) >= _MOST_PLAIN:
-        return Pairs(keys)
-    known = memo
+def _cache_event_slices(cache: EventCache, keys: tuple[SliceKey, ...]) -> _EventSlices:
+    """Return the cached object for the items of an event's `by`, and add it unless the cache is full."""
+    if (size := cache.get(_EVENT_CACHE_SIZE_KEY, 0)) >= _MAX_EVENT_CACHE_SIZE:
+        return _EventSlices(keys)
+    node = cache
     for name, value in keys:
-        known = known.setdefault(name, {}).setdefault(value, {})
-    memo[_SIZE] = size + (None not in known)
-    return known.setdefault(None, Pairs(keys))  # type: ignore[no-any-return]
+        node = node.setdefault(name, {}).setdefault(value, {})
+    if None not in node:
+        cache[_EVENT_CACHE_SIZE_KEY] = size + 1
+    event_slices: _EventSlices = node.setdefault(None, _EventSlices(keys))
+    return event_slices
 
 
-class SlicesReader(Reader):
-    def __init__(self, task: "Slices") -> None:
-        inner, self._slices_of = task.inner, task.slices_of
-        self.inner, self._slices_have_constraints = inner.reader, inner.refuses_parts
-        self.schema = inner.schema.also("by", Argument(Role.SLICE))
+class SlicedReader(Reader):
+    """A reader that adds the slice columns of `by` to the rows of the inner task's reader."""
+
+    def __init__(self, task: "SlicedTask") -> None:
+        self.inner, self._slices_of = task.inner.reader, task.slices_of
+        self._validates_each_slice = task.inner.refuses_parts
+        self.schema = task.inner.schema.also("by", Argument(Role.SLICE))
         self.event_size = self.inner.event_size + 1
-        self.plain_scores = Reader.plain_scores if inner.refuses_parts else self.inner.plain_scores
+        # The base class's range is empty, which turns off the inline check of events.
+        self.plain_scores = Reader.plain_scores if self._validates_each_slice else self.inner.plain_scores
 
-    def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> Any:
+    def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> UpdateCall:
         by = named.pop("by", None)
         return self.inner.bind(batch, named), by
 
-    def read(self, call: Any) -> Rows:
-        by, rows = read_by(call[1]), self.inner.read(call[0])
+    def read(self, call: UpdateCall) -> Rows:
+        inner_call, by = call
+        by_name, rows = read_by(by), self.inner.read(inner_call)
         columns = {
-            By(name): Categorical(rows.spread(f"by[{name!r}]", own.codes), own.values)
-            for name, own in by.items()
+            _SliceColumn(name): Categorical(rows.spread(f"by[{name!r}]", column.codes), column.values)
+            for name, column in by_name.items()
         }
         return rows.having(columns)
 
-    def event(self, constraints: Constraints, call: Any) -> tuple[Any, ...] | None:
-        inner, by = call
-        if type(by) is not dict or (event := self.inner.event(constraints.overall, inner)) is None:
+    def event(self, constraints: SliceConstraints, call: UpdateCall) -> tuple[object, ...] | None:
+        inner_call, by = call
+        if type(by) is not dict or (event := self.inner.event(constraints.overall, inner_call)) is None:
             return None
-        try:
-            known = constraints.plain
-            for name in by:
-                known = known[name][by[name]]
-            if not self._slices_have_constraints:
-                return (*event, known[None])
-        except (KeyError, TypeError):
-            pass
-        if not all(isinstance(name, str) and type(own) in _EVENT_VALUES for name, own in by.items()):
+        if not self._validates_each_slice:
+            try:
+                node = constraints.event_cache
+                for name in by:
+                    node = node[name][by[name]]
+                return (*event, node[None])
+            except (KeyError, TypeError):  # This `by` is not cached, or has a value with no hash.
+                pass
+        if not all(isinstance(name, str) and type(value) in _EVENT_VALUE_TYPES for name, value in by.items()):
             return None
+        # An event may not add a slice, since that changes the constraints.
         for key in self._slices_of(by.items()):
-            if self._slices_have_constraints:
-                if (own := constraints.met.get(key)) is None or self.inner.event(own, inner) is None:
+            if self._validates_each_slice:
+                slice_constraints = constraints.buffered.get(key)
+                if slice_constraints is None or self.inner.event(slice_constraints, inner_call) is None:
                     return None
-            elif key not in constraints.folded.numbers and constraints.met.get(key) is None:
+            elif key not in constraints.table.numbers and constraints.buffered.get(key) is None:
                 return None
-        return (*event, _remembered(constraints.plain, tuple(by.items())))
+        return (*event, _cache_event_slices(constraints.event_cache, tuple(by.items())))
 
     def read_events(self, events: list[Sequence[Any]]) -> Rows:
-        keys = Categorical.of(events[-1])
-        kinds = [
+        *inner_events, event_slices = events
+        distinct = Categorical.of(event_slices)
+        by_dicts = [
             {
-                str.__str__(name): own.item() if isinstance(own, np.generic) else own
-                for name, own in pairs.keys
+                # str.__str__ turns a subclass of str, such as an enum's member, into ordinary text.
+                str.__str__(name): value.item() if isinstance(value, np.generic) else value
+                for name, value in slices.keys
             }
-            for pairs in keys.values
+            for slices in distinct.values
         ]
-        names = dict.fromkeys(name for kind in kinds for name in kind)
         columns = {
-            By(name): Categorical.of([kind.get(name, ABSENT) for kind in kinds])[keys.codes] for name in names
+            _SliceColumn(name): Categorical.of([by.get(name, ABSENT) for by in by_dicts])[distinct.codes]
+            for name in dict.fromkeys(name for by in by_dicts for name in by)
         }
-        return self.inner.read_events(events[:-1]).having(columns)
+        return self.inner.read_events(inner_events).having(columns)
 
 
 @dataclass(frozen=True)
-class Slices(Task[SliceStates]):
-    inner: Task[Any]
+class SlicedTask(Task[SliceStates]):
+    """A task that runs an inner task on all rows and on each slice. See `Sliced` for the settings."""
+
+    inner: AnyTask
     max_slices: int
     cross: bool
 
     @cached
-    def reader(self) -> SlicesReader:
-        return SlicesReader(self)
-
-    def slices_of(self, by: Iterable[SliceKey]) -> Iterable[SliceKey]:
-        """Those of one row."""
-        return crossed(by) if self.cross else by
-
-    def _apart(self, rows: Rows) -> tuple[dict[Any, Categorical], Rows]:
-        names = [name for name in rows.columns if type(name) is By]
-        by: dict[Any, Categorical] = {name.column: rows.columns[name] for name in names}
-        for one, other in combinations(sorted(by), 2) if self.cross else ():
-            by[one, other] = _paired(by[one], by[other])
-        return by, rows.without(names)
+    def reader(self) -> SlicedReader:
+        return SlicedReader(self)
 
     @cached
     def empty(self) -> SliceStates:
-        return SliceStates(self.inner.empty, self.inner.table(in_order))
+        return SliceStates(self.inner.empty, self.inner.table(sort_slices))
 
-    def constraints(self, state: SliceStates) -> Constraints:
-        return Constraints(
-            self.inner.constraints(state.overall),
-            state.slices,
-            LayeredDict(),
-            len(state.slices.numbers),
-            {},
-            {},
+    def slices_of(self, by: Iterable[SliceKey]) -> Iterable[SliceKey]:
+        """Return every slice that a row is in, given its `(column, value)` pairs."""
+        return crossed(by) if self.cross else by
+
+    def constraints(self, state: SliceStates) -> SliceConstraints:
+        return SliceConstraints(
+            overall=self.inner.constraints(state.overall),
+            table=state.slices,
+            buffered=LayeredDict(),
+            size=len(state.slices.numbers),
+            event_cache={},
+            integer_cache={},
         )
 
-    def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
-        by, rest = self._apart(rows)
+    def validate(self, constraints: SliceConstraints, rows: Rows) -> SliceConstraints:
+        by, inner_rows = self._split_off_slice_columns(rows)
         new: list[SliceKey] = []
-        room = max(self.max_slices - constraints.size, 0)
+        slices_left = max(self.max_slices - constraints.size, 0)
         for name, column in by.items():
-            new += constraints.new_in(name, column)
-            if len(new) > room:
-                raise self.one_too_many(new[room], rows.position(column.first_row(new[room][1]))[:1])
-        overall = self.inner.validate(constraints.overall, rest)
+            new += constraints.new_slices(name, column)
+            if len(new) > slices_left:
+                _, value = key = new[slices_left]
+                raise self.one_too_many(key, rows.position(column.first_row(value))[:1])
+        overall = self.inner.validate(constraints.overall, inner_rows)
         if self.inner.refuses_parts:
-            pieces = (
-                (key, self._constraints_in(constraints, key), own) for key, own in _pieces(by, rest.placed())
+            inner_rows = inner_rows.placed()
+            groups = (
+                ((name, value), constraints.of_slice((name, value)), slice_rows)
+                for name, column in by.items()
+                for value, slice_rows in inner_rows.split(column)
             )
-            met = parts.validated(self.inner, pieces)
+            changed = validate_groups(self.inner, groups)
         else:
-            met = dict.fromkeys(new, True)
-        # This seen may be dropped, so it shares memos only with one that knows the same slices.
-        memos = ({}, {}) if new else (constraints.plain, constraints.numbers)
-        return Constraints(
-            overall, constraints.folded, constraints.met.updated(met), constraints.size + len(new), *memos
-        )
-
-    def _constraints_in(self, constraints: Constraints, key: SliceKey) -> Any:
-        own = constraints.met.get(key)
-        return constraints.folded.constraints(key) if own is None else own
+            changed = dict.fromkeys(new, True)
+        # The new constraints may never be committed, so they share the caches only if no slice is new.
+        caches = ({}, {}) if new else (constraints.event_cache, constraints.integer_cache)
+        buffered = constraints.buffered.updated(changed)
+        return SliceConstraints(overall, constraints.table, buffered, constraints.size + len(new), *caches)
 
     def one_too_many(self, key: SliceKey, position: tuple[int, ...]) -> InputError:
+        """Return the error for the slice that would exceed `max_slices`, whose first row is at `position`."""
         limit = Sentence(Advice("limit", "max_slices", "the limit"), f" ({self.max_slices:,})")
         *others, last = members(key)
-        beside = "".join(f"which with {show(column)} = {show(value)} is " for column, value in others)
-        remedy = _FEWER + " Each pair of values counts as a slice." * self.cross
-        return bad_value(Fault("by", position, f"{beside}one slice more than " + limit, remedy, *last))
+        crossed_with = "".join(f"which with {show(column)} = {show(value)} is " for column, value in others)
+        remedy = _TOO_MANY_SLICES_ADVICE + (" Each pair of values counts as a slice." if self.cross else "")
+        return bad_value(Fault("by", position, f"{crossed_with}one slice more than " + limit, remedy, *last))
 
-    def negatives(self, constraints: Constraints) -> tuple[Label, ...]:
+    def negatives(self, constraints: SliceConstraints) -> tuple[Label, ...]:
         return self.inner.negatives(constraints.overall)
 
-    def has_units(self, constraints: Constraints) -> bool | None:
+    def has_units(self, constraints: SliceConstraints) -> bool | None:
         return self.inner.has_units(constraints.overall)
 
-    def buffer_bytes(self, state: SliceStates, constraints: Constraints) -> int:
-        return parts.room_of(self, state, constraints)
+    def buffer_bytes(self, state: SliceStates, constraints: SliceConstraints) -> int:
+        return buffer_bytes_for_groups(self, state, constraints)
 
-    def buffer_bytes_per_group(self, constraints: Constraints) -> int:
+    def buffer_bytes_per_group(self, constraints: SliceConstraints) -> int:
         return (1 + constraints.size) * self.inner.buffer_bytes_per_group(constraints.overall)
 
     def max_buffer_bytes(self, held: int) -> int:
         return self.inner.max_buffer_bytes(held)
 
     def update(
-        self, state: SliceStates, rows: Rows, constraints: Constraints, *, may_spill: bool
+        self, state: SliceStates, rows: Rows, constraints: SliceConstraints, *, may_spill: bool
     ) -> SliceStates:
-        def constraints_of(key: SliceKey) -> Any:
-            return self._constraints_in(constraints, key) if self.inner.refuses_parts else None
+        def constraints_of(key: SliceKey) -> TaskConstraints:
+            return constraints.of_slice(key) if self.inner.refuses_parts else None
 
-        by, rest = self._apart(rows)
-        columns = [
-            Categorical(column.codes, [own if own is ABSENT else (name, own) for own in column.values])
-            for name, column in zip(by, map(Categorical.dense, by.values()), strict=True)
-        ]
-        slices = state.slices.updated(columns, rest, constraints_of, may_spill)
-        return SliceStates(
-            self.inner.update(state.overall, rest, constraints.overall, may_spill=may_spill), slices
-        )
+        by, inner_rows = self._split_off_slice_columns(rows)
+        key_columns = [_as_slice_keys(name, column) for name, column in by.items()]
+        slices = state.slices.updated(key_columns, inner_rows, constraints_of, may_spill)
+        overall = self.inner.update(state.overall, inner_rows, constraints.overall, may_spill=may_spill)
+        return SliceStates(overall, slices)
 
     def merge(self, states: Sequence[SliceStates], *, within_limits: bool) -> SliceStates:
         keys = [state.slices.numbers for state in states]
+        # A window of several panes may be over the limit already, and can merge if it gains no slice.
         if within_limits and (count := len(set().union(*keys))) > max(self.max_slices, *map(len, keys)):
             problem = f"This merge would make {count:,} slices, and max_slices is {self.max_slices:,}.\n"
-            raise MergeError(problem + _FEWER)
+            raise MergeError(problem + _TOO_MANY_SLICES_ADVICE)
         overall = self.inner.merge([state.overall for state in states], within_limits=within_limits)
         ours, *others = (state.slices for state in states)
         return SliceStates(overall, ours.merged(others, within_limits=within_limits))
 
     def dump(self, state: SliceStates) -> State:
-        slices = state.slices.dump("slices", map(_stored_key, state.slices.numbers))
+        slices = state.slices.dump("slices", map(_dump_key, state.slices.numbers))
         return {"overall": self.inner.dump(state.overall), **slices}
 
     def restore(self, stored: State) -> SliceStates:
-        entries, states = parts.stored_cells(stored["slices"], 2)
-        keys: list[Any] = [
-            tuple(map(tuple, own) if self.cross and type(own[0]) is list else own) for own in entries
+        entries, states = split_stored_entries(stored["slices"])
+        keys = [
+            (tuple(column), tuple(value)) if self.cross and type(column) is list else (column, value)
+            for column, value in entries
         ]
-        expect(all(map(_is_key, keys)) and len(set(keys)) == len(keys), "a slice is malformed")
+        expect(all(map(_is_valid_key, keys)) and len(set(keys)) == len(keys), "a slice is malformed")
         slices = self.empty.slices.restored(keys, states, stored.get("sheets", []))
         return SliceStates(self.inner.restore(stored["overall"]), slices)
 
     def nbytes(self, state: SliceStates) -> int:
         return self.inner.nbytes(state.overall) + state.slices.nbytes
 
-
-def _paired(one: Categorical, other: Categorical) -> Categorical:
-    numbered = Categorical.of_integers(one.codes.astype(np.int64) * len(other.values) + other.codes).dense()
-    codes = (divmod(number, len(other.values)) for number in numbered.values)
-    pairs = ((one.values[first], other.values[second]) for first, second in codes)
-    return Categorical.of([ABSENT if ABSENT in pair else pair for pair in pairs])[numbered.codes]
-
-
-def _stored_key(key: SliceKey) -> list[Any]:
-    return [*map(list, key)] if type(key[0]) is tuple else list(key)
+    def _split_off_slice_columns(self, rows: Rows) -> tuple[dict[ColumnName, Categorical], Rows]:
+        """Return the slice columns, including any crossed ones, and the rows for the inner task."""
+        keys = [key for key in rows.columns if type(key) is _SliceColumn]
+        by: dict[ColumnName, Categorical] = {key.name: rows.columns[key] for key in keys}
+        if self.cross:
+            for first, second in combinations(sorted(key.name for key in keys), 2):
+                by[first, second] = _cross_columns(by[first], by[second])
+        return by, rows.without(keys)
 
 
-def _is_key(key: SliceKey) -> bool:
-    if type(key[0]) is tuple and not (len(key[0]) == 2 and key[0][0] < key[0][1]):
+def _as_slice_keys(name: ColumnName, column: Categorical) -> Categorical:
+    """Return a slice column whose values are `(name, value)` keys."""
+    column = column.dense()
+    return Categorical(column.codes, [value if value is ABSENT else (name, value) for value in column.values])
+
+
+def _cross_columns(first: Categorical, second: Categorical) -> Categorical:
+    """Return a column with each row's pair of values, or `ABSENT` where either is absent."""
+    combined = Categorical.of_integers(
+        first.codes.astype(np.int64) * len(second.values) + second.codes
+    ).dense()
+    code_pairs = (divmod(number, len(second.values)) for number in combined.values)
+    pairs = ((first.values[first_code], second.values[second_code]) for first_code, second_code in code_pairs)
+    return Categorical.of([ABSENT if ABSENT in pair else pair for pair in pairs])[combined.codes]
+
+
+def _dump_key(key: SliceKey) -> list[object]:
+    column, value = key
+    return [list(column), list(value)] if type(column) is tuple else [column, value]
+
+
+def _is_valid_key(key: SliceKey) -> bool:
+    columns, _ = key
+    if type(columns) is tuple and not (len(columns) == 2 and columns[0] < columns[1]):
         return False
     return all(
-        type(column) is str and (own is None or type(own) in (str, int, bool)) for column, own in members(key)
+        type(column) is str and (value is None or type(value) in (str, int, bool))
+        for column, value in members(key)
     )
 
 
-def _pieces(by: dict[Any, Categorical], rows: Rows) -> Iterator[tuple[SliceKey, Rows]]:
-    return (((name, value), own) for name, column in by.items() for value, own in rows.split(column))
+Slices = SlicedTask  # RENAMED

@@ -1,60 +1,79 @@
-"""Every window over some panes, with each merge shared among the windows that need it."""
+"""Lists the sliding windows over some panes, and shares each merge among the windows that need it."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice
-from typing import Any
+from itertools import groupby, islice, repeat
 
 from streameval._text import so_many
-from streameval.core.task import Task
+from streameval.core.task import AnyTask, TaskState
 from streameval.errors import InputError
 
-_MOST_WINDOWS, _MORE_PER_PANE = 50_000, 100
+# A tiny step puts each pane in a vast number of windows, so the number to list has a limit.
+_MAX_WINDOWS, _EXTRA_WINDOWS_PER_PANE = 50_000, 100
 
 
-def windows_of(indexes: list[int], span: int, first: int) -> tuple[list[int], list[range]]:
-    """The first pane of each window that holds any of these, and the places of those that it holds."""
-    following = [first, *(index + 1 for index in indexes)]
-    runs = [
-        range(max(index - span + 1, after), index + 1)
-        for index, after in zip(indexes, following, strict=False)
+def list_windows(panes: list[int], panes_per_window: int, first_kept: int) -> dict[int, range]:
+    """Map the first pane of each window that holds any of these sorted panes to their positions in the list.
+
+    A window that begins before the pane `first_kept` is left out.
+
+    >>> list_windows([3, 4, 9], panes_per_window=2, first_kept=3)
+    {3: range(0, 2), 4: range(1, 2), 8: range(2, 3), 9: range(2, 3)}
+    """
+    # For each pane, find the starts of the windows that hold it and no earlier pane.
+    earliest_starts = [first_kept, *(pane + 1 for pane in panes)]
+    starts_by_pane = [
+        range(max(pane - panes_per_window + 1, earliest), pane + 1)
+        for pane, earliest in zip(panes, earliest_starts, strict=False)
     ]
-    if (count := sum(map(len, runs))) > (limit := _MOST_WINDOWS + _MORE_PER_PANE * len(indexes)):
+    count, limit = sum(map(len, starts_by_pane)), _MAX_WINDOWS + _EXTRA_WINDOWS_PER_PANE * len(panes)
+    if count > limit:
         raise InputError(
-            f"These rows lie in {count:,} windows, and the limit for {so_many(len(indexes), 'pane')} is "
+            f"These rows lie in {count:,} windows, and the limit for {so_many(len(panes), 'pane')} is "
             f"{limit:,}.\nUse a longer step, or ask for single windows with window(at)."
         )
-    starts = [start for run in runs for start in run]
-    return starts, [range(bisect_left(indexes, own), bisect_left(indexes, own + span)) for own in starts]
+    return {
+        start: range(bisect_left(panes, start), bisect_left(panes, start + panes_per_window))
+        for starts in starts_by_pane
+        for start in starts
+    }
 
 
-def merges(task: Task[Any], states: Iterator[Any], spans: Sequence[range]) -> Iterator[Any]:
-    """The merge of each span of the states. Both ends of the spans ascend.
+def merge_windows(
+    task: AnyTask, states: Iterator[TaskState], windows: Sequence[range]
+) -> Iterator[TaskState]:
+    """Yield the merged state of each window, which is a range of positions in `states`. Both ends ascend.
 
-    Neighbouring spans share most of their states. So merge what a run of spans shares, and then hand that
-    to each half of the run. It takes two merges a span, and holds one state for each halving.
+    Neighbouring windows share most of their states. So merge what a run of windows shares, and then hand that
+    to each half of the run. This takes two merges for each window, and holds one state for each halving.
     """
-    distinct = [(span, len(list(same))) for span, same in groupby(spans)]
-    held: dict[int, Any] = {}
-    arrivals = enumerate(states)
+    repeats = {window: len(list(same)) for window, same in groupby(windows)}
+    distinct = list(repeats)
+    unread = enumerate(states)
+    loaded: dict[int, TaskState] = {}
 
-    def state_at(place: int) -> Any:
-        while place not in held:
-            held.update(islice(arrivals, 1))
-        return held[place]
+    def state_at(position: int) -> TaskState:
+        while position not in loaded:
+            loaded.update(islice(unread, 1))
+        return loaded[position]
 
-    def within(first: int, stop: int, known: range, merged: list[Any]) -> Iterator[Any]:
-        shared = range(distinct[stop - 1][0].start, distinct[first][0].stop)
-        places = [*range(shared.start, known.start), *range(known.stop, shared.stop)] if known else shared
-        merged = [*merged, *map(state_at, places)]
+    def merge_run(first: int, stop: int, covered: range, merged: list[TaskState]) -> Iterator[TaskState]:
+        """Yield the states of `distinct[first:stop]`. `merged` holds the merge of `covered`, if any."""
+        shared = range(distinct[stop - 1].start, distinct[first].stop)
+        missing = (
+            [*range(shared.start, covered.start), *range(covered.stop, shared.stop)] if covered else shared
+        )
+        merged = [*merged, *map(state_at, missing)]
         if len(merged) > 1:
             merged = [task.merge(merged, within_limits=False)]
         if stop - first > 1:
-            yield from within(first, middle := (first + stop) // 2, shared, merged)
-            yield from within(middle, stop, shared, merged)
+            middle = (first + stop) // 2
+            yield from merge_run(first, middle, shared, merged)
+            yield from merge_run(middle, stop, shared, merged)
             return
-        yield from merged * distinct[first][1]
-        for place in range(distinct[first - 1][0].start if first else 0, shared.start):
-            del held[place]
+        yield from repeat(merged[0], repeats[distinct[first]])
+        # No later window needs the states before this one.
+        for position in range(distinct[first - 1].start if first else 0, shared.start):
+            del loaded[position]
 
-    return within(0, len(distinct), range(0), []) if distinct else iter(())
+    return merge_run(0, len(distinct), covered=range(0), merged=[]) if distinct else iter(())

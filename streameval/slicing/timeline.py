@@ -1,4 +1,4 @@
-"""The states of all rows and of each slice in any span of panes, whichever way the wrappers are nested."""
+"""`Timeline` gives the states of all rows and of each slice by pane, however the wrappers are nested."""
 
 import calendar
 import math
@@ -7,72 +7,82 @@ from typing import Any, NamedTuple
 
 from streameval._text import show
 from streameval.core.accumulator import Accumulator, settings_of
-from streameval.core.evaluator import Evaluator, engine_of, read
+from streameval.core.evaluator import Evaluator, engine_of, read_state
 from streameval.core.table import StateTable, Table
+from streameval.core.task import AnyTask, TaskState
 from streameval.core.user_adapter import accumulator_of, task_of
 from streameval.errors import InputError
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey
-from streameval.slicing.panes import Panes, PaneStates
-from streameval.slicing.slice_names import in_order
-from streameval.slicing.slices import Slices, SliceStates
-from streameval.slicing.windowed import edge_of, span_of, tick_of
+from streameval.slicing.panes import PaneStates, WindowedTask
+from streameval.slicing.slice_names import sort_slices
+from streameval.slicing.slices import SlicedTask, SliceStates
+from streameval.slicing.windowed import pane_range_between, pane_starting_at, read_tick
 
-ALL_ROWS: SliceKey = None, None
-A_REFERENCE = 'a pair (start, end), or a length such as "7d" for the first seven days'
+ALL_ROWS: SliceKey = None, None  # The key under which all rows are treated as one more slice.
+REFERENCE_FORMS = 'a pair (start, end), or a length such as "7d" for the first seven days'
 
 
-class Cells(NamedTuple):
-    whole: Table  # Its one key is ALL_ROWS.
+class SliceTables(NamedTuple):
+    """The state of all rows and the states of their slices, both as tables so that they are read alike."""
+
+    whole: Table  # Its only key is ALL_ROWS.
     slices: Table
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """One snapshot, so that rows which arrive meanwhile change nothing."""
+    """The panes of a windowed accumulator at one moment, which rows that arrive later do not change.
 
-    template: Accumulator  # The innermost.
-    task: Panes
+    In its methods, `start` and `stop` are indexes of panes, and `stop` is excluded.
+    """
+
+    template: Accumulator  # The accumulator inside the `Windowed` and any `Sliced`.
+    task: WindowedTask
     state: PaneStates
-    panes: dict[int, Cells]
+    panes: dict[int, SliceTables]
 
-    def between(self, start: float, stop: float) -> list[Cells]:
-        """The panes there, or an empty one."""
-        found = [own for index, own in self.panes.items() if start <= index < stop]
-        return found or [_cells(self.template, self.task.inner.empty)]
+    def between(self, start: float, stop: float) -> list[SliceTables]:
+        """Return the tables of each pane in a range, or of one empty pane if the range has none."""
+        panes = [tables for index, tables in self.panes.items() if start <= index < stop]
+        return panes or [_as_tables(self.template, self.task.inner.empty)]
 
     def whole(self, start: float, stop: float | None) -> Any:
-        """The accumulator of all the rows there."""
-        first, *rest = (own.whole for own in self.between(start, math.inf if stop is None else stop))
+        """Return an accumulator of all the rows in a range of panes. A `stop` of None leaves the end open."""
+        first, *rest = (tables.whole for tables in self.between(start, math.inf if stop is None else stop))
         return accumulator_of(self.template, first.merged(rest, within_limits=False).state(ALL_ROWS))
 
     def rows(self, start: int, stop: int) -> int:
-        return sum(rows for index, rows in self.state.rows.items() if start <= index < stop)
+        """Return the number of rows in a range of panes."""
+        return sum(count for index, count in self.state.rows.items() if start <= index < stop)
 
     def text(self, start: int, stop: int) -> str:
+        """Describe the period of a range of panes, for a message."""
         return times.period_text(self.task.grid.local(start), self.task.grid.local(stop))
 
     def reference(self, given: Any) -> tuple[int, int]:
-        """Its first pane, and the one after its last."""
+        """Return the range of panes for a reference period: two times, "start..end", or a length."""
         if isinstance(given, str) and ".." in given:
             given = [*map(str.strip, given.split(".."))]
         elif not isinstance(given, tuple | list):
             if self.state.dropped:
                 raise InputError("The first windows were evicted.\nPass the reference's start and end.")
-            first = next(iter(self.state.panes.numbers), 0)
-            return first, after(self.task, first, given)
+            start = next(iter(self.state.panes.numbers), 0)
+            return start, pane_after_reference(self.task, start, given)
         if len(given) != 2 or given[1] is None:
-            raise settings.refusal("reference", given, A_REFERENCE)
-        return span_of(self.task, self.state, given[0], given[1], of="The reference's ")
+            raise settings.refusal("reference", given, REFERENCE_FORMS)
+        return pane_range_between(self.task, self.state, given[0], given[1], of="The reference's ")
 
     def closed_by(self, at: Any) -> int | None:
-        """The pane after the last that may be tested, if any has closed."""
-        growing = self.task.grid.index(tick_of(self.task, "at", None))
+        """Return the `stop` of the panes that have closed by the time `at`, and so may be tested.
+
+        If `at` is None, stop after the last closed pane that has rows, or return None if there is none.
+        """
+        current = self.task.grid.index(read_tick(self.task, "at", None))
         if at is None:
-            return next((index + 1 for index in reversed(self.state.panes.numbers) if index < growing), None)
-        if (
-            stop := self.task.grid.index(tick_of(self.task, "at", at))
-        ) > growing and growing in self.state.rows:
+            return next((index + 1 for index in reversed(self.state.panes.numbers) if index < current), None)
+        stop = self.task.grid.index(read_tick(self.task, "at", at))
+        if stop > current and current in self.state.rows:
             raise InputError(
                 f"at is {show(str(at))}, and a window that still grows gives false alarms.\n"
                 "Leave out at, or pass an earlier time."
@@ -80,63 +90,79 @@ class Timeline:
         return stop
 
 
-def after(task: Panes, first: int, reference: Any) -> int:
-    """The pane that follows a reference of this length."""
+def pane_after_reference(task: WindowedTask, first: int, reference: Any) -> int:
+    """Return the pane that follows a reference period, given the period's first pane and its length."""
     try:
         length = times.length("reference", reference)
     except InputError:
-        raise settings.refusal("reference", reference, A_REFERENCE) from None
+        raise settings.refusal("reference", reference, REFERENCE_FORMS) from None
     if type(length) is type(task.step) and not times.units(length) % times.units(task.step):
         return first + times.units(length) // times.units(task.step)
-    if isinstance(length, str) and task.grid.zone is not None:
+    if isinstance(length, str) and task.grid.zone is not None:  # The length is in months, and panes are not.
         start = task.grid.local(first)
         year, month = divmod(start.year * 12 + start.month - 1 + times.units(length), 12)
         day = min(start.day, calendar.monthrange(year, month + 1)[1])
-        return edge_of(task, "The reference's end", start.replace(year, month + 1, day, tzinfo=None))
-    pane = times.length_text(task.step)
-    raise settings.refusal("reference", reference, f"a whole number of panes, which are {pane} long")
+        return pane_starting_at(task, "The reference's end", start.replace(year, month + 1, day, tzinfo=None))
+    pane_length = times.length_text(task.step)
+    raise settings.refusal("reference", reference, f"a whole number of panes, which are {pane_length} long")
 
 
-def timeline_of(accumulator: Any) -> Timeline | None:
+def timeline_of(accumulator: object) -> Timeline | None:
+    """Return the timeline of an accumulator's rows so far, or None if it has no windows."""
     if not isinstance(accumulator, Evaluator):
         return None
-    task, template = engine_of(accumulator).task, _innermost(accumulator)
-    if isinstance(task, Panes):
-        panes = _by_key((state := read(accumulator)).panes)
-    elif isinstance(task, Slices) and isinstance(task := task.inner, Panes):
-        state, slices = read(accumulator)
-        by_pane: dict[int, dict[SliceKey, Any]] = {index: {} for index in state.panes.numbers}
-        for key, own in _by_key(slices).items():
-            for index, pane in _by_key(own.panes).items():
-                by_pane.get(index, {})[key] = pane  # A quiet slice keeps panes that all rows have evicted.
-        panes = {
-            index: SliceStates(own, StateTable.of(task.inner, in_order, by_pane[index]))
-            for index, own in _by_key(state.panes).items()
-        }
+    task, template = engine_of(accumulator).task, _innermost_template(accumulator)
+    if isinstance(task, WindowedTask):
+        state = read_state(accumulator)
+        states_by_pane = dict(state.panes.items())
+    elif isinstance(task, SlicedTask) and isinstance(task.inner, WindowedTask):
+        task, sliced_state = task.inner, read_state(accumulator)
+        state, states_by_pane = sliced_state.overall, _regroup_by_pane(task.inner, sliced_state)
     else:
         return None
-    return Timeline(template, task, state, {index: _cells(template, own) for index, own in panes.items()})
+    panes = {index: _as_tables(template, pane) for index, pane in states_by_pane.items()}
+    return Timeline(template, task, state, panes)
 
 
-def held(accumulator: Evaluator) -> tuple[Accumulator, list[Cells]]:
-    """The innermost template, and all the rows that there still are."""
+def template_and_tables(accumulator: Evaluator) -> tuple[Accumulator, list[SliceTables]]:
+    """Return the innermost template, and the tables of each pane. Without windows there is one entry."""
     if (timeline := timeline_of(accumulator)) is not None:
         return timeline.template, timeline.between(-math.inf, math.inf)
-    return (template := _innermost(accumulator)), [_cells(template, read(accumulator))]
+    template = _innermost_template(accumulator)
+    return template, [_as_tables(template, read_state(accumulator))]
 
 
-def _cells(template: Accumulator, state: Any) -> Cells:
+def _regroup_by_pane(inner: AnyTask, state: SliceStates) -> dict[int, SliceStates]:
+    """Turn the state of a `Sliced(Windowed(...))`, with panes in each slice, into slices in each pane."""
+    slices_by_pane: dict[int, dict[SliceKey, TaskState]] = {
+        index: {} for index in state.overall.panes.numbers
+    }
+    for key, slice_state in state.slices.items():
+        for index, pane in slice_state.panes.items():
+            if index in slices_by_pane:  # A quiet slice keeps panes that the overall state has evicted.
+                slices_by_pane[index][key] = pane
+    return {
+        index: SliceStates(overall, StateTable.of(inner, sort_slices, slices_by_pane[index]))
+        for index, overall in state.overall.panes.items()
+    }
+
+
+def _as_tables(template: Accumulator, state: TaskState) -> SliceTables:
+    """Return the tables for a state of the template, or of a `Sliced` around it."""
     task = task_of(template)
-    whole, slices = state if isinstance(state, SliceStates) else (state, StateTable(task, in_order))
-    return Cells(StateTable.of(task, list, {ALL_ROWS: whole}), slices)
+    overall, slices = state if isinstance(state, SliceStates) else (state, StateTable(task, sort_slices))
+    return SliceTables(StateTable.of(task, list, {ALL_ROWS: overall}), slices)
 
 
-def _by_key(table: Table) -> dict[Any, Any]:
-    return dict(zip(table.numbers, table.states(), strict=True))
+def _innermost_template(evaluator: Evaluator) -> Accumulator:
+    """Return the template inside any `Sliced` and `Windowed`, or the evaluator itself if it is neither."""
+    task, template = engine_of(evaluator).task, evaluator
+    while isinstance(task, WindowedTask | SlicedTask):
+        task, template = task.inner, settings_of(template)["template"]
+    return template
 
 
-def _innermost(accumulator: Any) -> Any:
-    task = engine_of(accumulator).task
-    while isinstance(task, Panes | Slices):
-        task, accumulator = task.inner, settings_of(accumulator)["template"]
-    return accumulator
+A_REFERENCE = REFERENCE_FORMS  # RENAMED
+Cells = SliceTables  # RENAMED
+after = pane_after_reference  # RENAMED
+held = template_and_tables  # RENAMED

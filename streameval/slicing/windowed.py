@@ -1,4 +1,4 @@
-"""An accumulator for each pane of time. A window is a merge of panes."""
+"""`Windowed` evaluates windows of time. It keeps a state for each pane, and merges panes into windows."""
 
 import math
 import re
@@ -11,26 +11,29 @@ from streameval._sentences import Sentence, Setting
 from streameval._text import show
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, engine_of, holding, read
+from streameval.core.evaluator import Evaluator, engine_of, evaluator_with_state, read_state
 from streameval.core.notes import Note, annotate, notes_between
-from streameval.core.table import StateTable
+from streameval.core.table import ComputeResult, StateTable
+from streameval.core.task import TaskState
 from streameval.core.user_adapter import task_of
-from streameval.core.wrapping import checked_template, computes_as_ours, part_of, results
+from streameval.core.wrapping import checked_template, group_accumulator, group_results, has_built_in_compute
 from streameval.errors import InputError
 from streameval.inputs import settings, times
 from streameval.inputs.times import TimeReader, moment_text
 from streameval.registry.metrics import size_key
 from streameval.report import ModelReports, Report
-from streameval.slicing.panes import Panes, PaneStates
-from streameval.slicing.sliced_report import copied
-from streameval.slicing.sliding import merges, windows_of
+from streameval.slicing.panes import PaneStates, WindowedTask
+from streameval.slicing.sliced_report import copy_result
+from streameval.slicing.sliding import list_windows, merge_windows
 
 Duration = str | float | timedelta
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 class Windowed(Evaluator):
-    """The template's result over windows of time, with events in any order. Threads may share it.
+    """A wrapper that gives the template's result for each window of time.
+
+    Events may come in any order, and threads may share it.
 
     >>> from streameval import BinaryEvaluator
     >>> hourly = Windowed(BinaryEvaluator(), size="1h", keep="7d")
@@ -42,15 +45,16 @@ class Windowed(Evaluator):
         template: Any accumulator that merges. Only its kind and settings are used.
         size: A window's length: seconds, a timedelta, or text such as "1h". With a `timezone`, also "1mo"
             or "1y".
-        keep: A pane is evicted once its end is this long before the newest event. None keeps them all.
-        step: A pane's length, by which windows slide. It divides `size`, which is the default.
+        keep: A pane is evicted once its end is this long before the newest event. None keeps all panes.
+        step: The length of a pane, by which windows slide. It must divide `size`, which is the default.
         max_future: A time further ahead of the clock than this is refused. None allows any.
         naive_timezone: The zone of datetimes that have none, such as "UTC". It defaults to `timezone`.
-        timezone: Panes follow its days, weeks from Monday, and months. By default they count from 1970.
+        timezone: The zone whose days, weeks from Monday, and months the panes follow. Without one, panes
+            count from 1970.
     """
 
     _wrapper_role = "windows"
-    _engine: Engine[Panes]
+    _engine: Engine[WindowedTask]
 
     def __init__(
         self,
@@ -63,17 +67,28 @@ class Windowed(Evaluator):
         naive_timezone: str | tzinfo | None = None,
         timezone: str | tzinfo | None = None,
     ) -> None:
-        length = times.length("size", size)
-        stride = length if step is None else times.length("step", step)
-        kept = None if keep is None else times.at_most(times.length("keep", keep, may_be_zero=True))
-        ahead = None if max_future is None else times.duration("max_future", max_future, may_be_zero=True)
+        window_length = times.length("size", size)
+        pane_length = window_length if step is None else times.length("step", step)
+        if keep is not None:
+            keep = times.at_most(times.length("keep", keep, may_be_zero=True))
+        if max_future is not None:
+            max_future = times.duration("max_future", max_future, may_be_zero=True)
         template = checked_template(template, "Windowed", "time")
-        zones = times.zone_name(naive_timezone), times.zone_name(timezone, "timezone")
-        task = Panes(task_of(template), length, kept, stride, ahead, *zones)
-        if type(length) is not type(stride) or times.units(length) % times.units(stride):
-            whole = length if isinstance(length, str) else f"{length:g} s"
-            raise settings.refusal("step", step, f"a step that divides the size, which is {whole}")
-        if isinstance(length, str) and timezone is None:
+        task = WindowedTask(
+            inner=task_of(template),
+            size=window_length,
+            keep=keep,
+            step=pane_length,
+            max_future=max_future,
+            naive_timezone=times.zone_name(naive_timezone),
+            timezone=times.zone_name(timezone, "timezone"),
+        )
+        # A length in calendar months is text, and any other is in seconds.
+        is_in_months = isinstance(window_length, str)
+        if type(pane_length) is not type(window_length) or times.units(task.size) % times.units(task.step):
+            size_text = window_length if is_in_months else f"{window_length:g} s"
+            raise settings.refusal("step", step, f"a step that divides the size, which is {size_text}")
+        if is_in_months and timezone is None:
             problem = "Calendar months need a time zone.\nPass one, such as "
             raise InputError(Sentence(problem, Setting("timezone", "UTC"), "."))
         if not task.schema.merges:
@@ -82,180 +97,216 @@ class Windowed(Evaluator):
 
     @property
     def dropped(self) -> int:
-        """The rows of evicted panes, and those that came too late."""
-        return int(read(self).dropped)
+        """The number of rows that were in evicted panes or came too late."""
+        return int(read_state(self).dropped)
 
     def update(self, *batch: Any, time: Any = None, **named: Any) -> None:
-        """The template's `update`. `time` is epoch seconds or a datetime, per row or for all. None is now."""
+        """Add a batch, with the arguments of the template's `update`.
+
+        `time` is epoch seconds or a datetime, for each row or for them all. It defaults to now.
+        """
         engine = self._engine
         if time is None:
             time = times.now()
-        # The commonest event, inline, as in `scores.update`: the general way takes eight calls.
+        # A single binary event in the latest pane is handled inline, which saves eight function calls. This
+        # must append the same values as `WindowedReader.event`: label, score, weight, any slices, and time.
         if len(batch) == 2 and (type(time) is float or type(time) is int):
             label, score = batch
-            events, span = engine.events, engine.now.constraints.latest
+            events, pane = engine.events, engine.now.constraints.latest
             if (
                 type(score) is float
                 and type(label) is int
                 and engine.low < score < engine.high
                 and 0 <= label <= 1
-                and span.start <= time < span.end
+                and pane.start <= time < pane.end
                 and len(events) < engine.most_events
             ):
-                if (known := span.slices) is None:
+                if (node := pane.event_cache) is None:
                     if not named:
-                        events += label, score, 1.0, span.tick
+                        events += label, score, 1.0, pane.tick
                         return
                 elif len(named) == 1:
                     try:
                         if type(by := named["by"]) is dict:
                             for name in by:
-                                known = known[name][by[name]]
-                            events += label, score, 1.0, known[None], span.tick
+                                node = node[name][by[name]]
+                            events += label, score, 1.0, node[None], pane.tick
                             return
-                    except (KeyError, TypeError):
+                    except (KeyError, TypeError):  # This `by` is not cached, or has a value with no hash.
                         pass
         engine.update((engine.reader.inner.bind(batch, named), time))
 
     def window(self, at: Any = None) -> Any:
-        """The accumulator of the last window that closed by `at`, which is now by default. It is a copy."""
-        return _window(self, read(self), at)[0]
+        """Return a new accumulator of the last window that closed by `at`, which is now by default."""
+        window, _ = _last_closed_window(self, read_state(self), at)
+        return window
 
     def between(self, start: Any, end: Any) -> Any:
-        """The accumulator of the rows from `start` up to `end`, which are edges of panes. It is a copy.
+        """Return a new accumulator of the rows from `start` up to `end`, which must be edges of panes.
 
         None leaves that end open. A time without a zone is in `timezone`.
         """
-        task, state = self._engine.task, read(self)
-        return _part_between(self, state, *span_of(task, state, start, end))
+        task, state = self._engine.task, read_state(self)
+        return _accumulator_between(self, state, *pane_range_between(task, state, start, end))
 
     def compute(self, at: Any = None, **named: Any) -> Any:
-        """The template's `compute` for `window(at)`. A report gains the key `dropped`."""
-        window, evicted = _window(self, state := read(self), at)
+        """Return the template's result for `window(at)`. A report gains the key `dropped`."""
+        state = read_state(self)
+        window, is_evicted = _last_closed_window(self, state, at)
         result = window.compute(**named)
         overall = getattr(result, "overall", result)
         for report in overall.values() if isinstance(overall, ModelReports) else [overall]:
             if not isinstance(report, Report):  # A user's result may be anything.
                 continue
             report["dropped"] = state.dropped
-            if evicted:
+            if is_evicted:
                 report.notes.append("This window is empty because it reaches into evicted time. Raise keep.")
-            elif state.rows and (size := size_key(report)) and not report[size]:
+            elif state.rows and (count_key := size_key(report)) and not report[count_key]:
                 report.notes.append("This is the last window that has closed. history() has the others.")
         return result
 
     def history(self, **named: Any) -> list[tuple[datetime, datetime, Any]]:
-        """`(start, end, result)` for every window that holds rows, open ones too, oldest first."""
+        """Return `(start, end, result)` for every window that holds rows, open ones too, oldest first."""
         return history(self, named)
 
     def step(self, *batch: Any, time: Any = None, **named: Any) -> Any:
-        """`update`, and return that batch's own result, whatever its times."""
-        result = part_of(self, self._engine.task.inner.empty, notes=()).step(*batch, **named)
+        """Add a batch as `update` does, and return the result of that batch alone, whatever its times."""
+        result = group_accumulator(self, self._engine.task.inner.empty, notes=()).step(*batch, **named)
         self.update(*batch, time=time, **named)
         return result
 
 
-def history(windowed: Windowed, named: dict[str, Any]) -> list[tuple[datetime, datetime, Any]]:
-    task, state = engine_of(windowed).task, read(windowed)
-    if task.span == 1:
-        pairs = zip(state.panes.numbers, results(windowed, state.panes, named), strict=True)
+# These are functions for the rest of the package. As methods, they would become part of the public API.
+
+
+def history(windowed: Windowed, named: dict[str, Any]) -> list[tuple[datetime, datetime, ComputeResult]]:
+    """Return each window's start, end and result, even if a subclass overrides `Windowed.history`."""
+    task, state = engine_of(windowed).task, read_state(windowed)
+    if task.span == 1:  # Each window is one pane, so the table can compute them all at once.
+        results = zip(state.panes.numbers, group_results(windowed, state.panes, named), strict=True)
         return [
-            (*_times(task, index), annotate(result, _window_notes(windowed, index)))
-            for index, result in pairs
+            (*_window_period(task, index), annotate(result, _window_notes(windowed, index)))
+            for index, result in results
         ]
-    found: list[tuple[datetime, datetime, Any]] = []
-    is_ours, last = computes_as_ours(settings_of(windowed)["template"]), None
-    for start, merged in _windows(task, state):
-        if is_ours and merged is last:
-            result = copied(found[-1][2])
+    windows: list[tuple[datetime, datetime, ComputeResult]] = []
+    may_reuse_results = has_built_in_compute(settings_of(windowed)["template"])
+    previous_state = result = None
+    for start, window_state in _window_states(task, state):
+        if may_reuse_results and window_state is previous_state:
+            result = copy_result(result)
         else:
-            result = part_of(windowed, merged, _window_notes(windowed, start)).compute(**named)
-        found.append((*_times(task, start), result))
-        last = merged
-    return found
+            result = group_accumulator(windowed, window_state, _window_notes(windowed, start)).compute(
+                **named
+            )
+        windows.append((*_window_period(task, start), result))
+        previous_state = window_state
+    return windows
 
 
 def each_window(windowed: Windowed) -> Iterator[tuple[datetime, datetime, Any]]:
+    """Yield the start and end of each window that holds rows, with a new accumulator of those rows."""
     task = engine_of(windowed).task
     return (
-        (*_times(task, start), part_of(windowed, merged, _window_notes(windowed, start)))
-        for start, merged in _windows(task, read(windowed))
+        (*_window_period(task, start), group_accumulator(windowed, state, _window_notes(windowed, start)))
+        for start, state in _window_states(task, read_state(windowed))
     )
 
 
-def _window_notes(windowed: Windowed, start: int) -> tuple[Note, ...]:
-    engine = engine_of(windowed)
-    return engine.notes and notes_between(engine.notes, start, start + engine.task.span)
-
-
-def _windows(task: Panes, state: PaneStates) -> Iterator[tuple[int, Any]]:
-    starts, spans = windows_of(list(state.panes.numbers), task.span, state.first)
-    return zip(starts, merges(task.inner, state.panes.states(), spans), strict=True)
-
-
-def _times(task: Panes, start: int) -> tuple[datetime, datetime]:
-    return task.grid.local(start), task.grid.local(start + task.span)
-
-
-def with_panes(empty: Windowed, states: dict[int, Any], row_counts: dict[int, int]) -> Windowed:
-    """Return an accumulator like `empty` that holds these states of its template, by pane number."""
-    return holding(empty, PaneStates(StateTable.of(engine_of(empty).task.inner, sorted, states), row_counts))
-
-
 def all_panes(windowed: Windowed) -> Any:
-    return _part_between(windowed, read(windowed), -math.inf, math.inf)
+    """Return a new accumulator of every row that has not been evicted."""
+    return _accumulator_between(windowed, read_state(windowed), -math.inf, math.inf)
 
 
-def _window(windowed: Windowed, state: PaneStates, at: Any) -> tuple[Any, bool]:
-    """Also whether it reaches into evicted time."""
-    task: Panes = engine_of(windowed).task
-    end = task.grid.index(tick_of(task, "at", at))
-    if end - task.span < state.first:
-        return part_of(windowed, task.inner.empty, notes=()), True
-    return _part_between(windowed, state, end - task.span, end), False
+def with_panes(empty: Windowed, states: dict[int, TaskState], row_counts: dict[int, int]) -> Windowed:
+    """Return an accumulator like `empty` that holds these states of its template, by pane index."""
+    panes = StateTable.of(engine_of(empty).task.inner, sorted, states)
+    return evaluator_with_state(empty, PaneStates(panes, row_counts))
 
 
-def _part_between(windowed: Windowed, state: PaneStates, start: float, end: float) -> Any:
-    """Return an accumulator with the rows and the notes of the panes from `start` up to `end`."""
-    indexes = list(state.panes.numbers)
-    merged = state.panes.merge_of(bisect_left(indexes, start), bisect_left(indexes, end))
-    return part_of(windowed, merged, notes_between(engine_of(windowed).notes, start, end))
-
-
-def tick_of(task: Panes, name: str, time: Any) -> int:
-    """Panes without a zone count from midnight in UTC, so that is where a bare date begins."""
+def read_tick(task: WindowedTask, name: str, time: Any) -> int:
+    """Return one time that a user passed as the argument `name`, in microseconds since 1970. None is now."""
+    # Panes without a zone count from midnight in UTC, so that is where a bare date begins.
     zone = task.timezone or task.naive_timezone or ("UTC" if _DATE.fullmatch(str(time)) else None)
-    if (ticks := TimeReader(None, zone).read(time, name)).ndim:
+    ticks = TimeReader(None, zone).read(time, name)
+    if ticks.ndim:
         raise settings.refusal(name, time, "one time")
     return int(ticks)
 
 
-def edge_of(task: Panes, name: str, time: Any) -> int:
-    """The pane that begins at this time."""
-    if task.grid.start(index := task.grid.index(tick := tick_of(task, name, time))) != tick:
-        before, after = (moment_text(task.grid.local(own)) for own in (index, index + 1))
+def pane_starting_at(task: WindowedTask, name: str, time: Any) -> int:
+    """Return the index of the pane that begins at a user's time, or raise if the time is inside a pane."""
+    tick = read_tick(task, name, time)
+    index = task.grid.index(tick)
+    if task.grid.start(index) != tick:
+        start, end = moment_text(task.grid.local(index)), moment_text(task.grid.local(index + 1))
         raise InputError(
-            f"{name} is {show(str(time))}, inside the pane from {before} to {after}.\n"
+            f"{name} is {show(str(time))}, inside the pane from {start} to {end}.\n"
             "A pane cannot be cut. Pass one of its ends, or evaluate with shorter panes."
         )
     return index
 
 
-def span_of(task: Panes, state: PaneStates, start: Any, end: Any, of: str = "") -> tuple[int, int]:
-    """The first pane between two times, and the one after the last. `of` says whose they are."""
-    first = None if start is None else edge_of(task, f"{of}start", start)
-    stop = None if end is None else edge_of(task, f"{of}end", end)
+def pane_range_between(
+    task: WindowedTask, state: PaneStates, start: Any, end: Any, of: str = ""
+) -> tuple[int, int]:
+    """Return the index of the first pane between a user's two times, and of the pane after the last.
+
+    A time of None leaves that end open. In errors, `of` goes before the words "start" and "end".
+    """
+    first = None if start is None else pane_starting_at(task, f"{of}start", start)
+    stop = None if end is None else pane_starting_at(task, f"{of}end", end)
     if first is not None and stop is not None and stop < first:
         raise InputError(
             f"{of}end is {show(str(end))}, which is before the start.\nPass the earlier time first."
         )
     # With an open start, it is the last pane that must still be there.
-    needed = first if first is not None or stop is None else stop - 1
-    if state.dropped and needed is not None and needed < state.first:
+    earliest_needed = stop - 1 if first is None and stop is not None else first
+    if state.dropped and earliest_needed is not None and earliest_needed < state.first_kept:
         raise InputError(
-            f"The rows before {moment_text(task.grid.local(state.first))} were evicted.\n"
+            f"The rows before {moment_text(task.grid.local(state.first_kept))} were evicted.\n"
             "Pass later times, or raise keep."
         )
-    first = next(iter(state.panes.numbers), 0) if first is None else first
-    stop = next(reversed(state.panes.numbers), first - 1) + 1 if stop is None else stop
+    if first is None:
+        first = next(iter(state.panes.numbers), 0)
+    if stop is None:
+        stop = next(reversed(state.panes.numbers), first - 1) + 1
     return min(first, stop), stop
+
+
+def _window_states(task: WindowedTask, state: PaneStates) -> Iterator[tuple[int, TaskState]]:
+    """Yield the first pane of each window that holds rows, with the merged state of its panes."""
+    windows = list_windows(list(state.panes.numbers), task.span, state.first_kept)
+    return zip(windows, merge_windows(task.inner, state.panes.states(), list(windows.values())), strict=True)
+
+
+def _window_period(task: WindowedTask, first_pane: int) -> tuple[datetime, datetime]:
+    return task.grid.local(first_pane), task.grid.local(first_pane + task.span)
+
+
+def _window_notes(windowed: Windowed, first_pane: int) -> tuple[Note, ...]:
+    engine = engine_of(windowed)
+    return notes_between(engine.notes, first_pane, first_pane + engine.task.span) if engine.notes else ()
+
+
+def _last_closed_window(windowed: Windowed, state: PaneStates, at: Any) -> tuple[Any, bool]:
+    """Return an accumulator of the last window that closed by `at`, and whether any of it was evicted.
+
+    A window that is partly evicted comes back empty, since its result would be wrong.
+    """
+    task: WindowedTask = engine_of(windowed).task
+    stop = task.grid.index(read_tick(task, "at", at))
+    if stop - task.span < state.first_kept:
+        return group_accumulator(windowed, task.inner.empty, notes=()), True
+    return _accumulator_between(windowed, state, stop - task.span, stop), False
+
+
+def _accumulator_between(windowed: Windowed, state: PaneStates, start: float, stop: float) -> Any:
+    """Return an accumulator with the rows and the notes of the panes from `start` up to `stop`."""
+    indexes = list(state.panes.numbers)
+    merged = state.panes.merge_of(bisect_left(indexes, start), bisect_left(indexes, stop))
+    return group_accumulator(windowed, merged, notes_between(engine_of(windowed).notes, start, stop))
+
+
+edge_of = pane_starting_at  # RENAMED
+span_of = pane_range_between  # RENAMED
+tick_of = read_tick  # RENAMED
