@@ -90,12 +90,12 @@ def test_parts_with_different_negative_labels_do_not_merge(kind):
     assert one.compute()["count"] == 1
 
 
-def test_a_foreign_checkpoint_is_refused():
+def test_a_checkpoint_of_something_else_is_refused():
     with pytest.raises(se.FormatError, match="state_dict"):
         se.LogLoss().load_state_dict({"weights": b""})
 
 
-def test_the_weight_limit_counts_rows_that_are_still_staged():
+def test_the_weight_limit_counts_rows_that_are_still_buffered():
     loss = filled(se.LogLoss(), [1], [0.5], 3e307)
     with pytest.raises(se.InputError, match="total weight"):
         loss.update([1], [0.5], 3e307)

@@ -26,10 +26,10 @@ on_posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and fork
 
 
 def rows_in(accumulator):
-    """The same number, each way that it can be counted."""
+    """Return the set of row counts that different ways of counting give. It should have one member."""
     result = accumulator.compute()
     if isinstance(accumulator, se.Sliced):
-        return {result.overall["count"], sum(own["count"] for own in result.values())}
+        return {result.overall["count"], sum(report["count"] for report in result.values())}
     if isinstance(accumulator, se.ConfusionMatrix):
         return {result["count"], accumulator.confusion_matrix().sum()}
     return {result["count"], accumulator.copy().compute()["count"]}
@@ -37,7 +37,7 @@ def rows_in(accumulator):
 
 @pytest.fixture
 def ctrl_c():
-    """Call it to have a KeyboardInterrupt after so many seconds of work."""
+    """Call it to have a KeyboardInterrupt after that many seconds of work."""
     before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     yield lambda seconds: signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
     signal.setitimer(signal.ITIMER_VIRTUAL, 0)
@@ -107,13 +107,13 @@ def test_an_event_that_comes_at_any_line_of_a_read_is_counted():
             evaluator.update(1, 0.5)
         return evaluator
 
-    for line in {own for own in lines_of(with_events().compute) if own[0] == "streameval.core.engine"}:
+    for line in set(lines_of(with_events().compute, within="streameval.core.engine")):
         evaluator = with_events()
         assert handle(evaluator.compute, line, 1, partial(evaluator.update, 0, 0.5))
         assert evaluator.compute()["count"] == 4, line
 
 
-def test_a_label_that_comes_while_a_read_folds_stays_known():
+def test_a_label_that_comes_while_a_read_flushes_the_buffer_stays_known():
     def with_positives():
         evaluator = se.BinaryEvaluator(pos_label="a")
         evaluator.update(["a", "a"], [0.5, 0.5])
@@ -121,15 +121,16 @@ def test_a_label_that_comes_while_a_read_folds_stays_known():
         return evaluator
 
     evaluator = with_positives()
-    folding = next(own for own in lines_of(with_positives().compute) if own[0].endswith("two_class"))
-    assert handle(evaluator.compute, folding, 1, partial(evaluator.update, ["b", "b"], [0.5, 0.5]))
+    lines = lines_of(with_positives().compute)
+    flushing = next((module, number) for module, number in lines if module.endswith("two_class"))
+    assert handle(evaluator.compute, flushing, 1, partial(evaluator.update, ["b", "b"], [0.5, 0.5]))
     with pytest.raises(se.InputError, match="'c'"):
         evaluator.update(["c", "c"], [0.5, 0.5])
     assert evaluator.compute()["count"] == 6
 
 
 @pytest.mark.parametrize("rows", [0, slice(None)], ids=["event", "batch"])
-def test_a_subclass_that_only_reads_takes_its_parents_way_in(rows):
+def test_a_subclass_that_only_reads_updates_by_its_parents_code(rows):
     def lines(template):
         sliced = se.Sliced(template)
         call = lambda: sliced.update(LABELS[rows], SCORES[rows], by={"g": GROUPS[rows]})  # noqa: E731
@@ -209,5 +210,5 @@ def test_a_signal_handler_that_writes_is_counted_or_refused(name):
         before = len(refusals)
         handle(partial(write, accumulator := subject.make()), line, 1, reset)
         allowed = [done] if len(refusals) > before else [emptied, done.fresh()]
-        assert accumulator.to_bytes() in [own.to_bytes() for own in allowed], line
+        assert accumulator.to_bytes() in [outcome.to_bytes() for outcome in allowed], line
     assert "set a flag" in refusals[0]

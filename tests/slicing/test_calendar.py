@@ -28,9 +28,10 @@ def counts(windowed):
 def test_local_days_weeks_and_months_hold_the_rows_that_pandas_gives_them(zone, size, period):
     expected = TIMES.tz_convert(zone).tz_localize(None).to_period(period).value_counts()
     windowed = se.from_bytes(filled(TIMES, size, zone).to_bytes())
-    assert counts(windowed) == {own.start_time.date(): count for own, count in expected.items()}
+    assert counts(windowed) == {span.start_time.date(): count for span, count in expected.items()}
     assert all(
-        ((start <= TIMES) & (end > TIMES)).sum() == own["count"] for start, end, own in windowed.history()
+        ((start <= TIMES) & (end > TIMES)).sum() == report["count"]
+        for start, end, report in windowed.history()
     )
 
 

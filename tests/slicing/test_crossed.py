@@ -50,8 +50,8 @@ def test_each_pair_of_columns_has_the_result_of_its_own_rows(rows, size):
             expected.setdefault(key, []).append((label, score))
     result = se.from_bytes(sliced.to_bytes()).compute()
     assert (set(result), result.overall["count"]) == (set(expected), len(rows))
-    for key, own in expected.items():
-        assert_close(result[key], report_of(*zip(*own, strict=True)), 1e-9)
+    for key, slice_rows in expected.items():
+        assert_close(result[key], report_of(*zip(*slice_rows, strict=True)), 1e-9)
 
 
 def test_a_pair_is_found_either_way_round_and_has_a_name_everywhere():

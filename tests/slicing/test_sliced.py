@@ -47,7 +47,7 @@ def test_slices_may_disagree_with_the_whole():
     result = sliced(
         se.BinaryEvaluator(), [0, 1, 0, 1], [0.1, 0.2, 0.9, 0.8], by={"g": list("AABB")}
     ).compute()
-    assert [own["roc_auc"] for own in (*result.values(), result.overall)] == [1, 0, 0.5]
+    assert [report["roc_auc"] for report in (*result.values(), result.overall)] == [1, 0, 0.5]
 
 
 @pytest.mark.parametrize("container", [list, np.array, pd.Series, pd.Categorical, pl.Series, pa.array])
@@ -160,7 +160,7 @@ def test_a_template_that_cannot_work_is_refused(template):
 
 
 @pytest.mark.parametrize(
-    "read", [se.Sliced.copy, lambda own: own + own.fresh(), lambda own: own.slice("g", 3)]
+    "read", [se.Sliced.copy, lambda sliced: sliced + sliced.fresh(), lambda sliced: sliced.slice("g", 3)]
 )
 def test_batches_over_many_slices_are_all_there_at_any_read(read):
     accumulator, group = se.Sliced(se.BinaryEvaluator()), ROW % 37

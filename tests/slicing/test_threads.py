@@ -20,7 +20,9 @@ def restless():
 def rows_in(windowed):
     """Each window's slices must add up to its whole."""
     results = [result for _, _, result in windowed.history()]
-    assert all(sum(own["count"] for own in result.values()) == result.overall["count"] for result in results)
+    assert all(
+        sum(report["count"] for report in result.values()) == result.overall["count"] for result in results
+    )
     return sum(result.overall["count"] for result in results)
 
 

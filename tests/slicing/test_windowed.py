@@ -71,9 +71,9 @@ class AgainstBruteForce(RuleBasedStateMachine):
     @rule()
     def read_the_history(self):
         starts = [at * self.stride for at in range(-40, 40) if self.window(at * self.stride)]
-        assert [(a.timestamp(), z.timestamp(), own["count"]) for a, z, own in self.windowed.history()] == [
-            (start, start + self.size, len(self.window(start))) for start in starts
-        ]
+        assert [
+            (a.timestamp(), z.timestamp(), report["count"]) for a, z, report in self.windowed.history()
+        ] == [(start, start + self.size, len(self.window(start))) for start in starts]
 
     @invariant()
     def dropped_counts_the_evicted_rows(self):
@@ -201,7 +201,7 @@ def test_a_table_of_scores_keeps_its_column_names_across_panes(frame):
     assert windowed.compute(2)["accuracy"] == 1
 
 
-def test_waiting_rows_take_no_more_room_than_the_bins():
+def test_buffered_rows_take_no_more_memory_than_the_bins():
     windowed = se.Windowed(se.BinaryEvaluator(max_bins=512), 1, None)
     for seed in range(50):
         windowed.update(np.arange(1000) % 2, np.random.default_rng(seed).random(1000), time=0)
@@ -212,8 +212,8 @@ def test_a_replay_of_the_census_finds_the_drop(real_data):
     rows = pd.read_csv(real_data / "nannyml_employment_ma.csv.gz").query("year >= 2016")
     windowed = se.Windowed(se.BinaryEvaluator(), 5000, None)
     for start in range(0, len(rows), 7777):
-        own = rows[start : start + 7777]
-        windowed.update(own.employed, own.predicted_probability, time=start + np.arange(len(own)))
+        batch = rows[start : start + 7777]
+        windowed.update(batch.employed, batch.predicted_probability, time=start + np.arange(len(batch)))
     aucs = [result["roc_auc"] for _, _, result in windowed.history()]
     assert (np.argmin(aucs), min(aucs)) == (27, pytest.approx(0.803474838408, abs=1e-12))
 
@@ -225,8 +225,8 @@ def test_daily_windows_of_taxi_rides_match_scikit_learn(real_data):
     daily = se.Windowed(se.BinaryEvaluator(), "1d", None, naive_timezone="UTC")
     daily.update(rows.label, rows.anomaly_score, time=rows.timestamp)
     expected = {
-        day: roc_auc_score(own.label, own.anomaly_score) if own.label.nunique() == 2 else math.nan
-        for day, own in rows.groupby(rows.timestamp.dt.date)
+        day: roc_auc_score(rides.label, rides.anomaly_score) if rides.label.nunique() == 2 else math.nan
+        for day, rides in rows.groupby(rows.timestamp.dt.date)
     }
     assert sum(map(math.isfinite, expected.values())) >= 5
     assert_close({start.date(): result["roc_auc"] for start, _, result in daily.history()}, expected)

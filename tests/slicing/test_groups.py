@@ -1,4 +1,4 @@
-"""Many cells in one table give what an evaluator of their own would."""
+"""Each slice or pane in a table gives what a separate evaluator of its rows would."""
 
 import tracemalloc
 from pathlib import Path
@@ -14,14 +14,14 @@ from tests.checks import FLOAT_SUMS, assert_close, filled, model_scores, more_ex
 from tests.golden.recipes import cook, result_of
 from tests.interrupts import lines_of
 
-# On both sides of every size at which a cell changes its form, and enough to fill several sheets.
+# On both sides of every size at which a group changes its form, and enough to fill several grouped states.
 SIZES = [1, 2, 9, 299, 300, 301, 2047, 2048, 4096, 4097, 40_000, *[700] * 150, 90_000, 3]
-CELL = np.random.default_rng(0).permutation(np.arange(len(SIZES)).repeat(SIZES))
-LABELS, LOGITS = model_scores(len(CELL))
+GROUP = np.random.default_rng(0).permutation(np.arange(len(SIZES)).repeat(SIZES))
+LABELS, LOGITS = model_scores(len(GROUP))
 WEIGHTS = {
     "absent": None,
-    "whole": np.arange(len(CELL)) % 4,
-    "far apart": np.where(CELL % 2, 2.0**900, 2.0**-900),
+    "whole": np.arange(len(GROUP)) % 4,
+    "far apart": np.where(GROUP % 2, 2.0**900, 2.0**-900),
 }
 
 
@@ -38,26 +38,28 @@ def assert_same(report, expected):
 @pytest.mark.parametrize(
     ("dtype", "kind"), [("f4", "absent"), ("f8", "absent"), ("f4", "whole"), ("f8", "far apart")]
 )
-def test_a_cell_of_any_size_reports_as_an_evaluator_of_its_rows(dtype, kind, max_bins):
+def test_a_group_of_any_size_reports_as_an_evaluator_of_its_rows(dtype, kind, max_bins):
     template = se.BinaryEvaluator(max_bins=max_bins, at_fpr=[0.1], at_top=[0.2])
-    columns = [own for own in (LABELS, sigmoid(LOGITS).astype(dtype), WEIGHTS[kind]) if own is not None]
+    columns = [
+        column for column in (LABELS, sigmoid(LOGITS).astype(dtype), WEIGHTS[kind]) if column is not None
+    ]
     sliced, windowed = se.Sliced(template), se.Windowed(template, 1, None)
-    for rows in np.array_split(np.arange(len(CELL)), 3):
+    for rows in np.array_split(np.arange(len(GROUP)), 3):
         shard = sliced.fresh()
-        shard.update(*(own[rows] for own in columns), by={"cell": CELL[rows]})
+        shard.update(*(column[rows] for column in columns), by={"group": GROUP[rows]})
         sliced = se.from_bytes(sliced.to_bytes()).merge(shard)
-        windowed.update(*(own[rows] for own in columns), time=CELL[rows])
+        windowed.update(*(column[rows] for column in columns), time=GROUP[rows])
         windowed.history()
     by_slice, by_pane = sliced.compute(prevalence=0.05), windowed.history()
-    for cell in [*range(14), len(SIZES) - 2, len(SIZES) - 1]:
-        alone = filled(template.fresh(), *(own[cell == CELL] for own in columns))
-        assert_same(by_slice["cell", cell], alone.compute(prevalence=0.05))
-        assert_same(by_pane[cell][2], alone.compute())
-        assert repr(sliced.slice("cell", cell).compute(prevalence=0.05)) == repr(by_slice["cell", cell])
+    for group in [*range(14), len(SIZES) - 2, len(SIZES) - 1]:
+        alone = filled(template.fresh(), *(column[group == GROUP] for column in columns))
+        assert_same(by_slice["group", group], alone.compute(prevalence=0.05))
+        assert_same(by_pane[group][2], alone.compute())
+        assert repr(sliced.slice("group", group).compute(prevalence=0.05)) == repr(by_slice["group", group])
 
 
 @pytest.mark.parametrize("weight", [0.5, 2])
-def test_a_cell_knows_that_its_rows_are_weighted(weight):
+def test_a_group_knows_that_its_rows_are_weighted(weight):
     sliced, group = se.Sliced(se.BinaryEvaluator()), np.arange(200) % 2
     sliced.update(LABELS[:200], sigmoid(LOGITS[:200]), np.where(group, weight, 1), by={"g": group})
     low, high = sliced.slice("g", 0).confidence_interval("roc_auc")
@@ -72,17 +74,17 @@ def test_counts_past_32_bits_and_a_later_float64_widen_the_bins():
     for _ in range(33):
         sliced.merge(sliced)
     sliced.update([0], [0.1], by={"g": 1})  # Just under the float32.
-    (auc,) = (own["roc_auc"] for own in sliced.compute().values())
+    (auc,) = (report["roc_auc"] for report in sliced.compute().values())
     assert auc == (2**33 + 1) / (2**34 + 1)
 
 
 @pytest.mark.parametrize(
-    "template", [se.BinaryEvaluator(), se.BinaryEvaluator(exact=True)], ids=["sheets", "states"]
+    "template", [se.BinaryEvaluator(), se.BinaryEvaluator(exact=True)], ids=["grouped", "separate"]
 )
-def test_a_read_works_out_only_what_changed_and_shares_nothing(template):
+def test_a_read_computes_only_what_changed_and_shares_nothing(template):
     sliced = se.Sliced(template)
     for _ in range(4):
-        sliced.update(LABELS, sigmoid(LOGITS), by={"g": np.arange(len(CELL)) % 300})
+        sliced.update(LABELS, sigmoid(LOGITS), by={"g": np.arange(len(GROUP)) % 300})
     sliced.copy()
 
     def formula_lines():
@@ -128,7 +130,9 @@ def test_each_sliding_window_holds_the_rows_of_its_time(seconds, size, keep):
     windowed = se.Windowed(template, size, keep, step=1)
     windowed.update(LABELS[: len(times)], scores, time=times, by={"odd": times % 2})
     first = -size if keep is None else times.max() - keep
-    starts = sorted({own for time in seconds for own in range(time - size + 1, time + 1) if own >= first})
+    starts = sorted(
+        {start for time in seconds for start in range(time - size + 1, time + 1) if start >= first}
+    )
     history = windowed.history()
     assert [start.timestamp() for start, _, _ in history] == starts
     for start, (_, _, result) in zip(starts, history, strict=True):
@@ -193,12 +197,12 @@ def test_a_subclass_that_lists_only_some_settings_still_copies():
 )
 def test_events_into_windows_count_as_their_batch_does(template):
     rows = np.arange(400)
-    by = {"g": (rows % 3).tolist(), "h": [None if own % 5 else "x" for own in rows]}
+    by = {"g": (rows % 3).tolist(), "h": [None if row % 5 else "x" for row in rows]}
     by = by if isinstance(template, se.Sliced) else {}
     batched, single = (se.Windowed(template, 100, 150) for _ in range(2))
     batched.update(LABELS[rows], sigmoid(LOGITS[rows]), time=rows, **{"by": by} if by else {})
     for row, label, score in zip(rows.tolist(), LABELS.tolist(), sigmoid(LOGITS).tolist(), strict=False):
-        named = {"by": {name: own[row] for name, own in by.items()}} if by else {}
+        named = {"by": {name: values[row] for name, values in by.items()}} if by else {}
         single.update(label, score, time=row, **named)
     for bad in ({"by": {"g": 0.5}}, {"by": {"g": [1, 2]}}, {"by": {None: 1}}, {"other": 1}):
         with pytest.raises((se.InputError, TypeError)):
