@@ -1,50 +1,58 @@
-"""The score intervals of independent, unweighted rows, which need no jackknife."""
+"""Confidence intervals that need no jackknife: Wilson's for a rate, and a score interval for the AUC."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import cast
 
-from streameval.core.evaluator import read
+from streameval.core.accumulator import Accumulator
+from streameval.core.evaluator import Evaluator, read
 from streameval.core.user_adapter import task_of
 from streameval.core.wrapping import computes_as_ours
 from streameval.evaluators.summarized import Summarized
 from streameval.formulas.intervals import wilson
-from streameval.registry.metrics import Binomial, Variance, describe
+from streameval.registry.metrics import Binomial, describe
 from streameval.report import Report, with_intervals
+from streameval.statistics.comparison.jackknife import Interval, uses_delong
 from streameval.summaries.base import Summaries
 from streameval.summaries.ranked import Ranked
 
+_DEFAULT_LEVEL = 0.95
 
-def has_closed_form(plain: Any, report: Report, key: str) -> bool:
-    """For unweighted rows."""
-    if not isinstance(task_of(plain), Summarized) or not computes_as_ours(plain) or key not in report:
+
+def has_closed_form(evaluator: Accumulator, report: Report, key: str) -> bool:
+    """Return whether a key of the evaluator's report has a closed-form interval on unweighted rows."""
+    if not isinstance(task_of(evaluator), Summarized) or not computes_as_ours(evaluator) or key not in report:
         return False
     variance = describe(key).variance
     if isinstance(variance, Binomial):
         return variance.is_of_all_rows or "tp" in report
-    return variance is Variance.DELONG
+    return uses_delong(key)
 
 
-def trials_of(report: Report, key: str) -> float:
+def binomial_trials(report: Report, key: str) -> float:
     """Return the denominator of a binomial metric, which is the weight of the rows that it is a share of."""
-    cells = describe(key).variance
-    assert isinstance(cells, Binomial)
-    return (
-        report["weight"] if cells.is_of_all_rows else sum(report[cell] for cell in cells.hits + cells.misses)
-    )
+    rate = describe(key).variance
+    assert isinstance(rate, Binomial)
+    return report["weight"] if rate.is_of_all_rows else sum(report[cell] for cell in rate.hits + rate.misses)
 
 
-def closed_interval(state: Summaries, report: Report, key: str, level: float) -> tuple[float, float]:
-    """Return the interval of a key that has a closed form."""
-    if describe(key).variance is Variance.DELONG:
+def closed_form_interval(state: Summaries, report: Report, key: str, level: float) -> Interval:
+    """Return the confidence interval of a key for which `has_closed_form` is true."""
+    if uses_delong(key):
         return state[Ranked].auc_interval(level)  # type: ignore[type-abstract]
-    trials = trials_of(report, key)
+    trials = binomial_trials(report, key)
     hits = round(trials * report[key]) if trials else 0
     return wilson(hits, trials - hits, level)
 
 
-def with_closed_intervals(plain: Any, report: Report, keys: Iterable[str] | None = None) -> Report:
-    """The accumulator's report, with those 95% intervals that it can have."""
-    keys = [key for key in (report if keys is None else keys) if has_closed_form(plain, report, key)]
-    if not keys or (state := read(plain)).weighted:
+def with_closed_intervals(
+    evaluator: Accumulator, report: Report, keys: Iterable[str] | None = None
+) -> Report:
+    """Return the evaluator's report with a 95% interval for each of `keys` that has a closed form."""
+    keys = [key for key in (report if keys is None else keys) if has_closed_form(evaluator, report, key)]
+    if not keys:
         return report
-    return with_intervals(report, {key: closed_interval(state, report, key, 0.95) for key in keys}, 0.95)
+    state = read(cast(Evaluator, evaluator))
+    if state.weighted:
+        return report
+    intervals = {key: closed_form_interval(state, report, key, _DEFAULT_LEVEL) for key in keys}
+    return with_intervals(report, intervals, _DEFAULT_LEVEL)

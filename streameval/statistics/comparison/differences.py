@@ -1,9 +1,9 @@
 """The result of a `Compared`: each model's report, and how each challenger differs from the baseline."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streameval._extras import needs_extra
 from streameval._text import in_words, path_part, printable, show_all, so_many
@@ -15,6 +15,7 @@ from streameval.report import (
     aligned,
     as_report,
     chosen,
+    first_report,
     html_paragraphs,
     html_table,
     interval_text,
@@ -26,12 +27,15 @@ from streameval.report import (
     strict_json,
     with_intervals,
 )
-from streameval.statistics.comparison.paired import Pair
+from streameval.statistics.comparison.paired_tests import ModelPair
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A model's value less the baseline's, with its interval. It prints as a sentence.
+    """A challenger's metric minus the baseline's, with its confidence interval. It prints as a sentence.
 
     The verdict is "better", "worse" or "unclear". For a key with no good direction, the first two are
     "higher" and "lower".
@@ -48,11 +52,7 @@ class Difference:
     level: float
 
     def __str__(self) -> str:
-        model, baseline, title = (
-            printable(self.model),
-            printable(self.baseline),
-            printable(describe(self.key).title),
-        )
+        model, baseline, title = map(printable, (self.model, self.baseline, describe(self.key).title))
         if self.low == self.high:
             return f"{model} and {baseline} do not differ on {title} in these rows."
         amount = f"the difference is {rounded(self.value, self.high - self.low, '+')}"
@@ -60,136 +60,142 @@ class Difference:
             return f"{model} and {baseline} cannot be compared on {title}: {amount}, with no interval."
         claim = f"{model} is {self.verdict}"
         if self.verdict == "unclear":
-            claim = f"It is unclear whether {model} is {' or '.join(_verdicts(self.key))}"
+            claim = f"It is unclear whether {model} is {' or '.join(_verdict_words(self.key))}"
         interval = f"{interval_title(self.level)} {interval_text((self.low, self.high), '+')}"
-        return f"{claim} than {baseline} on {title}: {amount} ({interval}, p {p_text(self.p_value, '= ')})."
+        p_value = p_value_text(self.p_value, prefix="= ")
+        return f"{claim} than {baseline} on {title}: {amount} ({interval}, p {p_value})."
 
 
-def _verdicts(key: str) -> tuple[str, str]:
+def _verdict_words(key: str) -> tuple[str, str]:
     return ("higher", "lower") if describe(key).higher_is_better is None else ("better", "worse")
 
 
-def judged(difference: Difference, is_clear: bool) -> Difference:
-    is_up = (difference.value > 0) == (describe(difference.key).higher_is_better is not False)
-    return replace(difference, verdict=_verdicts(difference.key)[not is_up] if is_clear else "unclear")
+def with_verdict(difference: Difference, is_significant: bool) -> Difference:
+    """Return the difference with the verdict that its sign gives, or "unclear" if it is not significant."""
+    if not is_significant:
+        return replace(difference, verdict="unclear")
+    better, worse = _verdict_words(difference.key)
+    is_better = (difference.value > 0) == (describe(difference.key).higher_is_better is not False)
+    return replace(difference, verdict=better if is_better else worse)
 
 
-def p_text(p_value: float, equals: str = "") -> str:
-    return "< 1e-12" if p_value < 1e-12 else "" if math.isnan(p_value) else f"{equals}{p_value:.2g}"
+def p_value_text(p_value: float, prefix: str = "") -> str:
+    """Format a p-value. `prefix` goes before a number, but not before "< 1e-12"."""
+    if math.isnan(p_value):
+        return ""
+    return "< 1e-12" if p_value < 1e-12 else f"{prefix}{p_value:.2g}"
 
 
 class Comparison(ModelReports):
-    """Each model's report by its name, with intervals. The first is the baseline.
+    """A mapping from each model's name to its report, with intervals. The first model is the baseline.
 
-    `notes` has those about the comparison. Each model's report has its own, and printing shows both.
+    `notes` has the notes on the comparison itself. Each report has notes too, and printing shows them all.
     """
 
-    _uneven: str | None = None  # If the models lack different rows, a sentence that says how many.
+    _uneven_skips: str | None = None  # If the models skipped different rows, a sentence that says how many.
 
     def __init__(
         self, reports: Mapping[str, Report], differences: Mapping[tuple[str, str], Difference]
     ) -> None:
         super().__init__(reports)
-        self._differences = differences
+        self._differences = differences  # By key and challenger.
         self.notes: list[str] = []
 
-    def __missing__(self, key: Any) -> Any:
+    def __missing__(self, key: object) -> Report:
         error = KeyError(key)
         error.add_note(f"The keys are the models: {show_all(list(self))}. See also difference(key).")
         raise error
 
     def difference(self, key: str | None = None, model: str | None = None) -> Difference:
-        """That model's key less the baseline's. The defaults are the main key, and the only challenger."""
+        """Return a model's metric minus the baseline's, by default for the main key and only challenger."""
         baseline, *challengers = self
-        if (model := challengers[0] if model is None and len(challengers) == 1 else model) not in challengers:
+        if model is None and len(challengers) == 1:
+            model = challengers[0]
+        if model is None or model not in challengers:
             raise settings.refusal("model", model, f"one of the challengers: {show_all(challengers)}")
         keys = list(self[baseline].intervals)
-        if (key := self._main_key(keys) if key is None and keys else key) not in keys:
+        if key is None and keys:
+            key = self._main_key(keys)
+        if key not in keys:
             raise settings.refusal("key", key, f"one of {in_words(keys, 60)}")
         return self._differences[str(key), str(model)]
 
     def _main_key(self, keys: list[str]) -> str:
-        """Of a user's own keys, the first in which any model differs."""
+        """Return the registry's main key, or else the first of a user's keys in which any model differs."""
         if describe(main := main_key(keys)).is_registered:
             return main
-        return next((own.key for own in self._differences.values() if own.value), main)
+        return next((difference.key for difference in self._differences.values() if difference.value), main)
 
     def to_dict(
         self, prefix: str = "", *, keys: str | Iterable[str] | None = None, nan: Any = math.nan
     ) -> dict[str, float]:
-        """A flat dict, with keys such as `challenger/roc_auc` and `challenger/delta_roc_auc`."""
+        """Return a flat dict, with keys such as `challenger/roc_auc` and `challenger/delta_roc_auc`."""
         flat = {
-            f"{path_part(name)}/{key}": own for name in self for key, own in with_deltas(self, name).items()
+            f"{path_part(name)}/{key}": value
+            for name in self
+            for key, value in with_deltas(self, name).items()
         }
         return chosen(flat, prefix, keys, nan)
 
     def to_json(self) -> str:
-        """The models and the differences as strict JSON, as `streameval compare --json` prints them."""
-        return strict_json(as_plain(self))
+        """Return the models and differences as strict JSON, as `streameval compare --json` prints them."""
+        return strict_json(json_ready_comparison(self))
 
-    def to_frame(self) -> Any:
-        """A pandas DataFrame with a row for each challenger and key, and the fields of `Difference`."""
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a pandas DataFrame with a row per challenger and key, and the fields of `Difference`."""
         with needs_extra("pandas"):
             import pandas as pd
 
-        return pd.DataFrame(records(self))
+        return pd.DataFrame(difference_records(self))
 
     def copy(self) -> "Comparison":
-        duplicate = Comparison({name: own.copy() for name, own in self.items()}, self._differences)
-        duplicate.notes, duplicate._uneven = list(self.notes), self._uneven
+        duplicate = Comparison({name: report.copy() for name, report in self.items()}, self._differences)
+        duplicate.notes, duplicate._uneven_skips = list(self.notes), self._uneven_skips
         return duplicate
 
     def __str__(self) -> str:
-        notes = (f"Note: {note}" for note in notes_of(self))
-        return "\n".join([*opening_of(self), "", aligned(cells_of(self)), *notes])
+        notes = (f"Note: {note}" for note in comparison_notes(self))
+        return "\n".join([*opening_sentences(self), "", aligned(comparison_table(self)), *notes])
 
     def _repr_html_(self) -> str:
-        return (
-            html_paragraphs(opening_of(self)) + html_table(cells_of(self)) + html_paragraphs(notes_of(self))
-        )
+        opening, notes = html_paragraphs(opening_sentences(self)), html_paragraphs(comparison_notes(self))
+        return opening + html_table(comparison_table(self)) + notes
 
 
-def _difference(key: str, names: tuple[str, str], pair: Pair, level: float, tests: int) -> Difference:
-    value = pair.challenger.report.get(key, math.nan) - pair.baseline.report[key]
-    low, high, p_value = pair.test(key, value, (1 - level) / tests)
-    found = Difference(key, *names, value, low, high, min(p_value * tests, 1.0), "", level)
-    return judged(found, low > 0 or high < 0)
-
-
-def compared(baseline: str, pairs: Mapping[str, Pair], level: float) -> Comparison:
-    """Compare each challenger, by its name, with the baseline."""
-    first = pairs[min(pairs)].baseline  # By name, so that the order of the models moves no interval.
-    differences = {
-        (key, name): _difference(key, (name, baseline), pair, level, len(pairs))
-        for key in first.left_out
-        for name, pair in pairs.items()
-    }
-    models = {baseline: first} | {name: pair.challenger for name, pair in pairs.items()}
-    result = Comparison({name: own.reported(level) for name, own in models.items()}, differences)
+def compare_pairs(baseline: str, pairs: Mapping[str, ModelPair], level: float) -> Comparison:
+    """Test every key of each challenger against the baseline. `pairs` has the challengers by name."""
+    # The baseline's intervals come from the first pair by name, so the order of the models does not matter.
+    models = {baseline: pairs[min(pairs)].baseline} | {name: pair.challenger for name, pair in pairs.items()}
+    differences = {}
+    for key in models[baseline].left_out:
+        for name, pair in pairs.items():
+            value = pair.challenger.report.get(key, math.nan) - pair.baseline.report[key]
+            # Bonferroni's rule allows for several challengers.
+            low, high, p_value = pair.test(key, value, alpha=(1 - level) / len(pairs))
+            p_value = min(p_value * len(pairs), 1.0)
+            difference = Difference(key, name, baseline, value, low, high, p_value, verdict="", level=level)
+            differences[key, name] = with_verdict(difference, is_significant=low > 0 or high < 0)
+    reports = {name: model.report_with_intervals(level) for name, model in models.items()}
+    comparison = Comparison(reports, differences)
     if len(pairs) > 1:
-        result.notes.append(f"Differences and p-values allow for testing {len(pairs)} challengers at once.")
-    return result
-
-
-def with_skipped(comparison: Comparison, lacking: list[int]) -> Comparison:
-    """Say how many rows were skipped. `lacking` has the number that each model would have skipped alone."""
-    if skipped := int(next(iter(comparison.values())).get("skipped", 0)):
-        note = f"{skipped:,} rows had a missing value, and were skipped for every model."
-        if min(lacking) < skipped:
-            counts = in_words(
-                [
-                    f"{printable(name)} lacks {count:,}"
-                    for name, count in zip(comparison, lacking, strict=True)
-                ],
-                60,
-            )
-            # State from 0.2.0 has the total, but not each model's share of it.
-            shares = f": {counts}" if sum(lacking) >= skipped else ""
-            comparison._uneven = (
-                f"The comparison leaves out {so_many(skipped, 'row')} that some model lacks{shares}."
-            )
-        comparison.notes.insert(0, note)
+        comparison.notes.append(
+            f"Differences and p-values allow for testing {len(pairs)} challengers at once."
+        )
     return comparison
+
+
+def add_skip_notes(comparison: Comparison, skipped_by_model: list[int]) -> None:
+    """Note how many rows were skipped, given the number that each model would have skipped on its own."""
+    skipped = int(first_report(comparison).get("skipped", 0))
+    if not skipped:
+        return
+    comparison.notes.insert(0, f"{skipped:,} rows had a missing value, and were skipped for every model.")
+    if min(skipped_by_model) < skipped:
+        sentence = f"The comparison leaves out {so_many(skipped, 'row')} that some model lacks"
+        if sum(skipped_by_model) >= skipped:  # State from 0.2.0 has the total, but not each model's share.
+            counts = zip(comparison, skipped_by_model, strict=True)
+            sentence += ": " + in_words([f"{printable(name)} lacks {count:,}" for name, count in counts], 60)
+        comparison._uneven_skips = sentence + "."
 
 
 def uneven_skips(comparison: Comparison) -> list[str]:
@@ -197,107 +203,112 @@ def uneven_skips(comparison: Comparison) -> list[str]:
 
     A model that gives no answer on the hard rows can look better than it is on the rest.
     """
-    return [comparison._uneven] if comparison._uneven else []
+    return [comparison._uneven_skips] if comparison._uneven_skips else []
 
 
-def opening_of(comparison: Comparison, key: str | None = None) -> list[str]:
-    """Return the sentences that a comparison opens with."""
-    return uneven_skips(comparison) + verdicts_of(comparison, key)
+def opening_sentences(comparison: Comparison, key: str | None = None) -> list[str]:
+    """Return the sentences that a comparison opens with: any warning of uneven skips, then the verdicts."""
+    return uneven_skips(comparison) + verdict_sentences(comparison, key)
 
 
 def differences_of(comparison: Comparison, key: str | None = None) -> list[Difference]:
-    """Each challenger's."""
+    """Return each challenger's difference from the baseline in one key, by default the main one."""
     return [comparison.difference(key, name) for name in list(comparison)[1:]]
 
 
-def _all_differences(comparison: Comparison) -> Iterator[Difference]:
-    return (
-        own for key in next(iter(comparison.values())).intervals for own in differences_of(comparison, key)
-    )
+def _all_differences(comparison: Comparison) -> list[Difference]:
+    keys = first_report(comparison).intervals
+    return [difference for key in keys for difference in differences_of(comparison, key)]
 
 
-def verdicts_of(comparison: Comparison, key: str | None = None) -> list[str]:
-    return [*map(str, differences_of(comparison, key))] if any(_all_differences(comparison)) else []
+def verdict_sentences(comparison: Comparison, key: str | None = None) -> list[str]:
+    """Return each challenger's verdict on one key as a sentence, or nothing if no key can be compared."""
+    return [*map(str, differences_of(comparison, key))] if first_report(comparison).intervals else []
 
 
 def with_deltas(comparison: Comparison, name: str) -> Report:
-    """A model's report, and for a challenger also a key with `DELTA` for each difference."""
-    found = {DELTA + own.key: own for own in _all_differences(comparison) if own.model == name}
-    if not found:
+    """Return a model's report. A challenger's also has each difference, as a key such as `delta_roc_auc`."""
+    deltas = {DELTA + delta.key: delta for delta in _all_differences(comparison) if delta.model == name}
+    if not deltas:
         return comparison[name]
-    intervals = {**comparison[name].intervals, **{key: (own.low, own.high) for key, own in found.items()}}
-    report = with_intervals(comparison[name], intervals, next(iter(found.values())).level)
-    report.update({key: own.value for key, own in found.items()})
+    intervals = {
+        **comparison[name].intervals,
+        **{key: (delta.low, delta.high) for key, delta in deltas.items()},
+    }
+    report = with_intervals(comparison[name], intervals, next(iter(deltas.values())).level)
+    report.update({key: delta.value for key, delta in deltas.items()})
     return report
 
 
-def records(comparison: Comparison) -> list[dict[str, Any]]:
+def difference_records(comparison: Comparison) -> list[dict[str, Any]]:
+    """Return a dict for each key and challenger, with the fields of its `Difference` and both values."""
     return [
-        asdict(own)
-        | {
-            "model_value": comparison[own.model].get(own.key),
-            "baseline_value": comparison[own.baseline][own.key],
+        {
+            **asdict(difference),
+            "model_value": comparison[difference.model].get(difference.key),
+            "baseline_value": comparison[difference.baseline][difference.key],
         }
-        for own in _all_differences(comparison)
+        for difference in _all_differences(comparison)
     ]
 
 
-def as_plain(comparison: Comparison) -> dict[str, Any]:
+def json_ready_comparison(comparison: Comparison) -> dict[str, Any]:
+    """Return the comparison as the dict that `to_json` writes."""
     return {
         "baseline": next(iter(comparison)),
-        "models": {name: plain_report(own) for name, own in comparison.items()},
-        "differences": records(comparison),
-        "notes": uneven_skips(comparison) + notes_of(comparison),
+        "models": {name: plain_report(report) for name, report in comparison.items()},
+        "differences": difference_records(comparison),
+        "notes": uneven_skips(comparison) + comparison_notes(comparison),
     }
 
 
-def notes_of(comparison: Comparison) -> list[str]:
-    """Its own, then its models'. One that not all the models have says whose it is."""
-    owners: dict[str, list[str]] = {}
+def comparison_notes(comparison: Comparison) -> list[str]:
+    """Return the comparison's notes, then its models'. A note that only some models have names them."""
+    models_by_note: dict[str, list[str]] = {}
     for name, report in comparison.items():
         for note in sentences(report):
-            owners.setdefault(note, []).append(printable(name))
+            models_by_note.setdefault(note, []).append(printable(name))
     return comparison.notes + [
         note if len(names) == len(comparison) else f"For {in_words(names)}: " + note
-        for note, names in owners.items()
+        for note, names in models_by_note.items()
     ]
 
 
-def cells_of(comparison: Comparison) -> list[list[str]]:
-    """A header, and a row for each key and challenger, with the leading keys first."""
-    baseline, first = next(iter(comparison.items()))
-    leading = [key for key in headline_keys(first) if key in first.intervals]
-    keys = dict.fromkeys([*sorted(leading, key=lambda key: key != main_key(leading)), *first.intervals])
-    found = [own for key in keys if key != "prevalence" for own in differences_of(comparison, key)]
-    several = len(comparison) > 2
-    names = ["model", printable(baseline), "value"] if several else [*map(printable, comparison)]
-    return [
-        ["metric", *names, "difference", interval_title(found[0].level) if found else "", "p", "verdict"],
-        *(
-            [size, *[""] * several, *[number(first[size])] * 2, "", "", "", ""]
-            for size in filter(None, [size_key(first)])
-        ),
-        *(
-            [
-                printable(str(own.key)),
-                *[printable(own.model)] * several,
-                *difference_cells(comparison, own),
-                own.verdict,
-            ]
-            for own in found
-        ),
-    ]
+def comparison_table(comparison: Comparison) -> list[list[str]]:
+    """Return a table of text: a header, and a row for each key and challenger, headline keys first."""
+    baseline = first_report(comparison)
+    headlines = [key for key in headline_keys(baseline) if key in baseline.intervals]
+    main_first = sorted(headlines, key=lambda key: key != main_key(headlines))
+    keys = [key for key in dict.fromkeys([*main_first, *baseline.intervals]) if key != "prevalence"]
+    differences = [difference for key in keys for difference in differences_of(comparison, key)]
+    interval_header = interval_title(differences[0].level) if differences else ""
+    table = [["metric", *value_headers(comparison), "difference", interval_header, "p", "verdict"]]
+    if size := size_key(baseline):
+        count, model_column = number(baseline[size]), [""] if len(comparison) > 2 else []
+        table.append([size, *model_column, count, count, "", "", "", ""])
+    for difference in differences:
+        table.append(
+            [printable(str(difference.key)), *difference_cells(comparison, difference), difference.verdict]
+        )
+    return table
 
 
-def difference_cells(comparison: Comparison, own: Difference) -> list[str]:
-    """The two values, their difference, its interval and its p-value."""
-    values = (number(comparison[name].get(own.key, math.nan)) for name in (own.baseline, own.model))
-    return [
-        *values,
-        rounded(own.value, own.high - own.low, "+"),
-        interval_text((own.low, own.high), "+"),
-        p_text(own.p_value),
+def value_headers(comparison: Comparison) -> list[str]:
+    """Return the headers above the two values. With several challengers, a column names each row's model."""
+    baseline, *challengers = map(printable, comparison)
+    return ["model", baseline, "value"] if len(challengers) > 1 else [baseline, *challengers]
+
+
+def difference_cells(comparison: Comparison, difference: Difference) -> list[str]:
+    """Return the text under `value_headers`, then that of the difference, its interval and its p-value."""
+    cells = [
+        number(comparison[difference.baseline].get(difference.key, math.nan)),
+        number(comparison[difference.model].get(difference.key, math.nan)),
+        rounded(difference.value, difference.high - difference.low, "+"),
+        interval_text((difference.low, difference.high), "+"),
+        p_value_text(difference.p_value),
     ]
+    return [printable(difference.model), *cells] if len(comparison) > 2 else cells
 
 
 def reports_with_differences(result: Any) -> Mapping[str | None, Report]:
@@ -305,3 +316,9 @@ def reports_with_differences(result: Any) -> Mapping[str | None, Report]:
     if isinstance(result, Comparison):
         return {name: with_deltas(result, name) for name in result}
     return {None: as_report(result)}
+
+
+as_plain = json_ready_comparison  # RENAMED
+cells_of = comparison_table  # RENAMED
+opening_of = opening_sentences  # RENAMED
+verdicts_of = verdict_sentences  # RENAMED

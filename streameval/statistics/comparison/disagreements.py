@@ -9,7 +9,7 @@ from streameval.core.task import Judged
 from streameval.errors import expect
 from streameval.registry.metrics import Binomial, describe
 
-_MOST_UNITS = 1024  # With more disagreements than this, the jackknife over units is accurate.
+_MAX_UNITS = 1024  # With more disagreements than this, the jackknife over units is accurate.
 
 
 class Disagreements(NamedTuple):
@@ -23,21 +23,20 @@ class Disagreements(NamedTuple):
     units: Array = np.zeros(0, np.uint64)
 
     @classmethod
-    def of(cls, baseline: Judged, challenger: Judged, units: Array | None) -> "Disagreements":
-        at = np.flatnonzero(baseline.is_right != challenger.is_right)
-        cells = challenger.is_right[at] + 2 * (
-            0 if baseline.is_positive is None else baseline.is_positive[at]
-        )
-        counted = cls(np.bincount(cells, minlength=4).reshape(2, 2))
-        return counted if units is None else counted._replace(units=units[at])
+    def between(cls, baseline: Judged, challenger: Judged, units: Array | None) -> "Disagreements":
+        """Count the disagreements in one batch, given which of its rows each model got right."""
+        differing = np.flatnonzero(baseline.is_right != challenger.is_right)
+        is_positive = 0 if baseline.is_positive is None else baseline.is_positive[differing]
+        counts = np.bincount(2 * is_positive + challenger.is_right[differing], minlength=4).reshape(2, 2)
+        return cls(counts) if units is None else cls(counts, units[differing])
 
     def merged(self, other: "Disagreements") -> "Disagreements | None":
-        """Return the sum of the two, or None if the rows are not known to be independent.
+        """Return the sum of both counts, or None if their rows are not known to be independent.
 
-        That is so if a unit has two of the rows, or if there are too many units to keep.
+        They are not if a unit has two of the rows, or if there are too many units to keep.
         """
         units = np.concatenate([self.units, other.units])
-        if len(units) > _MOST_UNITS or len(distinct := np.unique(units)) < len(units):
+        if len(units) > _MAX_UNITS or len(distinct := np.unique(units)) < len(units):
             return None
         return Disagreements(self.counts + other.counts, distinct)
 
@@ -54,15 +53,16 @@ class Disagreements(NamedTuple):
         if any((wrong in denominator) != (right in denominator) for wrong, right in cells):
             return None
         signs = [(right in rate.hits) - (wrong in rate.hits) for wrong, right in cells]
-        moves = np.outer(signs, [-1, 1])
-        return int(self.counts[moves > 0].sum()), int(self.counts[moves < 0].sum())
+        directions = np.outer(signs, [-1, 1])  # It is indexed as `counts` is.
+        return int(self.counts[directions > 0].sum()), int(self.counts[directions < 0].sum())
 
     def dump(self) -> State:
         return self._asdict()
 
     @classmethod
     def restored(cls, stored: State) -> "Disagreements":
+        """Check and restore what `dump` saved."""
         counts, units = stored["counts"], stored["units"]
-        fits = counts.shape == (2, 2) and counts.dtype == np.int64 and counts.min() >= 0
-        expect(fits and units.ndim == 1 and units.dtype == np.uint64, "its disagreements are malformed")
+        are_counts = counts.shape == (2, 2) and counts.dtype == np.int64 and counts.min() >= 0
+        expect(are_counts and units.ndim == 1 and units.dtype == np.uint64, "its disagreements are malformed")
         return cls(counts, units)

@@ -1,10 +1,10 @@
-"""How much each key of each model varies by chance: a delete-a-group jackknife, or DeLong's for the AUC."""
+"""Standard errors and confidence intervals, by a delete-a-group jackknife or by DeLong's method."""
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,146 +15,212 @@ from streameval.formulas.student import critical_value, variance_ratio_p
 from streameval.registry.metrics import Variance, describe
 from streameval.report import Report, with_intervals
 
-TOO_FEW, FEW = 10, 100
-_NO_INTERVAL = math.nan, math.nan
-_ROUNDING = 1e-13  # Relatively. Results that differ by less differ by the order of their sums.
-_DISAGREEMENT = 1e-5  # Two standard errors disagree if chance would part them so far less often than this.
+MIN_ROWS = 10  # With fewer rows, a jackknife gives no interval.
+MIN_RELIABLE_ROWS = 100  # With fewer rows, an interval may be too narrow.
+_ROUNDING_ERROR = 1e-13  # Results with a smaller relative difference differ only by the order of their sums.
+_F_TEST_ALPHA = 1e-5  # Two standard errors disagree if an F-test gives a smaller p-value.
+# A note warns if one group causes over this share of the variance, among at least this many groups.
+_DOMINANT_SHARE, _MIN_GROUPS_TO_DOMINATE = 0.6, 20
+
+Interval: TypeAlias = tuple[float, float]
+_Transform: TypeAlias = Callable[[Floats | np.float64], Floats | np.float64]
 
 
-class Spread(NamedTuple):
-    """A standard error, and its degrees of freedom."""
+class StandardError(NamedTuple):
+    """A standard error with its degrees of freedom. Both are NaN if it is unknown."""
 
-    error: float
-    degrees: float
+    value: float = math.nan
+    degrees_of_freedom: float = math.nan
 
-    def agrees_with(self, other: "Spread") -> bool:
-        if not (self.error > 0 and other.error > 0):
+    def agrees_with(self, other: "StandardError") -> bool:
+        """Return whether both are positive, and an F-test cannot tell them apart."""
+        if not (self.value > 0 and other.value > 0):
             return False
-        return variance_ratio_p(self.error / other.error, self.degrees, other.degrees) > _DISAGREEMENT
+        ratio = self.value / other.value
+        return variance_ratio_p(ratio, self.degrees_of_freedom, other.degrees_of_freedom) > _F_TEST_ALPHA
 
     def margin(self, alpha: float) -> float:
-        return self.error * critical_value(alpha, self.degrees) if self.error > 0 else self.error
+        """Return half the width of Student's interval at the level 1 - `alpha`."""
+        return self.value * critical_value(alpha, self.degrees_of_freedom) if self.value > 0 else self.value
 
 
-UNKNOWN = Spread(math.nan, math.nan)
+def jackknife_standard_error(values: Floats, magnitude: float = 0.0) -> StandardError:
+    """Return the standard error of a metric, given its values with each group left out in turn.
 
-
-def jackknifed(left_out: Floats, size: float = 0.0) -> Spread:
-    """From a result with each group left out in turn. `size` is that of what it is a difference of."""
-    if len(left_out) < 2 or not np.isfinite(left_out).all():
-        return UNKNOWN
-    scale = max(np.abs(left_out).max(), size) or 1.0
-    spread = float((left_out / scale).std())
-    return Spread(math.sqrt(len(left_out) - 1) * spread * scale * (spread > _ROUNDING), len(left_out) - 1)
+    If the values are differences, `magnitude` is the size of their terms, which sets the rounding error.
+    """
+    if len(values) < 2 or not np.isfinite(values).all():
+        return StandardError()
+    scale = max(np.abs(values).max(), magnitude) or 1.0
+    relative_deviation, degrees = float((values / scale).std()), len(values) - 1
+    if relative_deviation <= _ROUNDING_ERROR:
+        return StandardError(0.0, degrees)
+    return StandardError(math.sqrt(degrees) * relative_deviation * scale, degrees)
 
 
 @dataclass(frozen=True)
 class Replicates:
-    """A model's report, and what chance does to it."""
+    """One model's report, with the jackknife replicates and all else that its standard errors need.
+
+    Attributes:
+        report: The metrics of all the rows.
+        left_out: For each key that is not a count, its values with each jackknife group left out in turn.
+        keys_with_too_few_rows: The keys that get no jackknife interval.
+        notes: Why intervals are missing or doubtful.
+        unweighted_keys: The AUC and the binomial rates, if every row counts once toward them.
+        closed_forms: For each of those keys, its interval at a given level, if the rows are independent too.
+        auc_influences: What each kept or distinct row adds to the error of the AUC, for DeLong's variance.
+        hidden_auc_variance: The variance that the AUC may have lost when the distinct rows were rounded.
+        order_free_left_out: Like `left_out`, but for groups that were drawn from the distinct rows.
+    """
 
     report: Report
-    left_out: dict[str, Floats]  # For each key that is no tally, its value without each group.
-    barred: frozenset[str]  # The keys that rest on too few rows for a jackknife.
+    left_out: dict[str, Floats]
+    keys_with_too_few_rows: frozenset[str]
     notes: list[str]
-    counted: frozenset[str]  # The AUC and the rates, if every row counts once toward them.
-    closed: Mapping[str, Callable[[float], tuple[float, float]]]  # Their intervals, if rows are independent.
-    influences: Floats | None = None  # What each kept or distinct row adds to the error of the AUC.
-    hidden_variance: float = 0.0  # What the AUC's variance may have lost as the distinct rows were rounded.
-    dealt: Mapping[str, Floats] = field(default_factory=dict)  # As `left_out`, from the distinct rows.
+    unweighted_keys: frozenset[str]
+    closed_forms: Mapping[str, Callable[[float], Interval]]
+    auc_influences: Floats | None = None
+    hidden_auc_variance: float = 0.0
+    order_free_left_out: Mapping[str, Floats] = field(default_factory=dict)
 
-    def spread(self, key: str, baseline: "Replicates | None" = None) -> Spread:
-        """That of the key, or of its difference from a baseline that has the same rows."""
-        if key in self.barred or (baseline is not None and key in baseline.barred):
-            return UNKNOWN
-        if key == "roc_auc" and self.influences is not None:
-            gaps, hidden = self.influences, self.hidden_variance
-            if baseline is not None and baseline.influences is not None:
-                gaps, hidden = gaps - baseline.influences, hidden + baseline.hidden_variance
-            return Spread(math.sqrt(np.square(gaps).sum() + hidden), math.inf)
-        return jackknifed(*self.steadiest(key, baseline))
+    def standard_error(self, key: str, baseline: "Replicates | None" = None) -> StandardError:
+        """Return the standard error of a key, or of its difference from a baseline that has the same rows."""
+        if key in self.keys_with_too_few_rows or (baseline and key in baseline.keys_with_too_few_rows):
+            return StandardError()
+        if self.auc_influences is not None and uses_delong(key):
+            influences, hidden_variance = self.auc_influences, self.hidden_auc_variance
+            if baseline is not None and baseline.auc_influences is not None:
+                influences = influences - baseline.auc_influences
+                hidden_variance += baseline.hidden_auc_variance
+            return StandardError(math.sqrt(np.square(influences).sum() + hidden_variance), math.inf)
+        values = self.jackknife_values(key) if baseline is None else self._choose_values(key, baseline)
+        return jackknife_standard_error(values, self._magnitude(key))
 
-    def steadiest(self, key: str, baseline: "Replicates | None" = None) -> tuple[Floats, float]:
-        """Return the key's left-out values, less the baseline's, and the size of what was subtracted.
+    def jackknife_values(self, key: str) -> Floats:
+        """Return the leave-one-group-out values from which the key's standard error is computed."""
+        if key not in self._chosen_values:
+            self._chosen_values[key] = self._choose_values(key, baseline=None)
+        return self._chosen_values[key]
 
-        Those of the distinct rows are the same in any order. Those of the groups are always valid, so they
-        serve where the two disagree.
+    @cached
+    def _chosen_values(self) -> dict[str, Floats]:
+        return {}
+
+    def _choose_values(self, key: str, baseline: "Replicates | None") -> Floats:
+        """Return the key's leave-one-group-out values, minus those of any baseline.
+
+        The order-free values are preferred. Those of the running groups are always valid, so they are used
+        if the two standard errors disagree.
         """
-        size = float(np.abs(self.left_out[key]).max(initial=0))
         with np.errstate(invalid="ignore"):
-            grouped = self.left_out[key] - (0 if baseline is None else baseline.left_out[key])
-            if key not in self.dealt:
-                return grouped, size
-            dealt = self.dealt[key] - (0 if baseline is None else baseline.dealt[key])
-        return dealt if jackknifed(dealt, size).agrees_with(jackknifed(grouped, size)) else grouped, size
+            running = self.left_out[key] - (baseline.left_out[key] if baseline else 0)
+            if key not in self.order_free_left_out:
+                return running
+            order_free = self.order_free_left_out[key] - (
+                baseline.order_free_left_out[key] if baseline else 0
+            )
+        magnitude = self._magnitude(key)
+        order_free_error = jackknife_standard_error(order_free, magnitude)
+        if order_free_error.agrees_with(jackknife_standard_error(running, magnitude)):
+            return order_free
+        return running
 
-    def slack(self, key: str) -> Floats:
-        """Return how far below the key's value, and how far above it, the exact one may lie."""
+    def _magnitude(self, key: str) -> float:
+        return float(np.abs(self.left_out[key]).max(initial=0))
+
+    def binning_error(self, key: str) -> Floats:
+        """Return how far below the key's value, and how far above it, the exact value may lie."""
         if key not in self.report.bounds:
             return np.zeros(2)
         value, (low, high) = self.report[key], self.report.bounds[key]
         return np.array([value - low if low < value else 0.0, high - value if high > value else 0.0])
 
-    def is_like(self, other: "Replicates") -> bool:
-        """Whether no key tells the two apart."""
-        pairs = ((own, other.left_out.get(key, ())) for key, own in self.left_out.items())
-        return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+    def has_same_values_as(self, other: "Replicates") -> bool:
+        """Return whether every key has the same leave-one-group-out values in both models."""
+        return all(
+            np.array_equal(values, other.left_out.get(key, ()), equal_nan=True)
+            for key, values in self.left_out.items()
+        )
 
-    def interval(self, key: str, level: float) -> tuple[float, float]:
-        if key in self.closed:
-            return self.closed[key](level)
-        value, spread = self.report[key], self.spread(key)
-        if not (spread.error > 0 and math.isfinite(value)):
-            return _NO_INTERVAL
-        least, most = describe(key).range
-        forth, back = _stretching(least, most)
+    def interval(self, key: str, level: float) -> Interval:
+        """Return the key's confidence interval, widened by its binning error, or NaNs if it has none."""
+        if key in self.closed_forms:
+            return self.closed_forms[key](level)
+        value, error = self.report[key], self.standard_error(key)
+        if not (error.value > 0 and math.isfinite(value)):
+            return math.nan, math.nan
+        minimum, maximum = describe(key).range
+        transform, inverse = _unbounded_scale(minimum, maximum)
+        signs = np.array([-1, 1])
         with np.errstate(all="ignore"):
-            middle, stretched = forth(np.float64(value)), jackknifed(forth(self.steadiest(key)[0]))
-            if math.isfinite(middle) and stretched.error > 0:
-                ends = back(middle + np.array([-1, 1]) * stretched.margin(1 - level))
+            centre = transform(np.float64(value))
+            transformed_error = jackknife_standard_error(np.asarray(transform(self.jackknife_values(key))))
+            if math.isfinite(centre) and transformed_error.value > 0:
+                ends = inverse(centre + signs * transformed_error.margin(1 - level))
             else:
-                ends = value + np.array([-1, 1]) * spread.margin(1 - level)
-        low, high = ends + self.slack(key) * [-1, 1]
-        return least if is_biased(key) else max(float(low), least), min(float(high), most)
+                ends = value + signs * error.margin(1 - level)
+        low, high = ends + self.binning_error(key) * signs
+        return minimum if is_biased(key) else max(float(low), minimum), min(float(high), maximum)
 
-    def reported(self, level: float) -> Report:
-        """With its intervals, and a note on each way in which they may fail."""
+    def report_with_intervals(self, level: float) -> Report:
+        """Return the report with every key's interval, and a note on each way in which those may fail."""
         intervals = {key: self.interval(key, level) for key in self.left_out}
-        usable = [
-            key for key, (low, _) in intervals.items() if not math.isnan(low) and key not in self.closed
-        ]
-        flat = [
+        jackknife_keys = [key for key in intervals if key not in self.closed_forms]
+        with_interval = [key for key in jackknife_keys if not math.isnan(intervals[key][0])]
+        without_variance = [
             key
-            for key in intervals
-            if key not in (*usable, *self.barred, *self.closed) and not math.isnan(self.report[key])
+            for key in jackknife_keys
+            if key not in (*with_interval, *self.keys_with_too_few_rows) and not math.isnan(self.report[key])
         ]
-        remarks = {
-            "{} no interval, since leaving out a few rows either changes nothing or leaves no value.": flat,
-            "{} an interval that may be too narrow, since a few rows or units cause most of the variation.": [
-                key for key in usable if self._is_lopsided(key)
+        keys_by_remark = {
+            "no interval, since leaving out a few rows either changes nothing or leaves no value.": (
+                without_variance
+            ),
+            "an interval that may be too narrow, since a few rows or units cause most of the variation.": [
+                key for key in with_interval if self._has_dominant_group(key)
             ],
-            "{} an interval that may be too narrow, since a confusion count is under 10 rows.": [
-                key for key in usable if describe(key).needs_full_cells and self._has_a_thin_cell
+            "an interval that may be too narrow, since a confusion count is under 10 rows.": [
+                key for key in with_interval if describe(key).needs_full_cells and self._has_small_cell
             ],
-            "{} an approximate interval.": [key for key in usable if _is_approximate(key)],
-            "{} only an upper limit, since noise inflates it.": [key for key in usable if is_biased(key)],
+            "an approximate interval.": [key for key in with_interval if _is_approximate(key)],
+            "only an upper limit, since noise inflates it.": [key for key in with_interval if is_biased(key)],
         }
         notes = [
-            note.format(f"{in_words(keys, 6)} {'has' if len(keys) == 1 else 'have'}")
-            for note, keys in remarks.items()
+            f"{in_words(keys, 6)} {'has' if len(keys) == 1 else 'have'} {remark}"
+            for remark, keys in keys_by_remark.items()
             if keys
         ]
         return with_intervals(self.report, intervals, level, [*self.notes, *notes])
 
-    def _is_lopsided(self, key: str) -> bool:
-        if len(left_out := self.steadiest(key)[0]) < 20 or _is_approximate(key) or is_biased(key):
+    def _has_dominant_group(self, key: str) -> bool:
+        """Return whether one jackknife group causes most of the key's variance."""
+        values = self.jackknife_values(key)
+        if len(values) < _MIN_GROUPS_TO_DOMINATE or _is_approximate(key) or is_biased(key):
             return False
-        gaps = np.abs(left_out - left_out.mean())
-        return bool(np.square(gaps / gaps.max()).sum() < 1 / 0.6)
+        deviations = np.abs(values - values.mean())
+        return bool(np.square(deviations / deviations.max()).sum() < 1 / _DOMINANT_SHARE)
 
     @cached
-    def _has_a_thin_cell(self) -> bool:
+    def _has_small_cell(self) -> bool:
+        """Whether a cell of the two-class confusion matrix weighs less than `MIN_ROWS` average rows."""
         cells = [self.report.get(key, math.inf) for key in ("tp", "fp", "fn", "tn")]
-        return bool(min(cells) < TOO_FEW * sum(cells) / max(self.report.get("count", 1), 1) < math.inf)
+        return bool(min(cells) < MIN_ROWS * sum(cells) / max(self.report.get("count", 1), 1) < math.inf)
+
+
+def _unbounded_scale(minimum: float, maximum: float) -> tuple[_Transform, _Transform]:
+    """Return a function from this range onto all real numbers (logit, log or identity), and its inverse."""
+    if math.isfinite(maximum):
+        return (
+            lambda x: np.log((x - minimum) / (maximum - x)),
+            lambda z: minimum + (maximum - minimum) / (1 + np.exp(-z)),
+        )
+    return (np.log, np.exp) if minimum == 0 else (np.asarray, np.asarray)
+
+
+def uses_delong(key: str) -> bool:
+    """Return whether DeLong's method gives the metric's variance, as it does for the ROC AUC."""
+    return describe(key).variance is Variance.DELONG
 
 
 def is_biased(key: str) -> bool:
@@ -166,17 +232,11 @@ def _is_approximate(key: str) -> bool:
     return describe(key).variance is Variance.APPROXIMATE_JACKKNIFE
 
 
-def _stretching(least: float, most: float) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
-    """To the whole line and back: by the logit, the logarithm, or not at all."""
-    if math.isfinite(most):
-        return lambda x: np.log((x - least) / (most - x)), lambda z: least + (most - least) / (1 + np.exp(-z))
-    return (np.log, np.exp) if least == 0 else (np.asarray, np.asarray)
-
-
-def varying_keys(report: Report) -> list[str]:
-    """Those that chance affects, as it does no tally."""
-    return [key for key, own in report.items() if isinstance(own, Real) and not describe(key).is_count]
+def interval_keys(report: Report) -> list[str]:
+    """Return the keys that can have a confidence interval: all the report's numbers except its counts."""
+    return [key for key, value in report.items() if isinstance(value, Real) and not describe(key).is_count]
 
 
 def testable_keys(report: Report) -> list[str]:
-    return [key for key in varying_keys(report) if not is_biased(key)]
+    """Return the keys of a report in which a difference can be tested."""
+    return [key for key in interval_keys(report) if not is_biased(key)]

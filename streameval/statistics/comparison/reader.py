@@ -1,12 +1,13 @@
-"""Reads a batch for one model or several, with its units."""
+"""Reads a batch for `Resampled` or `Compared`: the labels, each model's predictions, and the rows' units."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streameval._text import show, show_all
+from streameval._types import Array
 from streameval.errors import InputError, bad_value, fault_of, message_of
 from streameval.inputs.names import column_names
 from streameval.inputs.queries import EXCLUDED, GRADES, QUERY
@@ -15,119 +16,125 @@ from streameval.inputs.rows import MARKS, PLACES, SKIPPED, TRUTH, WEIGHTS, Rows
 from streameval.inputs.schema import Argument, Role, Schema
 from streameval.inputs.units import UNIT, label_hashes, read_units
 
-_SHARED = (TRUTH, WEIGHTS, MARKS, PLACES, GRADES, QUERY, EXCLUDED)
+_SHARED_COLUMNS = (TRUTH, WEIGHTS, MARKS, PLACES, GRADES, QUERY, EXCLUDED)  # All the models have the same.
 
 
-class Of(NamedTuple):
-    """The name of a column that each model has for itself."""
+class ModelColumn(NamedTuple):
+    """The name of a column that belongs to one model, such as its predictions."""
 
     model: int
     name: str
 
 
-class Skipped(NamedTuple):
+class SkippedColumn(NamedTuple):
     """The name of the column that marks the rows which one model skipped for a missing value."""
 
     model: int
 
 
-def rows_of(model: int, rows: Rows) -> Rows:
-    """As the template's own reader would give them."""
-    columns = {name: own for name, own in rows.columns.items() if name in _SHARED}
-    columns |= {
-        name.name: own for name, own in rows.columns.items() if type(name) is Of and name.model == model
-    }
+def model_rows(model: int, rows: Rows) -> Rows:
+    """Return the shared columns and one model's columns, as the template's reader would have given them."""
+    columns = {name: column for name, column in rows.columns.items() if name in _SHARED_COLUMNS}
+    for name, column in rows.columns.items():
+        if type(name) is ModelColumn and name.model == model:
+            columns[name.name] = column
     return Rows(columns, rows.size, rows.shape, rows.can_wait)
 
 
 def model_argument(schema: Schema) -> str | None:
-    """The argument of `update` in which models differ."""
+    """Return the argument of `update` that holds a model's output: `y_score`, `y_pred`, or the second."""
     names = list(schema.arguments)
     return next((name for name in ("y_score", "y_pred", *names[1:2]) if name in names), None)
 
 
-class SampleReader(Reader):
-    """Without `models`, there is one, and its argument is not a mapping."""
+class JackknifeReader(Reader):
+    """A reader that calls the template's reader once for each model, and adds the `unit` argument.
+
+    If `models` is empty there is a single model, whose output is passed as it is and not in a mapping.
+    """
 
     def __init__(self, inner: Reader, models: Sequence[str]) -> None:
         self._inner, self._models, self._argument = inner, models, model_argument(inner.schema) or ""
-        example = list(inner.schema.example)
-        if models and example:
-            at = list(inner.schema.arguments).index(self._argument)
-            example = (
-                []
-                if at >= len(example)
-                else [*example[:at], dict.fromkeys(models, example[at]), *example[at + 1 :]]
-            )
         self.schema = inner.schema.also(
             UNIT,
             Argument(Role.UNIT, False),
             resamples=True,
             models=models,
             model_argument=self._argument,
-            example=tuple(example),
+            example=self._example(),
         )
 
-    def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> Any:
+    def _argument_position(self) -> int:
+        return list(self._inner.schema.arguments).index(self._argument)
+
+    def _example(self) -> tuple[object, ...]:
+        """Return the template's example of a batch, with its predictions repeated for every model."""
+        example = list(self._inner.schema.example)
+        if self._models and example:
+            position = self._argument_position()
+            if position >= len(example):
+                return ()
+            example[position] = dict.fromkeys(self._models, example[position])
+        return tuple(example)
+
+    def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> tuple[list[Any], Any]:
         unit = named.pop(UNIT, None)
         if not self._models:
             return [self._inner.bind(batch, named)], unit
-        at = list(self._inner.schema.arguments).index(self._argument)
-        if at < len(batch):
-            given = self.by_model(self._argument, batch[at])
-            return [
-                self._inner.bind([*batch[:at], own, *batch[at + 1 :]], dict(named)) for own in given
-            ], unit
-        given = self.by_model(self._argument, named.get(self._argument))
-        return [self._inner.bind(batch, named | {self._argument: own}) for own in given], unit
+        position = self._argument_position()
+        if position < len(batch):
+            before, after = batch[:position], batch[position + 1 :]
+            outputs = self.split_by_model(self._argument, batch[position])
+            return [self._inner.bind([*before, output, *after], dict(named)) for output in outputs], unit
+        outputs = self.split_by_model(self._argument, named.get(self._argument))
+        return [self._inner.bind(batch, named | {self._argument: output}) for output in outputs], unit
 
-    def by_model(self, argument: str, given: Any) -> list[Any]:
-        """Each model's entry of a mapping, or its column of a frame."""
+    def split_by_model(self, argument: str, given: Any) -> list[Any]:
+        """Return each model's entry of a mapping, or its column of a data frame."""
         if not self._models:
             return [given]
         names = list(given) if isinstance(given, Mapping) else column_names(given)
-        example = f"Pass a dict or a data frame with one entry for each model: {show_all(self._models)}."
+        remedy = f"Pass a dict or a data frame with one entry for each model: {show_all(self._models)}."
         if names is None:
-            raise InputError(f"{argument} is {show(given)}, which names no model.\n{example}")
+            raise InputError(f"{argument} is {show(given)}, which names no model.\n{remedy}")
         for name in self._models:
-            if names.count(name) != 1:
-                problem = "names" if name in names else "lacks"
-                raise InputError(
-                    f"{argument} {problem} the model {show(name)}{' twice' * (name in names)}.\n{example}"
-                )
+            if name not in names:
+                raise InputError(f"{argument} lacks the model {show(name)}.\n{remedy}")
+            if names.count(name) > 1:
+                raise InputError(f"{argument} names the model {show(name)} twice.\n{remedy}")
         if extra := [name for name in names if name not in self._models]:
             raise InputError(
-                f"{argument} has {show_all(extra)}, which it was not created to compare.\n{example}"
+                f"{argument} has {show_all(extra)}, which it was not created to compare.\n{remedy}"
             )
         return [given[name] for name in self._models]
 
-    def read(self, call: Any) -> Rows:
-        return self.joined(self._inner.read, *call)
+    def read(self, call: tuple[list[Any], Any]) -> Rows:
+        return self.read_models(self._inner.read, *call)
 
-    def joined(self, read: Callable[[Any], Rows], calls: Sequence[Any], unit: Any) -> Rows:
-        """The rows of every model side by side. One that any model lacks is dropped for them all."""
-        columns: dict[Any, Any] = {}
+    def read_models(self, read_model: Callable[[Any], Rows], calls: Sequence[Any], unit: Any) -> Rows:
+        """Read each model's call, and put their columns side by side. A row that one skips, all skip."""
+        columns: dict[Hashable, Any] = {}
         for model, call in enumerate(calls):
-            with self.blaming(model):
-                rows = read(call)
-            for name, own in rows.columns.items():
-                if name not in _SHARED:
-                    columns[Of(model, name)] = own
+            with self.errors_naming_model(model):
+                rows = read_model(call)
+            for name, column in rows.columns.items():
+                if name not in _SHARED_COLUMNS:
+                    columns[ModelColumn(model, name)] = column
                 elif name == MARKS:
-                    columns[MARKS] = own | columns.get(MARKS, np.uint8(0))
-                    columns[Skipped(model)] = own & SKIPPED > 0
+                    columns[MARKS] = column | columns.get(MARKS, np.uint8(0))
+                    columns[SkippedColumn(model)] = column & SKIPPED > 0
                 else:
-                    columns.setdefault(name, own)
+                    columns.setdefault(name, column)
         if unit is not None:
             columns[UNIT] = read_units(unit, rows)
-            _require_whole_queries(rows, columns[UNIT])
-        elif QUERY in columns:
+            _require_one_unit_per_query(rows, columns[UNIT])
+        elif QUERY in columns:  # A query's items must stay in one group, so the query is their unit.
             columns[UNIT] = label_hashes(columns[QUERY].values)[columns[QUERY].codes]
         return Rows(columns, rows.size, rows.shape, rows.can_wait)
 
     @contextmanager
-    def blaming(self, model: int) -> Iterator[None]:
-        """A refusal says which model's values it is about."""
+    def errors_naming_model(self, model: int) -> Iterator[None]:
+        """Add the model's name to any `InputError` inside the block that may be about its values."""
         try:
             yield
         except InputError as error:
@@ -140,10 +147,12 @@ class SampleReader(Reader):
             raise
 
 
-def _require_whole_queries(rows: Rows, units: Any) -> None:
-    if (ids := rows.columns.get(QUERY)) is not None:
-        first = np.zeros(len(ids.values), np.uint64)
-        first[ids.codes[::-1]] = units[::-1]
-        for row in np.flatnonzero(first[ids.codes] != units)[:1].tolist():
-            remedy = "Give all the items of a query one unit, or leave unit out."
-            raise rows.error("query_id", row, ids.values[ids.codes[row]], "which has two units", remedy)
+def _require_one_unit_per_query(rows: Rows, units: Array) -> None:
+    if (queries := rows.columns.get(QUERY)) is None:
+        return
+    first_units = np.zeros(len(queries.values), np.uint64)
+    first_units[queries.codes[::-1]] = units[::-1]  # In reverse, so that the first row is written last.
+    if (conflicts := np.flatnonzero(first_units[queries.codes] != units)).size:
+        row = int(conflicts[0])
+        remedy = "Give all the items of a query one unit, or leave unit out."
+        raise rows.error("query_id", row, queries.values[queries.codes[row]], "which has two units", remedy)

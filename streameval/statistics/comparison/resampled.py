@@ -1,4 +1,4 @@
-"""`Resampled` and `Compared`: any accumulator, with what chance does to its result."""
+"""`Resampled` adds confidence intervals to any accumulator, and `Compared` compares models with it."""
 
 from collections.abc import Iterable, Set
 from functools import partial
@@ -19,18 +19,21 @@ from streameval.inputs.id_lists import read_lists
 from streameval.report import Report
 from streameval.slicing.selection import all_rows
 from streameval.statistics.comparison import sliced  # noqa: F401  This tells Sliced how to report a comparison.
-from streameval.statistics.comparison.differences import Comparison, compared, with_skipped
-from streameval.statistics.comparison.paired import Pair
+from streameval.statistics.comparison.differences import Comparison, add_skip_notes, compare_pairs
+from streameval.statistics.comparison.paired_tests import ModelPair
 from streameval.statistics.comparison.reader import model_argument
-from streameval.statistics.comparison.replicates import replicates
+from streameval.statistics.comparison.replicates import replicates_by_pair, single_model_replicates
 from streameval.statistics.comparison.sample import JackknifeGroups, NamedJackknifeGroups
 
-MOST_GROUPS = 4096
+MAX_GROUPS = 4096
+MOST_GROUPS = MAX_GROUPS  # RENAMED
 
 
-def _parts(template: Any, wrapper: str, groups: object) -> tuple[Accumulator, Task[Any], int]:
+def _check_template(template: object, wrapper: str) -> tuple[Accumulator, Task[Any]]:
+    """Return an empty copy of the template and its task, or raise if it cannot have intervals."""
     template = checked_template(template, wrapper, None)
-    schema = (inner := task_of(template)).schema
+    inner = task_of(template)
+    schema = inner.schema
     if schema.resamples:
         raise InputError(f"The template has intervals already.\nGive the {wrapper} the evaluator inside it.")
     if "by" in schema.arguments or schema.times is not None:
@@ -46,16 +49,20 @@ def _parts(template: Any, wrapper: str, groups: object) -> tuple[Accumulator, Ta
         raise InputError("A Mistakes lists rows, and has no metric to test.\nUse an evaluator.")
     if not schema.merges:
         raise InputError("The template does not merge, so it has no intervals.\nUse an evaluator.")
-    if (count := settings.whole("groups", groups, least=2)) > MOST_GROUPS:
-        raise settings.refusal("groups", groups, f"at most {MOST_GROUPS:,}")
-    return template, inner, count
+    return template, inner
 
 
-# The methods of both.
+def _check_group_count(groups: object) -> int:
+    if (count := settings.whole("groups", groups, least=2)) > MAX_GROUPS:
+        raise settings.refusal("groups", groups, f"at most {MAX_GROUPS:,}")
+    return count
+
+
+# `Resampled` and `Compared` share the next two functions as methods.
 
 
 def _update(self: Evaluator, *batch: Any, unit: Any = None, **named: Any) -> None:
-    """The template's `update`. Rows that belong together, such as one user's, share a `unit`."""
+    """Add a batch, as the template's `update` does. Related rows, such as one user's, share a `unit`."""
     engine = self._engine
     engine.update(engine.reader.bind(batch, named | {"unit": unit}))
 
@@ -63,17 +70,19 @@ def _update(self: Evaluator, *batch: Any, unit: Any = None, **named: Any) -> Non
 def _update_lists(
     self: Evaluator, relevant: Any, ranked: Any, sample_weight: Any = None, *, unit: Any = None
 ) -> None:
-    """A `RankingEvaluator`'s `update_lists`."""
+    """Add queries as lists of ids, as `RankingEvaluator.update_lists` does."""
     task: JackknifeGroups = self._engine.task
     if not isinstance(task.inner, RankingTask):
         raise InputError("update_lists is for a template that is a plain RankingEvaluator.\nUse update.")
     rules = task.inner.rules
-    read_one = partial(read_lists, relevant, sample_weight=sample_weight, gain=rules.gain, depth=rules.depth)
-    self._engine.add(task.reader.joined(read_one, task.reader.by_model("ranked", ranked), unit))
+    read_model = partial(
+        read_lists, relevant, sample_weight=sample_weight, gain=rules.gain, depth=rules.depth
+    )
+    self._engine.add(task.reader.read_models(read_model, task.reader.split_by_model("ranked", ranked), unit))
 
 
 class Resampled(Evaluator):
-    """The template's report, with an interval for every key, in fixed memory.
+    """An accumulator that gives the template's report with a confidence interval for every key.
 
     >>> from streameval import BinaryEvaluator
     >>> evaluator = Resampled(BinaryEvaluator())
@@ -84,22 +93,22 @@ class Resampled(Evaluator):
 
     Args:
         template: Any accumulator that merges. Only its kind and settings are used.
-        groups: The rows are split into so many. More give steadier intervals, in more time and memory.
+        groups: The number of jackknife groups. More give steadier intervals, in more time and memory.
     """
 
     _wrapper_role = "intervals"
     _engine: Engine[JackknifeGroups]
 
     def __init__(self, template: Accumulator, groups: int = 32) -> None:
-        template, inner, groups = _parts(template, "Resampled", groups)
-        super().__init__(JackknifeGroups(inner, groups), template=template)
+        template, inner = _check_template(template, "Resampled")
+        super().__init__(JackknifeGroups(inner, _check_group_count(groups)), template=template)
 
     update, update_lists = _update, _update_lists
 
     def compute(self, level: float = 0.95, **named: Any) -> Report:
-        """The template's `compute`, and in `.intervals` each key's `(low, high)` at this level."""
+        """Return the template's report, with each key's `(low, high)` at this level in `.intervals`."""
         level, state = settings.level(level), self._engine.task.for_reading(read(self))
-        return next(replicates(self, state, named))[0].reported(level)
+        return single_model_replicates(self, state, named).report_with_intervals(level)
 
     @property
     def evaluator(self) -> Any:
@@ -108,7 +117,9 @@ class Resampled(Evaluator):
 
 
 class Compared(Evaluator):
-    """Several models on the same rows. Chance affects them alike, so a small difference can be clear.
+    """An accumulator that compares several models on the same rows.
+
+    Chance affects the models alike, so even a small difference can be clear.
 
     >>> from streameval import BinaryEvaluator
     >>> pair = Compared(BinaryEvaluator(), ["old", "new"])
@@ -120,16 +131,17 @@ class Compared(Evaluator):
 
     Args:
         template: Any accumulator that merges. Only its kind and settings are used.
-        models: Their names, with the baseline first. In `update`, the scores (or predicted labels) are a
-            dict or a data frame with an entry for each.
-        groups: As in `Resampled`.
+        models: The models' names, with the baseline first. In `update`, the scores (or predicted labels) are
+            a dict or a data frame with an entry for each.
+        groups: The number of jackknife groups, as in `Resampled`.
     """
 
     _wrapper_role = "intervals"
     _engine: Engine[NamedJackknifeGroups]
 
     def __init__(self, template: Accumulator, models: Iterable[str], groups: int = 32) -> None:
-        template, inner, groups = _parts(template, "Compared", groups)
+        template, inner = _check_template(template, "Compared")
+        groups = _check_group_count(groups)
         names = [] if isinstance(models, str | Set) or not isinstance(models, Iterable) else list(models)
         if not all(isinstance(name, str) for name in names) or not 2 <= len({*names}) == len(names):
             raise settings.refusal(
@@ -144,24 +156,26 @@ class Compared(Evaluator):
                 "The template has its own update, so a row that one model lacks cannot be skipped for all.\n"
                 'Drop such rows first, and use missing="raise".'
             )
-        super().__init__(NamedJackknifeGroups(inner, groups, [*map(str.__str__, names)]), template=template)
+        names = [*map(str.__str__, names)]  # A subclass, such as NumPy's string, becomes a plain str.
+        super().__init__(NamedJackknifeGroups(inner, groups, names), template=template)
 
     update, update_lists = _update, _update_lists
 
     def compute(self, level: float = 0.95, **named: Any) -> Comparison:
-        """Each model's report with its intervals, and `difference(key, model)`."""
+        """Return each model's report with its intervals, in a mapping that has `difference(key, model)`."""
         level, task = settings.level(level), self._engine.task
         state = task.for_reading(read(self))
-        classes = 0 if task.schema.is_multilabel else len(state.classes)
+        is_two_class = len(state.class_counts) == 2 and not task.schema.is_multilabel
         pairs = {
-            task.models[model]: Pair(found[0], found[model], state.disagreements[model - 1], classes)
-            for model, found in enumerate(replicates(self, state, named), 1)
+            task.models[model]: ModelPair(pair[0], pair[model], state.disagreements[model - 1], is_two_class)
+            for model, pair in enumerate(replicates_by_pair(self, state, named), 1)
         }
-        lacking = [state.skipped[model] for model in range(len(task.models))]
-        return with_skipped(compared(task.models[0], pairs, level), lacking)
+        comparison = compare_pairs(task.models[0], pairs, level)
+        add_skip_notes(comparison, [state.skipped_by_model[model] for model in range(len(task.models))])
+        return comparison
 
     def model(self, name: str) -> Any:
-        """A copy of the template that holds one model's rows, for its curves and thresholds."""
+        """Return a copy of the template that holds one model's rows, for its curves and thresholds."""
         if name not in (names := self._engine.task.models):
             raise settings.refusal("name", name, f"one of {show_all(names)}")
         return part_of(self, read(self).totals[names.index(name)])

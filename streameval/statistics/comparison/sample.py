@@ -1,11 +1,11 @@
-"""`JackknifeGroups`: the task of each model's ordinary state, and beside it the same rows in groups."""
+"""The task and state of `Resampled` and `Compared`: each model's ordinary state, and its rows in groups."""
 
 import operator
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,49 +20,61 @@ from streameval.formulas.ragged import is_first
 from streameval.inputs.rows import MARKS, PLACES, PREDICTION, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.inputs.schema import Role
 from streameval.inputs.units import UNIT, all_or_no_units
-from streameval.statistics.comparison import assignment
+from streameval.statistics.comparison import group_assignment
 from streameval.statistics.comparison.disagreements import Disagreements
-from streameval.statistics.comparison.distinct import DistinctRows, distinct_rows_for
-from streameval.statistics.comparison.reader import Of, SampleReader, Skipped, rows_of
+from streameval.statistics.comparison.distinct_rows import DistinctRows, empty_distinct_rows
+from streameval.statistics.comparison.reader import JackknifeReader, ModelColumn, SkippedColumn, model_rows
 
-ENOUGH_UNITS = 50
+MIN_RELIABLE_UNITS = 50  # With fewer units, an interval may be too narrow. Units are counted only this far.
 _NO_ROWS, _NO_UNITS = Rows({}, 0), np.zeros(0, np.uint64)
 _NO_CLASSES, _NO_SKIPS = Counter[Label](), Counter[int]()
-_OF_PAIRS = "distinct", "disagreements"
+
+_InnerState: TypeAlias = Any  # Its type depends on the template.
+_PairSummary = TypeVar("_PairSummary", DistinctRows, Disagreements)
 
 
 class JackknifeSample(NamedTuple):
-    """Each row that counts is in `totals`, and also either in `kept` or in `groups`.
+    """The state of a `Resampled` or a `Compared`.
 
-    Rows are kept while they are few and no two share a unit. Those in `groups` are also in `distinct` and
-    `disagreements`, which have an entry for each of the task's `pairs`, or None where that cannot hold them.
+    Each row that counts is in `totals`, and also either in `kept_rows` or in `groups`. Rows are kept as they
+    came while they are few and no two share a unit. Those in `groups` are also in the last two fields.
     """
 
-    totals: tuple[Any, ...]
-    groups: tuple[Table, ...]
-    kept: Rows = _NO_ROWS
-    chain: int = 0
-    has_units: bool | None = None
-    units: Array = _NO_UNITS  # The lowest few of their hashes.
-    classes: Counter[Label] = _NO_CLASSES  # The rows of each, whatever they weigh.
-    skipped: Counter[int] = _NO_SKIPS  # By model number, the rows that it would have skipped on its own.
-    distinct: tuple[DistinctRows | None, ...] = ()
+    totals: tuple[_InnerState, ...]  # Each model's ordinary state.
+    groups: tuple[Table, ...]  # Each model's state in each jackknife group that has rows.
+    kept_rows: Rows = _NO_ROWS
+    running_hash: int = 0  # The sum of the grouped rows' hashes, which decides the next row's group.
+    has_units: bool | None = None  # None until the first row comes.
+    lowest_unit_hashes: Array = _NO_UNITS
+    class_counts: Counter[Label] = _NO_CLASSES  # The rows of each class, whatever they weigh.
+    skipped_by_model: Counter[int] = _NO_SKIPS  # The rows that each model would have skipped on its own.
+    # These have an entry for each of the task's `pairs`, which is None if it cannot hold the rows.
+    distinct_rows: tuple[DistinctRows | None, ...] = ()
     disagreements: tuple[Disagreements | None, ...] = ()
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether any jackknife group has rows."""
+        return bool(self.groups[0].numbers)
 
 
 class Constraints(NamedTuple):
-    models: tuple[Any, ...]
+    """What new rows must agree with: each model's constraints, and whether rows come with units."""
+
+    models: tuple[object, ...]
     has_units: bool | None
 
 
 @dataclass(frozen=True)
 class JackknifeGroups(Task[JackknifeSample]):
-    inner: Task[Any]
+    """The task of `Resampled`, which adds each row to the inner state and to one of `groups` groups."""
+
+    inner: Task[_InnerState]
     groups: int
 
     @property
     def names(self) -> Sequence[str]:
-        """Those of the models, if they have any."""
+        """The names of the compared models, with the baseline first. A single model has no name."""
         return ()
 
     @property
@@ -70,22 +82,22 @@ class JackknifeGroups(Task[JackknifeSample]):
         return self.inner.refuses_parts
 
     @cached
-    def reader(self) -> SampleReader:
-        return SampleReader(self.inner.reader, self.names)
+    def reader(self) -> JackknifeReader:
+        return JackknifeReader(self.inner.reader, self.names)
 
     @cached
     def empty(self) -> JackknifeSample:
-        count = len(self.names) or 1
+        model_count = len(self.names) or 1
         return JackknifeSample(
-            (self.inner.empty,) * count,
-            (self.inner.coarse().table(sorted),) * count,
-            distinct=tuple(distinct_rows_for(self.inner, len(pair)) for pair in self.pairs),
+            totals=(self.inner.empty,) * model_count,
+            groups=(self.inner.coarse().table(sorted),) * model_count,
+            distinct_rows=tuple(empty_distinct_rows(self.inner, len(pair)) for pair in self.pairs),
             disagreements=tuple(Disagreements() if len(pair) > 1 else None for pair in self.pairs),
         )
 
     @cached
     def pairs(self) -> list[list[int]]:
-        """The baseline with each challenger, in the order of their names. One model stands by itself."""
+        """The numbers of the baseline and each challenger, sorted by name. A single model gives `[[0]]`."""
         challengers = range(1, len(self.names))
         return [sorted([0, model], key=self.names.__getitem__) for model in challengers] or [[0]]
 
@@ -93,13 +105,12 @@ class JackknifeGroups(Task[JackknifeSample]):
         return Constraints(tuple(map(self.inner.constraints, state.totals)), state.has_units)
 
     def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
-        has_units = all_or_no_units(
-            [constraints.has_units, UNIT in rows.columns if rows.size else None], InputError
-        )
+        batch_has_units = UNIT in rows.columns if rows.size else None
+        has_units = all_or_no_units([constraints.has_units, batch_has_units], InputError)
         models = []
-        for model, own in enumerate(constraints.models):
-            with self.reader.blaming(model):
-                models.append(self.inner.validate(own, rows_of(model, rows)))
+        for model, model_constraints in enumerate(constraints.models):
+            with self.reader.errors_naming_model(model):
+                models.append(self.inner.validate(model_constraints, model_rows(model, rows)))
         return Constraints(tuple(models), has_units)
 
     def negatives(self, constraints: Constraints) -> tuple[Label, ...]:
@@ -119,257 +130,226 @@ class JackknifeGroups(Task[JackknifeSample]):
     ) -> JackknifeSample:
         totals = tuple(
             self.inner.update(
-                own, rows_of(model, rows), constraints and constraints.models[model], may_spill=may_spill
+                total, model_rows(model, rows), constraints and constraints.models[model], may_spill=may_spill
             )
-            for model, own in enumerate(state.totals)
+            for model, total in enumerate(state.totals)
         )
         state = state._replace(
             totals=totals, has_units=UNIT in rows.columns if rows.size else state.has_units
         )
-        if marks := {name: own for name, own in rows.columns.items() if type(name) is Skipped}:
-            skipped = Counter({name.model: int(np.count_nonzero(own)) for name, own in marks.items()})
-            state, rows = state._replace(skipped=state.skipped + skipped), rows.without(marks)
-        # Half the room at a time, since sorting by group takes twice the memory of a plain fold.
-        step = (
-            max(self.inner.buffer_bytes(totals[0], None) // (2 * rows.row_bytes), 1)
-            if rows.can_wait
-            else rows.size
-        )
-        for start in range(0, rows.size, step or 1):
-            if (drawn := _draws(rows if step >= rows.size else rows[start : start + step])).size:
-                state = self._with_draws(
-                    state._replace(classes=state.classes + self._classes(drawn)), [drawn]
-                )
+        if skip_columns := [name for name in rows.columns if type(name) is SkippedColumn]:
+            skipped = Counter(
+                {name.model: int(np.count_nonzero(rows.columns[name])) for name in skip_columns}
+            )
+            state = state._replace(skipped_by_model=state.skipped_by_model + skipped)
+            rows = rows.without(skip_columns)
+        step = rows.size
+        if rows.can_wait:  # Take half a buffer at a time, since sorting by group doubles the memory.
+            step = self.inner.buffer_bytes(totals[0], None) // (2 * rows.row_bytes)
+        step = max(step, 1)
+        for start in range(0, rows.size, step):
+            chunk = _rows_with_weight(rows if step >= rows.size else rows[start : start + step])
+            if chunk.size:
+                state = state._replace(class_counts=state.class_counts + self._class_counts(chunk))
+                state = self._keep_or_group(state, chunk)
         return state
 
-    def _classes(self, rows: Rows) -> Counter[Label]:
-        if (truth := rows.columns.get(TRUTH)) is None or not self.schema.takes("y_true"):
+    def _class_counts(self, rows: Rows) -> Counter[Label]:
+        truth = rows.columns.get(TRUTH)
+        if truth is None or not self.schema.takes("y_true") or self.schema.role("y_true") is not Role.LABEL:
             return Counter()
-        if self.schema.role("y_true") is not Role.LABEL:  # A numeric target has no classes.
-            return Counter()
+        # A unary plus drops a Counter's zeros.
         if type(truth) is Categorical:
             return +Counter(dict(zip(truth.values, np.bincount(truth.codes).tolist(), strict=False)))
         if truth.dtype == bool and truth.ndim == 1:
-            counts = [len(truth) - (positives := int(np.count_nonzero(truth))), positives]
+            positives = int(np.count_nonzero(truth))
+            counts = [len(truth) - positives, positives]
         else:
             counts = (np.bincount(truth) if truth.ndim == 1 else (truth == 1).sum(axis=0)).tolist()
         return +Counter[Label](dict(enumerate(counts)))
 
-    def _with_draws(self, state: JackknifeSample, batches: Sequence[Rows]) -> JackknifeSample:
-        every = [rows for rows in (state.kept, *batches) if rows.size]
-        if not state.groups[0].numbers and sum(map(_scores_to_keep, every)) <= TUNING.max_kept_scores:
-            kept = concatenated(every)
+    def _keep_or_group(self, state: JackknifeSample, rows: Rows) -> JackknifeSample:
+        """Add rows to the kept ones if all are still few and independent, and otherwise to the groups."""
+        batches = [batch for batch in (state.kept_rows, rows) if batch.size]
+        if not state.is_grouped and sum(map(_scores_to_keep, batches)) <= TUNING.max_kept_scores:
+            kept = concatenated(batches)
             if UNIT not in kept.columns or is_first(np.sort(kept.columns[UNIT])).all():
-                return state._replace(kept=kept)
-        return self.without_kept(state, batches)
+                return state._replace(kept_rows=kept)
+        return self._group_rows(self.group_kept_rows(state), rows)
 
-    def without_kept(self, state: JackknifeSample, batches: Sequence[Rows] = ()) -> JackknifeSample:
-        """Move any kept rows into the groups for good, and these batches too."""
-        for rows in (rows for rows in (state.kept, *batches) if rows.size):
-            if UNIT in rows.columns:
-                group = assignment.by_unit(rows.columns[UNIT], self.groups)
-                state = state._replace(units=_fewest(state.units, rows.columns[UNIT]))
-            else:
-                group, chain = assignment.chained(self._content(rows), state.chain, self.groups)
-                state = state._replace(chain=chain)
+    def group_kept_rows(self, state: JackknifeSample) -> JackknifeSample:
+        """Move any kept rows into the groups for good."""
+        return self._group_rows(state, state.kept_rows)._replace(kept_rows=_NO_ROWS)
+
+    def _group_rows(self, state: JackknifeSample, rows: Rows) -> JackknifeSample:
+        """Add rows to the groups, by their units if they have any, and otherwise by the running hash."""
+        if not rows.size:
+            return state
+        if UNIT in rows.columns:
+            groups = group_assignment.groups_by_hash(rows.columns[UNIT], self.groups)
             state = state._replace(
-                groups=self._grouped(state.groups, rows, group),
-                distinct=self._with_distinct(state.distinct, rows),
-                disagreements=self._with_disagreements(state.disagreements, rows),
+                lowest_unit_hashes=_lowest_hashes(state.lowest_unit_hashes, rows.columns[UNIT]),
+                distinct_rows=(None,) * len(self.pairs),  # Groups of units are already the same in any order.
             )
-        return state._replace(kept=_NO_ROWS)
-
-    def totals_table(self, table: Table) -> Table:
-        """Return a table of this task's states as a table of the first model's ordinary states."""
-        totals = {key: state.totals[0] for key, state in zip(table.numbers, table.states(), strict=True)}
-        return StateTable.of(self.inner, table.in_order, totals)
+        else:
+            groups, running_hash = group_assignment.groups_by_running_hash(
+                self._columns_to_hash(rows), state.running_hash, self.groups
+            )
+            distinct_rows = tuple(
+                table and table.updated([model_rows(model, rows) for model in pair])
+                for table, pair in zip(state.distinct_rows, self.pairs, strict=True)
+            )
+            state = state._replace(running_hash=running_hash, distinct_rows=distinct_rows)
+        return self._add_to_groups(state, rows, groups)
 
     def for_reading(self, state: JackknifeSample) -> JackknifeSample:
-        """Deal any kept rows among the groups. They are independent, whether or not they came with units."""
-        if not state.kept.size:
+        """Return the state with any kept rows also split into even groups. It must not be updated further."""
+        if not state.kept_rows.size:
             return state
-        rows = state.kept.without([UNIT])
-        return state._replace(
-            groups=self._grouped(state.groups, rows, assignment.dealt(self._content(rows), self.groups)),
-            disagreements=self._with_disagreements(state.disagreements, rows),
-            has_units=False,
-        )
+        rows = state.kept_rows.without([UNIT])  # No two kept rows share a unit, so they are independent.
+        groups = group_assignment.even_groups(self._columns_to_hash(rows), self.groups)
+        return self._add_to_groups(state, rows, groups)._replace(has_units=False)
 
-    def _content(self, rows: Rows) -> Rows:
-        """Return the columns that decide a row's group, named so that the order of the models does not."""
-        places = [sorted(self.names).index(name) for name in self.names] or [0]
+    def _columns_to_hash(self, rows: Rows) -> Rows:
+        """Return the columns that decide a row's group, renamed so that the models' order does not matter."""
+        ranks = [sorted(self.names).index(name) for name in self.names] or [0]
         columns = {
-            Of(places[name.model], name.name) if type(name) is Of else name: column
+            ModelColumn(ranks[name.model], name.name) if type(name) is ModelColumn else name: column
             for name, column in rows.without([PLACES]).columns.items()
         }
         return Rows(columns, rows.size, rows.shape, rows.can_wait)
 
-    def _with_distinct(
-        self, tables: Sequence[DistinctRows | None], rows: Rows
-    ) -> tuple[DistinctRows | None, ...]:
-        if UNIT in rows.columns:  # Groups of units are the same in any order as they are.
-            return (None,) * len(tables)
-        return tuple(
-            table and table.updated([rows_of(model, rows) for model in pair])
-            for table, pair in zip(tables, self.pairs, strict=True)
+    def _add_to_groups(self, state: JackknifeSample, rows: Rows, groups: Array) -> JackknifeSample:
+        """Add each row to the given group of every model, and count the models' disagreements on the rows."""
+        group_column = Categorical(groups, range(self.groups))
+        placed = rows if rows.can_wait else rows.placed()
+        tables = tuple(
+            table.updated([group_column], model_rows(model, placed), lambda _: None, may_spill=False)
+            for model, table in enumerate(state.groups)
         )
+        return state._replace(groups=tables, disagreements=self._updated_disagreements(state, rows))
 
-    def _with_disagreements(
-        self, tallies: Sequence[Disagreements | None], rows: Rows
-    ) -> tuple[Disagreements | None, ...]:
-        if not any(tallies) or (baseline := self.inner.judged(rows_of(0, rows))) is None:
-            return (None,) * len(tallies)
-        found = []
-        for model, tally in enumerate(tallies, 1):
-            challenger = self.inner.judged(rows_of(model, rows))
+    def _updated_disagreements(self, state: JackknifeSample, rows: Rows) -> tuple[Disagreements | None, ...]:
+        if not any(state.disagreements) or (baseline := self.inner.judged(model_rows(0, rows))) is None:
+            return (None,) * len(self.pairs)
+        updated, units = [], rows.columns.get(UNIT)
+        for model, so_far in enumerate(state.disagreements, 1):
+            challenger = self.inner.judged(model_rows(model, rows))
             assert challenger is not None
-            found.append(
-                tally and tally.merged(Disagreements.of(baseline, challenger, rows.columns.get(UNIT)))
-            )
-        return tuple(found)
+            updated.append(so_far and so_far.merged(Disagreements.between(baseline, challenger, units)))
+        return tuple(updated)
 
-    def _grouped(self, tables: Sequence[Table], rows: Rows, group: Array) -> tuple[Table, ...]:
-        column, rows = Categorical(group, range(self.groups)), rows if rows.can_wait else rows.placed()
-        return tuple(
-            table.updated([column], rows_of(model, rows), lambda key: None, False)
-            for model, table in enumerate(tables)
-        )
+    def totals_table(self, table: Table) -> Table:
+        """Turn a table of this task's states into a table of the first model's ordinary states."""
+        totals = {key: state.totals[0] for key, state in zip(table.numbers, table.states(), strict=True)}
+        return StateTable.of(self.inner, table.in_order, totals)
 
     def merge(self, states: Sequence[JackknifeSample], *, within_limits: bool) -> JackknifeSample:
         has_units = all_or_no_units([state.has_units for state in states], MergeError)
-        totals = zip(*(state.totals for state in states), strict=True)
-        chain = 0
-        tables: list[Sequence[Table]] = []
+        running_hash = 0
+        shards: list[Sequence[Table]] = []
         for state in states:
-            chain = (chain + state.chain) % 2**64
-            if state.groups[0].numbers:
-                turn = assignment.turn_of(chain, self.groups) if tables and not has_units else 0
-                tables.append([self._turned(table, turn) for table in state.groups])
+            running_hash = (running_hash + state.running_hash) % 2**64
+            if state.is_grouped and shards and not has_units:  # A unit must stay in its group.
+                rotation = group_assignment.merge_rotation(running_hash, self.groups)
+                shards.append([self._rotated(table, rotation) for table in state.groups])
+            elif state.is_grouped:
+                shards.append(state.groups)
+        totals_by_model = zip(*(state.totals for state in states), strict=True)
+        tables_by_model = zip(*(shards or [self.empty.groups]), strict=True)
+        distinct_rows_by_pair = zip(*(state.distinct_rows for state in states), strict=True)
+        disagreements_by_pair = zip(*(state.disagreements for state in states), strict=True)
+        unit_hashes = np.concatenate([state.lowest_unit_hashes for state in states])
         merged = JackknifeSample(
-            tuple(self.inner.merge(own, within_limits=within_limits) for own in totals),
-            tuple(
-                first.merged(rest, within_limits=False)
-                for first, *rest in zip(*tables or [self.empty.groups], strict=True)
-            ),
-            _NO_ROWS,
-            chain,
-            has_units,
-            _fewest(_NO_UNITS, np.concatenate([state.units for state in states])),
-            sum((state.classes for state in states), Counter()),
-            sum((state.skipped for state in states), Counter()),
-            tuple(map(_merged, zip(*(state.distinct for state in states), strict=True))),
-            tuple(map(_merged, zip(*(state.disagreements for state in states), strict=True))),
+            totals=tuple(self.inner.merge(totals, within_limits=within_limits) for totals in totals_by_model),
+            groups=tuple(first.merged(rest, within_limits=False) for first, *rest in tables_by_model),
+            running_hash=running_hash,
+            has_units=has_units,
+            lowest_unit_hashes=_lowest_hashes(_NO_UNITS, unit_hashes),
+            class_counts=sum((state.class_counts for state in states), Counter()),
+            skipped_by_model=sum((state.skipped_by_model for state in states), Counter()),
+            distinct_rows=tuple(_merge_or_none(tables) for tables in distinct_rows_by_pair),
+            disagreements=tuple(_merge_or_none(counts) for counts in disagreements_by_pair),
         )
-        return self._with_draws(merged, [concatenated([state.kept for state in states])])
+        return self._keep_or_group(merged, concatenated([state.kept_rows for state in states]))
 
-    def _turned(self, table: Table, turn: int) -> Table:
-        return table.regrouped(lambda group: (group + turn) % self.groups) if turn else table
+    def _rotated(self, table: Table, rotation: int) -> Table:
+        return table.regrouped(lambda group: (group + rotation) % self.groups) if rotation else table
 
     def compacted(self, state: JackknifeSample) -> JackknifeSample:
-        totals = tuple([self.inner.compacted(own) for own in state.totals])
+        totals = tuple(map(self.inner.compacted, state.totals))
         return state if all(map(operator.is_, totals, state.totals)) else state._replace(totals=totals)
 
     def dump(self, state: JackknifeSample) -> State:
-        def column(values: Any) -> Any:
-            if type(values) is not Categorical:
-                return values
-            dense = Categorical.of([values.values[code] for code in values.codes.tolist()])
-            return {"codes": dense.codes, "values": dense.values}
-
-        kept = [
-            [*name, column(own)] if type(name) is Of else [None, name, column(own)]
-            for name, own in state.kept.columns.items()
-        ]
-        return {
+        stored = {
             "totals": [*map(self.inner.dump, state.totals)],
             "groups": [table.dump("cells", ([group] for group in table.numbers)) for table in state.groups],
-            "kept": kept,
-            "chain": state.chain,
+            "kept": _dump_kept_rows(state.kept_rows),
+            "chain": state.running_hash,
             "has_units": state.has_units,
-            "units": state.units,
-            "classes": [*map(list, state.classes.items())],
-            "skipped_by_model": [*map(list, sorted(state.skipped.items()))],
-        } | {
-            name: [part and part.dump() for part in getattr(state, name)]
-            for name in _OF_PAIRS
-            if state.groups[0].numbers
+            "units": state.lowest_unit_hashes,
+            "classes": [*map(list, state.class_counts.items())],
+            "skipped_by_model": [*map(list, sorted(state.skipped_by_model.items()))],
         }
+        if state.is_grouped:
+            stored["distinct"] = [table and table.dump() for table in state.distinct_rows]
+            stored["disagreements"] = [counts and counts.dump() for counts in state.disagreements]
+        return stored
 
     def restore(self, stored: State) -> JackknifeSample:
-        chain, has_units, units, classes = (
-            stored["chain"],
-            stored["has_units"],
-            stored["units"],
-            dict(stored["classes"]),
+        running_hash, has_units, units = stored["chain"], stored["has_units"], stored["units"]
+        class_counts, skipped = Counter(dict(stored["classes"])), Counter(dict(stored["skipped_by_model"]))
+        expect(
+            type(running_hash) is int
+            and 0 <= running_hash < 2**64
+            and has_units in (None, True, False)
+            and all(type(count) is int and count > 0 for count in (*class_counts.values(), *skipped.values()))
+            and units.dtype == np.uint64
+            and units.ndim == 1,
+            "its tallies are malformed",
         )
-        fits = type(chain) is int and 0 <= chain < 2**64 and has_units in (None, True, False)
-        fits = fits and all(type(own) is int and own > 0 for own in classes.values())
-        expect(fits and units.dtype == np.uint64 and units.ndim == 1, "its tallies are malformed")
-        totals, groups = (
-            tuple(map(self.inner.restore, stored["totals"])),
-            tuple(map(self._restored_table, stored["groups"])),
-        )
+        totals = tuple(map(self.inner.restore, stored["totals"]))
+        groups = tuple(map(self._restore_groups, stored["groups"]))
         expect(len(totals) == len(groups) == len(self.empty.totals), "its models are miscounted")
-        expect(
-            all(list(own.numbers) == list(groups[0].numbers) for own in groups), "its models' groups differ"
-        )
-        kept = self._restored_rows(stored["kept"])
+        expect(len({tuple(table.numbers) for table in groups}) == 1, "its models' groups differ")
+        kept = _restore_kept_rows(stored["kept"], model_count=len(totals))
         expect(not kept.size or not groups[0].numbers, "its rows are both kept and grouped")
-        skipped = Counter(dict(stored["skipped_by_model"]))
-        expect(all(type(own) is int and own > 0 for own in skipped.values()), "its tallies are malformed")
         expect(not kept.size or (UNIT in kept.columns) == has_units, "its rows are malformed")
-        of_pairs = (
-            self._restored_parts(stored, name, is_grouped=bool(groups[0].numbers)) for name in _OF_PAIRS
+        state = self.empty._replace(
+            totals=totals,
+            groups=groups,
+            kept_rows=kept,
+            running_hash=running_hash,
+            has_units=has_units,
+            lowest_unit_hashes=units,
+            class_counts=class_counts,
+            skipped_by_model=skipped,
         )
-        return JackknifeSample(
-            totals, groups, kept, chain, has_units, units, Counter(classes), skipped, *of_pairs
+        if not state.is_grouped:
+            return state
+        return state._replace(
+            distinct_rows=_restore_each_pair(state.distinct_rows, stored["distinct"]),
+            disagreements=_restore_each_pair(state.disagreements, stored["disagreements"]),
         )
 
-    def _restored_parts(self, stored: State, name: str, *, is_grouped: bool) -> tuple[Any, ...]:
-        empty: tuple[Any, ...] = getattr(self.empty, name)
-        if not is_grouped:
-            return empty
-        return tuple(part and blank.restored(part) for blank, part in zip(empty, stored[name], strict=True))
-
-    def _restored_table(self, stored: State) -> Table:
-        keys, states = (
-            [own[0] for own in stored["cells"]],
-            [state for _, *rest in stored["cells"] for state in rest],
-        )
-        expect(
-            len({key for key in keys if type(key) is int and 0 <= key < self.groups}) == len(keys),
-            "a group is malformed",
-        )
-        return self.empty.groups[0].restored(keys, states, stored.get("sheets", []))
-
-    def _restored_rows(self, stored: list[Any]) -> Rows:
-        columns = {
-            name if model is None else Of(model, name): Categorical(**own) if isinstance(own, dict) else own
-            for model, name, own in stored
-        }
-        if not columns:
-            return _NO_ROWS
-        needed = {TRUTH, *(Of(model, PREDICTION) for model in range(len(self.empty.totals)))}
-        expect(
-            columns.keys() - {WEIGHTS, UNIT} == needed and len({*map(len, columns.values())}) == 1,
-            "its rows are malformed",
-        )
-        for own in columns.values():
-            fits = (
-                0 <= own.codes.min() <= own.codes.max() < len(own.values)
-                if isinstance(own, Categorical)
-                else own.dtype.kind in "biuf"
-            )
-            expect(fits, "its rows are malformed")
-        return Rows(columns, len(columns[TRUTH]))
+    def _restore_groups(self, stored: State) -> Table:
+        """Restore one model's table of jackknife groups."""
+        groups = [entry[0] for entry in stored["cells"]]
+        states = [state for entry in stored["cells"] for state in entry[1:]]
+        valid_groups = {group for group in groups if type(group) is int and 0 <= group < self.groups}
+        expect(len(valid_groups) == len(groups), "a group is malformed")
+        return self.empty.groups[0].restored(groups, states, stored.get("sheets", []))
 
     def nbytes(self, state: JackknifeSample) -> int:
-        groups = sum(table.nbytes for table in (*state.groups, *state.distinct) if table is not None)
-        return sum(map(self.inner.nbytes, state.totals)) + groups + state.kept.size * state.kept.row_bytes
+        tables = sum(table.nbytes for table in (*state.groups, *state.distinct_rows) if table is not None)
+        kept = state.kept_rows.size * state.kept_rows.row_bytes
+        return sum(map(self.inner.nbytes, state.totals)) + tables + kept
 
 
 @dataclass(frozen=True)
 class NamedJackknifeGroups(JackknifeGroups):
+    """The task of `Compared`, which has the models' names among its settings."""
+
     models: list[str]
 
     @property
@@ -377,30 +357,68 @@ class NamedJackknifeGroups(JackknifeGroups):
         return self.models
 
 
-def _draws(rows: Rows) -> Rows:
-    """Those that count and weigh something. Whole queries, and a user's rows, are the template's to judge."""
-    if not rows.can_wait:
+def _rows_with_weight(rows: Rows) -> Rows:
+    """Return the rows that count and have a positive weight."""
+    if not rows.can_wait:  # Only the template can judge whole queries, or the rows of a user's accumulator.
         return rows
-    counted, weights = rows.counted(), rows.columns.get(WEIGHTS)
+    is_used, weights = rows.counted(), rows.columns.get(WEIGHTS)
     if weights is not None:
-        counted = weights > 0 if counted is None else counted & (weights > 0)
+        is_used = weights > 0 if is_used is None else is_used & (weights > 0)
     rows = rows.without([MARKS, PLACES])
-    return rows if counted is None or counted.all() else rows[counted.nonzero()[0]]
+    return rows if is_used is None or is_used.all() else rows[is_used.nonzero()[0]]
 
 
 def _scores_to_keep(rows: Rows) -> float:
+    """Return how many scores one model has in these rows, or infinity if such rows cannot be kept."""
     if not rows.can_wait:
         return np.inf
-    scores = rows.columns[Of(0, PREDICTION)]
+    scores = rows.columns[ModelColumn(0, PREDICTION)]
     return len(scores) if type(scores) is Categorical else int(scores.size)
 
 
-def _merged(parts: Sequence[Any]) -> Any:
-    """Merge the parts of one pair, or return None if any of them is None."""
-    return reduce(lambda total, part: total and part and total.merged(part), parts)
+def _lowest_hashes(lowest: Array, new: Array) -> Array:
+    """Return the lowest `MIN_RELIABLE_UNITS` distinct hashes of an earlier result and a new array."""
+    if len(lowest) == MIN_RELIABLE_UNITS:
+        new = new[new < lowest[-1]]
+    return np.union1d(lowest, new)[:MIN_RELIABLE_UNITS].copy()
 
 
-def _fewest(lowest: Array, hashes: Array) -> Array:
-    if len(lowest) == ENOUGH_UNITS:
-        hashes = hashes[hashes < lowest[-1]]
-    return np.union1d(lowest, hashes)[:ENOUGH_UNITS].copy()
+def _merge_or_none(summaries: Sequence[_PairSummary | None]) -> _PairSummary | None:
+    """Merge the shards' summaries of one pair of models, or return None if any is None or they do not fit."""
+    return reduce(lambda total, summary: total and summary and total.merged(summary), summaries)
+
+
+def _restore_each_pair(empty: Sequence[Any], stored: Sequence[State | None]) -> tuple[Any, ...]:
+    """Restore the distinct rows or the disagreements of each pair of models, given the empty ones."""
+    return tuple(saved and summary.restored(saved) for summary, saved in zip(empty, stored, strict=True))
+
+
+def _dump_kept_rows(rows: Rows) -> list[list[Any]]:
+    """Return `[model, name, values]` for each column. A column that the models share has the model None."""
+    stored = []
+    for name, column in rows.columns.items():
+        values = column
+        if type(column) is Categorical:
+            dense = Categorical.of([column.values[code] for code in column.codes.tolist()])
+            values = {"codes": dense.codes, "values": dense.values}
+        stored.append([*name, values] if type(name) is ModelColumn else [None, name, values])
+    return stored
+
+
+def _restore_kept_rows(stored: list[list[Any]], model_count: int) -> Rows:
+    columns = {}
+    for model, name, values in stored:
+        column = Categorical(**values) if isinstance(values, dict) else values
+        columns[name if model is None else ModelColumn(model, name)] = column
+    if not columns:
+        return _NO_ROWS
+    required = {TRUTH, *(ModelColumn(model, PREDICTION) for model in range(model_count))}
+    lengths = {len(column) for column in columns.values()}
+    expect(columns.keys() - {WEIGHTS, UNIT} == required and len(lengths) == 1, "its rows are malformed")
+    for column in columns.values():
+        if isinstance(column, Categorical):
+            is_valid = 0 <= column.codes.min() <= column.codes.max() < len(column.values)
+        else:
+            is_valid = column.dtype.kind in "biuf"
+        expect(is_valid, "its rows are malformed")
+    return Rows(columns, len(columns[TRUTH]))

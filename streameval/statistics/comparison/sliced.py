@@ -1,7 +1,11 @@
-"""Comparisons in many slices or windows, where some would look clear by chance alone."""
+"""Comparisons in many groups of rows, such as slices or windows.
+
+Some of many groups would look significant by chance alone, so their verdicts follow q-values, which are
+p-values adjusted by Benjamini and Hochberg's rule.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -25,87 +29,65 @@ from streameval.slicing.sliced_report import SlicedReport, sliced_report
 from streameval.statistics.comparison.differences import (
     Comparison,
     Difference,
-    as_plain,
+    comparison_notes,
     difference_cells,
+    difference_records,
     differences_of,
-    judged,
-    notes_of,
-    opening_of,
-    p_text,
-    records,
-    verdicts_of,
+    json_ready_comparison,
+    opening_sentences,
+    p_value_text,
+    value_headers,
+    verdict_sentences,
+    with_verdict,
 )
 
-ADJUSTED = "q is p, adjusted for looking at all of these (Benjamini-Hochberg). The verdict follows q."
+if TYPE_CHECKING:
+    import pandas as pd
+
+Q_VALUE_NOTE = "q is p, adjusted for looking at all of these (Benjamini-Hochberg). The verdict follows q."
 
 
 class SlicedComparison(SlicedReport):
-    """Each slice's `Comparison`. In its tables, verdicts follow a `q_value` that allows for them all."""
+    """A mapping from each slice to its `Comparison`. In its tables, verdicts follow the slices' q-values."""
 
-    def to_frame(self) -> Any:
-        """A pandas DataFrame with a row for each slice (`column` and `slice`), key and challenger."""
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a pandas DataFrame with a row for each slice (`column` and `slice`), key and challenger."""
         with needs_extra("pandas"):
             import pandas as pd
 
-        pairs = zip(self, adjusted_records(list(self.values())), strict=True)
+        # Each value is wrapped in a tuple at first, so that pandas does not convert them to one type.
         frame = pd.DataFrame(
-            [{"column": key[0], "slice": (key[1],)} | own for key, found in pairs for own in found]
+            [
+                {"column": column, "slice": (value,)} | record
+                for (column, value), records in zip(self, _adjusted_records(list(self.values())), strict=True)
+                for record in records
+            ]
         )
-        return (
-            frame.assign(slice=pd.Series([own for (own,) in frame["slice"]], dtype=object)) if self else frame
-        )
+        if self:
+            frame["slice"] = pd.Series([value for (value,) in frame["slice"]], dtype=object)
+        return frame
 
     def to_json(self) -> str:
-        """Strict JSON, as `streameval compare --json` prints it."""
-        return strict_json(as_plain(self.overall) | {"slices": plain_slices(self)})
+        """Return the result as strict JSON, as `streameval compare --json` prints it."""
+        groups = zip(self, json_ready_groups(list(self.values())), strict=True)
+        slices = [{"column": column, "value": value} | group for (column, value), group in groups]
+        return strict_json(json_ready_comparison(self.overall) | {"slices": slices})
 
-    def _parts(self) -> tuple[list[str], list[list[str]], list[str]]:
-        """The verdicts, the table and the notes."""
-        named, notes = list(zip(slice_names(self), self.values(), strict=True)), notes_of(self.overall)
-        verdicts = opening_of(self.overall) + exceptions(self.overall, "slice", named, None)
-        return (
-            verdicts,
-            part_cells("slice", named, None),
-            [*notes, *notes_on_parts("slice", named, notes), ADJUSTED],
-        )
+    def _sections(self) -> tuple[list[str], list[list[str]], list[str]]:
+        """Return the opening sentences, the table and the notes."""
+        groups = list(zip(slice_names(self), self.values(), strict=True))
+        opening = opening_sentences(self.overall) + worse_group_sentences(self.overall, "slice", groups, None)
+        notes = comparison_notes(self.overall)
+        notes += summarize_group_notes("slice", groups, notes)
+        return opening, group_table("slice", groups, None), [*notes, Q_VALUE_NOTE]
 
     def __str__(self) -> str:
-        verdicts, rows, notes = self._parts()
-        return "\n".join([*verdicts, "", aligned(rows), *(f"Note: {note}" for note in notes)])
+        opening, table, notes = self._sections()
+        return "\n".join([*opening, "", aligned(table), *(f"Note: {note}" for note in notes)])
 
     def _repr_html_(self) -> str:
-        verdicts, rows, notes = self._parts()
-        return html_paragraphs(verdicts) + html_table(rows) + html_paragraphs(notes)
-
-
-def all_notes(result: Report | Comparison) -> list[str]:
-    return notes_of(result) if isinstance(result, Comparison) else sentences(result)
-
-
-def notes_on_parts(
-    kind: str, named: Sequence[tuple[str, Any]], said: list[str], where: str = ""
-) -> list[str]:
-    """How many parts have a note that was not said of all rows, and the first one's."""
-    noted = [
-        (name, notes)
-        for name, own in named
-        if (notes := [note for note in all_notes(own) if note not in said])
-    ]
-    opening = f"There are notes on {len(noted):,} of the {len(named):,} {kind}s{where}"
-    return [opening + f". For {name}: " + notes[0] for name, notes in noted[:1]]
-
-
-def exceptions(
-    overall: Comparison, kind: str, named: Sequence[tuple[str, Comparison]], key: str | None
-) -> list[str]:
-    """A sentence for each challenger that is clearly worse in some part, though not on the whole."""
-    found = adjusted([own for _, own in named], key) if verdicts_of(overall, key) else []
-    lines = []
-    for at, whole in enumerate(differences_of(overall, key) if found else ()):
-        names = [name for (name, _), own in zip(named, found, strict=True) if own[at][0].verdict == "worse"]
-        if names and whole.verdict != "worse":
-            lines.append(f"But by {kind}, {printable(whole.model)} is worse in {in_words(names, 5)}.")
-    return lines
+        opening, table, notes = self._sections()
+        return html_paragraphs(opening) + html_table(table) + html_paragraphs(notes)
 
 
 @sliced_report.register
@@ -113,70 +95,116 @@ def _sliced_comparison(overall: Comparison, slices: Mapping[SliceKey, Comparison
     return SlicedComparison(slices, overall)
 
 
-def adjusted(parts: Sequence[Comparison], key: str | None) -> list[list[tuple[Difference, float]]]:
-    """For each part, each challenger's difference with its q-value, and the verdict of that."""
-    found = [differences_of(own, key) for own in parts]
-    p_values = np.array([[own.p_value for own in row] for row in found]).reshape(
-        len(found), -1 if found else 0
-    )
+class _AdjustedDifference(NamedTuple):
+    """One group's difference, with the verdict that its q-value gives."""
+
+    difference: Difference
+    q_value: float
+
+
+def _adjusted_differences(groups: Sequence[Comparison], key: str | None) -> list[list[_AdjustedDifference]]:
+    """Return one key's differences by group and challenger. Each challenger is adjusted over the groups."""
+    differences = [differences_of(group, key) for group in groups]
+    p_values = np.array([[difference.p_value for difference in row] for row in differences])
     q_values = np.transpose([*map(benjamini_hochberg, p_values.T)]).tolist()
     return [
-        [(judged(own, q < 1 - own.level), q) for own, q in zip(*pair, strict=True)]
-        for pair in zip(found, q_values, strict=True)
-    ]
-
-
-def adjusted_records(parts: Sequence[Comparison]) -> list[list[dict[str, Any]]]:
-    found = [*map(records, parts)]
-    by_key = {
-        key: adjusted(parts, key) for key in dict.fromkeys(own["key"] for row in found[:1] for own in row)
-    }
-    for at, row in enumerate(found):
-        pairs = (pair for own in by_key.values() for pair in own[at])
-        for record, (difference, q_value) in zip(row, pairs, strict=True):
-            record.update(q_value=q_value, verdict=difference.verdict)
-    return found
-
-
-def plain_parts(parts: Sequence[Comparison]) -> list[dict[str, Any]]:
-    return [
-        as_plain(own) | {"differences": found}
-        for own, found in zip(parts, adjusted_records(parts), strict=True)
-    ]
-
-
-def plain_slices(slices: dict[Any, Any]) -> list[dict[str, Any]]:
-    pairs = zip(slices, plain_parts(list(slices.values())), strict=True)
-    return [{"column": column, "value": value} | own for (column, value), own in pairs]
-
-
-def part_cells(title: str, named: Sequence[tuple[str, Comparison]], key: str | None) -> list[list[str]]:
-    """A header, and a row for each part and challenger."""
-    if not named:
-        return [[title]]
-    first, found = named[0][1], adjusted([own for _, own in named], key)
-    example, several = found[0][0][0], len(first) > 2
-    size = size_key(first[example.baseline])
-    models = ["model", printable(example.baseline), "value"] if several else [*map(printable, first)]
-    header = [
-        title,
-        size or "",
-        *models,
-        f"{printable(str(example.key))} difference",
-        interval_title(example.level),
-        "p",
-        "q",
-        "verdict",
-    ]
-    return [header] + [
         [
-            name,
-            number(part[own.baseline][size]) if size else "",
-            *[printable(own.model)] * several,
-            *difference_cells(part, own),
-            p_text(q),
-            own.verdict,
+            _AdjustedDifference(with_verdict(difference, q_value < 1 - difference.level), q_value)
+            for difference, q_value in zip(row, q_row, strict=True)
         ]
-        for (name, part), pairs in zip(named, found, strict=True)
-        for own, q in pairs
+        for row, q_row in zip(differences, q_values, strict=True)
     ]
+
+
+def _adjusted_records(groups: Sequence[Comparison]) -> list[list[dict[str, Any]]]:
+    """Return each group's `difference_records`, with their q-values and the verdicts that those give."""
+    if not groups:
+        return []
+    records = [*map(difference_records, groups)]
+    keys = dict.fromkeys(record["key"] for record in records[0])
+    adjusted_by_key = [_adjusted_differences(groups, key) for key in keys]
+    for index, group_records in enumerate(records):
+        adjusted = (entry for by_group in adjusted_by_key for entry in by_group[index])
+        for record, (difference, q_value) in zip(group_records, adjusted, strict=True):
+            record.update(q_value=q_value, verdict=difference.verdict)
+    return records
+
+
+def json_ready_groups(groups: Sequence[Comparison]) -> list[dict[str, Any]]:
+    """Return each group's `json_ready_comparison`, with q-values and the verdicts that those give."""
+    return [
+        json_ready_comparison(group) | {"differences": records}
+        for group, records in zip(groups, _adjusted_records(groups), strict=True)
+    ]
+
+
+def group_table(title: str, groups: Sequence[tuple[str, Comparison]], key: str | None) -> list[list[str]]:
+    """Return one key's table of text, with a header and a row for each named group and challenger."""
+    if not groups:
+        return [[title]]
+    comparisons = [comparison for _, comparison in groups]
+    adjusted = _adjusted_differences(comparisons, key)
+    first = adjusted[0][0].difference
+    size = size_key(comparisons[0][first.baseline])
+    difference_headers = [f"{printable(str(first.key))} difference", interval_title(first.level), "p", "q"]
+    table = [[title, size or "", *value_headers(comparisons[0]), *difference_headers, "verdict"]]
+    for (name, comparison), differences in zip(groups, adjusted, strict=True):
+        for difference, q_value in differences:
+            count = number(comparison[difference.baseline][size]) if size else ""
+            cells = difference_cells(comparison, difference)
+            table.append([name, count, *cells, p_value_text(q_value), difference.verdict])
+    return table
+
+
+def worse_group_sentences(
+    overall: Comparison, kind: str, groups: Sequence[tuple[str, Comparison]], key: str | None
+) -> list[str]:
+    """Return a sentence for each challenger that is worse in some named group, though not on all the rows.
+
+    `kind` is the word for a group, such as "slice".
+    """
+    if not verdict_sentences(overall, key) or not groups:
+        return []
+    adjusted = _adjusted_differences([comparison for _, comparison in groups], key)
+    lines = []
+    for challenger, on_all_rows in enumerate(differences_of(overall, key)):
+        names = [
+            name
+            for (name, _), differences in zip(groups, adjusted, strict=True)
+            if differences[challenger].difference.verdict == "worse"
+        ]
+        if names and on_all_rows.verdict != "worse":
+            lines.append(f"But by {kind}, {printable(on_all_rows.model)} is worse in {in_words(names, 5)}.")
+    return lines
+
+
+def all_notes(result: Report | Comparison) -> list[str]:
+    """Return the notes of a report, or those of a comparison and its models."""
+    return comparison_notes(result) if isinstance(result, Comparison) else sentences(result)
+
+
+def summarize_group_notes(
+    kind: str, groups: Sequence[tuple[str, Report | Comparison]], overall_notes: list[str], hint: str = ""
+) -> list[str]:
+    """Return a note that counts the groups with notes beyond `overall_notes`, and quotes the first.
+
+    `kind` is the word for a group, such as "slice", and `hint` may say where to read all the notes.
+    """
+    first_notes = [
+        (name, notes[0])
+        for name, result in groups
+        if (notes := [note for note in all_notes(result) if note not in overall_notes])
+    ]
+    if not first_notes:
+        return []
+    name, note = first_notes[0]
+    return [
+        f"There are notes on {len(first_notes):,} of the {len(groups):,} {kind}s{hint}. For {name}: " + note
+    ]
+
+
+ADJUSTED = Q_VALUE_NOTE  # RENAMED
+exceptions = worse_group_sentences  # RENAMED
+notes_on_parts = summarize_group_notes  # RENAMED
+part_cells = group_table  # RENAMED
+plain_parts = json_ready_groups  # RENAMED

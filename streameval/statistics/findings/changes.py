@@ -1,4 +1,4 @@
-"""What got worse since a reference period, and where."""
+"""`changes` finds the slices in which a metric has got worse since a reference period."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -15,13 +15,19 @@ from streameval.inputs.slices import SliceKey
 from streameval.inputs.times import period_text
 from streameval.registry.metrics import describe
 from streameval.slicing.timeline import ALL_ROWS, Cells, Timeline, timeline_of
-from streameval.statistics.findings.course import with_course
-from streameval.statistics.findings.evidence import Tests, about, counted, grouped, wrong_way
-from streameval.statistics.findings.finding import Findings
-from streameval.statistics.findings.variance import Reading, VarianceEstimator, estimator_for, least_effect
+from streameval.statistics.findings.finding import (
+    Findings,
+    adjective_for_worse,
+    approximate_median,
+    noun_for_worse,
+    slice_count_notes,
+)
+from streameval.statistics.findings.significance import SliceTests, check_min_effect, group_by_failure
+from streameval.statistics.findings.timing import with_timing
+from streameval.statistics.findings.variance import SliceMetrics, VarianceEstimator, estimator_for
 
-_MOST_TRACED = 10
-_SURELY_MISSED = 20  # A slice that was due so many rows has not lacked them by chance.
+_MAX_TIMED_FINDINGS = 10  # Only the strongest findings say when they happened, since that is slow.
+_MIN_EXPECTED_ROWS = 20  # A slice that should have had this many rows, and has none, is not empty by chance.
 
 
 def changes(
@@ -32,7 +38,7 @@ def changes(
     alpha: float = 0.01,
     min_effect: float | None = None,
 ) -> Findings:
-    """Where a metric is worse in the latest windows than in the reference, by more than chance explains.
+    """Find where a metric is worse in the latest windows than in the reference, beyond chance.
 
     >>> from streameval import BinaryEvaluator, Windowed
     >>> daily = Windowed(BinaryEvaluator(), size="1d", keep=None)
@@ -44,7 +50,8 @@ def changes(
 
     Args:
         windowed: A `Windowed`. If it has slices, each is tested against itself in the reference.
-        reference: `(start, end)`, as `between` takes them, or a length such as "7d" for the first days.
+        reference: The reference period: `(start, end)`, as `between` takes them, or a length such as "7d"
+            for the first days.
         key: The metric. The default is the main one, such as `roc_auc`.
         at: The windows that closed by this time are tested. By default, up to the newest that has rows.
         alpha: The chance of any false alarm in this call.
@@ -62,106 +69,142 @@ def changes_in(
     at: Any,
     alpha: float,
     min_effect: float | None,
-    excused: Callable[[SliceKey], float] = lambda key: 0.0,
+    allowance: Callable[[SliceKey], float] = lambda key: 0.0,
 ) -> Findings:
-    """`excused` gives what a slice may fall by, beyond `min_effect`."""
+    """Do the work of `changes`, given the reference's first pane and the pane after its last.
+
+    `allowance` gives how much further than `min_effect` a slice may worsen without being a finding.
+    """
     alpha, (first, since) = settings.alpha(alpha), reference
-    when = timeline.text(first, since) if since > first else "which is empty"
+    reference_text = timeline.text(first, since) if since > first else "which is empty"
     if not timeline.rows(first, since):
-        raise InputError(f"The reference, {when}, has no rows.\nPass a span that has some.")
+        raise InputError(f"The reference, {reference_text}, has no rows.\nPass a span that has some.")
     if (stop := timeline.closed_by(at)) is None or stop <= since:
-        what = "with rows has closed" if at is None else "had closed by at"
+        condition = "with rows has closed" if at is None else "had closed by at"
         raise InputError(
-            f"The reference is {when}, and no later window {what}.\n"
+            f"The reference is {reference_text}, and no later window {condition}.\n"
             "Pass an earlier or shorter reference, or wait for more rows."
         )
-    starts = list(_starts(timeline, since, stop))
     estimator = estimator_for(timeline.template, key, timeline.between(first, stop))
-    effect = least_effect(estimator.key, min_effect)
-    before = estimator.read(estimator.merged(timeline.between(first, since)))
-    if ALL_ROWS not in (usable := set(before.testable())):
+    min_effect = check_min_effect(estimator.key, min_effect)
+    in_reference = estimator.measure(estimator.merge(timeline.between(first, since)))
+    if ALL_ROWS not in (testable := set(in_reference.testable_slices())):
         raise InputError(
-            f"The reference, {when}, has too few rows to test {printable(estimator.key)}.\n"
-            f"Pass a longer one, with {estimator.enough}."
+            f"The reference, {reference_text}, has too few rows to test {printable(estimator.key)}.\n"
+            f"Pass a longer one, with {estimator.requirement}."
         )
-    spans, readings, newer = [], [], list[Cells]()
-    for end, start in pairwise([stop, *starts]):
-        newer = [estimator.merged(timeline.between(start, end) + newer)]
-        readings.append(reading := estimator.read(*newer))
-        if slices := [own for own in reading.testable() if own in usable]:
-            contrast = estimator.contrast(reading.of(slices), before.of(slices))
-            effects, ends = (
-                effect + np.array([*map(excused, slices)]),
-                map(timeline.task.grid.local, (start, stop)),
-            )
-            spans.append(Tests(estimator.key, effects, slices, contrast, *ends))
-    count = sum(len(own.slices) for own in spans)
-    found = [each for own in spans for each in own.findings(own.p_values * count, alpha, alpha / count)]
-    tested = {own for span in spans for own in span.slices}
-    notes = [
-        *_reach(spans, alpha / max(count, 1), estimator),
-        *_gaps(before, readings, tested, estimator),
-    ]
-    if at is None and (waiting := timeline.rows(stop, sys.maxsize)):
-        notes.append(f"{waiting:,} newer rows were not tested, since their window has not closed.")
-    title, where = (
-        printable(describe(estimator.key).title),
-        f", in all rows or in any of {len(tested) - 1:,} slices",
+
+    by_start = dict(_measure_recent_periods(timeline, estimator, since, stop))
+    periods = []
+    for start, recent in by_start.items():
+        if slices := [key for key in recent.testable_slices() if key in testable]:
+            contrast = estimator.contrast(recent.select(slices), in_reference.select(slices))
+            min_effects = min_effect + np.array([*map(allowance, slices)])
+            start_time, end_time = map(timeline.task.grid.local, (start, stop))
+            periods.append(SliceTests(estimator.key, min_effects, slices, contrast, start_time, end_time))
+
+    # Bonferroni's rule allows for the tests of all slices and periods.
+    test_count = sum(len(tests.slices) for tests in periods)
+    alpha_per_test = alpha / max(test_count, 1)
+    findings = group_by_failure(
+        scored
+        for tests in periods
+        for scored in tests.findings(tests.p_values * test_count, alpha, alpha_per_test)
     )
-    otherwise = (
-        f"No findings: {title} is not clearly {wrong_way(estimator.key)} than in the reference ({when})"
-    )
-    leaders = grouped(found)
-    leaders[:_MOST_TRACED] = [with_course(own, timeline, since, estimator) for own in leaders[:_MOST_TRACED]]
-    return Findings(leaders, notes, (otherwise + where * (len(tested) > 1) + ".") * bool(spans))
+    for position, finding in enumerate(findings[:_MAX_TIMED_FINDINGS]):
+        findings[position] = with_timing(finding, timeline, since, estimator)
+
+    tested = {key for tests in periods for key in tests.slices}
+    notes = _detectable_effect_notes(periods, alpha_per_test, estimator)
+    notes += _untested_notes(in_reference, list(by_start.values()), tested, estimator)
+    if at is None and (newer_rows := timeline.rows(stop, sys.maxsize)):
+        notes.append(f"{newer_rows:,} newer rows were not tested, since their window has not closed.")
+    return Findings(findings, notes, _all_clear_sentence(estimator.key, reference_text, len(tested)))
 
 
-def _starts(timeline: Timeline, since: int, stop: int) -> Iterator[int]:
-    """Those of the last 1, 2, 4, ... windows, and of all since the reference. No two hold the same rows."""
-    length, rows = timeline.task.span, None
-    since = next(index for index in (*timeline.panes, stop - 1) if index >= since)
+def _measure_recent_periods(
+    timeline: Timeline, estimator: VarianceEstimator, since: int, stop: int
+) -> Iterator[tuple[int, SliceMetrics]]:
+    """Yield the first pane and the metrics of each period to test, shortest first. All end at `stop`."""
+    merged: list[Cells] = []
+    for previous_start, start in pairwise([stop, *_period_starts(timeline, since, stop)]):
+        merged = [estimator.merge(timeline.between(start, previous_start) + merged)]
+        yield start, estimator.measure(merged[0])
+
+
+def _period_starts(timeline: Timeline, since: int, stop: int) -> Iterator[int]:
+    """Yield the first pane of the last 1, 2, 4, ... windows, and of all since the reference.
+
+    A period is left out if it holds the same rows as the one before it.
+    """
+    earliest = next(index for index in (*timeline.panes, stop - 1) if index >= since)
+    length, previous_rows = timeline.task.span, None
     while True:
-        start = max(stop - length, min(since, stop - 1))
-        if rows != (rows := timeline.rows(start, stop)):
+        start = max(stop - length, min(earliest, stop - 1))
+        if (rows := timeline.rows(start, stop)) != previous_rows:
             yield start
-        if start <= since:
+        if start <= earliest:
             return
-        length *= 2
+        length, previous_rows = 2 * length, rows
 
 
-def _reach(spans: list[Tests], cutoff: float, estimator: VarianceEstimator) -> list[str]:
-    if not spans:
-        return [f"A test takes {estimator.enough} after the reference."]
+def _all_clear_sentence(key: str, reference_text: str, tested_count: int) -> str:
+    """Return what to say if there are no findings. `tested_count` counts all rows as one slice."""
+    if not tested_count:
+        return ""
+    claim = f"{printable(describe(key).title)} is not clearly {adjective_for_worse(key)}"
+    where = f", in all rows or in any of {tested_count - 1:,} slices" if tested_count > 1 else ""
+    return f"No findings: {claim} than in the reference ({reference_text}){where}."
+
+
+def _detectable_effect_notes(
+    periods: list[SliceTests], alpha_per_test: float, estimator: VarianceEstimator
+) -> list[str]:
+    """Return notes on the minimum detectable effect in the shortest period and in the longest."""
+    if not periods:
+        return [f"A test takes {estimator.requirement} after the reference."]
     notes = []
-    for span in {own.start: own for own in (spans[0], spans[-1])}.values():
-        reach = span.reach(cutoff)
-        whole = [f"{about([reach.pop(ALL_ROWS)])} in all rows"] if ALL_ROWS in reach else []
-        typical = [f"{about(list(reach.values()))} in a typical slice"] if reach else []
-        assert span.start
-        assert span.end
-        subject = f"A {wrong_way(estimator.key, noun=True)} {period_text(span.start, span.end)}"
-        notes.append(f"{subject} would have shown if it was {', or '.join(whole + typical)}.")
+    for tests in periods if len(periods) == 1 else (periods[0], periods[-1]):
+        effects, sizes = tests.minimum_detectable_effects(alpha_per_test), []
+        if ALL_ROWS in effects:
+            sizes.append(f"{approximate_median([effects.pop(ALL_ROWS)])} in all rows")
+        if effects:
+            sizes.append(f"{approximate_median(effects.values())} in a typical slice")
+        assert tests.start
+        assert tests.end
+        subject = f"A {noun_for_worse(estimator.key)} {period_text(tests.start, tests.end)}"
+        notes.append(f"{subject} would have shown if it was {', or '.join(sizes)}.")
     return notes
 
 
-def _gaps(
-    before: Reading, readings: list[Reading], tested: set[SliceKey], estimator: VarianceEstimator
+def _untested_notes(
+    reference: SliceMetrics, periods: list[SliceMetrics], tested: set[SliceKey], estimator: VarianceEstimator
 ) -> list[str]:
-    latest, since = readings[0], readings[-1]
-    if ALL_ROWS not in since.places:
+    """Return notes on what could not be tested, and on slices that have appeared or vanished."""
+    last_window, since_reference = periods[0], periods[-1]
+    if ALL_ROWS not in since_reference.positions:
         return ["No rows have come since the reference."]
-    rows = latest.of([ALL_ROWS]).rows[0] if ALL_ROWS in latest.places else 0
-    due = before.measures.rows / before.of([ALL_ROWS]).rows[0] * rows
-    gone = [
+    expected_rows = reference.metrics.rows / reference.rows(ALL_ROWS) * last_window.rows(ALL_ROWS)
+    vanished = [
         key
-        for key, place in before.places.items()
-        if key not in (latest if due[place] >= _SURELY_MISSED else since).places
+        for key, position in reference.positions.items()
+        if key
+        not in (last_window if expected_rows[position] >= _MIN_EXPECTED_ROWS else since_reference).positions
     ]
-    thin = [key for key in since.places if key in before.places and key not in tested and key != ALL_ROWS]
-    is_stale = ALL_ROWS in tested and ALL_ROWS not in latest.testable()
+    appeared = [key for key in since_reference.positions if key not in reference.positions]
+    too_small = [
+        key
+        for key in since_reference.positions
+        if key in reference.positions and key not in tested and key != ALL_ROWS
+    ]
+    notes = []
+    if ALL_ROWS in tested and ALL_ROWS not in last_window.testable_slices():
+        notes.append(f"The last window alone could not be tested, which takes {estimator.requirement}.")
     return [
-        *[f"The last window alone could not be tested, which takes {estimator.enough}."] * is_stale,
-        *counted(thin, f"could not be tested (it takes {estimator.enough}, then and now)"),
-        *counted([key for key in since.places if key not in before.places], "appeared after the reference"),
-        *counted(gone, "had rows in the reference, and none in the last window"),
+        *notes,
+        *slice_count_notes(
+            too_small, f"could not be tested (it takes {estimator.requirement}, then and now)"
+        ),
+        *slice_count_notes(appeared, "appeared after the reference"),
+        *slice_count_notes(vanished, "had rows in the reference, and none in the last window"),
     ]

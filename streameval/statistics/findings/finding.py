@@ -1,23 +1,28 @@
-"""The results of `changes` and `weak_slices`, and how they are shown."""
+"""The results of `changes` and `weak_slices`, and their wording."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from streameval._extras import needs_extra
-from streameval._text import printable
+from streameval._text import printable, so_many
 from streameval.inputs.slices import SliceKey, members
 from streameval.inputs.times import period_text
 from streameval.registry.metrics import describe
 from streameval.report import html_paragraphs, interval_text, rounded, strict_json
 from streameval.slicing.slice_names import slice_names
 
-_MOST_NAMED = 3
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MAX_NAMED_SLICES = 3
 
 
-class Course(NamedTuple):
-    """The windows that hold most of a change."""
+class Timing(NamedTuple):
+    """The period that holds most of a change, and a sentence about it."""
 
     start: datetime
     end: datetime
@@ -26,20 +31,20 @@ class Course(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """A difference that chance does not explain. It prints as a sentence.
+    """A difference in a metric that chance does not explain. It prints as a few sentences.
 
     Attributes:
         key: The metric.
-        column: The slice's column, or its two. None, with `value`, for all rows.
-        value: The slice's value, or its two.
-        start: When the tested windows begin. None, with `end`, for a weak slice.
-        end: When they end.
-        observed: The metric there.
-        expected: The same slice's in the reference, or the mean of the column's other slices.
-        low: The low end of the interval for `observed - expected`.
-        high: Its high end. Like `p_value`, the interval allows for all the tests that were made.
-        p_value: It is under `alpha`.
-        rows: The rows or queries that `observed` rests on.
+        column: The slice's column, or a pair of columns. It is None for all rows.
+        value: The slice's value, or a pair of values. It is None for all rows.
+        start: When the tested windows begin. It is None for a weak slice.
+        end: When the tested windows end. It is None for a weak slice.
+        observed: The metric in this slice and period.
+        expected: The metric of the same slice in the reference, or the mean of the column's other slices.
+        low: The low end of the confidence interval of `observed - expected`.
+        high: The high end. Like `p_value`, the interval allows for all the tests that were made.
+        p_value: The adjusted p-value, which is under `alpha`.
+        rows: The number of rows or queries that `observed` rests on.
         related: Weaker findings that are likely the same failure.
     """
 
@@ -55,76 +60,43 @@ class Finding:
     p_value: float
     rows: int
     related: list["Finding"] = field(default_factory=list)
-    _against: str = field(default="the others", repr=False, compare=False)
+    # These only affect the wording.
+    _compared_with: str = field(default="the others", repr=False, compare=False)
     _is_provisional: bool = field(default=False, repr=False, compare=False)
-    _course: Course | None = field(default=None, repr=False, compare=False)
+    _timing: Timing | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
         return " ".join(filter(None, sentences_of(self)))
 
 
-_FIELDS = [own.name for own in fields(Finding) if own.repr]
-
-
-def sentences_of(finding: Finding) -> tuple[str, ...]:
-    """What happened, when, how sure that is, and where else it shows."""
-    width, is_up = finding.high - finding.low, finding.observed > finding.expected
-    observed, expected = (rounded(own, width) for own in (finding.observed, finding.expected))
-    title = printable(describe(finding.key).title)
-    place, *others = places([(own.column, own.value) for own in (finding, *finding.related)])
-    if finding.start is None or finding.end is None:
-        how, when, where = "is higher" if is_up else "is lower", "", finding._against
-    else:
-        how, when, where = (
-            "rose" if is_up else "fell",
-            f" {period_text(finding.start, finding.end)}",
-            "the reference",
-        )
-    claim = f"{title} {how} in {place}: {observed}{when}, against {expected} in {where}."
-    ends = interval_text((finding.low, finding.high), "+")
-    evidence = f"Allowing for chance, the difference is {ends}, from a sample of {finding.rows:,}."
-    course = finding._course.text if finding._course else ""
-    elsewhere = f"It also shows in {listed(others)}." if others else ""
-    return claim, course, evidence, elsewhere, "It rests on provisional rows." * finding._is_provisional
-
-
-def worst_span(finding: Finding) -> tuple[datetime | None, datetime | None]:
-    return finding._course[:2] if finding._course else (finding.start, finding.end)
-
-
-def places(keys: Iterable[SliceKey]) -> list[str]:
-    keys = list(keys)
-    names = iter(slice_names(key for key in keys if key[0] is not None))
-    return ["all rows" if key[0] is None else next(names) for key in keys]
-
-
-def listed(names: list[str]) -> str:
-    """With semicolons, since the name of a pair holds a comma."""
-    more = [f"and {len(names) - _MOST_NAMED:,} more"] * (len(names) > _MOST_NAMED)
-    return "; ".join(names[:_MOST_NAMED] + more)
+_PUBLIC_FIELDS = [attribute.name for attribute in fields(Finding) if attribute.repr]
 
 
 class Findings(list[Finding]):
-    """The findings, strongest first. `notes` say what went untested, and what would have shown."""
+    """A list of findings, strongest first. `notes` say what went untested, and what would have shown."""
 
     def __init__(
-        self, findings: Iterable[Finding] = (), notes: Iterable[str] = (), otherwise: str = ""
+        self, findings: Iterable[Finding] = (), notes: Iterable[str] = (), all_clear: str = ""
     ) -> None:
+        """`all_clear` is printed if there are no findings. It is empty if nothing could be tested."""
         super().__init__(findings)
-        self.notes, self._otherwise = list(notes), otherwise
+        self.notes, self._all_clear = list(notes), all_clear
 
     def to_json(self) -> str:
-        """Strict JSON: `findings`, each with the fields of a `Finding`, and `notes`."""
-        return strict_json({"findings": [*map(plain_finding, self)], "notes": self.notes})
+        """Return strict JSON with `findings`, each of which has the fields of a `Finding`, and `notes`."""
+        return strict_json({"findings": [*map(json_ready_finding, self)], "notes": self.notes})
 
-    def to_frame(self) -> Any:
-        """A pandas DataFrame with a row for each finding, and the fields of a `Finding`."""
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a pandas DataFrame with a row for each finding, and the fields of a `Finding`."""
         with needs_extra("pandas"):
             import pandas as pd
 
-        kinds = {"column": object, "value": object, "related": object}
+        dtypes = {"column": object, "value": object, "related": object}
         return pd.DataFrame(
-            {name: pd.Series([getattr(own, name) for own in self], dtype=kinds.get(name)) for name in _FIELDS}
+            {
+                name: pd.Series([getattr(finding, name) for finding in self], dtype=dtypes.get(name))
+                for name in _PUBLIC_FIELDS
+            }
         )
 
     def __str__(self) -> str:
@@ -134,30 +106,126 @@ class Findings(list[Finding]):
         return html_paragraphs([*lines_of(self), *self.notes])
 
 
-def lines_of(findings: Findings) -> list[str]:
-    """A sentence for each, or one that says that there are none."""
-    return [*map(str, findings)] or [findings._otherwise or "Nothing could be tested."]
+def slice_of(finding: Finding) -> SliceKey:
+    """Return the key of the slice that a finding is about."""
+    return finding.column, finding.value
+
+
+def is_rise(finding: Finding) -> bool:
+    """Return whether the metric is higher than expected."""
+    return finding.observed > finding.expected
+
+
+def worst_span(finding: Finding) -> tuple[datetime | None, datetime | None]:
+    """Return the start and end of the period that holds most of a change, or else of the tested windows."""
+    period = finding._timing or finding
+    return period.start, period.end
 
 
 def is_tested(findings: Findings) -> bool:
-    return bool(findings or findings._otherwise)
+    """Return whether any test could be made, so that an empty list is good news."""
+    return bool(findings or findings._all_clear)
 
 
-def plain_finding(finding: Finding) -> dict[str, Any]:
-    times = {name: own and own.isoformat() for name, own in (("start", finding.start), ("end", finding.end))}
-    plain = {name: getattr(finding, name) for name in _FIELDS}
-    return plain | times | {"related": [*map(plain_finding, finding.related)], "text": str(finding)}
+def findings_in_slice(findings: Findings, key: SliceKey) -> Findings:
+    """Return each failure's strongest finding about this slice, or about a pair that includes it."""
+    selected = []
+    for leader in findings:
+        for finding in (leader, *leader.related):
+            if key == slice_of(finding) or key in members(slice_of(finding)):
+                selected.append(finding)
+                break
+    return Findings(selected, findings.notes, "No findings in this slice." if is_tested(findings) else "")
 
 
-def only_about(findings: Findings, key: SliceKey) -> Findings:
-    """Of each failure, the strongest finding that is of this slice, or of a pair inside it."""
-    groups = (
-        [
-            own
-            for own in (leader, *leader.related)
-            if key in ((own.column, own.value), *members((own.column, own.value)))
-        ]
-        for leader in findings
+def json_ready_finding(finding: Finding) -> dict[str, Any]:
+    """Return the finding as the dict that `Findings.to_json` writes."""
+    return {name: getattr(finding, name) for name in _PUBLIC_FIELDS} | {
+        "start": finding.start and finding.start.isoformat(),
+        "end": finding.end and finding.end.isoformat(),
+        "related": [*map(json_ready_finding, finding.related)],
+        "text": str(finding),
+    }
+
+
+def lines_of(findings: Findings) -> list[str]:
+    """Return a line of text for each finding, or one line that says that there are none."""
+    return [*map(str, findings)] or [findings._all_clear or "Nothing could be tested."]
+
+
+class FindingSentences(NamedTuple):
+    """The sentences of a finding. Those that do not apply are empty."""
+
+    claim: str
+    timing: str
+    evidence: str
+    elsewhere: str
+    caveat: str
+
+
+def sentences_of(finding: Finding) -> FindingSentences:
+    """Return what happened, when, how sure that is, and where else it shows."""
+    width = finding.high - finding.low
+    observed, expected = rounded(finding.observed, width), rounded(finding.expected, width)
+    title = printable(describe(finding.key).title)
+    place, *other_places = slice_titles(map(slice_of, (finding, *finding.related)))
+    if finding.start is None or finding.end is None:
+        verb, when, compared_with = (
+            "is higher" if is_rise(finding) else "is lower",
+            "",
+            finding._compared_with,
+        )
+    else:
+        verb, compared_with = "rose" if is_rise(finding) else "fell", "the reference"
+        when = f" {period_text(finding.start, finding.end)}"
+    interval = interval_text((finding.low, finding.high), "+")
+    return FindingSentences(
+        claim=f"{title} {verb} in {place}: {observed}{when}, against {expected} in {compared_with}.",
+        timing=finding._timing.text if finding._timing else "",
+        evidence=f"Allowing for chance, the difference is {interval}, from a sample of {finding.rows:,}.",
+        elsewhere=f"It also shows in {join_slice_titles(other_places)}." if other_places else "",
+        caveat="It rests on provisional rows." if finding._is_provisional else "",
     )
-    otherwise = "No findings in this slice." * is_tested(findings)
-    return Findings([own[0] for own in groups if own], findings.notes, otherwise)
+
+
+def slice_titles(keys: Iterable[SliceKey]) -> list[str]:
+    """Return each slice's name for a sentence. The key of all rows is named "all rows"."""
+    keys = list(keys)
+    names = iter(slice_names((column, value) for column, value in keys if column is not None))
+    return ["all rows" if column is None else next(names) for column, _ in keys]
+
+
+def join_slice_titles(titles: list[str]) -> str:
+    """List the first few slices' names, with semicolons, since the name of a pair holds a comma."""
+    shown = titles[:_MAX_NAMED_SLICES]
+    if len(titles) > _MAX_NAMED_SLICES:
+        shown.append(f"and {len(titles) - _MAX_NAMED_SLICES:,} more")
+    return "; ".join(shown)
+
+
+def slice_count_notes(keys: Sequence[SliceKey], predicate: str) -> list[str]:
+    """Return one note such as "2 slices could not be tested: a; b.", or none if there are no slices."""
+    if not keys:
+        return []
+    return [f"{so_many(len(keys), 'slice')} {predicate}: {join_slice_titles(slice_titles(keys))}."]
+
+
+def adjective_for_worse(key: str) -> str:
+    """Return the word for a worse value of the metric, such as "lower"."""
+    return {True: "lower", False: "higher", None: "different"}[describe(key).higher_is_better]
+
+
+def noun_for_worse(key: str) -> str:
+    """Return the word for a change for the worse in the metric, such as "drop"."""
+    return {True: "drop", False: "rise", None: "difference"}[describe(key).higher_is_better]
+
+
+def approximate_median(values: Iterable[float]) -> str:
+    """Return the median to two significant digits, as text such as "about 0.012"."""
+    return f"about {float(f'{np.median(list(values)):.2g}'):g}"
+
+
+listed = join_slice_titles  # RENAMED
+only_about = findings_in_slice  # RENAMED
+places = slice_titles  # RENAMED
+plain_finding = json_ready_finding  # RENAMED

@@ -1,16 +1,18 @@
-"""`VarianceEstimator`: reads one key, with its variance, from the states of all rows and of each slice."""
+"""Measures one metric and its sampling variance in all rows and in each slice, for findings to test."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from streameval._sentences import Advice, Sentence
 from streameval._text import in_words, printable
-from streameval._types import Floats
+from streameval._types import Array, Floats
 from streameval.core.accumulator import Accumulator
+from streameval.core.evaluator import Evaluator
 from streameval.core.spec import Spec
 from streameval.core.table import Table
 from streameval.core.user_adapter import accumulator_of, task_of
@@ -23,19 +25,20 @@ from streameval.formulas.areas import ROC_AUC
 from streameval.formulas.contrasts import Contrast, Measures, Newcombe, Welch
 from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey
-from streameval.registry.metrics import Variance, describe, main_key, size_key
+from streameval.registry.metrics import main_key, size_key
 from streameval.report import as_report, first_report
 from streameval.slicing.selection import overall_result
 from streameval.slicing.timeline import ALL_ROWS, Cells
-from streameval.statistics.comparison.closed_forms import has_closed_form, trials_of
-from streameval.statistics.comparison.jackknife import testable_keys
-from streameval.statistics.comparison.replicates import replicates
+from streameval.statistics.comparison.closed_forms import binomial_trials, has_closed_form
+from streameval.statistics.comparison.jackknife import testable_keys, uses_delong
+from streameval.statistics.comparison.replicates import single_model_replicates
 from streameval.statistics.comparison.sample import JackknifeGroups, JackknifeSample
 from streameval.summaries.bins import Bins
 from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.ranked import Ranked
 
-FEWEST = 30
+MIN_SAMPLE_SIZE = 30  # A test takes this many rows, units, or rows of each class.
+FEWEST = MIN_SAMPLE_SIZE  # RENAMED
 _USE_RESAMPLED = Advice(
     "template",
     "Put Resampled around the evaluator, inside any Sliced or Windowed.",
@@ -43,166 +46,203 @@ _USE_RESAMPLED = Advice(
 )
 
 
-class Reading(NamedTuple):
-    places: dict[SliceKey, int]  # Of those that have rows.
-    measures: Measures
+class SliceMetrics(NamedTuple):
+    """One metric and its variance in each slice that has rows. `ALL_ROWS` counts as a slice."""
 
-    def testable(self) -> list[SliceKey]:
-        is_known = (~np.isnan(self.measures.value)).tolist()
-        return [key for key, place in self.places.items() if is_known[place]]
+    positions: dict[SliceKey, int]  # Each slice's index in `metrics`.
+    metrics: Measures
 
-    def of(self, keys: Sequence[SliceKey]) -> Measures:
-        return self.measures[np.array([self.places[key] for key in keys], np.intp)]
+    def testable_slices(self) -> list[SliceKey]:
+        """Return the slices that have enough rows for a test."""
+        has_value = (~np.isnan(self.metrics.value)).tolist()
+        return [key for key, position in self.positions.items() if has_value[position]]
+
+    def select(self, keys: Sequence[SliceKey]) -> Measures:
+        """Return the metrics of these slices, in this order."""
+        return self.metrics[np.array([self.positions[key] for key in keys], np.intp)]
+
+    def rows(self, key: SliceKey) -> float:
+        """Return the number of rows in a slice, which may have none."""
+        return float(self.metrics.rows[self.positions[key]]) if key in self.positions else 0.0
 
 
 @dataclass(frozen=True)
-class VarianceEstimator:
-    """By the jackknife of a `Resampled`. The subclasses have a closed form."""
+class VarianceEstimator(ABC):
+    """A way to measure one metric with its variance, and the test that suits it. See `estimator_for`."""
 
     spec: Spec  # What each slice holds.
-    template: Any  # An empty accumulator that fits `spec`.
     key: str
-    has_units: bool = False
 
     @property
-    def enough(self) -> str:
-        """What a test takes."""
-        what = "units or queries" if self.has_units else "rows"
-        return f"{FEWEST} {what}" + f", with {FEWEST} rows of each class" * isinstance(
-            task_of(self.spec.evaluator), TwoClass
-        )
+    @abstractmethod
+    def requirement(self) -> str:
+        """The sample size that a test takes, in words."""
 
     def contrast(self, observed: Measures, expected: Measures) -> Contrast:
+        """Return the tests of `observed - expected`."""
         return Welch(observed, expected)
 
-    def merged(self, parts: Sequence[Cells]) -> Cells:
-        """With what the key needs of them, and perhaps no more."""
-        by_kind = ([*map(self._lean, own)] for own in zip(*parts, strict=True))
-        return Cells(*(first.merged(rest, within_limits=False) for first, *rest in by_kind))
+    def merge(self, panes: Sequence[Cells]) -> Cells:
+        """Merge the states of some panes. The result may hold no more than `measure` needs."""
+        tables_by_field = ([*map(self._trimmed, tables)] for tables in zip(*panes, strict=True))
+        return Cells(*(first.merged(rest, within_limits=False) for first, *rest in tables_by_field))
 
-    def _lean(self, table: Table) -> Table:
+    def measure(self, merged: Cells) -> SliceMetrics:
+        """Return the metric and its variance in all rows and in each slice of what `merge` returned."""
+        tables = [table for table in merged if table.numbers]
+        metrics = Measures.joined([part for table in tables for part in self._measure_table(table)])
+        keys = enumerate(key for table in tables for key in table.numbers)
+        return SliceMetrics({key: position for position, key in keys if metrics.rows[position]}, metrics)
+
+    def _trimmed(self, table: Table) -> Table:
+        """Return the table without what this estimator does not read, so that it merges more quickly."""
+        return _without_jackknife_groups(self.spec, table)
+
+    @abstractmethod
+    def _measure_table(self, table: Table) -> list[Measures]:
+        """Return the metrics of the table's slices in order, in one piece or several."""
+
+
+@dataclass(frozen=True)
+class JackknifeEstimator(VarianceEstimator):
+    """The jackknife variance from the groups of a `Resampled`, which suits any metric."""
+
+    template: Evaluator  # An empty `Resampled` that fits `spec`.
+    has_units: bool
+
+    @property
+    def _is_two_class(self) -> bool:
+        return isinstance(task_of(self.spec.evaluator), TwoClass)
+
+    @property
+    def requirement(self) -> str:
+        text = f"{MIN_SAMPLE_SIZE} {'units or queries' if self.has_units else 'rows'}"
+        return f"{text}, with {MIN_SAMPLE_SIZE} rows of each class" if self._is_two_class else text
+
+    def _trimmed(self, table: Table) -> Table:
         return table
 
-    def read(self, merged: Cells) -> Reading:
-        tables = [table for table in merged if table.numbers]
-        measures = Measures.joined([own for table in tables for own in self._measures(table)])
-        keys = enumerate(key for table in tables for key in table.numbers)
-        return Reading({key: place for place, key in keys if measures.rows[place]}, measures)
+    def _measure_table(self, table: Table) -> list[Measures]:
+        return [*map(self._measure_state, table.states())]
 
-    def _measures(self, table: Table) -> list[Measures]:
-        return [*map(self._jackknifed, table.states())]
-
-    def _jackknifed(self, state: JackknifeSample) -> Measures:
-        task: Any = task_of(self.template)
-        # Two samples may share units, though neither repeats one.
-        state = task.without_kept(state) if self.has_units else task.for_reading(state)
-        found = next(replicates(self.template, state, {}))[0]
-        report = found.report
-        left_out = found.steadiest(self.key)[0] if self.key in found.left_out else np.zeros(0)
-        rows = report[size] if (size := size_key(report)) else state.classes.total() or len(left_out)
-        sizes = [rows, *[len(state.units)] * self.has_units]
-        if isinstance(task_of(self.spec.evaluator), TwoClass) and task.schema.takes("y_true"):
-            sizes += [*state.classes.values(), 0][:2]
-        swings, value = np.zeros(task.groups), report.get(self.key, math.nan)
+    def _measure_state(self, state: JackknifeSample) -> Measures:
+        task = cast(JackknifeGroups, task_of(self.template))
+        # Two samples may share units though neither repeats one, so each unit must be in its usual group.
+        state = task.group_kept_rows(state) if self.has_units else task.for_reading(state)
+        replicates = single_model_replicates(self.template, state, {})
+        report = replicates.report
+        left_out = replicates.jackknife_values(self.key) if self.key in replicates.left_out else np.zeros(0)
+        size = size_key(report)
+        rows = report[size] if size else state.class_counts.total() or len(left_out)
+        sample_sizes = [rows]
+        if self.has_units:
+            sample_sizes.append(len(state.lowest_unit_hashes))
+        if self._is_two_class and task.schema.takes("y_true"):
+            sample_sizes += [*state.class_counts.values(), 0][:2]  # A class that is absent has 0 rows.
+        value, group_errors = math.nan, np.zeros(task.groups)
         if (
-            min(sizes) < FEWEST
-            or self.key in found.barred
-            or not (len(left_out) > 1 and np.isfinite(left_out).all())
+            min(sample_sizes) >= MIN_SAMPLE_SIZE
+            and self.key not in replicates.keys_with_too_few_rows
+            and len(left_out) > 1
+            and np.isfinite(left_out).all()
         ):
-            value = math.nan
-        else:
-            places = list(state.groups[0].numbers) if self.has_units else slice(len(left_out))
-            swings[places] = (left_out - left_out.mean()) * math.sqrt(1 - 1 / len(left_out))
-        slack, variance = found.slack(self.key), rows * (swings**2).sum()
-        columns = (
-            value,
-            rows,
-            slack,
-            [rows],
-            [variance],
-            [len(left_out) - 1],
-            swings[: task.groups * self.has_units],
-        )
-        return Measures(*(np.array([own], float) for own in columns))
+            value = report.get(self.key, math.nan)
+            groups = list(state.groups[0].numbers) if self.has_units else slice(len(left_out))
+            group_errors[groups] = (left_out - left_out.mean()) * math.sqrt(1 - 1 / len(left_out))
+        trials, variance, degrees = [rows], [rows * (group_errors**2).sum()], [len(left_out) - 1]
+        if not self.has_units:  # Then two samples have nothing in common, so they have no covariance.
+            group_errors = np.zeros(0)
+        columns = value, rows, replicates.binning_error(self.key), trials, variance, degrees, group_errors
+        return Measures(*(np.array([column], float) for column in columns))
 
 
-class _ClosedFormEstimator(VarianceEstimator):
-    def _lean(self, table: Table) -> Table:
-        return _without_intervals(self.spec, table)
-
-
-class DeLongEstimator(_ClosedFormEstimator):
-    """DeLong's variance."""
+class DeLongEstimator(VarianceEstimator):
+    """DeLong's variance of the ROC AUC, for independent, unweighted rows."""
 
     @property
-    def enough(self) -> str:
-        return f"{FEWEST} rows of each class"
+    def requirement(self) -> str:
+        return f"{MIN_SAMPLE_SIZE} rows of each class"
 
-    def _lean(self, table: Table) -> Table:
+    def _trimmed(self, table: Table) -> Table:
         if not isinstance(table, GroupedTable) or not isinstance(task := table.task, BinaryTask):
-            return super()._lean(table)
-        sheets = [replace(sheet, parts=(sheet[Bins],), memo={}) for sheet in table.sheets]
+            return super()._trimmed(table)
+        only_bins = [replace(state, parts=(state[Bins],), memo={}) for state in table.sheets]
         return replace(
-            table, task=HistogramTask(task.score_type, task.max_bins, task.adaptive), sheets=sheets
+            table, task=HistogramTask(task.score_type, task.max_bins, task.adaptive), sheets=only_bins
         )
 
-    def _measures(self, table: Table) -> list[Measures]:
-        sheets = table.sheets if isinstance(table, GroupedTable) else map(GroupedState.of, table.states())
-        return [self._of_sheet(sheet.summarized()) for sheet in sheets]
+    def _measure_table(self, table: Table) -> list[Measures]:
+        states = table.sheets if isinstance(table, GroupedTable) else map(GroupedState.of, table.states())
+        return [self._measure_groups(state.summarized()) for state in states]
 
-    def _of_sheet(self, sheet: GroupedState) -> Measures:
-        ranked = sheet[Ranked].for_auc()  # type: ignore[type-abstract]
+    def _measure_groups(self, state: GroupedState) -> Measures:
+        ranked = state[Ranked].for_auc()  # type: ignore[type-abstract]
         value, low, high = ranked.estimates({self.key: ROC_AUC})[self.key]
-        measures = _closed(value, sheet.tallies.counted, ranked.class_weights, ranked.placement_variances())
-        return replace(measures, slack=np.column_stack([value - low, high - value]))
+        return _closed_form_metrics(
+            value,
+            rows=state.tallies.counted,
+            binning_error=np.column_stack([value - low, high - value]),
+            trials=ranked.class_weights,
+            variance=ranked.placement_variances(),
+        )
 
 
-class BinomialEstimator(_ClosedFormEstimator):
+class BinomialEstimator(VarianceEstimator):
+    """The binomial variance of a rate, such as recall, for independent, unweighted rows."""
+
     @property
-    def enough(self) -> str:
-        return f"{FEWEST} rows in the denominator of {printable(self.key)}"
+    def requirement(self) -> str:
+        return f"{MIN_SAMPLE_SIZE} rows in the denominator of {printable(self.key)}"
 
     def contrast(self, observed: Measures, expected: Measures) -> Contrast:
         return Newcombe(observed, expected)
 
-    def _measures(self, table: Table) -> list[Measures]:
-        plain = self.spec.evaluator
-        reports = table.results(lambda state: accumulator_of(plain, state).compute(), {})
-        value, rows, trials = np.array(
-            [(own[self.key], own["count"], trials_of(own, self.key)) for own in reports], float
+    def _measure_table(self, table: Table) -> list[Measures]:
+        reports = table.results(lambda state: accumulator_of(self.spec.evaluator, state).compute(), {})
+        rate, rows, trials = np.array(
+            [(report[self.key], report["count"], binomial_trials(report, self.key)) for report in reports],
+            float,
         ).T
-        return [_closed(value, rows, trials[:, None], (value * (1 - value))[:, None])]
+        binning_error, variance = np.zeros((len(rate), 2)), rate * (1 - rate)
+        return [_closed_form_metrics(rate, rows, binning_error, trials[:, None], variance[:, None])]
 
 
-def _closed(value: Floats, rows: Any, trials: Floats, variance: Floats) -> Measures:
-    value = np.where(trials.min(1) >= FEWEST, value, np.nan)
-    none = np.zeros((len(value), 0))
-    return Measures(value, rows.astype(float), np.zeros((len(value), 2)), trials, variance, trials - 1, none)
+def _closed_form_metrics(
+    value: Floats, rows: Array, binning_error: Floats, trials: Floats, variance: Floats
+) -> Measures:
+    """Return the metrics of samples of independent rows, with NaN for those that are too small to test."""
+    value = np.where(trials.min(1) >= MIN_SAMPLE_SIZE, value, np.nan)
+    degrees, no_group_errors = trials - 1, np.zeros((len(value), 0))
+    return Measures(value, rows.astype(float), binning_error, trials, variance, degrees, no_group_errors)
 
 
-def estimator_for(template: Accumulator, key: str | None, parts: Sequence[Cells]) -> VarianceEstimator:
-    """For any merge of these parts."""
+def estimator_for(template: Accumulator, key: str | None, panes: Sequence[Cells]) -> VarianceEstimator:
+    """Return the estimator of a key, by default the main one, that suits any merge of these panes.
+
+    `template` is what each slice holds: an evaluator, or a `Resampled` around one.
+    """
     spec = Spec.of(template)
     if spec.models:
         raise InputError(
             "Findings are about one model, and this holds a comparison.\nEvaluate that model by itself."
         )
-    plain, totals = spec.evaluator, [_without_intervals(spec, own.whole).state(ALL_ROWS) for own in parts]
-    keys = testable_keys(report := as_report(accumulator_of(plain, totals[0]).compute()))
-    if (key := main_key(keys) if key is None and keys else key) is None or key not in keys:
+    totals = [_without_jackknife_groups(spec, pane.whole).state(ALL_ROWS) for pane in panes]
+    report = as_report(accumulator_of(spec.evaluator, totals[0]).compute())
+    keys = testable_keys(report)
+    if key is None and keys:
+        key = main_key(keys)
+    if key is None or key not in keys:
         raise settings.refusal(
             "key", key, f"a metric that can be tested: {in_words(keys, 60) or 'none here'}"
         )
-    has_units = spec.has_intervals and any(own.whole.state(ALL_ROWS).has_units for own in parts)
-    closed = has_closed_form(plain, report, key)
-    if closed and not has_units and not any(own.weighted for own in totals):
-        return (DeLongEstimator if describe(key).variance is Variance.DELONG else BinomialEstimator)(
-            spec, template, key
-        )
+    has_units = spec.has_intervals and any(pane.whole.state(ALL_ROWS).has_units for pane in panes)
+    is_closed_form = has_closed_form(spec.evaluator, report, key)
+    if is_closed_form and not has_units and not any(total.weighted for total in totals):
+        return DeLongEstimator(spec, key) if uses_delong(key) else BinomialEstimator(spec, key)
     if not spec.has_intervals:
-        what = f"A test of {printable(key)}" + " on weighted rows" * closed
-        raise InputError(Sentence(f"{what} needs a jackknife for its variance.\n", _USE_RESAMPLED))
-    return VarianceEstimator(spec, template, key, has_units)
+        subject = f"A test of {printable(key)}{' on weighted rows' if is_closed_form else ''}"
+        raise InputError(Sentence(f"{subject} needs a jackknife for its variance.\n", _USE_RESAMPLED))
+    return JackknifeEstimator(spec, key, cast(Evaluator, template), has_units)
 
 
 def keys_to_test(spec: Spec) -> list[str]:
@@ -211,12 +251,6 @@ def keys_to_test(spec: Spec) -> list[str]:
     return list(empty.intervals) if spec.models else testable_keys(empty)
 
 
-def least_effect(key: str, min_effect: object) -> float:
-    if min_effect is None:
-        return describe(key).min_effect
-    return settings.real("min_effect", min_effect, lambda own: 0 <= own < math.inf, "a number of 0 or more")
-
-
-def _without_intervals(spec: Spec, table: Table) -> Table:
-    """Return a table of the evaluator's own states, without any jackknife groups."""
+def _without_jackknife_groups(spec: Spec, table: Table) -> Table:
+    """Return a table of the evaluator's ordinary states, whether or not a `Resampled` wraps it."""
     return cast(JackknifeGroups, table.task).totals_table(table) if spec.has_intervals else table

@@ -1,9 +1,7 @@
-"""Which slices do worse than the others of their column."""
+"""`weak_slices` finds the slices that do worse than the other slices of their column."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
@@ -18,15 +16,29 @@ from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey
 from streameval.registry.metrics import describe
 from streameval.slicing.timeline import ALL_ROWS, held
-from streameval.statistics.findings.evidence import Found, Tests, about, counted, grouped, wrong_way
-from streameval.statistics.findings.finding import Findings
-from streameval.statistics.findings.variance import Reading, VarianceEstimator, estimator_for, least_effect
+from streameval.statistics.findings.finding import (
+    Findings,
+    adjective_for_worse,
+    approximate_median,
+    is_rise,
+    slice_count_notes,
+    slice_of,
+)
+from streameval.statistics.findings.significance import (
+    ScoredFinding,
+    SliceTests,
+    check_min_effect,
+    group_by_failure,
+)
+from streameval.statistics.findings.variance import SliceMetrics, VarianceEstimator, estimator_for
+
+_FAR_BETTER = 1.5  # A note names a slice whose lead is over this many times its column's widest gap.
 
 
 def weak_slices(
     sliced: Accumulator, key: str | None = None, alpha: float = 0.05, min_effect: float | None = None
 ) -> Findings:
-    """The slices that do worse than the mean of their column's other slices, by more than chance explains.
+    """Find the slices that do worse than the mean of their column's other slices, beyond chance.
 
     >>> from streameval import BinaryEvaluator, Sliced
     >>> sliced = Sliced(BinaryEvaluator())
@@ -44,84 +56,92 @@ def weak_slices(
     alpha = settings.alpha(alpha)
     if not isinstance(sliced, Evaluator) or not Spec.of(sliced).has_slices:
         raise InputError(f"sliced is {show(sliced)}, which has no slices.\nPass a Sliced.")
-    template, parts = held(sliced)
-    estimator = estimator_for(template, key, parts)
-    reading, effect = estimator.read(estimator.merged(parts)), least_effect(estimator.key, min_effect)
-    slices = [own for own in reading.places if own != ALL_ROWS]
-    title = printable(describe(estimator.key).title)
-    if (
-        first := _tests(estimator, effect, reading, (own for own in reading.testable() if own != ALL_ROWS))
-    ) is None:
-        return Findings([], [f"A test takes two slices of one column, each with {estimator.enough}."])
-    found = _on_one_side(_flagged(first, alpha))
-    # A large weak slice pulls down the mean that the others are held to.
-    flagged = {(own.finding.column, own.finding.value) for own in found}
-    if found and (
-        second := _tests(estimator, effect, reading, (own for own in first.slices if own not in flagged))
-    ):
-        against = "the others that were not found first"
-        # A slice that beats the mean of its whole column is never weak.
-        strong = {key for key, lead in _leads(first).items() if lead > 0}
-        found += [
-            replace(own, finding=replace(own.finding, _against=against))
-            for own in _flagged(second, alpha)
-            if (own.finding.column, own.finding.value) not in strong
+    template, panes = held(sliced)
+    estimator = estimator_for(template, key, panes)
+    key, min_effect = estimator.key, check_min_effect(estimator.key, min_effect)
+    measured = estimator.measure(estimator.merge(panes))
+    testable = [slice_key for slice_key in measured.testable_slices() if slice_key != ALL_ROWS]
+    if (tests := _tests_against_others(estimator, min_effect, measured, testable)) is None:
+        return Findings([], [f"A test takes two slices of one column, each with {estimator.requirement}."])
+    weak = _on_strongest_side(_significant(tests, alpha))
+
+    # A large weak slice pulls down the mean that the others are held to, so they are tested again without it.
+    found_first = {slice_of(finding) for finding, _ in weak}
+    remaining = [slice_key for slice_key in tests.slices if slice_key not in found_first]
+    if weak and (retests := _tests_against_others(estimator, min_effect, measured, remaining)):
+        above_average = {slice_key for slice_key, lead in _leads(tests).items() if lead > 0}
+        weak += [
+            ScoredFinding(replace(finding, _compared_with="the others that were not found first"), z_score)
+            for finding, z_score in _significant(retests, alpha)
+            if slice_of(finding) not in above_average  # A slice that beats its whole column is never weak.
         ]
-    tested, reach = set(first.slices), first.reach(alpha / len(first.slices))
-    untested = f"could not be tested (it takes {estimator.enough}, and another such slice in the column)"
+
+    tested = {ALL_ROWS, *tests.slices}
+    effects = tests.minimum_detectable_effects(alpha / len(tests.slices))
     notes = [
-        f"In a typical slice, a gap of {about(list(reach.values()))} would have shown.",
-        *counted([own for own in slices if own not in tested], untested),
-        *counted(
-            _far_better(first, found), "did far better, which moves the mean that the others are held to"
+        f"In a typical slice, a gap of {approximate_median(effects.values())} would have shown.",
+        *slice_count_notes(
+            [slice_key for slice_key in measured.positions if slice_key not in tested],
+            f"could not be tested (it takes {estimator.requirement}, and another such slice in the column)",
+        ),
+        *slice_count_notes(
+            _far_better_slices(tests, weak),
+            "did far better, which moves the mean that the others are held to",
         ),
     ]
-    otherwise = (
-        f"No findings: {title} is not clearly {wrong_way(estimator.key)} in any of {len(tested):,} slices."
+    claim = f"{printable(describe(key).title)} is not clearly {adjective_for_worse(key)}"
+    return Findings(
+        group_by_failure(weak), notes, f"No findings: {claim} in any of {len(tests.slices):,} slices."
     )
-    return Findings(grouped(found), notes, otherwise)
 
 
-def _tests(
-    estimator: VarianceEstimator, min_effect: float, reading: Reading, slices: Iterable[SliceKey]
-) -> Tests | None:
-    columns: list[list[Any]] = [list(own) for _, own in groupby(slices, lambda key: key[0])]
-    if not (columns := [own for own in columns if len(own) > 1]):
+def _tests_against_others(
+    estimator: VarianceEstimator, min_effect: float, measured: SliceMetrics, slices: list[SliceKey]
+) -> SliceTests | None:
+    """Test each slice against the mean of its column's other `slices`. Return None if no column has two."""
+    columns = [list(column) for _, column in groupby(slices, lambda key: key[0])]
+    if not (columns := [column for column in columns if len(column) > 1]):
         return None
-    observed = [*map(reading.of, columns)]
-    contrast = estimator.contrast(
-        Measures.joined(observed), Measures.joined([own.of_the_others() for own in observed])
-    )
-    return Tests(estimator.key, min_effect, [key for own in columns for key in own], contrast)
+    observed = [*map(measured.select, columns)]
+    expected = [column.of_the_others() for column in observed]
+    contrast = estimator.contrast(Measures.joined(observed), Measures.joined(expected))
+    return SliceTests(estimator.key, min_effect, [key for column in columns for key in column], contrast)
 
 
-def _on_one_side(found: list[Found]) -> list[Found]:
-    """One slice that is far down makes its column's others look high. Those are left to the second test."""
-    strongest = {own.finding.column: own.finding for own in sorted(found, key=lambda own: own.strength)}
-    is_up = {column: own.observed > own.expected for column, own in strongest.items()}
-    return [
-        own for own in found if (own.finding.observed > own.finding.expected) == is_up[own.finding.column]
-    ]
+def _significant(tests: SliceTests, alpha: float) -> list[ScoredFinding]:
+    """Return the findings at a false discovery rate of `alpha`, by Benjamini and Hochberg's rule."""
+    q_values = benjamini_hochberg(tests.p_values)
+    share_found = max(float(np.mean(q_values < alpha)), 1 / len(q_values))
+    return list(tests.findings(q_values, alpha, alpha_per_test=alpha * share_found))
 
 
-def _leads(tests: Tests) -> dict[SliceKey, float]:
+def _on_strongest_side(scored: list[ScoredFinding]) -> list[ScoredFinding]:
+    """Keep the findings that go the same way as the strongest of their column.
+
+    For a metric that is tested both ways, one very low slice makes the others look high. Those are left to
+    the second test.
+    """
+    weakest_first = sorted(scored, key=lambda entry: entry.z_score)
+    strongest = {finding.column: finding for finding, _ in weakest_first}
+    return [entry for entry in scored if is_rise(entry.finding) == is_rise(strongest[entry.finding.column])]
+
+
+def _leads(tests: SliceTests) -> dict[SliceKey, float]:
     """Return how far each slice beats its column's others. A key with no good direction gives none."""
-    if (is_good_up := describe(tests.key).higher_is_better) is None:
+    if (higher_is_better := describe(tests.key).higher_is_better) is None:
         return {}
-    leads = tests.contrast.difference * (1 if is_good_up else -1)
+    leads = tests.contrast.difference * (1 if higher_is_better else -1)
     return dict(zip(tests.slices, leads.tolist(), strict=True))
 
 
-def _far_better(tests: Tests, found: list[Found]) -> list[SliceKey]:
-    """Those that stand out further the good way than any finding of their column does the wrong way."""
-    gaps: dict[Any, float] = {}
-    for own in (own.finding for own in found):
-        gaps[own.column] = max(gaps.get(own.column, 0), abs(own.observed - own.expected))
-    return [key for key, lead in _leads(tests).items() if lead > 1.5 * gaps.get(key[0], np.inf)]
-
-
-def _flagged(tests: Tests, alpha: float) -> list[Found]:
-    adjusted = benjamini_hochberg(tests.p_values)
-    return list(
-        tests.findings(adjusted, alpha, alpha * max(float(np.mean(adjusted < alpha)), 1 / len(adjusted)))
-    )
+def _far_better_slices(tests: SliceTests, weak: list[ScoredFinding]) -> list[SliceKey]:
+    """Return the slices that lead by much more than any weak slice of their column lags."""
+    widest_gaps: dict[object, float] = {}
+    for finding, _ in weak:
+        gap = abs(finding.observed - finding.expected)
+        widest_gaps[finding.column] = max(widest_gaps.get(finding.column, 0), gap)
+    return [
+        (column, value)
+        for (column, value), lead in _leads(tests).items()
+        if lead > _FAR_BETTER * widest_gaps.get(column, np.inf)
+    ]

@@ -1,1 +1,1 @@
-"""What scores say before their labels come: their drift, and an estimate of the metrics."""
+"""What scores say before their labels come: how far they have drifted, and the metrics to expect."""

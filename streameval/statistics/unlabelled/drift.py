@@ -1,7 +1,6 @@
-"""How far one set of scores has moved from another."""
+"""`drift` measures how far the distribution of scores has moved from that of a reference."""
 
 import math
-from typing import Any
 
 from streameval._text import show, so_many
 from streameval.core.accumulator import Accumulator
@@ -22,14 +21,17 @@ from streameval.statistics.comparison.resampled import models_of
 from streameval.summaries.ranked import Ranked, bounded
 
 _KEYS = ("psi", "js_distance", "ks")
-SOME_PSI, MUCH_PSI = 0.1, 0.25  # The customary limits.
-_CHANCE = 0.001  # How often chance alone may pass for a clear shift on few rows.
+MODERATE_PSI, LARGE_PSI = 0.1, 0.25  # The customary limits of the population stability index.
+SOME_PSI = MODERATE_PSI  # RENAMED
+MUCH_PSI = LARGE_PSI  # RENAMED
+_KS_ALPHA = 0.001  # How often chance alone may pass for a clear shift on few rows.
 
 
 def drift(reference: Accumulator, current: Accumulator, bins: int = 10) -> Report:
-    """`psi` and `js_distance` over the reference's quantile bins, and `ks`, with bounds. Labels play no part.
+    """Return the distances between two sets of scores, with bounds: `psi`, `js_distance` and `ks`.
 
-    A `Sliced` stands for all its rows, and a `Windowed` for its last closed window.
+    The first two use the reference's quantiles as bins. Labels play no part. A `Sliced` stands for all its
+    rows, and a `Windowed` for its last closed window.
 
     Chance alone gives large distances on few rows: under about 10 a bin against a large reference, or 20 a
     bin on each side. There the keys are nan, unless they are small or the shift is beyond doubt.
@@ -43,24 +45,23 @@ def drift(reference: Accumulator, current: Accumulator, bins: int = 10) -> Repor
     (0.2747, 0.25)
     """
     bins = settings.whole("bins", bins, least=2)
-    sides = dict(
-        zip(("reference", "current"), both_scores(reference=reference, current=current), strict=True)
-    )
-    views = [read(side)[Ranked].distributions() for side in sides.values()]
-    before, after = (own[0] for own in views)
-    if empty := [name for name, side in zip(sides, (before, after), strict=True) if not side.weight]:
-        return _undefined(f"{empty[0]} holds no rows")
-    shares, found = _distances(before, after, bins)
-    if max(map(len, views)) > 1:
-        shares, sharper = _distances(views[0][-1], views[1][-1], bins)
-        found = [*map(tightened, found, sharper)]
-    report = bounded(dict(zip(_KEYS, found, strict=True))).report()
-    counts = [read(side).count for side in sides.values()]
-    if report["psi"] >= SOME_PSI and _is_too_few(effective_rows(*counts), bins, report.bounds["ks"][0]):
-        return _undefined(
-            f"one side has only {so_many(min(counts), 'row')}, too few to tell drift from chance"
-        )
-    if ((shares[0].value < LEAST_SHARE) != (shares[1].value < LEAST_SHARE)).any():
+    states = [*map(read, score_snapshots(reference=reference, current=current))]
+    # A side with adaptive bins may also have a finer distribution, which tightens the bounds.
+    before, after = (state[Ranked].distributions() for state in states)
+    for name, side in (("reference", before), ("current", after)):
+        if not side[0].weight:
+            return _undefined_report(f"{name} holds no rows")
+    shares, distances = _distances(before[0], after[0], bins)
+    if len(before) > 1 or len(after) > 1:
+        shares, finer_distances = _distances(before[-1], after[-1], bins)
+        distances = [*map(tightened, distances, finer_distances)]
+    report = bounded(dict(zip(_KEYS, distances, strict=True))).report()
+    counts, (min_ks, _) = [state.count for state in states], report.bounds["ks"]
+    if report["psi"] >= MODERATE_PSI and _may_be_chance(effective_rows(*counts), bins, min_ks):
+        smaller = so_many(min(counts), "row")
+        return _undefined_report(f"one side has only {smaller}, too few to tell drift from chance")
+    is_empty_before, is_empty_after = (side.value < LEAST_SHARE for side in shares)
+    if (is_empty_before != is_empty_after).any():
         report.notes.append(f"One side leaves a bin empty, and psi takes its share as {LEAST_SHARE:g}.")
     return report
 
@@ -70,16 +71,16 @@ def effective_rows(reference_rows: float, current_rows: float) -> float:
     return reference_rows * current_rows / (reference_rows + current_rows)
 
 
-def _is_too_few(rows: float, bins: int, ks: float) -> bool:
-    """Say whether so few rows could look like drift, and the Kolmogorov-Smirnov test does not rule it out.
+def _may_be_chance(rows: float, bins: int, ks: float) -> bool:
+    """Return whether so few rows could look like drift, and the Kolmogorov-Smirnov test does not rule it out.
 
     Without drift, PSI is about chi-squared with `bins - 1` degrees of freedom, over the effective rows. From
-    this many rows on, it exceeds `MUCH_PSI` in under 1% of samples.
+    10 rows a bin on, it exceeds `LARGE_PSI` in under 1% of samples.
     """
-    return rows < 10 * max(bins, 4) and 2 * math.exp(-2 * rows * ks**2) > _CHANCE
+    return rows < 10 * max(bins, 4) and 2 * math.exp(-2 * rows * ks**2) > _KS_ALPHA
 
 
-def _undefined(reason: str) -> Report:
+def _undefined_report(reason: str) -> Report:
     report = bounded(dict.fromkeys(_KEYS, UNDEFINED)).report()
     report.notes.append(f"psi, js_distance and ks are nan because {reason}.")
     return report
@@ -88,33 +89,36 @@ def _undefined(reason: str) -> Report:
 def _distances(
     before: Distribution, after: Distribution, bins: int
 ) -> tuple[tuple[Range, Range], list[Estimate]]:
+    """Return each side's share in each quantile bin, and the distances in the order of `_KEYS`."""
     shares = distributions.quantile_shares(before, after, bins)
     psi, js = distributions.population_stability(*shares), distributions.js_distance(*shares)
     return shares, [psi, js, distributions.ks_distance(before, after)]
 
 
-def both_scores(**sides: Any) -> list[Evaluator]:
-    """A snapshot of each argument, as a plain accumulator of one score per row."""
-    found = [_scores(name, given) for name, given in sides.items()]
-    if {engine_of(side).task.reader.score_type for side in found} == {"probability", "logit"}:
+def score_snapshots(**arguments: Accumulator) -> list[Evaluator]:
+    """Return a snapshot of each argument, as an unwrapped accumulator of one score for each row."""
+    snapshots = [_score_snapshot(name, argument) for name, argument in arguments.items()]
+    if {engine_of(snapshot).task.reader.score_type for snapshot in snapshots} == {"probability", "logit"}:
         raise InputError("One side holds probabilities, and the other logits.\nCompare scores of one type.")
-    return found
+    return snapshots
 
 
-def innermost(given: Any) -> Any:
-    """Return the plain accumulator that a wrapper stands for, or else the argument itself."""
-    rows = last_window(given)
-    return models_of(rows).get(None, rows)
+def current_evaluator(accumulator: Accumulator) -> Accumulator:
+    """Return the evaluator of all slices in the last closed window. A `Compared` is not unwrapped."""
+    rows = last_window(accumulator)
+    evaluator: Accumulator = models_of(rows).get(None, rows)
+    return evaluator
 
 
-def _scores(name: str, given: Any) -> Evaluator:
-    if isinstance(held := innermost(given), RollingAUC):
-        events, held = read(held), ScoreBuffer()
-        held.update(events.labels, events.scores)
-    if not isinstance(held, BinaryEvaluator | ScoreDistribution | ScoreHistogram | ScoreBuffer):
-        what = f"a {type(held).__name__}" if isinstance(held, Accumulator) else show(held)
+def _score_snapshot(name: str, argument: Accumulator) -> Evaluator:
+    evaluator = current_evaluator(argument)
+    if isinstance(evaluator, RollingAUC):
+        events, evaluator = read(evaluator), ScoreBuffer()
+        evaluator.update(events.labels, events.scores)
+    if not isinstance(evaluator, BinaryEvaluator | ScoreDistribution | ScoreHistogram | ScoreBuffer):
+        what = f"a {type(evaluator).__name__}" if isinstance(evaluator, Accumulator) else show(evaluator)
         raise InputError(
             f"{name} is {what}, which is no accumulator of one score per row.\n"
             "Pass a ScoreDistribution, a BinaryEvaluator, a ScoreHistogram or a ScoreBuffer."
         )
-    return holding(held, read(held), engine_of(held).notes)
+    return holding(evaluator, read(evaluator), engine_of(evaluator).notes)

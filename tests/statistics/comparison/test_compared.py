@@ -50,7 +50,7 @@ def test_procs_published_paired_tests(real_data, command, other):
     library = vars(compared(rows[[other, "wfns"]], template, rows.outcome).compute().difference("roc_auc"))
     options = f"--label outcome --pos-label Poor --score-type raw --json --score {other} wfns".split()
     printed = json.loads(command("compare", real_data / "asah.csv", *options).stdout)["differences"]
-    for found in (library, next(own for own in printed if own["key"] == "roc_auc")):
+    for found in (library, next(record for record in printed if record["key"] == "roc_auc")):
         z = found["value"] / (found["high"] - found["value"]) * stats.norm.ppf(0.975)
         assert (z, found["p_value"]) == pytest.approx(PUBLISHED[other], abs=1e-9)
         assert found["verdict"] == "better"
@@ -126,11 +126,11 @@ def test_other_kinds_of_template_compare():
 
     for pair, key in [
         (
-            compared(both(lambda own: np.transpose([1 - own, own])), se.MulticlassEvaluator(2)),
+            compared(both(lambda scores: np.transpose([1 - scores, scores])), se.MulticlassEvaluator(2)),
             "roc_auc_macro",
         ),
         (
-            compared(both(lambda own: own[:, None]), se.MultilabelEvaluator(1), LABELS[:, None]),
+            compared(both(lambda scores: scores[:, None]), se.MultilabelEvaluator(1), LABELS[:, None]),
             "roc_auc_micro",
         ),
         (compared({"old": OLD > 0.99, "new": NEW > 0.6}, se.ConfusionMatrix()), "accuracy"),
@@ -149,7 +149,7 @@ def test_a_row_that_one_model_lacks_is_skipped_for_all():
     result = compared(scores, se.BinaryEvaluator(missing="skip")).compute()
     kept = (ROW % 7 > 0) & (ROW % 5 > 0)
     expected = compared({"old": OLD[kept], "new": NEW[kept]}, labels=LABELS[kept]).compute()
-    assert [own["skipped"] for own in result.values()] == [np.count_nonzero(~kept)] * 2
+    assert [report["skipped"] for report in result.values()] == [np.count_nonzero(~kept)] * 2
     assert f"Note: {np.count_nonzero(~kept):,} rows had a missing value" in str(result)
     assert result.difference("average_precision") == expected.difference("average_precision")
 
@@ -238,7 +238,7 @@ def test_the_command_leads_with_the_verdict_and_gives_it_by_slice(command):
     result = command("compare", "t.csv", *PAIR, "--unit", "user", "--by", "region", "--save", "state")
     lines = result.stdout.splitlines()
     assert lines[0] == str(compared({"old": OLD, "new": NEW}, unit=ROW // 4).compute().difference())
-    assert [(own.split()[2], own.split()[-1]) for own in lines[-2:]] == [
+    assert [(line.split()[2], line.split()[-1]) for line in lines[-2:]] == [
         ("north", "unclear"),
         ("south", "better"),
     ]
@@ -332,10 +332,10 @@ def test_trec_runs_get_a_paired_t_test(command, tmp_path):
         )
     printed = json.loads(command("trec", "qrels", "one", "two", "--json").stdout)
     one, two = (
-        [*map(metrics.average_precision_score, LABELS.reshape(30, -1), own.reshape(30, -1))]
-        for own in (OLD, NEW)
+        [*map(metrics.average_precision_score, LABELS.reshape(30, -1), scores.reshape(30, -1))]
+        for scores in (OLD, NEW)
     )
-    found = next(own for own in printed["differences"] if own["key"] == "map")
+    found = next(record for record in printed["differences"] if record["key"] == "map")
     assert found["p_value"] == pytest.approx(stats.ttest_rel([*two[:-1], 0], one).pvalue)
     assert printed["notes"][0] == "For two: Counted as 0: 1 query in the qrels but not the run."
     assert "given twice" in command("trec", "qrels", "one", "one", status=2).stderr

@@ -6,7 +6,7 @@ from scipy import stats
 
 import streameval as se
 from streameval._tuning import TUNING
-from streameval.statistics.comparison import distinct
+from streameval.statistics.comparison import distinct_rows
 from tests.checks import filled, model_scores, sigmoid
 
 ROWS = 6000
@@ -38,7 +38,7 @@ CASES = {
 def few_kept(monkeypatch):
     """Make 6,000 rows take the path of millions."""
     monkeypatch.setattr(TUNING, "max_kept_scores", 1000)
-    monkeypatch.setattr(distinct, "MOST_ROWS", 4000)
+    monkeypatch.setattr(distinct_rows, "MAX_DISTINCT_ROWS", 4000)
 
 
 def compared(case, parts, models=(0, 1)):

@@ -15,7 +15,7 @@ import streameval as se
 from streameval._tuning import TUNING
 from streameval.formulas.student import critical_value, two_sided_p
 from streameval.inputs.units import label_hashes
-from streameval.statistics.comparison.assignment import by_unit
+from streameval.statistics.comparison.group_assignment import groups_by_hash
 from tests.checks import assert_close, filled, in_batches, in_shards, model_scores, sigmoid
 from tests.golden.users import Money, WithPoints
 
@@ -31,8 +31,8 @@ def resampled(template, *batch, groups=32, **named):
 
 
 def by_hand(metric, units, forth=special.logit, back=special.expit, groups=32, level=0.95):
-    group = by_unit(label_hashes(units.tolist()), groups)
-    left_out = forth([metric(group != own) for own in np.unique(group)])
+    group = groups_by_hash(label_hashes(units.tolist()), groups)
+    left_out = forth([metric(group != number) for number in np.unique(group)])
     margin = stats.t.ppf((1 + level) / 2, len(left_out) - 1) * np.sqrt((len(left_out) - 1) * left_out.var())
     return tuple(back(forth(metric(group >= 0)) + np.array([-margin, margin])))
 
@@ -59,8 +59,10 @@ def test_binary_intervals_are_a_jackknife_of_scikit_learn(groups, exact):
         ("f1", metrics.f1_score, SCORES >= 0.5, ()),
         ("log_loss", metrics.log_loss, SCORES, (np.log, np.exp)),
     ][: 1 if groups > 32 else None]:
-        own = lambda rows: metric(LABELS[rows], scores[rows], sample_weight=WEIGHTS[rows])  # noqa: B023, E731
-        assert report.intervals[key] == pytest.approx(by_hand(own, UNITS, *scale, groups=groups, level=0.9))
+        metric_of = lambda rows: metric(LABELS[rows], scores[rows], sample_weight=WEIGHTS[rows])  # noqa: B023, E731
+        assert report.intervals[key] == pytest.approx(
+            by_hand(metric_of, UNITS, *scale, groups=groups, level=0.9)
+        )
     assert plain.keys() - report.intervals.keys() == {"count", "weight", "tp", "fp", "fn", "tn"}
     assert (report.intervals["ece"][0], plain.intervals) == (0, {})
 
@@ -78,8 +80,8 @@ def test_every_kind_of_template_is_a_jackknife_of_its_own_result():
     ]:
 
         def metric(rows, template=template, batch=batch, named=named, key=key):
-            own = {name: values[rows] for name, values in named.items() if name != "unit"}
-            return template.fresh().step(*(column[rows] for column in batch), **own)[key]
+            options = {name: values[rows] for name, values in named.items() if name != "unit"}
+            return template.fresh().step(*(column[rows] for column in batch), **options)[key]
 
         scale = (np.asarray, np.asarray) if key in ("missed", "points") else ()
         found = se.from_bytes(resampled(template, *batch, **named).to_bytes()).compute().intervals[key]
@@ -89,7 +91,7 @@ def test_every_kind_of_template_is_a_jackknife_of_its_own_result():
 def test_lists_give_what_their_matrices_do():
     grades, scores = LABELS.reshape(-1, 6), SCORES.reshape(-1, 6)
     lists = se.Resampled(se.RankingEvaluator())
-    lists.update_lists([np.flatnonzero(own) for own in grades], (-scores).argsort(axis=1), unit=ROW[:150])
+    lists.update_lists([np.flatnonzero(row) for row in grades], (-scores).argsort(axis=1), unit=ROW[:150])
     expected = resampled(se.RankingEvaluator(), grades, scores, unit=ROW[:150]).compute()
     np.testing.assert_allclose(lists.compute().intervals["ndcg"], expected.intervals["ndcg"])
     with pytest.raises(se.InputError, match="update_lists is for"):
@@ -112,7 +114,7 @@ def test_rows_of_little_weight_do_not_narrow_the_aucs_interval():
 
 
 def assert_same_intervals(one, other):
-    np.testing.assert_allclose(*([*own.compute().intervals.values()] for own in (one, other)), rtol=1e-7)
+    np.testing.assert_allclose(*([*side.compute().intervals.values()] for side in (one, other)), rtol=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -128,12 +130,12 @@ def assert_same_intervals(one, other):
 def test_kept_rows_give_one_interval_in_any_order_and_sharding(template, batch):
     whole = resampled(template, *batch)
     assert_same_intervals(whole, in_shards(whole, *batch))
-    assert_same_intervals(whole, in_batches(whole, *(own[::-1].tolist() for own in batch)))
+    assert_same_intervals(whole, in_batches(whole, *(column[::-1].tolist() for column in batch)))
 
 
 def test_a_unit_has_one_group_in_every_container_shard_and_process():
     whole = resampled(se.LogLoss(), LABELS, SCORES, unit=UNITS - 9)
-    kinds = [list, lambda own: own.astype(str), lambda own: own.astype(float), pd.Series, pa.array]
+    kinds = [list, lambda units: units.astype(str), lambda units: units.astype(float), pd.Series, pa.array]
     parts = [
         resampled(se.LogLoss(), LABELS[at::5], SCORES[at::5], unit=kind((UNITS - 9)[at::5]))
         for at, kind in enumerate(kinds)
@@ -243,10 +245,10 @@ def test_a_cluster_that_the_groups_bins_miss_is_noted():
     labels, logits = model_scores(60_000)
     scores = np.where(np.arange(60_000) % 2, 0.3 + 1e-7 * logits, sigmoid(logits))
     notes = [
-        " ".join(se.Resampled(se.ScoreHistogram(adaptive=own)).step(labels, scores).notes)
-        for own in (False, True)
+        " ".join(se.Resampled(se.ScoreHistogram(adaptive=adaptive)).step(labels, scores).notes)
+        for adaptive in (False, True)
     ]
-    assert ["is rough" in own for own in notes] == [True, False]
+    assert ["is rough" in text for text in notes] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -278,9 +280,9 @@ def test_units_are_for_all_rows_or_none_across_merges_panes_and_slices():
         with_units.update(1, 0.5, unit="a", **named(0))
         with_units.update([], [], **named(0))
         without.update(1, 0.5, **named(5))
-        for own in (with_units, with_units.copy()):
+        for target in (with_units, with_units.copy()):
             with pytest.raises(se.InputError, match="some without"):
-                own.update(1, 0.5, **named(9))
+                target.update(1, 0.5, **named(9))
         with pytest.raises(se.MergeError, match="some without"):
             without.merge(with_units)
 

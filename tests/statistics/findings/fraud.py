@@ -3,7 +3,7 @@
 import numpy as np
 
 DAY = 86_400
-COUNTRIES = np.array(["US", "IN", "GB", "FR", "BR", *(f"C{own}" for own in range(15))])
+COUNTRIES = np.array(["US", "IN", "GB", "FR", "BR", *(f"C{number}" for number in range(15))])
 DEVICES = np.array(["ios", "android", "web"])
 DEAD = ("country", "device"), ("BR", "android")
 

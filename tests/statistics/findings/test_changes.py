@@ -33,7 +33,7 @@ def broken(live=None):
 
 
 def places(findings):
-    return [(own.column, own.value) for own in findings]
+    return [(finding.column, finding.value) for finding in findings]
 
 
 @pytest.mark.parametrize("seed", range(max(trials(1) // 6, 1)))
@@ -46,7 +46,7 @@ def test_a_dead_segment_is_the_first_finding_within_two_days_with_its_parents_un
     assert ("country", "BR") in places(finding.related)
     is_dead = (named["by"]["country"] == "BR") & (named["by"]["device"] == "android")
     now, before = is_dead & (named["time"] >= finding.start.timestamp()), is_dead & (named["time"] < 7 * DAY)
-    truths = [roc_auc_score(labels[own], scores[own]) for own in (now, before)]
+    truths = [roc_auc_score(labels[rows], scores[rows]) for rows in (now, before)]
     assert [finding.observed, finding.expected] == pytest.approx(truths, abs=1e-3)
     assert (finding.rows, finding.end) == (now.sum(), datetime(1970, 1, 13, tzinfo=UTC))
 
@@ -64,7 +64,7 @@ HEALTHY = {
 def test_alpha_is_the_chance_of_any_false_alarm(days, key):
     """At a large alpha and with no least effect, a few trials would show a test that is too bold."""
     worlds = (with_days(daily(), days, seed) for seed in range(trials(3)))
-    assert_rare([bool(se.changes(own, "2d", key, alpha=0.1, min_effect=0)) for own in worlds], 0.1)
+    assert_rare([bool(se.changes(world, "2d", key, alpha=0.1, min_effect=0)) for world in worlds], 0.1)
 
 
 def test_two_hits_of_a_rare_event_are_no_alarm():
@@ -80,7 +80,7 @@ def test_rows_that_belong_together_raise_false_alarms_unless_their_unit_is_given
         for seed in range(trials(3)):
             random, live = np.random.default_rng(seed), se.Windowed(se.Resampled(se.LogLoss()), "1d", None)
             for day in range(2):
-                labels, scores = (own.repeat(20) for own in rows_of(random, 100))
+                labels, scores = (column.repeat(20) for column in rows_of(random, 100))
                 unit = {"unit": np.arange(2000) // 20 + 100 * day} if with_units else {}
                 live.update(labels, scores, time=day * DAY, **unit)
             yield bool(se.changes(live, "1d", alpha=0.05))
@@ -115,7 +115,7 @@ def test_two_failures_that_share_only_a_parent_stay_two():
     dead = dict.fromkeys([("a", "x"), ("b", "x")], (1500, 0.3, 0))
     findings = se.changes(with_days(daily(cross=True), [healthy, healthy | dead]), "1d")
     assert sorted(places(findings)) == [(("g", "h"), ("a", "x")), (("g", "h"), ("b", "x"))]
-    assert {(None, None), ("h", "x")} <= {own for leader in findings for own in places(leader.related)}
+    assert {(None, None), ("h", "x")} <= {key for leader in findings for key in places(leader.related)}
 
 
 def test_a_failure_everywhere_is_one_finding_of_all_rows():
@@ -139,8 +139,10 @@ def test_a_drop_of_the_size_that_would_have_shown_usually_does():
     quiet = se.changes(live(0, 1.5), "1d")
     assert str(quiet).startswith("No findings: ROC AUC is not clearly lower than in the reference")
     drop = float(quiet.notes[0].split("about ")[1].split()[0])
-    skills = [2**0.5 * stats.norm.ppf(stats.norm.cdf(1.5 / 2**0.5) - own) for own in (drop, drop / 2)]
-    whole, half = (np.mean([bool(se.changes(live(seed, own), "1d")) for seed in range(30)]) for own in skills)
+    skills = [2**0.5 * stats.norm.ppf(stats.norm.cdf(1.5 / 2**0.5) - size) for size in (drop, drop / 2)]
+    whole, half = (
+        np.mean([bool(se.changes(live(seed, skill), "1d")) for seed in range(30)]) for skill in skills
+    )
     assert half < 0.4 < 0.55 < whole
 
 
@@ -152,7 +154,7 @@ def test_a_drop_of_the_size_that_would_have_shown_usually_does():
     ],
 )
 def test_a_finding_says_when_within_its_windows_it_happened(skills, course):
-    (finding,) = se.changes(with_days(daily(), [{"a": (5000, 0.3, own)} for own in skills]), "1d")
+    (finding,) = se.changes(with_days(daily(), [{"a": (5000, 0.3, skill)} for skill in skills]), "1d")
     assert re.search(course, str(finding))
 
 
@@ -168,7 +170,7 @@ def test_thin_new_and_vanished_slices_get_notes():
     days = [{"a": (900,), "thin": (40,), "gone": (900,)}, {"a": (900,), "thin": (40,), "new": (900,)}]
     _, thin, new, gone = se.changes(with_days(daily(), days), "1d").notes
     assert thin.startswith("1 slice could not be tested (it takes 30 rows of each class")
-    assert [own.split(": ")[1] for own in (thin, new, gone)] == ["g = thin.", "g = new.", "g = gone."]
+    assert [note.split(": ")[1] for note in (thin, new, gone)] == ["g = thin.", "g = new.", "g = gone."]
 
 
 def test_a_window_that_still_grows_is_never_tested():
@@ -244,7 +246,11 @@ def classes(random, skill):
         (se.Resampled(se.MulticlassEvaluator(3, score_type="logit")), classes, "f1_macro"),
         (se.Resampled(se.MultilabelEvaluator(10, score_type="logit")), graded, None),
         (se.Resampled(se.RankingEvaluator(k=5)), graded, None),
-        (se.Resampled(se.BinaryEvaluator()), lambda own, skill: (*rows_of(own, 900, 0.3, skill), 2), None),
+        (
+            se.Resampled(se.BinaryEvaluator()),
+            lambda random, skill: (*rows_of(random, 900, 0.3, skill), 2),
+            None,
+        ),
     ],
 )
 def test_every_task_has_findings(template, draw, key):

@@ -10,14 +10,14 @@ def sliced(slices, seed=0, template=None):
     """Also each slice's rows. `slices` has their arguments of `rows_of`."""
     random, whole = np.random.default_rng(seed), se.Sliced(template or se.BinaryEvaluator())
     rows = {name: rows_of(random, *arguments) for name, arguments in slices.items()}
-    for name, own in rows.items():
-        whole.update(*own, by={"g": name})
+    for name, batch in rows.items():
+        whole.update(*batch, by={"g": name})
     return whole, rows
 
 
 def test_a_slice_is_held_to_the_mean_of_the_others_by_their_sizes():
     whole, rows = sliced({"a": (1000, 0.1), "b": (3000, 0.6), "weak": (1000, 0.3, 0.5)})
-    aucs = {name: roc_auc_score(*own) for name, own in rows.items()}
+    aucs = {name: roc_auc_score(*batch) for name, batch in rows.items()}
     (finding,) = se.weak_slices(whole)
     assert (finding.value, finding.start, finding.end, finding.rows) == ("weak", None, None, 1000)
     assert [finding.observed, finding.expected] == pytest.approx(
@@ -29,7 +29,7 @@ def test_a_slice_is_held_to_the_mean_of_the_others_by_their_sizes():
 def test_equal_aucs_with_unequal_base_rates_and_sizes_are_not_flagged():
     slices = {at: (int(150 / rate), rate) for at, rate in enumerate(np.geomspace(0.02, 0.7, 12))}
     worlds = (sliced(slices, seed)[0] for seed in range(trials()))
-    assert_rare([bool(se.weak_slices(own, alpha=0.1, min_effect=0)) for own in worlds], 0.1)
+    assert_rare([bool(se.weak_slices(world, alpha=0.1, min_effect=0)) for world in worlds], 0.1)
 
 
 def test_a_large_weak_slice_hides_no_other():
@@ -52,8 +52,8 @@ def test_gaps_between_groups():
     for name, shift in (("a", 0), ("b", 0), ("c", 0), ("eager", 0.2)):
         labels, scores = rows_of(np.random.default_rng(0), 2000)
         whole.update(labels, (scores + shift).clip(0, 1), by={"g": name})
-    assert [own.value for own in se.weak_slices(whole, "fpr")] == ["eager"]
-    assert sorted(own.value for own in se.weak_slices(whole, "recall")) == ["a", "b", "c"]
+    assert [finding.value for finding in se.weak_slices(whole, "fpr")] == ["eager"]
+    assert sorted(finding.value for finding in se.weak_slices(whole, "recall")) == ["a", "b", "c"]
     assert se.weak_slices(whole, "recall").notes[-1].endswith("are held to: g = eager.")
     (first,) = se.weak_slices(whole, "selection_rate")
     assert (first.value, first.observed) == ("eager", np.mean(scores + 0.2 >= 0.5))

@@ -1,4 +1,4 @@
-"""The share of positives at each score, as a labelled reference shows it.
+"""Fits the share of positives at each score in a labelled reference, which is its calibration curve.
 
 The share usually rises with the score, so an isotonic fit smooths it well. But a fallback score, such as 0
 for "the model gave no answer", breaks that order. So the fit starts afresh wherever the share clearly falls.
@@ -10,13 +10,16 @@ from streameval._types import Floats
 from streameval.formulas.isotonic import isotonic
 from streameval.formulas.ragged import is_first
 
-# Likelihood-ratio statistics that chance alone seldom reaches. Few cuts lie beside a tie, so less will do.
-_CLEAR_FALL, _CLEAR_BESIDE_A_TIE = 30, 10
-_MOST_FALLS = 10  # Each takes another fit.
+# Likelihood-ratio statistics that chance alone seldom reaches. Few falls are tried beside a score that many
+# rows share (a tie), so a lower limit will do there.
+_CLEAR_FALL, _CLEAR_FALL_BESIDE_TIE = 30, 10
+_MAX_FALLS = 10  # Each fall takes another isotonic fit.
 
 
 def positive_shares(scores: Floats, positive: Floats, negative: Floats, falls: Floats, at: Floats) -> Floats:
-    """Return the share at each score in `at`, given the rows of each class at `scores`. Both arrays ascend.
+    """Return the fitted share of positives at each score in `at`, given the rows of each class at `scores`.
+
+    `falls` comes from `find_falls`. It must ascend, as must `scores` and `at`.
 
     >>> scores, positive = np.array([0.0, 0.1, 0.9]), np.array([50.0, 10, 90])
     >>> falls = find_falls(scores, positive, 100 - positive)
@@ -26,9 +29,9 @@ def positive_shares(scores: Floats, positive: Floats, negative: Floats, falls: F
     # A resampled reference may have no rows on one side of a fall.
     starts = scores.searchsorted(falls)
     falls = falls[(np.diff(starts, prepend=0) > 0) & (starts < len(scores))]
-    stretches = np.split(np.array([scores, positive, negative]), scores.searchsorted(falls), axis=1)
+    segments = np.split(np.array([scores, positive, negative]), scores.searchsorted(falls), axis=1)
     parts = np.split(at, at.searchsorted(falls))
-    return np.concatenate([isotonic(*stretch)(part) for stretch, part in zip(stretches, parts, strict=True)])
+    return np.concatenate([isotonic(*segment)(part) for segment, part in zip(segments, parts, strict=True)])
 
 
 def find_falls(scores: Floats, positive: Floats, negative: Floats) -> Floats:
@@ -37,18 +40,18 @@ def find_falls(scores: Floats, positive: Floats, negative: Floats) -> Floats:
     # Rows with one score and one label may be copies of each other, so they count as one.
     counts = np.where(counts.all(axis=0), counts, counts.clip(max=1))
     is_tie = counts.sum(axis=0) >= max(0.01 * counts.sum(), 20)
-    limits = np.where(is_tie | np.roll(is_tie, 1), _CLEAR_BESIDE_A_TIE, _CLEAR_FALL)
+    limits = np.where(is_tie | np.roll(is_tie, 1), _CLEAR_FALL_BESIDE_TIE, _CLEAR_FALL)
     falls: list[int] = []
-    while len(falls) < _MOST_FALLS:
-        stretches = np.split(np.array([scores, *counts]), falls, axis=1)
-        excess = np.concatenate([_evidence_of_falls(*stretch) for stretch in stretches]) - limits
+    while len(falls) < _MAX_FALLS:
+        segments = np.split(np.array([scores, *counts]), falls, axis=1)
+        excess = np.concatenate([_fall_statistics(*segment) for segment in segments]) - limits
         if excess.max() <= 0:
             break
         falls = sorted([*falls, int(excess.argmax())])
     return np.array([(scores[fall - 1] + scores[fall]) / 2 for fall in falls])
 
 
-def _evidence_of_falls(scores: Floats, positive: Floats, negative: Floats) -> Floats:
+def _fall_statistics(scores: Floats, positive: Floats, negative: Floats) -> Floats:
     """Return for each bin the likelihood-ratio statistic of a fall in the share just before it.
 
     An isotonic fit is flat across a fall, so this tries each way to cut a flat run of it in two.
@@ -56,9 +59,10 @@ def _evidence_of_falls(scores: Floats, positive: Floats, negative: Floats) -> Fl
     is_start = is_first(isotonic(scores, positive, negative)(scores))
     starts, run = is_start.nonzero()[0], is_start.cumsum() - 1
     totals = np.pad(np.cumsum([positive, negative], axis=1), ((0, 0), (1, 0)))
-    first, last = totals[:, starts[run]], totals[:, np.append(starts[1:], len(scores))[run]]
-    before, after = totals[:, :-1] - first, last - totals[:, :-1]
-    return 2 * (_log_likelihood(before) + _log_likelihood(after) - _log_likelihood(last - first))
+    stops = np.append(starts[1:], len(scores))
+    at_start, at_stop = totals[:, starts[run]], totals[:, stops[run]]
+    before, after = totals[:, :-1] - at_start, at_stop - totals[:, :-1]
+    return 2 * (_log_likelihood(before) + _log_likelihood(after) - _log_likelihood(at_stop - at_start))
 
 
 def _log_likelihood(counts: Floats) -> Floats:

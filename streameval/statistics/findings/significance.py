@@ -1,0 +1,152 @@
+"""Tests many slices at once, and groups the significant ones into one finding for each failure."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from streameval._cached import cached
+from streameval._types import Floats
+from streameval.formulas.contrasts import Contrast
+from streameval.inputs import settings
+from streameval.inputs.slices import SliceKey, members
+from streameval.registry.metrics import describe
+from streameval.slicing.timeline import ALL_ROWS
+from streameval.statistics.findings.finding import Finding, is_rise, slice_of
+
+_Z_OF_POWER = 0.84  # The normal quantile for a power of 80%, at which four differences in five are found.
+
+
+class ScoredFinding(NamedTuple):
+    """A finding with its z-score. That ranks findings even where their p-values are all rounded to 0."""
+
+    finding: Finding
+    z_score: float
+
+
+@dataclass(frozen=True)
+class SliceTests:
+    """A test for each of some slices, of whether a metric is worse than expected by more than `min_effect`.
+
+    A metric with no good direction is tested both ways. `start` and `end` are those of any tested windows.
+    """
+
+    key: str
+    min_effect: float | Floats
+    slices: list[SliceKey]
+    contrast: Contrast
+    start: datetime | None = None
+    end: datetime | None = None
+
+    @property
+    def _tails(self) -> int:
+        return 2 if describe(self.key).higher_is_better is None else 1
+
+    @cached
+    def z_scores(self) -> Floats:
+        """Each slice's z-score, for the smallest worsening that its binning error allows."""
+        min_difference, max_difference = self.contrast.bounds
+        higher_is_better = describe(self.key).higher_is_better
+        if higher_is_better is None:
+            worsening = np.maximum(min_difference, -max_difference)
+        else:
+            worsening = -max_difference if higher_is_better else min_difference
+        return self.contrast.strength((worsening - self.min_effect).clip(0))
+
+    @cached
+    def p_values(self) -> Floats:
+        """Each slice's p-value, before any adjustment for the number of tests."""
+        z_scores = self.z_scores.tolist()
+        return np.array([math.erfc(z / math.sqrt(2)) * self._tails / 2 if z else 1.0 for z in z_scores])
+
+    def _critical_z(self, alpha_per_test: float) -> float:
+        return max(-NormalDist().inv_cdf(max(alpha_per_test / self._tails, 1e-300)), 0.0)
+
+    def findings(
+        self, adjusted_p_values: Floats, alpha: float, alpha_per_test: float
+    ) -> Iterator[ScoredFinding]:
+        """Yield a finding for each slice whose adjusted p-value is under `alpha`.
+
+        `alpha_per_test` is the same limit for the unadjusted p-values. It sets the level of the intervals.
+        """
+        contrast = self.contrast
+        below, above = contrast.margins(self._critical_z(alpha_per_test))
+        min_difference, max_difference = contrast.bounds
+        for index in np.flatnonzero(adjusted_p_values < alpha).tolist():
+            column, value = self.slices[index]
+            finding = Finding(
+                key=self.key,
+                column=column,
+                value=value,
+                start=self.start,
+                end=self.end,
+                observed=float(contrast.observed.value[index]),
+                expected=float(contrast.expected.value[index]),
+                low=float(min_difference[index] - below[index]),
+                high=float(max_difference[index] + above[index]),
+                p_value=float(adjusted_p_values[index]),
+                rows=int(contrast.observed.rows[index]),
+            )
+            yield ScoredFinding(finding, float(self.z_scores[index]))
+
+    def minimum_detectable_effects(self, alpha_per_test: float) -> dict[SliceKey, float]:
+        """Return for each slice the difference that its test would find four times in five."""
+        margins = np.max(self.contrast.margins(self._critical_z(alpha_per_test) + _Z_OF_POWER), axis=0)
+        margins += np.ptp(self.contrast.bounds, axis=0) / 2
+        return dict(zip(self.slices, (self.min_effect + margins).tolist(), strict=True))
+
+
+def check_min_effect(key: str, min_effect: object) -> float:
+    """Return the user's `min_effect` as a number, or the metric's default if it is None."""
+    if min_effect is None:
+        return describe(key).min_effect
+    return settings.real("min_effect", min_effect, lambda size: 0 <= size < math.inf, "a number of 0 or more")
+
+
+def group_by_failure(scored: Iterable[ScoredFinding]) -> list[Finding]:
+    """Return the strongest finding of each failure, with the weaker ones added to its `related`.
+
+    Only a slice's strongest finding is used. It joins the first leader that explains it, among those whose
+    failure shows in all rows or shares a column's value with it.
+    """
+    leaders: list[Finding] = []
+    seen: set[SliceKey] = set()
+    # For each single column and value, the positions of the leaders whose failure involves it.
+    leaders_by_member: dict[SliceKey, set[int]] = {}
+    # Of two slices with the same rows, the one with the shorter name leads.
+    for finding, _ in sorted(scored, key=lambda entry: (-entry.z_score, _column_count(entry.finding))):
+        if (key := slice_of(finding)) in seen:
+            continue
+        seen.add(key)
+        candidates = set(range(len(leaders))) if key == ALL_ROWS else set()
+        for member in (ALL_ROWS, *members(key)):
+            candidates.update(leaders_by_member.get(member, ()))
+        position = min((index for index in candidates if _explains(leaders[index], finding)), default=None)
+        if position is None:
+            position = len(leaders)
+            leaders.append(finding)
+        else:
+            leaders[position].related.append(finding)
+            if key == ALL_ROWS:  # Otherwise this leader would become a candidate for every slice.
+                continue
+        for member in members(key):
+            leaders_by_member.setdefault(member, set()).add(position)
+    return leaders
+
+
+def _column_count(finding: Finding) -> int:
+    return 0 if finding.column is None else len(members(slice_of(finding)))
+
+
+def _explains(leader: Finding, other: Finding) -> bool:
+    """Return whether two findings may be one failure: they go the same way, and their slices may overlap."""
+    if is_rise(leader) != is_rise(other):
+        return False
+    if leader.column is None:  # A slice that moved much further than all rows did is a separate failure.
+        return other.low <= leader.high if is_rise(leader) else other.high >= leader.low
+    leader_values = dict(members(slice_of(leader)))
+    return all(leader_values.get(column, value) == value for column, value in members(slice_of(other)))

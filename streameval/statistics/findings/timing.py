@@ -1,0 +1,82 @@
+"""Finds the period, since the reference, in which most of a finding's change happened.
+
+The result only describes. It is not tested, since a period that was picked for looking bad would flatter any
+test.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streameval._types import Floats
+from streameval.core.table import StateTable
+from streameval.inputs.times import period_text
+from streameval.registry.metrics import Scale, describe
+from streameval.report import rounded
+from streameval.slicing.timeline import ALL_ROWS, Cells, Timeline
+from streameval.statistics.findings.finding import Finding, Timing, slice_of
+from streameval.statistics.findings.variance import VarianceEstimator
+
+_MAX_PANES = 400  # Each pane is measured by itself, so more would take too long.
+
+
+def with_timing(finding: Finding, timeline: Timeline, since: int, estimator: VarianceEstimator) -> Finding:
+    """Return the finding with a `Timing`, if that adds anything. `since` is the pane after the reference."""
+    assert finding.start
+    assert finding.end
+    key, start_time = slice_of(finding), timeline.task.grid.local
+    tables = {
+        index: pane.whole if key == ALL_ROWS else pane.slices
+        for index, pane in timeline.panes.items()
+        if since <= index
+        and start_time(index) < finding.end
+        and (key == ALL_ROWS or key in pane.slices.numbers)
+    }
+    if not 1 < len(tables) <= _MAX_PANES:
+        return finding
+    indexes, task = list(tables), next(iter(tables.values())).task
+    # These panes hold only the finding's slice, in the place of all rows.
+    no_slices = StateTable(task, list)
+    panes = [
+        Cells(StateTable.of(task, list, {ALL_ROWS: table.state(key)}), no_slices) for table in tables.values()
+    ]
+
+    def metric_between(start: int, stop: int) -> float:
+        return float(estimator.measure(estimator.merge(panes[start:stop])).metrics.value[0])
+
+    def as_text(value: float) -> str:
+        return rounded(value, finding.high - finding.low)
+
+    values = np.array([metric_between(pane, pane + 1) for pane in range(len(panes))])
+    if np.isnan(values).mean() > 0.5:
+        return finding
+    # A pane has 0 if it is as the reference was, and 1 if it has changed as much as the finding says.
+    changed_by = (values - finding.expected) / (finding.observed - finding.expected)
+    is_tested = np.array([start_time(index) >= finding.start for index in indexes])
+    if describe(finding.key).scale is Scale.AREA and changed_by[is_tested].max() < 0.75:
+        text = (
+            f"No single window is under {as_text(values[is_tested].min())}. "
+            "The scale of the scores changed between them, which blurs their common ranking."
+        )
+        return replace(finding, _timing=Timing(finding.start, finding.end, text))
+    # A tested pane too small to measure is no sign that the change has ended, so it counts just over 0.
+    start, stop = _maximum_subarray(np.where(np.isnan(changed_by), 1e-9 * is_tested, changed_by - 0.5))
+    is_tested_period = (start, stop) == (int(is_tested.argmax()), len(panes))
+    if is_tested_period or np.isnan(during := metric_between(start, stop)):
+        return finding
+    period = start_time(indexes[start]), start_time(indexes[stop - 1] + 1)
+    text = f"It is mostly {period_text(*period)}, where it is {as_text(during)}."
+    if stop < len(panes) and not np.isnan(afterwards := metric_between(stop, len(panes))):
+        text += f" Since then it is {as_text(afterwards)}."
+    return replace(finding, _timing=Timing(*period, text))
+
+
+def _maximum_subarray(values: Floats) -> tuple[int, int]:
+    """Return the start and stop of the run of values with the greatest sum.
+
+    >>> _maximum_subarray(np.array([-1, 2, -1, 3, -5, 1]))
+    (1, 4)
+    """
+    sums = np.append(0, values.cumsum())
+    stop = 1 + int((sums[1:] - np.minimum.accumulate(sums)[:-1]).argmax())
+    return int(sums[:stop].argmin()), stop

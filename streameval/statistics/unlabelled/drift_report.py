@@ -1,0 +1,41 @@
+"""Joins `drift` and `estimate` into the one report that the command and the monitor show."""
+
+import math
+
+from streameval.core.evaluator import Evaluator, read
+from streameval.errors import InputError
+from streameval.registry.metrics import ESTIMATED
+from streameval.report import Report, with_intervals
+from streameval.statistics.comparison.jackknife import interval_keys, testable_keys
+from streameval.statistics.unlabelled.drift import drift
+from streameval.statistics.unlabelled.estimate import estimate_metrics
+
+
+def drift_report(
+    labelled: Evaluator | None,
+    reference: Evaluator,
+    current: Evaluator,
+    level: float | None,
+    all_classes: Evaluator | None = None,
+) -> Report:
+    """Return the drift from `reference` to `current`, the row count of each, and the `estimated_` keys.
+
+    Args:
+        labelled: The rows of the reference period that have labels. Without them there is no estimate.
+        reference: The scores of the reference period. For a model of many classes, one score for each row.
+        current: The scores to compare with those.
+        level: The level of the estimate's intervals, or None for no intervals.
+        all_classes: For a model of many classes, the current scores of every class.
+    """
+    report = drift(reference, current)
+    report["count"], report["reference_rows"] = read(current).count, read(reference).count
+    if labelled is None:
+        return report
+    try:
+        estimate = estimate_metrics(labelled, current if all_classes is None else all_classes, level)
+    except InputError:
+        unknown = dict.fromkeys(testable_keys(labelled.compute()), math.nan)
+        estimate = Report(unknown, notes=["There is no estimate, since the reference lacks a class."])
+    report.update({ESTIMATED + key: estimate[key] for key in interval_keys(estimate)})
+    intervals = {ESTIMATED + key: interval for key, interval in estimate.intervals.items()}
+    return with_intervals(report, intervals, level or 0.95, estimate.notes)
