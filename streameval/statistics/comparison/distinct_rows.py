@@ -169,10 +169,8 @@ def _count_by_hashing(keys: Array, expected_distinct: int) -> tuple[Array, Float
     collided = (slot_keys.take(slots) != keys).nonzero()[0]
     counts = np.bincount(slots)
     np.subtract.at(counts, slots[collided], 1)
-    used_slots = counts.nonzero()[0]
-    return np.append(slot_keys[used_slots], keys[collided]), np.append(
-        counts[used_slots], np.ones(len(collided))
-    )
+    used = counts.nonzero()[0]
+    return np.append(slot_keys[used], keys[collided]), np.append(counts[used], np.ones(len(collided)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
