@@ -1,4 +1,8 @@
-"""Reads files into a monitor, so that each row counts once through crashes, reruns, growth and new names."""
+"""Reads files into a monitor, so that each row counts once through crashes, reruns, growth and new names.
+
+Each commit also stores a digest of the file's rows so far. A later file that begins with those same rows is
+read from where they end.
+"""
 
 import hashlib
 import shutil
@@ -10,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO, NamedTuple
 
 from streameval._text import valid
 from streameval.core.columns import Columns
@@ -21,191 +25,239 @@ from streameval.files.parts import Part
 from streameval.files.source import name_of
 from streameval.files.tables import tail_topic
 from streameval.inputs import times
-from streameval.monitoring.store import halves, join, shipments, sources
+from streameval.monitoring.store import batches, ingested_files, open_rows, pane_batches
 from streameval.monitoring.store.database import Session
-from streameval.monitoring.store.sources import Bookmark, OvertakenError, Stream
+from streameval.monitoring.store.ingested_files import Bookmark, ConcurrentIngestError, FilePrefix
+from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.store import Store
 
-Write = Callable[[Session], dict[str, int]]
-_START = 64  # Two files that share so many first rows are versions of one.
-_GROWS_FOR = 3600  # A file that changed in the last so many seconds may still be written to.
+Write = Callable[[Session], dict[str, int]]  # It stores rows in a transaction, and returns their counts.
+OnProgress = Callable[[int, int], None]  # It is given the bytes and the rows read since its last call.
+_OPENING_ROWS = 64  # Two files that begin with this many equal rows are versions of one file.
+_MAY_GROW_SECONDS = 3600  # A file that changed this recently may still be written to.
 
 
-class Intake(ABC):
-    """Takes one kind of rows, and gives them up as a write."""
+class RowImporter(ABC):
+    """Validates one kind of rows from a file, and prepares the write that stores them."""
 
-    kind: str
+    kind: str  # The plural that messages use. It is part of the stored digests, so it must never change.
     rows_per_commit: int
-    may_repeat = True  # Rows that come twice count once.
+    has_ids = True  # Rows with ids count once even if they are written twice.
 
-    def __init__(self, store: Store) -> None:
-        self.layout = store.layout
-
-    @abstractmethod
-    def take(self, batch: Batch) -> None: ...
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
 
     @abstractmethod
-    def write(self) -> Write:
-        """What it has taken since the last."""
+    def add(self, batch: Batch) -> None:
+        """Validate a batch and hold it. If it `has_ids`, it must be written before the next is added."""
+
+    @abstractmethod
+    def prepare_write(self) -> Write:
+        """Return a function that stores the rows which were added since the last write."""
 
 
-class Predictions(Intake):
+class PredictionImporter(RowImporter):
+    """Imports predictions with ids."""
+
     kind, rows_per_commit = "predictions", 1 << 17
 
-    def take(self, batch: Batch) -> None:
+    def add(self, batch: Batch) -> None:
         arguments = map(batch.get, ("ids", "y_score", "time", "by", "sample_weight", "unit"))
-        self._batch = halves.read_predictions(self.layout, *arguments)
+        self._batch = batches.read_predictions(self.layout, *arguments)
 
-    def write(self) -> Write:
-        return lambda session: join.write_predictions(session, self.layout, self._batch)
+    def prepare_write(self) -> Write:
+        return lambda session: open_rows.write_predictions(session, self.layout, self._batch)
 
 
-class Labels(Intake):
+class LabelImporter(RowImporter):
+    """Imports labels with ids."""
+
     kind, rows_per_commit = "labels", 1 << 17
 
-    def take(self, batch: Batch) -> None:
-        self._batch = halves.read_labels(self.layout, batch["ids"], batch["y_true"], batch.get("known"))
+    def add(self, batch: Batch) -> None:
+        self._batch = batches.read_labels(self.layout, batch["ids"], batch["y_true"], time=batch.get("known"))
 
-    def write(self) -> Write:
-        return lambda session: join.write_labels(session, self._batch)
+    def prepare_write(self) -> Write:
+        return lambda session: open_rows.write_labels(session, self._batch)
 
 
-class WholeRows(Intake):
-    kind, rows_per_commit, may_repeat = "rows", 2_000_000, False
+class LabelledRowImporter(RowImporter):
+    """Imports rows that have both a prediction and a label, and no id. It accumulates them in memory."""
 
-    def __init__(self, store: Store) -> None:
-        super().__init__(store)
-        self.panes = self.layout.template(naive="UTC")
+    kind, rows_per_commit, has_ids = "rows", 2_000_000, False
 
-    def take(self, batch: Batch) -> None:
-        self.panes.update(**batch)
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        self._windowed = layout.template(naive="UTC")
 
-    def write(self) -> Write:
-        shipment = shipments.read_shipment(self.layout, self.panes)
-        self.panes.reset()
-        return lambda session: shipments.write_shipment(session, self.layout, shipment)
+    def add(self, batch: Batch) -> None:
+        self._windowed.update(**batch)
+
+    def prepare_write(self) -> Write:
+        batch = pane_batches.read_pane_batch(self.layout, self._windowed)
+        self._windowed.reset()
+        return lambda session: pane_batches.write_pane_batch(session, self.layout, batch)
+
+
+Intake = RowImporter  # RENAMED
+Predictions = PredictionImporter  # RENAMED
+Labels = LabelImporter  # RENAMED
+WholeRows = LabelledRowImporter  # RENAMED
+
+
+class _Job(NamedTuple):
+    """The arguments of `Ingest.run`, which are the same for each of its files."""
+
+    importer: type[RowImporter]
+    columns: Columns
+    feed: Feed
+    on_progress: OnProgress
+
+    def fingerprint(self, *row_counts: int) -> Fingerprint:
+        """Start a digest of rows, which keeps the value that it has after each of these row counts."""
+        return Fingerprint(self.importer.kind, self.columns.schema, set(row_counts))
 
 
 class Ingest:
-    def __init__(self, store: Store, paths: str, *, are_complete: bool) -> None:
-        """`paths` names this ingest, which is unfinished from its first commit until `finish`."""
-        self._store, self._paths, self._are_complete = store, valid(paths), are_complete
-        self.tallies: dict[str, Counter[str]] = {}
-        self.known_files = 0
+    """One run of `streameval monitor ingest`. It blocks settling from its first commit until `finish`.
 
-    def run(
-        self, intake: type[Intake], plan: Columns, feed: Feed, progress: Callable[[int, int], None]
-    ) -> None:
-        self.tallies.setdefault(intake.kind, Counter())
+    Args:
+        store: The monitor to write to.
+        name: Text that lists the paths, by which a rerun finishes an ingest that crashed.
+        are_complete: Whether the files are known to be fully written, however recently they changed.
+    """
+
+    def __init__(self, store: Store, name: str, *, are_complete: bool) -> None:
+        self._store, self._name, self._are_complete = store, valid(name), are_complete
+        self.tallies: dict[str, Counter[str]] = {}  # The counts of the writes, by the kind of rows.
+        self.known_files = 0  # The number of files that an earlier ingest had finished.
+
+    def run(self, importer: type[RowImporter], columns: Columns, feed: Feed, on_progress: OnProgress) -> None:
+        """Import one kind of rows from all the files of a feed."""
+        self.tallies.setdefault(importer.kind, Counter())
+        job = _Job(importer, columns, feed, on_progress)
         for part in feed.parts:
             with ExitStack() as stack:
-                if part.size is None:  # A pipe, which must be read twice.
-                    part = _spooled(part, stack)
+                if part.size is None:  # A pipe can be read only once, and an ingest needs several passes.
+                    part = _copy_pipe_to_file(part, stack)
                 if part.size:
-                    self._file(intake, plan, feed, part, progress)
+                    self._import_file(job, part)
 
     def finish(self) -> None:
         with self._store.database.writing() as session:
-            sources.finish_ingest(session, self._paths)
+            ingested_files.finish_ingest(session, self._name)
 
-    def _file(
-        self,
-        intake: type[Intake],
-        plan: Columns,
-        feed: Feed,
-        part: Part,
-        progress: Callable[[int, int], None],
-    ) -> None:
-        """A file whose very bytes were finished before need not be parsed."""
-        before = (path := part.copy or part.path).stat()
+    def _import_file(self, job: _Job, part: Part) -> None:
+        """Import a file, unless the very same bytes were imported before with the same columns."""
+        path = part.copy or part.path
+        before = path.stat()
+        options = job.importer.kind, job.columns.names, part.partition, job.feed.sheet
+        seed = repr(options).encode(errors="replace")
         with path.open("rb") as file:
-            seed = repr((intake.kind, plan.names, part.partition, feed.sheet)).encode(errors="replace")
             digest = hashlib.file_digest(file, lambda: hashlib.sha256(seed)).digest()
         with self._store.database.reading() as session:
-            if sources.is_finished(session, digest):
-                self.known_files += 1
-                return progress(before.st_size, 0)
-        may_grow = not (self._are_complete or part.copy) and times.now() - before.st_mtime < _GROWS_FOR
-        part = part._replace(may_grow=may_grow)
+            is_finished = ingested_files.is_file_finished(session, digest)
+        if is_finished:
+            self.known_files += 1
+            job.on_progress(before.st_size, 0)
+            return
+        is_recent = times.now() - before.st_mtime < _MAY_GROW_SECONDS
+        part = part._replace(may_grow=is_recent and not (self._are_complete or part.copy))
         while True:
-            with suppress(OvertakenError):
-                self._rows(intake(self._store), plan, feed, part, progress)
+            with suppress(ConcurrentIngestError):
+                self._import_new_rows(job, part)
                 break
         after = path.stat()
         is_unchanged = (after.st_size, after.st_mtime_ns) == (before.st_size, before.st_mtime_ns)
-        if is_unchanged and tail_topic(part.path) not in feed.notes:
+        has_unread_last_line = tail_topic(part.path) in job.feed.notes
+        if is_unchanged and not has_unread_last_line:
             with self._store.database.writing() as session:
-                sources.finish_file(session, digest)
-        return None
+                ingested_files.finish_file(session, digest)
 
-    def _rows(
-        self, intake: Intake, plan: Columns, feed: Feed, part: Part, progress: Callable[[int, int], None]
-    ) -> None:
-        pieces = feed.pieces(part)
-        if (first := next(pieces, None)) is None:
+    def _import_new_rows(self, job: _Job, part: Part) -> None:
+        """Skip the rows at the start of a file that were committed before, and commit the rest."""
+        importer, pieces = job.importer(self._store.layout), job.feed.pieces(part)
+        if (first_piece := next(pieces, None)) is None:
             return
-        (head := Fingerprint(intake.kind, plan.schema, set())).take(part_of(first.batch, 0, 1))
+        pieces = chain([first_piece], pieces)
+        first_row = job.fingerprint()
+        first_row.take(part_of(first_piece.batch, 0, 1))
         with self._store.database.reading() as session:
-            known = sources.streams_with(session, head.digest())
-        pieces, done = chain([first], pieces), None
-        if known:
-            done = _longest(intake, plan, pieces, known, part)
-            pieces = feed.pieces(part)
-        seen = Fingerprint(intake.kind, plan.schema, {_START})
-        bookmark = Bookmark(self._paths, known, done and done.number)
-        committed = skipped = done.rows if done else 0
+            known_prefixes = ingested_files.prefixes_starting_with(session, first_row.digest())
+        resumed = None
+        if known_prefixes:
+            resumed = _longest_matching_prefix(job, part, pieces, known_prefixes)
+            pieces = job.feed.pieces(part)
+        bookmark = Bookmark(self._name, known_prefixes, rowid=resumed.rowid if resumed else None)
+        committed_rows = resumed.row_count if resumed else 0
+        fingerprint = job.fingerprint(_OPENING_ROWS)  # It covers the skipped rows too.
 
         def commit() -> None:
-            name = valid(name_of(part.path))
-            stream = Stream(None, head.digest(), seen.marks.get(_START), seen.rows, seen.digest(), name)
-            write = intake.write()
+            nonlocal committed_rows
+            prefix = FilePrefix(
+                rowid=None,
+                first_row_digest=first_row.digest(),
+                opening_digest=fingerprint.marks.get(_OPENING_ROWS),
+                row_count=fingerprint.rows,
+                digest=fingerprint.digest(),
+                file_name=valid(name_of(part.path)),
+            )
+            write = importer.prepare_write()
             with self._store.database.writing() as session:
-                bookmark.move(session, stream)
-                tallies = write(session)
-            self.tallies[intake.kind].update(tallies)
+                bookmark.move(session, prefix)
+                counts = write(session)
+            self.tallies[importer.kind].update(counts)
+            committed_rows = fingerprint.rows
 
         for piece in pieces:
-            seen.take(part_of(piece.batch, 0, start := max(skipped - seen.rows, 0)))
-            for at in range(start, size_of(piece.batch), intake.rows_per_commit):
-                with feed.blaming(piece, at):
-                    intake.take(batch := part_of(piece.batch, at, at + intake.rows_per_commit))
-                    seen.take(batch)
-                    if intake.may_repeat:
-                        commit()
-                        committed = seen.rows
-            if seen.rows - committed >= intake.rows_per_commit:
+            rows_to_skip = max(committed_rows - fingerprint.rows, 0)
+            fingerprint.take(part_of(piece.batch, 0, rows_to_skip))
+            for start in range(rows_to_skip, size_of(piece.batch), importer.rows_per_commit):
+                with job.feed.blaming(piece, start):
+                    batch = part_of(piece.batch, start, start + importer.rows_per_commit)
+                    importer.add(batch)
+                    fingerprint.take(batch)
+                    if importer.has_ids:
+                        commit()  # In this block, so that the database's refusal of a row names its line.
+            if fingerprint.rows - committed_rows >= importer.rows_per_commit:
                 commit()
-                committed = seen.rows
-            progress(piece.size, size_of(piece.batch))
-        if seen.rows > committed:
+            job.on_progress(piece.size, size_of(piece.batch))
+        if fingerprint.rows > committed_rows:
             commit()
 
 
-def _longest(
-    intake: Intake, plan: Columns, pieces: Iterator[Piece], known: list[Stream], part: Part
-) -> Stream | None:
-    """Of the streams that this file begins with."""
-    seen = Fingerprint(intake.kind, plan.schema, {_START, *(own.rows for own in known)})
+def _longest_matching_prefix(
+    job: _Job, part: Part, pieces: Iterator[Piece], prefixes: list[FilePrefix]
+) -> FilePrefix | None:
+    """Return the longest of the committed prefixes that a file begins with, or None if it is a new file.
+
+    Raise if the file has no ids and is a shortened or edited version of one that was ingested before.
+    """
+    row_counts = [_OPENING_ROWS, *(prefix.row_count for prefix in prefixes)]
+    fingerprint = job.fingerprint(*row_counts)
     for piece in pieces:
-        seen.take(piece.batch)
-        if seen.rows >= max(_START, *(own.rows for own in known)):
+        fingerprint.take(piece.batch)
+        if fingerprint.rows >= max(row_counts):
             break
-    matches = [own for own in known if seen.marks.get(own.rows) == own.digest]
-    if (longest := max(matches, key=lambda own: own.rows, default=None)) or intake.may_repeat:
-        return longest
-    for own in (own for own in known if own.start is not None and own.start == seen.marks.get(_START)):
-        raise InputError(
-            f"{name_of(part.path)} begins with the same rows as {own.name}, which was ingested before, but "
-            f"{'is shorter' if seen.rows < own.rows else 'goes on differently'}. "
-            "Without ids, its rows could count twice.\n"
-            "Leave it out, or pass a file of the new rows alone."
-        )
+    matches = [prefix for prefix in prefixes if fingerprint.marks.get(prefix.row_count) == prefix.digest]
+    if matches or job.importer.has_ids:
+        return max(matches, key=lambda prefix: prefix.row_count, default=None)
+    opening_digest = fingerprint.marks.get(_OPENING_ROWS)
+    for prefix in prefixes:
+        if opening_digest is not None and prefix.opening_digest == opening_digest:
+            difference = "is shorter" if fingerprint.rows < prefix.row_count else "goes on differently"
+            raise InputError(
+                f"{name_of(part.path)} begins with the same rows as {prefix.file_name}, which was ingested "
+                f"before, but {difference}. Without ids, its rows could count twice.\n"
+                "Leave it out, or pass a file of the new rows alone."
+            )
     return None
 
 
-def _spooled(part: Part, stack: ExitStack) -> Part:
+def _copy_pipe_to_file(part: Part, stack: ExitStack) -> Part:
+    """Copy a pipe or standard input to a temporary file, which lasts until `stack` closes."""
     path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "rows"
-    source: Any = sys.stdin.buffer if str(part.path) == "-" else stack.enter_context(part.path.open("rb"))
+    pipe: BinaryIO = sys.stdin.buffer if str(part.path) == "-" else stack.enter_context(part.path.open("rb"))
     with path.open("wb") as copy:
-        shutil.copyfileobj(source, copy)
+        shutil.copyfileobj(pipe, copy)
     return part._replace(size=path.stat().st_size, copy=path)

@@ -1,8 +1,9 @@
-"""`Layout`: a monitor's settings, and the empty accumulators that follow from them."""
+"""`Layout`: a monitor's settings, and the empty accumulators and grids of panes that follow from them."""
 
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from datetime import tzinfo
 from typing import Any
 
 from streameval._cached import cached
@@ -23,21 +24,25 @@ from streameval.slicing.grid import Grid
 from streameval.slicing.panes import Panes
 from streameval.slicing.sliced import Sliced
 from streameval.slicing.slices import Slices
-from streameval.slicing.windowed import Windowed, edge_of, tick_of
+from streameval.slicing.windowed import Duration, Windowed, edge_of, tick_of
 
-FAR = 2**62  # Before or after any time or pane.
+END_OF_TIME = 2**62  # After any tick or pane number. Its negative is before any.
+FAR = END_OF_TIME  # RENAMED
 
 
-def horizon() -> int:
-    """A later time is a stray. Its row is kept, but says nothing of how far its stream has got."""
+def latest_plausible_tick() -> int:
+    """Return the time an hour from now. A row that is dated later is kept, but settles and evicts nothing."""
     return times.ago(-3600)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The lengths are in seconds, or calendar months as text."""
+    """The settings that `Monitor.create` describes. A length is in seconds, or in calendar months as text.
 
-    inner: Accumulator
+    The fields after `inner` are stored under their names, so they cannot be renamed.
+    """
+
+    inner: Accumulator  # The user's template, which is what one slice of one pane holds. It stays empty.
     by: list[str]
     cross: bool
     step: float | str
@@ -46,92 +51,54 @@ class Layout:
     keep: float | None
     timezone: str | None
     max_slices: int
-    reading: Mapping[str, Any] = field(default_factory=dict)  # The command's options for files.
+    reading: Mapping[str, Any] = field(default_factory=dict)  # The command's options for reading files.
 
     @classmethod
-    def checked(cls, template: Any, by: Any, **given: Any) -> "Layout":
-        names = (
-            [] if by is None else list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by]
-        )
-        if isinstance(by, Mapping) or not all(isinstance(own, str) for own in names):
-            raise settings.refusal("by", by, 'the names of columns, such as ["country", "device"]')
+    def checked(
+        cls,
+        template: Accumulator,
+        by: Any,
+        *,
+        cross: bool,
+        step: Duration,
+        ttl: Duration,
+        default_label: Label | None,
+        keep: Duration | None,
+        timezone: str | tzinfo | None,
+        max_slices: int,
+        reading: Mapping[str, Any] | None = None,
+    ) -> "Layout":
+        """Validate a user's settings, and return them in the form that is stored."""
+        columns = _column_names(by)
         spec = Spec.of(template) if isinstance(template, Accumulator) else None
         if spec is not None and (spec.has_slices or spec.has_windows):
             raise InputError(
                 "The template is a Sliced or a Windowed.\nPass the evaluator inside, with by= and step=."
             )
-        sliced = Sliced(template, max_slices=given["max_slices"], cross=given["cross"])
-        keep = given["keep"]
+        sliced = Sliced(template, max_slices=max_slices, cross=cross)  # This validates all three.
         layout = cls(
-            template.fresh(),
-            sorted(set(map(str, names))),
-            bool(given["cross"]),
-            times.length("step", given["step"]),
-            times.duration("ttl", given["ttl"], may_be_zero=True),
-            settings.label("default_label", given["default_label"]),
-            None if keep is None else times.at_most(times.length("keep", keep)),
-            times.zone_name(given["timezone"], "timezone"),
-            settings_of(sliced)["max_slices"],
-            given.get("reading", {}),
+            inner=template.fresh(),
+            by=columns,
+            cross=bool(cross),
+            step=times.length("step", step),
+            ttl=times.duration("ttl", ttl, may_be_zero=True),
+            default_label=settings.label("default_label", default_label),
+            keep=None if keep is None else times.at_most(times.length("keep", keep)),
+            timezone=times.zone_name(timezone, "timezone"),
+            max_slices=settings_of(sliced)["max_slices"],
+            reading=reading or {},
         )
-        layout.windowed(layout.step)
+        layout.windowed(layout.step)  # This refuses a template or a step that windows cannot take.
         return layout
 
     def write(self, session: Session) -> None:
-        session.record("template", self.inner.to_bytes())
-        session.record(
-            "settings", json.dumps({own.name: getattr(self, own.name) for own in fields(self)[1:]})
-        )
+        session.set_fact("template", self.inner.to_bytes())
+        names = [setting.name for setting in fields(self) if setting.name != "inner"]
+        session.set_fact("settings", json.dumps({name: getattr(self, name) for name in names}))
 
     @classmethod
     def read(cls, session: Session) -> "Layout":
-        return cls(from_bytes(session.fact("template")), **json.loads(session.fact("settings")))
-
-    @cached
-    def sliced(self) -> Sliced:
-        return Sliced(self.inner, max_slices=self.max_slices, cross=self.cross)
-
-    @property
-    def slices(self) -> Slices:
-        task: Slices = engine_of(self.sliced).task
-        return task
-
-    @cached
-    def columns(self) -> set[Any]:
-        """Those of the slices, pairs included."""
-        return {column for column, _ in (crossed if self.cross else list)((own, None) for own in self.by)}
-
-    def windowed(self, size: Any, template: Accumulator | None = None, naive: str | None = None) -> Windowed:
-        zone = self.timezone or ("UTC" if isinstance(times.length("window", size), str) else None)
-        template = self.sliced if template is None else template
-        return Windowed(template, size, None, max_future=None, naive_timezone=zone or naive, timezone=zone)
-
-    def template(self, naive: str | None = None) -> Windowed:
-        """To be filled with whole rows."""
-        return self.windowed(self.step, None if self.by else self.inner, naive)
-
-    def windows(self, size: Any) -> Panes:
-        task: Panes = engine_of(self.windowed(size)).task
-        return task
-
-    @cached
-    def panes(self) -> Panes:
-        return self.windows(self.step)
-
-    @property
-    def grid(self) -> Grid:
-        return self.panes.grid
-
-    def edge(self, name: str, time: Any) -> int:
-        """The pane that begins at this time."""
-        return edge_of(self.panes, name, time)
-
-    def tick(self, name: str, time: Any) -> int:
-        return tick_of(self.panes, name, time)
-
-    @property
-    def ttl_ticks(self) -> int:
-        return times.units(self.ttl)
+        return cls(from_bytes(session.get_fact("template")), **json.loads(session.get_fact("settings")))
 
     @cached
     def spec(self) -> Spec:
@@ -139,28 +106,106 @@ class Layout:
         return Spec.of(self.inner)
 
     @property
-    def plain(self) -> Any:
-        """The template without intervals. A comparison stays as it is."""
+    def evaluator(self) -> Accumulator:
+        """The empty template without its intervals. A comparison of models stays as it is."""
         return self.inner if self.spec.models else self.spec.evaluator
+
+    @cached
+    def sliced(self) -> Sliced:
+        """The empty accumulator of one pane."""
+        return Sliced(self.inner, max_slices=self.max_slices, cross=self.cross)
+
+    @property
+    def slices_task(self) -> Slices:
+        """The task that creates and merges the states of panes."""
+        task: Slices = engine_of(self.sliced).task
+        return task
+
+    @cached
+    def slice_columns(self) -> set[str | tuple[str, str]]:
+        """The names of the columns to slice by, and with `cross`, each pair of them."""
+        keys = [(name, None) for name in self.by]
+        return {column for column, _ in (crossed(keys) if self.cross else keys)}
+
+    def windowed(
+        self, size: Duration, template: Accumulator | None = None, naive: str | None = None
+    ) -> Windowed:
+        """Return empty windows that never evict, around `sliced` by default.
+
+        `naive` is the zone of times that have none, if the monitor has no zone either.
+        """
+        zone = self.timezone or ("UTC" if isinstance(times.length("window", size), str) else None)
+        template = self.sliced if template is None else template
+        return Windowed(template, size, None, max_future=None, naive_timezone=zone or naive, timezone=zone)
+
+    def template(self, naive: str | None = None) -> Windowed:
+        """Return an empty `Windowed` with the monitor's panes and slices, to fill for `Monitor.add`."""
+        return self.windowed(self.step, None if self.by else self.inner, naive)
+
+    def windows(self, size: Duration) -> Panes:
+        """Return the task of windows of this size, whose `grid` says where each one begins."""
+        task: Panes = engine_of(self.windowed(size)).task
+        return task
+
+    @cached
+    def _panes_task(self) -> Panes:
+        return self.windows(self.step)
+
+    @property
+    def grid(self) -> Grid:
+        """The grid that converts between ticks and the numbers of the monitor's panes."""
+        return self._panes_task.grid
+
+    def pane_starting_at(self, argument: str, time: Any) -> int:
+        """Return the number of the pane that begins at a user's time, or raise if none does."""
+        return edge_of(self._panes_task, argument, time)
+
+    def tick(self, argument: str, time: Any) -> int:
+        """Convert a user's time to a tick. None means now."""
+        return tick_of(self._panes_task, argument, time)
+
+    @property
+    def ttl_ticks(self) -> int:
+        return times.units(self.ttl)
+
+    def label_deadline(self, pane: int) -> int:
+        """Return the latest tick at which a label can be dated and still count for a pane."""
+        return self.grid.start(pane + 1) + self.ttl_ticks
 
     @property
     def takes_ids(self) -> bool:
-        """Only of our own tasks can we know that they will take a pair whose halves they took."""
-        if not isinstance(task := task_of(self.plain), Summarized) or len(schema_of(self.inner).example) != 2:
+        """Whether predictions and labels can be added separately, and joined by id.
+
+        Settling must never refuse a row. Only the built-in classifiers are known to accept every pair of a
+        prediction and a label that are each valid.
+        """
+        task = task_of(self.evaluator)
+        if not isinstance(task, Summarized) or len(schema_of(self.inner).example) != 2:
             return False
-        is_by_row = settings_of(self.plain).get("class_axis") in (None, -1, 1)
-        return type(task.reader) in (BinaryReader, ClassScoreReader) and is_by_row
+        has_row_per_id = settings_of(self.evaluator).get("class_axis") in (None, -1, 1)
+        return type(task.reader) in (BinaryReader, ClassScoreReader) and has_row_per_id
 
     def require_ids(self) -> None:
+        """Raise unless the monitor `takes_ids`."""
         if not self.takes_ids:
             raise InputError(
                 "Rows by id need a two-class or multiclass evaluator, "
-                f"and this monitor has a {type(self.plain).__name__}.\n"
+                f"and this monitor has a {type(self.evaluator).__name__}.\n"
                 "Give it rows that come with their labels."
             )
 
     @cached
     def reader(self) -> Reader:
-        """That of rows by id."""
+        """The reader that validates the predictions and labels that come with ids."""
         self.require_ids()
-        return task_of(self.plain).reader
+        return task_of(self.evaluator).reader
+
+
+def _column_names(by: Any) -> list[str]:
+    """Return the sorted, distinct names in a user's `by`."""
+    if by is None:
+        return []
+    names = list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by]
+    if isinstance(by, Mapping) or not all(isinstance(name, str) for name in names):
+        raise settings.refusal("by", by, 'the names of columns, such as ["country", "device"]')
+    return sorted(set(map(str, names)))

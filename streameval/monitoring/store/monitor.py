@@ -12,22 +12,25 @@ from streameval.core.evaluator import engine_of, holding
 from streameval.core.notes import Note
 from streameval.errors import InputError, warn
 from streameval.inputs import settings
-from streameval.monitoring.store import guards, halves, join, review, settling, shipments
+from streameval.monitoring.store import batches, open_rows, pane_batches, queries, settling, validation
 from streameval.monitoring.store.database import Database, Session
 from streameval.monitoring.store.layout import Layout
-from streameval.monitoring.store.panes import Pane, any_provisional, panes_between
-from streameval.monitoring.store.status import Status, status_of
+from streameval.monitoring.store.panes import Pane, any_provisional, panes_between, panes_numbered
+from streameval.monitoring.store.status import Status, read_status
 from streameval.monitoring.store.store import Store, windowed_of
 from streameval.report import Report
 from streameval.slicing.sliced import Sliced
 from streameval.slicing.windowed import Duration, Windowed
 from streameval.statistics.findings.finding import Findings
 
+_MAX_PIECES = 8  # `add` compacts a pane whose state is in more pieces than this.
+
 
 class Monitor:
-    """Opens a monitor that `create` made. Threads and processes may share it.
+    """A file that joins predictions with their labels, and keeps the results by time and by slice.
 
-    A call that has returned is on disk.
+    `Monitor(path)` opens a file that `create` made. Threads and processes may share it. Once a call has
+    returned, its rows are on disk.
 
     >>> import tempfile
     >>> from streameval import BinaryEvaluator
@@ -59,22 +62,32 @@ class Monitor:
         timezone: str | tzinfo | None = None,
         max_slices: int = 10_000,
     ) -> Self:
-        """Make a new file, and open it. The settings stay as they are for good.
+        """Make a new file, and open it. The settings cannot be changed later.
 
         Args:
-            path: It must not exist yet.
+            path: The file to make, which must not exist yet.
             template: Any accumulator that merges. Rows by id need a two-class or multiclass one.
             by: The names of the columns to slice by. Their values become text.
             cross: Also slice by each pair of them.
             step: A pane's length. Windows are multiples of it.
             ttl: A label counts if it is dated no later than this after the end of its prediction's pane.
-            default_label: The label of a prediction that has none. Without it, that one is left out.
+            default_label: The label of a prediction that has none. By default such a prediction is left out.
             keep: A settled pane is evicted once it is this much older than the newest. None keeps them all.
-            timezone: Panes and windows follow its days, and times without a zone are in it.
-            max_slices: The most slices, pairs included. A batch that would add one more is refused.
+            timezone: The zone whose days the panes and windows follow, and of times that have no zone.
+            max_slices: The limit on slices, pairs included. A batch that would add one more is refused.
         """
-        given = {"step": step, "ttl": ttl, "default_label": default_label, "keep": keep, "timezone": timezone}
-        create_file(path, Layout.checked(template, by, cross=cross, max_slices=max_slices, **given))
+        layout = Layout.checked(
+            template,
+            by,
+            cross=cross,
+            step=step,
+            ttl=ttl,
+            default_label=default_label,
+            keep=keep,
+            timezone=timezone,
+            max_slices=max_slices,
+        )
+        create_file(path, layout)
         return cls(path)
 
     @property
@@ -92,64 +105,71 @@ class Monitor:
         sample_weight: Any = None,
         unit: Any = None,
     ) -> dict[str, int]:
-        """Add one prediction or a batch, or raise and add nothing. Of one id's, the earliest in time wins.
+        """Add one prediction or a batch, or raise and add nothing. If an id repeats, the earliest time wins.
 
         Returns how many were `added`, `duplicates`, `late` or `skipped`. Late ones also give a warning.
         """
-        return _said_aloud(add_predictions(self._store, ids, y_score, time, by, sample_weight, unit))
+        counts = add_predictions(self._store, ids, y_score, time, by, sample_weight, unit)
+        _warn_if_late(counts)
+        return counts
 
     def add_labels(self, ids: Any, y_true: Any, *, time: Any = None) -> dict[str, int]:
-        """Add one label or a batch. `time` is when they became known. Of one id's, the latest wins."""
+        """Add one label or a batch. `time` is when they became known. If an id repeats, the latest wins."""
         return add_labels(self._store, ids, y_true, time)
 
     def add(self, windowed: Accumulator, source: str | None = None) -> dict[str, int]:
         """Merge in panes that were filled elsewhere. A `source` counts once, however often it is added."""
-        if source is not None and not (isinstance(source, str) and halves.is_storable(source)):
+        if source is not None and not (isinstance(source, str) and batches.is_storable(source)):
             raise settings.refusal("source", source, 'a name, such as "2026-12-01"')
-        store, shipment = self._store, shipments.read_shipment(self._store.layout, windowed)
+        store = self._store
+        batch = pane_batches.read_pane_batch(store.layout, windowed)
         with store.database.writing() as session:
-            tallies = shipments.write_shipment(session, store.layout, shipment, source)
-            added = [own for pane in shipment.rows for own in panes_between(session, pane, pane + 1)]
-        with suppress(OSError):  # The rows are in, and the caller must not be told otherwise.
-            for pane in (own for own in added if own.pieces > settling.MOST_PIECES):
-                settling.rewrite(store, [pane.number])
-        return _said_aloud(tallies)
+            counts = pane_batches.write_pane_batch(session, store.layout, batch, source)
+            panes = panes_numbered(session, batch.row_counts)
+        with suppress(OSError):  # The rows are committed, and the caller must not be told otherwise.
+            for pane in panes:
+                if pane.piece_count > _MAX_PIECES:
+                    settling.compact_pane(store, pane.number)
+        _warn_if_late(counts)
+        return counts
 
     def settle(self, until: Any = None) -> dict[str, int]:
-        """Make final the panes that ended `ttl` before both streams' newest times, or else by `until`.
+        """Make final the panes that ended `ttl` before both the newest prediction and the newest label.
 
-        Returns how many `panes` and `rows` that was, and how many labels it dropped as `unmatched`.
+        With `until`, settle the panes that ended by that time instead. Returns how many `panes` and `rows`
+        settled, and how many labels were dropped as `unmatched`.
         """
         cutoff = None if until is None else self._store.layout.tick("until", until)
-        return settling.settle(self._store, cutoff, settling.Caution(waits_for_ingests=until is None))
+        return settling.settle(self._store, cutoff, settling.SettlePolicy(waits_for_ingests=until is None))
 
     def between(self, start: Any, end: Any, provisional: bool = True) -> Sliced:
-        """The rows from `start` up to `end`, which are edges of panes or None.
+        """Return an accumulator of the rows from `start` up to `end`, which are edges of panes or None.
 
         `provisional` includes the rows that have not settled. The result is a copy.
         """
         store, layout = self._store, self._store.layout
         with store.database.reading() as session:
-            panes = review.held_between(session, layout, review.span_of(layout, start, end))
+            panes = queries.retained_panes(session, layout, queries.pane_span(layout, start, end))
             contents = store.contents(session, panes, provisional=provisional)
-        notes = provisional_notes(layout, panes if provisional else [])
+        notes = provisional_notes(layout, panes) if provisional else []
         return holding(layout.sliced, contents.labelled, tuple(map(Note, notes)))
 
     def windowed(
         self, size: Duration, start: Any = None, end: Any = None, provisional: bool = True
     ) -> Windowed:
-        """The same rows in windows of `size`, for `history` and plots."""
+        """Return the rows from `start` up to `end` in windows of `size`, for `history` and plots."""
         store, layout = self._store, self._store.layout
         with store.database.reading() as session:
-            groups = store.by_window(size, panes_between(session, *review.span_of(layout, start, end)))
-            windows = {
-                index: store.contents(session, own, provisional=provisional) for index, own in groups.items()
+            windows = store.by_window(size, panes_between(session, *queries.pane_span(layout, start, end)))
+            contents = {
+                index: store.contents(session, panes, provisional=provisional)
+                for index, panes in windows.items()
             }
-        windowed = windowed_of(layout.windowed(size), windows)
+        windowed = windowed_of(layout.windowed(size), contents)
         if provisional:
             engine_of(windowed).notes = tuple(
                 Note(text, index)
-                for index, panes in groups.items()
+                for index, panes in windows.items()
                 for text in provisional_notes(layout, panes)
             )
         return windowed
@@ -163,40 +183,44 @@ class Monitor:
         alpha: float = 0.01,
         min_effect: float | None = None,
     ) -> Findings:
-        """`se.changes` on windows of `size`. Only ROC AUC is tested on provisional rows.
+        """Run `se.changes` on windows of `size`. Only ROC AUC is tested on provisional rows.
 
         The reference is pinned: a length keeps the dates that it had at first, and `keep` never evicts them.
         """
-        with self._store.database.reading() as session:
-            name, span = review.reference_of(session, self._store, reference, size)
-            options = {"key": key, "at": at, "alpha": alpha, "min_effect": min_effect}
-            findings = review.changes_of(session, self._store, size, span, **options)
-        review.pin(self._store, name, span)
+        store = self._store
+        with store.database.reading() as session:
+            name, span = queries.resolve_reference(session, store, reference, size)
+            findings = queries.find_changes(
+                session, store, size, span, key=key, at=at, alpha=alpha, min_effect=min_effect
+            )
+        queries.pin_reference(store, name, span)
         return findings
 
     def drift(self, reference: Any, start: Any = None, end: Any = None) -> Report:
-        """`se.drift` of all the scores from `start` up to `end`, and `se.estimate` as `estimated_` keys.
+        """Return `se.drift` of the scores from `start` up to `end`, and `se.estimate` as `estimated_` keys.
 
         Those scores need no labels. `start` is the reference's end by default.
         """
         store, layout = self._store, self._store.layout
         with store.database.reading() as session:
-            name, span = review.reference_of(session, store, reference, layout.step)
-            first, stop = review.span_of(layout, start, end)
-            spans = span, (span[1] if start is None else first, stop)
-            before, now = (review.held_between(session, layout, own) for own in spans)
-            report = review.outlook_of(session, store, before, now, has_intervals=True).copy()
-        if before and now:
-            review.pin(store, name, span)
-        return report
+            name, reference_span = queries.resolve_reference(session, store, reference, layout.step)
+            first, stop = queries.pane_span(layout, start, end)
+            if start is None:
+                _, first = reference_span
+            reference_panes = queries.retained_panes(session, layout, reference_span)
+            current_panes = queries.retained_panes(session, layout, (first, stop))
+            report = queries.drift_report(session, store, reference_panes, current_panes, has_intervals=True)
+        if reference_panes and current_panes:
+            queries.pin_reference(store, name, reference_span)
+        return report.copy()
 
     def status(self) -> Status:
-        """The join's tallies, how far it has settled, and what holds that up."""
+        """Return what became of the rows, how far the panes have settled, and what settling waits for."""
         with self._store.database.reading() as session:
-            return status_of(session, self._store)
+            return read_status(session, self._store)
 
     def close(self) -> None:
-        """Let go of the file. A later call opens it again."""
+        """Close the file. A later call opens it again."""
         self._store.database.close()
 
     def __enter__(self) -> Self:
@@ -205,7 +229,7 @@ class Monitor:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
         return type(self), (str(self._store.database.path),)
 
     def __repr__(self) -> str:
@@ -213,48 +237,57 @@ class Monitor:
 
 
 def create_file(path: str | os.PathLike[str], layout: Layout) -> None:
+    """Make the file of an empty monitor, after checking that its default label is a valid label."""
     negatives = {}
     if layout.default_label is not None:
         layout.require_ids()
         try:
-            negatives = halves.read_labels(layout, "id", layout.default_label, None).negatives
+            negatives = batches.read_labels(
+                layout, ids="id", y_true=layout.default_label, time=None
+            ).negatives
         except InputError:
             raise settings.refusal(
                 "default_label", layout.default_label, "one of the template's labels"
             ) from None
 
-    def fill(session: Session) -> None:
+    def initialize(session: Session) -> None:
         layout.write(session)
-        guards.admit_negatives(session, negatives)
+        validation.register_negative_label(session, negatives)
 
-    Database(path, fill).close()
+    Database(path, initialize).close()
 
 
-def add_predictions(store: Store, *arguments: Any) -> dict[str, int]:
-    batch = halves.read_predictions(store.layout, *arguments)
+def add_predictions(
+    store: Store, ids: Any, y_score: Any, time: Any, by: Any, sample_weight: Any, unit: Any
+) -> dict[str, int]:
+    """Do the work of `Monitor.add_predictions`, but give no warning about late rows."""
+    batch = batches.read_predictions(store.layout, ids, y_score, time, by, sample_weight, unit)
     with store.database.writing() as session:
-        return join.write_predictions(session, store.layout, batch)
+        return open_rows.write_predictions(session, store.layout, batch)
 
 
-def add_labels(store: Store, *arguments: Any) -> dict[str, int]:
-    batch = halves.read_labels(store.layout, *arguments)
+def add_labels(store: Store, ids: Any, y_true: Any, time: Any) -> dict[str, int]:
+    """Do the work of `Monitor.add_labels`."""
+    batch = batches.read_labels(store.layout, ids, y_true, time)
     with store.database.writing() as session:
-        return join.write_labels(session, batch)
+        return open_rows.write_labels(session, batch)
 
 
 def provisional_notes(layout: Layout, panes: Iterable[Pane]) -> list[str]:
+    """Return a note that the results may still change, if any of these panes has open rows."""
     if not any_provisional(panes):
         return []
-    rest = "are left out" if layout.default_label is None else "count under the default label"
-    return [f"This is provisional, since labels may still come. Rows without one {rest}."]
+    treatment = "are left out" if layout.default_label is None else "count under the default label"
+    return [f"This is provisional, since labels may still come. Rows without one {treatment}."]
 
 
-def late_notes(tallies: dict[str, int]) -> list[str]:
-    text = f"{tallies['late']:,} rows came for panes that had settled or been evicted, and were not counted."
-    return [text] * bool(tallies["late"])
+def late_notes(counts: dict[str, int]) -> list[str]:
+    """Return a note on the late rows in the counts of a write, if there were any."""
+    if not counts["late"]:
+        return []
+    return [f"{counts['late']:,} rows came for panes that had settled or been evicted, and were not counted."]
 
 
-def _said_aloud(tallies: dict[str, int]) -> dict[str, int]:
-    for note in late_notes(tallies):
+def _warn_if_late(counts: dict[str, int]) -> None:
+    for note in late_notes(counts):
         warn(note)
-    return tallies

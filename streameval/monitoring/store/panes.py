@@ -1,10 +1,14 @@
-"""The panes' stored states. Adding appends a piece, so that it costs the same however much a pane holds."""
+"""Reads and writes the accumulator states of panes.
+
+A pane's state is stored in *pieces*. New rows append a piece, so that adding them costs the same however
+much the pane holds. Settling later merges the pieces.
+"""
 
 import zlib
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from streameval.core.accumulator import from_bytes
+from streameval.core.accumulator import Accumulator, from_bytes
 from streameval.core.evaluator import read
 from streameval.core.user_adapter import accumulator_of, task_of
 from streameval.inputs import times
@@ -14,82 +18,102 @@ from streameval.slicing.slices import SliceStates
 
 
 class Pane(NamedTuple):
+    """What the database records about one pane, apart from its state."""
+
     number: int
-    version: int  # It grows with every change of what the pane holds.
-    touched: float  # When it last took a row, by the clock.
-    stage: str  # "open", "settled" or "evicted".
-    rows: int  # Those in its state.
-    pieces: int
-    is_provisional: bool  # It has open rows.
+    version: int  # It grows with every change of what the pane holds, which invalidates cached reads.
+    touched: float  # The system time at which the pane last took a row.
+    stage: Literal["open", "settled", "evicted"]
+    rows: int  # The number of labelled rows in its state, which excludes the open rows.
+    piece_count: int
+    is_provisional: bool  # Whether it has open rows.
 
 
 class Contents(NamedTuple):
+    """The states of the labelled and the unlabelled rows in one or more panes."""
+
     labelled: SliceStates
-    rows: int
-    unlabelled: Any = None  # The plain template's state, of scores under a stand-in label.
+    rows: int  # The number of labelled rows.
+    unlabelled: Any = None  # A state of `Layout.evaluator`, for drift. Its labels are placeholders.
+
+
+class StatePiece(NamedTuple):
+    """One compressed part of a pane's state, as the table `states` holds it."""
+
+    is_labelled: bool
+    data: bytes
 
 
 def panes_between(session: Session, start: int, stop: int) -> list[Pane]:
-    """Those that hold anything, or did."""
+    """Return the panes from number `start` up to `stop` that hold rows or were evicted."""
     rows = session.execute(
         """SELECT *, (SELECT count(*) FROM states WHERE pane = panes.pane),
             EXISTS (SELECT 1 FROM predictions WHERE pane = panes.pane)
         FROM panes WHERE pane >= ? AND pane < ? ORDER BY pane""",
         (start, stop),
     )
-    return [
-        own for own in map(Pane._make, rows) if own.pieces or own.is_provisional or own.stage == "evicted"
-    ]
+    panes = map(Pane._make, rows)
+    return [pane for pane in panes if pane.piece_count or pane.is_provisional or pane.stage == "evicted"]
 
 
-def pane_at(session: Session, number: int) -> Pane | None:
-    return next(iter(panes_between(session, number, number + 1)), None)
+def panes_numbered(session: Session, numbers: Iterable[int]) -> list[Pane]:
+    """Return the panes with these numbers that hold rows or were evicted."""
+    return [pane for number in numbers for pane in panes_between(session, number, number + 1)]
 
 
 def any_provisional(panes: Iterable[Pane]) -> bool:
-    return any(own.is_provisional for own in panes)
+    return any(pane.is_provisional for pane in panes)
 
 
-def touch(session: Session, panes: Iterable[int]) -> None:
+def touch_panes(session: Session, numbers: Iterable[int]) -> None:
+    """Record that these panes have just taken rows, and create any that are new."""
     session.executemany(
         "INSERT INTO panes (pane, touched) VALUES (?, ?) "
         "ON CONFLICT (pane) DO UPDATE SET version = version + 1, touched = excluded.touched",
-        ((pane, times.now()) for pane in panes),
+        ((number, times.now()) for number in numbers),
     )
 
 
-def merged(layout: Layout, parts: Sequence[Contents]) -> Contents:
+def merge_contents(layout: Layout, parts: Sequence[Contents]) -> Contents:
     if len(parts) < 2:
-        return parts[0] if parts else Contents(layout.slices.empty, 0)
-    scores = [own.unlabelled for own in parts if own.unlabelled is not None]
+        return parts[0] if parts else Contents(layout.slices_task.empty, 0)
+    unlabelled = [part.unlabelled for part in parts if part.unlabelled is not None]
     return Contents(
-        layout.slices.merge([own.labelled for own in parts], within_limits=False),
-        sum(own.rows for own in parts),
-        task_of(layout.plain).merge(scores, within_limits=False) if scores else None,
+        labelled=layout.slices_task.merge([part.labelled for part in parts], within_limits=False),
+        rows=sum(part.rows for part in parts),
+        unlabelled=task_of(layout.evaluator).merge(unlabelled, within_limits=False) if unlabelled else None,
     )
 
 
-def stored(session: Session, layout: Layout, pane: Pane) -> list[Contents]:
-    """Each piece. The first one counts the rows of all."""
+def load_pieces(session: Session, layout: Layout, pane: Pane) -> list[Contents]:
+    """Return the contents of each piece of a pane. The first carries the row count of them all."""
     pieces: list[Contents] = []
-    for is_labelled, data in session.execute(
-        "SELECT labelled, state FROM states WHERE pane = ?", (pane.number,)
-    ):
+    stored = session.execute("SELECT labelled, state FROM states WHERE pane = ?", (pane.number,))
+    for is_labelled, data in stored:
         state, rows = read(from_bytes(zlib.decompress(data))), 0 if pieces else pane.rows
-        pieces.append(Contents(state, rows) if is_labelled else Contents(layout.slices.empty, rows, state))
+        if is_labelled:
+            pieces.append(Contents(state, rows))
+        else:
+            pieces.append(Contents(layout.slices_task.empty, rows, unlabelled=state))
     return pieces
 
 
-def packed(layout: Layout, contents: Contents) -> list[tuple[bool, bytes]]:
-    """It takes time, so it is done before the lock."""
-    labelled = [(True, layout.sliced, contents.labelled)] * bool(contents.rows)
-    unlabelled = [(False, layout.plain, contents.unlabelled)] * (contents.unlabelled is not None)
-    return [
-        (kind, zlib.compress(accumulator_of(template, state).to_bytes(), 1))
-        for kind, template, state in labelled + unlabelled
-    ]
+def serialize_contents(layout: Layout, contents: Contents) -> list[StatePiece]:
+    """Return the pieces to store. This is slow, so call it before taking the write lock."""
+
+    def compress(template: Accumulator, state: object) -> bytes:
+        return zlib.compress(accumulator_of(template, state).to_bytes(), level=1)
+
+    pieces = []
+    if contents.rows:
+        pieces.append(StatePiece(is_labelled=True, data=compress(layout.sliced, contents.labelled)))
+    if contents.unlabelled is not None:
+        pieces.append(StatePiece(is_labelled=False, data=compress(layout.evaluator, contents.unlabelled)))
+    return pieces
 
 
-def append(session: Session, pane: int, pieces: list[tuple[bool, bytes]], rows: int) -> None:
-    session.executemany("INSERT INTO states VALUES (?, ?, ?)", ((pane, *own) for own in pieces))
-    session.execute("UPDATE panes SET rows = rows + ?, version = version + 1 WHERE pane = ?", (rows, pane))
+def append_pieces(session: Session, pane: int, pieces: list[StatePiece], new_rows: int) -> None:
+    session.executemany("INSERT INTO states VALUES (?, ?, ?)", ((pane, *piece) for piece in pieces))
+    session.execute(
+        "UPDATE panes SET rows = rows + ?, version = version + 1 WHERE pane = ?", (new_rows, pane)
+    )

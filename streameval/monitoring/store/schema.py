@@ -1,8 +1,8 @@
 """The monitor's tables. docs/reference/state-format.md says what they hold."""
 
-APPLICATION_ID = int.from_bytes(b"sEvl")
+APPLICATION_ID = int.from_bytes(b"sEvl")  # In the SQLite header, it marks the file as a monitor.
 
-# Step N takes a file from version N to N + 1, and a new file takes them all. A released step never changes.
+# Step N migrates a file from version N to N + 1, and a new file runs them all. Never change a released step.
 STEPS = [
     """
     CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;

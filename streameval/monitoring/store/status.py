@@ -1,4 +1,4 @@
-"""The health of the join: its tallies, how far it has settled, and what holds that up."""
+"""A monitor's status: what became of its rows, how far it has settled, and what settling waits for."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -7,13 +7,14 @@ from typing import Any
 from streameval._text import printable
 from streameval.inputs import times
 from streameval.monitoring.store.database import Session
-from streameval.monitoring.store.layout import FAR, Layout, horizon
+from streameval.monitoring.store.layout import END_OF_TIME, Layout, latest_plausible_tick
 from streameval.monitoring.store.panes import Pane, panes_between
-from streameval.monitoring.store.settling import Progress, progress_of
+from streameval.monitoring.store.settling import StreamProgress, read_progress
 from streameval.monitoring.store.store import Store
 from streameval.report import Report, aligned, html_paragraphs, html_table, strict_json
 
-_KEPT = (
+# docs/reference/monitor-rules.md says what each one counts.
+_STORED_COUNTERS = (
     "joined",
     "defaulted",
     "expired",
@@ -25,52 +26,63 @@ _KEPT = (
     "skipped",
     "dropped",
 )
+_UNCOUNTED_NOTES = {
+    "late": "rows came after their panes had settled, and were not counted. They may be replays.",
+    "overdue": "labels were dated more than ttl after their pane, and were not counted.",
+    "unmatched": "labels met no open prediction. They are replays, came after their pane had settled, "
+    "or spell their ids another way.",
+}
 
 
 class Status(dict[str, Any]):
-    """Tallies, times and `waiting_for`. `notes` say what holds settling up, and what was not counted."""
+    """A monitor's counts, times and `waiting_for`. `notes` explain any wait, and what was not counted."""
 
     notes: list[str]
 
     def to_json(self) -> str:
-        """Strict JSON, with times in ISO 8601, and `notes`."""
-        return strict_json(plain_status(self))
+        """Return the status and its `notes` as strict JSON, with times in ISO 8601."""
+        return strict_json(status_as_json_dict(self))
 
-    def _cells(self) -> list[list[str]]:
-        return [[key, cell_text(value)] for key, value in self.items()]
+    def _table_rows(self) -> list[list[str]]:
+        return [[key, status_value_text(value)] for key, value in self.items()]
 
     def __str__(self) -> str:
-        return "\n".join([aligned(self._cells()), *(f"Note: {own}" for own in self.notes)])
+        return "\n".join([aligned(self._table_rows()), *(f"Note: {note}" for note in self.notes)])
 
     def _repr_html_(self) -> str:
-        return html_table([["", ""], *self._cells()]) + html_paragraphs(self.notes)
+        return html_table([["", ""], *self._table_rows()]) + html_paragraphs(self.notes)
 
 
-def cell_text(value: Any) -> str:
+def status_value_text(value: int | datetime | str | None) -> str:
+    """Format one value of a status for people to read."""
     if isinstance(value, datetime):
         return times.moment_text(value.replace(microsecond=0))
     return f"{value:,}" if isinstance(value, int) else value or "none"
 
 
-def plain_status(status: Status) -> dict[str, Any]:
-    plain = {key: own.isoformat() if isinstance(own, datetime) else own for key, own in status.items()}
-    return plain | {"notes": status.notes}
+def status_as_json_dict(status: Status) -> dict[str, Any]:
+    """Return a status and its notes as values that JSON can hold."""
+    moments = {key: value.isoformat() for key, value in status.items() if isinstance(value, datetime)}
+    return {**status, **moments, "notes": status.notes}
 
 
-def tallies_of(status: Status) -> Report:
-    return Report({key: own for key, own in status.items() if isinstance(own, int)})
+def status_counts(status: Status) -> Report:
+    """Return only the counts in a status."""
+    return Report({key: value for key, value in status.items() if isinstance(value, int)})
 
 
-def status_of(session: Session, store: Store) -> Status:
-    status = _outline(session, store.layout)
-    status["early"] = session.one("SELECT count(*) FROM labels")
-    for pane in _unsettled(session):
+def read_status(session: Session, store: Store) -> Status:
+    """Return the full status, for which every open row is joined with its labels."""
+    status = _status_without_join(session, store.layout)
+    status["early"] = session.scalar("SELECT count(*) FROM labels")
+    for pane in _provisional_panes(session):
         rows = store.open_rows(session, pane)
         labelled = int(rows.is_labelled.sum())
-        changes = {"pending": len(rows.scores) - labelled, "early": -rows.matched}
-        for name, change in (changes | {"joined": labelled, "overdue": rows.overdue}).items():
-            status[name] += change
-    status.notes += _losses(status)
+        status["pending"] += len(rows) - labelled
+        status["early"] -= rows.matched_labels
+        status["joined"] += labelled
+        status["overdue"] += rows.overdue_labels
+    status.notes += _uncounted_notes(status)
     if status["early"] and status["settled_until"]:
         status.notes.append(
             f"{status['early']:,} labels wait for a prediction. If theirs has settled, ttl is too short "
@@ -79,71 +91,73 @@ def status_of(session: Session, store: Store) -> Status:
     return status
 
 
-def in_brief(session: Session, layout: Layout) -> tuple[int, list[str]]:
-    """The number of open rows, and the notes that need no reading of them."""
-    status = _outline(session, layout)
-    return status["open"], [*status.notes, *_losses(status)]
+def open_count_and_notes(session: Session, layout: Layout) -> tuple[int, list[str]]:
+    """Return the number of open rows, and the notes of the status that do not need the slow join."""
+    status = _status_without_join(session, layout)
+    return status["open"], [*status.notes, *_uncounted_notes(status)]
 
 
-def _unsettled(session: Session) -> list[Pane]:
-    oldest = session.one("SELECT coalesce(min(pane), ?) FROM predictions", FAR)
-    return [own for own in panes_between(session, oldest, FAR) if own.is_provisional]
+def _provisional_panes(session: Session) -> list[Pane]:
+    oldest = session.scalar("SELECT coalesce(min(pane), ?) FROM predictions", END_OF_TIME)
+    return [pane for pane in panes_between(session, oldest, END_OF_TIME) if pane.is_provisional]
 
 
-def _outline(session: Session, layout: Layout) -> Status:
-    progress, status = (
-        progress_of(session, layout),
-        Status(open=session.one("SELECT count(*) FROM predictions")),
+def _status_without_join(session: Session, layout: Layout) -> Status:
+    """Return a status in which only `open` counts the open rows."""
+    progress = read_progress(session, layout)
+    status = Status(open=session.scalar("SELECT count(*) FROM predictions"), pending=0, early=0)
+    status |= {name: session.get_fact(name) or 0 for name in _STORED_COUNTERS}
+    last_settled = session.scalar("SELECT pane FROM panes WHERE stage != 'open' ORDER BY pane DESC LIMIT 1")
+    ticks = {
+        "settled_until": None if last_settled is None else layout.grid.start(last_settled + 1),
+        "newest_prediction": progress.newest_prediction,
+        "newest_label": progress.newest_label,
+    }
+    status |= {name: None if tick is None else layout.grid.moment(tick) for name, tick in ticks.items()}
+    status["waiting_for"], status.notes = None, []
+    if provisional := _provisional_panes(session):
+        status["waiting_for"], note = _waiting_for(layout, progress, oldest_pane=provisional[0].number)
+        status.notes.append(note)
+    limit = latest_plausible_tick()
+    in_future = session.scalar(
+        "SELECT count(*) FROM predictions WHERE pane >= ? AND time > ?", layout.grid.index(limit), limit
     )
-    status |= {"pending": 0, "early": 0} | {name: session.fact(name) or 0 for name in _KEPT}
-    last = session.one("SELECT pane FROM panes WHERE stage != 'open' ORDER BY pane DESC LIMIT 1")
-    ticks = {"settled_until": None if last is None else layout.grid.start(last + 1)}
-    ticks |= {"newest_prediction": progress.prediction, "newest_label": progress.label}
-    status |= {name: None if own is None else layout.grid.moment(own) for name, own in ticks.items()}
-    status["waiting_for"], status.notes = _holdup(layout, progress, _unsettled(session))
-    ahead = session.one(
-        "SELECT count(*) FROM predictions WHERE pane >= ? AND time > ?",
-        layout.grid.index(horizon()),
-        horizon(),
-    )
-    status.notes += [
-        f"{ahead:,} of the predictions are dated in the future. Check their sender's clock."
-    ] * bool(ahead)
+    if in_future:
+        status.notes.append(
+            f"{in_future:,} of the predictions are dated in the future. Check their sender's clock."
+        )
     return status
 
 
-def _holdup(layout: Layout, progress: Progress, unsettled: list[Pane]) -> tuple[str | None, list[str]]:
-    if not unsettled:
-        return None, []
-    if progress.ingests:
-        return "ingest", [
-            f"Nothing settles while the ingest of {printable(progress.ingests[0])} is unfinished. "
+def _waiting_for(layout: Layout, progress: StreamProgress, oldest_pane: int) -> tuple[str, str]:
+    """Return what keeps the oldest provisional pane from settling, as one word and as a note."""
+    if progress.unfinished_ingests:
+        return "ingest", (
+            f"Nothing settles while the ingest of {printable(progress.unfinished_ingests[0])} is unfinished. "
             "If it has stopped, run it again. After a day it no longer counts."
-        ]
-    needed = layout.grid.start(unsettled[0].number + 1) + layout.ttl_ticks
-    if progress.both >= needed:
-        return "settle", [
-            "The oldest open rows are due. The next ingest settles them, as a server does after a quiet hour."
-        ]
-    when = times.moment_text(layout.grid.moment(needed))
-    if progress.prediction is not None and progress.prediction >= needed:
-        got = (
-            "No label has come"
-            if progress.label is None
-            else f"The newest is of {cell_text(layout.grid.moment(progress.label))}"
         )
-        return "labels", [f"Settling waits for a label dated {when} or later. {got}."]
-    return "predictions", [
-        f"The oldest open rows settle once predictions and labels have both reached {when}."
-    ]
+    deadline = layout.label_deadline(oldest_pane)
+    if progress.watermark >= deadline:
+        return "settle", (
+            "The oldest open rows are due. The next ingest settles them, as a server does after a quiet hour."
+        )
+    when = times.moment_text(layout.grid.moment(deadline))
+    if progress.newest_prediction is None or progress.newest_prediction < deadline:
+        return "predictions", (
+            f"The oldest open rows settle once predictions and labels have both reached {when}."
+        )
+    so_far = "No label has come"
+    if progress.newest_label is not None:
+        so_far = f"The newest is of {status_value_text(layout.grid.moment(progress.newest_label))}"
+    return "labels", f"Settling waits for a label dated {when} or later. {so_far}."
 
 
-def _losses(status: Status) -> Iterator[str]:
-    for name, text in {
-        "late": "rows came after their panes had settled, and were not counted. They may be replays.",
-        "overdue": "labels were dated more than ttl after their pane, and were not counted.",
-        "unmatched": "labels met no open prediction. They are replays, came after their pane had "
-        "settled, or spell their ids another way.",
-    }.items():
-        if status[name]:
-            yield f"{status[name]:,} {text}"
+def _uncounted_notes(status: Status) -> Iterator[str]:
+    return (f"{status[name]:,} {text}" for name, text in _UNCOUNTED_NOTES.items() if status[name])
+
+
+cell_text = status_value_text  # RENAMED
+plain_status = status_as_json_dict  # RENAMED
+tallies_of = status_counts  # RENAMED
+status_of = read_status  # RENAMED
+in_brief = open_count_and_notes  # RENAMED

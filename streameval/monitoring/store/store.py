@@ -1,128 +1,156 @@
-"""`Store`: a monitor's file, its settings, and the merges that were read from it lately."""
+"""`Store`: an open monitor, which reads and merges panes and caches the results."""
 
 import threading
 import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from streameval.errors import FormatError, InputError
 from streameval.inputs import times
-from streameval.monitoring.store import join, panes
 from streameval.monitoring.store.database import Database, Session
 from streameval.monitoring.store.layout import Layout
-from streameval.monitoring.store.panes import Contents, Pane
-from streameval.slicing.windowed import Windowed, with_panes
+from streameval.monitoring.store.open_rows import OpenRows, accumulate_open_rows, read_open_rows
+from streameval.monitoring.store.panes import Contents, Pane, any_provisional, load_pieces, merge_contents
+from streameval.slicing.grid import Grid
+from streameval.slicing.windowed import Duration, Windowed, with_panes
 
 T = TypeVar("T")
-_CACHE_BYTES, _LEAST_BYTES, _MOST_AT_ONCE = 256 << 20, 16 << 10, 32
+_MAX_CACHE_BYTES = 256 << 20
+_MIN_ENTRY_BYTES = 16 << 10  # Every entry counts for this much at least, which limits their number.
+_MERGE_BATCH_SIZE = 32  # States are merged this many at a time, so memory does not grow with their number.
+
+
+class _CacheEntry(NamedTuple):
+    versions: object
+    value: object
+    nbytes: int
 
 
 class Store:
+    """A monitor's database and settings, with a least-recently-used cache of reads. Threads may share it."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
         with database.reading() as session:
             try:
                 self.layout = Layout.read(session)
             except (TypeError, ValueError) as error:
-                raise database.damaged("its settings cannot be read") from error
-        self._days = self.layout.windows("1d").grid
-        self._lock, self._held = threading.Lock(), 0
-        self._cache: OrderedDict[Hashable, tuple[Any, Any, int]] = OrderedDict()
+                raise database.damaged_error("its settings cannot be read") from error
+        self._day_grid = self.layout.windows("1d").grid
+        self._cache: OrderedDict[Hashable, _CacheEntry] = OrderedDict()
+        self._cache_lock, self._cache_bytes = threading.Lock(), 0
 
-    def cached(self, key: Hashable, versions: Any, work_out: Callable[[], T], size: Callable[[T], int]) -> T:
-        """Until `versions` change. They must be those of a commit."""
-        with self._lock:
-            if key in self._cache and self._cache[key][0] == versions:
+    def cached(
+        self, key: Hashable, versions: object, compute: Callable[[], T], nbytes_of: Callable[[T], int]
+    ) -> T:
+        """Return the value cached under `key`, or compute it if there is none with these `versions`.
+
+        The versions must be committed ones, since a rollback lets a later write use the same numbers.
+        """
+        with self._cache_lock:
+            if (entry := self._cache.get(key)) is not None and entry.versions == versions:
                 self._cache.move_to_end(key)
-                return self._cache[key][1]  # type: ignore[no-any-return]
-        entry = versions, (value := work_out()), max(size(value), _LEAST_BYTES)
-        with self._lock:
-            self._held += entry[2] - self._cache.pop(key, (0, 0, 0))[2]
+                return cast(T, entry.value)
+        value = compute()
+        entry = _CacheEntry(versions, value, max(nbytes_of(value), _MIN_ENTRY_BYTES))
+        with self._cache_lock:
+            replaced = self._cache.pop(key, None)
+            self._cache_bytes += entry.nbytes - (replaced.nbytes if replaced else 0)
             self._cache[key] = entry
-            while self._held > _CACHE_BYTES:
-                self._held -= self._cache.popitem(last=False)[1][2]
+            while self._cache_bytes > _MAX_CACHE_BYTES:
+                _, oldest = self._cache.popitem(last=False)
+                self._cache_bytes -= oldest.nbytes
         return value
 
-    def open_rows(self, session: Session, pane: Pane) -> join.OpenRows:
+    def open_rows(self, session: Session, pane: Pane) -> OpenRows:
+        """Return the predictions of a provisional pane, joined with their labels."""
         return self.cached(
-            ("open", pane.number),
-            pane.version,
-            lambda: join.read_open(session, self.layout, pane.number),
-            lambda own: own.nbytes,
+            key=("open", pane.number),
+            versions=pane.version,
+            compute=lambda: read_open_rows(session, self.layout, pane.number),
+            nbytes_of=lambda rows: rows.nbytes,
         )
 
-    def read(self, session: Session, of: Sequence[Pane], *, provisional: bool) -> Contents:
-        """The merge of these panes."""
+    def contents(self, session: Session, panes: Sequence[Pane], *, provisional: bool = True) -> Contents:
+        """Return the merged contents of some panes. `provisional` includes their open rows."""
 
-        def pieces() -> Iterator[Contents]:
-            for start in range(0, len(of), _MOST_AT_ONCE):
-                some = of[start : start + _MOST_AT_ONCE]
-                try:
-                    yield from (piece for pane in some for piece in panes.stored(session, self.layout, pane))
-                except (FormatError, TypeError, zlib.error) as error:
-                    raise self.database.damaged(str(error).partition("\n")[0]) from error
-                if rows := [
-                    self.open_rows(session, own) for own in some if provisional and own.is_provisional
-                ]:
-                    yield join.updated(self.layout, rows)
+        def nbytes_of(contents: Contents) -> int:
+            unlabelled_bytes = getattr(contents.unlabelled, "nbytes", 0)
+            return self.layout.slices_task.nbytes(contents.labelled) + unlabelled_bytes
 
-        return self._merged(pieces())
-
-    def contents(self, session: Session, of: Sequence[Pane], *, provisional: bool = True) -> Contents:
-        def size(contents: Contents) -> int:
-            return self.layout.slices.nbytes(contents.labelled) + getattr(contents.unlabelled, "nbytes", 0)
-
-        def work_out() -> Contents:
-            """Many days come from each day's own, which other reads share."""
-            days = [
-                list(own)
-                for _, own in groupby(of, lambda own: self._days.index(self.layout.grid.start(own.number)))
-            ]
+        def compute() -> Contents:
+            # Each day is merged and cached separately, so that reads of overlapping spans share the work.
+            days = self._group_panes(panes, self._day_grid).values()
             if len(days) < 2:
-                return self.read(session, of, provisional=provisional)
-            return self._merged(self.contents(session, own, provisional=provisional) for own in days)
-
-        provisional = provisional and panes.any_provisional(of)
-        return self.cached(
-            ("contents", provisional, *(own.number for own in of[:1]), len(of).bit_length()),
-            versions_of(of),
-            work_out,
-            size,
-        )
-
-    def _merged(self, parts: Iterable[Contents]) -> Contents:
-        """A few at a time, so that memory does not grow with their number."""
-        total, parts = panes.merged(self.layout, []), iter(parts)
-        while some := list(islice(parts, _MOST_AT_ONCE)):
-            total = panes.merged(
-                self.layout, [total] * bool(total.rows or total.unlabelled is not None) + some
+                return self.uncached_contents(session, panes, provisional=provisional)
+            return self._merge_in_batches(
+                self.contents(session, day, provisional=provisional) for day in days
             )
+
+        provisional = provisional and any_provisional(panes)
+        # Spans with the same start and a similar length share a key, so a growing span replaces its entry.
+        key = "contents", provisional, panes[0].number if panes else None, len(panes).bit_length()
+        return self.cached(key, versions_of(panes), compute, nbytes_of)
+
+    def uncached_contents(self, session: Session, panes: Sequence[Pane], *, provisional: bool) -> Contents:
+        """Return the same as `contents`, but do not cache the merge."""
+
+        def parts() -> Iterator[Contents]:
+            for start in range(0, len(panes), _MERGE_BATCH_SIZE):
+                batch = panes[start : start + _MERGE_BATCH_SIZE]
+                try:
+                    for pane in batch:
+                        yield from load_pieces(session, self.layout, pane)
+                except (FormatError, TypeError, zlib.error) as error:
+                    raise self.database.damaged_error(str(error).partition("\n")[0]) from error
+                if provisional and any_provisional(batch):
+                    rows = [self.open_rows(session, pane) for pane in batch if pane.is_provisional]
+                    yield accumulate_open_rows(self.layout, rows)
+
+        return self._merge_in_batches(parts())
+
+    def _merge_in_batches(self, parts: Iterator[Contents]) -> Contents:
+        total = merge_contents(self.layout, [])
+        while batch := list(islice(parts, _MERGE_BATCH_SIZE)):
+            is_empty = not total.rows and total.unlabelled is None
+            total = merge_contents(self.layout, batch if is_empty else [total, *batch])
         return total
 
-    def by_window(self, size: Any, of: Sequence[Pane]) -> dict[int, list[Pane]]:
-        """Without the windows that reach into evicted time."""
-        ours, grid = self.layout.grid, self.layout.windows(size).grid
+    def by_window(self, size: Duration, panes: Sequence[Pane]) -> dict[int, list[Pane]]:
+        """Group panes by the number of their window, and leave out every window that has an evicted pane."""
+        pane_grid, window_grid = self.layout.grid, self.layout.windows(size).grid
         length, step = times.length("window", size), self.layout.step
-        fits = type(length) is not type(step) or not times.units(length) % times.units(step)
-        windows = {
-            index: list(own) for index, own in groupby(of, lambda own: grid.index(ours.start(own.number)))
-        }
-        if not fits or any(
-            grid.index(ours.start(own[-1].number + 1) - 1) != index for index, own in windows.items()
+        # Months and seconds cannot be divided, so between those only the panes themselves can show a cut.
+        has_remainder = type(length) is type(step) and times.units(length) % times.units(step)
+        windows = self._group_panes(panes, window_grid)
+        if has_remainder or any(
+            window_grid.index(pane_grid.start(window[-1].number + 1) - 1) != index
+            for index, window in windows.items()
         ):
             raise InputError(
                 f"A window of {times.length_text(length)} would cut the monitor's panes.\n"
                 f"Pass a multiple of its step, which is {times.length_text(step)}."
             )
-        return {index: own for index, own in windows.items() if all(pane.stage != "evicted" for pane in own)}
+        return {
+            index: window
+            for index, window in windows.items()
+            if all(pane.stage != "evicted" for pane in window)
+        }
+
+    def _group_panes(self, panes: Sequence[Pane], grid: Grid) -> dict[int, list[Pane]]:
+        """Group sorted panes by the period of another grid in which they begin."""
+        groups = groupby(panes, lambda pane: grid.index(self.layout.grid.start(pane.number)))
+        return {index: list(group) for index, group in groups}
 
 
-def versions_of(of: Iterable[Pane]) -> list[tuple[int, int]]:
-    return [(own.number, own.version) for own in of]
+def versions_of(panes: Iterable[Pane]) -> list[tuple[int, int]]:
+    """Return each pane's number and version, which tell whether a cached read of them is still valid."""
+    return [(pane.number, pane.version) for pane in panes]
 
 
 def windowed_of(empty: Windowed, windows: Mapping[int, Contents]) -> Windowed:
-    states = {index: own.labelled for index, own in windows.items() if own.rows}
+    """Return an accumulator like `empty` that holds the labelled rows of these windows."""
+    states = {index: contents.labelled for index, contents in windows.items() if contents.rows}
     return with_panes(empty, states, {index: windows[index].rows for index in states})

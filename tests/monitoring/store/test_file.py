@@ -57,7 +57,7 @@ def test_a_damaged_or_newer_file_says_so(tmp_path, damage):
 
 
 def test_a_locked_file_still_reads_and_refuses_writes_clearly(create, tmp_path, monkeypatch):
-    monkeypatch.setattr(database, "PATIENCE", 0.05)
+    monkeypatch.setattr(database, "LOCK_TIMEOUT_SECONDS", 0.05)
     predict(monitor := create(), rows := traffic(100))
     with contextlib.closing(sqlite3.connect(tmp_path / "0.db")) as other:
         other.execute("BEGIN IMMEDIATE")

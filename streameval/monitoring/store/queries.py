@@ -1,0 +1,245 @@
+"""Finds the panes of a span of time, and compares them with a reference period for changes and drift."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from streameval._text import printable
+from streameval.core.accumulator import Accumulator
+from streameval.core.user_adapter import accumulator_of, task_of
+from streameval.core.wrapping import part_of
+from streameval.errors import InputError
+from streameval.inputs import settings, times
+from streameval.inputs.slices import SliceKey
+from streameval.monitoring.store.database import Session
+from streameval.monitoring.store.layout import END_OF_TIME, Layout
+from streameval.monitoring.store.panes import Contents, Pane, any_provisional, panes_between
+from streameval.monitoring.store.store import Store, versions_of, windowed_of
+from streameval.registry.metrics import main_key
+from streameval.report import Report, as_report
+from streameval.slicing.timeline import A_REFERENCE, ALL_ROWS, after, timeline_of
+from streameval.slicing.windowed import Duration
+from streameval.statistics.comparison.jackknife import testable_keys
+from streameval.statistics.comparison.resampled import first_model
+from streameval.statistics.findings.changes import changes_in
+from streameval.statistics.findings.finding import Findings
+from streameval.statistics.findings.variance import FEWEST
+from streameval.statistics.unlabelled.outlook import outlook
+
+# The numbers of the first pane and of the one after the last. It is a bare tuple since its text names a pin.
+Span = tuple[int, int]
+_ALL_TIME: Span = -END_OF_TIME, END_OF_TIME
+_DAY_SECONDS = 86_400
+_MIN_REFERENCE_ROWS = 2 * FEWEST  # A period with fewer may hold only rows with wrong times.
+
+
+def pane_span(layout: Layout, start: Any, end: Any, names: tuple[str, str] = ("start", "end")) -> Span:
+    """Convert a user's two times to pane numbers. None is unbounded. Errors call the times by `names`."""
+    start_name, end_name = names
+    first = -END_OF_TIME if start is None else layout.pane_starting_at(start_name, start)
+    stop = END_OF_TIME if end is None else layout.pane_starting_at(end_name, end)
+    if stop < first:
+        raise InputError(f"{end_name} is before the start.\nPass the earlier time first.")
+    return first, stop
+
+
+def retained_panes(session: Session, layout: Layout, span: Span) -> list[Pane]:
+    """Return the panes in a span that hold rows. Raise if any was evicted, unless the span has no start."""
+    first, stop = span
+    panes = panes_between(session, first, stop)
+    evicted = [pane.number for pane in panes if pane.stage == "evicted"]
+    if evicted and first > -END_OF_TIME:
+        when = times.period_text(layout.grid.local(evicted[0]), layout.grid.local(evicted[-1] + 1))
+        raise InputError(f"The rows {when} were evicted.\nPass later times.")
+    return [pane for pane in panes if pane.stage != "evicted"]
+
+
+def resolve_reference(session: Session, store: Store, reference: Any, size: Duration) -> tuple[str, Span]:
+    """Return the name to pin a user's reference under, and its span, for windows of `size`.
+
+    The reference is a pair of times, the text "start..end", or a length from the monitor's first rows on.
+    """
+    if isinstance(reference, str) and ".." in reference:
+        reference = [*map(str.strip, reference.split(".."))]
+    if isinstance(reference, tuple | list) and len(reference) == 2 and None not in reference:
+        start, end = reference
+        span = pane_span(store.layout, start, end, names=("The reference's start", "The reference's end"))
+        return str(span), span
+    try:
+        length = times.length("reference", reference)
+    except InputError:
+        raise settings.refusal("reference", reference, A_REFERENCE) from None
+    name = times.length_text(length)
+    if pinned := session.execute("SELECT start, stop FROM pins WHERE name = ?", (name,)).fetchall():
+        return name, pinned[0]
+    # The reference begins with a day if it can, so that it suits windows of any length up to a day.
+    can_begin_with_day = (
+        (isinstance(length, str) or length % _DAY_SECONDS == 0)
+        and times.at_most(times.length("window", size)) < _DAY_SECONDS
+        and _DAY_SECONDS % times.at_most(store.layout.step) == 0
+    )
+    return name, _earliest_span(session, store, reference, alignment="1d" if can_begin_with_day else size)
+
+
+def _earliest_span(session: Session, store: Store, length: Duration, alignment: Duration) -> Span:
+    """Return the first span of this length that has enough rows, or else the first that has any."""
+    layout = store.layout
+    panes, windows = retained_panes(session, layout, _ALL_TIME), layout.windows(alignment)
+    spans = []
+    for index in store.by_window(alignment, panes):
+        edges = index, after(windows, index, length)
+        first, stop = (layout.grid.index(windows.grid.start(edge)) for edge in edges)
+        stored_rows = session.scalar(
+            "SELECT total(rows) FROM panes WHERE pane >= ? AND pane < ?", first, stop
+        )
+        open_rows = session.scalar(
+            "SELECT count(*) FROM (SELECT 1 FROM predictions WHERE pane >= ? AND pane < ? LIMIT ?)",
+            *(first, stop, _MIN_REFERENCE_ROWS),
+        )
+        if stored_rows + open_rows >= _MIN_REFERENCE_ROWS:
+            return first, stop
+        spans.append((first, stop))
+    if not spans:
+        raise InputError("The reference has no rows, since the monitor has none.\nAdd some first.")
+    return spans[0]
+
+
+def pin_reference(store: Store, name: str, span: Span) -> None:
+    """Store a reference's span under its name, so that it never moves and its panes are never evicted."""
+    with store.database.reading() as session:
+        if session.scalar("SELECT 1 FROM pins WHERE name = ?", name):
+            return
+    with suppress(OSError), store.database.writing() as session:  # A query must work on a full disk too.
+        session.execute("INSERT OR IGNORE INTO pins VALUES (?, ?, ?)", (name, *span))
+
+
+def default_key(layout: Layout) -> str | None:
+    """Return the key of the metric that is tested for changes if the user names none."""
+    keys = testable_keys(as_report(layout.spec.evaluator.compute()))
+    return main_key(keys) if keys else None
+
+
+def find_changes(
+    session: Session,
+    store: Store,
+    size: Duration,
+    reference: Span,
+    tested: Span = _ALL_TIME,
+    key: str | None = None,
+    at: Any = None,
+    alpha: float = 0.01,
+    min_effect: float | None = None,
+) -> Findings:
+    """Run `se.changes` on the windows in `tested` that follow the reference.
+
+    The labels that come first are seldom a fair sample, so only ROC AUC is tested on provisional windows.
+    """
+    layout, empty = store.layout, store.layout.windowed(size)
+    (_, reference_stop), (tested_first, tested_stop) = reference, tested
+    earlier = store.by_window(size, retained_panes(session, layout, reference))
+    later = store.by_window(size, panes_between(session, max(reference_stop, tested_first), tested_stop))
+    provisional = {index for index, panes in (earlier | later).items() if any_provisional(panes)}
+    notes, tested_key = [], key or default_key(layout)
+    if provisional and tested_key != "roc_auc":
+        if provisional & earlier.keys():
+            raise _not_settled_error("The reference has not settled", tested_key)
+        if provisional >= later.keys():
+            raise _not_settled_error("No window after the reference has settled", tested_key)
+        notes.append(
+            f"Only ROC AUC is tested on provisional rows, so {len(provisional):,} windows were left out."
+        )
+        later = {index: panes for index, panes in later.items() if index not in provisional}
+        provisional = set()
+
+    windows = {index: store.contents(session, panes) for index, panes in (earlier | later).items()}
+    timeline = timeline_of(windowed_of(empty, windows))
+    assert timeline
+    reference_windows = timeline.reference([*map(layout.grid.local, reference)])
+    allowances: dict[SliceKey, float] = {}
+    if provisional and layout.default_label is not None:
+        reference_panes = [pane for panes in earlier.values() for pane in panes]
+        allowances = _auc_allowances(layout, store.contents(session, reference_panes))
+    findings = changes_in(
+        timeline,
+        reference_windows,
+        key,
+        at,
+        alpha,
+        min_effect,
+        lambda slice_key: allowances.get(slice_key, 0.0),
+    )
+
+    if provisional:
+        since = timeline.task.grid.local(min(provisional))
+        note = f"The rows from {times.moment_text(since)} on are provisional."
+        if allowances:
+            note += " A drop that labels yet to come could explain is no finding."
+        notes.append(note)
+        findings[:] = [
+            replace(finding, _is_provisional=bool(finding.end and finding.end > since))
+            for finding in findings
+        ]
+    findings.notes += notes
+    return findings
+
+
+def _not_settled_error(problem: str, key: str | None) -> InputError:
+    return InputError(
+        f"{problem}, and {printable(str(key))} is tested only on settled rows.\n"
+        "The health of the join says what settling waits for."
+    )
+
+
+def _auc_allowances(layout: Layout, reference: Contents) -> dict[SliceKey, float]:
+    """Return for each slice the largest drop in ROC AUC that labels which are yet to come could explain.
+
+    While a share p of the rows has the default label by mistake, AUC is lower by at most p (AUC - 0.5).
+    Here p is the share of the other class in the reference.
+    """
+    overall, slices = reference.labelled
+    default_is_positive = layout.default_label == layout.reader.known[-1]
+    allowances = {}
+    for key, state in zip((ALL_ROWS, *slices.numbers), (overall, *slices.states()), strict=True):
+        report = evaluator_with_state(layout, state).compute()
+        if (prevalence := report.get("prevalence", 0)) > 0:
+            other_share = 1 - prevalence if default_is_positive else prevalence
+            allowances[key] = max(other_share * (report["roc_auc"] - 0.5), 0)
+    return allowances
+
+
+def evaluator_with_state(layout: Layout, state: object) -> Accumulator:
+    """Return an evaluator without intervals that holds one slice's state. Of many models, it is the first."""
+    evaluator: Accumulator = first_model(part_of(layout.sliced, state))
+    return evaluator
+
+
+def drift_report(
+    session: Session, store: Store, reference: list[Pane], current: list[Pane], *, has_intervals: bool
+) -> Report:
+    """Return the drift of the scores from the reference to the current panes, and the `estimated_` keys.
+
+    The report is cached, so a caller must copy it before changing it.
+    """
+    layout = store.layout
+    if not layout.takes_ids or layout.reader.schema.columns:
+        raise InputError("Drift needs two-class scores, and this monitor has none.\nUse changes.")
+
+    def compute() -> Report:
+        labelled_reference, all_reference = _labelled_and_all_rows(layout, store.contents(session, reference))
+        _, all_current = _labelled_and_all_rows(layout, store.contents(session, current))
+        report = outlook(labelled_reference, all_reference, all_current, 0.95 if has_intervals else None)
+        if layout.default_label is not None and any_provisional(reference):
+            report.notes.append(
+                "The reference is provisional, so the estimate may lack labels that are yet to come."
+            )
+        return report
+
+    key = "drift", has_intervals, len(reference), *(pane.number for pane in reference[:1] + current[:1])
+    return store.cached(key, versions_of(reference + current), compute, nbytes_of=lambda report: 0)
+
+
+def _labelled_and_all_rows(layout: Layout, contents: Contents) -> tuple[Accumulator, Accumulator]:
+    """Return an evaluator of the labelled rows, and one of all rows, in which only the scores are real."""
+    labelled = evaluator_with_state(layout, contents.labelled.overall)
+    unlabelled = task_of(layout.evaluator).empty if contents.unlabelled is None else contents.unlabelled
+    return labelled, labelled + accumulator_of(layout.evaluator, unlabelled)
