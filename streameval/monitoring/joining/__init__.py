@@ -1,1 +1,1 @@
-"""`LabelJoiner`: predictions meet their late labels, in memory. The store has its own join, on disk."""
+"""`LabelJoiner`, which joins predictions with late labels in memory. `Monitor` has its own join, on disk."""

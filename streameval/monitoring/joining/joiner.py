@@ -1,9 +1,9 @@
-"""Joins predictions with labels that come later, earlier or never."""
+"""`LabelJoiner`: joins predictions with labels that come later, earlier or never."""
 
 import copy
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from streameval._text import in_words, show
 from streameval._types import Label, State
@@ -18,22 +18,32 @@ from streameval.inputs.indexes import require_aligned
 from streameval.inputs.schema import Role
 from streameval.inputs.slices import read_ids
 from streameval.inputs.times import SECOND, TimeReader
-from streameval.monitoring.joining import ledger
-from streameval.monitoring.joining.ledger import Books, Entry, Ledger
-from streameval.monitoring.joining.matching import Matching
-from streameval.monitoring.joining.recipient import (
-    Recipient,
-    Row,
-    plain_rows,
-    require_one_per_id,
-    slices_by_row,
-)
+from streameval.monitoring.joining.ledger import Entry, Ledger, LedgerState, dump_ledger, restore_ledger
+from streameval.monitoring.joining.matching import Matcher
 from streameval.monitoring.joining.reservations import Reservations
+from streameval.monitoring.joining.rows import Row, Value, require_one_per_id, slices_by_row, values_by_row
+from streameval.monitoring.joining.two_phase import (
+    LABEL_ARGUMENT,
+    SCORE_ARGUMENT,
+    PreparedChange,
+    TwoPhaseWriter,
+)
 from streameval.report import Report
 from streameval.slicing.windowed import Duration
 
-_BYTES_PER_ID = 300
-_IN_ORDER = "To replay history, go by time in chunks shorter than ttl, with labels first and time= given."
+_BYTES_PER_ID = 300  # An estimate for the Python objects of one entry in the ledger.
+_REPLAY_ADVICE = (
+    "To replay history, go by time in chunks shorter than ttl, with labels first and time= given."
+)
+
+
+class _JoinerSnapshot(NamedTuple):
+    """A consistent copy of all that a joiner holds."""
+
+    ledger_state: LedgerState
+    entries: list[Entry]
+    target: Accumulator
+    scores: Accumulator | None
 
 
 class LabelJoiner(TakesHalves):
@@ -49,12 +59,12 @@ class LabelJoiner(TakesHalves):
     Args:
         target: The accumulator that gets each pair, at the prediction's time.
         ttl: How long a prediction or a label waits, and a joined id is remembered.
-        default_label: The label of a prediction that has waited for `ttl`. Without it, that one expires.
+        default_label: The label of a prediction that has waited for `ttl`. By default it just expires.
         scores: An accumulator that gets every score at once, such as a `ScoreDistribution`.
-        max_pending: The most predictions that may wait, and the most labels.
+        max_pending: The limit on the predictions that wait, and also on the labels that wait.
     """
 
-    _machinery = ("_settings", "_times", "_target", "_scores", "_guard", "_ledger", "_reserved")
+    _machinery = ("_settings", "_time_reader", "_target", "_scores", "_guard", "_ledger", "_reservations")
 
     def __init__(
         self,
@@ -65,9 +75,8 @@ class LabelJoiner(TakesHalves):
         scores: Accumulator | None = None,
         max_pending: int = 10_000_000,
     ) -> None:
-        self._target = _recipient("target", target, 2, "labels and scores alone, such as BinaryEvaluator()")
-        alone = "scores alone, such as ScoreDistribution()"
-        self._scores = None if scores is None else _recipient("scores", scores, 1, alone)
+        self._target = _writer_for("target", target, takes_labels=True)
+        self._scores = None if scores is None else _writer_for("scores", scores, takes_labels=False)
         seconds = times.duration("ttl", ttl)
         super().__init__(
             target=target.fresh(),
@@ -81,15 +90,16 @@ class LabelJoiner(TakesHalves):
                 f"ttl is {show(ttl)}, longer than the target's keep ({keep:g} s), so pairs would be lost.\n"
                 "Raise keep, or lower ttl."
             )
-        self._times = (
-            self._target.schema.times or (self._scores and self._scores.schema.times) or TimeReader()
-        )
-        self._guard, self._ledger = Locked(), Ledger(Books(), [])
-        engine = self._target.plain_engine
-        self._reserved = Reservations(None if engine is None else engine.task)
+        scores_time_reader = None if self._scores is None else self._scores.schema.times
+        self._time_reader = self._target.schema.times or scores_time_reader or TimeReader()
+        self._guard, self._ledger = Locked(), Ledger(LedgerState(), [])
+        engine = self._target.direct_engine
+        self._reservations = Reservations(None if engine is None else engine.task)
         if default_label is not None:
             try:
-                self._target.check_half(0, self._settings["default_label"], None)
+                self._target.validate_argument(
+                    LABEL_ARGUMENT, self._settings["default_label"], row_count=None
+                )
             except InputError as error:
                 raise settings.refusal(
                     "default_label", default_label, "one of the target's labels"
@@ -106,110 +116,122 @@ class LabelJoiner(TakesHalves):
         return None if self._scores is None else self._scores.accumulator
 
     def add_predictions(self, ids: Any, y_score: Any, *, time: Any = None, by: Any = None) -> None:
-        """Add one prediction or a batch. `time` and `by` are those of `Windowed` and `Sliced`."""
+        """Add one prediction or a batch. `time` and `by` are as for `Windowed` and `Sliced`."""
         require_aligned({"ids": ids, "y_score": y_score, "time": time, "by": by})
-        keys, values, ticks, shape = self._read(ids, y_score, 1, time)
+        row_ids, scores, ticks, is_single = self._read_batch(ids, y_score, SCORE_ARGUMENT, time)
         default_label = self._settings["default_label"]
-        if keys and default_label is not None and self._target.schema.takes("y_pred"):
+        if row_ids and default_label is not None and self._target.schema.takes("y_pred"):
             # A predicted "0" cannot be paired with the label 0, so it would be lost when it expires.
-            self._target.check_half(1, values, len(keys), default_label)
-        sliced = any(own is not None and own.schema.takes("by") for own in (self._target, self._scores))
-        slices = slices_by_row(by, len(keys)) if sliced else [()] * len(keys)
+            self._target.validate_argument(SCORE_ARGUMENT, scores, len(row_ids), label=default_label)
+        takes_by = any(writer and writer.schema.takes("by") for writer in (self._target, self._scores))
+        slices = slices_by_row(by, len(row_ids)) if takes_by else [()] * len(row_ids)
 
-        def match(matching: Matching) -> None:
-            for at, (key, score, tick, own) in enumerate(zip(keys, values, ticks, slices, strict=True)):
-                matching.predict(key, Row((score,), tick, own, (at,) if shape else ()))
+        def match(matcher: Matcher) -> None:
+            rows = zip(row_ids, scores, ticks, slices, strict=True)
+            for index, (row_id, score, tick, row_slices) in enumerate(rows):
+                matcher.add_prediction(row_id, Row((score,), tick, row_slices, () if is_single else (index,)))
 
         self._transact(match)
 
     def add_labels(self, ids: Any, y_true: Any, *, time: Any = None) -> None:
         """Add one label or a batch. `time` is when they became known."""
         require_aligned({"ids": ids, "y_true": y_true, "time": time})
-        keys, values, ticks, shape = self._read(ids, y_true, 0, time)
+        row_ids, labels, ticks, is_single = self._read_batch(ids, y_true, LABEL_ARGUMENT, time)
 
-        def match(matching: Matching) -> None:
-            self._reserved.require_two_labels(self._target.constraints, values, shape)
-            for key, label, tick in zip(keys, values, ticks, strict=True):
-                matching.label(key, label, tick)
+        def match(matcher: Matcher) -> None:
+            shape = () if is_single else (len(labels),)
+            self._reservations.refuse_third_label(self._target.constraints, labels, shape)
+            for row_id, label, tick in zip(row_ids, labels, ticks, strict=True):
+                matcher.add_label(row_id, label, tick)
 
         self._transact(match)
 
     def advance(self, time: Any = None) -> None:
         """Move the clock, to now by default, so that predictions time out when no traffic comes."""
-        ticks = self._times.read(time)
-        self._transact(lambda matching: matching.move_clock(int(ticks.max(initial=matching.books.clock))))
+        ticks = self._time_reader.read(time)
+        self._transact(lambda matcher: matcher.advance_clock(int(ticks.max(initial=matcher.state.clock))))
 
     def update(self, *batch: Any, **named: Any) -> None:
-        """Not for a joiner, whose rows come in halves."""
+        """Raise an error, since a joiner takes its rows through `add_predictions` and `add_labels`."""
         raise InputError("A LabelJoiner has no update.\nCall add_predictions and add_labels.")
 
-    def _read(
-        self, ids: Any, data: Any, place: int, time: Any
-    ) -> tuple[list[Label], list[Any], list[int], tuple[int, ...]]:
-        """The ids, their halves, their times, and the shape in which they came."""
-        keys, alone = read_ids(ids)
-        rows = None if alone else len(keys)
-        values = plain_rows(data, ("y_true", "y_score")[place], rows)
-        if alone and type(values[0]) is list:
-            self._target.check_half(place, values, 1)
-        elif keys:
-            self._target.check_half(place, data, rows)
-        ticks = self._times.read(time)
-        if ticks.ndim:
-            require_one_per_id("time", len(ticks), "value", len(keys))
-        return (
-            keys,
-            values,
-            ticks.tolist() if ticks.ndim else [int(ticks)] * len(keys),
-            () if alone else (len(keys),),
-        )
+    def _read_batch(
+        self, ids: Any, data: Any, position: int, time: Any
+    ) -> tuple[list[Label], list[Value], list[int], bool]:
+        """Validate labels or scores. Return each row's id, value and time, and whether one row came alone."""
+        row_ids, is_single = read_ids(ids)
+        row_count = None if is_single else len(row_ids)
+        values = values_by_row(data, "y_true" if position == LABEL_ARGUMENT else "y_score", row_count)
+        if is_single and type(values[0]) is list:  # An evaluator takes a value per class only in a batch.
+            self._target.validate_argument(position, values, row_count=1)
+        elif row_ids:
+            self._target.validate_argument(position, data, row_count)
+        ticks = self._time_reader.read(time)
+        if not ticks.ndim:
+            return row_ids, values, [int(ticks)] * len(row_ids), is_single
+        require_one_per_id("time", len(ticks), "value", len(row_ids))
+        return row_ids, values, ticks.tolist(), is_single
 
-    def _locked(self, action: Callable[[], Any]) -> Any:
-        scores = nullcontext() if self._scores is None else self._scores.writing()
-        with self._guard.writing(), self._target.writing(), scores:
-            return action()
+    def _with_locks(self, action: Callable[[], None]) -> None:
+        scores_lock = nullcontext() if self._scores is None else self._scores.writing()
+        with self._guard.writing(), self._target.writing(), scores_lock:
+            action()
 
-    def _transact(self, match: Callable[[Matching], None]) -> None:
-        """Everything is prepared first. Then the ledger and both recipients change in one step."""
-        self._locked(lambda: assign(self._prepared(match)))
+    def _transact(self, match: Callable[[Matcher], None]) -> None:
+        """Prepare everything that `match` causes, then change the ledger, target and scores in one step."""
+        self._with_locks(lambda: assign(self._prepare(match)))
 
-    def _prepared(self, match: Callable[[Matching], None]) -> list[Assignment]:
-        given, most = self._settings, self._settings["max_pending"]
-        match(matching := Matching(self._ledger, round(given["ttl"] * SECOND), given["default_label"]))
-        matching.move_clock((books := matching.books).clock)
-        for tally, what in (("pending", "predictions"), ("early", "labels")):
-            if books.tallies[tally] > most:
+    def _prepare(self, match: Callable[[Matcher], None]) -> list[Assignment]:
+        """Run `match` on the ledger, check the limits, and return the assignments that commit the result."""
+        ttl_ticks, max_pending = round(self._settings["ttl"] * SECOND), self._settings["max_pending"]
+        matcher = Matcher(self._ledger, ttl_ticks, self._settings["default_label"])
+        match(matcher)
+        state = matcher.state
+        matcher.advance_clock(state.clock)  # The last row may itself be older than ttl.
+        for counter, noun in (("pending", "predictions"), ("early", "labels")):
+            if state.counts[counter] > max_pending:
                 raise InputError(
-                    f"{books.tallies[tally]:,} {what} would wait, and max_pending is {most:,}.\n"
+                    f"{state.counts[counter]:,} {noun} would wait, and max_pending is {max_pending:,}.\n"
                     "Raise max_pending, or lower ttl."
                 )
-        reserved = self._reserved.changed(self._ledger.changes())
-        reserved.require_room(
-            self._target.constraints, self._reserved, matching.scores, matching.pairs + matching.defaulted
+        reservations = self._reservations.updated(self._ledger.changes())
+        reservations.refuse_too_many_slices(
+            self._target.constraints,
+            previous=self._reservations,
+            new=matcher.new_predictions,
+            joined=matcher.pairs + matcher.defaulted,
         )
-        steps = [] if self._scores is None else self._scores.keeping(self._scores.drafted(matching.scores))
-        draft = self._with_defaulted(self._target.drafted(matching.pairs), matching.defaulted, books)
+        steps: list[Assignment] = []
+        if self._scores is not None:
+            steps += self._scores.commit_steps(self._scores.prepare(matcher.new_predictions))
+        change = self._prepare_defaulted(matcher.defaulted, self._target.prepare(matcher.pairs), state)
         return [
             *steps,
-            *self._target.keeping(draft),
-            (self._ledger, "books", books),
-            (self, "_reserved", reserved),
+            *self._target.commit_steps(change),
+            (self._ledger, "state", state),
+            (self, "_reservations", reservations),
         ]
 
-    def _with_defaulted(self, draft: Any, rows: list[Row], books: Books) -> Any:
-        """A row that the target refuses now expires, or it would block the clock for good."""
+    def _prepare_defaulted(
+        self, rows: list[Row], change: PreparedChange, state: LedgerState
+    ) -> PreparedChange:
+        """Add rows with the default label to the target's change, and find by bisection any that it refuses.
+
+        A refused row counts as expired. Raising instead would stop the clock for good.
+        """
         try:
-            return self._target.drafted(rows, draft)
+            return self._target.prepare(rows, change)
         except InputError:
             if len(rows) == 1:
-                books.tallies.update(joined=-1, defaulted=-1, expired=1, refused=1)
-                return draft
-        draft = self._with_defaulted(draft, rows[: len(rows) // 2], books)
-        return self._with_defaulted(draft, rows[len(rows) // 2 :], books)
+                state.counts.update(joined=-1, defaulted=-1, expired=1, refused=1)
+                return change
+        middle = len(rows) // 2
+        change = self._prepare_defaulted(rows[:middle], change, state)
+        return self._prepare_defaulted(rows[middle:], change, state)
 
     def compute(self) -> Report:
-        """The joiner's own counts. The metrics are those of `target`."""
-        counts = dict(self._ledger.books.tallies)
+        """Return the counts of the join. For the metrics, call `target.compute()`."""
+        counts = dict(self._ledger.state.counts)
         notes = []
         if refused := counts.pop("refused"):
             notes.append(
@@ -224,49 +246,55 @@ class LabelJoiner(TakesHalves):
         if counts["unmatched"]:
             notes.append(
                 f"{counts['unmatched']:,} of the labels found no prediction within ttl. "
-                f"Raise ttl, or check that both sides spell ids alike: 7 is not '7'. {_IN_ORDER}"
+                f"Raise ttl, or check that both sides spell ids alike: 7 is not '7'. {_REPLAY_ADVICE}"
             )
         elif counts["early"] and 0 < counts["defaulted"] == counts["joined"]:
-            notes.append(f"Every pair has the default label, while labels wait for predictions. {_IN_ORDER}")
+            notes.append(
+                f"Every pair has the default label, while labels wait for predictions. {_REPLAY_ADVICE}"
+            )
         return Report(counts, notes=notes)
 
     def _merge(self, other: Self) -> None:
         raise in_order_only(type(self).__name__)
 
-    def _snapshot(self) -> tuple[Books, list[Entry], Any, Any]:
-        parts = self.target, self.scores
-        for part in parts:
-            if isinstance(part, Evaluator):
-                engine_of(part).snapshot()  # Most of the folding happens before the writers must wait.
+    def _snapshot(self) -> _JoinerSnapshot:
+        for accumulator in (self.target, self.scores):
+            if isinstance(accumulator, Evaluator):
+                engine_of(accumulator).snapshot()  # Process its buffered rows now, while writers can go on.
         with self._guard.lock:
-            target, scores = (None if part is None else part.copy() for part in parts)
-            return *self._ledger.kept(), target, scores
+            target, scores = self.target.copy(), None if self.scores is None else self.scores.copy()
+            return _JoinerSnapshot(*self._ledger.snapshot(), target, scores)
 
-    def _fill(self, books: Books, entries: list[Entry], target: Any, scores: Any) -> None:
-        self._ledger = Ledger(books, entries)
-        self._reserved = Reservations(self._reserved.task).changed((entry, 1) for entry in entries)
-        assign(self._targets_taking(target, scores))
+    def _load_snapshot(self, snapshot: _JoinerSnapshot) -> None:
+        self._ledger = Ledger(snapshot.ledger_state, snapshot.entries)
+        additions = ((entry, 1) for entry in snapshot.entries)
+        self._reservations = Reservations(self._reservations.task).updated(additions)
+        assign(self._overwrite_steps(snapshot.target, snapshot.scores))
 
-    def _targets_taking(self, target: Any, scores: Any) -> list[Assignment]:
-        """In place, since users hold on to the targets."""
-        return takeover(self.target, target) + ([] if self.scores is None else takeover(self.scores, scores))
+    def _overwrite_steps(self, target: Accumulator, scores: Accumulator | None) -> list[Assignment]:
+        """Return the assignments that overwrite `target` and `scores` in place, since users refer to them."""
+        steps = takeover(self.target, target)
+        return steps if self.scores is None or scores is None else steps + takeover(self.scores, scores)
 
     def copy(self) -> Self:
-        """An independent copy."""
+        """Return an independent copy."""
         duplicate = self.fresh()
-        duplicate._fill(*self._snapshot())
+        duplicate._load_snapshot(self._snapshot())
         vars(duplicate).update(copy.deepcopy(attributes_of(self)))
         return duplicate
 
     def _become(self, other: Self) -> None:
-        staying = {name: getattr(self, name) for name in ("_settings", "_target", "_scores", "_guard")}
-        own = self, "__dict__", vars(other) | staying
-        self._locked(lambda: assign([own, *self._targets_taking(other.target, other.scores)]))
+        # The lock stays, since other threads may be waiting for it.
+        unchanged = {name: getattr(self, name) for name in ("_settings", "_target", "_scores", "_guard")}
+        attributes = self, "__dict__", vars(other) | unchanged
+        self._with_locks(lambda: assign([attributes, *self._overwrite_steps(other.target, other.scores)]))
 
     def _dump(self) -> State:
-        (books, entries, target, scores), added = self._snapshot(), attributes_of(self)
-        state = {"target": target, "scores": scores, **ledger.dump(books, entries)}
-        return state | ({"added": added} if added else {})
+        ledger_state, entries, target, scores = self._snapshot()
+        state = {"target": target, "scores": scores, **dump_ledger(ledger_state, entries)}
+        if subclass_attributes := attributes_of(self):
+            state["added"] = subclass_attributes
+        return state
 
     def _restore(self, state: State) -> None:
         if not is_built_in(type(self)):
@@ -277,30 +305,36 @@ class LabelJoiner(TakesHalves):
                 require_same(self.scores, state["scores"])
         except MergeError as error:
             raise damaged("its targets do not fit its settings") from error
-        self._fill(*ledger.restore(state), state["target"], state["scores"])
+        self._load_snapshot(_JoinerSnapshot(*restore_ledger(state), state["target"], state["scores"]))
 
     @property
     def nbytes(self) -> int:
-        """The bytes of the arrays that it holds now."""
-        held = self.target.nbytes + (0 if self.scores is None else self.scores.nbytes)
-        return int(held + _BYTES_PER_ID * len(self._ledger.entries))
+        """The bytes that the target and the scores hold, plus an estimate for the remembered ids."""
+        array_bytes = self.target.nbytes + (0 if self.scores is None else self.scores.nbytes)
+        return int(array_bytes + _BYTES_PER_ID * len(self._ledger.entries))
 
 
-def _recipient(name: str, accumulator: object, count: int, holding: str) -> Recipient:
-    wanted = f"an accumulator of {holding}"
+def _writer_for(setting: str, accumulator: object, *, takes_labels: bool) -> TwoPhaseWriter:
+    """Return a writer for `target` or `scores`, or raise if its `update` needs more than a joiner has."""
+    if takes_labels:
+        required_count, wanted = 2, "an accumulator of labels and scores alone, such as BinaryEvaluator()"
+    else:
+        required_count, wanted = 1, "an accumulator of scores alone, such as ScoreDistribution()"
     if not isinstance(accumulator, Accumulator) or isinstance(accumulator, LabelJoiner):
-        raise settings.refusal(name, accumulator, wanted)
-    recipient = Recipient(accumulator)
-    schema = schema_of(recipient.innermost)
-    halves = [own for own in schema.arguments.values() if own.role not in (Role.TIME, Role.SLICE)]
+        raise settings.refusal(setting, accumulator, wanted)
+    writer = TwoPhaseWriter(accumulator)
+    schema = schema_of(writer.group_template)
+    arguments = [
+        argument for argument in schema.arguments.values() if argument.role not in (Role.TIME, Role.SLICE)
+    ]
     fits = (
-        sum(own.required for own in halves) == count
-        and all(own.role is not Role.ID for own in halves)
+        sum(argument.required for argument in arguments) == required_count
+        and all(argument.role is not Role.ID for argument in arguments)
         and not schema.models
     )
     if not fits and not schema.takes_any:
-        held = (
-            f"a {type(recipient.innermost).__name__}, whose update takes {in_words(list(schema.arguments))}"
+        raise InputError(
+            f"{setting} holds a {type(writer.group_template).__name__}, whose update takes "
+            f"{in_words(list(schema.arguments))}.\nPass {wanted}."
         )
-        raise InputError(f"{name} holds {held}.\nPass {wanted}.")
-    return recipient
+    return writer

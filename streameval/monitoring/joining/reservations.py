@@ -1,7 +1,7 @@
-"""What the halves that wait in a `LabelJoiner` will need of its target: room for a slice, or a label.
+"""Reserves what the rows that wait in a `LabelJoiner` will need of its target: slices and a negative label.
 
-A half that could never be joined is refused when it comes. Otherwise its other half would be, days later,
-with every good row of that batch.
+A prediction or label that could never be joined is refused when it arrives. Otherwise its counterpart would
+be refused days later, along with every good row of that batch.
 """
 
 from collections import Counter
@@ -9,84 +9,106 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from streameval._types import Label
 from streameval.core.task import Task
 from streameval.inputs.labels import as_label, with_negative
 from streameval.inputs.rows import PREDICTION, TRUTH, Categorical, Rows
 from streameval.inputs.slices import SliceKey
 from streameval.monitoring.joining.ledger import LABELLED, PREDICTED, Entry
-from streameval.monitoring.joining.recipient import Row
+from streameval.monitoring.joining.rows import Row, Value
 from streameval.slicing.slice_limit import SliceLimit
 
 
 @dataclass(frozen=True)
 class Reservations:
-    task: Task[Any] | None  # The target's, if that alone decides what the target takes.
-    slices: dict[int, Counter[SliceKey]] = field(default_factory=dict)  # The predictions in each, by pane.
-    negatives: Counter[Any] = field(default_factory=Counter)
+    """The slices of the waiting predictions, and the negative label among the waiting labels.
 
-    def changed(self, changes: Iterable[tuple[Entry, int]]) -> "Reservations":
+    Attributes:
+        task: The target's task. It is None if a user's `update` decides what the target takes.
+        slices: For each pane that has its own `max_slices`, the number of waiting predictions in each slice.
+        negatives: The number of times that each label other than `pos_label` waits.
+    """
+
+    task: Task[Any] | None
+    slices: dict[int, Counter[SliceKey]] = field(default_factory=dict)
+    negatives: Counter[Label] = field(default_factory=Counter)
+
+    def updated(self, changes: Iterable[tuple[Entry, int]]) -> "Reservations":
+        """Return the reservations after some entries were added to the ledger (1) or removed (-1)."""
         limit = SliceLimit.of(self.task)
         if self.task is None or not (limit or self.task.schema.learns_negative):
             return self
-        places, negatives = Counter[Any](), self.negatives.copy()
+        slice_changes: Counter[tuple[int, tuple[SliceKey, ...]]] = Counter()
+        negatives = self.negatives.copy()
         for entry, sign in changes:
             if entry.stage == PREDICTED and limit:
-                places[limit.pane_of(entry.time), tuple(limit.slices.slices_of(entry.by))] += sign
-            elif entry.stage == LABELLED and self._is_negative(label := _label(entry.value)):
+                slice_changes[limit.pane_of(entry.time), tuple(limit.slices.slices_of(entry.by))] += sign
+            elif entry.stage == LABELLED and (label := self._negative_label(entry.value)) is not None:
                 negatives[label] += sign
-        panes = {pane: self.slices.get(pane, Counter()).copy() for pane in {pane for pane, _ in places}}
-        for (pane, keys), count in places.items():
+        changed_panes = {pane for pane, _ in slice_changes}
+        slices = self.slices | {pane: self.slices.get(pane, Counter()).copy() for pane in changed_panes}
+        for (pane, keys), change in slice_changes.items():
             for key in keys:
-                panes[pane][key] += count
-                if not panes[pane][key]:
-                    del panes[pane][key]
-        slices = self.slices | panes
-        for pane in [pane for pane, own in panes.items() if not own]:
-            del slices[pane]
-        return replace(self, slices=slices, negatives=+negatives)
+                slices[pane][key] += change
+                if not slices[pane][key]:
+                    del slices[pane][key]
+        for pane in changed_panes:
+            if not slices[pane]:
+                del slices[pane]
+        return replace(self, slices=slices, negatives=+negatives)  # The plus drops counts of zero.
 
-    def _is_negative(self, label: Any) -> bool:
-        schema = self.task and self.task.schema
-        return bool(schema and schema.learns_negative and label is not None and label not in schema.labels)
+    def _negative_label(self, value: Value) -> Label | None:
+        """Return a row's label if the target would have to learn it as its negative label, or else None."""
+        if self.task is None or not self.task.schema.learns_negative:
+            return None
+        label = as_label(value[0] if type(value) is list and value else value)
+        return None if label in self.task.schema.labels else label
 
-    def require_two_labels(self, constraints: Any, values: Sequence[Any], shape: tuple[int, ...]) -> None:
-        if self.task is not None and self.task.schema.learns_negative:
-            positive = self.task.schema.labels[0]
-            labels = [label if self._is_negative(label := _label(own)) else positive for own in values]
-            known = (positive, *self.task.negatives(constraints), *self.negatives)[:2]
-            with_negative(known, Rows({TRUTH: Categorical.of(labels), PREDICTION: None}, len(labels), shape))
-
-    def require_room(
-        self, constraints: Any, before: "Reservations", new: Sequence[Row], leaving: Sequence[Row]
+    def refuse_third_label(
+        self, constraints: object, values: Sequence[Value], shape: tuple[int, ...]
     ) -> None:
-        """For `new` predictions, beside those that wait and those `leaving` for the target in this call."""
+        """Raise if new labels, the waiting ones and the target's have more than two classes between them."""
+        if self.task is None or not self.task.schema.learns_negative:
+            return
+        positive = self.task.schema.labels[0]
+        labels = [positive if label is None else label for label in map(self._negative_label, values)]
+        known = (positive, *self.task.negatives(constraints), *self.negatives)[:2]
+        with_negative(known, Rows({TRUTH: Categorical.of(labels), PREDICTION: None}, len(labels), shape))
+
+    def refuse_too_many_slices(
+        self, constraints: object, previous: "Reservations", new: Sequence[Row], joined: Sequence[Row]
+    ) -> None:
+        """Raise if a new prediction needs a slice that would take the target over `max_slices`.
+
+        Args:
+            constraints: The target's constraints, which know the slices that it holds.
+            previous: The reservations before this call. This object has those after it.
+            new: The predictions that this call adds.
+            joined: The rows that this call gives the target, which no longer hold a reservation.
+        """
         if (limit := SliceLimit.of(self.task)) is None:
             return
-        asked: dict[int, dict[SliceKey, Row]] = {}
-        for (pane, keys), row in {(limit.pane_of(row.time), row.by): row for row in reversed(new)}.items():
-            asked.setdefault(pane, {}).update(
-                (key, row) for key in limit.slices.slices_of(keys) if key not in before.slices.get(pane, ())
+        slices_of, max_slices = limit.slices.slices_of, limit.slices.max_slices
+        # For each pane, the slices that were not reserved before, each with a new row to name in the error.
+        requests: dict[int, dict[SliceKey, Row]] = {}
+        for (pane, by), row in {(limit.pane_of(row.time), row.by): row for row in reversed(new)}.items():
+            already_reserved = previous.slices.get(pane, ())
+            requests.setdefault(pane, {}).update(
+                (key, row) for key in slices_of(by) if key not in already_reserved
             )
-        for pane, rows in asked.items():
-            held = limit.slices_in(constraints, pane)
-            waiting = self.slices.get(pane, Counter())
-            if (
-                held.absent(rows)
-                and held.size + len(waiting) + sum(len(row.by) ** 2 for row in leaving)
-                > limit.slices.max_slices
-            ):
-                going = (
-                    key
-                    for row in leaving
-                    if limit.pane_of(row.time) == pane
-                    for key in limit.slices.slices_of(row.by)
-                )
-                needed = held.absent({*waiting, *going})
-                fresh = sorted((key for key in needed if key in rows), key=lambda key: rows[key].place)
-                if fresh and (over := held.size + len(needed) - limit.slices.max_slices) > 0:
-                    key = fresh[max(len(fresh) - over, 0)]
-                    raise limit.slices.one_too_many(key, rows[key].place)
-
-
-def _label(value: Any) -> Any:
-    return as_label(value[0] if type(value) is list and value else value)
+        for pane, requested in requests.items():
+            in_target, reserved = limit.slices_in(constraints, pane), self.slices.get(pane, Counter())
+            if not in_target.absent(requested):
+                continue
+            # A quick upper bound. Even with their pairs, n columns put a row in at most n squared slices.
+            if in_target.size + len(reserved) + sum(len(row.by) ** 2 for row in joined) <= max_slices:
+                continue
+            arriving = (key for row in joined if limit.pane_of(row.time) == pane for key in slices_of(row.by))
+            needed = in_target.absent({*reserved, *arriving})
+            excess = in_target.size + len(needed) - max_slices
+            new_keys = sorted(
+                (key for key in needed if key in requested), key=lambda key: requested[key].position
+            )
+            if new_keys and excess > 0:
+                first_too_many = new_keys[max(len(new_keys) - excess, 0)]
+                raise limit.slices.one_too_many(first_too_many, requested[first_too_many].position)

@@ -255,9 +255,9 @@ def test_a_slice_too_many_is_refused_with_its_prediction_and_not_with_its_label(
     with pytest.raises(se.InputError, match=r"by\['g'\]\[3\] is 'd', one slice more than max_slices"):
         joiner.add_predictions(range(4), [0.5] * 4, by={"g": list("abcd")}, time=1)
     joiner.add_predictions(range(3), [0.5] * 3, by={"g": list("abc")}, time=1)
-    for own in (joiner, joiner.copy(), se.from_bytes(joiner.to_bytes())):
+    for version in (joiner, joiner.copy(), se.from_bytes(joiner.to_bytes())):
         with pytest.raises(se.InputError, match="one slice more"):
-            own.add_predictions(3, 0.5, by={"g": "d"}, time=1)
+            version.add_predictions(3, 0.5, by={"g": "d"}, time=1)
     if windows == "outside":  # Each pane has its own limit.
         joiner.add_predictions(3, 0.5, by={"g": "d"}, time=11)
     joiner.add_labels(range(3), [0, 1, 1], time=2)

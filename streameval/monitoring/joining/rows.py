@@ -1,0 +1,76 @@
+"""Splits the arguments of a `LabelJoiner` call into rows of Python values, which can wait and be saved."""
+
+from itertools import repeat
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from streameval._text import show, so_many
+from streameval.errors import InputError
+from streameval.inputs.arrays import PLAIN, is_missing, to_array
+from streameval.inputs.labels import as_label
+from streameval.inputs.slices import SliceKey, read_by
+
+# One row's label or score. It is a list if the row has one for each class.
+Value: TypeAlias = "str | float | list[Value] | None"
+RowSlices: TypeAlias = tuple[SliceKey, ...]  # The column and value of each slice that a row is in.
+
+
+class Row(NamedTuple):
+    """The arguments of `update` for one row."""
+
+    values: tuple[Value, ...]  # The score alone, or the label and the score.
+    time: int  # In microseconds since 1970.
+    by: RowSlices
+    position: tuple[int, ...] = ()  # Its index in the caller's batch, for errors.
+
+
+def require_one_per_id(argument: str, count: int, noun: str, id_count: int) -> None:
+    if count != id_count:
+        raise InputError(
+            f"{argument} has {so_many(count, noun)}, for {so_many(id_count, 'id')}.\nPass one per id."
+        )
+
+
+def values_by_row(data: Any, argument: str, row_count: int | None) -> list[Value]:
+    """Return the label or score of each row. `row_count` is None if the caller passed a single row."""
+    if row_count is None and type(data) in PLAIN:
+        return [data]
+    array = to_array(data, argument)
+    if row_count is not None:
+        array = np.atleast_1d(array)
+        require_one_per_id(argument, len(array), "row", row_count)
+    elif array.shape != (1,):  # A list of one value is a batch of one row already.
+        array = array[None]
+    values: list[Value] = array.tolist()
+    return values if array.dtype.kind in "biuf" else [_to_python(value, argument) for value in values]
+
+
+def slices_by_row(by: Any, row_count: int) -> list[RowSlices]:
+    """Return the slices of each row. Equal rows share one tuple, which saves memory while they wait."""
+    columns = []
+    for name, column in read_by(by).items():
+        if column.codes.ndim:
+            column = column.dense()
+            require_one_per_id(f"by[{name!r}]", len(column), "value", row_count)
+        keys = [(name, value) for value in column.values]
+        codes = column.codes.tolist() if column.codes.ndim else repeat(0, row_count)
+        columns.append(map(keys.__getitem__, codes))
+    if not columns:
+        return [()] * row_count
+    shared: dict[RowSlices, RowSlices] = {}
+    return [shared.setdefault(slices, slices) for slices in zip(*columns, strict=True)]
+
+
+def _to_python(value: Any, argument: str) -> Value:
+    """Convert an element of an object array to text, a number, a list of those, or None if it is missing."""
+    if type(value) in PLAIN:
+        return value  # type: ignore[no-any-return]
+    if type(value) is list:
+        return [_to_python(item, argument) for item in value]
+    if is_missing(value):
+        return None
+    try:
+        return float(value) if (label := as_label(value)) is None else label
+    except (TypeError, ValueError):
+        raise InputError(f"{argument} holds {show(value)}.\nPass numbers or text.") from None
