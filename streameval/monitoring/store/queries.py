@@ -94,7 +94,9 @@ def _earliest_span(session: Session, store: Store, length: Duration, alignment: 
         )
         open_rows = session.scalar(
             "SELECT count(*) FROM (SELECT 1 FROM predictions WHERE pane >= ? AND pane < ? LIMIT ?)",
-            *(first, stop, _MIN_REFERENCE_ROWS),
+            first,
+            stop,
+            _MIN_REFERENCE_ROWS,
         )
         if stored_rows + open_rows >= _MIN_REFERENCE_ROWS:
             return first, stop

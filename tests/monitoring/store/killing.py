@@ -33,12 +33,12 @@ def acknowledged(folder, writer):
 
 
 def write(folder, writer, batches, address=None):
-    """No writer gets far ahead of another, as none would in time, or its rows would make the others' late."""
+    """Send batches in step with the other writers, whose rows would be late if this one got far ahead."""
     warnings.simplefilter("ignore")
     monitor = None if address else se.Monitor(Path(folder) / "0.db")
     log = os.open(Path(folder) / f"writer {writer}", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     while (done := acknowledged(folder, writer)) < len(batches):
-        if min(acknowledged(folder, own) for own in range(WRITERS)) < done - 1:
+        if min(acknowledged(folder, other) for other in range(WRITERS)) < done - 1:
             time.sleep(0.002)
             continue
         rows = batches[done]
@@ -63,12 +63,16 @@ def write(folder, writer, batches, address=None):
 
 
 def read(folder):
-    """It never sees half a batch, half a settled pane, or fewer rows than before."""
-    monitor, most = se.Monitor(Path(folder) / "0.db"), 0
+    """Check that a reader never sees part of a batch, part of a settled pane, or fewer rows than before."""
+    monitor, highest_count = se.Monitor(Path(folder) / "0.db"), 0
     while True:
         result = monitor.between(None, None).compute()
-        assert most <= (most := result.overall["count"]) == sum(own["count"] for own in result.values())
-        assert most % 20 == 0
+        assert (
+            highest_count
+            <= (highest_count := result.overall["count"])
+            == sum(report["count"] for report in result.values())
+        )
+        assert highest_count % 20 == 0
         time.sleep(0.01)  # Or it would take a core from the writers.
 
 
@@ -85,5 +89,5 @@ def started(target, *arguments):
 
 
 def batches_of(rows, writer):
-    """Of twenty rows each, in the order of time."""
+    """Return one writer's batches, which have twenty rows each and are in the order of time."""
     return [rows[at : at + 20].to_dict("list") for at in range(20 * writer, len(rows), 20 * WRITERS)]

@@ -39,7 +39,7 @@ def test_a_foreign_or_missing_file_is_named_and_left_alone(tmp_path):
         assert path.read_bytes() == before
     with pytest.raises(se.InputError, match="There is no monitor at"):
         se.Monitor(tmp_path / "absent")
-    assert sorted(own.name for own in tmp_path.iterdir()) == ["other", "text"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["other", "text"]
 
 
 @pytest.mark.parametrize("damage", ["cut", "state", "newer"])
@@ -117,14 +117,14 @@ def write_after(mishap, path):
     os._exit(refusals)
 
 
-@pytest.mark.parametrize(("mishap", "most_refusals"), [("create", 0), ("load", 1), ("copy", 1)])
-def test_touching_an_open_monitors_file_loses_no_acknowledged_row(tmp_path, mishap, most_refusals):
+@pytest.mark.parametrize(("mishap", "max_refusals"), [("create", 0), ("load", 1), ("copy", 1)])
+def test_touching_an_open_monitors_file_loses_no_acknowledged_row(tmp_path, mishap, max_refusals):
     se.Monitor.create(path := tmp_path / "m.db", se.BinaryEvaluator()).close()
     writer = started(write_after, mishap, path)
     writer.join(60)
     with se.Monitor(path) as monitor:
         assert monitor.status()["open"] == 11
-    assert 0 <= writer.exitcode <= most_refusals  # Some builds of SQLite keep their locks, and need none.
+    assert 0 <= writer.exitcode <= max_refusals  # Some builds of SQLite keep their locks, and need none.
 
 
 @pytest.mark.parametrize("later_steps", [[], ["ALTER TABLE pins ADD COLUMN later; CREATE TABLE more (x)"]])
@@ -156,4 +156,4 @@ def test_a_step_that_fails_leaves_the_old_version(tmp_path, monkeypatch):
 
 
 def test_the_current_version_has_a_golden_file():
-    assert f"v{len(schema.STEPS)}" in [own.stem for own in GOLDEN]
+    assert f"v{len(schema.STEPS)}" in [path.stem for path in GOLDEN]

@@ -1,4 +1,4 @@
-"""Whole panes, spans of time, the reference, and eviction."""
+"""Panes that were filled elsewhere, spans of time, the reference, and eviction."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from tests.monitoring.store.traffic import DAY, START, assert_holds, label, pred
 from tests.statistics.findings.worlds import assert_rare, trials
 
 
-def shipped(rows, windowed):
+def filled_with(rows, windowed):
     return filled(windowed, rows.y, rows.p, time=rows.ts, by={"g": rows.g})
 
 
@@ -21,9 +21,9 @@ def test_a_source_counts_once_and_merges_into_open_and_settled_panes(create):
     monitor.settle()
     for _ in range(2):
         for part in range(1, 24, 2):
-            monitor.add(shipped(rows[part::24], monitor.template), source=f"part {part}")
+            monitor.add(filled_with(rows[part::24], monitor.template), source=f"part {part}")
     with pytest.raises(se.InputError, match=r"'part 1' was added before, with other rows"):
-        monitor.add(shipped(rows[3::24], monitor.template), source="part 1")
+        monitor.add(filled_with(rows[3::24], monitor.template), source="part 1")
     assert_holds(monitor, rows)
     monitor.settle(until=START + 9 * DAY)
     assert_holds(monitor, rows, provisional=False)
@@ -37,10 +37,10 @@ def test_any_panes_that_fit_are_taken_and_others_refused(create):
         (se.Windowed(se.Sliced(se.BinaryEvaluator(max_bins=9)), "1h", None), "max_bins"),
     ]:
         with pytest.raises(se.Error, match=message):
-            monitor.add(shipped(rows, windowed), "one")
+            monitor.add(filled_with(rows, windowed), "one")
     with pytest.raises(se.InputError, match="by no column"):
         monitor.add(filled(se.Windowed(plain, "1h", None), 1, 0.5))
-    monitor.add(shipped(rows, se.Sliced(se.Windowed(plain, "2h", None))), "one")
+    monitor.add(filled_with(rows, se.Sliced(se.Windowed(plain, "2h", None))), "one")
     assert_holds(monitor, rows)
 
 
@@ -60,10 +60,12 @@ def test_windows_follow_the_zone_and_never_cut_a_pane(create):
     monitor, rows = create(step="1h", timezone="Asia/Kolkata"), traffic()
     predict(monitor, rows)
     label(monitor, rows)
-    expected = shipped(
+    expected = filled_with(
         rows, se.Windowed(se.Sliced(se.BinaryEvaluator()), "1d", None, timezone="Asia/Kolkata")
     )
-    assert [own[:2] for own in monitor.windowed("1d").history()] == [own[:2] for own in expected.history()]
+    assert [window[:2] for window in monitor.windowed("1d").history()] == [
+        window[:2] for window in expected.history()
+    ]
     span = "2025-01-02", "2025-01-04"
     assert_close(monitor.between(*span).compute().to_dict(), expected.between(*span).compute().to_dict())
     with pytest.raises(se.InputError, match="multiple of its step, which is 1h"):
@@ -86,19 +88,21 @@ def test_an_inverted_model_is_found_on_provisional_chargebacks_alone(create):
 def test_labels_that_are_yet_to_come_raise_no_alarm(create):
     worlds = (traffic(20_000, seed=seed) for seed in range(trials(1) // 3))
     monitors = [
-        with_chargebacks(create(default_label=0, step="1d"), own, START + 5.6 * DAY) for own in worlds
+        with_chargebacks(create(default_label=0, step="1d"), rows, START + 5.6 * DAY) for rows in worlds
     ]
-    assert all(se.changes(own.windowed("1d"), "3d") for own in monitors)  # Without the allowance.
-    assert_rare([bool(own.changes("1d", "3d")) for own in monitors], 0.01)
+    assert all(se.changes(monitor.windowed("1d"), "3d") for monitor in monitors)  # Without the allowance.
+    assert_rare([bool(monitor.changes("1d", "3d")) for monitor in monitors], 0.01)
 
 
 def test_the_reference_is_pinned_and_never_evicted(create):
     monitor, rows = create(keep="3d"), traffic(12_000, 12)
-    monitor.add(shipped(traffic(1, first=-900), monitor.template))  # A stray does not start the reference.
-    monitor.add(shipped(rows[rows.ts < START + 3 * DAY], monitor.template))
+    monitor.add(
+        filled_with(traffic(1, first=-900), monitor.template)
+    )  # A stray does not start the reference.
+    monitor.add(filled_with(rows[rows.ts < START + 3 * DAY], monitor.template))
     assert "(from 2025-01-01 through 2025-01-02)" in str(monitor.changes("1d", "2d"))
-    monitor.add(shipped(traffic(first=-6, seed=1), monitor.template))
-    monitor.add(shipped(rows[rows.ts >= START + 3 * DAY], monitor.template))
+    monitor.add(filled_with(traffic(first=-6, seed=1), monitor.template))
+    monitor.add(filled_with(rows[rows.ts >= START + 3 * DAY], monitor.template))
     monitor.settle()
     assert [start.day for start, *_ in monitor.windowed("1d").history()] == [1, 2, 10, 11, 12]
     assert "(from 2025-01-01 through 2025-01-02)" in str(monitor.changes("6h", "2d"))
@@ -106,7 +110,7 @@ def test_the_reference_is_pinned_and_never_evicted(create):
     with pytest.raises(se.InputError, match="were evicted"):
         monitor.between("2025-01-02", None)
     with pytest.warns(RuntimeWarning, match="not counted"):
-        monitor.add(shipped(rows[5000:5010], monitor.template))
+        monitor.add(filled_with(rows[5000:5010], monitor.template))
 
 
 def test_drift_and_the_estimate_need_no_labels_open_or_settled(create):

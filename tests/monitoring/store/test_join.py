@@ -21,14 +21,14 @@ LABELS = st.lists(st.tuples(IDS, st.none() | SECONDS, st.integers(0, 1)))
 
 
 def by_brute_force(predictions, labels, default):
-    """For panes of four seconds, and a ttl of three."""
+    """Return the result that the rules give for panes of four seconds and a ttl of three."""
     expected = se.Windowed(se.Sliced(se.LogLoss()), 4, None)
-    for key in {own[0] for own in predictions}:
-        time, score, group = min(own[1:] for own in predictions if own[0] == key)
+    for key in {row[0] for row in predictions}:
+        time, score, group = min(row[1:] for row in predictions if row[0] == key)
         counting = [
             (-1 if when is None else when, value != default, value)
-            for own, when, value in labels
-            if own == key and (when is None or when <= time // 4 * 4 + 4 + 3)
+            for row_id, when, value in labels
+            if row_id == key and (when is None or when <= time // 4 * 4 + 4 + 3)
         ]
         if (value := max(counting)[2] if counting else default) is not None:
             expected.update(value, score, time=time, by={"g": group})
@@ -37,7 +37,9 @@ def by_brute_force(predictions, labels, default):
 
 def flat(windowed):
     return {
-        key: own for start, _, result in windowed.history() for key, own in result.to_dict(str(start)).items()
+        key: value
+        for start, _, result in windowed.history()
+        for key, value in result.to_dict(str(start)).items()
     }
 
 
@@ -69,7 +71,7 @@ def test_any_order_and_any_replay_give_the_result_of_the_rules(predictions, labe
 @pytest.mark.parametrize("way", ["shuffled", "repeated", "early", "corrected", "lagging", "backfilled"])
 def test_labels_that_come_in_any_way_give_one_settled_result(create, way):
     monitor, rows = create(default_label=0), traffic(days=8)
-    frauds, days = rows[rows.y == 1], [own for _, own in rows.groupby(rows.ts // DAY)]
+    frauds, days = rows[rows.y == 1], [day for _, day in rows.groupby(rows.ts // DAY)]
     if way == "shuffled":
         predict(monitor, rows.sample(frac=1, random_state=0))
         label(monitor, frauds.sample(frac=1, random_state=1))
@@ -86,8 +88,8 @@ def test_labels_that_come_in_any_way_give_one_settled_result(create, way):
             predict(monitor, day)
             assert monitor.settle()["rows"] == 0
         assert monitor.status()["waiting_for"] == "labels"
-        for _, own in frauds.groupby(frauds.lts // DAY):
-            label(monitor, own)
+        for _, day in frauds.groupby(frauds.lts // DAY):
+            label(monitor, day)
             monitor.settle()
     else:
         for day in days[4:] + days[:4] if way == "backfilled" else days:
@@ -128,8 +130,8 @@ def test_an_earlier_prediction_takes_its_row_out_of_a_pane_that_was_read(tmp_pat
         monitor.add_predictions(["first", "last"], [0.5, 0.5], time=[0, 8])
         for time, counts in [(9, [1, 2]), (1, [2, 1])]:
             monitor.add_predictions(["moves"], [0.5], time=time)
-            found = [own.overall["count"] for *_, own in monitor.windowed(4).history()]
-            assert [own for own in found if own] == counts
+            found = [result.overall["count"] for *_, result in monitor.windowed(4).history()]
+            assert [count for count in found if count] == counts
 
 
 def test_open_rows_are_marked_wherever_they_show(create):
@@ -140,9 +142,9 @@ def test_open_rows_are_marked_wherever_they_show(create):
     def is_marked(result):
         return any("provisional" in note for note in result.overall.notes)
 
-    assert [is_marked(own) for *_, own in monitor.windowed("1d").history()] == [False, True]
-    assert [is_marked(monitor.windowed("1d").compute(START + own * DAY)) for own in (1, 2)] == [False, True]
-    assert [is_marked(monitor.between(None, None, own).compute()) for own in (False, True)] == [False, True]
+    assert [is_marked(result) for *_, result in monitor.windowed("1d").history()] == [False, True]
+    assert [is_marked(monitor.windowed("1d").compute(START + day * DAY)) for day in (1, 2)] == [False, True]
+    assert [is_marked(monitor.between(None, None, flag).compute()) for flag in (False, True)] == [False, True]
 
 
 def is_provisional(accumulator):
@@ -230,7 +232,7 @@ def test_ids_and_slice_values_are_compared_as_text(create):
     monitor.add_labels(["7", "8", "9", "10"], [1] * 4)
     (panes := monitor.template).update(1, 0.5, time=0, by={"g": 7})
     monitor.add(panes)
-    assert {key: own["count"] for key, own in monitor.between(None, None).compute().items()} == {
+    assert {key: report["count"] for key, report in monitor.between(None, None).compute().items()} == {
         ("g", "7"): 3,
         ("g", "true"): 2,
     }
@@ -246,7 +248,7 @@ def test_many_classes_weights_units_and_pairs_go_through(create):
     expected.update(labels, scores, **named)
     for _ in ("open", "settled"):
         ours, theirs = (
-            own.compute()[("g", "h"), (None, "b")] for own in (monitor.between(None, None), expected)
+            sliced.compute()[("g", "h"), (None, "b")] for sliced in (monitor.between(None, None), expected)
         )
         assert_close(ours, theirs, 1e-9)
         assert ours.intervals["accuracy"] == pytest.approx(theirs.intervals["accuracy"])
@@ -299,6 +301,14 @@ def test_a_bad_batch_is_refused_whole(create, changes, message):
         == monitor.add_labels([], [])["added"]
         == 0
     )
+
+
+def test_a_monitor_without_intervals_refuses_units_in_its_first_batch(create):
+    monitor = create(default_label=0)
+    with pytest.raises(se.InputError, match="unit is for intervals"):
+        monitor.add_predictions(**GOOD, unit=[1, 2])
+    monitor.add_predictions(**GOOD)
+    assert monitor.settle(until=START + DAY)["rows"] == 2
 
 
 @pytest.mark.parametrize(

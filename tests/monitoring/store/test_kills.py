@@ -8,9 +8,9 @@ from tests.monitoring.store.traffic import DAY, START, assert_holds, traffic
 
 def test_every_acknowledged_row_counts_once_through_a_hundred_kills(create, tmp_path):
     monitor, rows, chance = create(step="1d", ttl="2d"), traffic(8000, days=16), random.Random(0)
-    jobs = [(killing.write, tmp_path, own, batches_of(rows, own)) for own in range(WRITERS)]
+    jobs = [(killing.write, tmp_path, writer, batches_of(rows, writer)) for writer in range(WRITERS)]
     jobs += [(killing.read, tmp_path), (killing.settle, tmp_path)]
-    processes, deadline = [started(*own) for own in jobs], time.monotonic() + 240
+    processes, deadline = [started(*job) for job in jobs], time.monotonic() + 240
     try:
         for kill in range(100):
             while acknowledged(tmp_path, chance.randrange(WRITERS)) < 0.9 * kill:  # Spread over the work.
@@ -23,7 +23,7 @@ def test_every_acknowledged_row_counts_once_through_a_hundred_kills(create, tmp_
             processes[at] = started(*jobs[at])
         for process in processes[:WRITERS]:
             process.join(120)
-        assert [own.exitcode for own in processes] == [0] * WRITERS + [None] * 2
+        assert [process.exitcode for process in processes] == [0] * WRITERS + [None] * 2
     finally:
         for process in processes:
             process.kill()

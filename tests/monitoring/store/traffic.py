@@ -42,13 +42,15 @@ def with_chargebacks(monitor, rows, now):
 
 
 def assert_holds(monitor, rows, provisional=True):
-    """Each of these rows once, and no other."""
+    """Assert that the monitor holds each of these rows once, and no other."""
     result = monitor.between(None, None, provisional).compute()
-    for report, own in [
+    for report, part in [
         (result.overall, rows),
-        *((result["g", name], own) for name, own in rows.groupby("g")),
+        *((result["g", name], part) for name, part in rows.groupby("g")),
     ]:
-        expected = len(own), roc_auc_score(own.y, own.p), log_loss(own.y, own.p)
+        expected = len(part), roc_auc_score(part.y, part.p), log_loss(part.y, part.p)
         assert (report["count"], report["roc_auc"], report["log_loss"]) == pytest.approx(expected, abs=1e-9)
-    days = {start.timestamp(): own.overall["count"] for start, _, own in monitor.windowed("1d").history()}
+    days = {
+        start.timestamp(): result.overall["count"] for start, _, result in monitor.windowed("1d").history()
+    }
     assert not provisional or days == rows.groupby(rows.ts // DAY * DAY).size().to_dict()
