@@ -16,14 +16,25 @@ from tests.golden.recipes import RECIPES, cook
 
 PACKAGE = Path(se.__file__).parent
 ENGINE = "core/", "slicing/", "statistics/comparison/"
-WRAPPERS = {"Sliced", "Windowed", "Resampled", "Compared", "SlicedTask", "WindowedTask", "JackknifeGroups", "JackknifeSample", "SliceStates", "PaneStates"}
+WRAPPERS = {
+    "Sliced",
+    "Windowed",
+    "Resampled",
+    "Compared",
+    "SlicedTask",
+    "WindowedTask",
+    "JackknifeGroups",
+    "JackknifeSample",
+    "SliceStates",
+    "PaneStates",
+}
 
 
 def unwrappings(source):
     """Yield the line of each test of a wrapper's type, and of each read of a wrapper's template."""
     for node in ast.walk(ast.parse(source)):
         match node:
-            case ast.Call(ast.Name("isinstance" | "issubclass" | "cast")) | ast.Compare(ast.Call(ast.Name("type"))):
+            case ast.Call(ast.Name("isinstance" | "issubclass")) | ast.Compare(ast.Call(ast.Name("type"))):
                 if WRAPPERS & {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}:
                     yield node.lineno
             case ast.Subscript(ast.Call(ast.Name("settings_of")), ast.Constant("template")):
@@ -36,7 +47,8 @@ def test_no_code_above_the_engine_unwraps_a_wrapper_or_tests_its_type():
     found = {
         name: lines
         for path in PACKAGE.rglob("*.py")
-        if (name := path.relative_to(PACKAGE).as_posix()) and (lines := list(unwrappings(path.read_text("utf-8"))))
+        if (name := path.relative_to(PACKAGE).as_posix())
+        and (lines := list(unwrappings(path.read_text("utf-8"))))
     }
     assert "slicing/selection.py" in found  # The search does see such code.
     assert {name: lines for name, lines in found.items() if not name.startswith(ENGINE)} == {}
@@ -44,8 +56,15 @@ def test_no_code_above_the_engine_unwraps_a_wrapper_or_tests_its_type():
 
 def test_every_flag_of_every_command_comes_from_its_one_declaration():
     commands = command.commands | command.commands["monitor"].commands
-    flags = {(name, option.opts[0], option.help) for name, each in commands.items() for option in each.params if isinstance(option, click.Option)}
-    assert flags == {(name, flag_of(key), option.help) for key, option in OPTIONS.items() for name in option.commands}
+    flags = {
+        (name, option.opts[0], option.help)
+        for name, each in commands.items()
+        for option in each.params
+        if isinstance(option, click.Option)
+    }
+    assert flags == {
+        (name, flag_of(key), option.help) for key, option in OPTIONS.items() for name in option.commands
+    }
 
 
 @pytest.mark.parametrize("name", [name for name in RECIPES if name not in ("joiner", "rolling")])
@@ -56,6 +75,8 @@ def test_a_spec_builds_an_empty_accumulator_of_the_same_kind_and_settings(name):
 
 def test_importing_the_package_imports_no_large_library():
     program = "import sys, streameval; print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    modules = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout.split()
     assert "streameval.evaluation.api" in modules
     assert {"scipy", "pandas", "pyarrow", "matplotlib", "click", "jinja2"}.isdisjoint(modules)

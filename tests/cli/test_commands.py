@@ -46,7 +46,7 @@ def test_bins_are_adaptive_unless_that_is_turned_off(run, tmp_path):
     assert (np.diff(printed["bounds"]["roc_auc"]) < 5e-4, printed["notes"]) == (True, [])
     assert (
         "--adaptive does not apply"
-        in run("evaluate", "a.csv", *COLUMNS, "--adaptive", "--exact", status=2).stderr
+        in run("evaluate", "a.csv", *COLUMNS, "--no-adaptive", "--exact", status=2).stderr
     )
 
 

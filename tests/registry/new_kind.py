@@ -11,14 +11,14 @@ from streameval.evaluators.summarized import Summarized
 from streameval.inputs.batch import Column, Sieve
 from streameval.inputs.numbers import as_floats, read_weights
 from streameval.inputs.reader import Reader
-from streameval.inputs.schema import WEIGHT, Argument, Role, Schema
+from streameval.inputs.schema import SAMPLE_WEIGHT, Argument, Role, Schema
 from streameval.registry.kinds import ModelKind, register_kinds
 from streameval.registry.metrics import Metric, Scale, register_headlines, register_metrics
 from streameval.summaries.base import Summary
 
 
 class ForecastReader(Reader):
-    schema = Schema({"y_true": Argument(Role.NUMBER), "y_pred": Argument(Role.NUMBER)} | WEIGHT)
+    schema = Schema({"y_true": Argument(Role.NUMBER), "y_pred": Argument(Role.NUMBER)} | SAMPLE_WEIGHT)
 
     def call(self, y_true, y_pred, sample_weight=None):
         return y_true, y_pred, sample_weight

@@ -39,7 +39,15 @@ METRIC = Extension(
     {},
     lambda labels, scores: metrics.balanced_accuracy_score(labels, scores >= 0.5, adjusted=True),
 )
-KIND = Extension("new_kind.py", "forecast_error", "Forecast error", "ForecastEvaluator", "prediction", {"forecast": True}, metrics.mean_absolute_error)
+KIND = Extension(
+    "new_kind.py",
+    "forecast_error",
+    "Forecast error",
+    "ForecastEvaluator",
+    "prediction",
+    {"forecast": True},
+    metrics.mean_absolute_error,
+)
 
 
 @pytest.fixture(params=[METRIC, KIND], ids=["metric", "kind"])
@@ -90,7 +98,15 @@ def test_its_interval_is_as_wide_as_the_bootstrap_says(extension, evaluator, fra
     (resampled := se.Resampled(evaluator, groups=200)).update(frame.y, frame.old)
     low, high = resampled.compute().intervals[extension.key]
     columns = frame.y.to_numpy(), frame.old.to_numpy()
-    bootstrap = stats.bootstrap(columns, extension.truth, paired=True, vectorized=False, n_resamples=200, method="percentile", random_state=0)
+    bootstrap = stats.bootstrap(
+        columns,
+        extension.truth,
+        paired=True,
+        vectorized=False,
+        n_resamples=200,
+        method="percentile",
+        random_state=0,
+    )
     assert low < extension.truth(*columns) < high
     assert high - low == pytest.approx(2 * 1.96 * bootstrap.standard_error, rel=0.2)
 
@@ -98,18 +114,25 @@ def test_its_interval_is_as_wide_as_the_bootstrap_says(extension, evaluator, fra
 def test_models_are_compared_on_it_in_its_direction(extension, evaluator, frame):
     result = se.compare(frame, label="y", **{extension.output: ["old", "new"]}, **extension.flags)
     difference = result.difference(extension.key)
-    assert difference.value == pytest.approx(extension.truth(frame.y, frame.new) - extension.truth(frame.y, frame.old))
+    assert difference.value == pytest.approx(
+        extension.truth(frame.y, frame.new) - extension.truth(frame.y, frame.old)
+    )
     assert difference.verdict == "better"
 
 
 def test_its_findings_and_its_page_come_from_one_call(extension, evaluator, frame):
     options = {"label": "y", extension.output: "new", "by": "country", "key": extension.key} | extension.flags
-    assert [(finding.key, finding.value) for finding in se.evaluate(frame, **options).findings] == [(extension.key, "FR")]
+    assert [(finding.key, finding.value) for finding in se.evaluate(frame, **options).findings] == [
+        (extension.key, "FR")
+    ]
     result = se.evaluate(frame, **options, time="ts", window="1d", reference="4d")
     assert result.overall[extension.key] == pytest.approx(extension.truth(frame.y, frame.new))
     assert [(finding.value, finding.start.day) for finding in result.findings] == [("FR", 5)]
     page = result.to_html()
-    assert f'<p class="claim">{extension.title} {"fell" if extension is METRIC else "rose"} in country = FR' in page
+    assert (
+        f'<p class="claim">{extension.title} {"fell" if extension is METRIC else "rose"} in country = FR'
+        in page
+    )
     assert f"<span>{extension.title}</span>" in page
     assert f'alt="{extension.title} over time"' in page
     assert ("<h1>Forecast evaluation</h1>" in page) == (extension is KIND)
@@ -117,7 +140,7 @@ def test_its_findings_and_its_page_come_from_one_call(extension, evaluator, fram
 
 def test_it_works_in_a_monitor(extension, evaluator, frame, tmp_path):
     with se.Monitor.create(tmp_path / "m.db", se.Resampled(evaluator), by=["country"], step="1d") as monitor:
-        (rows := monitor.template()).update(frame.y, frame.new, by={"country": frame.country}, time=frame.ts)
+        (rows := monitor.template).update(frame.y, frame.new, by={"country": frame.country}, time=frame.ts)
         monitor.add(rows)
         monitor.settle(until=frame.ts.max() + DAY)
         assert [finding.value for finding in monitor.changes("4d", key=extension.key)] == ["FR"]
@@ -129,8 +152,12 @@ def test_the_command_offers_it(extension, frame, tmp_path):
     program = f"import runpy; runpy.run_path({str(file)!r}); from streameval.cli import main; main()"
     words = ["evaluate", "rows.csv", "--label", "y", f"--{extension.output}", "new", "--json"]
     words += [f"--{flag}" for flag in extension.flags]
-    printed = subprocess.run([sys.executable, "-c", program, *words], cwd=tmp_path, capture_output=True, check=True)
-    assert json.loads(printed.stdout)["metrics"][extension.key] == pytest.approx(extension.truth(frame.y, frame.new))
+    printed = subprocess.run(
+        [sys.executable, "-c", program, *words], cwd=tmp_path, capture_output=True, check=True
+    )
+    assert json.loads(printed.stdout)["metrics"][extension.key] == pytest.approx(
+        extension.truth(frame.y, frame.new)
+    )
 
 
 def test_a_key_cannot_be_registered_twice():

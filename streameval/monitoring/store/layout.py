@@ -189,7 +189,7 @@ class Layout:
         """Raise unless the monitor `takes_ids`."""
         if not self.takes_ids:
             raise InputError(
-                "Rows by id need a two-class or multiclass evaluator, "
+                "Rows by id need a two-class evaluator, or a multiclass one with curves, "
                 f"and this monitor has a {type(self.evaluator).__name__}.\n"
                 "Give it rows that come with their labels."
             )

@@ -17,6 +17,7 @@ from streameval.core.table import StateTable, Table
 from streameval.core.task import Task
 from streameval.errors import InputError, MergeError, expect
 from streameval.formulas.ragged import is_first
+from streameval.inputs.queries import GRADES, QUERY
 from streameval.inputs.rows import MARKS, PLACES, PREDICTION, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.inputs.schema import Role
 from streameval.inputs.units import UNIT, all_or_no_units
@@ -239,11 +240,6 @@ class JackknifeGroups(Task[JackknifeSample]):
             updated.append(so_far and so_far.merged(Disagreements.between(baseline, challenger, units)))
         return tuple(updated)
 
-    def totals_table(self, table: Table) -> Table:
-        """Turn a table of this task's states into a table of the first model's ordinary states."""
-        totals = {key: state.totals[0] for key, state in zip(table.numbers, table.states(), strict=True)}
-        return StateTable.of(self.inner, table.in_order, totals)
-
     def merge(self, states: Sequence[JackknifeSample], *, within_limits: bool) -> JackknifeSample:
         has_units = all_or_no_units([state.has_units for state in states], MergeError)
         running_hash = 0
@@ -405,6 +401,14 @@ def _dump_kept_rows(rows: Rows) -> list[list[Any]]:
     return stored
 
 
+def without_jackknife_groups(table: Table) -> Table:
+    """Return a table of the first model's ordinary states. One without jackknife groups stays as it is."""
+    if not isinstance(table.task, JackknifeGroups):
+        return table
+    totals = {key: state.totals[0] for key, state in table.items()}
+    return StateTable.of(table.task.inner, table.in_order, totals)
+
+
 def _restore_kept_rows(stored: list[list[Any]], model_count: int) -> Rows:
     columns = {}
     for model, name, values in stored:
@@ -412,7 +416,8 @@ def _restore_kept_rows(stored: list[list[Any]], model_count: int) -> Rows:
         columns[name if model is None else ModelColumn(model, name)] = column
     if not columns:
         return _NO_ROWS
-    required = {TRUTH, *(ModelColumn(model, PREDICTION) for model in range(model_count))}
+    labels = {GRADES, QUERY} if QUERY in columns else {TRUTH}
+    required = {*labels, *(ModelColumn(model, PREDICTION) for model in range(model_count))}
     lengths = {len(column) for column in columns.values()}
     expect(columns.keys() - {WEIGHTS, UNIT} == required and len(lengths) == 1, "its rows are malformed")
     for column in columns.values():
@@ -421,4 +426,4 @@ def _restore_kept_rows(stored: list[list[Any]], model_count: int) -> Rows:
         else:
             is_valid = column.dtype.kind in "biuf"
         expect(is_valid, "its rows are malformed")
-    return Rows(columns, len(columns[TRUTH]))
+    return Rows(columns, lengths.pop())

@@ -32,7 +32,7 @@ from streameval.slicing.timeline import ALL_ROWS, Cells
 from streameval.statistics.comparison.closed_forms import binomial_trials, has_closed_form
 from streameval.statistics.comparison.jackknife import testable_keys, uses_delong
 from streameval.statistics.comparison.replicates import single_model_replicates
-from streameval.statistics.comparison.sample import JackknifeGroups, JackknifeSample
+from streameval.statistics.comparison.sample import JackknifeGroups, JackknifeSample, without_jackknife_groups
 from streameval.summaries.bins import Bins
 from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.ranked import Ranked
@@ -96,7 +96,7 @@ class VarianceEstimator(ABC):
 
     def _trimmed(self, table: Table) -> Table:
         """Return the table without what this estimator does not read, so that it merges more quickly."""
-        return _without_jackknife_groups(self.spec, table)
+        return without_jackknife_groups(table)
 
     @abstractmethod
     def _measure_table(self, table: Table) -> list[Measures]:
@@ -226,7 +226,7 @@ def estimator_for(template: Accumulator, key: str | None, panes: Sequence[Cells]
         raise InputError(
             "Findings are about one model, and this holds a comparison.\nEvaluate that model by itself."
         )
-    totals = [_without_jackknife_groups(spec, pane.whole).state(ALL_ROWS) for pane in panes]
+    totals = [without_jackknife_groups(pane.whole).state(ALL_ROWS) for pane in panes]
     report = as_report(accumulator_of(spec.evaluator, totals[0]).compute())
     keys = testable_keys(report)
     if key is None and keys:
@@ -249,8 +249,3 @@ def keys_to_test(spec: Spec) -> list[str]:
     """Return the keys in which findings can be sought, or on which models can be compared."""
     empty = first_report(overall_result(spec.of_one_group().build()))
     return list(empty.intervals) if spec.models else testable_keys(empty)
-
-
-def _without_jackknife_groups(spec: Spec, table: Table) -> Table:
-    """Return a table of the evaluator's ordinary states, whether or not a `Resampled` wraps it."""
-    return cast(JackknifeGroups, table.task).totals_table(table) if spec.has_intervals else table

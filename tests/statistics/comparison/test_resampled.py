@@ -329,3 +329,16 @@ def test_intervals_show_in_print_notebooks_and_frames_and_pass_through_wrappers(
     assert result.to_frame().loc[1, ["roc_auc_low", "roc_auc_high"]].tolist() == [low, high]
     assert report.copy().intervals == report.intervals
     assert se.drift(joiner.target.window(2), joiner.target.window(2))["ks"] == 0
+
+
+@pytest.mark.parametrize("weights", [None, [1, 2, 3]])
+def test_queries_of_one_item_each_are_saved_and_take_more_items(weights):
+    def add(evaluator, grades, scores):
+        evaluator.update(grades, scores, weights, query_id=["a", "b", "c"])
+        return evaluator
+
+    first = add(se.Resampled(se.RankingEvaluator()), [1, 0, 1], [0.9, 0.1, 0.2])
+    loaded = se.from_bytes(first.to_bytes())
+    assert loaded.compute()["queries"] == 2
+    ours, theirs = (add(evaluator, [0, 1, 0], [0.5, 0.5, 0.5]).compute() for evaluator in (loaded, first))
+    assert (ours.to_json(), ours["mrr"] < 1) == (theirs.to_json(), True)

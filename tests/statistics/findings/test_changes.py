@@ -288,3 +288,14 @@ def test_the_drop_in_the_census_data_is_found_in_its_28th_chunk(real_data):
     (finding,) = se.changes(live, (0, 1), at=29)
     assert (finding.start.second, finding.rows) == (28, 5000)
     assert finding.observed == pytest.approx(0.803474838408, abs=1e-9)
+
+
+def test_a_rate_is_tested_alike_with_and_without_intervals():
+    random = np.random.default_rng(0)
+    labels, day = random.integers(0, 2, 3000), np.arange(3000) // 500
+    predictions = np.where(random.random(3000) < np.where(day < 3, 0.1, 0.3), 1 - labels, labels)
+    found = []
+    for template in (se.ConfusionMatrix(), se.Resampled(se.ConfusionMatrix())):
+        (daily := se.Windowed(template, "1d", None)).update(labels, predictions, time=day * 86_400)
+        found.append(se.changes(daily, "3d"))
+    assert found[0] == found[1] != []
