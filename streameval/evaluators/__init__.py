@@ -1,1 +1,1 @@
-"""One evaluator per task. Each checks a batch once, and reports every metric of that task."""
+"""The public evaluators, each beside the task that holds its settings and does its work."""

@@ -1,4 +1,4 @@
-"""Every metric of a two-class model."""
+"""`BinaryEvaluator`: every metric of a two-class model."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -7,16 +7,17 @@ from typing import Literal
 import numpy as np
 
 from streameval._cached import cached
+from streameval._text import in_key
 from streameval._types import Array, Floats, Folder, Label, Missing, ScoreType
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, read, report_of
 from streameval.core.task import Judged
 from streameval.errors import InputError
 from streameval.evaluators import calibrating, decisions, scores
-from streameval.evaluators.two_class import TwoClass
-from streameval.formulas import intervals
+from streameval.evaluators.two_class import TwoClassTask
+from streameval.formulas import intervals, operating_points
 from streameval.formulas.arithmetic import ratio
-from streameval.formulas.blocks import Ranking
+from streameval.formulas.blocks import Metric, Ranking
 from streameval.formulas.calibration import CalibrationCurve, calibration_curve
 from streameval.formulas.thresholds import Split
 from streameval.inputs import settings
@@ -24,21 +25,27 @@ from streameval.inputs.binary import BinaryReader
 from streameval.inputs.rows import PREDICTION, Rows
 from streameval.registry.metrics import METRICS, Binomial, formulas_reading
 from streameval.report import Report
+from streameval.summaries.adaptive_bins import empty_bins
 from streameval.summaries.base import Summaries, Summary
+from streameval.summaries.binary_totals import (
+    BinaryConfusion,
+    BinaryLosses,
+    CalibrationBins,
+    absent_class_reasons,
+    confusion_columns,
+)
 from streameval.summaries.bins import COARSE_BINS, DEFAULT_MAX_BINS
-from streameval.summaries.calibration import Calibration
 from streameval.summaries.confusion import as_counts
+from streameval.summaries.exact_scores import ExactScores
 from streameval.summaries.grouped_state import GroupedState
-from streameval.summaries.losses import Losses
-from streameval.summaries.outcomes import Outcomes, outcome_columns, what_each_lacks
-from streameval.summaries.ranked import Ranked, bounded
 from streameval.summaries.report_columns import ReportColumns
-from streameval.summaries.runs import Runs
-from streameval.summaries.tree import bins_for
+from streameval.summaries.score_summary import ScoreSummary, estimate_columns
 
 
 @dataclass(frozen=True)
-class BinaryTask(TwoClass):
+class BinaryTask(TwoClassTask):
+    """The task of a `BinaryEvaluator`, whose docstring describes the settings."""
+
     score_type: ScoreType
     threshold: float | None
     exact: bool
@@ -59,54 +66,69 @@ class BinaryTask(TwoClass):
         return BinaryReader(self.score_type, self.pos_label, self.ignore_label, self.missing)
 
     def summaries(self) -> list[Summary]:
-        logits, bins = self.score_type == "logit", bins_for(self.score_type, self.max_bins, self.adaptive)
-        parts: list[Summary] = [Runs(self.max_memory, self.spill_dir) if self.exact else bins]
+        logits = self.score_type == "logit"
+        parts: list[Summary] = []
+        if self.exact:
+            parts.append(ExactScores(self.max_memory, self.spill_dir))
+        else:
+            parts.append(empty_bins(self.score_type, self.max_bins, self.adaptive))
         if self.threshold is not None:
-            parts.append(Outcomes(self.threshold))
+            parts.append(BinaryConfusion(self.threshold))
         if self.score_type != "raw":
-            parts += [Losses(logits, self.log_loss_eps), Calibration(logits)]
+            parts += [BinaryLosses(logits, self.log_loss_eps), CalibrationBins(logits)]
         return parts
 
-    def columns(self, sheet: GroupedState, prevalence: float | None = None) -> ReportColumns:
-        prevalence, ranked = settings.prevalence(prevalence), sheet[Ranked]  # type: ignore[type-abstract]
-        by_truth, matrices = ranked.class_weights, None
-        shares = ratio(by_truth[:, 1], by_truth.sum(axis=1))
-        metrics = ReportColumns(
-            {"prevalence": shares if prevalence is None else np.full(len(sheet), prevalence)}
-        )
+    def report_columns(self, state: GroupedState, prevalence: float | None = None) -> ReportColumns:
+        prevalence = settings.prevalence(prevalence)
+        score_summary = state[ScoreSummary]  # type: ignore[type-abstract]
+        class_weights, matrices = score_summary.class_weights, None
+        if prevalence is None:
+            metrics = ReportColumns({"prevalence": ratio(class_weights[:, 1], class_weights.sum(axis=1))})
+        else:
+            metrics = ReportColumns({"prevalence": np.full(len(state), prevalence)})
         if self.threshold is not None:
-            metrics |= outcome_columns(matrices := sheet[Outcomes].sums, prevalence, self.beta)
+            matrices = state[BinaryConfusion].sums
+            metrics |= confusion_columns(matrices, prevalence, self.beta)
         if self.score_type != "raw":
-            metrics |= sheet[Losses].columns(prevalence)
-            metrics |= sheet[Calibration].columns(metrics.values["log_loss"], prevalence)
-            metrics |= sheet[Calibration].notes(sheet.tallies.counted)
-        curve_metrics = {**formulas_reading(Ranking), **decisions.budget_metrics(self.at_fpr, self.at_top)}
-        metrics |= bounded(ranked.estimates(curve_metrics, prevalence))
-        metrics |= self.absent_positive_notes(sheet, self.pos_label, by_truth)
-        return self.tallied(
-            sheet, metrics, what_each_lacks(by_truth, matrices), is_reweighted=prevalence is not None
-        )
+            metrics |= state[BinaryLosses].columns(prevalence)
+            metrics |= state[CalibrationBins].columns(metrics.values["log_loss"], prevalence)
+            metrics |= state[CalibrationBins].crowding_notes(state.counts.counted)
+        metrics |= estimate_columns(score_summary.estimates(self._curve_formulas(), prevalence))
+        metrics |= self._no_positive_notes(state, self.pos_label, class_weights)
+        why_undefined = absent_class_reasons(class_weights, matrices)
+        return self._complete_columns(state, metrics, why_undefined, is_reweighted=prevalence is not None)
+
+    def _curve_formulas(self) -> dict[str, Metric]:
+        """Return the registered curve metrics, and those that `at_fpr` and `at_top` ask for, by key."""
+        formulas = dict(formulas_reading(Ranking))
+        for fpr in self.at_fpr:
+            formulas[f"recall_at_fpr_{in_key(fpr)}"] = operating_points.recall_at_fpr(fpr)
+            formulas[f"partial_auc_at_fpr_{in_key(fpr)}"] = operating_points.partial_auc(fpr)
+        for share in self.at_top:
+            formulas[f"lift_at_top_{in_key(share)}"] = operating_points.lift_at_top(share)
+        return formulas
 
     def coarse(self) -> "BinaryTask":
-        return replace(
-            self, exact=False, max_bins=COARSE_BINS if self.exact else min(self.max_bins, COARSE_BINS)
-        )
+        max_bins = COARSE_BINS if self.exact else min(self.max_bins, COARSE_BINS)
+        return replace(self, exact=False, max_bins=max_bins)
 
     def judged(self, rows: Rows) -> Judged | None:
         if self.threshold is None:
             return None
-        positive = self.is_positive(rows)
-        # An array, so that NumPy compares in float64.
-        return Judged((rows.columns[PREDICTION] >= np.array([self.threshold])) == positive, positive)
+        is_positive = self.is_positive(rows)
+        # The threshold is in an array, so that NumPy compares in float64.
+        is_predicted = rows.columns[PREDICTION] >= np.array([self.threshold])
+        return Judged(is_predicted == is_positive, is_positive)
 
     def matrix(self, state: Summaries) -> Floats:
+        """Return the counts `[[tn, fp], [fn, tp]]`, or raise `InputError` if there is no threshold."""
         if self.threshold is None:
             raise settings.no_threshold()
-        return np.asarray(state[Outcomes].sums[0])
+        return np.asarray(state[BinaryConfusion].sums[0])
 
 
 class BinaryEvaluator(Evaluator):
-    """Confusion counts, losses and curves of a two-class model, over any number of batches.
+    """The confusion counts, losses and curves of a two-class model, over any number of batches.
 
     >>> evaluator = BinaryEvaluator()
     >>> evaluator.update([0, 0, 1], [0.1, 0.6, 0.4])
@@ -120,7 +142,7 @@ class BinaryEvaluator(Evaluator):
         threshold: A row is predicted positive when `score >= threshold`. The default is 0.5 for
             probabilities and 0 for logits. Raw scores without one have no thresholded keys.
         exact: Keep every score, rather than at most `max_bins` bins.
-        max_bins: More bins give tighter bounds, in more memory. It is at least 3.
+        max_bins: The most bins to keep, which is at least 3. More bins give tighter bounds, in more memory.
         pos_label: The positive label, when labels are not 0 and 1.
         ignore_label: Rows with this label are dropped before their scores are checked.
         missing: "raise" on a NaN or null, or "skip" its row and count it in `skipped`.
@@ -128,11 +150,11 @@ class BinaryEvaluator(Evaluator):
         at_fpr: False positive rates at which to report recall and partial AUC.
         at_top: Shares of the rows, from the top score down, in which to report lift.
         max_memory: With `exact`, the bytes (or text such as "512MB") past which scores move to disk.
-        spill_dir: Where they go. The default is the system's temporary folder.
+        spill_dir: The folder for scores that move to disk. The default is the system's temporary folder.
         adaptive: Keep the order of the rows inside a bin that a heavy tie or a tight cluster crowds. There,
             the order of arrival moves the values within their tight bounds. It has no effect with `exact`.
-        beta: Adds an F score for each, in which recall matters so many times more than precision. `[2, 0.5]`
-            adds `f2` and `f0_5`.
+        beta: Adds an F score for each value, in which recall matters that many times as much as precision.
+            For example, `[2, 0.5]` adds `f2` and `f0_5`.
     """
 
     _engine: Engine[BinaryTask]
@@ -178,45 +200,56 @@ class BinaryEvaluator(Evaluator):
     update = scores.update
 
     def compute(self, *, prevalence: float | None = None) -> Report:
-        """Every metric of the rows so far. docs/reference/metrics.md defines the keys.
+        """Return a report of every metric of the rows so far. docs/reference/metrics.md defines the keys.
 
-        `prevalence` reweights the classes to that share of positives, for when one was down-sampled.
+        Args:
+            prevalence: Reweight the classes to this share of positives, for when one class was down-sampled.
         """
         return report_of(self, prevalence=prevalence)
 
     roc_curve, pr_curve = scores.roc_curve, scores.pr_curve
 
     def confusion_matrix(self) -> Array:
-        """`[[tn, fp], [fn, tp]]`."""
+        """Return `[[tn, fp], [fn, tp]]` at the evaluator's threshold, as integers if every count is whole."""
         return as_counts(self._engine.task.matrix(read(self)))
 
     def calibration_curve(
         self, *, bins: int = 15, strategy: Literal["uniform", "quantile"] = "uniform"
     ) -> CalibrationCurve:
-        """`(prob_true, prob_pred, weight)` for each occupied bin, with `.bounds`.
+        """Return `(prob_true, prob_pred, weight)` for each occupied bin, with error bounds in `.bounds`.
 
-        The bins are of equal width, or by "quantile" of equal weight, which suits a rare event.
+        Args:
+            bins: The number of bins, up to 100,000.
+            strategy: "uniform" for bins of equal width, or "quantile" for bins of equal weight, which suits a
+                rare event.
         """
-        kind = self._engine.task.score_type
-        if how := calibrating.binning(kind, bins, strategy):
-            return calibrating.curve_of(scores.ranking_of(self), how, logits=kind == "logit")
-        kept = read(self)[Calibration]
-        return calibration_curve(kept.weight[0], kept.probability[0])
+        score_type = self._engine.task.score_type
+        binning = calibrating.CurveBinning.parse(score_type, bins, strategy)
+        if not binning.matches_ece:
+            return binning.curve(scores.ranking_of(self), logits=score_type == "logit")
+        ece_bins = read(self)[CalibrationBins]
+        return calibration_curve(ece_bins.weight[0], ece_bins.probability[0])
 
     def calibrator(self) -> calibrating.Calibrator:
-        """The isotonic function from a score, in the evaluator's own units, to a calibrated probability."""
-        return calibrating.calibrator_of(scores.ranking_of(self), self._engine.task.score_type)
+        """Fit an isotonic function from a score, in the evaluator's units, to a calibrated probability."""
+        return calibrating.fit_calibrator(scores.ranking_of(self), self._engine.task.score_type)
 
     def at_threshold(self, threshold: float, *, prevalence: float | None = None) -> Report:
-        """The counts and rates of `score >= threshold`, with bounds."""
+        """Return a report of the counts and rates of `score >= threshold`, with their error bounds.
+
+        Args:
+            threshold: Any threshold, in the units of the scores. The evaluator's own gives exact values.
+            prevalence: Reweight the classes to this share of positives.
+        """
         task = self._engine.task
-        cut, prevalence = settings.any_threshold(threshold, task.score_type), settings.prevalence(prevalence)
-        if cut == task.threshold:
+        threshold = settings.any_threshold(threshold, task.score_type)
+        prevalence = settings.prevalence(prevalence)
+        if threshold == task.threshold:
             below, above = task.matrix(read(self)).T
             split = Split(below, above, unsure=np.zeros(2))
         else:
-            split = read(self)[Ranked].split_at(cut)
-        return decisions.threshold_report(cut, split, prevalence, task.beta)
+            split = read(self)[ScoreSummary].split_at(threshold)
+        return decisions.threshold_report(threshold, split, prevalence, task.beta)
 
     def best_threshold(
         self,
@@ -228,27 +261,40 @@ class BinaryEvaluator(Evaluator):
         prevalence: float | None = None,
         cost: Mapping[str, float] | None = None,
     ) -> Report:
-        """The exact counts and rates at the best of the curve's thresholds that meet the limits.
+        """Return the exact counts and rates at the best of the curve's thresholds that meet the limits.
 
-        The report's `threshold` key says which. If there is none, every value is nan.
+        The report's `threshold` key holds that threshold. If none meets the limits, every value is nan.
 
         Args:
             maximize: "f1", another F such as "f2", "iou", "mcc", "accuracy", "balanced_accuracy",
                 "precision", "recall", "specificity" or "npv".
-            prevalence: The share of positives to reweight the classes to.
+            min_precision: Consider only thresholds with at least this precision.
+            min_recall: Consider only thresholds with at least this recall.
+            max_fpr: Consider only thresholds with at most this false positive rate.
+            prevalence: Reweight the classes to this share of positives.
             cost: In place of `maximize`, the cost of one of each outcome, such as `{"fp": 1, "fn": 10}`. A
                 gain is a negative cost. The report then has the total `cost`, and its threshold may be inf.
         """
-        limits = min_precision, min_recall, max_fpr
-        goal = decisions.goal_of(maximize, *limits, prevalence, cost, self._engine.task.beta)
+        goal = decisions.parse_goal(
+            maximize,
+            min_precision=min_precision,
+            min_recall=min_recall,
+            max_fpr=max_fpr,
+            cost=cost,
+            betas=self._engine.task.beta,
+            prevalence=prevalence,
+        )
         return decisions.best_threshold_report(scores.ranking_of(self), goal)
 
     def confidence_interval(
         self, key: str, level: float = 0.95, *, weights: Literal["frequency"] | None = None
     ) -> tuple[float, float]:
-        """The sampling uncertainty of `roc_auc` or of a rate, as a score interval.
+        """Return `(low, high)`, a score interval for the sampling uncertainty of `roc_auc` or of a rate.
 
-        Weighted rows need `weights="frequency"`, which says that a weight of k stands for k independent rows.
+        Args:
+            key: "roc_auc", "prevalence", or a rate such as "accuracy", "precision" or "recall".
+            level: The confidence level, between 0 and 1.
+            weights: Weighted rows need "frequency", which says that a weight of k means k independent rows.
         """
         proportions = {
             name: metric.variance
@@ -265,14 +311,12 @@ class BinaryEvaluator(Evaluator):
                 "The rows are weighted, and importance weights would make this interval far too narrow.\n"
                 'If each weight counts identical rows, pass weights="frequency". Otherwise, bootstrap.'
             )
+        score_summary: ScoreSummary = state[ScoreSummary]
         if key == "roc_auc":
-            ranked: Ranked = state[Ranked]
-            return ranked.auc_interval(level)
+            return score_summary.auc_interval(level)
         if key == "prevalence":
-            misses, hits = state[Ranked].class_weights[0]
+            misses, hits = score_summary.class_weights[0]
         else:
-            weights_by_cell = dict(
-                zip(("tn", "fp", "fn", "tp"), self._engine.task.matrix(state).ravel(), strict=True)
-            )
-            hits, misses = (sum(weights_by_cell[cell] for cell in cells) for cells in proportions[key])
+            counts = dict(zip(("tn", "fp", "fn", "tp"), self._engine.task.matrix(state).ravel(), strict=True))
+            hits, misses = (sum(counts[cell] for cell in cells) for cells in proportions[key])
         return intervals.wilson(float(hits), float(misses), level)

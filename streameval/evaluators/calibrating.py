@@ -1,6 +1,6 @@
-"""Calibration of one ranking of scores: its curve, and the function that corrects it."""
+"""Calibration curves with any bins, and `Calibrator`, which turns scores into calibrated probabilities."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,79 +16,100 @@ from streameval.inputs import settings
 from streameval.inputs.batch import Column, Sieve
 from streameval.inputs.numbers import Scores, score_range
 from streameval.report import aligned, html_table, number, strict_json
-from streameval.summaries.calibration import BINS
+from streameval.summaries.binary_totals import ECE_BINS
 
-_MOST_BINS = 100_000
+if TYPE_CHECKING:
+    import pandas as pd
 
-
-def binning(score_type: ScoreType, bins: object, strategy: object) -> tuple[int, bool] | None:
-    """How many bins, and whether by quantile. None stands for those of `ece`, which are kept exactly."""
-    if score_type == "raw":
-        raise settings.no_calibration()
-    if (count := settings.whole("bins", bins, least=1)) > _MOST_BINS:
-        raise settings.refusal("bins", bins, f"at most {_MOST_BINS:,}")
-    by_quantile = settings.choice("strategy", strategy, "uniform", "quantile") == "quantile"
-    return (count, by_quantile) if by_quantile or count != BINS else None
+_MAX_CURVE_BINS = 100_000
 
 
-def curve_of(ranking: Ranking, how: tuple[int, bool] | None, *, logits: bool) -> CalibrationCurve:
-    return reliability(ranking, *(how or (BINS, False)), sigmoid if logits else lambda own: own.clip(0, 1))
+class CurveBinning(NamedTuple):
+    """The bins of a calibration curve."""
+
+    bins: int
+    by_quantile: bool
+
+    @classmethod
+    def parse(cls, score_type: ScoreType, bins: object, strategy: object) -> "CurveBinning":
+        """Check a user's arguments to `calibration_curve`."""
+        if score_type == "raw":
+            raise settings.no_calibration()
+        if (count := settings.whole("bins", bins, least=1)) > _MAX_CURVE_BINS:
+            raise settings.refusal("bins", bins, f"at most {_MAX_CURVE_BINS:,}")
+        return cls(count, settings.choice("strategy", strategy, "uniform", "quantile") == "quantile")
+
+    @property
+    def matches_ece(self) -> bool:
+        """Whether these are the bins of `ece`, which an evaluator keeps exactly."""
+        return self.bins == ECE_BINS and not self.by_quantile
+
+    def curve(self, ranking: Ranking, *, logits: bool) -> CalibrationCurve:
+        """Return the calibration curve of some scores in these bins."""
+        to_probability = sigmoid if logits else lambda scores: scores.clip(0, 1)
+        return reliability(ranking, self.bins, self.by_quantile, to_probability)
 
 
 class Calibrator:
-    """Turns a score into the share of positives that such scores had. It never falls as the score rises.
+    """A function from a score to the share of positives that such scores had. It never falls as scores rise.
 
-    It joins its knots by straight lines, and is flat beyond the first and the last. So anywhere else,
-    `numpy.interp(score, scores, probabilities)` does the same.
+    It joins its knots by straight lines, and is flat beyond the first and the last. So, without this library,
+    `numpy.interp(score, scores, probabilities)` gives the same result.
 
     Attributes:
-        scores: Those of the knots, ascending.
-        probabilities: Theirs.
+        scores: The score of each knot, in ascending order.
+        probabilities: The calibrated probability at each knot.
     """
 
     def __init__(self, curve: Isotonic, score_type: ScoreType) -> None:
-        self.scores, self.probabilities, self._score_type = *curve, score_type
+        self.scores, self.probabilities = curve
+        self._score_type = score_type
 
     def __call__(self, y_score: Any) -> Any:
-        """The probability of one score, or an array of them for an array of one class's scores."""
+        """Return the calibrated probability of one score, or an array of them for an array of scores.
+
+        Args:
+            y_score: The scores of one class, of the type that the calibrator was fitted on.
+        """
         column = Column("y_score", y_score)
         if len(column.shape) == 2 and column.shape[1] > 1:
             raise InputError(
                 f"y_score has {column.shape[1]} columns, and a calibrator is for the scores of one class.\n"
                 "Pass that class's column, as in y_score[:, 1]. If every cell is such a score, flatten them."
             )
-        scores = Scores(column, Sieve("raise", "Fix or drop such rows."))
+        scores = Scores(column, Sieve("raise", "Fix or drop such rows.")).values
         if self._score_type == "probability":
-            outside = (scores.values < (ends := score_range("probability"))[0]) | (scores.values > ends[1])
-            if outside.any():
+            low, high = score_range("probability")
+            if (outside := (scores < low) | (scores > high)).any():
                 remedy = "Pass probabilities, as it was fitted on. Of multiclass logits, take the softmax."
                 raise column.bad(int(outside.argmax()), "which is not a probability", remedy)
-        found: Floats = Isotonic(self.scores, self.probabilities)(scores.values).reshape(column.shape)
-        return found if column.shape else float(found)
+        calibrated: Floats = Isotonic(self.scores, self.probabilities)(scores).reshape(column.shape)
+        return calibrated if column.shape else float(calibrated)
 
     def to_json(self) -> str:
-        """The knots, as `{"scores": [...], "probabilities": [...]}`."""
+        """Return the knots as JSON text: `{"scores": [...], "probabilities": [...]}`."""
         return strict_json({"scores": self.scores.tolist(), "probabilities": self.probabilities.tolist()})
 
-    def to_frame(self) -> Any:
-        """The knots, as a pandas DataFrame of `score` and `probability`."""
+    def to_frame(self) -> "pd.DataFrame":
+        """Return the knots as a pandas DataFrame with the columns `score` and `probability`."""
         with needs_extra("pandas"):
             import pandas as pd
 
         return pd.DataFrame({"score": self.scores, "probability": self.probabilities})
 
-    def _cells(self) -> list[list[str]]:
+    def _table(self) -> list[list[str]]:
         knots = np.column_stack([self.scores, self.probabilities]).tolist()
-        return [["score", "probability"], *([*map(number, own)] for own in knots)]
+        return [["score", "probability"], *([*map(number, knot)] for knot in knots)]
 
     def __repr__(self) -> str:
-        return aligned(self._cells(), ">")
+        return aligned(self._table(), ">")
 
     def _repr_html_(self) -> str:
-        return html_table(self._cells())
+        return html_table(self._table())
 
 
-def calibrator_of(ranking: Ranking, score_type: ScoreType) -> Calibrator:
+def fit_calibrator(ranking: Ranking, score_type: ScoreType) -> Calibrator:
+    """Fit an isotonic regression of the labels on the scores."""
     if not ranking.positives + ranking.negatives:
         raise InputError("No rows have been counted, so there is nothing to fit.\nCall update first.")
     return Calibrator(isotonic_of(ranking), score_type)

@@ -1,4 +1,4 @@
-"""Counts of true against predicted labels."""
+"""`ConfusionMatrix`: the metrics of predicted labels, for a model that gives no scores."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence, Sized
@@ -17,8 +17,14 @@ from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, read, report_of
 from streameval.core.task import Judged
 from streameval.errors import expect
-from streameval.evaluators.classes import among, class_reports, class_settings, require_averaged, subset_notes
-from streameval.evaluators.summarized import Constraints, Summarized
+from streameval.evaluators.class_settings import (
+    class_mask,
+    not_averaged_notes,
+    parse_class_settings,
+    per_class_reports,
+    refuse_empty_average,
+)
+from streameval.evaluators.summary_task import Constraints, SummaryTask
 from streameval.formulas.arithmetic import ratio
 from streameval.formulas.class_rates import ClassCounts
 from streameval.inputs import settings
@@ -28,15 +34,17 @@ from streameval.inputs.numbers_as_text import as_number, places_as_numbers
 from streameval.inputs.rows import DROPPED, PREDICTION, TRUTH, WEIGHTS, Rows
 from streameval.report import Report, joined, nan_because
 from streameval.summaries.base import Summaries, Summary
-from streameval.summaries.class_report import WHY_UNDEFINED, class_report
-from streameval.summaries.confusion import Cells, LabelRows
+from streameval.summaries.binary_totals import absent_class_reasons, confusion_columns
+from streameval.summaries.class_report import ONE_CLASS_REASON, class_report
+from streameval.summaries.confusion import LabelRows, SparseConfusion
 from streameval.summaries.grouped_state import GroupedState
-from streameval.summaries.outcomes import outcome_columns, what_each_lacks
 from streameval.summaries.report_columns import ReportColumns
 
 
 @dataclass(frozen=True)
-class MatrixTask(Summarized):
+class ConfusionMatrixTask(SummaryTask):
+    """The task of a `ConfusionMatrix`, whose docstring describes the settings."""
+
     classes: int | list[Label] | None
     pos_label: Label | None
     ignore_label: Label | None
@@ -52,15 +60,15 @@ class MatrixTask(Summarized):
         return HardLabelReader(self.classes, self.pos_label, self.ignore_label, self.missing, self.ordinal)
 
     def summaries(self) -> list[Summary]:
-        return [Cells()]
+        return [SparseConfusion()]
 
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> LabelRows:
         return LabelRows(truth, prediction, weights)
 
     def judged(self, rows: Rows) -> Judged:
-        state, truth = self._numbered(self.empty, rows.columns[TRUTH])
-        state, prediction = self._numbered(state, rows.columns[PREDICTION])
-        is_positive = None if self.pos_label is None else truth == self.numbers(state)[self.pos_label]
+        state, truth = self._encode_labels(self.empty, rows.columns[TRUTH])
+        state, prediction = self._encode_labels(state, rows.columns[PREDICTION])
+        is_positive = None if self.pos_label is None else truth == self.class_numbers(state)[self.pos_label]
         return Judged(truth == prediction, is_positive)
 
     def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
@@ -70,122 +78,156 @@ class MatrixTask(Summarized):
                 constraints = Constraints(constraints.labels, rows.size - rows.marked(DROPPED))
         return super().validate(constraints, rows)
 
-    def buffer_bytes(self, state: Summaries, constraints: Any) -> int:
-        return max(TUNING.label_buffer_bytes, state.nbytes // 8)  # A fold copies every cell.
+    def buffer_bytes(self, state: Summaries, constraints: Constraints) -> int:
+        return max(TUNING.label_buffer_bytes, state.nbytes // 8)  # An update copies every cell.
 
     @property
-    def most_learned(self) -> float:
-        return super().most_learned if self.reader.known else math.inf
+    def max_learned_labels(self) -> float:
+        return super().max_learned_labels if self.reader.known else math.inf
 
-    def _merged_all(self, states: Sequence[Summaries]) -> Summaries:
-        return reduce(self._merged, states)
+    def _merge_checked(self, states: Sequence[Summaries]) -> Summaries:
+        return reduce(self._merge_pair, states)
 
-    def _merged(self, ours: Summaries, theirs: Summaries) -> Summaries:
-        """Class numbers depend on the order in which the labels came."""
-        number_of = self.numbers(replace(ours, labels=tuple(dict.fromkeys(ours.labels + theirs.labels))))
-        numbers = np.array([number_of[label] for label in self.numbers(theirs)], np.intp)
-        return ours.merged(replace(theirs, parts=(theirs[Cells].renumbered(numbers),)))
+    def _merge_pair(self, ours: Summaries, theirs: Summaries) -> Summaries:
+        """Merge two states, whose class numbers may differ because their labels came in different orders."""
+        number_of = self.class_numbers(
+            replace(ours, labels=tuple(dict.fromkeys(ours.labels + theirs.labels)))
+        )
+        new_numbers = np.array([number_of[label] for label in self.class_numbers(theirs)], np.intp)
+        return ours.merged(replace(theirs, parts=(theirs[SparseConfusion].renumbered(new_numbers),)))
 
     def restore(self, stored: State) -> Summaries:
         state = super().restore(stored)
-        expect(state[Cells].classes_needed <= len(self.numbers(state)), "a cell has no label")
+        expect(
+            state[SparseConfusion].min_class_count <= len(self.class_numbers(state)), "a cell has no label"
+        )
         return state
 
-    def _cells(self, state: Summaries) -> Cells:
+    def _confusion(self, state: Summaries) -> SparseConfusion:
         """Return the counts. A label that came as 1 in some batches and as "1" in others is one class."""
         if self.reader.known:
-            return state[Cells]
-        return state[Cells].renumbered(places_as_numbers(state.labels))
+            return state[SparseConfusion]
+        return state[SparseConfusion].renumbered(places_as_numbers(state.labels))
 
-    def shown(self, state: Summaries) -> tuple[list[Label], Array]:
-        """The labels in their public order, and their class numbers."""
-        numbers, cells = self.numbers(state), self._cells(state)
-        is_shown = np.full(len(numbers), self.classes is not None)
-        is_shown[cells.truth] = is_shown[cells.prediction] = True
-        if self.classes is None and self.pos_label is not None:  # Both classes, where the other is known.
+    def reported_classes(self, state: Summaries) -> tuple[list[Label], Array]:
+        """Return the labels that the user sees, in the order of the matrix, and their class numbers."""
+        numbers, confusion = self.class_numbers(state), self._confusion(state)
+        if self.classes is not None:
+            return list(numbers), np.arange(len(numbers))
+        is_shown = np.zeros(len(numbers), bool)
+        is_shown[confusion.truth] = is_shown[confusion.prediction] = True
+        if self.pos_label is not None:
             is_shown[0] = True
+            # Before any negative row has come, a pos_label of 0 or 1 implies the other of the two.
             if not is_shown[1:].any() and self.pos_label in (0, 1) and self.ignore_label not in (0, 1):
                 numbers, is_shown = {self.pos_label: 0, int(not self.pos_label): 1}, np.ones(2, bool)
-        labels = list(numbers) if self.classes is not None else sort_labels(compress(numbers, is_shown))
+        labels = sort_labels(compress(numbers, is_shown))
         return labels, np.array([numbers[label] for label in labels], np.intp)
 
-    def listed(self, state: Summaries) -> tuple[Sequence[Label], Cells]:
-        """Those labels, and the cells numbered to match."""
-        labels, numbers = self.shown(state)
-        places = np.zeros(self._width(state), np.intp)
-        places[numbers] = np.arange(len(numbers))
-        return self.class_names or labels, self._cells(state).renumbered(places)
+    def labelled_matrix(self, state: Summaries) -> tuple[Sequence[Label], SparseConfusion]:
+        """Return the names of the classes that the user sees, and the counts in that order."""
+        labels, numbers = self.reported_classes(state)
+        positions = np.zeros(self._class_count(state), np.intp)
+        positions[numbers] = np.arange(len(numbers))
+        return self.class_names or labels, self._confusion(state).renumbered(positions)
 
-    def _width(self, state: Summaries) -> int:
+    listed = labelled_matrix  # RENAMED
+
+    def _class_count(self, state: Summaries) -> int:
         return max(len(self.reader.known) + len(state.labels), 2)
 
     def _class_counts(self, state: Summaries) -> tuple[list[Label], ClassCounts]:
-        labels, numbers = self.shown(state)
-        counts = self._cells(state).class_counts(self._width(state))
-        return labels, ClassCounts(*(own[numbers] for own in counts))
+        """Return the labels that the user sees, and their tp, fp and fn."""
+        labels, numbers = self.reported_classes(state)
+        counts = self._confusion(state).class_counts(self._class_count(state))
+        return labels, ClassCounts(*(column[numbers] for column in counts))
 
     def report(self, state: Summaries) -> Report:
         if self.pos_label is not None:
             return self._binary_report(state, self.pos_label)
         labels, counts = self._class_counts(state)
-        names, counted = self.class_names or labels, among(labels, self.average_over, self.ignore_label)
-        report = class_report(counts, names, counted, self.beta, micro=self.micro or bool(self.average_over))
-        report.notes += subset_notes(names, counted, among(labels, None, self.ignore_label))
-        if labels and (absent := [own for own in self.average_over or () if own not in labels]):
+        names, is_averaged = (
+            self.class_names or labels,
+            class_mask(labels, self.average_over, self.ignore_label),
+        )
+        report = class_report(
+            counts, names, is_averaged, self.beta, micro=self.micro or bool(self.average_over)
+        )
+        report.notes += not_averaged_notes(names, is_averaged, class_mask(labels, None, self.ignore_label))
+        if labels and (absent := [label for label in self.average_over or () if label not in labels]):
             report.notes.append(
                 f"Neither a true label nor predicted, so left out of the averages: {show_all(absent)}."
             )
-        if not self.ordinal:
-            return self.reported(state, report, why_undefined=WHY_UNDEFINED)
-        if (kappas := self._weighted_kappas(state, labels)) is not None:
-            return self.reported(state, report, Report(kappas), why_undefined=WHY_UNDEFINED)
+        kappas = self._weighted_kappas(state, labels) if self.ordinal else {}
+        report = self._complete_report(state, report, Report(kappas or {}), why_undefined=ONE_CLASS_REASON)
+        if kappas is not None:
+            return report
         keys = ("cohen_kappa_linear", "cohen_kappa_quadratic")
         note = nan_because(keys, "text labels have no order") + " " + LIST_IN_ORDER
-        unordered = Report(dict.fromkeys(keys, math.nan), notes=[note])
-        return joined(self.reported(state, report, why_undefined=WHY_UNDEFINED), unordered)
+        return joined(report, Report(dict.fromkeys(keys, math.nan), notes=[note]))
 
     def _weighted_kappas(self, state: Summaries, labels: list[Label]) -> dict[str, float] | None:
-        """Listed classes are one step apart, and learned ones as far as their numbers. Words give None."""
-        cells = self.listed(state)[1]
-        if self.classes is not None or len(labels) < 2:
-            return cells.ordinal_kappas(len(labels))
-        if None in (ratings := [*map(as_number, labels)]):
-            return None
-        scale, places = np.unique(np.array(ratings, object), return_inverse=True)
-        return cells.renumbered(places).ordinal_kappas(len(scale), np.diff(scale).astype(float))
+        """Return the weighted kappas, or None if learned labels are words and so have no order.
 
-    def _binary_report(self, state: Summaries, positive: Label) -> Report:
-        matrix = state[Cells].matrix(2).astype(float)
-        if self.numbers(state)[positive] == 0:
+        Classes from the settings are one step apart. Learned labels are as far apart as their numbers.
+        """
+        _, confusion = self.labelled_matrix(state)
+        if self.classes is not None or len(labels) < 2:
+            return confusion.ordinal_kappas(len(labels))
+        ratings = [*map(as_number, labels)]
+        if None in ratings:
+            return None
+        scale, positions = np.unique(np.array(ratings, object), return_inverse=True)
+        return confusion.renumbered(positions).ordinal_kappas(len(scale), np.diff(scale).astype(float))
+
+    def _binary_report(self, state: Summaries, pos_label: Label) -> Report:
+        matrix = state[SparseConfusion].matrix(2).astype(float)
+        if self.class_numbers(state)[pos_label] == 0:
             matrix = matrix[::-1, ::-1]
-        sheet, truth = GroupedState.of(state), matrix[None].sum(axis=2)
-        metrics = ReportColumns({"prevalence": ratio(truth[:, 1], truth.sum())}) | outcome_columns(
-            matrix[None], betas=self.beta
-        )
-        metrics |= self.absent_positive_notes(sheet, positive, truth)
-        return self.tallied(sheet, metrics, what_each_lacks(truth, matrix[None])).report()
+        one_group, matrices = GroupedState.of(state), matrix[None]
+        class_weights = matrices.sum(axis=2)
+        metrics = ReportColumns({"prevalence": ratio(class_weights[:, 1], class_weights.sum())})
+        metrics |= confusion_columns(matrices, betas=self.beta)
+        metrics |= self._no_positive_notes(one_group, pos_label, class_weights)
+        return self._complete_columns(
+            one_group, metrics, absent_class_reasons(class_weights, matrices)
+        ).report()
 
     def per_class(self, state: Summaries) -> dict[Label, Report]:
         labels, counts = self._class_counts(state)
         if not labels:
             return {}
-        shown, matrices = among(labels, None, self.ignore_label), counts.matrices()
-        return class_reports(self.class_names or labels, shown, matrices.sum(axis=2), matrices, self.beta)
+        is_shown, matrices = class_mask(labels, None, self.ignore_label), counts.matrices()
+        return per_class_reports(
+            self.class_names or labels, is_shown, matrices.sum(axis=2), matrices, self.beta
+        )
+
+
+MatrixTask = ConfusionMatrixTask  # RENAMED
 
 
 class ConfusionMatrix(Evaluator):
-    """The metrics of hard labels: the multiclass keys, or with `pos_label` the binary ones.
-
-    `classes` is a number or the labels in order. Without it, labels are learned as they come. The
-    other settings are those of `BinaryEvaluator` and `MulticlassEvaluator`.
+    """The metrics of predicted labels: the multiclass keys, or with `pos_label` the two-class ones.
 
     >>> matrix = ConfusionMatrix()
     >>> matrix.update(["dog", "cat", "cat"], ["dog", "dog", "cat"])
     >>> matrix.classes, matrix.confusion_matrix().tolist()
     (['cat', 'dog'], [[1, 1], [0, 1]])
+
+    Args:
+        classes: The number of classes, or their labels in order. Without it, labels are learned as they come.
+        pos_label: The positive label of a two-class model. It excludes `average_over`, `ordinal` and `micro`.
+        ignore_label: Rows with this true label are dropped.
+        missing: "raise" on a NaN or null, or "skip" its row and count it in `skipped`.
+        beta: Adds an F score for each value, in which recall matters that many times as much as precision.
+        average_over: The classes in the `_macro`, `_weighted` and `_micro` keys, say without a
+            background. The rows of the others still count. It adds the `_micro` rates.
+        class_names: Names for classes that are numbers: a list in their order, or a dict.
+        ordinal: The classes are in order, like grades. It adds the linear and quadratic kappas.
+        micro: Adds the `_micro` rates, which pool the counts of every class.
     """
 
-    _engine: Engine[MatrixTask]
+    _engine: Engine[ConfusionMatrixTask]
 
     def __init__(
         self,
@@ -200,39 +242,52 @@ class ConfusionMatrix(Evaluator):
         ordinal: bool = False,
         micro: bool = False,
     ) -> None:
-        given = None if classes is None else settings.classes(classes)
+        labels = None if classes is None else settings.classes(classes)
         pos_label, ignore_label = settings.positive_and_ignored(pos_label, ignore_label)
-        if given is None and isinstance(class_names, Sized):
-            given = settings.classes(len(class_names))
-        reporting = class_settings(given, beta, average_over, class_names)
-        reporting |= {"ordinal": settings.flag("ordinal", ordinal), "micro": settings.flag("micro", micro)}
-        task = MatrixTask(given, pos_label, ignore_label, settings.missing(missing), **reporting)
-        require_averaged(task.average_over, ignore_label)
+        if labels is None and isinstance(class_names, Sized):
+            labels = settings.classes(len(class_names))
+        task = ConfusionMatrixTask(
+            classes=labels,
+            pos_label=pos_label,
+            ignore_label=ignore_label,
+            **parse_class_settings(labels, beta, average_over, class_names),
+            ordinal=settings.flag("ordinal", ordinal),
+            micro=settings.flag("micro", micro),
+            missing=settings.missing(missing),
+        )
+        refuse_empty_average(task.average_over, ignore_label)
         if pos_label is not None and (task.ordinal or task.average_over or task.micro):
             raise settings.refusal("pos_label", pos_label, "none with the settings for many classes")
         known = task.reader.known
-        if given is not None and pos_label is not None and (len(known) != 2 or pos_label not in known):
+        if labels is not None and pos_label is not None and (len(known) != 2 or pos_label not in known):
             raise settings.refusal("pos_label", pos_label, "one of exactly two classes, or no pos_label")
         super().__init__(task)
 
     def update(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        """Add a batch of labels, or one pair. Bad input raises `InputError` and changes nothing."""
+        """Add a batch of labels, or one pair. Bad input raises `InputError` and changes nothing.
+
+        Args:
+            y_true: The true label of each row.
+            y_pred: The predicted label of each row.
+            sample_weight: A weight of 0 or more for each row, or one weight that applies to every row.
+        """
         self._engine.update((y_true, y_pred, sample_weight))
 
     @property
     def classes(self) -> list[Label]:
         """The labels of the matrix's rows and columns: as given, or else those counted so far, sorted."""
-        return self._engine.task.shown(read(self))[0]
+        labels, _ = self._engine.task.reported_classes(read(self))
+        return labels
 
     def confusion_matrix(self) -> Array:
-        """The counts, with true classes in rows, in the order of `classes`."""
-        labels, cells = self._engine.task.listed(read(self))
-        return cells.matrix(len(labels))
+        """Return the counts, with a row for each true class, in the order of `classes`."""
+        labels, confusion = self._engine.task.labelled_matrix(read(self))
+        return confusion.matrix(len(labels))
 
     def per_class(self) -> dict[Label, Report]:
-        """Each class's report against the rest, by its label."""
+        """Return each class's report against the rest, keyed by its label or by its name in `class_names`."""
         return self._engine.task.per_class(read(self))
 
     def compute(self) -> Report:
-        """Accuracy and the rates that follow from the matrix."""
+        """Return a report of accuracy and the other rates. docs/reference/metrics.md defines the keys."""
         return report_of(self)

@@ -1,21 +1,20 @@
-"""Names what a binary evaluator says about thresholds, and about its own sampling error."""
+"""The reports that help to choose a threshold: the rates at a given threshold, and the best threshold."""
 
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from streameval._sentences import EXACT, Sentence, Setting
 from streameval._text import in_key, show_all
 from streameval.errors import InputError
-from streameval.formulas import operating_points, thresholds
-from streameval.formulas.blocks import UNDEFINED, Metric, Ranking
+from streameval.formulas import thresholds
+from streameval.formulas.blocks import Ranking
 from streameval.inputs import settings
 from streameval.report import Report, add_notes, as_count, undefined_notes
-from streameval.summaries.outcomes import COUNTS, what_is_absent
-from streameval.summaries.ranked import WIDE, bounded
+from streameval.summaries.binary_totals import COUNT_KEYS, absent_class_reason
+from streameval.summaries.score_summary import WIDE_BOUNDS, estimate_columns
 
 MAXIMIZABLE = (
     "f1",
@@ -30,24 +29,17 @@ MAXIMIZABLE = (
 )
 
 
-def budget_metrics(at_fpr: Sequence[float], at_top: Sequence[float]) -> dict[str, Metric]:
-    metrics = {}
-    for limit in at_fpr:
-        metrics[f"recall_at_fpr_{in_key(limit)}"] = operating_points.recall_at_fpr(limit)
-        metrics[f"partial_auc_at_fpr_{in_key(limit)}"] = operating_points.partial_auc(limit)
-    return metrics | {f"lift_at_top_{in_key(share)}": operating_points.lift_at_top(share) for share in at_top}
-
-
-def goal_of(
-    maximize: Any,
-    min_precision: Any,
-    min_recall: Any,
-    max_fpr: Any,
-    prevalence: Any,
-    cost: Any,
+def parse_goal(
+    maximize: object,
+    *,
+    min_precision: object,
+    min_recall: object,
+    max_fpr: object,
+    cost: object,
     betas: list[float],
+    prevalence: object = None,
 ) -> thresholds.Goal:
-    """From the arguments of `best_threshold`."""
+    """Check a user's arguments to `best_threshold`. `betas` are the F scores that the evaluator reports."""
     if cost is not None and maximize != "f1":
         raise InputError(Sentence("Pass either ", Setting("maximize"), " or ", Setting("cost"), "."))
     if isinstance(maximize, str) and re.fullmatch(r"f\d+([_.]\d+)?", maximize):
@@ -57,10 +49,11 @@ def goal_of(
         raise settings.refusal(
             "maximize", maximize, f'one of {show_all(MAXIMIZABLE, 20)}, or an F such as "f2"'
         )
-    limits = {"min_precision": min_precision, "min_recall": min_recall, "max_fpr": max_fpr}
     return thresholds.Goal(
         maximize if cost is None else "cost",
-        **{name: settings.limit(name, own) for name, own in limits.items()},
+        min_precision=settings.limit("min_precision", min_precision),
+        min_recall=settings.limit("min_recall", min_recall),
+        max_fpr=settings.limit("max_fpr", max_fpr),
         prevalence=settings.prevalence(prevalence),
         betas=betas,
         cost=settings.cost(cost),
@@ -70,14 +63,15 @@ def goal_of(
 def threshold_report(
     threshold: float, split: thresholds.Split, prevalence: float | None, betas: Sequence[float]
 ) -> Report:
+    """Return the counts and rates at a threshold, with their bounds, given how it splits the rows."""
+    rates = estimate_columns(thresholds.outcomes_of(split, prevalence, betas)).report()
     report = Report({"threshold": threshold})
-    found = bounded(thresholds.outcomes_of(split, prevalence, betas)).report()
-    report.update(found | {key: as_count(found[key]) for key in COUNTS})
-    report.bounds = found.bounds
-    by_truth = split.below + split.above + split.unsure
-    by_prediction = np.array([split.below.sum(), split.above.sum()]) + split.unsure.sum()
-    add_notes(report, undefined_notes(report, what_is_absent(by_truth, by_prediction)))
-    if any(high - low > WIDE for key, (low, high) in report.bounds.items() if key not in COUNTS):
+    report.update(rates | {key: as_count(rates[key]) for key in COUNT_KEYS})
+    report.bounds = rates.bounds
+    true_weights = split.below + split.above + split.unsure
+    predicted_weights = np.array([split.below.sum(), split.above.sum()]) + split.unsure.sum()
+    add_notes(report, undefined_notes(report, absent_class_reason(true_weights, predicted_weights)))
+    if any(high - low > WIDE_BOUNDS for key, (low, high) in report.bounds.items() if key not in COUNT_KEYS):
         problem = "The threshold falls inside a crowded bin, which loosens the bounds. For exact values, "
         remedy = Sentence("evaluate with ", EXACT, ", or with this threshold as the evaluator's own.")
         add_notes(report, [problem + remedy])
@@ -85,27 +79,29 @@ def threshold_report(
 
 
 def best_threshold_report(ranking: Ranking, goal: thresholds.Goal) -> Report:
-    return choice_report(ranking, goal, thresholds.best_threshold(ranking, goal))
+    """Find the best threshold for the goal, and return the report at that threshold."""
+    return chosen_threshold_report(ranking, goal, thresholds.best_threshold(ranking, goal))
 
 
-def choice_report(ranking: Ranking, goal: thresholds.Goal, choice: thresholds.Choice) -> Report:
+def chosen_threshold_report(ranking: Ranking, goal: thresholds.Goal, choice: thresholds.Choice) -> Report:
+    """Return the report at a chosen threshold, with a note if a threshold inside a bin might do better."""
     split = thresholds.split_at(ranking, choice.threshold)
     report = threshold_report(choice.threshold, split, goal.prevalence, goal.betas)
-    reach, leeway = f"{goal.maximize} {choice.ceiling:.3f}", WIDE
+    best_case, tolerance = f"{goal.maximize} {choice.ceiling:.3f}", WIDE_BOUNDS
     if goal.cost is not None:
-        report["cost"] = (
-            as_count(goal.cost_of(report)) if abs(goal.cost_of(report)) < 2**53 else goal.cost_of(report)
-        )
-        report.bounds["cost"] = (report["cost"],) * 2
-        reach = f"a cost of {-float(choice.ceiling) * float(ranking.positives + ranking.negatives):,.6g}"
-        leeway *= abs(choice.value) if math.isfinite(choice.value) else 0
+        cost = goal.cost_of(report)
+        report["cost"] = as_count(cost) if abs(cost) < 2**53 else cost
+        report.bounds["cost"] = report["cost"], report["cost"]
+        # What the search maximizes is minus the cost per row.
+        best_case = f"a cost of {-float(choice.ceiling) * float(ranking.positives + ranking.negatives):,.6g}"
+        tolerance *= abs(choice.value) if math.isfinite(choice.value) else 0
     if math.isnan(choice.threshold):
         report.update(dict.fromkeys(report, math.nan))
-        report.bounds = dict.fromkeys(report.bounds, UNDEFINED[1:])
+        report.bounds = dict.fromkeys(report.bounds, (math.nan, math.nan))
         report.notes = [
             f"No threshold meets the limits with a defined {goal.maximize}, so every value is nan."
         ]
-    if choice.ceiling > choice.value + leeway:
-        problem = f"A threshold inside a crowded bin might reach {reach}. "
+    if choice.ceiling > choice.value + tolerance:
+        problem = f"A threshold inside a crowded bin might reach {best_case}. "
         add_notes(report, [Sentence(problem, "To search them all, evaluate with ", EXACT, ".")])
     return report

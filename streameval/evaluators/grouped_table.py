@@ -1,4 +1,4 @@
-"""The table of a task whose summaries hold many cells: sheets of neighbouring keys, which fit the cache."""
+"""`GroupedTable`: the slices or panes of a two-class task, held in a few `GroupedState`s."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,61 +14,83 @@ from streameval._tuning import TUNING
 from streameval._types import Array, State
 from streameval.core.table import Options, Table, numbered, remembered
 from streameval.errors import expect
-from streameval.evaluators.summarized import Constraints
+from streameval.evaluators.summary_task import Constraints
 from streameval.inputs.rows import ABSENT, Categorical, Rows
 from streameval.summaries.base import Summaries
-from streameval.summaries.grouped_state import GroupedState, Piece
+from streameval.summaries.grouped_state import GroupedState, MergeSource
 from streameval.summaries.report_columns import ReportColumns
 
 if TYPE_CHECKING:
-    from streameval.evaluators.two_class import TwoClass
+    from streameval.evaluators.two_class import TwoClassTask
 
 
 @dataclass(frozen=True, eq=False)
 class GroupedTable(Table):
-    """A change builds anew only the sheets that it touches."""
+    """A table that splits its groups, in the order of their keys, into *chunks* that fit the CPU's cache.
 
-    task: "TwoClass"
-    sheets: Sequence[GroupedState] = ()
+    Each chunk is one `GroupedState`. A change rebuilds only the chunks that it touches.
+    """
+
+    task: "TwoClassTask"
+    sheets: Sequence[GroupedState] = ()  # The chunks.
 
     @cached
-    def _starts(self) -> list[int]:
+    def _chunk_starts(self) -> list[int]:
+        """The position of each chunk's first group, and then the total number of groups."""
         return [0, *accumulate(map(len, self.sheets))]
 
+    def _chunk_index(self, position: int) -> int:
+        return bisect_right(self._chunk_starts, position) - 1
+
+    def _group_range(self, start: int, stop: int) -> list[GroupedState]:
+        """Return the parts of the chunks that hold the groups from `start` up to `stop`."""
+        if stop <= start:
+            return []
+        parts = []
+        for index in range(self._chunk_index(start), self._chunk_index(stop - 1) + 1):
+            offset, chunk = self._chunk_starts[index], self.sheets[index]
+            parts.append(chunk.group_range(max(start - offset, 0), min(stop - offset, len(chunk))))
+        return parts
+
+    def _as_sources(self, positions: dict[Any, int]) -> list[MergeSource]:
+        """Return the chunks as sources of a merge into a table with these keys, a superset of ours."""
+        if len(positions) == len(self.numbers):
+            targets = np.arange(len(positions))
+        else:
+            targets = np.fromiter(map(positions.__getitem__, self.numbers), np.intp, len(self.numbers))
+        spans = zip(self.sheets, pairwise(self._chunk_starts), strict=True)
+        return [MergeSource(chunk, targets[start:stop]) for chunk, (start, stop) in spans]
+
     def constraints(self, key: Any) -> Constraints:
-        if (number := self.numbers.get(key)) is None:
+        if (position := self.numbers.get(key)) is None:
             return Constraints((), 0.0)
-        at = bisect_right(self._starts, number) - 1
-        sheet, cell = self.sheets[at], number - self._starts[at]
+        index = bisect_right(self._chunk_starts, position) - 1
+        chunk, group = self.sheets[index], position - self._chunk_starts[index]
         return Constraints(
-            sheet.labels if sheet.tallies.learned[cell] else (), float(sheet.tallies.weight[cell])
+            chunk.labels if chunk.counts.learned[group] else (), float(chunk.counts.weight[group])
         )
 
     def states(self) -> Iterator[Summaries]:
-        return (state for sheet in self.sheets for state in sheet.states())
-
-    def _between(self, start: int, stop: int) -> Iterator[GroupedState]:
-        for at in range(
-            bisect_right(self._starts, start) - 1, bisect_right(self._starts, stop - 1) * (stop > start)
-        ):
-            first, sheet = self._starts[at], self.sheets[at]
-            yield sheet.part(max(start - first, 0), min(stop - first, len(sheet)))
+        return (state for chunk in self.sheets for state in chunk.states())
 
     def merge_of(self, start: int, stop: int) -> Summaries:
-        return self.task.as_one([*self._between(start, stop)])
+        return self.task.merge_all_groups(self._group_range(start, stop))
 
     def regrouped(self, *moves: Callable[[Any], Any]) -> Self:
-        moved = [[*map(move, self.numbers)] for move in moves]
-        numbers = numbered(self.in_order({key for keys in moved for key in keys}))
-        places = [np.array([numbers[key] for key in keys], np.intp) for keys in moved]
-        pieces = [(sheet, own[cells]) for own in places for sheet, cells in self._pieces(self.numbers)]
-        return replace(
-            self, numbers=numbers, sheets=[self.task.joined(pieces, len(numbers))] if pieces else ()
-        )
+        new_keys = [[*map(move, self.numbers)] for move in moves]
+        positions = numbered(self.in_order({key for keys in new_keys for key in keys}))
+        sources = []
+        for keys in new_keys:
+            targets = np.array([positions[key] for key in keys], np.intp)
+            sources += [
+                MergeSource(chunk, targets[groups]) for chunk, groups in self._as_sources(self.numbers)
+            ]
+        chunks = [self.task.merge_groups(sources, len(positions))] if sources else []
+        return replace(self, numbers=positions, sheets=chunks)
 
     def without_first(self, count: int) -> Self:
-        sheets = [*self._between(count, len(self.numbers))]
-        return replace(self, numbers=numbered([*self.numbers][count:]), sheets=sheets)
+        chunks = self._group_range(count, len(self.numbers))
+        return replace(self, numbers=numbered([*self.numbers][count:]), sheets=chunks)
 
     def updated(
         self,
@@ -80,116 +102,113 @@ class GroupedTable(Table):
         table = self
         step = max(2 * self.task.max_buffer_bytes(self.nbytes) // (rows.row_bytes + 2 * len(columns)), 1)
         for start in range(0, rows.size, step):
-            part = slice(start, start + step)
-            table = table._folded([own[part] for own in columns], rows[part])
+            batch = slice(start, start + step)
+            table = table._add_rows([column[batch] for column in columns], rows[batch])
         return table
 
-    def _folded(self, columns: Sequence[Categorical], rows: Rows) -> Self:
-        used = [{own.values[code]: code for code in own.used_codes()} for own in columns]
-        numbers = self.numbers_with(key for keys in used for key in keys if key is not ABSENT)
-        pieces = []
-        for column, codes in zip(columns, used, strict=True):
-            absent = codes.pop(ABSENT, None)
-            targets = np.fromiter(map(numbers.__getitem__, codes), np.intp, len(codes))
-            cell_of = np.zeros(len(column.values), np.uint16 if len(codes) <= 1 << 16 else np.int32)
-            cell_of[np.array([*codes.values()], np.intp)[order := targets.argsort()]] = np.arange(len(codes))
-            kept = slice(None) if absent is None else np.flatnonzero(column.codes != absent)
-            if codes:
-                pieces.append(
-                    (
-                        self.task.sheet_of(cell_of.take(column.codes[kept]), len(codes), rows[kept]),
-                        targets[order],
-                    )
-                )
-        return self._with(numbers, pieces)
+    def _add_rows(self, columns: Sequence[Categorical], rows: Rows) -> Self:
+        """Add each row to the group that each column names for it."""
+        used_codes = [{column.values[code]: code for code in column.used_codes()} for column in columns]
+        positions = self.numbers_with(key for keys in used_codes for key in keys if key is not ABSENT)
+        sources = []
+        for column, code_of in zip(columns, used_codes, strict=True):
+            absent_code = code_of.pop(ABSENT, None)
+            if not code_of:
+                continue
+            group_count = len(code_of)
+            targets = np.fromiter(map(positions.__getitem__, code_of), np.intp, group_count)
+            order = targets.argsort()  # The new rows' groups must be in the table's order.
+            group_of_code = np.zeros(len(column.values), np.uint16 if group_count <= 1 << 16 else np.int32)
+            group_of_code[np.array([*code_of.values()], np.intp)[order]] = np.arange(group_count)
+            kept = slice(None) if absent_code is None else np.flatnonzero(column.codes != absent_code)
+            state = self.task.group_rows(rows[kept], group_of_code.take(column.codes[kept]), group_count)
+            sources.append(MergeSource(state, targets[order]))
+        return self._merge_in(sources, positions)
 
     def merged(self, others: Sequence[Self], *, within_limits: bool) -> Self:
-        numbers = self.numbers_with(key for other in others for key in other.numbers)
-        pieces = [piece for other in others for piece in other._pieces(numbers)]
-        if pieces:
-            every = [*self._pieces(numbers), *pieces]
-            weights = np.concatenate([sheet.tallies.weight for sheet, _ in every])
-            self.task.require_light(np.bincount(np.concatenate([own for _, own in every]), weights).max())
-        return self._with(numbers, pieces)
+        positions = self.numbers_with(key for other in others for key in other.numbers)
+        sources = [source for other in others for source in other._as_sources(positions)]
+        if sources:
+            both = [*self._as_sources(positions), *sources]
+            weights = np.concatenate([source.state.counts.weight for source in both])
+            targets = np.concatenate([source.targets for source in both])
+            self.task.check_merged_weight(np.bincount(targets, weights).max())
+        return self._merge_in(sources, positions)
 
-    def _pieces(self, numbers: dict[Any, int]) -> list[Piece]:
-        """Its sheets, with the places of their cells among these keys, which include its own."""
-        if len(numbers) == len(self.numbers):
-            targets = np.arange(len(numbers))
-        else:
-            targets = np.fromiter(map(numbers.__getitem__, self.numbers), np.intp, len(self.numbers))
-        return [
-            (own, targets[slice(*ends)])
-            for own, ends in zip(self.sheets, pairwise(self._starts), strict=True)
-        ]
-
-    def _with(self, numbers: dict[Any, int], new: Sequence[Piece]) -> Self:
-        if not new:
+    def _merge_in(self, sources: Sequence[MergeSource], positions: dict[Any, int]) -> Self:
+        """Return a table with these keys, and the sources merged in. The targets of each source ascend."""
+        if not sources:
             return self
-        ours, added = self._pieces(numbers), np.zeros(len(numbers), np.int64)
-        for sheet, targets in new:
-            added[targets] += sheet.entries
-        firsts, lasts = (np.array([targets[end] for _, targets in new]) for end in (0, -1))
-        sheets = []
-        # A new key goes to the sheet before it.
-        for at, (start, stop) in enumerate(
-            pairwise([0, *(int(own[0]) for _, own in ours[1:]), len(numbers)])
-        ):
-            if not (entries := added[start:stop].copy()).any():
-                sheets.append(self.sheets[at])
+        added_entries = np.zeros(len(positions), np.int64)
+        for state, targets in sources:
+            added_entries[targets] += state.entries
+        first_targets = np.array([source.targets[0] for source in sources])
+        last_targets = np.array([source.targets[-1] for source in sources])
+        old_chunks = self._as_sources(positions)
+        # A new key goes into the chunk before it.
+        chunk_edges = [0, *(int(old.targets[0]) for old in old_chunks[1:]), len(positions)]
+        chunks = []
+        for index, (start, stop) in enumerate(pairwise(chunk_edges)):
+            entries = added_entries[start:stop].copy()
+            if not entries.any():
+                chunks.append(self.sheets[index])
                 continue
-            for sheet, targets in (old := ours[at : at + 1]):
-                entries[targets - start] += sheet.entries
-            for first, end in pairwise(start + _sheet_edges(np.minimum(entries, self.task.most_entries))):
-                near = [
-                    *old,
-                    *(new[own] for own in np.flatnonzero((firsts < end) & (lasts >= first)).tolist()),
-                ]
-                sheets.append(self.task.joined([*_within(near, first, end)], int(end - first)))
-        return replace(self, numbers=numbers, sheets=sheets)
+            old = old_chunks[index : index + 1]  # This is empty if the table is.
+            for state, targets in old:
+                entries[targets - start] += state.entries
+            new_edges = start + _split_chunk(np.minimum(entries, self.task.max_entries_per_group))
+            for first, end in pairwise(new_edges):
+                overlapping = np.flatnonzero((first_targets < end) & (last_targets >= first)).tolist()
+                inputs = _clip_sources([*old, *map(sources.__getitem__, overlapping)], first, end)
+                chunks.append(self.task.merge_groups(inputs, int(end - first)))
+        return replace(self, numbers=positions, sheets=chunks)
 
     def results(self, compute: Callable[[Any], Any], options: Options) -> list[Any]:
         if options is None:
             return [*map(compute, self.states())]
 
-        def columns(sheet: GroupedState) -> ReportColumns:
-            return self.task.columns(sheet.summarized(), **options)
+        def report_columns(chunk: GroupedState) -> ReportColumns:
+            return self.task.report_columns(chunk.summarized(), **options)
 
         reports = []
-        for sheet in self.sheets:
-            memo = sheet.memo if sheet.entries.mean() >= TUNING.min_entries_to_cache else {}
-            reports += remembered(memo, options, partial(columns, sheet)).reports()
+        for chunk in self.sheets:
+            memo = chunk.memo if chunk.entries.mean() >= TUNING.min_entries_to_cache else {}
+            reports += remembered(memo, options, partial(report_columns, chunk)).reports()
         return reports
 
     def dump(self, name: str, entries: Iterable[list[Any]]) -> State:
-        return {name: list(entries), "sheets": [sheet.dump() for sheet in self.sheets]}
+        # The stored format calls the chunks "sheets".
+        return {name: list(entries), "sheets": [chunk.dump() for chunk in self.sheets]}
 
-    def restored(self, keys: list[Any], states: list[State], sheets: list[State]) -> Self:
-        numbers, found = self.numbers_with(keys), [*map(self.task.restore_sheet, sheets)]
-        expect(len(keys) == len(states) + sum(map(len, found)), "its cells are miscounted")
-        if found:
-            expect(list(numbers) == keys and not states, "its cells are out of order")
-            return replace(self, numbers=numbers, sheets=found)
+    def restored(self, keys: list[Any], states: list[State], grouped_states: list[State]) -> Self:
+        positions, chunks = self.numbers_with(keys), [*map(self.task.restore_groups, grouped_states)]
+        expect(len(keys) == len(states) + sum(map(len, chunks)), "its groups are miscounted")
+        if chunks:
+            expect(list(positions) == keys and not states, "its groups are out of order")
+            return replace(self, numbers=positions, sheets=chunks)
         pairs = zip(map(self.task.restore, states), keys, strict=True)
-        return self._with(
-            numbers, [(GroupedState.of(state), np.array([numbers[key]])) for state, key in pairs]
-        )
+        sources = [MergeSource(GroupedState.of(state), np.array([positions[key]])) for state, key in pairs]
+        return self._merge_in(sources, positions)
 
     @cached
     def nbytes(self) -> int:
-        return sum(sheet.nbytes for sheet in self.sheets)
+        return sum(chunk.nbytes for chunk in self.sheets)
 
 
-def _sheet_edges(entries: Array) -> Array:
-    """One sheet, until it is twice the usual size."""
+def _split_chunk(entries: Array) -> Array:
+    """Return the edges at which to split a chunk, once its groups add up to twice the usual size."""
     before = entries.cumsum() - entries
     if before[-1] + entries[-1] < 2 * TUNING.grouped_state_entries:
         return np.array([0, len(entries)])
-    return np.append(np.unique(before // TUNING.grouped_state_entries, return_index=True)[1], len(entries))
+    _, starts = np.unique(before // TUNING.grouped_state_entries, return_index=True)
+    return np.append(starts, len(entries))
 
 
-def _within(pieces: Iterable[Piece], first: int, end: int) -> Iterator[Piece]:
-    for sheet, targets in pieces:
+def _clip_sources(sources: Iterable[MergeSource], first: int, end: int) -> list[MergeSource]:
+    """Keep the groups whose targets lie from `first` up to `end`, and count those targets from `first`."""
+    clipped = []
+    for state, targets in sources:
         start, stop = targets.searchsorted([first, end]).tolist()
         if stop > start:
-            yield sheet.part(start, stop), targets[start:stop] - first
+            clipped.append(MergeSource(state.group_range(start, stop), targets[start:stop] - first))
+    return clipped

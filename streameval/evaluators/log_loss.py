@@ -1,4 +1,4 @@
-"""Log loss and Brier score, in constant memory."""
+"""`LogLoss`: the log loss and Brier score alone, in constant memory."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,27 +8,28 @@ from streameval._cached import cached
 from streameval._types import Array, Floats, Label, ScoreType
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, report_of
-from streameval.evaluators.judging import JudgingReader
-from streameval.evaluators.summarized import Summarized
-from streameval.evaluators.two_class import TwoClass
+from streameval.evaluators.reducing_reader import ReducingReader
+from streameval.evaluators.summary_task import SummaryTask
+from streameval.evaluators.two_class import TwoClassTask
 from streameval.formulas.class_scores import Judge, Verdicts
 from streameval.inputs import settings
 from streameval.inputs.binary import BinaryReader
 from streameval.inputs.reader import Reader
 from streameval.report import Report
 from streameval.summaries.base import Summaries, Summary
-from streameval.summaries.class_losses import ClassLosses
-from streameval.summaries.class_rows import ClassRows
+from streameval.summaries.binary_totals import BinaryLosses
 from streameval.summaries.grouped_state import GroupedState
-from streameval.summaries.losses import Losses
+from streameval.summaries.multiclass import MulticlassLosses, MulticlassRows
 from streameval.summaries.report_columns import ReportColumns
 
 _NO_ROWS = "no row has been counted"
 
 
 @dataclass(frozen=True)
-class LogLossTask(TwoClass):
-    classes: None
+class BinaryLogLossTask(TwoClassTask):
+    """The task of a `LogLoss` without `classes`."""
+
+    classes: None  # A task's fields are the stored settings, which always include this one.
     score_type: ScoreType
     log_loss_eps: float
 
@@ -37,42 +38,50 @@ class LogLossTask(TwoClass):
         return BinaryReader(self.score_type)
 
     def summaries(self) -> list[Summary]:
-        return [Losses(self.score_type == "logit", self.log_loss_eps)]
+        return [BinaryLosses(self.score_type == "logit", self.log_loss_eps)]
 
-    def columns(self, sheet: GroupedState) -> ReportColumns:
-        return self.tallied(sheet, sheet[Losses].columns(), lambda cell: _NO_ROWS)
+    def report_columns(self, state: GroupedState) -> ReportColumns:
+        return self._complete_columns(state, state[BinaryLosses].columns(), lambda _: _NO_ROWS)
 
 
 @dataclass(frozen=True)
-class ClassLogLossTask(Summarized):
+class MulticlassLogLossTask(SummaryTask):
+    """The task of a `LogLoss` with `classes`."""
+
     classes: int | list[Label]
     score_type: ScoreType
     log_loss_eps: float
 
     @cached
     def reader(self) -> Reader:
-        return JudgingReader(self.classes, Judge(self.score_type, self.log_loss_eps))
+        return ReducingReader(self.classes, Judge(self.score_type, self.log_loss_eps))
 
     def summaries(self) -> list[Summary]:
-        return [ClassLosses(self.score_type == "logit", self.log_loss_eps)]
+        return [MulticlassLosses(self.score_type == "logit", self.log_loss_eps)]
 
-    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> ClassRows:
-        return ClassRows(truth, Verdicts(*prediction.T), weights)
+    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> MulticlassRows:
+        return MulticlassRows(truth, Verdicts(*prediction.T), weights)
 
     def report(self, state: Summaries) -> Report:
-        return self.reported(state, state[ClassLosses].report(), why_undefined=_NO_ROWS)
+        return self._complete_report(state, state[MulticlassLosses].report(), why_undefined=_NO_ROWS)
 
 
 class LogLoss(Evaluator):
-    """The mean log loss (natural log) and Brier score: binary, or with `classes`, multiclass.
+    """The mean log loss (natural log) and Brier score of a two-class or multiclass model.
 
     >>> loss = LogLoss()
     >>> loss.update([1, 1], [0.5, 0.25])
     >>> round(loss.compute()["log_loss"], 4)
     1.0397
+
+    Args:
+        classes: For a score per class, the number of classes or their labels in column order. Without it,
+            labels are 0 and 1, and each row has one score.
+        score_type: "probability" or "logit". It is never guessed.
+        log_loss_eps: The log loss clips probabilities to `[eps, 1 - eps]`.
     """
 
-    _engine: Engine[LogLossTask | ClassLogLossTask]
+    _engine: Engine[BinaryLogLossTask | MulticlassLogLossTask]
 
     def __init__(
         self,
@@ -81,17 +90,24 @@ class LogLoss(Evaluator):
         score_type: Literal["probability", "logit"] = "probability",
         log_loss_eps: float = 2**-52,
     ) -> None:
-        given = None if classes is None else settings.classes(classes)
-        kind = settings.score_type(settings.choice("score_type", score_type, "probability", "logit"))
+        labels = None if classes is None else settings.classes(classes)
+        checked_type = settings.score_type(settings.choice("score_type", score_type, "probability", "logit"))
         eps = settings.log_loss_eps(log_loss_eps)
-        super().__init__(
-            LogLossTask(None, kind, eps) if given is None else ClassLogLossTask(given, kind, eps)
-        )
+        if labels is None:
+            super().__init__(BinaryLogLossTask(None, checked_type, eps))
+        else:
+            super().__init__(MulticlassLogLossTask(labels, checked_type, eps))
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
-        """Add a batch, or one row. Bad input raises `InputError` and changes nothing."""
+        """Add a batch of rows, or one row. Bad input raises `InputError` and changes nothing.
+
+        Args:
+            y_true: The true label of each row.
+            y_score: The positive class's score for each row, or with `classes`, a score for each class.
+            sample_weight: A weight of 0 or more for each row, or one weight that applies to every row.
+        """
         self._engine.update((y_true, y_score, sample_weight))
 
     def compute(self) -> Report:
-        """`log_loss` and `brier_score`."""
+        """Return a report of `log_loss` and `brier_score`."""
         return report_of(self)

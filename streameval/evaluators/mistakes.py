@@ -1,8 +1,8 @@
-"""The rows on which a model was most confidently wrong."""
+"""`Mistakes`: the rows on which a model was most confidently wrong."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from streameval._types import Array, Floats, Label, Missing, ScoreType
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, read
 from streameval.errors import InputError
-from streameval.evaluators.summarized import Summarized
+from streameval.evaluators.summary_task import SummaryTask
 from streameval.formulas.class_scores import Judge
 from streameval.formulas.losses import sigmoid
 from streameval.inputs import settings
@@ -25,14 +25,24 @@ from streameval.inputs.rows import PREDICTION, Rows
 from streameval.inputs.schema import Argument, Role
 from streameval.report import aligned, as_count, html_paragraphs, html_table, number, strict_json
 from streameval.summaries.base import Summaries, Summary
-from streameval.summaries.worst import GUESS, Entry, Guesses, Worst
+from streameval.summaries.confident_errors import PREDICTION_DTYPE, ConfidentErrors, ErrorRow, PredictionRows
 
-_MOST = 10_000
-KINDS = "false_positives", "false_negatives"
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MAX_K = 10_000
+_TWO_CLASS_KEYS = "false_positives", "false_negatives"  # The errors on true class 0, and on true class 1.
 
 
 class Mistake(NamedTuple):
-    """One wrong row. Of many classes, `score` is that of the predicted one: from logits, its probability."""
+    """One row that the model got wrong.
+
+    Attributes:
+        id: The row's id, or None if it was missing.
+        label: The true label.
+        predicted: The predicted label.
+        score: The row's score. With many classes it is the predicted class's, as a probability for logits.
+    """
 
     id: Label | None
     label: Label | None
@@ -41,92 +51,114 @@ class Mistake(NamedTuple):
 
 
 class WorstRows(dict[Label, list[Mistake]]):
-    """The lists of `Mistake`, surest first: "false_positives" and "false_negatives", or by true class."""
+    """A dict of lists of `Mistake`, most confident first, which prints as a table.
 
-    def __init__(self, lists: dict[Label, list[Mistake]], tallies: dict[str, float]) -> None:
-        super().__init__(lists)
-        self._tallies = tallies
+    With two classes its keys are "false_positives" and "false_negatives". Otherwise they are the true labels.
+    """
+
+    def __init__(self, mistakes: dict[Label, list[Mistake]], counts: dict[str, float]) -> None:
+        super().__init__(mistakes)
+        self._tallies = counts  # Pickles name this attribute.
 
     def to_dict(self) -> dict[str, float]:
-        """`count` and `weight` of all the rows, and the weight of all the `errors`."""
+        """Return the `count` and `weight` of all the rows, and as `errors` the weight of the wrong ones."""
         return dict(self._tallies)
 
     def to_json(self) -> str:
-        """An array with an object for each mistake."""
-        return strict_json(records_of(self))
+        """Return JSON text: an array with an object for each mistake."""
+        return strict_json(mistake_records(self))
 
-    def to_frame(self) -> Any:
-        """A pandas DataFrame with a row for each mistake."""
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a pandas DataFrame with a row for each mistake."""
         with needs_extra("pandas"):
             import pandas as pd
 
-        frame = pd.DataFrame(records_of(self), columns=Mistake._fields, dtype=object)
+        frame = pd.DataFrame(mistake_records(self), columns=Mistake._fields, dtype=object)
         return frame.astype({"score": float})
 
     def copy(self) -> "WorstRows":
-        return WorstRows({kind: [*own] for kind, own in self.items()}, self._tallies)
+        """Return a copy whose lists can be changed without affecting these."""
+        return WorstRows({key: list(mistakes) for key, mistakes in self.items()}, self._tallies)
 
     def __str__(self) -> str:
-        return f"{summary_of(self)}\n{aligned(cells_of(self), '<<<')}"
+        return f"{mistake_caption(self)}\n{aligned(mistake_table(self), '<<<')}"
 
     def _repr_html_(self) -> str:
-        return html_paragraphs([summary_of(self)]) + html_table(cells_of(self))
+        return html_paragraphs([mistake_caption(self)]) + html_table(mistake_table(self))
 
 
-def records_of(worst: WorstRows) -> list[dict[str, Any]]:
-    return [own._asdict() for rows in worst.values() for own in rows]
+def mistake_records(worst: WorstRows) -> list[dict[str, Label | float | None]]:
+    """Return a dict for each mistake."""
+    return [mistake._asdict() for mistakes in worst.values() for mistake in mistakes]
 
 
-def cells_of(worst: WorstRows) -> list[list[str]]:
-    rows = (own for rows in worst.values() for own in rows)
-    texts = (
-        [*(printable(str("" if cell is None else cell)) for cell in own[:3]), number(own[3])] for own in rows
-    )
-    return [[*Mistake._fields], *texts]
+def mistake_table(worst: WorstRows) -> list[list[str]]:
+    """Return a header, and a row of text for each mistake."""
+    table = [list(Mistake._fields)]
+    for mistakes in worst.values():
+        for *names, score in mistakes:
+            table.append([*(printable("" if name is None else str(name)) for name in names), number(score)])
+    return table
 
 
-def summary_of(worst: WorstRows) -> str:
-    errors, weight = (number(worst.to_dict()[key]) for key in ("errors", "weight"))
-    rows = "rows" if worst.to_dict()["weight"] == worst.to_dict()["count"] else "rows, by weight,"
+def mistake_caption(worst: WorstRows) -> str:
+    """Return the sentences above the table of mistakes."""
+    counts = worst.to_dict()
+    errors, weight = number(counts["errors"]), number(counts["weight"])
+    rows = "rows" if counts["weight"] == counts["count"] else "rows, by weight,"
     return f"{errors} of {weight} {rows} were wrong. These are the most confident errors on each true label."
 
 
-class _GuessReader(Reader):
-    """Rows do not wait, since each batch leaves so few."""
+records_of = mistake_records  # RENAMED
+cells_of = mistake_table  # RENAMED
+summary_of = mistake_caption  # RENAMED
+
+
+class _PredictionReader(Reader):
+    """A reader that turns each row's scores and id into one prediction of `PREDICTION_DTYPE`."""
 
     def __init__(self, task: "MistakesTask") -> None:
         self._task = task
-        self._inner = inner = (
-            BinaryReader(task.score_type, task.pos_label, task.ignore_label, task.missing)
-            if task.classes is None
-            else ClassScoreReader(task.classes, task.score_type, None, task.ignore_label, task.missing)
-        )
-        self.known, self.schema = inner.known, inner.schema.also("ids", Argument(Role.ID), example=())
+        self._inner: Reader
+        if task.classes is None:
+            self._inner = BinaryReader(task.score_type, task.pos_label, task.ignore_label, task.missing)
+        else:
+            self._inner = ClassScoreReader(
+                task.classes, task.score_type, None, task.ignore_label, task.missing
+            )
+        self.known = self._inner.known
+        self.schema = self._inner.schema.also("ids", Argument(Role.ID), example=())
 
     def call(self, y_true: Any, y_score: Any, sample_weight: Any = None, *, ids: Any = None) -> Any:
         return y_true, y_score, sample_weight, ids
 
     def read(self, call: Any) -> Rows:
-        if call[3] is None:
+        y_true, y_score, sample_weight, ids = call
+        if ids is None:
             raise InputError("ids is None.\nPass ids= with one for each row, by which you can look it up.")
-        rows, ids = self._inner.read(call[:3]), to_array(call[3], "ids")
-        guesses, scores = np.zeros(rows.size, GUESS), rows.columns[PREDICTION]
+        rows, ids = self._inner.read((y_true, y_score, sample_weight)), to_array(ids, "ids")
         if ids.ndim > 1 and ids.size != rows.size:
             raise InputError(f"ids has shape {ids.shape}.\nPass one for each row.")
-        guesses["id"] = ids.ravel() if ids.ndim > 1 else rows.spread("ids", ids)
+        predictions, scores = np.zeros(rows.size, PREDICTION_DTYPE), rows.columns[PREDICTION]
+        predictions["id"] = ids.ravel() if ids.ndim > 1 else rows.spread("ids", ids)
         if scores.ndim == 1:
-            flagged = scores >= np.array([self._task.threshold])  # An array, so that it compares in float64.
-            guesses["prediction"], guesses["sureness"] = flagged, np.where(flagged, scores, -scores)
+            # The threshold is in an array, so that NumPy compares in float64.
+            is_predicted = scores >= np.array([self._task.threshold])
+            predictions["prediction"] = is_predicted
+            predictions["confidence"] = np.where(is_predicted, scores, -scores)
         elif rows.size:
             with np.errstate(all="ignore"):
                 sums = Judge(self._task.score_type, 0, log_odds=True).sums(np.zeros(rows.size, int), scores)
-            guesses["prediction"] = sums.prediction
-            guesses["sureness"] = sums.top_log_odds if self._task.score_type == "logit" else sums.top
-        return Rows(rows.columns | {PREDICTION: guesses}, rows.size, rows.shape, can_wait=False)
+            predictions["prediction"] = sums.prediction
+            predictions["confidence"] = sums.top_log_odds if self._task.score_type == "logit" else sums.top
+        # The rows are not buffered, since so few of them are kept.
+        return Rows(rows.columns | {PREDICTION: predictions}, rows.size, rows.shape, can_wait=False)
 
 
 @dataclass(frozen=True)
-class MistakesTask(Summarized):
+class MistakesTask(SummaryTask):
+    """The task of a `Mistakes`, whose docstring describes the settings."""
+
     k: int
     classes: int | list[Label] | None
     score_type: ScoreType
@@ -137,40 +169,44 @@ class MistakesTask(Summarized):
 
     @cached
     def reader(self) -> Reader:
-        return _GuessReader(self)
+        return _PredictionReader(self)
 
     def summaries(self) -> list[Summary]:
-        return [Worst(self.k, max(len(self.reader.known), 2))]
+        return [ConfidentErrors(self.k, max(len(self.reader.known), 2))]
 
-    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> Guesses:
-        return Guesses(
-            (truth == 0 if self.schema.learns_negative else truth).astype(np.int32), prediction, weights
-        )
+    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> PredictionRows:
+        if self.schema.learns_negative:  # Then pos_label has class number 0, and it must become 1.
+            truth = truth == 0
+        return PredictionRows(truth.astype(np.int32), prediction, weights)
 
     def report(self, state: Summaries) -> WorstRows:
-        labels: list[Any] = [*self.reader.known]
+        labels: Sequence[Label | None] = self.reader.known
         if self.pos_label is not None:
             labels = [next(iter(state.labels), None), self.pos_label]
-        found, kinds = state[Worst].by_class(), KINDS if self.classes is None else labels
-        lists = {
-            kind: [self._mistake(own, labels) for own in found.get(at, ())]
-            for at, kind in enumerate(kinds)
-            if self.classes is None or kind != self.ignore_label
+        errors = state[ConfidentErrors].by_class()
+        keys = _TWO_CLASS_KEYS if self.classes is None else self.reader.known
+        mistakes = {
+            key: [self._to_mistake(error, labels) for error in errors.get(true_class, ())]
+            for true_class, key in enumerate(keys)
+            if self.classes is None or key != self.ignore_label
         }
-        tallies = {
+        counts = {
             "count": state.count,
             "weight": as_count(state.weight),
-            "errors": as_count(state[Worst].wrong),
+            "errors": as_count(state[ConfidentErrors].error_weight),
         }
-        return WorstRows(lists, tallies | ({"skipped": state.skipped} if self.missing == "skip" else {}))
+        if self.missing == "skip":
+            counts["skipped"] = state.skipped
+        return WorstRows(mistakes, counts)
 
-    def _mistake(self, entry: Entry, labels: list[Any]) -> Mistake:
-        score = entry.doubt if self.classes is None and entry.truth else -entry.doubt + 0.0
+    def _to_mistake(self, error: ErrorRow, labels: Sequence[Label | None]) -> Mistake:
+        if self.classes is None and error.truth:
+            score = error.negated_confidence  # The confidence in a false negative is minus its score.
+        else:
+            score = -error.negated_confidence + 0.0  # Adding 0.0 removes any -0.0.
         if self.classes is not None and self.score_type == "logit":
             score = float(sigmoid(np.array(score)))
-        return Mistake(
-            entry.id if entry.id_kind else None, labels[entry.truth], labels[entry.prediction], score
-        )
+        return Mistake(error.optional_id, labels[error.truth], labels[error.prediction], score)
 
 
 class Mistakes(Evaluator):
@@ -185,10 +221,15 @@ class Mistakes(Evaluator):
     is not listed.
 
     Args:
-        k: How many to keep for each class, up to 10,000.
-        classes: For a score per class, their number or their labels in column order.
-
-    The other settings are `BinaryEvaluator`'s.
+        k: How many errors to keep for each true class, up to 10,000.
+        classes: For a score per class, the number of classes or their labels in column order. The top score
+            is then the prediction, so `threshold` and `pos_label` do not apply.
+        score_type: "probability", "logit", or "raw" if only the order matters. It is never guessed.
+        threshold: A row is predicted positive when `score >= threshold`. The default is 0.5 for
+            probabilities and 0 for logits. Raw scores need one.
+        pos_label: The positive label, when labels are not 0 and 1.
+        ignore_label: Rows with this label are dropped before their scores are checked.
+        missing: "raise" on a NaN or null, or "skip" its row and count it in `skipped`.
     """
 
     _engine: Engine[MistakesTask]
@@ -204,11 +245,18 @@ class Mistakes(Evaluator):
         ignore_label: Label | None = None,
         missing: Missing = "raise",
     ) -> None:
-        if (most := settings.whole("k", k, least=1)) > _MOST:
-            raise settings.refusal("k", k, f"at most {_MOST:,}")
-        kind, labels = settings.score_type(score_type), settings.positive_and_ignored(pos_label, ignore_label)
+        if (checked_k := settings.whole("k", k, least=1)) > _MAX_K:
+            raise settings.refusal("k", k, f"at most {_MAX_K:,}")
+        score_type = settings.score_type(score_type)
+        pos_label, ignore_label = settings.positive_and_ignored(pos_label, ignore_label)
         task = MistakesTask(
-            most, None, kind, settings.threshold(threshold, kind), *labels, settings.missing(missing)
+            k=checked_k,
+            classes=None,
+            score_type=score_type,
+            threshold=settings.threshold(threshold, score_type),
+            pos_label=pos_label,
+            ignore_label=ignore_label,
+            missing=settings.missing(missing),
         )
         if classes is not None:
             if threshold is not None or pos_label is not None:
@@ -221,9 +269,16 @@ class Mistakes(Evaluator):
         super().__init__(task)
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None, *, ids: Any = None) -> None:
-        """Add a batch or one row. `ids` are text or whole numbers, one for each row."""
+        """Add a batch of rows, or one row. Bad input raises `InputError` and changes nothing.
+
+        Args:
+            y_true: The true label of each row.
+            y_score: The positive class's score for each row, or with `classes`, a score for each class.
+            sample_weight: A weight of 0 or more for each row, or one weight that applies to every row.
+            ids: Text or a whole number for each row, by which you can look the row up. It is required.
+        """
         self._engine.update((y_true, y_score, sample_weight, ids))
 
     def compute(self) -> WorstRows:
-        """A dict of lists, which prints as a table."""
+        """Return the most confident errors so far, as a dict of lists that prints as a table."""
         return self._engine.task.report(read(self))

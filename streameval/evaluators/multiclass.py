@@ -1,4 +1,4 @@
-"""Every metric of a model that picks one of many classes."""
+"""`MulticlassEvaluator`: every metric of a model that picks one of many classes."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,10 +13,10 @@ from streameval.core.evaluator import Evaluator, read, report_of
 from streameval.core.task import Judged
 from streameval.errors import InputError, expect
 from streameval.evaluators import one_vs_rest
-from streameval.evaluators.calibrating import curve_of
-from streameval.evaluators.classes import class_settings, require_averaged
-from streameval.evaluators.judging import JudgingReader
-from streameval.evaluators.one_vs_rest import OneVsRest, curve_settings
+from streameval.evaluators.calibrating import CurveBinning
+from streameval.evaluators.class_settings import parse_class_settings, refuse_empty_average
+from streameval.evaluators.one_vs_rest import OneVsRestTask, parse_curve_settings
+from streameval.evaluators.reducing_reader import ReducingReader
 from streameval.formulas.calibration import CalibrationCurve, calibration_curve
 from streameval.formulas.class_rates import ClassCounts
 from streameval.formulas.class_scores import Judge, Verdicts
@@ -27,21 +27,27 @@ from streameval.inputs.rows import PREDICTION, TRUTH, Rows
 from streameval.report import Report
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.bins import Bins
-from streameval.summaries.class_losses import ClassLosses, Confidence
-from streameval.summaries.class_report import WHY_UNDEFINED, class_report
-from streameval.summaries.class_rows import ClassRows
-from streameval.summaries.confusion import Cells
-from streameval.summaries.per_class import TopClass
-from streameval.summaries.runs import Runs
-from streameval.summaries.sums import Margins, TopK
+from streameval.summaries.class_report import ONE_CLASS_REASON, class_report
+from streameval.summaries.confusion import SparseConfusion
+from streameval.summaries.exact_scores import ExactScores
+from streameval.summaries.multiclass import (
+    ClassMargins,
+    ConfidenceBins,
+    MulticlassLosses,
+    MulticlassRows,
+    TopKHits,
+)
+from streameval.summaries.per_class import ConfidenceScores
 
-# Above this, even the occupied cells could take gigabytes. Stored state depends on the number.
-_MOST_CLASSES_WITH_MATRIX = 5000
-_MOST_CONFIDENCE_BINS = 4096
+# Above this, even the matrix's occupied cells could take gigabytes. Stored state depends on this number.
+_MAX_CLASSES_WITH_MATRIX = 5000
+_MAX_CONFIDENCE_BINS = 4096
 
 
 @dataclass(frozen=True)
-class MulticlassTask(OneVsRest):
+class MulticlassTask(OneVsRestTask):
+    """The task of a `MulticlassEvaluator`, whose docstring describes the settings."""
+
     classes: int | list[Label]
     score_type: ScoreType
     exact: bool
@@ -61,32 +67,40 @@ class MulticlassTask(OneVsRest):
 
     @cached
     def reader(self) -> Reader:
-        how = self.class_axis, self.ignore_label, self.missing
         if self.curves:
-            return ClassScoreReader(self.classes, self.score_type, *how)
-        return JudgingReader(self.classes, self._judge, *how)
+            return ClassScoreReader(
+                self.classes, self.score_type, self.class_axis, self.ignore_label, self.missing
+            )
+        return ReducingReader(self.classes, self._scorer, self.class_axis, self.ignore_label, self.missing)
 
     @property
-    def _judge(self) -> Judge:
+    def _scorer(self) -> Judge:
         return Judge(self.score_type, self.log_loss_eps, ranks=bool(self.top_k), log_odds=self.curves)
 
+    @property
+    def ignored_class(self) -> Label | None:
+        return self.ignore_label
+
     def summaries(self) -> list[Summary]:
-        parts, width = self.curve_summaries(every_row=True), self.width
-        parts.append(Cells() if width <= _MOST_CLASSES_WITH_MATRIX else Margins(np.zeros((3, width))))
+        parts = self._curve_summaries(every_row=True)
+        if self.width <= _MAX_CLASSES_WITH_MATRIX:
+            parts.append(SparseConfusion())
+        else:
+            parts.append(ClassMargins(np.zeros((3, self.width))))
         if self.top_k:
-            parts.append(TopK(np.zeros(len(self.top_k) + 1), tuple(self.top_k)))
+            parts.append(TopKHits(np.zeros(len(self.top_k) + 1), tuple(self.top_k)))
         if self.score_type != "raw":
-            parts += [ClassLosses(self.score_type == "logit", self.log_loss_eps), Confidence()]
+            parts += [MulticlassLosses(self.score_type == "logit", self.log_loss_eps), ConfidenceBins()]
             if self.curves:
-                kept = Runs() if self.exact else Bins(True, min(self.max_bins, _MOST_CONFIDENCE_BINS))
-                parts.append(TopClass.of(kept, 1, every_row=True))
+                bins = Bins(probability=True, max_bins=min(self.max_bins, _MAX_CONFIDENCE_BINS))
+                parts.append(ConfidenceScores.empty(ExactScores() if self.exact else bins, 1, every_row=True))
         return parts
 
-    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> ClassRows:
-        if not self.curves:
-            return ClassRows(truth, Verdicts(*prediction.T), weights)
-        verdicts = self._judge(truth, prediction)
-        return ClassRows(truth, verdicts, weights, prediction, self.score_type == "logit")
+    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> MulticlassRows:
+        if not self.curves:  # Then the reader has already reduced the scores to each row's results.
+            return MulticlassRows(truth, Verdicts(*prediction.T), weights)
+        results = self._scorer(truth, prediction)
+        return MulticlassRows(truth, results, weights, scores=prediction, logits=self.score_type == "logit")
 
     def judged(self, rows: Rows) -> Judged:
         scores = rows.columns[PREDICTION]
@@ -95,56 +109,57 @@ class MulticlassTask(OneVsRest):
 
     def restore(self, stored: State) -> Summaries:
         state = super().restore(stored)
-        expect(Cells not in state or state[Cells].classes_needed <= self.width, "a cell has no label")
+        if SparseConfusion in state:
+            expect(state[SparseConfusion].min_class_count <= self.width, "a cell has no label")
         return state
 
     def report(self, state: Summaries) -> Report:
-        pools = self.micro or self.average_over is not None
-        parts = [class_report(self._class_counts(state), self.names, self.averaged, self.beta, micro=pools)]
+        micro_rates = self.micro or self.average_over is not None
+        parts = [
+            class_report(self._class_counts(state), self.names, self.averaged, self.beta, micro=micro_rates)
+        ]
         if self.ordinal:
-            parts.append(Report(state[Cells].ordinal_kappas(self.width)))
-        if TopK in state:
-            parts.append(Report(state[TopK].accuracies()))
-        if ClassLosses in state:
-            parts += [state[ClassLosses].report(), state[Confidence].report(state.count)]
-        return self.reported(
-            state, *parts, *self.curve_reports(state, micro=self.micro), why_undefined=WHY_UNDEFINED
-        )
+            parts.append(Report(state[SparseConfusion].ordinal_kappas(self.width)))
+        if TopKHits in state:
+            parts.append(Report(state[TopKHits].accuracies()))
+        if MulticlassLosses in state:
+            parts += [state[MulticlassLosses].report(), state[ConfidenceBins].report(state.count)]
+        parts += self._class_average_reports(state, micro=self.micro)
+        return self._complete_report(state, *parts, why_undefined=ONE_CLASS_REASON)
 
-    def listed(self, state: Summaries) -> tuple[Sequence[Label], Cells]:
-        if Cells not in state:
+    def labelled_matrix(self, state: Summaries) -> tuple[Sequence[Label], SparseConfusion]:
+        """Return the class names and the confusion matrix, or raise `InputError` if none is kept."""
+        if SparseConfusion not in state:
             raise InputError(
-                f"Above {_MOST_CLASSES_WITH_MATRIX:,} classes, the matrix is not kept.\n"
+                f"Above {_MAX_CLASSES_WITH_MATRIX:,} classes, the matrix is not kept.\n"
                 "Use per_class() for each class's counts, or feed predicted labels to a ConfusionMatrix."
             )
-        return self.names, state[Cells]
+        return self.names, state[SparseConfusion]
+
+    listed = labelled_matrix  # RENAMED
 
     def _class_counts(self, state: Summaries) -> ClassCounts:
-        return (
-            ClassCounts(*state[Margins].sums) if Margins in state else state[Cells].class_counts(self.width)
-        )
+        if ClassMargins in state:
+            return ClassCounts(*state[ClassMargins].sums)
+        return state[SparseConfusion].class_counts(self.width)
 
     def matrices(self, state: Summaries) -> Floats:
         return self._class_counts(state).matrices()
 
-    @property
-    def ignored_class(self) -> Label | None:
-        return self.ignore_label
-
-    def whole_calibration(self, state: Summaries, how: tuple[int, bool] | None) -> CalibrationCurve:
-        if how is None:
-            return calibration_curve(state[Confidence].weight[0], state[Confidence].probability[0])
+    def overall_calibration_curve(self, state: Summaries, binning: CurveBinning) -> CalibrationCurve:
+        if binning.matches_ece:
+            return calibration_curve(state[ConfidenceBins].weight[0], state[ConfidenceBins].probability[0])
         self.require_curves()
-        if TopClass.name in state.lacking:
+        if ConfidenceScores.name in state.missing_summaries:
             raise InputError(
                 "Some rows were saved by a release that kept only 15 equal bins of confidence.\n"
                 "Use those, or name a class."
             )
-        return curve_of(state[TopClass].of_class(0).ranking(every_threshold=True), how, logits=False)
+        return binning.curve(state[ConfidenceScores].of_class(0).ranking(every_threshold=True), logits=False)
 
 
 class MulticlassEvaluator(Evaluator):
-    """Accuracy, per-class rates, losses and curves, from a score for each class.
+    """The accuracy, per-class rates, losses and curves of a model that gives a score for each class.
 
     >>> evaluator = MulticlassEvaluator(["cat", "dog", "emu"], top_k=[2])
     >>> evaluator.update(["cat", "emu"], [[0.7, 0.2, 0.1], [0.1, 0.5, 0.4]])
@@ -156,7 +171,7 @@ class MulticlassEvaluator(Evaluator):
         classes: The number of classes, or their labels in column order.
         score_type: "probability" (rows sum to 1), "logit", or "raw". It is never guessed.
         exact: Keep every score, rather than bins.
-        max_bins: Bins per class. By default, bins and waiting rows together stay under 100 MB.
+        max_bins: The most bins for each class. By default, bins and buffered rows together stay under 100 MB.
         top_k: Each k at which to report top-k accuracy.
         curves: Whether to keep scores for AUC, AP and curves. The default is True up to 2,000 classes.
         class_axis: Where the classes are in `y_score`: 1 for `(B, C, H, W)`. By default they are on the
@@ -164,8 +179,9 @@ class MulticlassEvaluator(Evaluator):
         ignore_label: Rows with this label are dropped before their scores are checked.
         missing: "raise" on a NaN or null, or "skip" its row and count it in `skipped`.
         log_loss_eps: The log loss clips probabilities to `[eps, 1 - eps]`.
-        adaptive: As in `BinaryEvaluator`, for each class.
-        beta: As in `BinaryEvaluator`. It adds keys such as `f2_macro`.
+        adaptive: Keep the order of the rows inside a bin that a heavy tie or a tight cluster crowds.
+        beta: Adds an F score for each value, in which recall matters that many times as much as precision.
+            For example, 2 adds keys such as `f2_macro`.
         average_over: The classes in the `_macro`, `_weighted` and `_micro` keys, say without a
             background. The rows of the others still count. It adds the `_micro` rates.
         class_names: Names for classes that are numbers: a list in their order, or a dict.
@@ -195,40 +211,45 @@ class MulticlassEvaluator(Evaluator):
         ordinal: bool = False,
         micro: bool = False,
     ) -> None:
-        given = settings.classes(classes)
+        labels = settings.classes(classes)
         task = MulticlassTask(
-            classes=given,
+            classes=labels,
             score_type=settings.score_type(score_type),
-            **curve_settings(given, exact, max_bins, curves, adaptive),
+            **parse_curve_settings(labels, exact, max_bins, curves, adaptive),
             top_k=settings.several(top_k, lambda k: settings.whole("top_k", k, least=1)),
             class_axis=settings.class_axis(class_axis),
             ignore_label=settings.label("ignore_label", ignore_label),
             missing=settings.missing(missing),
             log_loss_eps=settings.log_loss_eps(log_loss_eps),
-            **class_settings(given, beta, average_over, class_names),
+            **parse_class_settings(labels, beta, average_over, class_names),
             ordinal=settings.flag("ordinal", ordinal),
             micro=settings.flag("micro", micro),
         )
-        if task.ordinal and task.width > _MOST_CLASSES_WITH_MATRIX:
-            raise settings.refusal("ordinal", ordinal, f"it only up to {_MOST_CLASSES_WITH_MATRIX:,} classes")
-        require_averaged(task.average_over, task.ignore_label)
+        if task.ordinal and task.width > _MAX_CLASSES_WITH_MATRIX:
+            raise settings.refusal("ordinal", ordinal, f"it only up to {_MAX_CLASSES_WITH_MATRIX:,} classes")
+        refuse_empty_average(task.average_over, task.ignore_label)
         super().__init__(task)
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
-        """Add labels of any shape, and scores of that shape plus a class axis.
+        """Add a batch of rows.
 
         The caller's arrays are neither kept nor changed. Bad input raises `InputError` and changes nothing.
+
+        Args:
+            y_true: The true labels, in an array of any shape.
+            y_score: The scores, in an array of that shape plus a class axis.
+            sample_weight: A weight of 0 or more for each row, or one weight that applies to every row.
         """
         self._engine.update((y_true, y_score, sample_weight))
 
     def compute(self) -> Report:
-        """Every metric of the rows so far. docs/reference/metrics.md defines the keys."""
+        """Return a report of every metric of the rows so far. docs/reference/metrics.md defines the keys."""
         return report_of(self)
 
     def confusion_matrix(self) -> Array:
-        """The counts, with true classes in rows, in the order of `classes`."""
-        labels, cells = self._engine.task.listed(read(self))
-        return cells.matrix(len(labels))
+        """Return the counts, with a row for each true class, in the order of `classes`."""
+        labels, confusion = self._engine.task.labelled_matrix(read(self))
+        return confusion.matrix(len(labels))
 
     per_class = one_vs_rest.per_class
     roc_curve, pr_curve = one_vs_rest.roc_curve, one_vs_rest.pr_curve

@@ -1,4 +1,4 @@
-"""Every metric of a model that gives each row any number of labels."""
+"""`MultilabelEvaluator`: every metric of a model that gives each row any number of labels."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ from streameval.core.evaluator import Evaluator, read, report_of
 from streameval.core.task import Judged
 from streameval.errors import InputError
 from streameval.evaluators import one_vs_rest
-from streameval.evaluators.calibrating import curve_of
-from streameval.evaluators.classes import class_settings, places_of
-from streameval.evaluators.one_vs_rest import OneVsRest, curve_settings
+from streameval.evaluators.calibrating import CurveBinning
+from streameval.evaluators.class_settings import class_columns, parse_class_settings
+from streameval.evaluators.one_vs_rest import OneVsRestTask, parse_curve_settings
 from streameval.formulas.calibration import CalibrationCurve
 from streameval.formulas.class_rates import ClassCounts
 from streameval.formulas.rates import rates
@@ -30,17 +30,17 @@ from streameval.inputs.rows import PREDICTION, TRUTH, Rows
 from streameval.report import Report
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.class_report import averaged_rates
-from streameval.summaries.class_rows import MultilabelRows
 from streameval.summaries.confusion import as_counts
-from streameval.summaries.label_means import LabelLosses, RowRates
-from streameval.summaries.per_class import PerClass
-from streameval.summaries.sums import LabelOutcomes
+from streameval.summaries.multilabel import LabelConfusion, MultilabelLosses, MultilabelRows, SampleAverages
+from streameval.summaries.per_class import PerClassScores
 
-_TOO_MANY_FOR_CHANCE = 30
+_MIN_SUSPICIOUS_LOGITS = 30  # This many logits are unlikely to be all 0 or more by chance.
 
 
 @dataclass(frozen=True)
-class MultilabelTask(OneVsRest):
+class MultilabelTask(OneVsRestTask):
+    """The task of a `MultilabelEvaluator`, whose docstring describes the settings."""
+
     labels: int | list[Label]
     score_type: ScoreType
     threshold: float | list[float] | None
@@ -63,12 +63,12 @@ class MultilabelTask(OneVsRest):
         )
 
     def summaries(self) -> list[Summary]:
-        parts = self.curve_summaries(every_row=self.ignore_label is None)
+        parts = self._curve_summaries(every_row=self.ignore_label is None)
         if self.threshold is not None:
-            parts.append(LabelOutcomes(np.zeros((self.width + 1, 2, 2))))
-            parts.append(RowRates.of(tuple(self.beta), self.averaged))
+            parts.append(LabelConfusion(np.zeros((self.width + 1, 2, 2))))
+            parts.append(SampleAverages.empty(tuple(self.beta), self.averaged))
         if self.score_type != "raw":
-            parts.append(LabelLosses(self.score_type == "logit", self.log_loss_eps))
+            parts.append(MultilabelLosses(self.score_type == "logit", self.log_loss_eps))
         return parts
 
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> MultilabelRows:
@@ -78,70 +78,74 @@ class MultilabelTask(OneVsRest):
         if self.threshold is None:
             return None
         truth = rows.columns[TRUTH]
-        flagged = self.prepare(truth, rows.columns[PREDICTION], None).flagged
-        return Judged(((flagged == (truth == 1)) | (truth == IGNORED)).all(axis=1))
+        predicted = self.prepare(truth, rows.columns[PREDICTION], None).predicted
+        return Judged(((predicted == (truth == 1)) | (truth == IGNORED)).all(axis=1))
 
     @property
-    def heaviest(self) -> float:
-        return super().heaviest / self.width  # Micro averages add up every label's weight.
+    def max_total_weight(self) -> float:
+        return super().max_total_weight / self.width  # Micro averages add up every label's weight.
 
     def matrices(self, state: Summaries) -> Floats | None:
-        return None if self.threshold is None else state[LabelOutcomes].matrices
+        return None if self.threshold is None else state[LabelConfusion].matrices
 
     def report(self, state: Summaries) -> Report:
         parts = []
         if (matrices := self.matrices(state)) is not None:
             tn, fp, fn, tp = matrices.reshape(-1, 4).T
-            whole_rows = {
-                "subset_accuracy": state[LabelOutcomes].subset_accuracy(),
+            overall = {
+                "subset_accuracy": state[LabelConfusion].subset_accuracy(),
                 "hamming_loss": rates(tp.sum(), fp.sum(), fn.sum(), tn.sum())["error_rate"],
             }
             parts += [
-                Report(whole_rows),
+                Report(overall),
                 averaged_rates(ClassCounts(tp, fp, fn), self.names, self.averaged, self.beta, micro=True),
-                state[RowRates].report(),
+                state[SampleAverages].report(),
                 Report(notes=self._logit_notes(matrices)),
             ]
-        if LabelLosses in state:
-            parts.append(state[LabelLosses].report())
+        if MultilabelLosses in state:
+            parts.append(state[MultilabelLosses].report())
+        parts += self._class_average_reports(state, micro=True)
         reason = "the labels or the predictions lack either positives or negatives"
-        return self.reported(state, *parts, *self.curve_reports(state, micro=True), why_undefined=reason)
+        return self._complete_report(state, *parts, why_undefined=reason)
 
-    def whole_calibration(self, state: Summaries, how: tuple[int, bool] | None) -> CalibrationCurve:
+    def overall_calibration_curve(self, state: Summaries, binning: CurveBinning) -> CalibrationCurve:
         self.require_curves()
-        ranking = state[PerClass].pooled(self.averaged).ranking(every_threshold=True)
-        return curve_of(ranking, how, logits=self.score_type == "logit")
+        ranking = state[PerClassScores].pooled(self.averaged).ranking(every_threshold=True)
+        return binning.curve(ranking, logits=self.score_type == "logit")
 
     def _logit_notes(self, matrices: Floats) -> list[str]:
-        """Probabilities read as logits put every cell above the threshold of 0."""
+        """Return a note if every logit is above the threshold of 0, as probabilities read as logits are."""
         below, above = matrices.sum(axis=(0, 1))
-        if self.score_type != "logit" or self.threshold != 0 or below or above < _TOO_MANY_FOR_CHANCE:
+        if self.score_type != "logit" or self.threshold != 0 or below or above < _MIN_SUSPICIOUS_LOGITS:
             return []
         return ["No logit is below 0. " + IF_PROBABILITIES]
 
 
-def _thresholds(given: Any, kind: ScoreType, labels: Sequence[Label], names: list[str] | None) -> Any:
-    """One for all the labels, or a list with one for each."""
+def _parse_thresholds(
+    given: Any, score_type: ScoreType, labels: Sequence[Label], names: list[str] | None
+) -> float | list[float] | None:
+    """Check a user's `threshold`. Return one for all the labels, or a list if they differ between labels."""
     if hasattr(given, "iloc") and given.ndim == 1 and not given.index.equals(given.reset_index().index):
-        given = given.to_dict()
+        given = given.to_dict()  # It is a pandas Series that is indexed by label.
     if isinstance(given, Mapping):
-        places = {str(own): at for own, at in places_of(labels, names).items()}  # JSON's keys are text.
-        by_place = {places.get(str(as_label(key))): own for key, own in given.items()}
-        if None in by_place or not len(by_place) == len(given) == len(labels):
+        # Keys are compared as text, since that is all that JSON has.
+        columns = {str(key): column for key, column in class_columns(labels, names).items()}
+        by_column = {columns.get(str(as_label(key))): threshold for key, threshold in given.items()}
+        if None in by_column or not len(by_column) == len(given) == len(labels):
             raise settings.refusal("threshold", given, f"one for each of {show_all(names or labels)}")
-        given = [by_place[at] for at in range(len(labels))]
+        given = [by_column[column] for column in range(len(labels))]
     if given is None or isinstance(given, Real | str) or not (array := to_array(given, "threshold")).ndim:
-        return settings.threshold(given, kind)
+        return settings.threshold(given, score_type)
     if array.shape != (len(labels),):
         raise settings.refusal(
             "threshold", given, f"one number, or one for each of the {len(labels):,} labels"
         )
-    cuts = [settings.any_threshold(own, kind) for own in array.tolist()]
-    return cuts if len({*cuts}) > 1 else cuts[0]
+    thresholds = [settings.any_threshold(threshold, score_type) for threshold in array.tolist()]
+    return thresholds if len({*thresholds}) > 1 else thresholds[0]
 
 
 class MultilabelEvaluator(Evaluator):
-    """Per-label rates and curves with their averages, from two `(n, L)` arrays: 0/1 cells, and scores.
+    """The per-label rates and curves of a multilabel model, and their averages.
 
     >>> evaluator = MultilabelEvaluator(["music", "speech"])
     >>> evaluator.update([[1, 0], [1, 1]], [[0.9, 0.2], [0.4, 0.8]])
@@ -151,11 +155,20 @@ class MultilabelEvaluator(Evaluator):
 
     Args:
         labels: The number of labels, or their names in column order.
-        threshold: A label is predicted when `score >= threshold`; the defaults are `BinaryEvaluator`'s. For
-            one per label, pass a list, or a dict such as `best_thresholds()` gives.
-        ignore_label: Single cells of `y_true` with this value are dropped.
-
-    The other settings are `MulticlassEvaluator`'s.
+        score_type: "probability", "logit", or "raw" if only the order matters. It is never guessed.
+        threshold: A label is predicted when `score >= threshold`. The default is 0.5 for probabilities and 0
+            for logits. For one per label, pass a list, or a dict such as `best_thresholds()` gives.
+        exact: Keep every score, rather than bins.
+        max_bins: The most bins for each label. By default, bins and buffered rows together stay under 100 MB.
+        curves: Whether to keep scores for AUC, AP and curves. The default is True up to 2,000 labels.
+        class_axis: Where the labels are in both arrays: 1 for `(B, L, H, W)`. The default is the last axis.
+        ignore_label: Single entries of `y_true` with this value are dropped. The rest of their row counts.
+        missing: "raise" on a NaN or null, or "skip" its row and count it in `skipped`.
+        adaptive: Keep the order of the rows inside a bin that a heavy tie or a tight cluster crowds.
+        beta: Adds an F score for each value, in which recall matters that many times as much as precision.
+        average_over: The labels in the `_macro`, `_weighted`, `_micro` and `_samples` keys.
+        class_names: Names for labels that are numbers: a list in their order, or a dict.
+        log_loss_eps: The log loss clips probabilities to `[eps, 1 - eps]`.
     """
 
     _engine: Engine[MultilabelTask]
@@ -178,14 +191,14 @@ class MultilabelEvaluator(Evaluator):
         class_names: Sequence[str] | Mapping[Any, str] | None = None,
         log_loss_eps: float = 2**-52,
     ) -> None:
-        given, score_type = settings.classes(labels, "labels", least=1), settings.score_type(score_type)
-        reporting = class_settings(given, beta, average_over, class_names)
-        known = range(given) if isinstance(given, int) else given
+        classes, score_type = settings.classes(labels, "labels", least=1), settings.score_type(score_type)
+        reporting = parse_class_settings(classes, beta, average_over, class_names)
+        known = range(classes) if isinstance(classes, int) else classes
         task = MultilabelTask(
-            labels=given,
+            labels=classes,
             score_type=score_type,
-            threshold=_thresholds(threshold, score_type, known, reporting["class_names"]),
-            **curve_settings(given, exact, max_bins, curves, adaptive),
+            threshold=_parse_thresholds(threshold, score_type, known, reporting["class_names"]),
+            **parse_curve_settings(classes, exact, max_bins, curves, adaptive),
             class_axis=settings.class_axis(class_axis),
             ignore_label=settings.label("ignore_label", ignore_label),
             missing=settings.missing(missing),
@@ -199,18 +212,23 @@ class MultilabelEvaluator(Evaluator):
         super().__init__(task)
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
-        """Add 0/1 cells and their scores, in two arrays of one shape. A weight belongs to a row.
+        """Add a batch of rows.
 
         The caller's arrays are neither kept nor changed. Bad input raises `InputError` and changes nothing.
+
+        Args:
+            y_true: A 0 or 1 for each row and label, usually in shape `(rows, labels)`.
+            y_score: The scores, in an array of the same shape.
+            sample_weight: A weight of 0 or more for each row, or one weight that applies to every row.
         """
         self._engine.update((y_true, y_score, sample_weight))
 
     def compute(self) -> Report:
-        """Every metric of the rows so far. docs/reference/metrics.md defines the keys."""
+        """Return a report of every metric of the rows so far. docs/reference/metrics.md defines the keys."""
         return report_of(self)
 
     def confusion_matrix(self) -> Array:
-        """`[[tn, fp], [fn, tp]]` for each label: an array of shape `(L, 2, 2)`."""
+        """Return `[[tn, fp], [fn, tp]]` for each label, in an array of shape `(labels, 2, 2)`."""
         if (matrices := self._engine.task.matrices(read(self))) is None:
             raise settings.no_threshold()
         return as_counts(matrices)

@@ -1,11 +1,11 @@
-"""What the evaluators with a score per class share: per-class reports and curves, and the memory budget."""
+"""What the multiclass and multilabel evaluators share: each class's report and curves against the rest."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any, Literal, Self
+from typing import Literal, Self, TypedDict
 
 from streameval._cached import cached
 from streameval._text import show_all
@@ -13,9 +13,15 @@ from streameval._tuning import TUNING
 from streameval._types import Floats, Label, Mask, ScoreType
 from streameval.core.evaluator import Evaluator, engine_of, read
 from streameval.errors import InputError, warn
-from streameval.evaluators import calibrating, decisions
-from streameval.evaluators.classes import among, class_reports, places_of, subset_notes
-from streameval.evaluators.summarized import Summarized
+from streameval.evaluators import decisions
+from streameval.evaluators.calibrating import Calibrator, CurveBinning, fit_calibrator
+from streameval.evaluators.class_settings import (
+    class_columns,
+    class_mask,
+    not_averaged_notes,
+    per_class_reports,
+)
+from streameval.evaluators.summary_task import Constraints, SummaryTask
 from streameval.formulas import curves, thresholds
 from streameval.formulas.blocks import Ranking
 from streameval.formulas.calibration import CalibrationCurve
@@ -23,37 +29,54 @@ from streameval.formulas.reliability import as_probabilities
 from streameval.inputs import settings
 from streameval.inputs.labels import as_label
 from streameval.report import Report
+from streameval.summaries.adaptive_bins import empty_bins
 from streameval.summaries.base import Summaries, Summary
-from streameval.summaries.bins import COARSE_BINS, DEFAULT_MAX_BINS
-from streameval.summaries.per_class import PerClass
-from streameval.summaries.ranked import bounded
-from streameval.summaries.runs import Runs
-from streameval.summaries.tree import bins_for
+from streameval.summaries.bins import COARSE_BINS, DEFAULT_MAX_BINS, MAX_BYTES_PER_BIN
+from streameval.summaries.exact_scores import ExactScores
+from streameval.summaries.per_class import PerClassScores
+from streameval.summaries.score_summary import estimate_columns
 
-# Waiting rows get what the summaries leave of the budget, since each fold has a fixed cost per class.
-_BUDGET = 92_000_000
-_ALL_BINS, _ALL_COARSE_BINS, _LEAST_COARSE_BINS = 52_000_000 // 32, 1 << 15, 64
-_LEAST_ROOM = 24_000_000
-_MOST_CLASSES_WITH_CURVES = 2000
-LOG_ODDS = "A threshold here is not on the logit, but on the log-odds of the softmax: ln(p / (1 - p))."
+# Buffered rows get what the summaries leave of the budget, since each update has a fixed cost per class.
+_MEMORY_BUDGET = 92_000_000
+_MIN_BUFFER_BYTES = 24_000_000
+# By default, all the classes together have this many bins.
+_TOTAL_BINS = 52_000_000 // MAX_BYTES_PER_BIN
+_TOTAL_COARSE_BINS = 1 << 15
+_MIN_COARSE_BINS = 64  # For each class.
+_MAX_CLASSES_WITH_CURVES = 2000
+LOG_ODDS_NOTE = "A threshold here is not on the logit, but on the log-odds of the softmax: ln(p / (1 - p))."
+LOG_ODDS = LOG_ODDS_NOTE  # RENAMED
 
 
-def curve_settings(
+class CurveSettings(TypedDict):
+    """The checked settings that say whether and how each class's scores are kept."""
+
+    exact: bool
+    max_bins: int
+    curves: bool
+    adaptive: bool
+
+
+def parse_curve_settings(
     classes: int | list[Label], exact: object, max_bins: object, curves: object, adaptive: object
-) -> dict[str, Any]:
-    """Defaults become values, so that saved state does not depend on them."""
-    width = classes if isinstance(classes, int) else len(classes)
+) -> CurveSettings:
+    """Check a user's settings for curves. Defaults become values, so that saved state is explicit."""
+    class_count = classes if isinstance(classes, int) else len(classes)
+    if max_bins is None:
+        max_bins = min(DEFAULT_MAX_BINS, max(_TOTAL_BINS // class_count, 3))
+    if curves is None:
+        curves = class_count <= _MAX_CLASSES_WITH_CURVES
     return {
         "exact": settings.flag("exact", exact),
-        "max_bins": min(DEFAULT_MAX_BINS, max(_ALL_BINS // width, 3))
-        if max_bins is None
-        else settings.max_bins(max_bins),
-        "curves": width <= _MOST_CLASSES_WITH_CURVES if curves is None else settings.flag("curves", curves),
+        "max_bins": settings.max_bins(max_bins),
+        "curves": settings.flag("curves", curves),
         "adaptive": settings.flag("adaptive", adaptive),
     }
 
 
-class OneVsRest(Summarized):
+class OneVsRestTask(SummaryTask):
+    """The base of the tasks with a score for each class, which treat each class as a two-class problem."""
+
     score_type: ScoreType
     exact: bool
     max_bins: int
@@ -63,89 +86,154 @@ class OneVsRest(Summarized):
     average_over: list[Label] | None
     class_names: list[str] | None
 
+    @abstractmethod
+    def matrices(self, state: Summaries) -> Floats | None:
+        """Return each class's `[[tn, fp], [fn, tp]]`, or None if no predictions are made."""
+
+    @abstractmethod
+    def overall_calibration_curve(self, state: Summaries, binning: CurveBinning) -> CalibrationCurve:
+        """Return the calibration curve of the whole model, and not of any one class."""
+
     @property
     def names(self) -> Sequence[Label]:
+        """The names by which the classes are reported."""
         return self.class_names or self.reader.known
 
     @property
     def width(self) -> int:
+        """The number of classes."""
         return len(self.reader.known)
-
-    def curve_summaries(self, *, every_row: bool) -> list[Summary]:
-        ranked = Runs() if self.exact else bins_for(self.score_type, self.max_bins, self.adaptive)
-        return [PerClass.of(ranked, self.width, every_row)] if self.curves else []
-
-    def coarse(self) -> Self:
-        most = min(max(_ALL_COARSE_BINS // self.width, _LEAST_COARSE_BINS), COARSE_BINS)
-        return replace(self, exact=False, max_bins=most if self.exact else min(self.max_bins, most))  # type: ignore[type-var]
-
-    def buffer_bytes(self, state: Summaries, constraints: Any) -> int:
-        if not self.curves:
-            return super().buffer_bytes(state, constraints)
-        return min(max(_BUDGET - state.nbytes, _LEAST_ROOM), TUNING.max_buffer_bytes_per_class * self.width)
-
-    @abstractmethod
-    def matrices(self, state: Summaries) -> Floats | None:
-        """Each class's `[[tn, fp], [fn, tp]]`, or None if no predictions are made."""
 
     @property
     def ignored_class(self) -> Label | None:
+        """The label of a class that is left out of the reports, if it is among the classes."""
         return None
 
     @cached
     def averaged(self) -> Mask:
-        return among(self.reader.known, self.average_over, self.ignored_class)
+        """Whether each class counts in the averages."""
+        return class_mask(self.reader.known, self.average_over, self.ignored_class)
 
     @property
-    def shown(self) -> Mask:
-        return among(self.reader.known, None, self.ignored_class)
+    def is_shown(self) -> Mask:
+        """Whether each class has a report."""
+        return class_mask(self.reader.known, None, self.ignored_class)
+
+    @property
+    def ranks_by_log_odds(self) -> bool:
+        """Whether a class's curves use the log-odds of its softmax, as they do for multiclass logits."""
+        return self.score_type == "logit" and not self.schema.is_multilabel
+
+    @cached
+    def _class_columns(self) -> dict[Label | None, int]:
+        return class_columns(self.reader.known, self.class_names)
+
+    def _curve_summaries(self, *, every_row: bool) -> list[Summary]:
+        """Return the empty summary of each class's scores in a list, which is empty without `curves`."""
+        if not self.curves:
+            return []
+        template = ExactScores() if self.exact else empty_bins(self.score_type, self.max_bins, self.adaptive)
+        return [PerClassScores.empty(template, self.width, every_row=every_row)]
+
+    def coarse(self) -> Self:
+        limit = min(max(_TOTAL_COARSE_BINS // self.width, _MIN_COARSE_BINS), COARSE_BINS)
+        return replace(self, exact=False, max_bins=limit if self.exact else min(self.max_bins, limit))  # type: ignore[type-var]
+
+    def buffer_bytes(self, state: Summaries, constraints: Constraints) -> int:
+        if not self.curves:
+            return super().buffer_bytes(state, constraints)
+        available = max(_MEMORY_BUDGET - state.nbytes, _MIN_BUFFER_BYTES)
+        return min(available, TUNING.max_buffer_bytes_per_class * self.width)
 
     def per_class(self, state: Summaries) -> dict[Label, Report]:
-        matrices, areas = self.matrices(state), None
-        by_truth = state[PerClass].class_weights if matrices is None else matrices.sum(axis=2)
-        if self.curves:
-            areas = bounded(state[PerClass].estimates)
-        return class_reports(self.names, self.shown, by_truth, matrices, self.beta, areas)
+        matrices = self.matrices(state)
+        class_weights = state[PerClassScores].class_weights if matrices is None else matrices.sum(axis=2)
+        curve_metrics = estimate_columns(state[PerClassScores].estimates) if self.curves else None
+        return per_class_reports(self.names, self.is_shown, class_weights, matrices, self.beta, curve_metrics)
 
     def require_curves(self) -> None:
+        """Raise `InputError` if the evaluator keeps no scores."""
         if not self.curves:
             raise InputError("This evaluator keeps no scores.\nCreate it with curves=True.")
 
     def ranking(self, state: Summaries, label: Label) -> Ranking:
+        """Return the scores of the class with this label or name against the rest, with every threshold."""
         self.require_curves()
-        if (place := self._places.get(as_label(label))) is None:
+        if (column := self._class_columns.get(as_label(label))) is None:
             raise settings.refusal("label", label, f"one of {show_all(self.names)}")
-        return state[PerClass].of_class(place).ranking(every_threshold=True)
+        return state[PerClassScores].of_class(column).ranking(every_threshold=True)
 
-    @cached
-    def _places(self) -> dict[Any, int]:
-        return places_of(self.reader.known, self.class_names)
-
-    @abstractmethod
-    def whole_calibration(self, state: Summaries, how: tuple[int, bool] | None) -> CalibrationCurve:
-        """The curve of no one class."""
-
-    def curve_reports(self, state: Summaries, *, micro: bool) -> list[Report]:
-        found = [state[PerClass].report(self.names, self.averaged, micro=micro)] if self.curves else []
-        return [*found, Report(notes=subset_notes(self.names, self.averaged, self.shown))]
+    def _class_average_reports(self, state: Summaries, *, micro: bool) -> list[Report]:
+        """Return the parts of a report with the averages of AUC and AP, and a note on `average_over`."""
+        parts = [state[PerClassScores].report(self.names, self.averaged, micro=micro)] if self.curves else []
+        return [*parts, Report(notes=not_averaged_notes(self.names, self.averaged, self.is_shown))]
 
 
-# The methods of both evaluators.
+OneVsRest = OneVsRestTask  # RENAMED
+
+
+def best_threshold_reports(
+    evaluator: Evaluator,
+    maximize: str = "f1",
+    min_precision: float | None = None,
+    min_recall: float | None = None,
+    max_fpr: float | None = None,
+    cost: Mapping[str, float] | None = None,
+) -> tuple[dict[Label, Report], list[str]]:
+    """Return each class's report at its best threshold, and a warning if some classes have none."""
+    task: OneVsRestTask = engine_of(evaluator).task
+    state = read(evaluator)
+    goal = decisions.parse_goal(
+        maximize,
+        min_precision=min_precision,
+        min_recall=min_recall,
+        max_fpr=max_fpr,
+        cost=cost,
+        betas=task.beta,
+    )
+    reports, without_threshold = {}, []
+    for name in compress(task.names, task.is_shown):
+        ranking = task.ranking(state, name)
+        choice = thresholds.best_threshold(ranking, goal)
+        if math.isnan(choice.threshold) or not ranking.positives:
+            choice = choice._replace(threshold=math.inf)
+            without_threshold.append(name)
+        reports[name] = decisions.chosen_threshold_report(ranking, goal, choice)
+        if task.ranks_by_log_odds:
+            reports[name].notes.append(LOG_ODDS_NOTE)
+    problem = "These get inf, which flags nothing, since no positive can be found within the limits"
+    return reports, [f"{problem}: {show_all(without_threshold)}."] if without_threshold else []
+
+
+threshold_reports = best_threshold_reports  # RENAMED
+
+
+# The functions below are methods of both `MulticlassEvaluator` and `MultilabelEvaluator`.
 
 
 def per_class(self: Evaluator) -> dict[Label, Report]:
-    """Each class's report against the rest, by its label."""
-    task: OneVsRest = engine_of(self).task
+    """Return each class's report against the rest, keyed by its label or by its name in `class_names`."""
+    task: OneVsRestTask = engine_of(self).task
     return task.per_class(read(self))
 
 
 def roc_curve(self: Evaluator, label: Label, max_points: int | None = None) -> curves.RocCurve:
-    """One class's `(fpr, tpr, thresholds)` against the rest."""
+    """Return one class's ROC curve against the rest, as `(fpr, tpr, thresholds)`.
+
+    Args:
+        label: The class's label, or its name in `class_names`.
+        max_points: Thin the curve to at most this many points. By default it has every threshold.
+    """
     return curves.roc_curve(engine_of(self).task.ranking(read(self), label), settings.max_points(max_points))
 
 
 def pr_curve(self: Evaluator, label: Label, max_points: int | None = None) -> curves.PrCurve:
-    """One class's `(precision, recall, thresholds)` against the rest."""
+    """Return one class's precision-recall curve against the rest, as `(precision, recall, thresholds)`.
+
+    Args:
+        label: The class's label, or its name in `class_names`.
+        max_points: Thin the curve to at most this many points. By default it has every threshold.
+    """
     return curves.pr_curve(engine_of(self).task.ranking(read(self), label), settings.max_points(max_points))
 
 
@@ -159,10 +247,33 @@ def best_threshold(
     max_fpr: float | None = None,
     cost: Mapping[str, float] | None = None,
 ) -> Report:
-    """`BinaryEvaluator.best_threshold` for one class against the rest."""
-    task: OneVsRest = engine_of(self).task
-    goal = decisions.goal_of(maximize, min_precision, min_recall, max_fpr, None, cost, task.beta)
-    return _in_units(task, decisions.best_threshold_report(task.ranking(read(self), label), goal))
+    """Return one class's exact counts and rates against the rest, at its best threshold within the limits.
+
+    The report's `threshold` key holds that threshold. If none meets the limits, every value is nan. For
+    multiclass logits, a threshold is on the log-odds of the softmax, as on the curves.
+
+    Args:
+        label: The class's label, or its name in `class_names`.
+        maximize: "f1", another F such as "f2", "iou", "mcc", "accuracy", "balanced_accuracy",
+            "precision", "recall", "specificity" or "npv".
+        min_precision: Consider only thresholds with at least this precision.
+        min_recall: Consider only thresholds with at least this recall.
+        max_fpr: Consider only thresholds with at most this false positive rate.
+        cost: In place of `maximize`, the cost of one of each outcome, such as `{"fp": 1, "fn": 10}`.
+    """
+    task: OneVsRestTask = engine_of(self).task
+    goal = decisions.parse_goal(
+        maximize,
+        min_precision=min_precision,
+        min_recall=min_recall,
+        max_fpr=max_fpr,
+        cost=cost,
+        betas=task.beta,
+    )
+    report = decisions.best_threshold_report(task.ranking(read(self), label), goal)
+    if task.ranks_by_log_odds:
+        report.notes.append(LOG_ODDS_NOTE)
+    return report
 
 
 def best_thresholds(
@@ -174,42 +285,15 @@ def best_thresholds(
     max_fpr: float | None = None,
     cost: Mapping[str, float] | None = None,
 ) -> dict[Label, float]:
-    """Each class's best threshold, in a dict that a `MultilabelEvaluator` takes as its `threshold`.
+    """Return each class's best threshold, in a dict that a `MultilabelEvaluator` takes as its `threshold`.
 
-    Those of multiclass logits are log-odds, as on the curves. A class with no positives, or no threshold
-    within the limits, gets inf and a warning.
+    The arguments are those of `best_threshold`. For multiclass logits the thresholds are log-odds, as on the
+    curves. A class with no positives, or with no threshold within the limits, gets inf and a warning.
     """
-    reports, doubts = threshold_reports(self, maximize, min_precision, min_recall, max_fpr, cost)
-    for doubt in doubts:
-        warn(doubt)
-    return {name: own["threshold"] for name, own in reports.items()}
-
-
-def threshold_reports(
-    evaluator: Evaluator,
-    maximize: str = "f1",
-    min_precision: float | None = None,
-    min_recall: float | None = None,
-    max_fpr: float | None = None,
-    cost: Mapping[str, float] | None = None,
-) -> tuple[dict[Label, Report], list[str]]:
-    """The report at each of `best_thresholds`, and its warning."""
-    task, state, reports, lacking = engine_of(evaluator).task, read(evaluator), {}, []
-    goal = decisions.goal_of(maximize, min_precision, min_recall, max_fpr, None, cost, task.beta)
-    for name in compress(task.names, task.shown):
-        choice = thresholds.best_threshold(ranking := task.ranking(state, name), goal)
-        if math.isnan(choice.threshold) or not ranking.positives:
-            choice = choice._replace(threshold=math.inf)
-            lacking.append(name)
-        reports[name] = _in_units(task, decisions.choice_report(ranking, goal, choice))
-    doubt = "These get inf, which flags nothing, since no positive can be found within the limits"
-    return reports, [f"{doubt}: {show_all(lacking)}."] if lacking else []
-
-
-def _in_units(task: OneVsRest, report: Report) -> Report:
-    if task.score_type == "logit" and not task.schema.is_multilabel:
-        report.notes.append(LOG_ODDS)
-    return report
+    reports, warnings = best_threshold_reports(self, maximize, min_precision, min_recall, max_fpr, cost)
+    for warning in warnings:
+        warn(warning)
+    return {name: report["threshold"] for name, report in reports.items()}
 
 
 def calibration_curve(
@@ -219,21 +303,31 @@ def calibration_curve(
     bins: int = 15,
     strategy: Literal["uniform", "quantile"] = "uniform",
 ) -> CalibrationCurve:
-    """`BinaryEvaluator.calibration_curve` for one class against the rest.
+    """Return `(prob_true, prob_pred, weight)` for each occupied bin, with error bounds in `.bounds`.
 
-    Without a label, it is of a multiclass model's confidence in its prediction, or of all multilabel cells.
+    Args:
+        label: The class whose curve against the rest is wanted. Without it, the curve is of a multiclass
+            model's confidence in its prediction, or of all the labels of a multilabel model together.
+        bins: The number of bins, up to 100,000.
+        strategy: "uniform" for bins of equal width, or "quantile" for bins of equal weight.
     """
-    task: OneVsRest = engine_of(self).task
-    how = calibrating.binning(task.score_type, bins, strategy)
+    task: OneVsRestTask = engine_of(self).task
+    binning = CurveBinning.parse(task.score_type, bins, strategy)
     if label is None:
-        return task.whole_calibration(read(self), how)
-    return calibrating.curve_of(task.ranking(read(self), label), how, logits=task.score_type == "logit")
+        return task.overall_calibration_curve(read(self), binning)
+    return binning.curve(task.ranking(read(self), label), logits=task.score_type == "logit")
 
 
-def calibrator(self: Evaluator, label: Label) -> calibrating.Calibrator:
-    """The isotonic function of one class's score. Of multiclass logits, it takes that class's softmax."""
-    task: OneVsRest = engine_of(self).task
+def calibrator(self: Evaluator, label: Label) -> Calibrator:
+    """Fit an isotonic function from one class's score to a calibrated probability.
+
+    For multiclass logits, the function takes that class's softmax, and not its logit.
+
+    Args:
+        label: The class's label, or its name in `class_names`.
+    """
+    task: OneVsRestTask = engine_of(self).task
     ranking = task.ranking(read(self), label)
-    if task.score_type != "logit" or task.schema.is_multilabel:
-        return calibrating.calibrator_of(ranking, task.score_type)
-    return calibrating.calibrator_of(as_probabilities(ranking), "probability")
+    if task.ranks_by_log_odds:
+        return fit_calibrator(as_probabilities(ranking), "probability")
+    return fit_calibrator(ranking, task.score_type)

@@ -1,4 +1,4 @@
-"""Every metric of a ranker, a search engine or a recommender."""
+"""`RankingEvaluator`: every metric of a ranker, a search engine or a recommender."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
@@ -33,24 +33,37 @@ from streameval.inputs.queries import (
 )
 from streameval.inputs.rows import PREDICTION, WEIGHTS, Rows
 from streameval.report import Report
-from streameval.summaries.open_queries import OpenQueries, Part, QueryWeights
-from streameval.summaries.query_means import Conventions, Queries, QueryMeans, count_queries
+from streameval.summaries.queries import (
+    CompleteQueries,
+    OpenQueries,
+    QueryBatch,
+    QueryMeans,
+    QueryWeights,
+    RankingConventions,
+    format_query_count,
+)
 
 
-class Ranks(NamedTuple):
-    means: QueryMeans  # Of the whole queries.
-    open: OpenQueries
-    unanswered: int = 0  # The queries that were in only one file of a TREC pair.
-    unjudged: int = 0
+class RankingState(NamedTuple):
+    """The state of a `RankingEvaluator`. The field names are stored."""
+
+    means: QueryMeans  # The mean metrics of the complete queries.
+    open: OpenQueries  # The queries with an id, of which more items may come.
+    unanswered: int = 0  # The number of queries that were in a TREC qrels file, but not in its run.
+    unjudged: int = 0  # The number that were in the run, but not in the qrels.
 
 
 class Constraints(NamedTuple):
-    whole: float  # The weight of the whole queries.
-    open: QueryWeights
+    """The facts about earlier queries that can make a `RankingTask` refuse new rows."""
+
+    complete_weight: float  # The total weight of the complete queries.
+    open_weights: QueryWeights
 
 
 @dataclass(frozen=True)
-class RankingTask(Task[Ranks]):
+class RankingTask(Task[RankingState]):
+    """The task of a `RankingEvaluator`, whose docstring describes the settings."""
+
     k: list[int | None]
     ap_denominator: str
     gain: str
@@ -59,122 +72,143 @@ class RankingTask(Task[Ranks]):
     gauc_weight: str
 
     @cached
-    def rules(self) -> Conventions:
-        return Conventions(*astuple(self))
+    def conventions(self) -> RankingConventions:
+        return RankingConventions(*astuple(self))
+
+    rules = conventions  # RENAMED
 
     @cached
     def reader(self) -> QueryReader:
         return QueryReader(self.gain)
 
     @cached
-    def empty(self) -> Ranks:
-        return Ranks(QueryMeans.of_nothing(self.rules), OpenQueries(self.rules.depth))
+    def empty(self) -> RankingState:
+        return RankingState(QueryMeans.without_queries(self.conventions), OpenQueries(self.conventions.depth))
 
-    def constraints(self, state: Ranks) -> Constraints:
+    def constraints(self, state: RankingState) -> Constraints:
         return Constraints(state.means.weight, state.open.weights)
 
     def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
+        complete_weight, open_weights = constraints
         if QUERY in rows.columns:
-            ids = (rows := _counted(rows)).columns[QUERY].dense()
+            rows = _counted_rows(rows)
+            ids = rows.columns[QUERY].dense()
             weights = weights_by_query(ids, rows.columns.get(WEIGHTS))
             require_one_weight(rows, ids, weights)
-            if (at := constraints.open.first_conflict(ids.values, weights)) is not None:
-                query = ids.values[at]
-                problem = (
-                    f"which has weight {weights[at]} here, and had {constraints.open.by_id.get(query)} before"
-                )
+            if (conflict := open_weights.first_conflict(ids.values, weights)) is not None:
+                query = ids.values[conflict]
+                earlier = open_weights.by_id.get(query)
+                problem = f"which has weight {weights[conflict]} here, and had {earlier} before"
                 raise rows.error("query_id", ids.first_row(query), query, problem, ONE_WEIGHT)
-            constraints = Constraints(constraints.whole, constraints.open.updated(ids.values, weights))
+            open_weights = open_weights.updated(ids.values, weights)
         else:
             with np.errstate(over="ignore"):
-                constraints = Constraints(
-                    constraints.whole + float(rows.columns[WEIGHTS].sum()), constraints.open
-                )
-        if constraints.whole + constraints.open.total > HEAVIEST:
+                complete_weight += float(rows.columns[WEIGHTS].sum())
+        if complete_weight + open_weights.total > HEAVIEST:
             raise InputError(f"sample_weight {too_heavy(HEAVIEST)}")
-        return constraints
+        return Constraints(complete_weight, open_weights)
 
-    def buffer_bytes(self, state: Ranks, constraints: Constraints) -> int:
+    def buffer_bytes(self, state: RankingState, constraints: Constraints) -> int:
         return TUNING.ranking_buffer_bytes
 
-    def update(self, state: Ranks, rows: Rows, constraints: Constraints, *, may_spill: bool) -> Ranks:
-        columns = _counted(rows).columns
-        if QUERY in columns:
+    def update(
+        self, state: RankingState, rows: Rows, constraints: Constraints, *, may_spill: bool
+    ) -> RankingState:
+        columns = _counted_rows(rows).columns
+        if QUERY in columns:  # Each row is one item, with its query's id.
             ids = columns[QUERY].dense()
-            items = single_items(ids.codes.astype(np.int32), columns[PREDICTION] + 0, columns[GRADES].copy())
-            part = Part(ids.values, weights_by_query(ids, columns.get(WEIGHTS)), items)
-            return state._replace(open=state.open.updated(part))
-        if LISTS in columns:
-            grades, lengths, ranked = columns[LISTS].grades, columns[LISTS].lengths, columns[LISTS].ranked
-            query, place = spread(lengths)
-            items = single_items(query, np.where(place < ranked[query], -place, -np.inf), grades)
-            return state._replace(means=state.means.updated(Queries(items, columns[WEIGHTS])))
+            scores = columns[PREDICTION] + 0  # This is a copy, with no -0.0.
+            items = single_items(ids.codes.astype(np.int32), scores, columns[GRADES].copy())
+            batch = QueryBatch(ids.values, weights_by_query(ids, columns.get(WEIGHTS)), items)
+            return state._replace(open=state.open.updated(batch))
+        if LISTS in columns:  # Each row is a query from `update_lists`, with its ranked items first.
+            lists = columns[LISTS]
+            query, position = spread(lists.lengths)
+            items = single_items(
+                query, np.where(position < lists.ranked[query], -position, -np.inf), lists.grades
+            )
+            return state._replace(means=state.means.updated(CompleteQueries(items, columns[WEIGHTS])))
+        # Each row is a query, with a score for every item.
         grades = columns[GRADES]
         excluded = columns[EXCLUDED].cells if EXCLUDED in columns else grades.cells[:0]
-        parts = matrix_items(columns[PREDICTION], grades.cells, grades.values, excluded, self.rules.depth)
-        return state._replace(means=_means_with(state.means, parts, columns[WEIGHTS]))
+        chunks = matrix_items(
+            columns[PREDICTION], grades.cells, grades.values, excluded, self.conventions.depth
+        )
+        return state._replace(means=_add_queries(state.means, chunks, columns[WEIGHTS]))
 
-    def merge(self, states: Sequence[Ranks], *, within_limits: bool) -> Ranks:
-        return reduce(_merged, states)
+    def merge(self, states: Sequence[RankingState], *, within_limits: bool) -> RankingState:
+        return reduce(_merge_pair, states)
 
-    def compacted(self, state: Ranks) -> Ranks:
+    def compacted(self, state: RankingState) -> RankingState:
         return state._replace(open=state.open.compacted())
 
-    def closed(self, state: Ranks) -> Ranks:
+    def closed(self, state: RankingState) -> RankingState:
         return state._replace(means=self.all_means(state), open=self.empty.open)
 
-    def dump(self, state: Ranks) -> State:
+    def dump(self, state: RankingState) -> State:
         return state._asdict() | {"means": state.means.dump(), "open": state.open.dump()}
 
-    def restore(self, stored: State) -> Ranks:
-        tallies = stored["unanswered"], stored["unjudged"]
-        expect(all(type(tally) is int and tally >= 0 for tally in tallies), "its tallies are malformed")
-        return Ranks(
-            self.empty.means.restored(stored["means"]), self.empty.open.restored(stored["open"]), *tallies
+    def restore(self, stored: State) -> RankingState:
+        counts = stored["unanswered"], stored["unjudged"]
+        expect(all(type(count) is int and count >= 0 for count in counts), "its counts are malformed")
+        return RankingState(
+            self.empty.means.restored(stored["means"]), self.empty.open.restored(stored["open"]), *counts
         )
 
-    def nbytes(self, state: Ranks) -> int:
+    def nbytes(self, state: RankingState) -> int:
         return state.means.nbytes + state.open.nbytes
 
-    def all_means(self, state: Ranks) -> QueryMeans:
-        ids, weights, items = state.open.whole
+    def all_means(self, state: RankingState) -> QueryMeans:
+        """Return the mean metrics of the complete queries and of the open ones as they stand now."""
+        ids, weights, items = state.open.as_batch()
         if len({*map(type, ids)}) > 1:  # An id that came as 1 and as "1", say from two files, is one query.
             kept, queries = np.unique(places_as_numbers(ids), return_inverse=True)
             weights, items = weights[kept], items._replace(query=queries.astype(np.int32)[items.query])
-        return _means_with(state.means, by_query(items, len(weights)), weights)
+        return _add_queries(state.means, by_query(items, len(weights)), weights)
 
-    def report(self, state: Ranks) -> Report:
+    def report(self, state: RankingState) -> Report:
         report = self.all_means(state).report()
         report.notes += unmatched_notes(state.unanswered, state.unjudged)
         return report
 
 
-def _counted(rows: Rows) -> Rows:
+def _counted_rows(rows: Rows) -> Rows:
+    """Drop the rows that do not count. The rest keep their original positions, for error messages."""
     return rows if (counted := rows.counted()) is None else rows.placed()[counted.nonzero()[0]]
 
 
 def unmatched_notes(unanswered: int, unjudged: int) -> list[str]:
-    return [f"Counted as 0: {count_queries(unanswered)} in the qrels but not the run."] * bool(unanswered) + [
-        f"Left out: {count_queries(unjudged)} in the run but not the qrels."
-    ] * bool(unjudged)
+    """Return notes about the queries that were in only one file of a TREC qrels and run."""
+    notes = []
+    if unanswered:
+        notes.append(f"Counted as 0: {format_query_count(unanswered)} in the qrels but not the run.")
+    if unjudged:
+        notes.append(f"Left out: {format_query_count(unjudged)} in the run but not the qrels.")
+    return notes
 
 
-def _means_with(means: QueryMeans, parts: Iterable[tuple[slice, Items]], weights: Floats) -> QueryMeans:
-    for queries, items in parts:
-        means = means.updated(Queries(items, weights[queries]))
+def _add_queries(means: QueryMeans, chunks: Iterable[tuple[slice, Items]], weights: Floats) -> QueryMeans:
+    """Add chunks of complete queries. Each chunk has its range of `weights`, and its items."""
+    for queries, items in chunks:
+        means = means.updated(CompleteQueries(items, weights[queries]))
     return means
 
 
-def _merged(ours: Ranks, theirs: Ranks) -> Ranks:
-    part = theirs.open.whole
-    if (at := ours.open.weights.first_conflict(part.ids, part.weights)) is not None:
-        both = f"{ours.open.weights.by_id.get(part.ids[at])} here and {part.weights[at]} there"
-        raise MergeError(f"Query {show(part.ids[at])} has weight {both}.\n{ONE_WEIGHT}")
-    queries = ours.open.updated(part)
-    if ours.means.weight + theirs.means.weight + queries.weights.total > HEAVIEST:
+def _merge_pair(ours: RankingState, theirs: RankingState) -> RankingState:
+    batch = theirs.open.as_batch()
+    if (conflict := ours.open.weights.first_conflict(batch.ids, batch.weights)) is not None:
+        query = batch.ids[conflict]
+        both = f"{ours.open.weights.by_id.get(query)} here and {batch.weights[conflict]} there"
+        raise MergeError(f"Query {show(query)} has weight {both}.\n{ONE_WEIGHT}")
+    open_queries = ours.open.updated(batch)
+    if ours.means.weight + theirs.means.weight + open_queries.weights.total > HEAVIEST:
         raise MergeError(f"This merge {too_heavy(HEAVIEST)}")
-    unmatched = ours.unanswered + theirs.unanswered, ours.unjudged + theirs.unjudged
-    return Ranks(ours.means.merged(theirs.means), queries, *unmatched)
+    return RankingState(
+        means=ours.means.merged(theirs.means),
+        open=open_queries,
+        unanswered=ours.unanswered + theirs.unanswered,
+        unjudged=ours.unjudged + theirs.unjudged,
+    )
 
 
 class RankingEvaluator(Evaluator):
@@ -188,7 +222,7 @@ class RankingEvaluator(Evaluator):
     (2, 0.5, 0.6667)
 
     Args:
-        k: The cut-offs. None is the whole list; without it, less is sorted and kept.
+        k: The cut-offs. None stands for the whole list. Without None, fewer items are sorted and kept.
         ap_denominator: AP@K divides by "min" of K and the relevant items, by all the "relevant" items, or by
             those "retrieved" in the top K.
         gain: nDCG's gain for grade g: "linear" g, or "exponential" 2^g - 1.
@@ -230,28 +264,41 @@ class RankingEvaluator(Evaluator):
     ) -> None:
         """Add two `(queries, items)` arrays of grades and scores, or with `query_id`, one row per item.
 
-        A query with an id may be spread over batches and shards. A score of -inf means not retrieved.
-        `exclude` is a mask like `y_score`, dense or sparse, of items that are in no key, such as those that a
-        user has seen. Bad input raises `InputError` and changes nothing.
+        Bad input raises `InputError` and changes nothing.
+
+        Args:
+            y_true: The relevance grade of each item.
+            y_score: The score of each item. A score of -inf means that the item was not retrieved.
+            sample_weight: The weight of each row. All the rows of one `query_id` must have the same weight.
+            query_id: The query of each item. A query with an id may be spread over batches and shards.
+            exclude: A mask like `y_score`, dense or sparse, of items that count in no metric, such as those
+                that a user has already seen.
         """
         self._engine.update((y_true, y_score, sample_weight, query_id, exclude))
 
     def update_lists(self, relevant: Any, ranked: Any, sample_weight: Any = None) -> None:
-        """Add, per query, the relevant ids (or a dict of id to grade) and the ranked ids, best first."""
-        rules = self._engine.task.rules
-        self._engine.add(read_lists(relevant, ranked, sample_weight, rules.gain, rules.depth))
+        """Add complete queries as lists of item ids. Bad input raises `InputError` and changes nothing.
+
+        Args:
+            relevant: For each query, the ids of its relevant items, or a dict from id to grade.
+            ranked: For each query, the ids of the retrieved items, best first.
+            sample_weight: The weight of each query.
+        """
+        conventions = self._engine.task.conventions
+        self._engine.add(read_lists(relevant, ranked, sample_weight, conventions.gain, conventions.depth))
 
     def compute(self) -> Report:
-        """Every metric of the queries so far. docs/reference/metrics.md defines the keys."""
+        """Return a report of every metric so far. docs/reference/metrics.md defines the keys."""
         return report_of(self)
 
     def pr_curve(self) -> CutoffCurve:
-        """`(precision, recall, k)`: their means at each cut-off from 1 to the largest k."""
-        if not self._engine.task.rules.last_cutoff:
+        """Return `(precision, recall, k)`, with the means at each cut-off from 1 to the largest k."""
+        if not self._engine.task.conventions.max_cutoff:
             raise InputError("This evaluator has no cut-off.\nCreate it with one, such as k=(100, None).")
         return self._engine.task.all_means(read(self)).curve()
 
 
 def count_unmatched(evaluator: RankingEvaluator, *, unanswered: int, unjudged: int) -> None:
+    """Record how many queries were in only one file of a TREC qrels and run, for the report's notes."""
     engine = engine_of(evaluator)
     engine.merge(engine.task.empty._replace(unanswered=unanswered, unjudged=unjudged))

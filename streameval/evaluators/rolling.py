@@ -1,4 +1,4 @@
-"""The exact AUC of the most recent events."""
+"""`RollingAUC`: the exact AUC of the most recent events."""
 
 import math
 from collections import deque
@@ -16,26 +16,32 @@ from streameval.core.evaluator import Evaluator
 from streameval.core.task import MIN_BUFFER_BYTES, Task
 from streameval.errors import expect, in_order_only
 from streameval.evaluators.scores import update
-from streameval.evaluators.summarized import Constraints
+from streameval.evaluators.summary_task import Constraints
 from streameval.inputs import settings
 from streameval.inputs.binary import BinaryReader
 from streameval.inputs.rows import PREDICTION, TRUTH, Rows
 from streameval.report import Report, add_notes, undefined_notes
-from streameval.summaries.outcomes import what_is_absent
+from streameval.summaries.binary_totals import absent_class_reason
+
+_BYTES_PER_BUFFERED_EVENT = 9  # A label and a float64 score.
+_BYTES_PER_EVENT = 57  # This includes its place in a `_SortedWindow`.
+_VALUES_PER_EVENT = 3  # The engine lists a single event as its label, its score and its weight.
 
 
-class Events(NamedTuple):
-    """Oldest first."""
+class EventWindow(NamedTuple):
+    """The state of a `RollingAUC`: the events in its window, oldest first."""
 
     labels: Mask
     scores: Floats
-    total: int  # With those that have left the window.
+    total: int  # The number of events so far, including those that have left the window.
 
 
 class _EventReader(BinaryReader):
+    """A reader of two-class rows that takes no weights."""
+
     def __init__(self) -> None:
         super().__init__("raw")
-        arguments = {name: own for name, own in self.schema.arguments.items() if own.required}
+        arguments = {name: argument for name, argument in self.schema.arguments.items() if argument.required}
         self.schema = replace(self.schema, arguments=arguments, merges=False)
 
     def call(self, y_true: Any, y_score: Any) -> Any:  # type: ignore[override]
@@ -43,7 +49,9 @@ class _EventReader(BinaryReader):
 
 
 @dataclass(frozen=True)
-class Recent(Task[Events]):
+class RollingTask(Task[EventWindow]):
+    """The task of a `RollingAUC`. Its state depends on the order of the rows, so it cannot be merged."""
+
     window: int
 
     @cached
@@ -51,136 +59,153 @@ class Recent(Task[Events]):
         return _EventReader()
 
     @cached
-    def empty(self) -> Events:
-        return Events(np.zeros(0, bool), np.zeros(0), 0)
+    def empty(self) -> EventWindow:
+        return EventWindow(np.zeros(0, bool), np.zeros(0), 0)
 
-    def constraints(self, state: Events) -> Constraints:
+    def constraints(self, state: EventWindow) -> Constraints:
         return Constraints((), 0)
 
     def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
         return constraints
 
-    def buffer_bytes(self, state: Events, constraints: Constraints) -> int:
-        return max(9 * self.window, MIN_BUFFER_BYTES)
+    def buffer_bytes(self, state: EventWindow, constraints: Constraints) -> int:
+        return max(_BYTES_PER_BUFFERED_EVENT * self.window, MIN_BUFFER_BYTES)
 
-    def update(self, state: Events, rows: Rows, constraints: Constraints, *, may_spill: bool) -> Events:
+    def update(
+        self, state: EventWindow, rows: Rows, constraints: Constraints, *, may_spill: bool
+    ) -> EventWindow:
         kept = slice(max(len(state.labels) + rows.size - self.window, 0), None)
         labels = np.concatenate([state.labels[kept], rows.columns[TRUTH][-self.window :]])
         scores = np.concatenate([state.scores[kept], rows.columns[PREDICTION][-self.window :]])
-        return Events(labels, scores, state.total + rows.size)
+        return EventWindow(labels, scores, state.total + rows.size)
 
-    def merge(self, states: Sequence[Events], *, within_limits: bool) -> Events:
+    def merge(self, states: Sequence[EventWindow], *, within_limits: bool) -> EventWindow:
         raise in_order_only("RollingAUC")
 
-    def dump(self, state: Events) -> State:
+    def dump(self, state: EventWindow) -> State:
         return {"labels": state.labels, "scores": state.scores}
 
-    def restore(self, stored: State) -> Events:
+    def restore(self, stored: State) -> EventWindow:
         labels, scores = stored["labels"], stored["scores"]
-        fits = (
-            labels.dtype == bool and scores.dtype == float and labels.shape == scores.shape == (len(scores),)
-        )
+        has_dtypes = labels.dtype == bool and scores.dtype == float
+        fits = has_dtypes and labels.shape == scores.shape == (len(scores),)
         expect(fits and len(scores) <= self.window and not np.isnan(scores).any(), "its events are malformed")
-        return Events(labels, scores, len(scores))
+        return EventWindow(labels, scores, len(scores))
 
-    def nbytes(self, state: Events) -> int:
-        return 57 * len(state.scores)  # With their `_Order`.
+    def nbytes(self, state: EventWindow) -> int:
+        return _BYTES_PER_EVENT * len(state.scores)
 
 
-class _Order:
-    """The window's scores in order, by class. It changes in place, and can always be built again."""
+class _SortedWindow:
+    """A cache of the window's scores, sorted within each class, which updates the AUC in O(log window).
 
-    def __init__(self, engine: Engine[Recent]) -> None:
-        self.source, self._window = engine.events, engine.task.window  # A reset replaces that list.
-        events: Events = engine.snapshot()
+    Unlike a state it changes in place. It can always be built again from the engine.
+    """
+
+    def __init__(self, engine: Engine[RollingTask]) -> None:
+        self._engine_events = engine.events  # A reset replaces this list, which is how we can tell.
+        self._window = engine.task.window
+        events: EventWindow = engine.snapshot()
         self.total = events.total
         self._labels, self._scores = deque(events.labels.tolist()), deque(events.scores.tolist())
-        below, above = np.sort(events.scores[~events.labels]), np.sort(events.scores[events.labels])
-        self._by_class = SortedList(below.tolist()), SortedList(above.tolist())
-        self.sizes = [len(below), len(above)]
-        # Two for each pair in the right order and one for each tie: an integer, so no error builds up.
-        self.points = int(below.searchsorted(above).sum() + below.searchsorted(above, "right").sum())
+        negatives, positives = np.sort(events.scores[~events.labels]), np.sort(events.scores[events.labels])
+        self._by_class = SortedList(negatives.tolist()), SortedList(positives.tolist())
+        self.class_sizes = [len(negatives), len(positives)]
+        # This is 2 for each pair in the right order and 1 for each tie: an integer, so no error builds up.
+        below, below_or_tied = negatives.searchsorted(positives), negatives.searchsorted(positives, "right")
+        self.doubled_wins = int(below.sum() + below_or_tied.sum())
 
     def add(self, label: int, score: float) -> None:
-        labels, scores, sizes = self._labels, self._scores, self.sizes
+        """Add one event, and drop the oldest if the window is full."""
+        labels, scores, class_sizes = self._labels, self._scores, self.class_sizes
         labels.append(label)
         scores.append(score)
         self.total += 1
-        moves = [(label, score, 1)]
+        changes = [(label, score, 1)]
         if len(labels) > self._window:
-            moves.append((labels.popleft(), scores.popleft(), -1))
-        for label, score, sign in moves:
+            changes.append((labels.popleft(), scores.popleft(), -1))
+        for label, score, sign in changes:
             others = self._by_class[1 - label]
             if sign > 0:
                 self._by_class[label].add(score)
             else:
                 self._by_class[label].remove(score)
-            sizes[label] += sign
+            class_sizes[label] += sign
             below = others.bisect_left(score)
             twice_below = below + (others.bisect_right(score) if others.__contains__(score) else below)
-            self.points += sign * (twice_below if label else 2 * sizes[1] - twice_below)
+            self.doubled_wins += sign * (twice_below if label else 2 * class_sizes[1] - twice_below)
 
-    def caught_up(self, engine: Engine[Recent]) -> bool:
-        """Add the engine's newer events, unless it was reset, or sorting afresh would be faster."""
-        now, events = engine.now, self.source
+    def catch_up(self, engine: Engine[RollingTask]) -> bool:
+        """Add the engine's newer events. Return False if it was reset, or if a new sort would be faster."""
+        now, events = engine.now, self._engine_events
         if engine.events is not events:
             return False
-        known = 3 * (self.total - now.state.total - now.waiting.stop + now.waiting.start)
-        values = events[known:]
-        if known < 0 or engine.now is not now:  # Not only single events are new.
+        # This many of the listed values belong to events that have been added here already.
+        known = _VALUES_PER_EVENT * (self.total - now.state.total - now.waiting.stop + now.waiting.start)
+        new_values = events[known:]
+        if known < 0 or engine.now is not now:  # Some new rows are no longer in that list, or never were.
             labels, scores, total = engine.snapshot()
-            if not 0 <= (new := total - self.total) <= self._window // 16:
+            new_count = total - self.total
+            if not 0 <= new_count <= self._window // 16:
                 return False
-            for at in range(len(labels) - new, len(labels)):
-                self.add(int(labels[at]), float(scores[at]))
-        elif len(values) == 3:
-            self.add(values[0], values[1])
+            for index in range(len(labels) - new_count, len(labels)):
+                self.add(int(labels[index]), float(scores[index]))
+        elif len(new_values) == _VALUES_PER_EVENT:  # A read after every event is common, and skips the loop.
+            self.add(new_values[0], new_values[1])
         else:
-            for at in range(0, len(values), 3):
-                self.add(values[at], values[at + 1])
-        return engine.events is self.source
+            for index in range(0, len(new_values), _VALUES_PER_EVENT):
+                self.add(new_values[index], new_values[index + 1])
+        return engine.events is self._engine_events
 
 
 class RollingAUC(Evaluator):
-    """Exact AUC of the last `window` events, at O(log window) each. Scores may be of any scale.
+    """The exact AUC of the last `window` events, at a cost of O(log window) each. Scores may be of any scale.
 
     >>> auc = RollingAUC(window=3)
     >>> auc.update([1, 0, 1, 0], [0.1, 0.2, 0.6, 0.7])
     >>> auc.value
     0.5
+
+    Args:
+        window: The number of most recent events that count.
     """
 
-    _engine: Engine[Recent]
+    _engine: Engine[RollingTask]
 
     def __init__(self, window: int = 10_000) -> None:
-        super().__init__(Recent(settings.whole("window", window, least=1)))
+        super().__init__(RollingTask(settings.whole("window", window, least=1)))
 
     def update(self, y_true: Any, y_score: Any) -> None:
-        """Add one event, or a batch in order. Labels are 0 and 1."""
+        """Add one event, or a batch of events from oldest to newest.
+
+        Args:
+            y_true: The true label of each event, which is 0 or 1.
+            y_score: The score of each event.
+        """
         update(self, y_true, y_score)
 
     @property
     def value(self) -> float:
-        """The AUC, in O(log window) for each event since the last read. It is nan without both classes."""
-        return _measured(self._engine)[0]
+        """The current AUC, or nan without both classes. A read costs O(log window) per new event."""
+        auc, _, _ = _current_auc(self._engine)
+        return auc
 
     def compute(self) -> Report:
-        """`count`, the events in the window, and `roc_auc`."""
-        auc, *sizes = _measured(self._engine)
-        report = Report({"count": sum(sizes), "roc_auc": auc})
-        add_notes(report, undefined_notes(report, what_is_absent(np.array(sizes), None)))
+        """Return a report of `count`, which is the number of events in the window, and `roc_auc`."""
+        auc, *class_sizes = _current_auc(self._engine)
+        report = Report({"count": sum(class_sizes), "roc_auc": auc})
+        add_notes(report, undefined_notes(report, absent_class_reason(np.array(class_sizes), None)))
         return report
 
 
-def _measured(engine: Engine[Recent]) -> tuple[float, int, int]:
-    """The AUC, the negatives and the positives.
-
-    The order is out of the engine while it changes, so an exception or another thread finds none there,
-    rather than a wrong one.
-    """
-    order = engine.memo.pop("order", None)
-    if order is None or not order.caught_up(engine):
-        order = _Order(engine)
-    (negatives, positives), points = order.sizes, order.points
-    engine.memo["order"] = order
-    return points / (2 * negatives * positives) if negatives and positives else math.nan, negatives, positives
+def _current_auc(engine: Engine[RollingTask]) -> tuple[float, int, int]:
+    """Return the AUC of the window, its number of negatives and its number of positives."""
+    # The cache is taken out of the engine while it changes, so that after an exception, or in another thread,
+    # there is no cache rather than a wrong one.
+    window = engine.memo.pop("sorted_window", None)
+    if window is None or not window.catch_up(engine):
+        window = _SortedWindow(engine)
+    (negatives, positives), doubled_wins = window.class_sizes, window.doubled_wins
+    engine.memo["sorted_window"] = window
+    auc = doubled_wins / (2 * negatives * positives) if negatives and positives else math.nan
+    return auc, negatives, positives

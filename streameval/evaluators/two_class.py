@@ -1,4 +1,4 @@
-"""The task of the evaluators of binary rows. One state or a sheet of many is reported by the same code."""
+"""`TwoClassTask`: the base of the tasks with one score per row. It reports one state or many groups alike."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -8,117 +8,131 @@ import numpy as np
 
 from streameval._cached import cached
 from streameval._tuning import TUNING
-from streameval._types import Array, Floats, Mask, State
+from streameval._types import Array, Floats, Label, Mask, State
 from streameval.core.table import Table
 from streameval.errors import expect
 from streameval.evaluators.grouped_table import GroupedTable
-from streameval.evaluators.summarized import Summarized
+from streameval.evaluators.summary_task import SummaryTask
 from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.report import Report
 from streameval.summaries.base import Summaries
-from streameval.summaries.grouped_rows import GroupedRows
-from streameval.summaries.grouped_state import GroupedState, Piece, Tallies
+from streameval.summaries.binary_rows import GroupedRows, Run, sort_rows
+from streameval.summaries.bins import MAX_BYTES_PER_BIN
+from streameval.summaries.grouped_state import SUMMARIZE_ALL, GroupCounts, GroupedState, MergeSource
 from streameval.summaries.grouped_summary import GroupedSummary
 from streameval.summaries.report_columns import ReportColumns
-from streameval.summaries.sorted_rows import Run, sort_rows
 
-_MOST_ROWS, _MOST_ROWS_WITHOUT_BINS = 4096, 16  # Of a cell that is kept as its rows.
+# A group with more rows than this is summarized. A smaller one is kept as its raw rows.
+_MAX_RAW_ROWS = 4096
+_MAX_RAW_ROWS_WITHOUT_BINS = 16
 
 
-class TwoClass(Summarized):
+class TwoClassTask(SummaryTask):
+    """A task of two-class rows, which can keep many slices or panes together in `GroupedState`s."""
+
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> GroupedRows:
-        return GroupedRows.of(
-            [sort_rows(truth == 0 if self.schema.learns_negative else truth, prediction, weights)]
-        )
+        # With a pos_label, that label is class number 0 and the learned negative is 1.
+        is_positive = truth == 0 if self.schema.learns_negative else truth
+        return GroupedRows.of([sort_rows(is_positive, prediction, weights)])
 
     def is_positive(self, rows: Rows) -> Mask:
         """Return whether each row's true label is the positive one."""
-        if type(truth := rows.columns[TRUTH]) is Categorical:
+        truth = rows.columns[TRUTH]
+        if type(truth) is Categorical:
             return np.array([label in self.reader.known for label in truth.values], bool)[truth.codes]
         return np.asarray(truth, bool)
 
     @abstractmethod
-    def columns(self, sheet: GroupedState) -> ReportColumns:
-        """What `compute` gives for each cell, with the same options. All the cells are large."""
+    def report_columns(self, state: GroupedState) -> ReportColumns:
+        """Return the report of each group of a summarized state. A subclass may add `compute`'s options."""
 
     def report(self, state: Summaries, **options: Any) -> Report:
-        return self.columns(GroupedState.of(state), **options).report()
+        return self.report_columns(GroupedState.of(state), **options).report()
+
+    # Many groups
 
     @cached
-    def _has_sheets(self) -> bool:
-        """Exact scores may move to disk, so each cell keeps its own."""
-        return all(isinstance(part, GroupedSummary) for part in self.empty)
+    def _can_group(self) -> bool:
+        """Whether many groups can share arrays. Exact scores cannot, since they may move to disk."""
+        return all(isinstance(summary, GroupedSummary) for summary in self.empty)
+
+    @cached
+    def _no_groups(self) -> GroupedState:
+        """A state with these settings and no groups."""
+        return GroupedState.of(self.empty).group_range(0, 0)
+
+    @cached
+    def _max_raw_rows(self) -> int:
+        """The most raw rows of a group. It is at most the number of bins, so that memory stays bounded."""
+        return min(self.empty.max_bytes // MAX_BYTES_PER_BIN, _MAX_RAW_ROWS) or _MAX_RAW_ROWS_WITHOUT_BINS
+
+    @cached
+    def max_entries_per_group(self) -> int:
+        """An upper limit on a group's `GroupedState.entries`, however many rows it is given."""
+        return self.empty.max_bytes // MAX_BYTES_PER_BIN + 2 * _MAX_RAW_ROWS_WITHOUT_BINS
 
     def table(self, in_order: Callable[[Iterable[Any]], list[Any]]) -> Table:
-        return GroupedTable(self, in_order) if self._has_sheets else super().table(in_order)
+        return GroupedTable(self, in_order) if self._can_group else super().table(in_order)
 
     def max_buffer_bytes(self, held: int) -> int:
-        """A fold's cost grows with the sheets' bins, and hardly with the number of cells."""
-        return (
-            max(TUNING.min_table_buffer_bytes, held // 4)
-            if self._has_sheets
-            else super().max_buffer_bytes(held)
-        )
+        if not self._can_group:
+            return super().max_buffer_bytes(held)
+        # The cost of an update grows with the number of bins, and hardly with the number of groups.
+        return max(TUNING.min_table_buffer_bytes, held // 4)
 
-    @cached
-    def _blank(self) -> GroupedState:
-        return GroupedState.of(self.empty).part(0, 0)
+    def merge_groups(self, sources: Sequence[MergeSource], group_count: int) -> GroupedState:
+        """Merge the groups of the sources into a state with `group_count` groups."""
+        return self._no_groups.merge_groups(sources, group_count, self._max_raw_rows)
 
-    @cached
-    def _most_rows(self) -> int:
-        """No more than the bins would keep apart, so that memory stays fixed."""
-        return min(self.empty.most_bytes // 32, _MOST_ROWS) or _MOST_ROWS_WITHOUT_BINS
-
-    @cached
-    def most_entries(self) -> int:
-        """Those that a cell may keep, however many it is given."""
-        return self.empty.most_bytes // 32 + 2 * _MOST_ROWS_WITHOUT_BINS
-
-    def joined(self, pieces: Sequence[Piece], cells: int) -> GroupedState:
-        return self._blank.joined(pieces, cells, self._most_rows)
-
-    def as_one(self, sheets: Sequence[GroupedState]) -> Summaries:
-        if not sheets:
+    def merge_all_groups(self, states: Sequence[GroupedState]) -> Summaries:
+        """Merge every group of these states into one ordinary state."""
+        if not states:
             return self.empty
         with np.errstate(over="ignore"):
-            self.require_light(np.concatenate([sheet.tallies.weight for sheet in sheets]).sum())
-        return next(
-            self._blank.joined([(own, np.zeros(len(own), np.intp)) for own in sheets], 1, -1).states()
-        )
+            self.check_merged_weight(np.concatenate([state.counts.weight for state in states]).sum())
+        sources = [MergeSource(state, np.zeros(len(state), np.intp)) for state in states]
+        return next(self._no_groups.merge_groups(sources, 1, SUMMARIZE_ALL).states())
 
-    def _merged_all(self, states: Sequence[Summaries]) -> Summaries:
-        return (
-            self.as_one([*map(GroupedState.of, states)]) if self._has_sheets else super()._merged_all(states)
-        )
+    def _merge_checked(self, states: Sequence[Summaries]) -> Summaries:
+        if not self._can_group:
+            return super()._merge_checked(states)
+        return self.merge_all_groups([*map(GroupedState.of, states)])
 
-    def sheet_of(self, cell: Array, cells: int, rows: Rows) -> GroupedState:
-        """The admitted rows of so many cells, as they are."""
+    def group_rows(self, rows: Rows, group_of_row: Array, group_count: int) -> GroupedState:
+        """Return validated rows as a state in which every group is kept as its raw rows."""
 
-        def tally(chosen: Array, weights: Floats | None = None) -> Array:
-            return np.bincount(chosen, weights, cells)
+        def count_by_group(groups: Array) -> Array:
+            return np.bincount(groups, minlength=group_count)
 
-        skipped = tally(cell[rows.columns[MARKS] & SKIPPED > 0] if MARKS in rows.columns else cell[:0])
+        is_skipped = rows.columns[MARKS] & SKIPPED > 0 if MARKS in rows.columns else slice(0)
+        skipped = count_by_group(group_of_row[is_skipped])
         if (counted := rows.counted()) is not None:
-            cell, rows = cell[counted], rows[counted.nonzero()[0]]
+            group_of_row, rows = group_of_row[counted], rows[counted.nonzero()[0]]
         truth, scores, weights = rows.columns[TRUTH], rows.columns[PREDICTION], rows.columns.get(WEIGHTS)
-        labels, learned = (), np.zeros(cells, bool)
+        is_positive = self.is_positive(rows)
+        labels: tuple[Label, ...] = ()
+        learned = np.zeros(group_count, bool)
         if type(truth) is Categorical:
             labels = tuple(label for label in truth.used() if label not in self.reader.known)
-            truth = np.array([label in self.reader.known for label in truth.values], bool)[truth.codes]
-            learned[cell[~truth]] = True
+            learned[group_of_row[~is_positive]] = True
         if weights is None or (weights == 1).all():
-            grouped = GroupedRows.grouped(cell, cells, truth, Run(scores))
-            count, weighted = grouped.sizes, np.zeros(cells, bool)
+            grouped = GroupedRows.from_rows(group_of_row, group_count, is_positive, Run(scores))
+            row_counts, weighted = grouped.sizes, np.zeros(group_count, bool)
         else:
-            count, kept = tally(cell), weights.nonzero()[0]
-            weighted = tally(cell[(weights != 0) & (weights != 1)]) > 0
-            grouped = GroupedRows.grouped(cell[kept], cells, truth[kept], Run(scores, weights).take(kept))
+            row_counts, kept = count_by_group(group_of_row), weights.nonzero()[0]
+            weighted = count_by_group(group_of_row[(weights != 0) & (weights != 1)]) > 0
+            kept_rows = Run(scores, weights).take(kept)
+            grouped = GroupedRows.from_rows(group_of_row[kept], group_count, is_positive[kept], kept_rows)
         weight = grouped.negative.weights + grouped.positive.weights
-        tallies = Tallies(count, skipped, weight, weighted, learned)
-        return GroupedState(tallies, labels, np.zeros(cells, bool), self._blank.parts, grouped)
+        counts = GroupCounts(row_counts, skipped, weight, weighted, learned)
+        return GroupedState(counts, labels, np.zeros(group_count, bool), self._no_groups.parts, grouped)
 
-    def restore_sheet(self, stored: State) -> GroupedState:
-        sheet = self._blank.restored(stored)
-        self.require_fitting(sheet.labels)
-        expect(sheet.labels or not sheet.tallies.learned.any(), "its labels do not fit its settings")
-        return sheet
+    def restore_groups(self, stored: State) -> GroupedState:
+        """Return the state that `GroupedState.dump` stored, or raise `FormatError`."""
+        state = self._no_groups.restored(stored)
+        self._check_learned_labels(state.labels)
+        expect(state.labels or not state.counts.learned.any(), "its labels do not fit its settings")
+        return state
+
+
+TwoClass = TwoClassTask  # RENAMED

@@ -1,4 +1,4 @@
-"""What every summary can do, and a set of summaries of the same rows."""
+"""The base classes of summaries, and `Summaries`, which is the whole state of most evaluators."""
 
 import dataclasses
 import math
@@ -10,48 +10,52 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from streameval._cached import cached
-from streameval._types import Array, Label, State
+from streameval._types import Array, Floats, Label, State
 from streameval.errors import expect
 
 
 @dataclass(frozen=True, eq=False)
 class Summary(ABC):
-    """The fields named in `stored` are state. The others are settings."""
+    """One immutable digest of rows. The fields named in `stored` are its state, and the rest are settings."""
 
-    name: ClassVar[str]
+    name: ClassVar[str]  # Its key in stored state.
     stored: ClassVar[tuple[str, ...]]
-    reports: ClassVar[tuple[str, ...]] = ()  # The report's keys that are nan if a saved state has it as null.
+    report_keys: ClassVar[tuple[str, ...]] = ()  # These are nan if a saved state has no such summary.
 
     @abstractmethod
     def updated(self, rows: Any) -> Self:
-        """With `rows` taken in. None has weight 0."""
+        """Return a summary with `rows` added. They come from the task's `prepare`, and none has weight 0."""
 
     @abstractmethod
-    def merged(self, other: Self) -> Self: ...
+    def merged(self, other: Self) -> Self:
+        """Return a summary of the rows of both."""
 
     @abstractmethod
-    def check(self, weight: Any) -> None:
-        """Raise `FormatError` unless rows of this total weight, for each cell, could have led here."""
+    def check(self, weight: float) -> None:
+        """Raise `FormatError` unless rows of this total weight could have given this restored summary."""
 
     def compacted(self) -> Self:
-        """The same content, in the form that is fastest to read."""
+        """Return the same content in the form that is fastest to read."""
         return self
 
     def within_budget(self) -> Self:
-        """The same content, with what does not fit in memory moved to disk."""
+        """Return the same content, with whatever exceeds the memory budget moved to disk."""
         return self
 
     def dump(self) -> State:
+        """Return the stored form."""
         return {name: getattr(self, name) for name in self.stored}
 
     def restored(self, state: State) -> Self:
-        """This empty summary, filled from `state`."""
-        expect(state.keys() == (empty := self.dump()).keys(), f"its {self.name} have the wrong fields")
+        """Return this empty summary filled from what `dump` gave, or raise `FormatError`."""
+        empty = self.dump()
+        expect(state.keys() == empty.keys(), f"its {self.name} have the wrong fields")
         for name, value in state.items():
-            expect(_is_like(value, empty[name]), f"its {self.name} have a malformed {name}")
-        return self._filled(state)
+            expect(_has_same_form(value, empty[name]), f"its {self.name} have a malformed {name}")
+        return self._with_state(state)
 
-    def _filled(self, state: State) -> Self:
+    def _with_state(self, state: State) -> Self:
+        """Return a copy that holds this stored state, whose fields and types have been checked."""
         return dataclasses.replace(self, **state)
 
     @property
@@ -59,26 +63,59 @@ class Summary(ABC):
         return array_bytes(self.dump())
 
     @property
-    def most_bytes(self) -> int:
-        """Those that its bins may come to take, if it has any."""
+    def max_bytes(self) -> int:
+        """The size to which the score bins can grow, or 0 if the summary has no such bins."""
         return 0
 
 
+@dataclass(frozen=True, eq=False)
+class WeightSums(Summary):
+    """A summary that is one array of summed weights, and so merges by adding."""
+
+    stored = ("sums",)
+
+    sums: Floats
+
+    @abstractmethod
+    def _sums_of(self, rows: Any) -> Array:
+        """Return the sums of these rows alone."""
+
+    def _partition(self) -> Floats:
+        """Return those of the sums that together hold each row exactly once."""
+        return self.sums
+
+    def updated(self, rows: Any) -> Self:
+        return dataclasses.replace(self, sums=self.sums + self._sums_of(rows))
+
+    def merged(self, other: Self) -> Self:
+        return dataclasses.replace(self, sums=self.sums + other.sums)
+
+    def check(self, weight: float) -> None:
+        expect_weights(self.name, weight, self._partition())
+        in_range = (self.sums >= 0) & (self.sums <= weight * (1 + 1e-6))
+        expect(in_range.all(), f"its {self.name} are out of range")
+
+
 S = TypeVar("S", bound=Summary)
-_TALLIES = ("count", "skipped", "weight", "weighted")
+_COUNT_FIELDS = ("count", "skipped", "weight", "weighted")
 
 
 @dataclass(frozen=True, eq=False)
 class Summaries:
-    """Summaries of the same rows, looked up by their class, and the tallies of those rows."""
+    """Several summaries of the same rows, and the counts of those rows. Index it by a summary's class."""
 
     parts: tuple[Summary, ...]
     count: int = 0
-    skipped: int = 0
+    skipped: int = 0  # The rows that were left out because of a missing value.
     weight: float = 0.0
-    weighted: bool = False  # Some row had a weight other than 0 and 1.
-    labels: tuple[Label, ...] = ()  # Those that came from the rows, and not from the settings.
-    lacking: frozenset[str] = frozenset()  # The parts that some rows never reached, which mean nothing.
+    weighted: bool = False  # Whether any row had a weight other than 0 and 1.
+    labels: tuple[Label, ...] = ()  # The labels that were learned from the rows, not given in the settings.
+    # The names of the summaries that an older release did not keep. They miss some rows, so are not reported.
+    missing_summaries: frozenset[str] = frozenset()
+
+    @property
+    def lacking(self) -> frozenset[str]:  # TEMPORARY: the old name of `missing_summaries`.
+        return self.missing_summaries
 
     def __getitem__(self, kind: type[S]) -> S:
         return next(part for part in self.parts if isinstance(part, kind))
@@ -89,20 +126,27 @@ class Summaries:
     def __iter__(self) -> Iterator[Summary]:
         return iter(self.parts)
 
-    def updated(self, rows: Any, count: int, weight: float, weighted: bool) -> "Summaries":
-        parts = tuple(part.updated(rows) for part in self) if weight else self.parts
-        tallies = self.count + count, self.skipped, self.weight + weight, self.weighted or weighted
-        return Summaries(parts, *tallies, self.labels, self.lacking)
+    def updated(self, rows: object, count: int, weight: float, weighted: bool) -> "Summaries":
+        """Return the state with `count` more rows. If their `weight` is 0, they are only counted."""
+        return Summaries(
+            parts=tuple(part.updated(rows) for part in self) if weight else self.parts,
+            count=self.count + count,
+            skipped=self.skipped,
+            weight=self.weight + weight,
+            weighted=self.weighted or weighted,
+            labels=self.labels,
+            missing_summaries=self.missing_summaries,
+        )
 
     def merged(self, other: "Summaries") -> "Summaries":
         return Summaries(
-            tuple(mine.merged(theirs) for mine, theirs in zip(self, other, strict=True)),
-            self.count + other.count,
-            self.skipped + other.skipped,
-            self.weight + other.weight,
-            self.weighted or other.weighted,
-            tuple(dict.fromkeys(self.labels + other.labels)),
-            self.lacking | other.lacking,
+            parts=tuple(ours.merged(theirs) for ours, theirs in zip(self, other, strict=True)),
+            count=self.count + other.count,
+            skipped=self.skipped + other.skipped,
+            weight=self.weight + other.weight,
+            weighted=self.weighted or other.weighted,
+            labels=tuple(dict.fromkeys(self.labels + other.labels)),
+            missing_summaries=self.missing_summaries | other.missing_summaries,
         )
 
     def compacted(self) -> "Summaries":
@@ -115,46 +159,52 @@ class Summaries:
         return self if parts == self.parts else dataclasses.replace(self, parts=parts)
 
     def dump(self) -> State:
-        tallies = {name: getattr(self, name) for name in _TALLIES}
-        parts = {part.name: None if part.name in self.lacking else part.dump() for part in self}
-        return {"labels": list(self.labels)} | tallies | parts
+        """Return the stored form, in which a missing summary is None."""
+        counts = {name: getattr(self, name) for name in _COUNT_FIELDS}
+        parts = {part.name: None if part.name in self.missing_summaries else part.dump() for part in self}
+        return {"labels": list(self.labels)} | counts | parts
 
     def restored(self, state: State) -> "Summaries":
-        count, skipped, weight, weighted = (state[name] for name in _TALLIES)
-        expect(
-            all(_is_like(state[name], getattr(self, name)) for name in _TALLIES), "its tallies are malformed"
-        )
-        expect(min(count, skipped) >= 0 and 0 <= weight < math.inf, "its tallies are out of range")
+        """Return this empty state filled from what `dump` gave, or raise `FormatError`."""
+        count, skipped, weight, weighted = (state[name] for name in _COUNT_FIELDS)
+        is_well_formed = all(_has_same_form(state[name], getattr(self, name)) for name in _COUNT_FIELDS)
+        expect(is_well_formed, "its counts are malformed")
+        expect(min(count, skipped) >= 0 and 0 <= weight < math.inf, "its counts are out of range")
         expect(count or not weight, "it has weight but no rows")
-        labels = state["labels"]
-        expect(type(labels) is list and {*map(type, labels)} <= {int, str}, "a label is malformed")
-        absent = frozenset(part.name for part in self if state[part.name] is None)
-        parts = tuple(part if part.name in absent else part.restored(state[part.name]) for part in self)
+        labels = restored_labels(state["labels"])
+        missing = frozenset(part.name for part in self if state[part.name] is None)
+        parts = tuple(part if part.name in missing else part.restored(state[part.name]) for part in self)
         for part in parts:
-            if part.name not in absent:
+            if part.name not in missing:
                 part.check(weight)
-        lacking = absent if weight else frozenset()
-        return Summaries(parts, count, skipped, weight, weighted, tuple(labels), lacking)
+        return Summaries(parts, count, skipped, weight, weighted, labels, missing if weight else frozenset())
 
     @cached
     def nbytes(self) -> int:
         return sum(part.nbytes for part in self)
 
     @property
-    def most_bytes(self) -> int:
-        return sum(part.most_bytes for part in self)
+    def max_bytes(self) -> int:
+        """The size to which all the score bins together can grow."""
+        return sum(part.max_bytes for part in self)
 
 
-def expect_weights(name: str, totals: Any, weights: Array) -> None:
-    """Stored weights must be 0 or more, and add up to the tally: of all rows, or of each cell."""
+def restored_labels(stored: Any) -> tuple[Label, ...]:
+    """Return a stored list of labels as a tuple, or raise `FormatError`."""
+    expect(type(stored) is list and {*map(type, stored)} <= {int, str}, "a label is malformed")
+    return tuple(stored)
+
+
+def expect_weights(name: str, totals: float | Floats, weights: Array) -> None:
+    """Raise `FormatError` unless the weights are 0 or more and add up to the total, or to each group's."""
     expect((weights >= 0).all(), f"its {name} have a negative or missing weight")
     with np.errstate(over="ignore"):
-        found = weights.reshape(np.size(totals), -1).sum(axis=1)
-    expect((np.abs(found - totals) <= 1e-6 * totals).all(), f"its {name} do not add up to its total weight")
+        sums = weights.reshape(np.size(totals), -1).sum(axis=1)
+    expect((np.abs(sums - totals) <= 1e-6 * totals).all(), f"its {name} do not add up to its total weight")
 
 
-def array_bytes(value: Any) -> int:
-    """The size of all the arrays in a nest of containers."""
+def array_bytes(value: object) -> int:
+    """Return the total size of the arrays in nested dicts, lists and tuples."""
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list | tuple):
@@ -162,7 +212,8 @@ def array_bytes(value: Any) -> int:
     return int(getattr(value, "nbytes", 0))
 
 
-def _is_like(value: Any, empty: Any) -> bool:
+def _has_same_form(value: Any, empty: Any) -> bool:
+    """Return whether a stored value has the type, dtype and shape of an empty summary's field."""
     if type(value) is not type(empty):
         return False
     if not isinstance(empty, np.ndarray):

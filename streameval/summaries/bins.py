@@ -1,8 +1,8 @@
-"""Scores in at most `max_bins` bins. The bins depend on the set of scores alone, never on their order."""
+"""`Bins`: a histogram of scores in bounded memory. It depends on the set of scores, never on their order."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,28 +12,31 @@ from streameval.errors import expect
 from streameval.formulas.blocks import Blocks, Estimate, Metric, Ranking
 from streameval.formulas.ragged import combined, lengths_of, reduced, sort_keys, sums_between, totals_before
 from streameval.summaries.base import expect_weights
+from streameval.summaries.binary_rows import GroupedRows, GroupedRun, expect_sizes
 from streameval.summaries.binning import LARGEST_SHIFT, bin_starts
-from streameval.summaries.grouped_rows import GroupedRows, GroupedRun, expect_sizes
-from streameval.summaries.grouped_summary import GroupedSummary, expect_cells, no_bins, one_group
-from streameval.summaries.ranked import Ranked
+from streameval.summaries.grouped_summary import GroupedSummary, expect_groups, no_bins, one_group
+from streameval.summaries.score_summary import ScoreSummary
 
-DEFAULT_MAX_BINS, COARSE_BINS = 65536, 1024
-_BY_CELL = ("shift", "lightest", "whole", "sizes")
+DEFAULT_MAX_BINS = 65536
+COARSE_BINS = 1024  # For the many groups of a jackknife.
+MAX_BYTES_PER_BIN = 32
+_BYTES_PER_GROUP = 25
+_GROUP_FIELDS = ("shift", "lightest", "whole", "sizes")
 
 
-class _Piece(NamedTuple):
-    """Bins that ascend within each cell, with weights for one label or both."""
+class _SourceBins(NamedTuple):
+    """One input of a merge: bins that ascend within each group, and the target group of each group."""
 
     targets: Array
     sizes: Array
     lowest: Array
     highest: Array
-    weights: dict[int, Array]
+    weights_by_label: dict[int, Array]  # New rows have only one of the labels 0 and 1.
 
 
 @dataclass(frozen=True, eq=False)
-class Bins(GroupedSummary, Ranked):
-    """Each cell's occupied bins in ascending order, end to end.
+class Bins(GroupedSummary, ScoreSummary):
+    """At most `max_bins` occupied score bins for each group, in ascending order, with the groups end to end.
 
     Scores are float32 and counts uint16 where that loses nothing, so a bin takes from 12 to 32 bytes.
     """
@@ -41,12 +44,14 @@ class Bins(GroupedSummary, Ranked):
     name = "bins"
     stored = ("shift", "lowest", "highest", "positive", "negative", "lightest", "whole")
 
-    probability: bool
+    probability: bool  # Whether the scores are probabilities, which get finer bins near 1.
     max_bins: int
-    shift: Array = one_group(dtype=np.int64)
-    lightest: Floats = one_group(fill=1)
-    whole: Mask = one_group(dtype=bool, fill=True)
-    sizes: Array = one_group(dtype=np.int64)
+    # These have an entry for each group.
+    shift: Array = one_group(dtype=np.int64)  # How coarse the bins are. See binning.py.
+    lightest: Floats = one_group(fill=1)  # The smallest weight of any row, or 1 if that is less.
+    whole: Mask = one_group(dtype=bool, fill=True)  # Whether every weight is a whole number.
+    sizes: Array = one_group(dtype=np.int64)  # The number of bins.
+    # These have an entry for each bin: its lowest and highest score, and the weight of each class.
     lowest: Array = no_bins(np.float32)
     highest: Array = no_bins(np.float32)
     positive: Array = no_bins(np.uint16)
@@ -54,45 +59,156 @@ class Bins(GroupedSummary, Ranked):
 
     @cached
     def edges(self) -> Array:
+        """The position of each group's first bin, and then the total number of bins."""
         return totals_before(self.sizes)
 
     @property
-    def entries(self) -> Array:
+    def bins_per_group(self) -> Array:
         return self.sizes
 
     @property
-    def size(self) -> int:
+    def bin_count(self) -> int:
         return len(self.lowest)
 
-    def blocks(self, start: int, stop: int) -> Blocks:
-        """Of these cells, in new float64 arrays."""
-        rows = slice(self.edges[start], self.edges[stop])
-        return Blocks(*(getattr(self, name)[rows].astype(np.float64) for name in Blocks._fields))
+    @cached
+    def class_weights(self) -> Floats:
+        return np.column_stack([reduced(np.add, side, self.edges) for side in (self.negative, self.positive)])
 
-    def part(self, start: int, stop: int) -> Self:
-        if stop - start == self.cells:
+    def group_blocks(self, group: int) -> Blocks:
+        """Return one group's bins in new float64 arrays."""
+        bins = slice(self.edges[group], self.edges[group + 1])
+        return Blocks(*(getattr(self, name)[bins].astype(np.float64) for name in Blocks._fields))
+
+    def group_range(self, start: int, stop: int) -> Self:
+        if stop - start == self.group_count:
             return self
-        rows = slice(self.edges[start], self.edges[stop])
-        # Copies, so that a part does not keep the whole in memory.
-        columns = {name: getattr(self, name)[rows].copy() for name in Blocks._fields}
-        return replace(self, **columns, **{name: getattr(self, name)[start:stop] for name in _BY_CELL})
+        bins = slice(self.edges[start], self.edges[stop])
+        # These are copies, so that a few groups do not keep all the others in memory.
+        columns = {name: getattr(self, name)[bins].copy() for name in Blocks._fields}
+        return replace(self, **columns, **{name: getattr(self, name)[start:stop] for name in _GROUP_FIELDS})
+
+    # Merging
 
     def pooled(self, others: Sequence[Self]) -> Self:
-        pieces = [(own, np.zeros(own.cells, np.intp)) for own in (self, *others)]
-        return replace(self, max_bins=max(self.max_bins, DEFAULT_MAX_BINS))._joined(pieces, 1, None)
+        sources = [(bins, np.zeros(bins.group_count, np.intp)) for bins in (self, *others)]
+        return replace(self, max_bins=max(self.max_bins, DEFAULT_MAX_BINS))._merge_groups(sources, 1, None)
+
+    def _merge_groups(
+        self, sources: Sequence[tuple[Self, Array]], group_count: int, rows: GroupedRows | None
+    ) -> Self:
+        all_targets = np.concatenate([targets for _, targets in sources])
+
+        def merged_field(name: str, operation: np.ufunc, initial: int) -> Array:
+            values = np.concatenate([getattr(bins, name) for bins, _ in sources])
+            return combined(operation, values, all_targets, group_count, initial)
+
+        shift = merged_field("shift", np.maximum, 0)
+        lightest = merged_field("lightest", np.minimum, 1)
+        whole = merged_field("whole", np.logical_and, 1)
+        inputs = [
+            _SourceBins(targets, bins.sizes, bins.lowest, bins.highest, {0: bins.negative, 1: bins.positive})
+            for bins, targets in sources
+        ]
+        for label, run in enumerate(rows or ()):
+            new_bins, shift = self._bin_rows(run, label, shift)
+            inputs.append(new_bins)
+            if (weights := run.run.weights) is not None:
+                groups = run.sizes.nonzero()[0]
+                lightest[groups] = np.minimum(
+                    lightest[groups], np.minimum.reduceat(weights, run.edges[groups])
+                )
+                whole &= sums_between(weights != np.floor(weights), run.edges) == 0
+        return replace(self, lightest=lightest, whole=whole, **self._merge_bins(inputs, shift))
+
+    def _bin_rows(self, run: GroupedRun, label: int, shift: Array) -> tuple[_SourceBins, Array]:
+        """Return the bins of one class's sorted rows, and each group's shift, which may have risen."""
+        scores, weights = run.run
+        starts, shift = bin_starts(scores, run.edges, self.probability, shift, self.max_bins)
+        sizes, edges = lengths_of(starts.searchsorted(run.edges)), np.append(starts, len(scores))
+        are_counts = weights is None and len(scores) < 2**32
+        totals = lengths_of(edges).astype(np.uint32) if are_counts else run.run.weights_between(edges)
+        if len(starts) == len(scores):
+            lowest = highest = scores
+        else:
+            lowest, highest = scores[starts], scores[edges[1:] - 1]
+        return _SourceBins(np.arange(len(sizes)), sizes, lowest, highest, {label: totals}), shift
+
+    def _merge_bins(self, inputs: list[_SourceBins], shift: Array) -> State:
+        """Return the fields of the merged bins. No input may be coarser than its target group's shift."""
+        inputs = [source for source in inputs if len(source.lowest)] or inputs[:1]
+        lowest, merged_bin_of, sizes, shift = self._assign_bins(inputs, shift)
+        columns = [column for source in inputs for column in source.weights_by_label.values()]
+        are_counts = all(column.dtype.kind == "u" for column in columns)
+        fits_uint32 = are_counts and sum(int(column.sum()) for column in columns) < 2**32
+        dtype = np.uint32 if fits_uint32 else np.float64
+        highest = lowest.copy()
+        weights: list[Array] = [np.zeros(len(lowest), dtype), np.zeros(len(lowest), dtype)]
+        for source in inputs:
+            bins, merged_bin_of = merged_bin_of[: len(source.lowest)], merged_bin_of[len(source.lowest) :]
+            np.maximum.at(highest, bins, source.highest.astype(highest.dtype, copy=False))
+            for label, column in source.weights_by_label.items():
+                np.add.at(weights[label], bins, column.astype(dtype, copy=False))
+        merged = Blocks(lowest, highest, positive=weights[1], negative=weights[0])
+        return _compact_fields(merged) | {"shift": shift, "sizes": sizes}
+
+    def _assign_bins(self, inputs: list[_SourceBins], shift: Array) -> tuple[Array, Array, Array, Array]:
+        """Decide which merged bin each input bin goes into.
+
+        Returns each merged bin's lowest score, each input bin's merged bin, and each group's size and shift.
+        """
+        targets = np.concatenate([source.targets for source in inputs])
+        sizes = np.concatenate([source.sizes for source in inputs])
+        scores = np.concatenate([source.lowest for source in inputs])
+        keys = scores if len(shift) == 1 else sort_keys(targets.astype(np.int64).repeat(sizes), scores)
+        order = keys.argsort(kind="stable")  # This is Timsort, which only has to merge the sorted inputs.
+        scores, edges = scores[order], totals_before(combined(np.add, sizes, targets, len(shift)))
+        starts, shift = bin_starts(scores, edges, self.probability, shift, self.max_bins)
+        opens_bin = np.zeros(len(order), np.intp)
+        opens_bin[starts[1:]] = 1
+        merged_bin_of = np.empty(len(order), np.intp)
+        merged_bin_of[order] = opens_bin.cumsum(out=opens_bin)
+        return scores[starts], merged_bin_of, lengths_of(starts.searchsorted(edges)), shift
+
+    # Reading
+
+    def ranking(self, *, every_threshold: bool) -> Ranking:
+        """Return the bins from the top score down. The groups are reversed too, so the last comes first."""
+        lowest, highest = self.lowest[::-1], self.highest[::-1]
+        if every_threshold:
+            lowest, highest = lowest.astype(np.float64), highest.astype(np.float64)
+        weights = (side[::-1].astype(np.float64) for side in (self.positive, self.negative))
+        descending = Blocks(lowest, highest, *weights)
+        negatives, positives = self.class_weights.T
+        # Past 2**53 the sums are rounded and every float is whole, so such weights are not counts.
+        are_counts = self.whole & (negatives + positives < 2**53)
+        by_group = positives, negatives, self.lightest, are_counts
+        if self.group_count == 1:
+            return Ranking(lambda: [descending], *(values[0] for values in by_group))
+        edges = self.edges[-1] - self.edges[::-1]
+        return Ranking(lambda: [descending], *(values[::-1] for values in by_group), edges=edges)  # type: ignore[misc]
+
+    def estimates(
+        self, metrics: Mapping[str, Metric], prevalence: float | None = None
+    ) -> dict[str, Estimate]:
+        # Above shift 0, the estimate of average precision looks at a bin's neighbours, so they stay apart.
+        last_first = ScoreSummary.estimates(self._with_negatives_joined(self.shift == 0), metrics, prevalence)
+        return {key: Estimate(*(values[::-1] for values in estimate)) for key, estimate in last_first.items()}
 
     def for_auc(self) -> "Bins":
-        return self._with_negatives_joined(np.ones(self.cells, bool))
+        return self._with_negatives_joined(np.ones(self.group_count, bool))
 
-    def _with_negatives_joined(self, cells: Mask) -> Self:
-        """In these cells, each run of bins that hold only negatives becomes one. It is only for reading."""
-        if not self.size or not cells.any():
+    def _with_negatives_joined(self, is_chosen: Mask) -> Self:
+        """In the chosen groups, join adjacent bins that hold only negatives. The result is only to read."""
+        if not self.bin_count or not is_chosen.any():
             return self
-        is_start = (
-            np.zeros(self.size + 1, bool) if cells.all() else np.append(~cells.repeat(self.sizes), True)
-        )
-        is_start[at := (self.positive > 0).nonzero()[0]] = is_start[at + 1] = is_start[self.edges] = True
-        starts = (edges := is_start.nonzero()[0])[:-1]
+        if is_chosen.all():
+            is_edge = np.zeros(self.bin_count + 1, bool)
+        else:
+            is_edge = np.append(~is_chosen.repeat(self.sizes), True)
+        with_positives = (self.positive > 0).nonzero()[0]
+        is_edge[with_positives] = is_edge[with_positives + 1] = is_edge[self.edges] = True
+        edges = is_edge.nonzero()[0]
+        starts = edges[:-1]
         return replace(
             self,
             sizes=lengths_of(edges.searchsorted(self.edges)),
@@ -102,140 +218,50 @@ class Bins(GroupedSummary, Ranked):
             negative=np.add.reduceat(self.negative, starts, dtype=np.float64),
         )
 
-    def _joined(self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: GroupedRows | None) -> Self:
-        targets = np.concatenate([own for _, own in pieces])
-
-        def over_pieces(operation: np.ufunc, name: str, start: int) -> Array:
-            values = np.concatenate([getattr(own, name) for own, _ in pieces])
-            return combined(operation, values, targets, cells, start)
-
-        shift, lightest = over_pieces(np.maximum, "shift", 0), over_pieces(np.minimum, "lightest", 1)
-        whole = over_pieces(np.logical_and, "whole", 1)
-        binned = [
-            _Piece(at, own.sizes, own.lowest, own.highest, {0: own.negative, 1: own.positive})
-            for own, at in pieces
-        ]
-        for label, run in enumerate(rows or ()):
-            piece, shift = self._binned(run, label, shift)
-            binned.append(piece)
-            if (weights := run.run.weights) is not None:
-                at = run.sizes.nonzero()[0]
-                lightest[at] = np.minimum(lightest[at], np.minimum.reduceat(weights, run.edges[at]))
-                whole &= sums_between(weights != np.floor(weights), run.edges) == 0
-        return replace(self, lightest=lightest, whole=whole, **self._table(binned, shift))
-
-    def _binned(self, run: GroupedRun, label: int, shift: Array) -> tuple[_Piece, Array]:
-        scores, weights = run.run
-        starts, shift = bin_starts(scores, run.edges, self.probability, shift, self.max_bins)
-        sizes, edges = lengths_of(starts.searchsorted(run.edges)), np.append(starts, len(scores))
-        is_count = weights is None and len(scores) < 2**32
-        totals = lengths_of(edges).astype(np.uint32) if is_count else run.run.weights_between(edges)
-        lowest, highest = (
-            (scores, scores) if len(starts) == len(scores) else (scores[starts], scores[edges[1:] - 1])
-        )
-        return _Piece(np.arange(len(sizes)), sizes, lowest, highest, {label: totals}), shift
-
-    def _table(self, pieces: list[_Piece], shift: Array) -> dict[str, Any]:
-        """One table from several pieces, none of which was binned above its cell's shift."""
-        pieces = [piece for piece in pieces if len(piece.lowest)] or pieces[:1]
-        lowest, bin_of, sizes, shift = self._assign(pieces, shift)
-        columns = [own for piece in pieces for own in piece.weights.values()]
-        are_counts = (
-            all(own.dtype.kind == "u" for own in columns) and sum(int(own.sum()) for own in columns) < 2**32
-        )
-        highest = lowest.copy()
-        weights: list[Array] = [
-            np.zeros(len(lowest), np.uint32 if are_counts else np.float64) for _ in range(2)
-        ]
-        for piece in pieces:
-            bins, bin_of = bin_of[: len(piece.lowest)], bin_of[len(piece.lowest) :]
-            np.maximum.at(highest, bins, piece.highest.astype(highest.dtype, copy=False))
-            for label, own in piece.weights.items():
-                np.add.at(weights[label], bins, own.astype(weights[label].dtype, copy=False))
-        return _narrowed(Blocks(lowest, highest, weights[1], weights[0])) | {"shift": shift, "sizes": sizes}
-
-    def _assign(self, pieces: list[_Piece], shift: Array) -> tuple[Array, Array, Array, Array]:
-        """Each bin's lowest score, each of the pieces' bins' new one, and each cell's size and shift."""
-        targets, sizes, scores = (
-            np.concatenate(own) for own in zip(*(piece[:3] for piece in pieces), strict=True)
-        )
-        keys = scores if len(shift) == 1 else sort_keys(targets.astype(np.int64).repeat(sizes), scores)
-        order = keys.argsort(kind="stable")  # Timsort: it only has to merge the sorted pieces.
-        scores, edges = scores[order], totals_before(combined(np.add, sizes, targets, len(shift)))
-        starts, shift = bin_starts(scores, edges, self.probability, shift, self.max_bins)
-        numbers = np.zeros(len(order), np.intp)
-        numbers[starts[1:]] = 1
-        bin_of = np.empty(len(order), np.intp)
-        bin_of[order] = numbers.cumsum(out=numbers)
-        return scores[starts], bin_of, lengths_of(starts.searchsorted(edges)), shift
-
-    def ranking(self, *, every_threshold: bool) -> Ranking:
-        """Of many cells, the last comes first."""
-        ends = (
-            own[::-1].astype(np.float64) if every_threshold else own[::-1]
-            for own in (self.lowest, self.highest)
-        )
-        descending = Blocks(*ends, *(own[::-1].astype(np.float64) for own in (self.positive, self.negative)))
-        negatives, positives = self.class_weights.T
-        # Past 2**53 the sums are rounded, and every float is whole: such weights are not counts.
-        by_cell = positives, negatives, self.lightest, self.whole & (negatives + positives < 2**53)
-        if self.cells == 1:
-            return Ranking(lambda: [descending], *(own[0] for own in by_cell))
-        edges = self.edges[-1] - self.edges[::-1]
-        return Ranking(lambda: [descending], *(own[::-1] for own in by_cell), edges=edges)  # type: ignore[misc]
-
-    def estimates(
-        self, metrics: Mapping[str, Metric], prevalence: float | None = None
-    ) -> dict[str, Estimate]:
-        # Where bins are mixed, the estimate of AP looks at a bin's neighbours.
-        found = Ranked.estimates(self._with_negatives_joined(self.shift == 0), metrics, prevalence)
-        return {key: Estimate(*(own[::-1] for own in estimate)) for key, estimate in found.items()}
-
-    @cached
-    def class_weights(self) -> Floats:
-        return np.column_stack([reduced(np.add, own, self.edges) for own in (self.negative, self.positive)])
+    # Storing
 
     @property
     def nbytes(self) -> int:
-        return 2 * (self.lowest.nbytes + self.positive.nbytes) + 25 * self.cells
+        return 2 * (self.lowest.nbytes + self.positive.nbytes) + _BYTES_PER_GROUP * self.group_count
 
     @property
-    def most_bytes(self) -> int:
-        return 32 * self.max_bins
+    def max_bytes(self) -> int:
+        return MAX_BYTES_PER_BIN * self.max_bins
 
     def dump(self) -> State:
-        state = {name: getattr(self, name).item() for name in _BY_CELL} | self.blocks(0, 1)._asdict()
+        state = {name: getattr(self, name).item() for name in _GROUP_FIELDS} | self.group_blocks(0)._asdict()
         return {name: state[name] for name in Bins.stored}
 
-    def _filled(self, state: State) -> Self:
-        fields = {
-            name: np.array([state[name]], getattr(self, name).dtype) for name in _BY_CELL if name in state
-        }
-        fields |= _narrowed(Blocks(*(state[name] for name in Blocks._fields)))
-        return replace(self, sizes=np.array([len(state["lowest"])], np.int64), **fields)  # type: ignore[arg-type]
+    def _with_state(self, state: State) -> Self:
+        state = state | {"sizes": len(state["lowest"])}
+        fields: State = {name: np.array([state[name]], getattr(self, name).dtype) for name in _GROUP_FIELDS}
+        return replace(self, **fields, **_compact_fields(Blocks(*(state[name] for name in Blocks._fields))))
 
-    def dump_cells(self) -> State:
+    def dump_groups(self) -> State:
         return {name: getattr(self, name) for name in (*Bins.stored, "sizes")}
 
-    def restored_cells(self, state: State, cells: int) -> Self:
+    def restored_groups(self, state: State, group_count: int) -> Self:
         expect(set(state) == {*Bins.stored, "sizes"}, "its bins have the wrong fields")
-        for name in _BY_CELL:
-            expect_cells(state[name], getattr(self, name), cells, f"its bins have a malformed {name}")
-        for one, other, *narrow in (("lowest", "highest", "f4"), ("positive", "negative", "u2", "u4")):
-            fits = state[one].dtype == state[other].dtype in (*narrow, "f8")
-            expect(fits and state[one].ndim == state[other].ndim == 1, f"its bins have a malformed {one}")
+        for name in _GROUP_FIELDS:
+            expect_groups(state[name], getattr(self, name), group_count, f"its bins have a malformed {name}")
+        for name, twin, dtypes in (
+            ("lowest", "highest", ("f4", "f8")),
+            ("positive", "negative", ("u2", "u4", "f8")),
+        ):
+            fits = state[name].dtype == state[twin].dtype and state[twin].dtype in dtypes
+            expect(fits and state[name].ndim == state[twin].ndim == 1, f"its bins have a malformed {name}")
         return replace(self, **state)
 
-    def check(self, weight: Any) -> None:
+    def check(self, weight: float | Floats) -> None:
         for name in Blocks._fields:
-            expect_sizes(self.sizes, self.cells, len(getattr(self, name)), "bins")
+            expect_sizes(self.sizes, self.group_count, len(getattr(self, name)), "bins")
         expect(self.sizes.max() <= self.max_bins, "its bins are miscounted")
-        in_range = (
-            (self.shift >= 0) & (self.shift <= LARGEST_SHIFT) & (self.lightest > 0) & (self.lightest <= 1)
+        shift_fits = (self.shift >= 0) & (self.shift <= LARGEST_SHIFT)
+        expect((shift_fits & (self.lightest > 0) & (self.lightest <= 1)).all(), "its bins are out of range")
+        expect(
+            (np.minimum(self.positive, self.negative) >= 0).all(),
+            "its bins have a negative or missing weight",
         )
-        expect(in_range.all(), "its bins are out of range")
-        lightest = np.minimum(self.positive, self.negative)
-        expect((lightest >= 0).all(), "its bins have a negative or missing weight")
         expect_weights(self.name, weight, self.class_weights)
         expect(np.maximum(self.positive, self.negative).all(), "it has an empty bin")
         ends = np.empty(2 * len(self.lowest), self.lowest.dtype)
@@ -244,22 +270,25 @@ class Bins(GroupedSummary, Ranked):
         ascends[1:-1] = ends[:-1] <= ends[1:]
         ascends[2 * self.edges] = True
         expect(ascends.all(), "its bins are out of order")
+        # Binning the bins' ends again, with no limit that could raise the shift, must give the same bins.
         starts, _ = bin_starts(ends, 2 * self.edges, self.probability, self.shift, len(ends) + 3)
         expect(np.array_equal(starts, np.arange(0, len(ends), 2)), "its bins disagree with its shift")
 
 
-def _narrowed(blocks: Blocks) -> dict[str, Any]:
-    """In the narrowest types that lose nothing, so that equal bins have one size, however they came."""
-    ends, weights = _narrowest(blocks[:2], np.float32), _narrowest(blocks[2:], np.uint16, np.uint32)
+def _compact_fields(blocks: Blocks) -> State:
+    """Return bins as fields in the narrowest lossless dtypes, so that equal bins always have equal size."""
+    ends = _in_narrowest_dtype((blocks.lowest, blocks.highest), np.float32)
+    weights = _in_narrowest_dtype((blocks.positive, blocks.negative), np.uint16, np.uint32)
     return dict(zip(Blocks._fields, (*ends, *weights), strict=True))
 
 
-def _narrowest(columns: Sequence[Array], *dtypes: Any) -> Sequence[Array]:
+def _in_narrowest_dtype(columns: Sequence[Array], *dtypes: type[np.number]) -> Sequence[Array]:
+    """Convert the columns to the first dtype that holds them all exactly, or leave them if none does."""
     for dtype in dtypes:
-        if all(own.dtype == dtype for own in columns):
+        if all(column.dtype == dtype for column in columns):
             break
         with np.errstate(all="ignore"):
-            narrow = [own.astype(dtype) for own in columns]
-        if all(map(np.array_equal, narrow, columns)):
-            return narrow
+            converted = [column.astype(dtype) for column in columns]
+        if all(map(np.array_equal, converted, columns)):
+            return converted
     return columns

@@ -1,4 +1,4 @@
-"""Names the metrics of a confusion matrix with any number of classes."""
+"""The report of a confusion matrix with any number of classes: overall rates, and averages over classes."""
 
 from collections.abc import Sequence
 
@@ -10,13 +10,13 @@ from streameval.formulas.arithmetic import ratio
 from streameval.formulas.class_rates import ClassCounts, agreement, averages, class_rates
 from streameval.report import Report, joined
 
-WHY_UNDEFINED = "the labels or the predictions hold only one class"
+ONE_CLASS_REASON = "the labels or the predictions hold only one class"  # Why these metrics can be nan.
 
 
 def class_report(
-    counts: ClassCounts, labels: Sequence[Label], counted: Mask, betas: Sequence[float], *, micro: bool
+    counts: ClassCounts, labels: Sequence[Label], is_averaged: Mask, betas: Sequence[float], *, micro: bool
 ) -> Report:
-    """For rows with one true class each. The averages are of the classes that are `counted`."""
+    """Return the overall and the averaged rates of rows that each have one true class."""
     right, wrong = counts.tp.sum(), counts.fn.sum()
     recall, support = class_rates(counts)["recall"], counts.support
     overall = {
@@ -25,31 +25,33 @@ def class_report(
         "balanced_accuracy": averages(recall, support, support > 0)["macro"],
         **agreement(counts),
     }
-    return joined(Report(overall), averaged_rates(counts, labels, counted, betas, micro=micro))
+    return joined(Report(overall), averaged_rates(counts, labels, is_averaged, betas, micro=micro))
 
 
 def averaged_rates(
-    counts: ClassCounts, labels: Sequence[Label], counted: Mask, betas: Sequence[float], *, micro: bool
+    counts: ClassCounts, labels: Sequence[Label], is_averaged: Mask, betas: Sequence[float], *, micro: bool
 ) -> Report:
+    """Return each rate's macro, weighted and optionally micro average over the chosen classes."""
     support, predicted = counts.support, counts.predicted
-    seen = counted & (support + predicted > 0)
-    pooled = class_rates(ClassCounts(*(part[counted].sum(keepdims=True) for part in counts)), betas)
+    occurs = is_averaged & (support + predicted > 0)
+    pooled = class_rates(ClassCounts(*(column[is_averaged].sum(keepdims=True) for column in counts)), betas)
     values: dict[str, float] = {}
     for key, rate in class_rates(counts, betas).items():
-        means = averages(rate, support, seen) | ({"micro": pooled[key][0]} if micro else {})
-        values |= {f"{key}_{kind}": mean for kind, mean in means.items()}
+        values |= {f"{key}_{kind}": mean for kind, mean in averages(rate, support, occurs).items()}
+        if micro:
+            values[f"{key}_micro"] = pooled[key][0]
     remarks = {
-        "Never predicted, so their precision counts as 0 in the averages": seen & (predicted == 0),
-        "Never a true label, so their recall counts as 0 in the averages": seen & (support == 0),
-        "Neither a true label nor predicted, so left out of the averages": counted & ~seen,
+        "Never predicted, so their precision counts as 0 in the averages": occurs & (predicted == 0),
+        "Never a true label, so their recall counts as 0 in the averages": occurs & (support == 0),
+        "Neither a true label nor predicted, so left out of the averages": is_averaged & ~occurs,
     }
-    return Report(values, notes=class_notes(remarks, labels) if seen.any() else [])
+    return Report(values, notes=class_notes(remarks, labels) if occurs.any() else [])
 
 
 def class_notes(remarks: dict[str, Mask], labels: Sequence[Label]) -> list[str]:
-    """Each remark that applies to some classes, with their names."""
+    """Return a note for each remark whose mask selects any classes, with the names of those classes."""
     return [
-        f"{remark}: {show_all([labels[number] for number in np.flatnonzero(classes).tolist()])}."
-        for remark, classes in remarks.items()
-        if classes.any()
+        f"{remark}: {show_all([labels[number] for number in np.flatnonzero(applies).tolist()])}."
+        for remark, applies in remarks.items()
+        if applies.any()
     ]

@@ -1,9 +1,9 @@
-"""The states of many cells of binary rows, in a few arrays. A cell of few rows is just those rows."""
+"""`GroupedState`: the states of many groups of two-class rows, such as slices, in a few arrays."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -11,51 +11,69 @@ from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Label, Mask, State
 from streameval.errors import expect
 from streameval.formulas.ragged import combined, totals_before
-from streameval.summaries.base import Summaries, Summary, expect_weights
-from streameval.summaries.grouped_rows import GroupedRows
-from streameval.summaries.grouped_summary import expect_cells
+from streameval.summaries.base import Summaries, Summary, expect_weights, restored_labels
+from streameval.summaries.binary_rows import GroupedRows
+from streameval.summaries.grouped_summary import GroupedSummary, expect_groups
 
 S = TypeVar("S", bound=Summary)
-Piece: TypeAlias = tuple[
-    "GroupedState", Array
-]  # With a target for each of its cells, as `GroupedSummary.joined` takes.
 
-_CELL_ENTRIES = 16  # A cell's fixed cost, in rows or bins.
-_NO_ROWS = GroupedRows.none(1)
+SUMMARIZE_ALL = -1  # As `max_raw_rows`, this makes even an empty group large.
+_ENTRIES_PER_GROUP = 16  # A group's fixed cost, in rows or bins.
+_BYTES_PER_GROUP = 47  # The size of a group's counts and edges.
+_NO_ROWS = GroupedRows.empty(1)
 
 
-class Tallies(NamedTuple):
-    """Those of `Summaries`, for each cell."""
+class GroupCounts(NamedTuple):
+    """The row counts that `Summaries` keeps, with an entry for each group. The field names are stored."""
 
     counted: Array
     skipped: Array
     weight: Floats
     weighted: Mask
-    learned: Mask  # It has met the sheet's labels.
+    learned: Mask  # Whether the group has had a row with the state's learned label.
 
     @classmethod
-    def of(cls, state: Summaries) -> "Tallies":
-        values = state.count, state.skipped, state.weight, state.weighted, bool(state.labels)
-        return cls(*(np.array([own], dtype) for own, dtype in zip(values, _TALLY_TYPES, strict=True)))
+    def of(cls, state: Summaries) -> "GroupCounts":
+        return cls(
+            counted=np.array([state.count], np.int64),
+            skipped=np.array([state.skipped], np.int64),
+            weight=np.array([state.weight], np.float64),
+            weighted=np.array([state.weighted], bool),
+            learned=np.array([bool(state.labels)]),
+        )
 
 
-_TALLY_TYPES = np.int64, np.int64, np.float64, np.bool_, np.bool_
+class MergeSource(NamedTuple):
+    """One input of a merge: a state, and the group of the result that each of its groups goes into."""
+
+    state: "GroupedState"
+    targets: Array
 
 
 @dataclass(frozen=True, eq=False)
 class GroupedState:
-    """A cell's rows are all in `rows`, or, if it is `large`, all in `parts`, which have those cells alone."""
+    """The equivalent of one `Summaries` for each of many groups. Index it by a summary's class.
 
-    tallies: Tallies
-    labels: tuple[Label, ...]
-    large: Mask
-    parts: tuple[Any, ...]
-    rows: GroupedRows  # Not sorted.
-    memo: dict[str, Any] = field(default_factory=dict)  # What its readers worked out.
+    A small group is kept as its raw rows, which is cheaper than summarizing them. A large group has no raw
+    rows, and is in the summaries instead.
+    """
+
+    counts: GroupCounts
+    labels: tuple[Label, ...]  # The labels that were learned from the rows.
+    large: Mask  # Whether each group is in `parts`, and not in `rows`.
+    parts: tuple[GroupedSummary, ...]  # These hold only the large groups.
+    rows: GroupedRows  # This has every group, with the large ones empty. It is not sorted.
+    memo: dict[str, Any] = field(default_factory=dict)  # A cache for the results that were read from it.
+
+    @property
+    def tallies(self) -> GroupCounts:  # TEMPORARY: the old name of `counts`.
+        return self.counts
 
     @classmethod
     def of(cls, state: Summaries) -> "GroupedState":
-        return cls(Tallies.of(state), state.labels, np.ones(1, bool), state.parts, _NO_ROWS)
+        """Return the state as one large group. Only grouped summaries can then be merged or split."""
+        parts = cast("tuple[GroupedSummary, ...]", state.parts)
+        return cls(GroupCounts.of(state), state.labels, np.ones(1, bool), parts, _NO_ROWS)
 
     def __len__(self) -> int:
         return len(self.large)
@@ -65,108 +83,126 @@ class GroupedState:
 
     @property
     def entries(self) -> Array:
-        """The work that each cell takes."""
-        entries = self.rows.sizes + _CELL_ENTRIES
+        """A measure of the work that each group takes: its raw rows or its bins, plus a fixed cost."""
+        entries = self.rows.sizes + _ENTRIES_PER_GROUP
         for part in self.parts:
-            entries[self.large] += part.entries
+            entries[self.large] += part.bins_per_group
         return entries
 
-    def part(self, start: int, stop: int) -> "GroupedState":
+    def group_range(self, start: int, stop: int) -> "GroupedState":
+        """Return the state of only the groups from `start` up to `stop`."""
         if stop - start == len(self):
             return self
-        first, last = (int(np.count_nonzero(self.large[:end])) for end in (start, stop))
-        parts = tuple(own.part(first, last) for own in self.parts)
-        tallies = Tallies._make(own[start:stop] for own in self.tallies)
-        return GroupedState(tallies, self.labels, self.large[start:stop], parts, self.rows.part(start, stop))
+        large_start, large_stop = (int(np.count_nonzero(self.large[:end])) for end in (start, stop))
+        return GroupedState(
+            counts=GroupCounts._make(column[start:stop] for column in self.counts),
+            labels=self.labels,
+            large=self.large[start:stop],
+            parts=tuple(part.group_range(large_start, large_stop) for part in self.parts),
+            rows=self.rows.group_range(start, stop),
+        )
 
-    def joined(self, pieces: Sequence[Piece], cells: int, most_rows: int) -> "GroupedState":
-        """So many cells, of which those with more than `most_rows` are large. This one has no cells."""
-        done: list[Piece] = []
-        for group in _in_groups(pieces):
-            done = [(self._joined([*done, *group], cells, most_rows), np.arange(cells))]
-        return done[0][0]
+    def merge_groups(
+        self, sources: Sequence[MergeSource], group_count: int, max_raw_rows: int
+    ) -> "GroupedState":
+        """Merge the sources into `group_count` groups, and summarize any with more than `max_raw_rows` rows.
 
-    def _joined(self, pieces: Sequence[Piece], cells: int, most_rows: int) -> "GroupedState":
-        targets = np.concatenate([own for _, own in pieces])
-        columns = map(np.concatenate, zip(*(sheet.tallies for sheet, _ in pieces), strict=True))
-        tallies = Tallies(
-            *(
-                combined(np.bitwise_or if own.dtype.kind == "b" else np.add, own, targets, cells)
-                for own in columns
-            )
+        Call this on a state with no groups, which supplies only the settings of the summaries.
+        """
+        so_far: list[MergeSource] = []
+        for batch in _in_batches(sources):
+            merged = self._merge_batch([*so_far, *batch], group_count, max_raw_rows)
+            so_far = [MergeSource(merged, np.arange(group_count))]
+        return merged
+
+    def _merge_batch(
+        self, sources: Sequence[MergeSource], group_count: int, max_raw_rows: int
+    ) -> "GroupedState":
+        all_targets = np.concatenate([source.targets for source in sources])
+        columns = map(np.concatenate, zip(*(state.counts for state, _ in sources), strict=True))
+        counts = GroupCounts._make(
+            combined(np.bitwise_or if column.dtype.kind == "b" else np.add, column, all_targets, group_count)
+            for column in columns
         )
         labels = next(
-            (sheet.labels for sheet, _ in pieces if sheet.labels and sheet.tallies.learned.any()), ()
+            (state.labels for state, _ in sources if state.labels and state.counts.learned.any()), ()
         )
-        rows = GroupedRows.joined([(sheet.rows, own) for sheet, own in pieces], cells)
-        large = rows.sizes > most_rows
-        summarized = [(sheet.parts, own[sheet.large]) for sheet, own in pieces if sheet.large.any()]
-        for _, own in summarized:
-            large[own] = True
-        if not (count := int(np.count_nonzero(large))):
-            return GroupedState(tallies, labels, large, self.parts, rows)
-        leaving, rows = rows.split(large)
-        for run in leaving if leaving.size else ():
-            run.sort()
-        numbers = totals_before(large)
-        parts = tuple(
-            part.joined(
-                [(own[at], numbers[to]) for own, to in summarized], count, leaving if leaving.size else None
-            )
-            for at, part in enumerate(self.parts)
-        )
-        return GroupedState(tallies, labels, large, parts, rows)
+        rows = GroupedRows.merge_groups([(state.rows, targets) for state, targets in sources], group_count)
+
+        large = rows.sizes > max_raw_rows
+        summarized = [(state.parts, targets[state.large]) for state, targets in sources if state.large.any()]
+        for _, targets in summarized:
+            large[targets] = True
+        large_count = int(np.count_nonzero(large))
+        if not large_count:
+            return GroupedState(counts, labels, large, self.parts, rows)
+
+        rows_of_large, rows = rows.extract(large)
+        new_rows = rows_of_large if rows_of_large.size else None
+        if new_rows is not None:
+            new_rows.negative.sort()
+            new_rows.positive.sort()
+        index_among_large = totals_before(large)
+        merged_parts = []
+        for index, part in enumerate(self.parts):
+            part_sources = [(parts[index], index_among_large[targets]) for parts, targets in summarized]
+            merged_parts.append(part.merge_groups(part_sources, large_count, new_rows))
+        return GroupedState(counts, labels, large, tuple(merged_parts), rows)
 
     def summarized(self) -> "GroupedState":
-        """With every cell large, as a report needs."""
-        return self if self.large.all() else self._joined([(self, np.arange(len(self)))], len(self), -1)
+        """Return the same content with every group in the summaries, as a report needs."""
+        if self.large.all():
+            return self
+        return self._merge_batch([MergeSource(self, np.arange(len(self)))], len(self), SUMMARIZE_ALL)
 
     def states(self) -> Iterator[Summaries]:
-        whole = self.summarized()
-        rows = zip(*(own.tolist() for own in self.tallies), strict=True)
-        for cell, (count, skipped, weight, weighted, learned) in enumerate(rows):
-            parts = tuple(own.part(cell, cell + 1) for own in whole.parts)
-            yield Summaries(parts, count, skipped, weight, weighted, self.labels * learned)
+        """Yield a separate state for each group."""
+        all_parts = self.summarized().parts
+        by_group = zip(*(column.tolist() for column in self.counts), strict=True)
+        for group, (count, skipped, weight, weighted, learned) in enumerate(by_group):
+            parts = tuple(part.group_range(group, group + 1) for part in all_parts)
+            yield Summaries(parts, count, skipped, weight, weighted, self.labels if learned else ())
 
     def dump(self) -> State:
-        parts = {part.name: part.dump_cells() for part in self.parts if self.large.any()}
-        tallies = self.tallies._asdict()
-        return {"labels": list(self.labels), **tallies, "large": self.large, **self.rows.dump(), **parts}
+        parts = {part.name: part.dump_groups() for part in self.parts} if self.large.any() else {}
+        counts = self.counts._asdict()
+        return {"labels": list(self.labels), **counts, "large": self.large, **self.rows.dump(), **parts}
 
     def restored(self, stored: State) -> "GroupedState":
-        """This sheet of no cells, filled from `dump`."""
-        large, labels = stored["large"], stored["labels"]
-        for name, like in (self.tallies._asdict() | {"large": self.large}).items():
-            expect_cells(stored[name], like, max(len(large), 1), "its tallies are malformed")
-        expect(type(labels) is list and {*map(type, labels)} <= {int, str}, "a label is malformed")
-        tallies, rows = (
-            Tallies(*map(stored.__getitem__, Tallies._fields)),
-            GroupedRows.restored(stored, len(large)),
-        )
-        in_range = (np.minimum(tallies.counted, tallies.skipped) >= 0) & (tallies.weight < math.inf)
+        """Return this state, which has no groups, filled from what `dump` gave, or raise `FormatError`."""
+        large = stored["large"]
+        for name, like in (self.counts._asdict() | {"large": self.large}).items():
+            expect_groups(stored[name], like, max(len(large), 1), "its counts are malformed")
+        labels = restored_labels(stored["labels"])
+        counts = GroupCounts._make(stored[name] for name in GroupCounts._fields)
+        rows = GroupedRows.restored(stored, len(large))
+        in_range = (np.minimum(counts.counted, counts.skipped) >= 0) & (counts.weight < math.inf)
         expect(
-            (in_range & ((tallies.counted > 0) | (tallies.weight == 0))).all(), "its tallies are out of range"
+            (in_range & ((counts.counted > 0) | (counts.weight == 0))).all(), "its counts are out of range"
         )
         expect_weights(
-            "rows", np.where(large, 0, tallies.weight), np.column_stack([own.weights for own in rows])
+            "rows", np.where(large, 0, counts.weight), np.column_stack([run.weights for run in rows])
         )
-        parts, count = list(self.parts), int(np.count_nonzero(large))
-        for at, part in enumerate(self.parts if count else ()):
-            parts[at] = part.restored_cells(stored[part.name], count)
-            parts[at].check(tallies.weight[large])
-        return GroupedState(tallies, tuple(labels), large, tuple(parts), rows)
+        parts = list(self.parts)
+        if large_count := int(np.count_nonzero(large)):
+            for index, part in enumerate(self.parts):
+                parts[index] = part.restored_groups(stored[part.name], large_count)
+                parts[index].check(counts.weight[large])
+        return GroupedState(counts, labels, large, tuple(parts), rows)
 
     @property
     def nbytes(self) -> int:
-        scores = sum(own.nbytes for run in self.rows for own in run.run if own is not None)
-        return 47 * len(self) + scores + sum(part.nbytes for part in self.parts)
+        raw_rows = sum(array.nbytes for grouped in self.rows for array in grouped.run if array is not None)
+        return _BYTES_PER_GROUP * len(self) + raw_rows + sum(part.nbytes for part in self.parts)
 
 
-def _in_groups(pieces: Sequence[Piece]) -> Iterator[Sequence[Piece]]:
+def _in_batches(sources: Sequence[MergeSource]) -> Iterator[Sequence[MergeSource]]:
+    """Split the sources of a merge into batches of limited size, to bound its peak memory."""
     start = entries = 0
-    for stop, (sheet, _) in enumerate(pieces[:-1] if len(pieces) > 2 else (), 1):
-        entries += sheet.rows.size + sum(part.size for part in sheet.parts)
-        if entries > TUNING.max_merge_entries:
-            yield pieces[start:stop]
-            start, entries = stop, 0
-    yield pieces[start:]
+    if len(sources) > 2:
+        for stop, (state, _) in enumerate(sources[:-1], 1):
+            entries += state.rows.size + sum(part.bin_count for part in state.parts)
+            if entries > TUNING.max_merge_entries:
+                yield sources[start:stop]
+                start, entries = stop, 0
+    yield sources[start:]

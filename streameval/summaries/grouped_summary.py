@@ -1,4 +1,7 @@
-"""Summaries of binary rows hold any number of cells. A plain evaluator's have one."""
+"""The base classes of summaries that hold many groups, such as slices or classes, in one set of arrays.
+
+An evaluator without slices or windows uses the same summaries, with one group.
+"""
 
 import dataclasses
 from abc import abstractmethod
@@ -7,112 +10,151 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from streameval._types import Array, State
+from streameval._types import Array, Floats, State
 from streameval.errors import expect
 from streameval.formulas.arithmetic import pooled_means
 from streameval.formulas.ragged import combined
 from streameval.summaries.base import Summary, array_bytes
-from streameval.summaries.grouped_rows import GroupedRows
+from streameval.summaries.binary_rows import GroupedRows
 
 
-def one_group(*shape: int, dtype: Any = float, fill: Any = 0) -> Any:
-    """A field that starts as one empty cell."""
+def one_group(*shape: int, dtype: DTypeLike = float, fill: float = 0) -> Any:
+    """Declare a dataclass field with an array of this shape for each group. It starts with one group."""
     return dataclasses.field(default_factory=lambda: np.full((1, *shape), fill, dtype))
 
 
-def no_bins(dtype: Any) -> Any:
-    """A field with an entry for each bin of each cell."""
+def no_bins(dtype: DTypeLike) -> Any:
+    """Declare a dataclass field with an entry for each bin of each group. It starts empty."""
     return dataclasses.field(default_factory=lambda: np.zeros(0, dtype))
 
 
 @dataclass(frozen=True, eq=False)
 class GroupedSummary(Summary):
-    """A stored field has the cells on its first axis. `dump` is for one cell, and leaves that axis out."""
+    """A summary of two-class rows whose stored fields have the groups on their first axis."""
 
     @property
-    def cells(self) -> int:
+    def group_count(self) -> int:
         return len(getattr(self, self.stored[0]))
 
-    def joined(
-        self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: GroupedRows | None = None
+    def merge_groups(
+        self, sources: Sequence[tuple[Self, Array]], group_count: int, rows: GroupedRows | None = None
     ) -> Self:
-        """With these settings, so many cells: of these sorted rows, and of pieces.
+        """Merge the groups of several summaries, and any new rows, into a summary with `group_count` groups.
 
-        Each piece has a target for each of its cells. Every cell that it leaves out is empty.
+        Adding rows, merging shards and pooling panes into a window are all this one operation. The result has
+        this summary's settings, but has its rows only if it is among the sources.
+
+        Args:
+            sources: Pairs of a summary and its targets. The targets say, for each of that summary's groups,
+                which group of the result it goes into. A group that nothing goes into is empty.
+            group_count: The number of groups in the result.
+            rows: New rows for each of those groups, sorted by score.
         """
-        if rows is None and len(pieces) == 1 and np.array_equal(pieces[0][1], np.arange(cells)):
-            return pieces[0][0]
-        return self._joined(pieces or [(self.part(0, 0), np.zeros(0, np.intp))], cells, rows)
+        if rows is None and len(sources) == 1:
+            source, targets = sources[0]
+            if np.array_equal(targets, np.arange(group_count)):
+                return source
+        return self._merge_groups(
+            sources or [(self.group_range(0, 0), np.zeros(0, np.intp))], group_count, rows
+        )
 
     @abstractmethod
-    def _joined(self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: GroupedRows | None) -> Self: ...
+    def _merge_groups(
+        self, sources: Sequence[tuple[Self, Array]], group_count: int, rows: GroupedRows | None
+    ) -> Self:
+        """Do the work of `merge_groups`, given at least one source."""
 
     def updated(self, rows: GroupedRows) -> Self:
-        return self.joined([(self, np.arange(self.cells))], self.cells, rows)
+        return self.merge_groups([(self, np.arange(self.group_count))], self.group_count, rows)
 
     def merged(self, other: Self) -> Self:
-        return self.joined([(own, np.arange(self.cells)) for own in (self, other)], self.cells)
+        targets = np.arange(self.group_count)
+        return self.merge_groups([(self, targets), (other, targets)], self.group_count)
 
-    def part(self, start: int, stop: int) -> Self:
+    @abstractmethod
+    def check(self, weight: float | Floats) -> None:
+        """Raise `FormatError` unless rows of this total weight, for each group, could have given this."""
+
+    def group_range(self, start: int, stop: int) -> Self:
+        """Return a summary of only the groups from `start` up to `stop`."""
         return replace(self, **{name: getattr(self, name)[start:stop] for name in self.stored})
 
     @property
-    def entries(self) -> Any:
-        """How many bins each cell has."""
+    def bins_per_group(self) -> Array | int:
+        """The number of score bins in each group, or 0 if the summary has no such bins."""
         return 0
 
     @property
-    def size(self) -> int:
-        """And all of them."""
+    def bin_count(self) -> int:
+        """The total number of score bins in all groups."""
         return 0
 
     def dump(self) -> State:
-        return {name: own[0] if own.ndim > 1 else own.item() for name, own in self.dump_cells().items()}
+        """Return the stored form of a summary with one group, which leaves out the axis of groups."""
+        return {
+            name: array[0] if array.ndim > 1 else array.item() for name, array in self.dump_groups().items()
+        }
 
-    def _filled(self, state: State) -> Self:
+    def _with_state(self, state: State) -> Self:
         return replace(self, **{name: np.array([state[name]], getattr(self, name).dtype) for name in state})
 
-    def dump_cells(self) -> State:
+    def dump_groups(self) -> State:
+        """Return the stored form of a summary with any number of groups."""
         return {name: getattr(self, name) for name in self.stored}
 
-    def restored_cells(self, state: State, cells: int) -> Self:
-        """This empty summary, filled from `dump_cells`."""
+    def restored_groups(self, state: State, group_count: int) -> Self:
+        """Return this empty summary filled from what `dump_groups` gave, or raise `FormatError`."""
         expect(set(state) == set(self.stored), f"its {self.name} have the wrong fields")
         for name in state:
-            expect_cells(state[name], getattr(self, name), cells, f"its {self.name} have a malformed {name}")
+            problem = f"its {self.name} have a malformed {name}"
+            expect_groups(state[name], getattr(self, name), group_count, problem)
         return replace(self, **state)
 
     @property
     def nbytes(self) -> int:
-        return array_bytes(self.dump_cells())
+        return array_bytes(self.dump_groups())
 
 
-def expect_cells(found: Any, like: Array, cells: int, problem: str) -> None:
-    fits = type(found) is np.ndarray and found.dtype == like.dtype
-    expect(fits and found.shape == (cells, *like.shape[1:]), problem)
+def expect_groups(stored: Any, like: Array, group_count: int, problem: str) -> None:
+    """Raise `FormatError` unless a stored array has `group_count` groups of the dtype and shape of `like`."""
+    fits = type(stored) is np.ndarray and stored.dtype == like.dtype
+    expect(fits and stored.shape == (group_count, *like.shape[1:]), problem)
 
 
 @dataclass(frozen=True, eq=False)
-class Totals(GroupedSummary):
-    """Its cells are of one size. Its fields add up, but for `means`, which go by the first: the weights."""
+class GroupedTotals(GroupedSummary):
+    """A grouped summary that is a fixed number of sums and means for each group.
 
-    means: ClassVar[tuple[str, ...]] = ()
+    A merge adds the fields up, except that it averages `mean_fields`, weighted by the first stored field.
+    """
+
+    mean_fields: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
-    def _of(self, rows: GroupedRows) -> Self:
-        """These rows alone."""
+    def _from_rows(self, rows: GroupedRows) -> Self:
+        """Return a summary, with these settings, of these rows alone."""
 
-    def _joined(self, pieces: Sequence[tuple[Self, Array]], cells: int, rows: GroupedRows | None) -> Self:
+    def _merge_groups(
+        self, sources: Sequence[tuple[Self, Array]], group_count: int, rows: GroupedRows | None
+    ) -> Self:
+        weight_field = self.stored[0]
         if rows is not None:
-            others = [piece for piece in pieces if getattr(piece[0], self.stored[0]).any()]
-            return self.joined([*others, (self._of(rows), np.arange(cells))], cells)
-        targets = np.concatenate([own for _, own in pieces])
-        fields = {name: np.concatenate([getattr(own, name) for own, _ in pieces]) for name in self.stored}
-        totals: dict[str, Any] = {
-            name: pooled_means(own, fields[self.stored[0]], targets, cells)
-            if name in self.means
-            else combined(np.add, own, targets, cells)
-            for name, own in fields.items()
+            nonempty = [
+                (source, targets) for source, targets in sources if getattr(source, weight_field).any()
+            ]
+            return self.merge_groups(
+                [*nonempty, (self._from_rows(rows), np.arange(group_count))], group_count
+            )
+        targets = np.concatenate([targets for _, targets in sources])
+        fields = {
+            name: np.concatenate([getattr(source, name) for source, _ in sources]) for name in self.stored
         }
+        totals: State = {}
+        for name, values in fields.items():
+            if name in self.mean_fields:
+                totals[name] = pooled_means(values, fields[weight_field], targets, group_count)
+            else:
+                totals[name] = combined(np.add, values, targets, group_count)
         return replace(self, **totals)

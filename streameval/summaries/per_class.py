@@ -1,9 +1,9 @@
-"""The scores of each class against the rest."""
+"""The scores of each class against the rest, for the curves of multiclass and multilabel models."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -15,128 +15,144 @@ from streameval.formulas.blocks import Estimate
 from streameval.formulas.class_rates import averages
 from streameval.report import Report
 from streameval.summaries.base import Summary
+from streameval.summaries.binary_rows import GroupedRows, SortedRows
 from streameval.summaries.bins import Bins
 from streameval.summaries.class_report import class_notes
-from streameval.summaries.class_rows import ClassRows, MultilabelRows
-from streameval.summaries.grouped_rows import GroupedRows
-from streameval.summaries.ranked import Ranked, bounded
-from streameval.summaries.sorted_rows import SortedRows
+from streameval.summaries.multiclass import MulticlassRows
+from streameval.summaries.multilabel import MultilabelRows
+from streameval.summaries.score_summary import ScoreSummary, estimate_columns
 
 _METRICS = {"roc_auc": areas.ROC_AUC, "average_precision": areas.AVERAGE_PRECISION}
-_PAGE_BINS, _MOST_PAGE_CLASSES = 1 << 16, 32
+_MAX_BINS_PER_CHUNK = 1 << 16
+_MAX_CLASSES_PER_CHUNK = 32
 
 
 @dataclass(frozen=True, eq=False)
-class PerClass(Summary):
-    """A class is a cell. A page has several, if their bins are few."""
+class PerClassScores(Summary):
+    """The bins or exact scores of each class against the rest.
+
+    Classes with few bins share one `Bins`, as its groups, so that they share the fixed cost of an update.
+    """
 
     name = "per_class"
     stored = ("classes",)
 
-    blank: Ranked  # One class with no rows.
-    pages: tuple[Ranked, ...]
-    every_row: bool  # Every class has a score from every row.
+    template: ScoreSummary  # An empty summary of one class.
+    chunks: tuple[ScoreSummary, ...]  # Each has consecutive classes, and all but the last have equally many.
+    every_row: bool  # Whether every class has a score from every row.
 
     @classmethod
-    def of(cls, blank: Ranked, width: int, every_row: bool) -> "PerClass":
-        if not isinstance(blank, Bins):
-            return cls(blank, (blank,) * width, every_row)
-        whole, rest = divmod(width, size := min(max(_PAGE_BINS // blank.max_bins, 1), _MOST_PAGE_CLASSES))
-        pages = (blank.joined([], size),) * whole + ((blank.joined([], rest),) if rest else ())
-        return cls(blank, pages, every_row)
+    def empty(cls, template: ScoreSummary, class_count: int, *, every_row: bool) -> Self:
+        if not isinstance(template, Bins):
+            return cls(template, (template,) * class_count, every_row)
+        chunk_size = min(max(_MAX_BINS_PER_CHUNK // template.max_bins, 1), _MAX_CLASSES_PER_CHUNK)
+        full_chunks, remainder = divmod(class_count, chunk_size)
+        chunks = [template.merge_groups([], chunk_size)] * full_chunks
+        if remainder:
+            chunks.append(template.merge_groups([], remainder))
+        return cls(template, tuple(chunks), every_row)
 
-    def updated(self, rows: ClassRows | MultilabelRows) -> Self:
-        classes = self._sorted(rows)
-        return replace(
-            self,
-            pages=tuple(own.updated(GroupedRows.of([*islice(classes, own.cells)])) for own in self.pages),
+    def updated(self, rows: MulticlassRows | MultilabelRows) -> Self:
+        return self._with_rows(rows.by_class())
+
+    def _with_rows(self, by_class: Iterator[SortedRows]) -> Self:
+        chunks = (
+            chunk.updated(GroupedRows.of([*islice(by_class, chunk.group_count)])) for chunk in self.chunks
         )
-
-    def _sorted(self, rows: ClassRows | MultilabelRows) -> Iterator[SortedRows]:
-        return rows.by_class()
+        return replace(self, chunks=tuple(chunks))
 
     def merged(self, other: Self) -> Self:
-        pairs = zip(self.pages, other.pages, strict=True)
-        return replace(self, pages=tuple(ours.merged(theirs) for ours, theirs in pairs))
+        pairs = zip(self.chunks, other.chunks, strict=True)
+        return replace(self, chunks=tuple(ours.merged(theirs) for ours, theirs in pairs))
 
     def compacted(self) -> Self:
-        pages = tuple([page.compacted() for page in self.pages])
-        return self if pages == self.pages else replace(self, pages=pages)
+        chunks = tuple([chunk.compacted() for chunk in self.chunks])
+        return self if chunks == self.chunks else replace(self, chunks=chunks)
 
-    def of_class(self, number: int) -> Ranked:
-        page, cell = divmod(number, self.pages[0].cells)
-        return self.pages[page].part(cell, cell + 1)
+    def of_class(self, number: int) -> ScoreSummary:
+        """Return the scores of one class against the rest."""
+        chunk, group = divmod(number, self.chunks[0].group_count)
+        return self.chunks[chunk].group_range(group, group + 1)
 
-    def pooled(self, chosen: Mask) -> Ranked:
-        """The cells of these classes, as one."""
-        first, *rest = self.pages if chosen.all() else map(self.of_class, np.flatnonzero(chosen).tolist())
+    def pooled(self, is_chosen: Mask) -> ScoreSummary:
+        """Return the scores of the chosen classes in one group, as micro averages need."""
+        first, *rest = (
+            self.chunks if is_chosen.all() else map(self.of_class, np.flatnonzero(is_chosen).tolist())
+        )
         return first.pooled(rest).compacted()
 
     def dump(self) -> State:
-        return {"classes": [page.part(at, at + 1).dump() for page in self.pages for at in range(page.cells)]}
+        class_count = sum(chunk.group_count for chunk in self.chunks)
+        return {"classes": [self.of_class(number).dump() for number in range(class_count)]}
 
     def restored(self, state: State) -> Self:
         expect(len(state["classes"]) == len(self.class_weights), "its classes are miscounted")
-        classes = map(self.blank.restored, state["classes"])
-        return replace(self, pages=tuple(self._page(classes, page.cells) for page in self.pages))
+        classes = map(self.template.restored, state["classes"])
+        chunks = (self._restored_chunk([*islice(classes, chunk.group_count)]) for chunk in self.chunks)
+        return replace(self, chunks=tuple(chunks))
 
-    def _page(self, classes: Iterator[Ranked], cells: int) -> Ranked:
-        pieces: list[Any] = [(own, np.array([cell])) for cell, own in enumerate(islice(classes, cells))]
-        for ranked, _ in pieces:
-            ranked.check(ranked.class_weights.sum())
-        return self.blank.joined(pieces, cells) if isinstance(self.blank, Bins) else pieces[0][0]
+    def _restored_chunk(self, classes: list[ScoreSummary]) -> ScoreSummary:
+        """Check the restored scores of some classes, and make them the groups of one summary."""
+        for scores in classes:
+            scores.check(scores.class_weights.sum())
+        if not isinstance(self.template, Bins):
+            return classes[0]
+        sources = [(cast(Bins, bins), np.array([group])) for group, bins in enumerate(classes)]
+        return self.template.merge_groups(sources, len(classes))
 
     def check(self, weight: float) -> None:
-        """`restored` has checked the rest."""
-        own = self.class_weights.sum(axis=1)
-        expect((own <= weight * (1 + 1e-6)).all(), "a class outweighs all its rows")
-        expect(not self.every_row or (own >= weight * (1 - 1e-6)).all(), "a class lacks some of its rows")
+        # `restored` has already checked each class by itself.
+        totals = self.class_weights.sum(axis=1)
+        expect((totals <= weight * (1 + 1e-6)).all(), "a class outweighs all its rows")
+        expect(not self.every_row or (totals >= weight * (1 - 1e-6)).all(), "a class lacks some of its rows")
 
     @cached
     def nbytes(self) -> int:
-        return sum(page.nbytes for page in self.pages)
+        return sum(chunk.nbytes for chunk in self.chunks)
 
     @property
-    def most_bytes(self) -> int:
-        return self.blank.most_bytes * sum(page.cells for page in self.pages)
+    def max_bytes(self) -> int:
+        return self.template.max_bytes * sum(chunk.group_count for chunk in self.chunks)
 
     @property
     def class_weights(self) -> Floats:
-        return np.concatenate([page.class_weights for page in self.pages])
+        """The weight of each class's negatives and positives, in shape (classes, 2)."""
+        return np.concatenate([chunk.class_weights for chunk in self.chunks])
 
     @cached
     def estimates(self) -> dict[str, Estimate]:
-        pages = [page.estimates(_METRICS) for page in self.pages]
-        return {key: Estimate(*np.concatenate([own[key] for own in pages], axis=1)) for key in _METRICS}
+        """The AUC and average precision with their bounds, as arrays with an entry for each class."""
+        by_chunk = [chunk.estimates(_METRICS) for chunk in self.chunks]
+        return {key: Estimate(*np.concatenate([each[key] for each in by_chunk], axis=1)) for key in _METRICS}
 
-    def report(self, labels: Sequence[Label], counted: Mask, *, micro: bool) -> Report:
-        """Averages over the classes where a metric is defined. An average of bounds bounds the average."""
+    def report(self, labels: Sequence[Label], is_averaged: Mask, *, micro: bool) -> Report:
+        """Return the averages of AUC and AP over those of the chosen classes where each is defined."""
         support = self.class_weights[:, 1]
-        pooled = self.pooled(counted).estimates(_METRICS) if micro else {}
+        pooled = self.pooled(is_averaged).estimates(_METRICS) if micro else {}
         estimates: dict[str, Estimate] = {}
         remarks = {}
-        for key, parts in self.estimates.items():
-            defined = counted & ~np.isnan(parts.value)
-            estimates |= _averaged(key, parts, support, defined)
-            estimates |= {f"{key}_micro": pooled[key]} if micro else {}
-            remarks[f"Left out of the {key} averages, where it is undefined"] = (
-                counted & ~defined & support.any()
-            )
-        report = bounded(estimates).report()
+        for key, by_class in self.estimates.items():
+            is_defined = is_averaged & ~np.isnan(by_class.value)
+            # The average of the classes' bounds is a bound on their average.
+            value, low, high = (averages(values, support, is_defined) for values in by_class)
+            estimates |= {f"{key}_{kind}": Estimate(value[kind], low[kind], high[kind]) for kind in value}
+            if micro:
+                estimates[f"{key}_micro"] = pooled[key]
+            if support.any():
+                remarks[f"Left out of the {key} averages, where it is undefined"] = is_averaged & ~is_defined
+        report = estimate_columns(estimates).report()
         report.notes += class_notes(remarks, labels)
         return report
 
 
 @dataclass(frozen=True, eq=False)
-class TopClass(PerClass):
-    """One cell, of the predicted class's probability against whether it was right."""
+class ConfidenceScores(PerClassScores):
+    """The scores of one pseudo-class: the predicted class's probability, against whether it was right."""
 
     name = "top_class"
 
-    def _sorted(self, rows: Any) -> Iterator[SortedRows]:
-        return iter([rows.judged])
+    def updated(self, rows: MulticlassRows) -> Self:  # type: ignore[override]
+        return self._with_rows(iter([rows.confidence_rows]))
 
 
-def _averaged(key: str, parts: Estimate, support: Floats, defined: Mask) -> dict[str, Estimate]:
-    means = [averages(part, support, defined) for part in parts]
-    return {f"{key}_{kind}": Estimate(*(mean[kind] for mean in means)) for kind in means[0]}
+TopClass = ConfidenceScores  # RENAMED

@@ -1,4 +1,4 @@
-"""The reports of many cells, as an array for each key."""
+"""`ReportColumns`: the reports of many groups, held as one array for each key."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,60 +12,70 @@ from streameval.report import Report, add_notes, as_count, nan_notes, sentences
 
 @dataclass(frozen=True)
 class ReportColumns:
-    """`|` joins the keys and the notes of two."""
+    """The values, bounds and notes of a report for each group. `a | b` has the keys and notes of both."""
 
     values: Mapping[str, Array] = field(default_factory=dict)
-    bounds: Mapping[str, Floats] = field(default_factory=dict)  # The low ones, then the high ones.
-    notes: Mapping[int, Sequence[str]] = field(default_factory=dict)  # For the cells that have any.
+    bounds: Mapping[str, Floats] = field(default_factory=dict)  # Each has shape (2, groups): low, then high.
+    notes: Mapping[int, Sequence[str]] = field(default_factory=dict)  # By group, for those that have any.
 
     @classmethod
     def of(cls, report: Report) -> "ReportColumns":
-        bounds = {key: np.array(own)[:, None] for key, own in report.bounds.items()}
-        return cls({key: np.array([own]) for key, own in report.items()}, bounds, {0: sentences(report)})
+        """Return one report as the columns of one group."""
+        return cls(
+            values={key: np.array([value]) for key, value in report.items()},
+            bounds={key: np.array(bounds)[:, None] for key, bounds in report.bounds.items()},
+            notes={0: sentences(report)},
+        )
 
     def __or__(self, other: "ReportColumns") -> "ReportColumns":
-        later = {cell: [*self.notes.get(cell, ()), *own] for cell, own in other.notes.items()}
+        extended = {group: [*self.notes.get(group, ()), *notes] for group, notes in other.notes.items()}
         return ReportColumns(
-            {**self.values, **other.values}, {**self.bounds, **other.bounds}, {**self.notes, **later}
+            {**self.values, **other.values}, {**self.bounds, **other.bounds}, {**self.notes, **extended}
         )
 
     def reports(self) -> list[Report]:
-        """New ones, which share nothing."""
-        keys, bounded, reports = list(self.values), list(self.bounds), []
-        rows = zip(*[own.tolist() for own in self.values.values()], strict=True)
-        pairs = [zip(*own.tolist(), strict=True) for own in self.bounds.values()]
-        for row, bounds in zip(rows, zip(*pairs, strict=True) if pairs else repeat(()), strict=False):
+        """Return a new report for each group. The reports share nothing, so a caller may change them."""
+        keys, bounded_keys, reports = list(self.values), list(self.bounds), []
+        values_by_group = zip(*[column.tolist() for column in self.values.values()], strict=True)
+        pairs = [zip(*bounds.tolist(), strict=True) for bounds in self.bounds.values()]
+        bounds_by_group = zip(*pairs, strict=True) if pairs else repeat(())
+        for values, bounds in zip(values_by_group, bounds_by_group, strict=False):
             report = Report.__new__(Report)  # The constructor would check each number again.
-            report.update(zip(keys, row, strict=True))
-            report.bounds, report.notes = dict(zip(bounded, bounds, strict=True)), []
+            report.update(zip(keys, values, strict=True))
+            report.bounds, report.notes = dict(zip(bounded_keys, bounds, strict=True)), []
             reports.append(report)
-        for cell, notes in self.notes.items():
-            add_notes(reports[cell], notes)
+        for group, notes in self.notes.items():
+            add_notes(reports[group], notes)
         return reports
 
     def report(self) -> Report:
-        """Of the only cell."""
+        """Return the report of the only group."""
         return self.reports()[0]
 
 
-def counts(weights: Floats) -> Array:
-    """`as_count` of each."""
+def count_column(weights: Floats) -> Array:
+    """Return sums of weights as a report shows them: an int where one is whole, and otherwise a float."""
     if ((weights == np.floor(weights)) & (weights <= 2**53)).all():
         return weights.astype(np.int64)
     return np.array([*map(as_count, weights.ravel().tolist())], object).reshape(weights.shape)
 
 
-def explained(
-    columns: ReportColumns, reason: Callable[[int], str], unknown: tuple[str, ...] = ()
+def with_nan_notes(
+    columns: ReportColumns, why_undefined: Callable[[int], str], exempt_keys: tuple[str, ...] = ()
 ) -> ReportColumns:
-    """With a first note in each cell that has a nan. The `unknown` keys have another reason."""
-    floats = [key for key, own in columns.values.items() if own.dtype.kind != "i"]
-    is_nan = np.isnan(np.array([columns.values[key] for key in floats], float)).T
+    """Give each group that has a nan a first note, which says `why_undefined(group)`.
+
+    The note leaves out `exempt_keys`, which are nan for some other reason.
+    """
+    values = columns.values
+    float_keys = [key for key, column in values.items() if column.dtype.kind != "i"]
+    if not float_keys:
+        return columns
+    is_nan = np.isnan(np.array([values[key] for key in float_keys], float)).T
     notes = {}
-    for cell in is_nan.any(axis=-1).nonzero()[0].tolist() if floats else ():
-        keys = [key for key in compress(floats, is_nan[cell].tolist()) if key not in unknown]
-        weight, count = (
-            columns.values[key][cell] if key in columns.values else None for key in ("weight", "count")
-        )
-        notes[cell] = nan_notes(tuple(keys), reason(cell), weight == 0, bool(count))
+    for group in is_nan.any(axis=-1).nonzero()[0].tolist():
+        keys = tuple(key for key in compress(float_keys, is_nan[group].tolist()) if key not in exempt_keys)
+        has_no_weight = "weight" in values and values["weight"][group] == 0
+        has_rows = "count" in values and bool(values["count"][group])
+        notes[group] = nan_notes(keys, why_undefined(group), has_no_weight, has_rows)
     return ReportColumns(notes=notes) | columns

@@ -27,9 +27,9 @@ pytestmark = pytest.mark.usefixtures("tiny")
 def rates(truth, predicted, averages, labels):
     how = {"labels": labels, "sample_weight": WEIGHTS}
     return {
-        f"{key}_{own}": rate(truth, predicted, average=own, **how)
+        f"{key}_{average}": rate(truth, predicted, average=average, **how)
         for key, rate in RATES.items()
-        for own in averages
+        for average in averages
     }
 
 
@@ -57,10 +57,11 @@ def test_the_averages_are_scikit_learns(labels, settings):
     report = in_shards(
         se.MultilabelEvaluator(4, threshold=0.3, **shared, **settings), MARKS, SCORES, WEIGHTS
     ).compute()
-    cells, how = (MARKS.ravel(), SCORES.ravel()), {"sample_weight": WEIGHTS.repeat(4)}
+    entries, how = (MARKS.ravel(), SCORES.ravel()), {"sample_weight": WEIGHTS.repeat(4)}
     assert_close(report, rates(MARKS, SCORES >= 0.3, (*AVERAGES, "samples"), labels))
     assert_close(
-        report, {"log_loss": sk.log_loss(*cells, **how), "brier_score": sk.brier_score_loss(*cells, **how)}
+        report,
+        {"log_loss": sk.log_loss(*entries, **how), "brier_score": sk.brier_score_loss(*entries, **how)},
     )
     assert_areas(report, MARKS, labels)
 
@@ -83,9 +84,9 @@ def test_the_ordinal_kappas_are_scikit_learns(kind):
 def test_a_matrix_reports_each_class_as_an_evaluator_does():
     matrix = filled(se.ConfusionMatrix(beta=2), LABELS, SCORES.argmax(axis=1), WEIGHTS).per_class()
     evaluator = filled(se.MulticlassEvaluator(4, beta=2, curves=False), LABELS, SCORES, WEIGHTS)
-    assert matrix == {label: pytest.approx(own) for label, own in evaluator.per_class().items()}
+    assert matrix == {label: pytest.approx(report) for label, report in evaluator.per_class().items()}
     expected = sk.fbeta_score(LABELS, SCORES.argmax(axis=1), beta=2, average=None, sample_weight=WEIGHTS)
-    assert [own["f2"] for own in matrix.values()] == pytest.approx(expected)
+    assert [report["f2"] for report in matrix.values()] == pytest.approx(expected)
     assert se.ConfusionMatrix().per_class() == {}
 
 
@@ -115,7 +116,7 @@ def test_state_from_before_a_key_existed_says_that_it_cannot_know():
     old = se.load(folder / "multilabel.state")
     old.update([[1, 0, 1]], [[0.9, 0.2, 0.7]])
     report = se.from_bytes((old + old.fresh()).to_bytes()).compute()
-    unknown = [key for key, own in report.items() if np.isnan(own)]
+    unknown = [key for key, value in report.items() if np.isnan(value)]
     assert unknown == [
         *(f"{key}_samples" for key in ("precision", "recall", "f1", "iou")),
         "log_loss",

@@ -1,3 +1,5 @@
+"""BinaryEvaluator against scikit-learn, and its settings."""
+
 import math
 import tracemalloc
 

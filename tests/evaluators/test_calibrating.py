@@ -114,12 +114,12 @@ def test_many_classes_have_curves_for_each_and_for_all(kind, settings, strategy)
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda own: own.calibration_curve(bins=0), "bins is 0"),
-        (lambda own: own.calibration_curve(bins=10**9), "at most 100,000"),
-        (lambda own: own.calibration_curve(strategy="equal"), "strategy is"),
-        (lambda own: own.fresh().calibrator(), "No rows"),
-        (lambda own: own.calibrator()([2.5]), "not a probability"),
-        (lambda own: own.calibrator()([[0.2, 0.8], [0.9, 0.1]]), "2 columns"),
+        (lambda evaluator: evaluator.calibration_curve(bins=0), "bins is 0"),
+        (lambda evaluator: evaluator.calibration_curve(bins=10**9), "at most 100,000"),
+        (lambda evaluator: evaluator.calibration_curve(strategy="equal"), "strategy is"),
+        (lambda evaluator: evaluator.fresh().calibrator(), "No rows"),
+        (lambda evaluator: evaluator.calibrator()([2.5]), "not a probability"),
+        (lambda evaluator: evaluator.calibrator()([[0.2, 0.8], [0.9, 0.1]]), "2 columns"),
     ],
 )
 def test_bad_calls_are_refused(call, message):

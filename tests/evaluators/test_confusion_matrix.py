@@ -1,3 +1,5 @@
+"""The metrics of predicted labels."""
+
 import numpy as np
 import pytest
 from sklearn import metrics

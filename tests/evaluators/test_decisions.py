@@ -1,3 +1,5 @@
+"""Rates at a threshold, the best threshold, and confidence intervals."""
+
 import math
 from fractions import Fraction
 
@@ -85,9 +87,11 @@ def test_the_best_threshold_is_the_best_on_the_curve(mode, rows, maximize, limit
         found = [brute_force.threshold_metrics(reweighted, threshold) for threshold in thresholds]
         for name, limit in limits.items():
             found = [
-                own for own in found if (own["fpr"] <= limit if name == "max_fpr" else own[name[4:]] >= limit)
+                report
+                for report in found
+                if (report["fpr"] <= limit if name == "max_fpr" else report[name[4:]] >= limit)
             ]
-        return [own[maximize] for own in found if not math.isnan(own[maximize])]
+        return [report[maximize] for report in found if not math.isnan(report[maximize])]
 
     evaluator, reweighted = evaluator_of(rows, **mode), at_prevalence(rows, prevalence)
     report = evaluator.best_threshold(maximize, **limits, prevalence=prevalence)
@@ -121,9 +125,9 @@ def test_a_limit_that_is_met_exactly_is_met_under_any_weight():
 def test_the_evaluators_own_threshold_is_exact_however_few_the_bins():
     labels, logits = model_scores(1000)
     evaluator = filled(se.BinaryEvaluator(threshold=0.3, max_bins=3), labels, sigmoid(logits))
-    own, other = evaluator.at_threshold(0.3), evaluator.at_threshold(0.31)
-    assert own.bounds == {key: (evaluator.compute()[key],) * 2 for key in own.bounds}
-    assert (own.notes, "exact=True" in other.notes[0]) == ([], True)
+    exact, other = evaluator.at_threshold(0.3), evaluator.at_threshold(0.31)
+    assert exact.bounds == {key: (evaluator.compute()[key],) * 2 for key in exact.bounds}
+    assert (exact.notes, "exact=True" in other.notes[0]) == ([], True)
 
 
 def test_every_threshold_of_a_curve_can_be_passed_back():
@@ -152,7 +156,9 @@ def test_another_prevalence_is_a_reweighting_of_the_classes(exact):
     labels, logits = model_scores(3000)
     template = se.BinaryEvaluator(exact=exact, at_fpr=[0.1], at_top=[0.05])
     weights = np.where(labels, 0.02 / labels.mean(), 0.98 / (1 - labels.mean()))
-    plain, weighted = (filled(template.fresh(), labels, sigmoid(logits), own) for own in (None, weights))
+    plain, weighted = (
+        filled(template.fresh(), labels, sigmoid(logits), row_weights) for row_weights in (None, weights)
+    )
     report = plain.compute(prevalence=0.02)
     assert_close(report, weighted.compute(), 1e-10)
     assert_close(

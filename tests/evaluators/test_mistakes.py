@@ -1,3 +1,5 @@
+"""The most confident errors."""
+
 import json
 
 import numpy as np
@@ -21,11 +23,13 @@ def in_any_shards(data, template, rows):
         batch, rows = rows[: (size := data.draw(st.integers(1, 9)))], rows[size:]
         labels, scores, weights, ids = zip(*batch, strict=True)
         data.draw(st.sampled_from(shards)).update(labels, scores, weights, ids=np.array(ids, object))
-    return se.merge(se.from_bytes(own.to_bytes()) for own in shards).compute()
+    return se.merge(se.from_bytes(shard.to_bytes()) for shard in shards).compute()
 
 
 def surest(found, sign):
-    return sorted({*found}, key=lambda own: (-sign * own[3], isinstance(own[0], str), *own[:3]))[:3]
+    return sorted(
+        {*found}, key=lambda mistake: (-sign * mistake[3], isinstance(mistake[0], str), *mistake[:3])
+    )[:3]
 
 
 @more_examples(10)
@@ -37,7 +41,7 @@ def test_two_classes_under_any_split(data, labels):
     result = in_any_shards(data, template, rows)
     alarms = [(id, y, labels[1], s) for y, s, w, id in rows if w and y == labels[0] and s >= 0]
     misses = [(id, y, s) for y, s, w, id in rows if w and y == labels[1] and s < 0]
-    negative = labels[0] if labels[0] == 0 or any(own[0] == labels[0] for own in rows) else None
+    negative = labels[0] if labels[0] == 0 or any(row[0] == labels[0] for row in rows) else None
     assert result["false_positives"] == surest(alarms, 1)
     assert result["false_negatives"] == surest([(id, y, negative, s) for id, y, s in misses], -1)
     assert result.to_dict()["errors"] == sum(w for y, s, w, _ in rows if (y == labels[1]) != (s >= 0))
@@ -49,7 +53,7 @@ def test_many_classes_under_any_split(data):
     scores = st.sampled_from([[0.5, 0.25, 0.25], [0.8, 0.2, 0], [0.4, 0.4, 0.2]]).flatmap(st.permutations)
     rows = data.draw(st.lists(st.tuples(st.sampled_from("xyz"), scores, st.integers(0, 2), IDS), max_size=40))
     wrong = [(id, y, guess, max(s)) for y, s, w, id in rows if w and (guess := "xyz"[np.argmax(s)]) != y]
-    expected = {label: surest([own for own in wrong if own[1] == label], 1) for label in "xyz"}
+    expected = {label: surest([mistake for mistake in wrong if mistake[1] == label], 1) for label in "xyz"}
     assert in_any_shards(data, se.Mistakes(3, classes=[*"xyz"]), rows) == expected
 
 
@@ -58,7 +62,7 @@ def test_saturated_logits_keep_their_order_and_show_as_probabilities():
     result = se.Mistakes(classes=3, score_type="logit", ignore_label=-100).step(
         [0] * 4 + [-100], logits, ids=range(5)
     )
-    assert [own[:3] for own in result[0]] == [(1, 0, 2), (0, 0, 1), (2, 0, 1)]
+    assert [mistake[:3] for mistake in result[0]] == [(1, 0, 2), (0, 0, 1), (2, 0, 1)]
     assert result[0][2].score == pytest.approx(softmax(logits[2])[1])
 
 

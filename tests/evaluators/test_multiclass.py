@@ -1,3 +1,5 @@
+"""MulticlassEvaluator against scikit-learn, and its settings."""
+
 import math
 import re
 import tracemalloc
@@ -53,14 +55,16 @@ def test_it_matches_scikit_learn(exact, weighted, score_type):
     }
     for key, (scorer, *columns) in scorers.items():
         expected |= {f"{key}_{kind}": scorer(*columns, average=kind, **by) for kind in ("macro", "weighted")}
-        by_class = [own[key] for own in evaluator.per_class().values()]
+        by_class = [of_class[key] for of_class in evaluator.per_class().values()]
         np.testing.assert_allclose(by_class, scorer(*columns, average=None, **by), rtol=1e-10)
     assert set(evaluator.compute()) == {"count", "weight", *expected}
     assert_close(evaluator.compute(), expected, 1e-10)
     np.testing.assert_allclose(
         evaluator.confusion_matrix(), metrics.confusion_matrix(labels, predicted, **by)
     )
-    counts = [[own[key] for key in ("tn", "fp", "fn", "tp")] for own in evaluator.per_class().values()]
+    counts = [
+        [of_class[key] for key in ("tn", "fp", "fn", "tp")] for of_class in evaluator.per_class().values()
+    ]
     np.testing.assert_allclose(
         counts, metrics.multilabel_confusion_matrix(labels, predicted, **by).reshape(6, 4)
     )
@@ -149,7 +153,10 @@ def test_named_classes_follow_the_columns_not_the_alphabet():
         se.MulticlassEvaluator(["dog", "cat"]), ["cat", "cat", "dog"], [[0.2, 0.8], [0.6, 0.4], [0.9, 0.1]]
     )
     assert evaluator.confusion_matrix().tolist() == [[1, 0], [1, 1]]
-    assert {label: own["support"] for label, own in evaluator.per_class().items()} == {"dog": 1, "cat": 2}
+    assert {label: report["support"] for label, report in evaluator.per_class().items()} == {
+        "dog": 1,
+        "cat": 2,
+    }
     assert evaluator.roc_curve("cat").thresholds.tolist() == [INF, 0.8, 0.4, 0.1]
     with pytest.raises(se.InputError, match="'dog' and 'cat'"):
         evaluator.pr_curve(0)
@@ -189,17 +196,17 @@ def test_keys_follow_the_settings():
 def test_without_the_matrix_every_other_result_is_the_same(monkeypatch):
     columns = (*predictions(500, 9), np.arange(500) % 4)
     full = in_shards(se.MulticlassEvaluator(9, score_type="logit"), *columns)
-    monkeypatch.setattr(multiclass, "_MOST_CLASSES_WITH_MATRIX", 8)
+    monkeypatch.setattr(multiclass, "_MAX_CLASSES_WITH_MATRIX", 8)
     lean = in_shards(se.MulticlassEvaluator(9, score_type="logit"), *columns)
     assert (lean.compute(), repr(lean.per_class())) == (full.compute(), repr(full.per_class()))
     with pytest.raises(se.InputError, match="per_class"):
         lean.confusion_matrix()
 
 
-def test_staging_gives_way_as_the_bins_fill_the_budget(monkeypatch):
-    monkeypatch.setattr(one_vs_rest, "_BUDGET", 920_000)
-    monkeypatch.setattr(one_vs_rest, "_ALL_BINS", 520_000 // 32)
-    monkeypatch.setattr(one_vs_rest, "_LEAST_ROOM", 240_000)
+def test_the_row_buffer_gives_way_as_the_bins_fill_the_budget(monkeypatch):
+    monkeypatch.setattr(one_vs_rest, "_MEMORY_BUDGET", 920_000)
+    monkeypatch.setattr(one_vs_rest, "_TOTAL_BINS", 520_000 // 32)
+    monkeypatch.setattr(one_vs_rest, "_MIN_BUFFER_BYTES", 240_000)
     evaluator = se.MulticlassEvaluator(20, score_type="logit")
     sizes = [filled(evaluator, *predictions(500, 20, seed)).nbytes for seed in range(60)]
     assert 800_000 < max(sizes) <= 920_000
@@ -283,5 +290,5 @@ def test_rows_read_in_pieces_fare_as_rows_read_whole(score_type, fault, missing)
         except se.InputError as error:
             return {"error": str(error)}
 
-    pieces, whole = outcome(curves=False), outcome(curves=True)
-    assert pieces == pytest.approx({key: whole[key] for key in pieces})
+    reduced, whole = outcome(curves=False), outcome(curves=True)
+    assert reduced == pytest.approx({key: whole[key] for key in reduced})

@@ -1,3 +1,5 @@
+"""MultilabelEvaluator against scikit-learn, and its settings."""
+
 import math
 import re
 
@@ -14,22 +16,22 @@ NAN = math.nan
 
 
 def predictions(rows, width=5):
-    cells, logits = zip(*(model_scores(rows, seed, 0.5 / (seed + 1)) for seed in range(width)), strict=True)
-    return np.transpose(cells), sigmoid(np.transpose(logits))
+    truth, logits = zip(*(model_scores(rows, seed, 0.5 / (seed + 1)) for seed in range(width)), strict=True)
+    return np.transpose(truth), sigmoid(np.transpose(logits))
 
 
 @pytest.mark.parametrize("exact", [False, True])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_it_matches_scikit_learn(exact, weighted):
-    cells, chances = predictions(3000)
+    truth, chances = predictions(3000)
     by = {"sample_weight": np.random.default_rng(1).exponential(size=3000) if weighted else None}
     evaluator = in_shards(
-        se.MultilabelEvaluator(5, threshold=0.6, exact=exact), cells, chances, *[*by.values()] * weighted
+        se.MultilabelEvaluator(5, threshold=0.6, exact=exact), truth, chances, *[*by.values()] * weighted
     )
     predicted = chances >= 0.6
     expected = {
-        "subset_accuracy": metrics.accuracy_score(cells, predicted, **by),
-        "hamming_loss": metrics.hamming_loss(cells, predicted, **by),
+        "subset_accuracy": metrics.accuracy_score(truth, predicted, **by),
+        "hamming_loss": metrics.hamming_loss(truth, predicted, **by),
     }
     scorers = {
         "precision": (metrics.precision_score, predicted),
@@ -41,19 +43,19 @@ def test_it_matches_scikit_learn(exact, weighted):
     }
     for key, (scorer, output) in scorers.items():
         expected |= {
-            f"{key}_{kind}": scorer(cells, output, average=kind, **by)
+            f"{key}_{kind}": scorer(truth, output, average=kind, **by)
             for kind in ("macro", "weighted", "micro")
         }
-        by_label = [own[key] for own in evaluator.per_class().values()]
-        np.testing.assert_allclose(by_label, scorer(cells, output, average=None, **by), rtol=1e-10)
+        by_label = [of_label[key] for of_label in evaluator.per_class().values()]
+        np.testing.assert_allclose(by_label, scorer(truth, output, average=None, **by), rtol=1e-10)
     later = {"log_loss", "brier_score", *(f"{key}_samples" for key in [*scorers][:4])}  # In test_averages.py.
     assert set(evaluator.compute()) == {"count", "weight", *expected, *later}
     assert_close(evaluator.compute(), expected, 1e-10)
     np.testing.assert_allclose(
-        evaluator.confusion_matrix(), metrics.multilabel_confusion_matrix(cells, predicted, **by)
+        evaluator.confusion_matrix(), metrics.multilabel_confusion_matrix(truth, predicted, **by)
     )
     for ours, theirs in zip(
-        evaluator.pr_curve(2), metrics.precision_recall_curve(cells[:, 2], chances[:, 2], **by), strict=True
+        evaluator.pr_curve(2), metrics.precision_recall_curve(truth[:, 2], chances[:, 2], **by), strict=True
     ):
         np.testing.assert_allclose(ours, theirs)
 
@@ -69,7 +71,7 @@ def test_binned_averages_are_close_and_bounded():
         assert binned[key] == pytest.approx(exact[key], abs=1e-4)
 
 
-def test_an_ignored_cell_is_dropped_and_its_row_stays():
+def test_an_ignored_entry_is_dropped_and_its_row_stays():
     evaluator = se.MultilabelEvaluator(["a", "b"], ignore_label=-1)
     report = evaluator.step([[1, -1], [0, 1], [-1, -1]], [[0.9, NAN], [0.7, 0.8], [7, 7]], [1, 1, NAN])
     assert_close(report, {"count": 2, "subset_accuracy": 0.5, "hamming_loss": 1 / 3, "roc_auc_micro": 1})
@@ -77,17 +79,17 @@ def test_an_ignored_cell_is_dropped_and_its_row_stays():
 
 
 def test_a_missing_value_skips_its_whole_row():
-    cells, scores = [[1, None], [0, 1], [1, 1], [1, 1]], [[0.1, 0.1], [0.2, 0.8], [NAN, NAN], [0.1, 0.1]]
-    report = se.MultilabelEvaluator(2, missing="skip").step(cells, scores, [1, 1, NAN, NAN])
+    truth, scores = [[1, None], [0, 1], [1, 1], [1, 1]], [[0.1, 0.1], [0.2, 0.8], [NAN, NAN], [0.1, 0.1]]
+    report = se.MultilabelEvaluator(2, missing="skip").step(truth, scores, [1, 1, NAN, NAN])
     assert_close(report, {"count": 1, "skipped": 3, "hamming_loss": 0})
 
 
 def test_other_layouts_give_the_same_report():
-    cells, chances = predictions(24)
-    expected = se.MultilabelEvaluator(5).step(cells, chances)
-    maps = (np.moveaxis(part.reshape(2, 3, 4, 5), -1, 1) for part in (cells, chances))
+    truth, chances = predictions(24)
+    expected = se.MultilabelEvaluator(5).step(truth, chances)
+    maps = (np.moveaxis(part.reshape(2, 3, 4, 5), -1, 1) for part in (truth, chances))
     assert_close(se.MultilabelEvaluator(5, class_axis=1).step(*maps), expected)
-    assert_close(se.MultilabelEvaluator(5).step(sparse.csr_array(cells), pd.DataFrame(chances)), expected)
+    assert_close(se.MultilabelEvaluator(5).step(sparse.csr_array(truth), pd.DataFrame(chances)), expected)
 
 
 def test_the_threshold_is_compared_in_float64():
@@ -128,9 +130,9 @@ def test_a_bad_batch_is_refused_clearly_and_nothing_is_lost(batch, message):
 
 @pytest.mark.parametrize("curves", [True, False])
 def test_probabilities_passed_as_logits_get_a_note(curves):
-    cells, evaluator = np.eye(2)[[0, 1] * 50], se.MultilabelEvaluator(2, score_type="logit", curves=curves)
-    assert "No logit is below 0" in "".join(evaluator.step(cells, 0.8 * cells + 0.1).notes)
-    assert evaluator.step(cells, 2 * cells - 1).notes == []
+    truth, evaluator = np.eye(2)[[0, 1] * 50], se.MultilabelEvaluator(2, score_type="logit", curves=curves)
+    assert "No logit is below 0" in "".join(evaluator.step(truth, 0.8 * truth + 0.1).notes)
+    assert evaluator.step(truth, 2 * truth - 1).notes == []
 
 
 def test_frames_whose_columns_are_in_another_order_are_refused():

@@ -1,3 +1,5 @@
+"""The ranking metrics, from each form of input."""
+
 import math
 import uuid
 

@@ -1,3 +1,5 @@
+"""The AUC of the most recent events."""
+
 import math
 
 import pytest

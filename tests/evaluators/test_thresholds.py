@@ -65,8 +65,8 @@ def test_the_best_thresholds_give_the_f1_that_was_promised(settings):
     evaluator = in_shards(se.MultilabelEvaluator([*"abc"], **settings), MARKS, SCORES, WEIGHTS)
     cuts = json.loads(json.dumps(evaluator.best_thresholds()))
     tuned = filled(se.MultilabelEvaluator([*"abc"], threshold=cuts, **settings), MARKS, SCORES, WEIGHTS)
-    found = [own["f1"] for own in tuned.per_class().values()]
-    assert found == pytest.approx([evaluator.best_threshold(own)["f1"] for own in "abc"], abs=1e-12)
+    found = [report["f1"] for report in tuned.per_class().values()]
+    assert found == pytest.approx([evaluator.best_threshold(label)["f1"] for label in "abc"], abs=1e-12)
     assert found == pytest.approx(
         sk.f1_score(MARKS, np.array([*cuts.values()]) <= SCORES, average=None, sample_weight=WEIGHTS)
     )
@@ -81,7 +81,7 @@ def test_each_class_of_a_multiclass_model_is_tuned_against_the_rest():
     labels, scores = np.arange(3000) % 3, RANDOM.dirichlet([1] * 3, 3000)
     evaluator = filled(se.MulticlassEvaluator(3, class_names=[*"abc"]), labels, scores)
     alone = (filled(se.BinaryEvaluator(), labels == at, scores[:, at]) for at in range(3))
-    expected = [own.best_threshold("precision", min_recall=0.5)["threshold"] for own in alone]
+    expected = [binary.best_threshold("precision", min_recall=0.5)["threshold"] for binary in alone]
     assert evaluator.best_thresholds("precision", min_recall=0.5) == dict(zip("abc", expected, strict=True))
 
 
@@ -93,13 +93,13 @@ def test_a_label_that_cannot_be_tuned_flags_nothing_with_a_warning():
 
 def test_thresholds_may_come_in_any_container():
     expected = se.MultilabelEvaluator(2, threshold=[0.25, 0.5])
-    for own in (
+    for threshold in (
         np.float32([0.25, 0.5]),
         {1: 0.5, 0: 0.25},
         {"0": 0.25, "1": 0.5},
         pd.Series({1: 0.5, 0: 0.25}),
     ):
-        assert repr(se.MultilabelEvaluator(2, threshold=own).merge(expected)) == repr(expected)
+        assert repr(se.MultilabelEvaluator(2, threshold=threshold).merge(expected)) == repr(expected)
 
 
 @pytest.mark.parametrize(

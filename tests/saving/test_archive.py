@@ -147,7 +147,7 @@ def test_cut_off_or_bit_flipped_files_are_refused_or_read_true(name, tmp_path):
         ("sliced-adaptive", "state.sheets.0.bins.sizes", lambda a: a[::-1] + 1, "miscounted"),
         ("sliced-adaptive", "state.sheets.0.bins.lowest", lambda a: a[::-1], "out of order"),
         ("sliced-adaptive", "state.sheets.0.bins.positive", lambda a: a.astype(int), "malformed"),
-        ("adaptive", "state.bins.trees.0.cell", 1, "no cell"),
+        ("adaptive", "state.bins.trees.0.cell", 1, "no group"),
         ("adaptive", "state.bins.trees.0.lowest", lambda a: a + 1, "tree is malformed"),
         ("adaptive", "state.bins.trees.0.positive", lambda a: 2 * a, "do not add up"),
         ("compared-grouped", "state.distinct.0.keys", lambda a: a[::-1], "distinct rows are malformed"),

@@ -110,13 +110,14 @@ def test_float32_scores_get_the_bins_of_their_float64_values(max_bins, lowest):
     )
     scores[::50] = 2.0 ** random.integers(int(lowest) - 1, 0, 3000)
     narrow, wide = (
-        filled(se.ScoreHistogram(max_bins=max_bins), labels, own) for own in (scores, scores.astype(float))
+        filled(se.ScoreHistogram(max_bins=max_bins), labels, values)
+        for values in (scores, scores.astype(float))
     )
     assert narrow.to_bytes() == wide.to_bytes()
 
 
 @pytest.mark.parametrize("weights", [None, [2, 70_000], [0.5, 1]])
 @pytest.mark.parametrize("scores", [[0.25, 0.5], [0.1, 0.5]])
-def test_loaded_bins_take_the_same_bytes_and_so_fold_at_the_same_rows(scores, weights):
+def test_loaded_bins_take_the_same_bytes_and_so_update_at_the_same_rows(scores, weights):
     histogram = filled(se.ScoreHistogram(), [0, 1], scores, weights)
     assert se.from_bytes(histogram.to_bytes()).nbytes == histogram.nbytes

@@ -1,3 +1,5 @@
+"""The 15 calibration bins behind ece."""
+
 import numpy as np
 import pytest
 from sklearn.calibration import calibration_curve

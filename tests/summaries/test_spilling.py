@@ -97,8 +97,8 @@ def test_a_full_disk_raises_and_loses_nothing(size):
     with full_disk():
         with pytest.raises(OSError, match="Cannot spill scores"):  # noqa: PT012
             for start in range(0, len(labels), size):
-                own = start if size == 1 else slice(start, start + size)
-                evaluator.update(labels[own], scores[own])
+                batch = start if size == 1 else slice(start, start + size)
+                evaluator.update(labels[batch], scores[batch])
         with pytest.raises(OSError, match="Cannot spill scores"):
             evaluator.merge(filled(se.BinaryEvaluator(exact=True), labels, scores))
         with pytest.raises(OSError, match="Cannot spill scores"):

@@ -58,13 +58,15 @@ def test_the_bounds_are_true_and_tight_in_any_order_and_over_shards(shape):
         DRAW.argsort()[::-1],
         slowly,
     ):
-        shards = [filled(template.fresh(), LABELS[own], scores[own]) for own in np.array_split(order, 40)]
+        shards = [
+            filled(template.fresh(), LABELS[shard], scores[shard]) for shard in np.array_split(order, 40)
+        ]
         for evaluator in (in_batches(template, LABELS[order], scores[order], size=50_000), se.merge(shards)):
             assert_holds(report := evaluator.compute(), truth)
             assert abs(report["roc_auc"] - truth["roc_auc"]) < 1e-4
             assert width(report, "roc_auc") < 5e-4
             assert width(report, "average_precision") < 5e-3
-            assert [own for own in report.notes if "bins of ece" not in own] == []
+            assert [note for note in report.notes if "bins of ece" not in note] == []
             assert evaluator.nbytes < 2.7e6
 
 
@@ -87,15 +89,16 @@ def test_every_bounded_key_is_tightened(weights):
 
 def test_quantiles_classes_and_slices_are_tightened():
     scores, halves = SHAPES["cluster"], np.arange(ROWS) % 2
-    plain, tight = (se.ScoreDistribution(adaptive=own).step(scores) for own in (False, True))
+    plain, tight = (se.ScoreDistribution(adaptive=is_on).step(scores) for is_on in (False, True))
     assert_holds(
-        tight, {f"p{own:02}": np.percentile(scores, own, method="inverted_cdf") for own in (1, 50, 99)}
+        tight,
+        {f"p{percent:02}": np.percentile(scores, percent, method="inverted_cdf") for percent in (1, 50, 99)},
     )
     assert width(tight, "p50") < width(plain, "p50") / 100
 
     truth = metrics.roc_auc_score(LABELS, scores)
     classes = se.MulticlassEvaluator(2).step(LABELS, np.transpose([1 - scores, scores]))
-    tags = se.MultilabelEvaluator(2).step(*(np.transpose([own, own]) for own in (LABELS, scores)))
+    tags = se.MultilabelEvaluator(2).step(*(np.transpose([column, column]) for column in (LABELS, scores)))
     for report, key in ((classes, "roc_auc_macro"), (tags, "roc_auc_weighted"), (tags, "roc_auc_micro")):
         assert report.bounds[key][0] <= truth <= report.bounds[key][1] < report.bounds[key][0] + 5e-4
 
@@ -114,7 +117,7 @@ def test_quantiles_classes_and_slices_are_tightened():
 )
 def test_ordinary_scores_keep_their_bits_and_grow_no_tree(scores):
     plain, adaptive = (
-        in_batches(se.BinaryEvaluator(adaptive=own), LABELS, scores, size=10**5) for own in (False, True)
+        in_batches(se.BinaryEvaluator(adaptive=is_on), LABELS, scores, size=10**5) for is_on in (False, True)
     )
     assert repr([adaptive.compute(), adaptive.compute().bounds]) == repr(
         [plain.compute(), plain.compute().bounds]
@@ -123,7 +126,7 @@ def test_ordinary_scores_keep_their_bits_and_grow_no_tree(scores):
 
 
 def test_a_tree_goes_once_the_bins_are_enough():
-    plain, adaptive = (se.ScoreHistogram(max_bins=1024, adaptive=own) for own in (False, True))
+    plain, adaptive = (se.ScoreHistogram(max_bins=1024, adaptive=is_on) for is_on in (False, True))
     for histogram in (plain, adaptive):
         histogram.update(LABELS[:5000], SHAPES["tie"][:5000])
     assert read(adaptive)[Bins].trees
@@ -136,7 +139,7 @@ def test_a_tree_goes_once_the_bins_are_enough():
 def test_a_rare_fallback_score_has_a_small_tree_that_moves_no_result():
     scores = np.where(DRAW < 0.001, 0.3, PLAIN)
     plain, adaptive = (
-        in_batches(se.ScoreHistogram(adaptive=own), LABELS, scores, size=10**5) for own in (False, True)
+        in_batches(se.ScoreHistogram(adaptive=is_on), LABELS, scores, size=10**5) for is_on in (False, True)
     )
     assert 0 < len(read(adaptive)[Bins].trees[0].lowest) < 100
     assert (adaptive.compute(), adaptive.compute().bounds) == (plain.compute(), plain.compute().bounds)
@@ -159,7 +162,7 @@ def test_a_crowded_top_with_rare_positives_is_tightened_though_the_auc_needs_no_
     labels, logits = model_scores(ROWS, positive_share=0.01)
     scores, top = sigmoid(logits), np.quantile(sigmoid(logits), 0.997)
     scores = np.where(scores > top, top + 1e-8 * scores, scores)
-    plain, tight = (se.ScoreHistogram(adaptive=own).step(labels, scores) for own in (False, True))
+    plain, tight = (se.ScoreHistogram(adaptive=is_on).step(labels, scores) for is_on in (False, True))
     assert width(plain, "roc_auc") < 2e-4 < 5e-3 < width(plain, "average_precision")
     assert tight["average_precision"] == pytest.approx(
         metrics.average_precision_score(labels, scores), abs=1e-4
@@ -235,11 +238,11 @@ def test_small_trees_bound_thresholds_drift_and_another_prevalence(data, max_bin
     found = []
     for settings in ({"max_bins": max_bins}, {"exact": True}):
         one, other = (
-            laws.add_somehow(data, se.BinaryEvaluator(**cases.BUDGETS, **settings), own) for own in sides
+            laws.add_somehow(data, se.BinaryEvaluator(**cases.BUDGETS, **settings), side) for side in sides
         )
         found.append([one.at_threshold(cut), one.compute(prevalence=0.2), se.drift(one, other, bins=4)])
     for report, truth in zip(*found, strict=True):
         if "too few to tell drift from chance" in " ".join(report.notes):
             continue
         assert_holds(report, truth)
-        assert_close(report, {key: own for key, own in truth.items() if key not in report.bounds}, 1e-9)
+        assert_close(report, {key: value for key, value in truth.items() if key not in report.bounds}, 1e-9)

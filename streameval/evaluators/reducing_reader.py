@@ -1,0 +1,67 @@
+"""`ReducingReader`: reads class scores for an evaluator that keeps no curves, and so needs no scores."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from streameval._types import Array, Label, Missing
+from streameval.formulas.class_scores import Judge, RowSums
+from streameval.inputs.arrays import to_array
+from streameval.inputs.batch import Sieve
+from streameval.inputs.class_scores import ClassScoreReader, refuse_signed_margins
+from streameval.inputs.schema import Reduction
+from streameval.inputs.wide_scores import Reduced, WideScores
+
+
+class ReducingReader(ClassScoreReader):
+    """A reader that at once reduces each row's scores to a few results, such as its prediction and losses.
+
+    Those results are the row's prediction column, so a buffered row is small however many classes there are.
+    """
+
+    _column = WideScores
+
+    def __init__(
+        self,
+        classes: int | list[Label],
+        scorer: Judge,
+        class_axis: int | None = None,
+        ignore_label: Label | None = None,
+        missing: Missing = "raise",
+    ) -> None:
+        super().__init__(classes, scorer.score_type, class_axis, ignore_label, missing)
+        self._scorer = scorer
+        if self.known == [*range(self.width)]:  # Then an accelerator can look up the true class's score.
+            reduction = Reduction(-1 if class_axis is None else class_axis, scorer.ranks)
+            self.schema = replace(self.schema, reduction=reduction)
+
+    def _digest(self, score: WideScores, numbers: Array, row_filter: Sieve) -> tuple[Array, Array]:
+        """Return each row's results and sum, and leave only its extreme scores in `score` to be checked."""
+        results = np.zeros((self._scorer.width, len(numbers)))
+        checked = np.zeros((3, len(numbers)))  # Each row's highest score, lowest score and sum.
+        with np.errstate(all="ignore"):
+            for rows, sums in self._row_sums(score, numbers, row_filter):
+                for column, values in zip(results, self._scorer.verdicts(numbers[rows], sums), strict=True):
+                    column[rows] = values
+                low = sums.low
+                if self.score_type == "logit":
+                    # Two infinite logits make the sum nan, and the checks must see both of them.
+                    low = np.where(np.isnan(sums.rest), sums.top, 0)
+                checked[0, rows], checked[1, rows], checked[2, rows] = sums.top, low, sums.rest
+        score.values = checked[:2].T
+        return results.T, checked[2:].T
+
+    def _refuse_signed_margins(self, score: WideScores) -> None:
+        if isinstance(score.source, np.ndarray):
+            refuse_signed_margins(score.name, score.source)
+
+    def _row_sums(
+        self, score: WideScores, numbers: Array, row_filter: Sieve
+    ) -> Iterator[tuple[slice | Array, RowSums]]:
+        """Yield some rows at a time with their sums, which an accelerator may have computed already."""
+        if type(score.source) is Reduced:
+            yield slice(None), RowSums(*to_array(score.source.sums, score.name).astype(np.float64))
+        else:
+            for rows, scores in score.pieces(row_filter):
+                yield rows, self._scorer.sums(numbers[rows], scores)
