@@ -50,6 +50,3 @@ class LayeredDict(Generic[K, V]):
         for layer in reversed(self.layers):
             entries |= layer
         return entries
-
-    absent = missing_keys  # RENAMED
-    whole = to_dict  # RENAMED

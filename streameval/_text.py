@@ -66,10 +66,3 @@ def escape_surrogates(text: str) -> str:
 def escape_slashes(text: str) -> str:
     """Percent-encode slashes, so that the text can be one part of a flat key such as `country/US/f1`."""
     return text.replace("%", "%25").replace("/", "%2F")
-
-
-in_key = number_for_key  # RENAMED
-in_words = join_with_and  # RENAMED
-path_part = escape_slashes  # RENAMED
-so_many = pluralize  # RENAMED
-valid = escape_surrogates  # RENAMED

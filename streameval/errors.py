@@ -101,7 +101,3 @@ def expect(condition: object, otherwise: str) -> None:
     """Check an invariant of stored state, and raise a `FormatError` that says `otherwise` if it fails."""
     if not condition:
         raise damaged_state_error(otherwise)
-
-
-damaged = damaged_state_error  # RENAMED
-in_order_only = unmergeable_error  # RENAMED

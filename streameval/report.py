@@ -9,17 +9,19 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from streameval._extras import needs_extra
-from streameval._formatting import Cell, bounds_text, format_number, text_table
-from streameval._formatting import format_estimate as rounded  # RENAMED
-from streameval._formatting import format_number as number  # RENAMED
-from streameval._formatting import html_paragraphs as html_paragraphs  # RENAMED
-from streameval._formatting import html_table as html_table  # RENAMED
-from streameval._formatting import interval_text as interval_text  # RENAMED
-from streameval._formatting import interval_title as interval_title  # RENAMED
-from streameval._formatting import strict_json as strict_json  # RENAMED
-from streameval._formatting import text_table as aligned  # RENAMED
+from streameval._formatting import (
+    Cell,
+    bounds_text,
+    format_number,
+    html_paragraphs,
+    html_table,
+    interval_text,
+    interval_title,
+    strict_json,
+    text_table,
+)
 from streameval._sentences import Sentence, Undefined
-from streameval._text import in_words
+from streameval._text import join_with_and
 from streameval.errors import InputError
 from streameval.registry.metrics import SYNONYMS, describe, headline_keys, main_key
 
@@ -67,7 +69,9 @@ class Report(dict[str, float]):
         close = close or difflib.get_close_matches(str(key), self)
         error = KeyError(key)
         error.add_note(
-            f"The closest keys are {in_words(close)}." if close else f"The keys are {in_words([*self], 50)}."
+            f"The closest keys are {join_with_and(close)}."
+            if close
+            else f"The keys are {join_with_and([*self], 50)}."
         )
         raise error
 
@@ -226,7 +230,7 @@ def nan_notes(keys: tuple[str, ...], reason: str, is_weightless: bool, has_rows:
 @lru_cache(256)  # Thousands of small slices share a few notes.
 def nan_because(keys: tuple[str, ...], reason: str) -> Sentence:
     """Return a sentence such as "precision and fdr are nan because no row is predicted positive"."""
-    subject = Undefined(keys, f"{in_words(keys)} {'is' if len(keys) == 1 else 'are'} nan")
+    subject = Undefined(keys, f"{join_with_and(keys)} {'is' if len(keys) == 1 else 'are'} nan")
     return Sentence(subject, f" because {reason}.")
 
 
@@ -283,21 +287,3 @@ def side_by_side(
         for row, text in zip(rows, [interval_title(first._level), *intervals], strict=True):
             row.insert(keys.index(main) + 2, text)
     return rows
-
-
-chosen = select_values  # RENAMED
-comparison = side_by_side  # RENAMED
-joined = combine_reports  # RENAMED
-plain_report = report_as_json  # RENAMED
-sentences = notes_with_mentions  # RENAMED
-__all__ = [
-    "Report",
-    "aligned",
-    "html_paragraphs",
-    "html_table",
-    "interval_text",
-    "interval_title",
-    "number",
-    "rounded",
-    "strict_json",
-]  # RENAMED

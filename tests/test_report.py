@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import streameval as se
-from streameval.report import joined
+from streameval.report import combine_reports
 
 REPORT = se.Report(
     {"count": np.int64(12345), "auc": np.float64(0.9040351), "tiny": 3e-9, "loss": math.inf, "ks": math.nan},
@@ -90,6 +90,6 @@ def test_joined_reports_keep_their_intervals_and_level():
     evaluator = se.Resampled(se.BinaryEvaluator())
     evaluator.update([0, 1, 0, 1] * 100, [0.1, 0.4, 0.6, 0.9] * 100)
     resampled = evaluator.compute(level=0.9)
-    whole = joined(REPORT, resampled, se.Report({"other": 1}))
+    whole = combine_reports(REPORT, resampled, se.Report({"other": 1}))
     assert (whole.intervals, "90% interval" in str(whole)) == (resampled.intervals, True)
-    assert not joined(REPORT, REPORT).intervals
+    assert not combine_reports(REPORT, REPORT).intervals

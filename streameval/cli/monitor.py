@@ -152,4 +152,4 @@ def serve(database: Path, options: Options) -> None:
 def _default_window(store: Store) -> float | str:
     """Return a day, unless the monitor's panes do not divide one."""
     step = store.layout.step
-    return step if 86_400 % times.at_most(step) else "1d"
+    return step if 86_400 % times.max_seconds(step) else "1d"

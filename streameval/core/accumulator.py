@@ -14,14 +14,14 @@ from typing import IO, Any, Literal, Self, TypeVar
 
 import numpy as np
 
-from streameval._text import in_words, show
+from streameval._text import join_with_and, show
 from streameval._types import State
 from streameval.core import checkpoints
 from streameval.core.atomic import Assignment, assign_atomically
-from streameval.errors import FormatError, InputError, MergeError, damaged, expect
+from streameval.errors import FormatError, InputError, MergeError, damaged_state_error, expect
 from streameval.saving import archive
-from streameval.saving.encoding import Stored
-from streameval.saving.replacing import replacing
+from streameval.saving.atomic_write import atomic_write
+from streameval.saving.encoding import StoredAccumulator
 from streameval.summaries.base import array_bytes
 
 A = TypeVar("A", bound="Accumulator")
@@ -154,7 +154,7 @@ class Accumulator(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state for `load`. A crash on the way leaves the old file or the new one."""
-        with replacing(path) as stream:
+        with atomic_write(path) as stream:
             self._write(stream)
 
     def to_bytes(self) -> bytes:
@@ -204,7 +204,7 @@ class Accumulator(ABC):
         """Write the archive, and return the classes of this accumulator and of any nested in it."""
         classes: dict[type[Accumulator], None] = {type(self): None}
 
-        def store_nested(value: object) -> Stored | None:
+        def store_nested(value: object) -> StoredAccumulator | None:
             if not isinstance(value, Accumulator):
                 return None
             classes[type(value)] = None
@@ -213,11 +213,11 @@ class Accumulator(ABC):
         archive.write(stream, self._stored(), store_nested)
         return list(classes)
 
-    def _stored(self) -> Stored:
+    def _stored(self) -> StoredAccumulator:
         """Return what an archive keeps of this accumulator: its kind, its settings and its state."""
         if not is_built_in(type(self)):
             self.fresh()  # Find out now, not on loading, if the settings cannot rebuild it.
-        return Stored(self._kind, self._complete_settings(), self._dump())
+        return StoredAccumulator(self._kind, self._complete_settings(), self._dump())
 
     def _complete_settings(self) -> State:
         """Return the settings, or raise if one is missing, since every copy would get its default."""
@@ -330,12 +330,12 @@ def require_unchanged_attributes(cls: type, attributes: State, initial: State) -
     ]
     if changed:
         raise MergeError(
-            f"This merge would leave out the other {cls.__name__}'s {in_words(changed)}.\n"
+            f"This merge would leave out the other {cls.__name__}'s {join_with_and(changed)}.\n"
             "Override _merge: call super()._merge(other), and then add in any attributes that count rows."
         )
 
 
-def _rebuild(stored: Stored) -> Accumulator:
+def _rebuild(stored: StoredAccumulator) -> Accumulator:
     """Return the accumulator that an archive describes, or raise `FormatError`."""
     cls = _CLASSES_BY_KIND.get(str(stored.kind))
     if cls is None:
@@ -359,7 +359,7 @@ def _rebuild(stored: Stored) -> Accumulator:
                 )
         accumulator._restore(stored.state)
     except (ArithmeticError, AttributeError, InputError, LookupError, TypeError, ValueError) as error:
-        raise damaged(f"its contents do not fit {cls.__name__} ({error!r})") from error
+        raise damaged_state_error(f"its contents do not fit {cls.__name__} ({error!r})") from error
     return accumulator
 
 
@@ -414,8 +414,3 @@ def _differences(path: str, ours: Any, theirs: Any) -> Iterator[str]:
             yield from islice(messages, 1)
         elif not (ours == theirs or (ours != ours and theirs != theirs)):  # Only nan differs from itself.
             yield f"{path} is {show(ours)} here and {show(theirs)} there"
-
-
-attributes_of = user_attributes_of  # RENAMED
-require_same = require_same_settings  # RENAMED
-takeover = takeover_assignments  # RENAMED

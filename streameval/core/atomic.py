@@ -63,6 +63,3 @@ def _renew_locks() -> None:
 _LOCK_OWNERS: "weakref.WeakSet[LockOwner]" = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_locks)
-
-assign = assign_atomically  # RENAMED
-Locked = LockOwner  # RENAMED

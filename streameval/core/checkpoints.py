@@ -93,7 +93,3 @@ def read_origin(state: bytes, empty_state: bytes) -> Origin:
             f"{USE_ALL_RANKS}"
         )
     return Origin(rank, saved_world_size, None if is_empty else zlib.crc32(state))
-
-
-rank_and_ranks = rank_and_world_size  # RENAMED
-unpacked = unpack_state_dict  # RENAMED

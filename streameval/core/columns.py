@@ -4,12 +4,12 @@ import difflib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from streameval._text import in_words, show, show_all
+from streameval._text import join_with_and, show, show_all
 from streameval.core.accumulator import Accumulator
 from streameval.core.user_adapter import schema_of
 from streameval.errors import Fault, InputError, fault_of
-from streameval.inputs.arrays import side_by_side
-from streameval.inputs.names import require_column_order
+from streameval.inputs.arrays import stack_columns
+from streameval.inputs.column_names import require_column_order
 from streameval.inputs.schema import Role, Schema
 
 # What a user may pass to name the columns of one argument.
@@ -58,7 +58,7 @@ class ColumnMapping:
             elif names is not None and names != _DEFAULT_COLUMNS.get(argument):
                 raise InputError(
                     f"The template's update has no argument {argument}.\n"
-                    f"Name columns for {in_words(list(schema.arguments))}."
+                    f"Name columns for {join_with_and(list(schema.arguments))}."
                 )
         self._require_needed_arguments()
         self.names = list(dict.fromkeys(_column_names(self._sources)))
@@ -103,7 +103,7 @@ class ColumnMapping:
 
     def roles(self) -> str:
         """Describe the mapping for a message, as in "y_true is column 'label' and y_score is column 'p'"."""
-        return in_words(
+        return join_with_and(
             [f"{argument} is {_describe_columns(self.names_for(argument))}" for argument in self._sources]
         )
 
@@ -168,7 +168,7 @@ def _values(column: _ColumnGetter, argument: str, source: _Source) -> object:
     if isinstance(source, dict):
         return {key: _values(column, argument, entry) for key, entry in source.items()}
     if isinstance(source, list):
-        return side_by_side([column(argument, name) for name in source], argument)
+        return stack_columns([column(argument, name) for name in source], argument)
     return column(argument, source)
 
 
@@ -209,8 +209,3 @@ def _column_names(source: _Source) -> list[str]:
 
 def _describe_columns(names: list[str]) -> str:
     return f"{'columns' if len(names) > 1 else 'column'} {show_all(names)}"
-
-
-Columns = ColumnMapping  # RENAMED
-Names = ColumnNames  # RENAMED
-closest = did_you_mean  # RENAMED

@@ -17,7 +17,7 @@ import numpy as np
 from streameval._types import Array, State
 from streameval.core.accumulator import Accumulator, dump_state
 from streameval.core.user_adapter import schema_of
-from streameval.saving.encoding import Streamed
+from streameval.saving.encoding import StreamedArray
 
 _NEGLIGIBLE_CHANCE = 1e-6
 # Where ties are rare, each score is taken to recur as if it had been rounded to two places.
@@ -94,10 +94,10 @@ def _walk_fields(name: object, value: Any) -> Iterator[tuple[object, Any]]:
 
 def _as_bytes(name: object, value: object) -> Iterator[bytes]:
     """Yield the bytes to hash for one value of a state."""
-    if not isinstance(value, Streamed | np.ndarray | float):
+    if not isinstance(value, StreamedArray | np.ndarray | float):
         yield repr(value).encode()
         return
-    for piece in value.pieces() if isinstance(value, Streamed) else [np.asarray(value)]:
+    for piece in value.pieces() if isinstance(value, StreamedArray) else [np.asarray(value)]:
         # Round each sum, since its last bits depend on the order of the rows. Scores and counts do not.
         is_sum = piece.dtype.kind == "f" and name not in _SCORE_FIELDS and (piece != piece.round()).any()
         with np.errstate(over="ignore"):
@@ -144,7 +144,7 @@ def _sample_scores(runs: State | list[State]) -> Array:
     samples = [np.zeros(0)]
     for run in runs if isinstance(runs, list) else [runs]:
         scores = run["scores"]
-        for piece in scores.pieces() if isinstance(scores, Streamed) else [scores]:
+        for piece in scores.pieces() if isinstance(scores, StreamedArray) else [scores]:
             samples.append(piece[:: max(scores.size // _SAMPLE_SIZE, 1)].copy())
     return np.concatenate(samples)
 

@@ -126,8 +126,3 @@ def uses_built_in_methods(accumulator: Accumulator, *methods: str) -> bool:
     return isinstance(accumulator, Evaluator) and all(
         getattr(cls, name) is getattr(built_in, name) for name in methods or _STATE_METHODS
     )
-
-
-holding = evaluator_with_state  # RENAMED
-is_plain = uses_built_in_methods  # RENAMED
-read = read_state  # RENAMED

@@ -14,7 +14,7 @@ class _Codebook(NamedTuple):
     """The codes that a buffer stores for the values of one categorical column. Both dicts only grow."""
 
     code_by_value: dict[Hashable, int]
-    translation_cache: dict[range, Array]  # For `Categorical.translated`.
+    translation_cache: dict[range, Array]  # For `Categorical.recode`.
 
 
 class RowBuffer:
@@ -83,7 +83,7 @@ class RowBuffer:
             code_by_value.update(zip(new_values, count(len(code_by_value))))
             return map(code_by_value.__getitem__, values)
 
-        codes = column.translated(look_up, translation_cache)
+        codes = column.recode(look_up, translation_cache)
         return codes.astype(np.uint16) if len(code_by_value) <= 1 << 16 else codes
 
     def extends(self, earlier: "RowBuffer") -> bool:
@@ -127,6 +127,3 @@ def concatenate_rows(batches: Sequence[Rows]) -> Rows:
         if rows.size:
             buffer = buffer.appended(rows) or buffer.reallocated(rows, size)
     return buffer.rows()
-
-
-concatenated = concatenate_rows  # RENAMED

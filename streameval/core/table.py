@@ -227,8 +227,3 @@ class StateTable(Table):
             for key, states in to_merge.items()
         }
         return self._with_states(merged)
-
-
-Options = ComputeOptions  # RENAMED
-numbered = positions_of  # RENAMED
-remembered = cached_result  # RENAMED

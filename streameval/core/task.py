@@ -134,5 +134,3 @@ class Task(ABC, Generic[StateT]):
 
 
 AnyTask: TypeAlias = Task[TaskState]
-
-Judged = RowCorrectness  # RENAMED

@@ -22,9 +22,9 @@ from streameval.core.task import AnyTask, Task, TaskConstraints, TaskState
 from streameval.errors import InputError, bad_value, fault_of
 from streameval.inputs import times
 from streameval.inputs.arrays import to_array
-from streameval.inputs.calls import Call
+from streameval.inputs.calls import UserCall
 from streameval.inputs.reader import Reader
-from streameval.inputs.rows import PLACES, WEIGHTS, Rows
+from streameval.inputs.rows import POSITIONS, WEIGHTS, Rows
 from streameval.inputs.schema import Argument, Schema
 
 _CALL_COLUMN = "call"
@@ -79,12 +79,12 @@ class _CallReader(Reader):
     def __init__(self, schema: Schema) -> None:
         self.schema = replace(schema, reduction=None)  # A user's `update` gets the scores themselves.
 
-    def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> Call:
+    def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> UserCall:
         if self.schema.times is not None and named.get("time") is None:
             named["time"] = times.now()  # Read the clock once, so that every slice gets the same time.
-        return Call(tuple(batch), named, tuple(self.schema.arguments))
+        return UserCall(tuple(batch), named, tuple(self.schema.arguments))
 
-    def read(self, call: Call) -> Rows:
+    def read(self, call: UserCall) -> Rows:
         size = len(call)
         columns: dict[str, object] = {_CALL_COLUMN: call}
         if (weights := call.argument("sample_weight")) is not None:
@@ -126,7 +126,7 @@ class UserAccumulatorAdapter(Task[Accumulator]):
             updated.update(*call.batch, **call.named)
         except InputError as error:
             fault = fault_of(error)
-            if PLACES not in rows.columns or not fault or fault.position[:1] in ((), (":",)):
+            if POSITIONS not in rows.columns or not fault or fault.position[:1] in ((), (":",)):
                 raise
             # The error names a row of one group. Name that row's position in the caller's batch instead.
             position = (*rows.position(fault.position[0]), *fault.position[1:])

@@ -51,9 +51,3 @@ def group_results(wrapper: Evaluator, table: Table, named: dict[str, Any]) -> li
     """Return the template's `compute(**named)` for each group. They are cached, so they lack the notes."""
     options = named if has_built_in_compute(settings_of(wrapper)["template"]) else None
     return table.results(lambda state: group_accumulator(wrapper, state, notes=()).compute(**named), options)
-
-
-TakesHalves = JoinerBase  # RENAMED
-computes_as_ours = has_built_in_compute  # RENAMED
-part_of = group_accumulator  # RENAMED
-results = group_results  # RENAMED

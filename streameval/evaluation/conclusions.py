@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from streameval._flags import about_options, either
-from streameval._text import in_words, show
+from streameval._text import join_with_and, show
 from streameval.core.accumulator import Accumulator
-from streameval.core.columns import closest
+from streameval.core.columns import did_you_mean
 from streameval.core.spec import Spec
 from streameval.errors import Error, message_of
 from streameval.evaluation.decisions import threshold_goal
@@ -43,7 +43,7 @@ def check_findings_options(options: Options, spec: Spec) -> None:
         if not (spec.models or spec.has_windows or spec.has_slices):
             raise invalid("--key", "it applies only to models, slices and windows.")
         if options.key not in (keys := keys_to_test(spec)):
-            advice = closest(options.key, keys) or f"Use one of {in_words(keys, 60)}."
+            advice = did_you_mean(options.key, keys) or f"Use one of {join_with_and(keys, 60)}."
             raise invalid("--key", f"there is no metric {show(options.key)} to test. {advice}")
 
 

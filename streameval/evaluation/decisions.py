@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from streameval._formatting import format_estimate, format_number
-from streameval._text import in_words, printable, show_all
+from streameval._text import join_with_and, printable, show_all
 from streameval.core.accumulator import Accumulator
 from streameval.core.spec import Spec
 from streameval.evaluation.option_errors import misuse
 from streameval.evaluation.options import Options
 from streameval.evaluators import mistakes
 from streameval.evaluators.mistakes import Mistakes
-from streameval.evaluators.one_vs_rest import LOG_ODDS, threshold_reports
+from streameval.evaluators.one_vs_rest import LOG_ODDS_NOTE, best_threshold_reports
 from streameval.output.document import Statement, Table
 from streameval.output.results import Check, Section
 from streameval.registry.metrics import describe
@@ -58,9 +58,11 @@ def decision_sections(
         worst = evaluator
     if worst is not None:
         rows = worst.compute()
-        header, *cells = mistakes.cells_of(rows)
-        table = Table("Worst rows", [*map(Heading, header)], cells, explanation=mistakes.summary_of(rows))
-        sections.append(Section({"mistakes": mistakes.records_of(rows)}, table))
+        header, *cells = mistakes.mistake_table(rows)
+        table = Table(
+            "Worst rows", [*map(Heading, header)], cells, explanation=mistakes.mistake_caption(rows)
+        )
+        sections.append(Section({"mistakes": mistakes.mistake_records(rows)}, table))
     return sections
 
 
@@ -82,9 +84,9 @@ def _threshold(evaluator: Any, goal: Mapping[str, Any], spec: Spec) -> Section:
 
 
 def _thresholds_by_class(evaluator: Any, goal: Mapping[str, Any]) -> Section:
-    by_class, notes = threshold_reports(evaluator, **goal)
-    if any(LOG_ODDS in best.notes for best in by_class.values()):
-        notes.append(LOG_ODDS)
+    by_class, notes = best_threshold_reports(evaluator, **goal)
+    if any(LOG_ODDS_NOTE in best.notes for best in by_class.values()):
+        notes.append(LOG_ODDS_NOTE)
     keys = _shown_keys(next(iter(by_class.values())), goal)
     table = Table(
         "Best thresholds",
@@ -110,7 +112,7 @@ def _optimized_key(goal: Mapping[str, Any]) -> str:
 
 def _limits(goal: Mapping[str, Any]) -> str:
     """Return the goal's limits in words, such as "precision 0.9 or more", or "" if it has none."""
-    return in_words([text.format(f"{goal[name]:g}") for name, text in _LIMITS.items() if name in goal])
+    return join_with_and([text.format(f"{goal[name]:g}") for name, text in _LIMITS.items() if name in goal])
 
 
 def _aim(goal: Mapping[str, Any]) -> str:

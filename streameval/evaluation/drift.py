@@ -25,9 +25,9 @@ from streameval.output.results import DriftReference, Results
 from streameval.report import Report, combine_reports
 from streameval.slicing import selection
 from streameval.slicing.selection import Window
-from streameval.statistics.unlabelled.drift import SOME_PSI
-from streameval.statistics.unlabelled.estimate import MOST_WITH_INTERVALS
-from streameval.statistics.unlabelled.outlook import outlook
+from streameval.statistics.unlabelled.drift import MODERATE_PSI
+from streameval.statistics.unlabelled.drift_report import drift_report
+from streameval.statistics.unlabelled.estimate import MAX_GROUPS_WITH_INTERVALS
 
 _MAX_CLASSES = 1000
 _LEVEL = 0.95
@@ -159,13 +159,13 @@ class _Sides(NamedTuple):
         return _Sides(selector(self.reference), selector(self.current), labelled, all_classes)
 
     def report(self, level: float | None) -> Report:
-        drift = outlook(self.labelled, self.reference, self.current, level, self.all_classes)
+        drift = drift_report(self.labelled, self.reference, self.current, level, self.all_classes)
         return combine_reports(self.current.compute(), drift)
 
 
 def _reports(groups: Sequence[_Sides], class_count: int = 1) -> list[Report]:
     """Return each group's report. The estimates get intervals unless that would take too long."""
-    level = _LEVEL if len(groups) * class_count <= MOST_WITH_INTERVALS else None
+    level = _LEVEL if len(groups) * class_count <= MAX_GROUPS_WITH_INTERVALS else None
     return [sides.report(level) for sides in groups]
 
 
@@ -181,7 +181,9 @@ def _results(
         return _results_of(by_class[None], source)
     reports = _reports([sides.select(selection.all_rows) for sides in by_class.values()])
     # A class that has too few rows to tell comes before those that have hardly moved.
-    leader = list(by_class)[int(np.nan_to_num([report["psi"] for report in reports], nan=SOME_PSI).argmax())]
+    leader = list(by_class)[
+        int(np.nan_to_num([report["psi"] for report in reports], nan=MODERATE_PSI).argmax())
+    ]
     sides = by_class[leader]
     if labelled is not None:
         sides = sides._replace(labelled=labelled.all_classes, all_classes=current.all_classes)

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from streameval._flags import about_options, either
-from streameval._text import in_words
+from streameval._text import join_with_and
 from streameval.core.accumulator import Accumulator
-from streameval.core.columns import Columns
+from streameval.core.columns import ColumnMapping
 from streameval.core.spec import Spec
 from streameval.core.user_adapter import schema_of
 from streameval.evaluation.class_discovery import with_discovered_classes
@@ -17,10 +17,10 @@ from streameval.evaluation.model import Model
 from streameval.evaluation.option_errors import misuse
 from streameval.evaluation.options import Options
 from streameval.files.feed import Feed
+from streameval.files.options import ReadOptions
 from streameval.files.parts import Part
-from streameval.files.reading import Reading
 from streameval.files.source import FRAME, STDIN
-from streameval.files.tables import Tables
+from streameval.files.tables import TableReader
 from streameval.inputs.schema import Schema
 from streameval.slicing.sliced import Sliced
 from streameval.slicing.windowed import Windowed
@@ -68,10 +68,10 @@ def spec_of(model: Model) -> Spec:
     return spec
 
 
-def read_options(model: Model) -> Reading:
+def read_options(model: Model) -> ReadOptions:
     """Return how the files are to be read."""
     options = model.options
-    return Reading(
+    return ReadOptions(
         encoding=options.encoding,
         escape_char=options.escape_char,
         sheet=options.sheet,
@@ -91,21 +91,25 @@ def read_options(model: Model) -> Reading:
     )
 
 
-def open_tables(model: Model, parts: list[Part]) -> tuple[Model, Tables]:
+def open_tables(model: Model, parts: list[Part]) -> tuple[Model, TableReader]:
     """Look at the first rows. Return the model with any classes that they show, and the open tables.
 
     A pipe can be read only once, so the same tables must be passed on to `read_into`.
     """
     options, reading = model.options, read_options(model)
     others = [options.id, options.unit, options.weight, options.query, *options.slice_columns, options.time]
-    tables = Tables(
+    tables = TableReader(
         parts, [*dict.fromkeys([*options.label, *model.all_outputs, *filter(None, others)])], reading
     )
     return with_discovered_classes(model, parts, tables, reading), tables
 
 
 def read_into(
-    targets: Sequence[Any], model: Model, parts: list[Part], progress: Progress, tables: Tables | None = None
+    targets: Sequence[Any],
+    model: Model,
+    parts: list[Part],
+    progress: Progress,
+    tables: TableReader | None = None,
 ) -> list[str]:
     """Read the files once, update every target with the columns that it takes, and return notes on the files.
 
@@ -137,20 +141,22 @@ def total_bytes(parts: Sequence[Part]) -> int | None:
 
 def source_name(paths: Sequence[Path]) -> str:
     """Return the inputs' names in words, for the top of a page."""
-    return in_words([{STDIN: "standard input", FRAME: "the frame"}.get(path, path.name) for path in paths], 5)
+    return join_with_and(
+        [{STDIN: "standard input", FRAME: "the frame"}.get(path, path.name) for path in paths], 5
+    )
 
 
 def one_or_list(columns: Sequence[str]) -> str | list[str] | None:
-    """Return columns in the form that `Columns` takes, where a list stands for a matrix."""
+    """Return columns in the form that `ColumnMapping` takes, where a list stands for a matrix."""
     return list(columns) if len(columns) > 1 else next(iter(columns), None)
 
 
-def _columns(model: Model, schema: Schema) -> Columns:
+def _columns(model: Model, schema: Schema) -> ColumnMapping:
     options = model.options
     outputs = {name: one_or_list(columns) for name, columns in model.compared.items()} or one_or_list(
         model.outputs
     )
-    return Columns(
+    return ColumnMapping(
         schema,
         ids=options.id,
         y_true=one_or_list(options.label),

@@ -11,10 +11,10 @@ from streameval._types import Label
 from streameval.core.accumulator import Accumulator
 from streameval.evaluation.option_errors import invalid, misuse
 from streameval.evaluation.options import OPTIONS, Options, flag_of
-from streameval.files.cells import bare
-from streameval.files.labels import label as parse_label
+from streameval.files.cells import strip_field
+from streameval.files.labels import parse_label as parse_label
+from streameval.inputs.column_names import candidate_class_names, strip_shared_affixes
 from streameval.inputs.labels import as_label
-from streameval.inputs.names import spellings, stems
 from streameval.registry.kinds import KINDS, ModelKind
 
 _MAX_CLASS_COUNT = 2**22 + 1  # One more than any evaluator takes, so that a huge number is refused quickly.
@@ -67,10 +67,16 @@ class Model:
         if options.classes:
             return [*map(parse_class, options.classes)]
         if len(options.label) > 1:
-            return [*map(parse_class, options.label if options.multilabel else stems(options.label))]
+            return [
+                *map(
+                    parse_class, options.label if options.multilabel else strip_shared_affixes(options.label)
+                )
+            ]
         if len(self.outputs) > 1:
             may_have_prefix = self.compared or options.multilabel or options.one_hot
-            return [*map(parse_class, stems(self.outputs) if may_have_prefix else self.outputs)]
+            return [
+                *map(parse_class, strip_shared_affixes(self.outputs) if may_have_prefix else self.outputs)
+            ]
         return []
 
     @property
@@ -87,18 +93,18 @@ class Model:
         """
         options, aliases = self.options, dict[str, Label]()
         if len(self.outputs) > 1 and len(options.label) < 2 and not options.classes:
-            for names in reversed(spellings(self.outputs)):
+            for names in reversed(candidate_class_names(self.outputs)):
                 aliases |= dict(zip(names, self.named_classes, strict=True))
         if not options.ignore_label:
             return aliases
-        ignored = [aliases.get(bare(text), parse_class(text)) for text in options.ignore_label]
+        ignored = [aliases.get(strip_field(text), parse_class(text)) for text in options.ignore_label]
         ignored_classes = {*ignored} & ({0, 1} if options.multilabel else {*self.named_classes})
         if len(ignored_classes) > 1:
             raise invalid("--ignore-label", "only one of the classes can be ignored.")
         if options.pos_label is not None and parse_class(options.pos_label) in ignored:
             raise invalid("--ignore-label", f"{show(options.pos_label)} is the positive label.")
         return aliases | dict.fromkeys(
-            map(bare, options.ignore_label), next(iter(ignored_classes), ignored[0])
+            map(strip_field, options.ignore_label), next(iter(ignored_classes), ignored[0])
         )
 
     def evaluator(self) -> Accumulator:
@@ -130,10 +136,10 @@ class Model:
         if options.pos_label is not None:
             settings["pos_label"] = parse_class(options.pos_label)
         if options.ignore_label:
-            settings["ignore_label"] = aliases[bare(options.ignore_label[0])]
+            settings["ignore_label"] = aliases[strip_field(options.ignore_label[0])]
         if options.average_over:
             settings["average_over"] = [
-                aliases.get(bare(text), parse_class(text)) for text in options.average_over
+                aliases.get(strip_field(text), parse_class(text)) for text in options.average_over
             ]
         return settings
 
@@ -211,7 +217,7 @@ class Model:
             raise misuse("-k needs --query. For top-k accuracy, use --top-k.")
         if options.max_memory is not None and not options.exact:
             raise misuse("--max-memory needs --exact. Without that, memory is fixed already.")
-        if options.pos_label is not None and parse_label(bare(options.pos_label)) is None:
+        if options.pos_label is not None and parse_label(strip_field(options.pos_label)) is None:
             raise invalid("--pos-label", f"{options.pos_label!r} marks a missing value.")
         lengths = {
             flag_of(name): len(getattr(options, name)) for name in ("classes", "label", "score", "prediction")
@@ -228,8 +234,8 @@ class Model:
 
 def parse_class(text: str) -> Any:
     """Return the label that this text would be in a file: 1 for "1" or "true", and "cat" for " cat"."""
-    label = as_label(parse_label(bare(text)))
-    return bare(text) if label is None else label
+    label = as_label(parse_label(strip_field(text)))
+    return strip_field(text) if label is None else label
 
 
 def only_one(flag: str, columns: tuple[str, ...]) -> tuple[str, ...]:
@@ -281,7 +287,10 @@ def _comparison_of(options: Options) -> Model:
 
 def _in_class_order(model: str, columns: tuple[str, ...], baseline: tuple[str, ...]) -> tuple[str, ...]:
     """Return a model's columns in the order of the classes that the baseline's columns are named for."""
-    classes, column_of = stems(baseline), dict(zip(stems(columns), columns, strict=True))
+    classes, column_of = (
+        strip_shared_affixes(baseline),
+        dict(zip(strip_shared_affixes(columns), columns, strict=True)),
+    )
     if column_of.keys() != set(classes):
         raise misuse(
             "The columns of ",

@@ -7,8 +7,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from streameval._text import in_words, so_many
-from streameval.core.columns import Columns
+from streameval._text import join_with_and, pluralize
+from streameval.core.columns import ColumnMapping
 from streameval.core.user_adapter import schema_of
 from streameval.evaluation import loading
 from streameval.evaluation.loading import Progress, one_or_list
@@ -17,15 +17,21 @@ from streameval.evaluation.option_errors import misuse
 from streameval.evaluation.options import Options
 from streameval.files.confidence import has_threshold
 from streameval.files.feed import Feed
+from streameval.files.options import ReadOptions
 from streameval.files.parts import list_parts
-from streameval.files.reading import Reading
 from streameval.inputs import times
 from streameval.inputs.schema import Argument, Role
-from streameval.monitoring.ingest import Ingest, Intake, Labels, Predictions, WholeRows
+from streameval.monitoring.ingest import (
+    Ingest,
+    LabelImporter,
+    LabelledRowImporter,
+    PredictionImporter,
+    RowImporter,
+)
 from streameval.monitoring.store import settling
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.monitor import create_file, late_notes
-from streameval.monitoring.store.status import in_brief
+from streameval.monitoring.store.status import open_count_and_notes
 from streameval.monitoring.store.store import Store
 
 # `init` stores the columns that it is given under these names, as defaults for `ingest`.
@@ -79,14 +85,14 @@ def ingest_files(
     if options.no_settle and options.settle_after is not None:
         raise misuse("--settle-after does not apply with --no-settle.")
     with store.database.reading() as session:
-        spellings = json.loads(session.fact("spellings") or "[]")
+        spellings = json.loads(session.get_fact("spellings") or "[]")
     feeds = _feeds(store.layout, files, options, spellings)
     parts = [part for _, _, feed in feeds for part in feed.parts]
     if sum(part.size is None for part in parts) > 1:
         raise misuse("A pipe can be read only once. Pass it as --predictions or as --labels.")
 
     names = sorted({str(path.absolute()) for path in paths})
-    ingest = Ingest(store, in_words(names, len(names)), are_complete=options.complete)
+    ingest = Ingest(store, join_with_and(names, len(names)), are_complete=options.complete)
     with progress(loading.total_bytes(parts)) as advance:
         for intake, columns, feed in feeds:
             ingest.run(intake, columns, feed, advance)
@@ -95,7 +101,7 @@ def ingest_files(
     all_spellings = {*spellings, *(label for _, _, feed in feeds for label in feed.spellings)}
     if len(spellings) < len(all_spellings) <= _MAX_SPELLINGS:
         with store.database.writing() as session:
-            session.record("spellings", json.dumps(sorted(all_spellings)))
+            session.set_fact("spellings", json.dumps(sorted(all_spellings)))
 
     summary = list(_summary(ingest))
     if not options.no_settle:
@@ -103,15 +109,17 @@ def ingest_files(
         is_one_sided = (
             not files and not (options.predictions and options.labels) and options.settle_after is None
         )
-        policy = settling.Caution(half_since=began) if is_one_sided else settling.Caution()
-        until = None if options.settle_after is None else times.ago(options.settle_after)
+        policy = settling.SettlePolicy(half_since=began) if is_one_sided else settling.SettlePolicy()
+        until = None if options.settle_after is None else times.ticks_ago(options.settle_after)
         settled = settling.settle(store, until, policy)
-        summary.append(f"Settled {so_many(settled['rows'], 'row')} in {so_many(settled['panes'], 'pane')}.")
+        summary.append(
+            f"Settled {pluralize(settled['rows'], 'row')} in {pluralize(settled['panes'], 'pane')}."
+        )
         if settled["unmatched"]:
-            summary.append(f"Dropped {so_many(settled['unmatched'], 'label')} as unmatched.")
+            summary.append(f"Dropped {pluralize(settled['unmatched'], 'label')} as unmatched.")
     with store.database.reading() as session:
-        open_rows, status_notes = in_brief(session, store.layout)
-    summary.append(f"{so_many(open_rows, 'row')} {'is' if open_rows == 1 else 'are'} open.")
+        open_rows, status_notes = open_count_and_notes(session, store.layout)
+    summary.append(f"{pluralize(open_rows, 'row')} {'is' if open_rows == 1 else 'are'} open.")
     notes = late_notes(sum(ingest.tallies.values(), Counter[str]()))
     notes += [note for _, _, feed in feeds for note in feed.notes.values()]
     return " ".join(summary), [*dict.fromkeys([*notes, *status_notes])]
@@ -124,11 +132,11 @@ def _given_columns(options: Options) -> dict[str, Any]:
 
 def _feeds(
     layout: Layout, files: Sequence[Path], options: Options, spellings: list[str]
-) -> list[tuple[type[Intake], Columns, Feed]]:
+) -> list[tuple[type[RowImporter], ColumnMapping, Feed]]:
     """Return a reader for the predictions and one for the labels, or without ids one for whole rows."""
     stored = dict(layout.reading)
     columns = stored.pop("columns", {}) | _given_columns(options)
-    reading = Reading(
+    reading = ReadOptions(
         **stored | {name: getattr(options, name) for name in _READ_OPTIONS if options.is_given(name)}
     )
     reading = replace(
@@ -144,9 +152,9 @@ def _feeds(
     outputs = {*columns.get("scores", ()), *reading.confidence_in.values()}
     if files and outputs & {*columns.get("label", ())}:  # With ids, the two are read in separate passes.
         raise misuse("--label and a model's output name the same column.")
-    paths: dict[type[Intake], list[Path]] = {WholeRows: [*files, *options.predictions]}
+    paths: dict[type[RowImporter], list[Path]] = {LabelledRowImporter: [*files, *options.predictions]}
     if "id" in columns:
-        paths = {Predictions: [*files, *options.predictions], Labels: [*files, *options.labels]}
+        paths = {PredictionImporter: [*files, *options.predictions], LabelImporter: [*files, *options.labels]}
     elif options.labels or (options.predictions and "label" not in columns):
         raise misuse("Predictions and labels in separate files need --id, the column that joins them.")
     feeds = []
@@ -170,7 +178,7 @@ def _pair_confidence(columns: dict[str, Any], options: Options) -> dict[str, str
     return {confidence[0]: prediction[0]}
 
 
-def _columns_for(layout: Layout, intake: type[Intake], columns: dict[str, Any]) -> Columns:
+def _columns_for(layout: Layout, intake: type[RowImporter], columns: dict[str, Any]) -> ColumnMapping:
     """Return which column feeds which argument, for files of predictions, of labels or of whole rows."""
     schema, scores = schema_of(layout.template(naive="UTC")), columns.get("scores", ())
     # For each argument, its flag and the columns that were named.
@@ -191,19 +199,19 @@ def _columns_for(layout: Layout, intake: type[Intake], columns: dict[str, Any]) 
     elif schema.models and len(scores) == 1:
         sources["y_score"] = "--score", list(scores)
     arguments = dict(schema.arguments)
-    if intake is not WholeRows:
+    if intake is not LabelledRowImporter:
         layout.require_ids()
         of_labels = {"y_true": arguments.pop("y_true")}
         if "label_time" in columns:
             of_labels["known"] = Argument(Role.TIME)
-        arguments = (arguments if intake is Predictions else of_labels) | {"ids": Argument(Role.ID)}
+        arguments = (arguments if intake is PredictionImporter else of_labels) | {"ids": Argument(Role.ID)}
     for argument, (flag, names) in sources.items():
         if names is None and argument in arguments and (arguments[argument].required or argument == "time"):
             raise misuse(f"Missing option {flag}.")
         if names is not None and argument not in ("ids", "y_true", "known") and not schema.takes(argument):
             raise misuse(f"{flag} does not apply to this monitor. It must be given to init.")
     named = {argument: sources[argument][1] for argument in arguments if argument in sources}
-    return Columns(replace(schema, arguments=arguments), **named)
+    return ColumnMapping(replace(schema, arguments=arguments), **named)
 
 
 def _summary(ingest: Ingest) -> Iterator[str]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from streameval._text import show, show_all
 from streameval.errors import InputError
-from streameval.files.reading import are_edges
+from streameval.files.options import are_range_edges
 from streameval.inputs import times
 
 
@@ -98,7 +98,7 @@ def output_path(value: Any) -> Path:
 def window_length(value: Any) -> float | str:
     """Return a length in seconds, or as text if it is in calendar months."""
     with suppress(InputError):
-        return times.length("window", value)
+        return times.parse_length("window", value)
     raise BadValueError(
         f"{show(value)} is no length of time. Use ms, s, m, h, d, w, mo or y, as in 15m or 7d."
     )
@@ -107,7 +107,7 @@ def window_length(value: Any) -> float | str:
 def duration(value: Any) -> float:
     """Return a length of time in seconds, which may be 0."""
     with suppress(InputError):
-        return times.duration("duration", value, may_be_zero=True)
+        return times.parse_duration("duration", value, may_be_zero=True)
     raise BadValueError(f"{show(value)} is no length of time. Use s, m, h, d or w, as in 3d.")
 
 
@@ -123,7 +123,7 @@ def time_span(value: Any) -> Any:
         return tuple(value)
     with suppress(ValueError):
         if not (isinstance(value, str) and ".." in value):
-            times.length("reference", value)
+            times.parse_length("reference", value)
             return value
         start, end = map(str.strip, value.split(".."))
         times.TimeReader(None, "UTC").read([start, end])
@@ -163,7 +163,7 @@ def ranges(value: Any) -> dict[str, list[float]]:
         with suppress(TypeError, ValueError):
             column, listed = entry.rsplit("=", 1) if isinstance(entry, str) else entry
             edges = [*map(float, listed.split(",") if isinstance(listed, str) else listed)]
-        if column == "" or not are_edges(edges):
+        if column == "" or not are_range_edges(edges):
             raise BadValueError(f"{show(entry)} needs a column and rising numbers, as in amount=10,100,1000.")
         if edges_by_column.setdefault(str(column), edges) is not edges:
             raise BadValueError(f"{show(column)} has ranges twice.")

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from streameval._flags import about_options, either
 from streameval._formatting import interval_title
-from streameval._text import in_words, printable, show, so_many
-from streameval.core.columns import closest
+from streameval._text import join_with_and, pluralize, printable, show
+from streameval.core.columns import did_you_mean
 from streameval.evaluation.option_errors import invalid
 from streameval.output.results import Check, Results
 from streameval.registry.metrics import DELTA
@@ -55,7 +55,7 @@ class Requirement(NamedTuple):
                     f'each model has its own {self.key}. Test the difference, as in "{DELTA}{self.key}>0".',
                 )
         if self.key not in keys:
-            advice = closest(self.key, keys) or f"It has {in_words(keys, 60)}."
+            advice = did_you_mean(self.key, keys) or f"It has {join_with_and(keys, 60)}."
             raise invalid("--require", f"the report has no {show(self.key)}. {advice}")
 
     def checks(self, results: Results) -> list[Check]:
@@ -116,15 +116,17 @@ class Requirement(NamedTuple):
                 corrected = selection.one_slice(pooled, where).compute(level=level).difference(key, model)  # type: ignore[call-arg]
                 if self._falls_short(corrected):
                     failures.append(f"{names[where]} ({_interval(corrected)})")
-        places = in_words(failures, _MAX_NAMED_SLICES) if failures else f"none of the {len(tested):,} tested"
+        places = (
+            join_with_and(failures, _MAX_NAMED_SLICES) if failures else f"none of the {len(tested):,} tested"
+        )
         reason = f"{self._demand} in every slice, and {printable(model)} clearly falls short in {places}."
         if failures:
             reason += f" To test only all rows together, write overall/{self.key}."
         if untested := [
             names[where] for where, difference in differences.items() if math.isnan(difference.low)
         ]:
-            listed = in_words(untested, _MAX_NAMED_SLICES)
-            reason += f" {so_many(len(untested), 'slice')} had too little data to test: {listed}."
+            listed = join_with_and(untested, _MAX_NAMED_SLICES)
+            reason += f" {pluralize(len(untested), 'slice')} had too little data to test: {listed}."
         return Check(not failures, reason)
 
     def _falls_short(self, difference: Difference) -> bool:

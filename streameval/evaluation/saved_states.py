@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
-from streameval._text import in_words, show
+from streameval._text import join_with_and, show
 from streameval._types import Label
 from streameval.core.accumulator import Accumulator, load
 from streameval.core.duplicates import duplicate_groups, fingerprint
@@ -12,7 +12,7 @@ from streameval.errors import Error, InputError, MergeError, message_of
 from streameval.evaluation import conclusions, loading
 from streameval.evaluation.decisions import decision_sections
 from streameval.evaluation.options import Options
-from streameval.files.labels import key_of
+from streameval.files.labels import spelling_key
 from streameval.files.parts import list_parts
 from streameval.output.results import Results
 from streameval.slicing.selection import overall_result
@@ -42,7 +42,7 @@ def merge_states(paths: Sequence[Path], options: Options) -> Results:
             ) from error
     spellings.check()
     if not options.allow_duplicates and (groups := duplicate_groups(fingerprints)):
-        copies = in_words([repr(str(paths[position])) for position in groups[0]])
+        copies = join_with_and([repr(str(paths[position])) for position in groups[0]])
         raise InputError(
             f"{copies} hold the same rows, which would count more than once.\n"
             "Pass only one of them, or pass --allow-duplicates to count them all."
@@ -85,5 +85,5 @@ class _LabelSpellings:
                 )
 
     def _normalized(self, label: Label) -> Hashable:
-        key: Hashable = key_of(label, match_case=self._match_case) if isinstance(label, str) else label
+        key: Hashable = spelling_key(label, match_case=self._match_case) if isinstance(label, str) else label
         return label if key is None else key  # A class such as NA, which a file would have as missing.

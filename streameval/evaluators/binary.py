@@ -7,19 +7,19 @@ from typing import Literal
 import numpy as np
 
 from streameval._cached import cached
-from streameval._text import in_key
+from streameval._text import number_for_key
 from streameval._types import Array, Floats, Folder, Label, Missing, ScoreType
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, read, report_of
-from streameval.core.task import Judged
+from streameval.core.evaluator import Evaluator, read_state, report_of
+from streameval.core.task import RowCorrectness
 from streameval.errors import InputError
 from streameval.evaluators import calibrating, decisions, scores
 from streameval.evaluators.two_class import TwoClassTask
-from streameval.formulas import intervals, operating_points
+from streameval.formulas import curve_metrics, intervals
 from streameval.formulas.arithmetic import ratio
-from streameval.formulas.blocks import Metric, Ranking
+from streameval.formulas.blocks import CurveFormula, RankedBlocks
 from streameval.formulas.calibration import CalibrationCurve, calibration_curve
-from streameval.formulas.thresholds import Split
+from streameval.formulas.thresholds import ThresholdSplit
 from streameval.inputs import settings
 from streameval.inputs.binary import BinaryReader
 from streameval.inputs.rows import PREDICTION, Rows
@@ -98,32 +98,32 @@ class BinaryTask(TwoClassTask):
         why_undefined = absent_class_reasons(class_weights, matrices)
         return self._complete_columns(state, metrics, why_undefined, is_reweighted=prevalence is not None)
 
-    def _curve_formulas(self) -> dict[str, Metric]:
+    def _curve_formulas(self) -> dict[str, CurveFormula]:
         """Return the registered curve metrics, and those that `at_fpr` and `at_top` ask for, by key."""
-        formulas = dict(formulas_reading(Ranking))
+        formulas = dict(formulas_reading(RankedBlocks))
         for fpr in self.at_fpr:
-            formulas[f"recall_at_fpr_{in_key(fpr)}"] = operating_points.recall_at_fpr(fpr)
-            formulas[f"partial_auc_at_fpr_{in_key(fpr)}"] = operating_points.partial_auc(fpr)
+            formulas[f"recall_at_fpr_{number_for_key(fpr)}"] = curve_metrics.recall_at_fpr(fpr)
+            formulas[f"partial_auc_at_fpr_{number_for_key(fpr)}"] = curve_metrics.partial_auc(fpr)
         for share in self.at_top:
-            formulas[f"lift_at_top_{in_key(share)}"] = operating_points.lift_at_top(share)
+            formulas[f"lift_at_top_{number_for_key(share)}"] = curve_metrics.lift_at_top(share)
         return formulas
 
     def coarse(self) -> "BinaryTask":
         max_bins = COARSE_BINS if self.exact else min(self.max_bins, COARSE_BINS)
         return replace(self, exact=False, max_bins=max_bins)
 
-    def judged(self, rows: Rows) -> Judged | None:
+    def judged(self, rows: Rows) -> RowCorrectness | None:
         if self.threshold is None:
             return None
         is_positive = self.is_positive(rows)
         # The threshold is in an array, so that NumPy compares in float64.
         is_predicted = rows.columns[PREDICTION] >= np.array([self.threshold])
-        return Judged(is_predicted == is_positive, is_positive)
+        return RowCorrectness(is_predicted == is_positive, is_positive)
 
     def matrix(self, state: Summaries) -> Floats:
         """Return the counts `[[tn, fp], [fn, tp]]`, or raise `InputError` if there is no threshold."""
         if self.threshold is None:
-            raise settings.no_threshold()
+            raise settings.no_threshold_error()
         return np.asarray(state[BinaryConfusion].sums[0])
 
 
@@ -211,7 +211,7 @@ class BinaryEvaluator(Evaluator):
 
     def confusion_matrix(self) -> Array:
         """Return `[[tn, fp], [fn, tp]]` at the evaluator's threshold, as integers if every count is whole."""
-        return as_counts(self._engine.task.matrix(read(self)))
+        return as_counts(self._engine.task.matrix(read_state(self)))
 
     def calibration_curve(
         self, *, bins: int = 15, strategy: Literal["uniform", "quantile"] = "uniform"
@@ -227,7 +227,7 @@ class BinaryEvaluator(Evaluator):
         binning = calibrating.CurveBinning.parse(score_type, bins, strategy)
         if not binning.matches_ece:
             return binning.curve(scores.ranking_of(self), logits=score_type == "logit")
-        ece_bins = read(self)[CalibrationBins]
+        ece_bins = read_state(self)[CalibrationBins]
         return calibration_curve(ece_bins.weight[0], ece_bins.probability[0])
 
     def calibrator(self) -> calibrating.Calibrator:
@@ -242,13 +242,13 @@ class BinaryEvaluator(Evaluator):
             prevalence: Reweight the classes to this share of positives.
         """
         task = self._engine.task
-        threshold = settings.any_threshold(threshold, task.score_type)
+        threshold = settings.explicit_threshold(threshold, task.score_type)
         prevalence = settings.prevalence(prevalence)
         if threshold == task.threshold:
-            below, above = task.matrix(read(self)).T
-            split = Split(below, above, unsure=np.zeros(2))
+            below, above = task.matrix(read_state(self)).T
+            split = ThresholdSplit(below, above, unsure=np.zeros(2))
         else:
-            split = read(self)[ScoreSummary].split_at(threshold)
+            split = read_state(self)[ScoreSummary].split_at(threshold)
         return decisions.threshold_report(threshold, split, prevalence, task.beta)
 
     def best_threshold(
@@ -303,7 +303,7 @@ class BinaryEvaluator(Evaluator):
         }
         settings.choice("key", key, "roc_auc", "prevalence", *proportions)
         level = settings.level(level)
-        state = read(self)
+        state = read_state(self)
         if weights is not None:
             settings.choice("weights", weights, "frequency")
         elif state.weighted:
@@ -319,4 +319,4 @@ class BinaryEvaluator(Evaluator):
         else:
             counts = dict(zip(("tn", "fp", "fn", "tp"), self._engine.task.matrix(state).ravel(), strict=True))
             hits, misses = (sum(counts[cell] for cell in cells) for cells in proportions[key])
-        return intervals.wilson(float(hits), float(misses), level)
+        return intervals.wilson_interval(float(hits), float(misses), level)

@@ -5,17 +5,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from streameval._extras import needs_extra
+from streameval._formatting import format_number, html_table, strict_json, text_table
 from streameval._types import Floats, ScoreType
 from streameval.errors import InputError
-from streameval.formulas.blocks import Ranking
-from streameval.formulas.calibration import CalibrationCurve
-from streameval.formulas.isotonic import Isotonic, isotonic_of
+from streameval.formulas.blocks import RankedBlocks
+from streameval.formulas.calibration import CalibrationCurve, calibration_curve_from_blocks
+from streameval.formulas.isotonic import IsotonicCurve, fit_isotonic_to_blocks
 from streameval.formulas.losses import sigmoid
-from streameval.formulas.reliability import reliability
 from streameval.inputs import settings
-from streameval.inputs.batch import Column, Sieve
-from streameval.inputs.numbers import Scores, score_range
-from streameval.report import aligned, html_table, number, strict_json
+from streameval.inputs.batch import Column, RowFilter
+from streameval.inputs.numbers import ScoreColumn, score_range
 from streameval.summaries.binary_totals import ECE_BINS
 
 if TYPE_CHECKING:
@@ -34,9 +33,9 @@ class CurveBinning(NamedTuple):
     def parse(cls, score_type: ScoreType, bins: object, strategy: object) -> "CurveBinning":
         """Check a user's arguments to `calibration_curve`."""
         if score_type == "raw":
-            raise settings.no_calibration()
-        if (count := settings.whole("bins", bins, least=1)) > _MAX_CURVE_BINS:
-            raise settings.refusal("bins", bins, f"at most {_MAX_CURVE_BINS:,}")
+            raise settings.no_calibration_error()
+        if (count := settings.whole_number("bins", bins, least=1)) > _MAX_CURVE_BINS:
+            raise settings.setting_error("bins", bins, f"at most {_MAX_CURVE_BINS:,}")
         return cls(count, settings.choice("strategy", strategy, "uniform", "quantile") == "quantile")
 
     @property
@@ -44,10 +43,10 @@ class CurveBinning(NamedTuple):
         """Whether these are the bins of `ece`, which an evaluator keeps exactly."""
         return self.bins == ECE_BINS and not self.by_quantile
 
-    def curve(self, ranking: Ranking, *, logits: bool) -> CalibrationCurve:
+    def curve(self, ranking: RankedBlocks, *, logits: bool) -> CalibrationCurve:
         """Return the calibration curve of some scores in these bins."""
         to_probability = sigmoid if logits else lambda scores: scores.clip(0, 1)
-        return reliability(ranking, self.bins, self.by_quantile, to_probability)
+        return calibration_curve_from_blocks(ranking, self.bins, self.by_quantile, to_probability)
 
 
 class Calibrator:
@@ -61,7 +60,7 @@ class Calibrator:
         probabilities: The calibrated probability at each knot.
     """
 
-    def __init__(self, curve: Isotonic, score_type: ScoreType) -> None:
+    def __init__(self, curve: IsotonicCurve, score_type: ScoreType) -> None:
         self.scores, self.probabilities = curve
         self._score_type = score_type
 
@@ -77,13 +76,13 @@ class Calibrator:
                 f"y_score has {column.shape[1]} columns, and a calibrator is for the scores of one class.\n"
                 "Pass that class's column, as in y_score[:, 1]. If every cell is such a score, flatten them."
             )
-        scores = Scores(column, Sieve("raise", "Fix or drop such rows.")).values
+        scores = ScoreColumn(column, RowFilter("raise", "Fix or drop such rows.")).values
         if self._score_type == "probability":
             low, high = score_range("probability")
             if (outside := (scores < low) | (scores > high)).any():
                 remedy = "Pass probabilities, as it was fitted on. Of multiclass logits, take the softmax."
-                raise column.bad(int(outside.argmax()), "which is not a probability", remedy)
-        calibrated: Floats = Isotonic(self.scores, self.probabilities)(scores).reshape(column.shape)
+                raise column.error_in_row(int(outside.argmax()), "which is not a probability", remedy)
+        calibrated: Floats = IsotonicCurve(self.scores, self.probabilities)(scores).reshape(column.shape)
         return calibrated if column.shape else float(calibrated)
 
     def to_json(self) -> str:
@@ -99,17 +98,17 @@ class Calibrator:
 
     def _table(self) -> list[list[str]]:
         knots = np.column_stack([self.scores, self.probabilities]).tolist()
-        return [["score", "probability"], *([*map(number, knot)] for knot in knots)]
+        return [["score", "probability"], *([*map(format_number, knot)] for knot in knots)]
 
     def __repr__(self) -> str:
-        return aligned(self._table(), ">")
+        return text_table(self._table(), ">")
 
     def _repr_html_(self) -> str:
         return html_table(self._table())
 
 
-def fit_calibrator(ranking: Ranking, score_type: ScoreType) -> Calibrator:
+def fit_calibrator(ranking: RankedBlocks, score_type: ScoreType) -> Calibrator:
     """Fit an isotonic regression of the labels on the scores."""
     if not ranking.positives + ranking.negatives:
         raise InputError("No rows have been counted, so there is nothing to fit.\nCall update first.")
-    return Calibrator(isotonic_of(ranking), score_type)
+    return Calibrator(fit_isotonic_to_blocks(ranking), score_type)

@@ -36,7 +36,7 @@ def parse_class_settings(
 
 def _parse_class_names(given: Any, labels: list[Label] | None) -> list[str]:
     if labels is None or not all(type(label) is int for label in labels):
-        raise settings.refusal("class_names", given, "it only with classes that are numbers")
+        raise settings.setting_error("class_names", given, "it only with classes that are numbers")
     names: list[Any] = []
     if isinstance(given, Mapping):  # Its keys are text if it came from JSON, as a model's id2label does.
         by_text = {str(as_label(key)): name for key, name in given.items()}
@@ -44,7 +44,7 @@ def _parse_class_names(given: Any, labels: list[Label] | None) -> list[str]:
     elif isinstance(given, Iterable) and not isinstance(given, str | set):
         names = list(given)
     if not all(isinstance(name, str) for name in names) or not len({*names}) == len(names) == len(labels):
-        raise settings.refusal(
+        raise settings.setting_error(
             "class_names", given, f"a distinct text for each of the {len(labels):,} classes"
         )
     return [*map(str.__str__, names)]  # This turns a subclass of str, such as NumPy's, into a str.
@@ -54,20 +54,22 @@ def _parse_average_over(given: Any, labels: list[Label] | None, names: list[str]
     given = given.tolist() if hasattr(given, "tolist") else given
     wanted = [*map(as_label, given)] if isinstance(given, Iterable) and not isinstance(given, str) else []
     if not wanted or None in wanted:
-        raise settings.refusal("average_over", given, "a list of the classes to average over")
+        raise settings.setting_error("average_over", given, "a list of the classes to average over")
     if labels is None:
         return sort_labels({label for label in wanted if label is not None})
     columns = class_columns(labels, names)
     for label in wanted:
         if label not in columns:
-            raise settings.refusal("An entry of average_over", label, f"one of {show_all(names or labels)}")
+            raise settings.setting_error(
+                "An entry of average_over", label, f"one of {show_all(names or labels)}"
+            )
     return [labels[column] for column in sorted({columns[label] for label in wanted})]
 
 
 def refuse_empty_average(average_over: list[Label] | None, ignore_label: Label | None) -> None:
     """Raise `InputError` if the only class to average over is the ignored one."""
     if average_over == [ignore_label]:
-        raise settings.refusal("average_over", average_over, "a class that is not ignored")
+        raise settings.setting_error("average_over", average_over, "a class that is not ignored")
 
 
 def class_columns(labels: Sequence[Label], names: Sequence[str] | None) -> dict[Label | None, int]:

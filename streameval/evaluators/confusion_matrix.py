@@ -14,8 +14,8 @@ from streameval._text import show_all
 from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Label, Missing, State
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, read, report_of
-from streameval.core.task import Judged
+from streameval.core.evaluator import Evaluator, read_state, report_of
+from streameval.core.task import RowCorrectness
 from streameval.errors import expect
 from streameval.evaluators.class_settings import (
     class_mask,
@@ -29,10 +29,9 @@ from streameval.formulas.arithmetic import ratio
 from streameval.formulas.class_rates import ClassCounts
 from streameval.inputs import settings
 from streameval.inputs.hard_labels import LIST_IN_ORDER, HardLabelReader
-from streameval.inputs.labels import sort_labels
-from streameval.inputs.numbers_as_text import as_number, places_as_numbers
+from streameval.inputs.labels import as_number, canonical_indexes, sort_labels
 from streameval.inputs.rows import DROPPED, PREDICTION, TRUTH, WEIGHTS, Rows
-from streameval.report import Report, joined, nan_because
+from streameval.report import Report, combine_reports, nan_because
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.binary_totals import absent_class_reasons, confusion_columns
 from streameval.summaries.class_report import ONE_CLASS_REASON, class_report
@@ -65,17 +64,17 @@ class ConfusionMatrixTask(SummaryTask):
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> LabelRows:
         return LabelRows(truth, prediction, weights)
 
-    def judged(self, rows: Rows) -> Judged:
+    def judged(self, rows: Rows) -> RowCorrectness:
         state, truth = self._encode_labels(self.empty, rows.columns[TRUTH])
         state, prediction = self._encode_labels(state, rows.columns[PREDICTION])
         is_positive = None if self.pos_label is None else truth == self.class_numbers(state)[self.pos_label]
-        return Judged(truth == prediction, is_positive)
+        return RowCorrectness(truth == prediction, is_positive)
 
     def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
         if not constraints.weight:
             self.reader.check_first_batch(rows)
             if WEIGHTS not in rows.columns:  # The base class adds up only the weights that are given.
-                constraints = Constraints(constraints.labels, rows.size - rows.marked(DROPPED))
+                constraints = Constraints(constraints.labels, rows.size - rows.count_marked(DROPPED))
         return super().validate(constraints, rows)
 
     def buffer_bytes(self, state: Summaries, constraints: Constraints) -> int:
@@ -107,7 +106,7 @@ class ConfusionMatrixTask(SummaryTask):
         """Return the counts. A label that came as 1 in some batches and as "1" in others is one class."""
         if self.reader.known:
             return state[SparseConfusion]
-        return state[SparseConfusion].renumbered(places_as_numbers(state.labels))
+        return state[SparseConfusion].renumbered(canonical_indexes(state.labels))
 
     def reported_classes(self, state: Summaries) -> tuple[list[Label], Array]:
         """Return the labels that the user sees, in the order of the matrix, and their class numbers."""
@@ -130,8 +129,6 @@ class ConfusionMatrixTask(SummaryTask):
         positions = np.zeros(self._class_count(state), np.intp)
         positions[numbers] = np.arange(len(numbers))
         return self.class_names or labels, self._confusion(state).renumbered(positions)
-
-    listed = labelled_matrix  # RENAMED
 
     def _class_count(self, state: Summaries) -> int:
         return max(len(self.reader.known) + len(state.labels), 2)
@@ -164,7 +161,7 @@ class ConfusionMatrixTask(SummaryTask):
             return report
         keys = ("cohen_kappa_linear", "cohen_kappa_quadratic")
         note = nan_because(keys, "text labels have no order") + " " + LIST_IN_ORDER
-        return joined(report, Report(dict.fromkeys(keys, math.nan), notes=[note]))
+        return combine_reports(report, Report(dict.fromkeys(keys, math.nan), notes=[note]))
 
     def _weighted_kappas(self, state: Summaries, labels: list[Label]) -> dict[str, float] | None:
         """Return the weighted kappas, or None if learned labels are words and so have no order.
@@ -201,9 +198,6 @@ class ConfusionMatrixTask(SummaryTask):
         return per_class_reports(
             self.class_names or labels, is_shown, matrices.sum(axis=2), matrices, self.beta
         )
-
-
-MatrixTask = ConfusionMatrixTask  # RENAMED
 
 
 class ConfusionMatrix(Evaluator):
@@ -257,10 +251,12 @@ class ConfusionMatrix(Evaluator):
         )
         refuse_empty_average(task.average_over, ignore_label)
         if pos_label is not None and (task.ordinal or task.average_over or task.micro):
-            raise settings.refusal("pos_label", pos_label, "none with the settings for many classes")
+            raise settings.setting_error("pos_label", pos_label, "none with the settings for many classes")
         known = task.reader.known
         if labels is not None and pos_label is not None and (len(known) != 2 or pos_label not in known):
-            raise settings.refusal("pos_label", pos_label, "one of exactly two classes, or no pos_label")
+            raise settings.setting_error(
+                "pos_label", pos_label, "one of exactly two classes, or no pos_label"
+            )
         super().__init__(task)
 
     def update(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
@@ -276,17 +272,17 @@ class ConfusionMatrix(Evaluator):
     @property
     def classes(self) -> list[Label]:
         """The labels of the matrix's rows and columns: as given, or else those counted so far, sorted."""
-        labels, _ = self._engine.task.reported_classes(read(self))
+        labels, _ = self._engine.task.reported_classes(read_state(self))
         return labels
 
     def confusion_matrix(self) -> Array:
         """Return the counts, with a row for each true class, in the order of `classes`."""
-        labels, confusion = self._engine.task.labelled_matrix(read(self))
+        labels, confusion = self._engine.task.labelled_matrix(read_state(self))
         return confusion.matrix(len(labels))
 
     def per_class(self) -> dict[Label, Report]:
         """Return each class's report against the rest, keyed by its label or by its name in `class_names`."""
-        return self._engine.task.per_class(read(self))
+        return self._engine.task.per_class(read_state(self))
 
     def compute(self) -> Report:
         """Return a report of accuracy and the other rates. docs/reference/metrics.md defines the keys."""

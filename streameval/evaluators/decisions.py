@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from streameval._sentences import EXACT, Sentence, Setting
-from streameval._text import in_key, show_all
+from streameval._text import number_for_key, show_all
 from streameval.errors import InputError
 from streameval.formulas import thresholds
-from streameval.formulas.blocks import Ranking
+from streameval.formulas.blocks import RankedBlocks
 from streameval.inputs import settings
 from streameval.report import Report, add_notes, as_count, undefined_notes
 from streameval.summaries.binary_totals import COUNT_KEYS, absent_class_reason
@@ -38,22 +38,22 @@ def parse_goal(
     cost: object,
     betas: list[float],
     prevalence: object = None,
-) -> thresholds.Goal:
+) -> thresholds.ThresholdGoal:
     """Check a user's arguments to `best_threshold`. `betas` are the F scores that the evaluator reports."""
     if cost is not None and maximize != "f1":
         raise InputError(Sentence("Pass either ", Setting("maximize"), " or ", Setting("cost"), "."))
     if isinstance(maximize, str) and re.fullmatch(r"f\d+([_.]\d+)?", maximize):
         (beta,) = settings.betas(float(maximize[1:].replace("_", ".")))
-        maximize, betas = f"f{in_key(beta)}", sorted({*betas, beta})
+        maximize, betas = f"f{number_for_key(beta)}", sorted({*betas, beta})
     elif not isinstance(maximize, str) or maximize not in MAXIMIZABLE:
-        raise settings.refusal(
+        raise settings.setting_error(
             "maximize", maximize, f'one of {show_all(MAXIMIZABLE, 20)}, or an F such as "f2"'
         )
-    return thresholds.Goal(
+    return thresholds.ThresholdGoal(
         maximize if cost is None else "cost",
-        min_precision=settings.limit("min_precision", min_precision),
-        min_recall=settings.limit("min_recall", min_recall),
-        max_fpr=settings.limit("max_fpr", max_fpr),
+        min_precision=settings.optional_rate("min_precision", min_precision),
+        min_recall=settings.optional_rate("min_recall", min_recall),
+        max_fpr=settings.optional_rate("max_fpr", max_fpr),
         prevalence=settings.prevalence(prevalence),
         betas=betas,
         cost=settings.cost(cost),
@@ -61,10 +61,10 @@ def parse_goal(
 
 
 def threshold_report(
-    threshold: float, split: thresholds.Split, prevalence: float | None, betas: Sequence[float]
+    threshold: float, split: thresholds.ThresholdSplit, prevalence: float | None, betas: Sequence[float]
 ) -> Report:
     """Return the counts and rates at a threshold, with their bounds, given how it splits the rows."""
-    rates = estimate_columns(thresholds.outcomes_of(split, prevalence, betas)).report()
+    rates = estimate_columns(thresholds.outcome_estimates(split, prevalence, betas)).report()
     report = Report({"threshold": threshold})
     report.update(rates | {key: as_count(rates[key]) for key in COUNT_KEYS})
     report.bounds = rates.bounds
@@ -78,12 +78,14 @@ def threshold_report(
     return report
 
 
-def best_threshold_report(ranking: Ranking, goal: thresholds.Goal) -> Report:
+def best_threshold_report(ranking: RankedBlocks, goal: thresholds.ThresholdGoal) -> Report:
     """Find the best threshold for the goal, and return the report at that threshold."""
     return chosen_threshold_report(ranking, goal, thresholds.best_threshold(ranking, goal))
 
 
-def chosen_threshold_report(ranking: Ranking, goal: thresholds.Goal, choice: thresholds.Choice) -> Report:
+def chosen_threshold_report(
+    ranking: RankedBlocks, goal: thresholds.ThresholdGoal, choice: thresholds.ThresholdChoice
+) -> Report:
     """Return the report at a chosen threshold, with a note if a threshold inside a bin might do better."""
     split = thresholds.split_at(ranking, choice.threshold)
     report = threshold_report(choice.threshold, split, goal.prevalence, goal.betas)

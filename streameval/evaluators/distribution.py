@@ -12,7 +12,7 @@ from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, report_of
 from streameval.evaluators.two_class import TwoClassTask
 from streameval.formulas.blocks import UNDEFINED, Estimate
-from streameval.formulas.overlaps import tightened
+from streameval.formulas.overlapping_blocks import tighten_bounds
 from streameval.inputs import settings
 from streameval.inputs.binary import ScoreReader
 from streameval.report import Report
@@ -60,7 +60,7 @@ def _quantiles(bins: Bins) -> list[Estimate]:
     if not bins.bin_count:
         return [UNDEFINED] * len(_QUANTILES)
     views = bins.distributions()
-    return [tightened(*(view.quantile(share) for view in views)) for share in _QUANTILES.values()]
+    return [tighten_bounds(*(view.quantile(share) for view in views)) for share in _QUANTILES.values()]
 
 
 class ScoreDistribution(Evaluator):

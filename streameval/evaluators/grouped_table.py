@@ -12,7 +12,7 @@ import numpy as np
 from streameval._cached import cached
 from streameval._tuning import TUNING
 from streameval._types import Array, State
-from streameval.core.table import Options, Table, numbered, remembered
+from streameval.core.table import ComputeOptions, Table, cached_result, positions_of
 from streameval.errors import expect
 from streameval.evaluators.summary_task import Constraints
 from streameval.inputs.rows import ABSENT, Categorical, Rows
@@ -78,7 +78,7 @@ class GroupedTable(Table):
 
     def regrouped(self, *moves: Callable[[Any], Any]) -> Self:
         new_keys = [[*map(move, self.numbers)] for move in moves]
-        positions = numbered(self.in_order({key for keys in new_keys for key in keys}))
+        positions = positions_of(self.in_order({key for keys in new_keys for key in keys}))
         sources = []
         for keys in new_keys:
             targets = np.array([positions[key] for key in keys], np.intp)
@@ -90,7 +90,7 @@ class GroupedTable(Table):
 
     def without_first(self, count: int) -> Self:
         chunks = self._group_range(count, len(self.numbers))
-        return replace(self, numbers=numbered([*self.numbers][count:]), sheets=chunks)
+        return replace(self, numbers=positions_of([*self.numbers][count:]), sheets=chunks)
 
     def updated(
         self,
@@ -163,7 +163,7 @@ class GroupedTable(Table):
                 chunks.append(self.task.merge_groups(inputs, int(end - first)))
         return replace(self, numbers=positions, sheets=chunks)
 
-    def results(self, compute: Callable[[Any], Any], options: Options) -> list[Any]:
+    def results(self, compute: Callable[[Any], Any], options: ComputeOptions) -> list[Any]:
         if options is None:
             return [*map(compute, self.states())]
 
@@ -173,7 +173,7 @@ class GroupedTable(Table):
         reports = []
         for chunk in self.sheets:
             memo = chunk.memo if chunk.entries.mean() >= TUNING.min_entries_to_cache else {}
-            reports += remembered(memo, options, partial(report_columns, chunk)).reports()
+            reports += cached_result(memo, options, partial(report_columns, chunk)).reports()
         return reports
 
     def dump(self, name: str, entries: Iterable[list[Any]]) -> State:

@@ -11,7 +11,7 @@ from streameval.core.evaluator import Evaluator, report_of
 from streameval.evaluators.reducing_reader import ReducingReader
 from streameval.evaluators.summary_task import SummaryTask
 from streameval.evaluators.two_class import TwoClassTask
-from streameval.formulas.class_scores import Judge, Verdicts
+from streameval.formulas.class_scores import RowResults, RowScorer
 from streameval.inputs import settings
 from streameval.inputs.binary import BinaryReader
 from streameval.inputs.reader import Reader
@@ -54,13 +54,13 @@ class MulticlassLogLossTask(SummaryTask):
 
     @cached
     def reader(self) -> Reader:
-        return ReducingReader(self.classes, Judge(self.score_type, self.log_loss_eps))
+        return ReducingReader(self.classes, RowScorer(self.score_type, self.log_loss_eps))
 
     def summaries(self) -> list[Summary]:
         return [MulticlassLosses(self.score_type == "logit", self.log_loss_eps)]
 
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> MulticlassRows:
-        return MulticlassRows(truth, Verdicts(*prediction.T), weights)
+        return MulticlassRows(truth, RowResults(*prediction.T), weights)
 
     def report(self, state: Summaries) -> Report:
         return self._complete_report(state, state[MulticlassLosses].report(), why_undefined=_NO_ROWS)

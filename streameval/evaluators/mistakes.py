@@ -8,13 +8,14 @@ import numpy as np
 
 from streameval._cached import cached
 from streameval._extras import needs_extra
+from streameval._formatting import format_number, html_paragraphs, html_table, strict_json, text_table
 from streameval._text import printable
 from streameval._types import Array, Floats, Label, Missing, ScoreType
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, read
+from streameval.core.evaluator import Evaluator, read_state
 from streameval.errors import InputError
 from streameval.evaluators.summary_task import SummaryTask
-from streameval.formulas.class_scores import Judge
+from streameval.formulas.class_scores import RowScorer
 from streameval.formulas.losses import sigmoid
 from streameval.inputs import settings
 from streameval.inputs.arrays import to_array
@@ -23,7 +24,7 @@ from streameval.inputs.class_scores import ClassScoreReader
 from streameval.inputs.reader import Reader
 from streameval.inputs.rows import PREDICTION, Rows
 from streameval.inputs.schema import Argument, Role
-from streameval.report import aligned, as_count, html_paragraphs, html_table, number, strict_json
+from streameval.report import as_count
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.confident_errors import PREDICTION_DTYPE, ConfidentErrors, ErrorRow, PredictionRows
 
@@ -81,7 +82,7 @@ class WorstRows(dict[Label, list[Mistake]]):
         return WorstRows({key: list(mistakes) for key, mistakes in self.items()}, self._tallies)
 
     def __str__(self) -> str:
-        return f"{mistake_caption(self)}\n{aligned(mistake_table(self), '<<<')}"
+        return f"{mistake_caption(self)}\n{text_table(mistake_table(self), '<<<')}"
 
     def _repr_html_(self) -> str:
         return html_paragraphs([mistake_caption(self)]) + html_table(mistake_table(self))
@@ -97,21 +98,18 @@ def mistake_table(worst: WorstRows) -> list[list[str]]:
     table = [list(Mistake._fields)]
     for mistakes in worst.values():
         for *names, score in mistakes:
-            table.append([*(printable("" if name is None else str(name)) for name in names), number(score)])
+            table.append(
+                [*(printable("" if name is None else str(name)) for name in names), format_number(score)]
+            )
     return table
 
 
 def mistake_caption(worst: WorstRows) -> str:
     """Return the sentences above the table of mistakes."""
     counts = worst.to_dict()
-    errors, weight = number(counts["errors"]), number(counts["weight"])
+    errors, weight = format_number(counts["errors"]), format_number(counts["weight"])
     rows = "rows" if counts["weight"] == counts["count"] else "rows, by weight,"
     return f"{errors} of {weight} {rows} were wrong. These are the most confident errors on each true label."
-
-
-records_of = mistake_records  # RENAMED
-cells_of = mistake_table  # RENAMED
-summary_of = mistake_caption  # RENAMED
 
 
 class _PredictionReader(Reader):
@@ -127,7 +125,7 @@ class _PredictionReader(Reader):
                 task.classes, task.score_type, None, task.ignore_label, task.missing
             )
         self.known = self._inner.known
-        self.schema = self._inner.schema.also("ids", Argument(Role.ID), example=())
+        self.schema = self._inner.schema.with_argument("ids", Argument(Role.ID), example=())
 
     def call(self, y_true: Any, y_score: Any, sample_weight: Any = None, *, ids: Any = None) -> Any:
         return y_true, y_score, sample_weight, ids
@@ -140,7 +138,7 @@ class _PredictionReader(Reader):
         if ids.ndim > 1 and ids.size != rows.size:
             raise InputError(f"ids has shape {ids.shape}.\nPass one for each row.")
         predictions, scores = np.zeros(rows.size, PREDICTION_DTYPE), rows.columns[PREDICTION]
-        predictions["id"] = ids.ravel() if ids.ndim > 1 else rows.spread("ids", ids)
+        predictions["id"] = ids.ravel() if ids.ndim > 1 else rows.broadcast("ids", ids)
         if scores.ndim == 1:
             # The threshold is in an array, so that NumPy compares in float64.
             is_predicted = scores >= np.array([self._task.threshold])
@@ -148,7 +146,9 @@ class _PredictionReader(Reader):
             predictions["confidence"] = np.where(is_predicted, scores, -scores)
         elif rows.size:
             with np.errstate(all="ignore"):
-                sums = Judge(self._task.score_type, 0, log_odds=True).sums(np.zeros(rows.size, int), scores)
+                sums = RowScorer(self._task.score_type, 0, log_odds=True).sums(
+                    np.zeros(rows.size, int), scores
+                )
             predictions["prediction"] = sums.prediction
             predictions["confidence"] = sums.top_log_odds if self._task.score_type == "logit" else sums.top
         # The rows are not buffered, since so few of them are kept.
@@ -245,8 +245,8 @@ class Mistakes(Evaluator):
         ignore_label: Label | None = None,
         missing: Missing = "raise",
     ) -> None:
-        if (checked_k := settings.whole("k", k, least=1)) > _MAX_K:
-            raise settings.refusal("k", k, f"at most {_MAX_K:,}")
+        if (checked_k := settings.whole_number("k", k, least=1)) > _MAX_K:
+            raise settings.setting_error("k", k, f"at most {_MAX_K:,}")
         score_type = settings.score_type(score_type)
         pos_label, ignore_label = settings.positive_and_ignored(pos_label, ignore_label)
         task = MistakesTask(
@@ -265,7 +265,7 @@ class Mistakes(Evaluator):
                 )
             task = replace(task, classes=settings.classes(classes), threshold=None)
         elif task.threshold is None:
-            raise settings.no_threshold()
+            raise settings.no_threshold_error()
         super().__init__(task)
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None, *, ids: Any = None) -> None:
@@ -281,4 +281,4 @@ class Mistakes(Evaluator):
 
     def compute(self) -> WorstRows:
         """Return the most confident errors so far, as a dict of lists that prints as a table."""
-        return self._engine.task.report(read(self))
+        return self._engine.task.report(read_state(self))

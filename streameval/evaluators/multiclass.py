@@ -9,8 +9,8 @@ import numpy as np
 from streameval._cached import cached
 from streameval._types import Array, Floats, Label, Missing, ScoreType, State
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, read, report_of
-from streameval.core.task import Judged
+from streameval.core.evaluator import Evaluator, read_state, report_of
+from streameval.core.task import RowCorrectness
 from streameval.errors import InputError, expect
 from streameval.evaluators import one_vs_rest
 from streameval.evaluators.calibrating import CurveBinning
@@ -19,7 +19,7 @@ from streameval.evaluators.one_vs_rest import OneVsRestTask, parse_curve_setting
 from streameval.evaluators.reducing_reader import ReducingReader
 from streameval.formulas.calibration import CalibrationCurve, calibration_curve
 from streameval.formulas.class_rates import ClassCounts
-from streameval.formulas.class_scores import Judge, Verdicts
+from streameval.formulas.class_scores import RowResults, RowScorer
 from streameval.inputs import settings
 from streameval.inputs.class_scores import ClassScoreReader
 from streameval.inputs.reader import Reader
@@ -74,8 +74,8 @@ class MulticlassTask(OneVsRestTask):
         return ReducingReader(self.classes, self._scorer, self.class_axis, self.ignore_label, self.missing)
 
     @property
-    def _scorer(self) -> Judge:
-        return Judge(self.score_type, self.log_loss_eps, ranks=bool(self.top_k), log_odds=self.curves)
+    def _scorer(self) -> RowScorer:
+        return RowScorer(self.score_type, self.log_loss_eps, ranks=bool(self.top_k), log_odds=self.curves)
 
     @property
     def ignored_class(self) -> Label | None:
@@ -98,14 +98,14 @@ class MulticlassTask(OneVsRestTask):
 
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> MulticlassRows:
         if not self.curves:  # Then the reader has already reduced the scores to each row's results.
-            return MulticlassRows(truth, Verdicts(*prediction.T), weights)
+            return MulticlassRows(truth, RowResults(*prediction.T), weights)
         results = self._scorer(truth, prediction)
         return MulticlassRows(truth, results, weights, scores=prediction, logits=self.score_type == "logit")
 
-    def judged(self, rows: Rows) -> Judged:
+    def judged(self, rows: Rows) -> RowCorrectness:
         scores = rows.columns[PREDICTION]
-        predicted = scores.argmax(axis=1) if self.curves else Verdicts(*scores.T).prediction
-        return Judged(predicted == rows.columns[TRUTH])
+        predicted = scores.argmax(axis=1) if self.curves else RowResults(*scores.T).prediction
+        return RowCorrectness(predicted == rows.columns[TRUTH])
 
     def restore(self, stored: State) -> Summaries:
         state = super().restore(stored)
@@ -135,8 +135,6 @@ class MulticlassTask(OneVsRestTask):
                 "Use per_class() for each class's counts, or feed predicted labels to a ConfusionMatrix."
             )
         return self.names, state[SparseConfusion]
-
-    listed = labelled_matrix  # RENAMED
 
     def _class_counts(self, state: Summaries) -> ClassCounts:
         if ClassMargins in state:
@@ -216,7 +214,7 @@ class MulticlassEvaluator(Evaluator):
             classes=labels,
             score_type=settings.score_type(score_type),
             **parse_curve_settings(labels, exact, max_bins, curves, adaptive),
-            top_k=settings.several(top_k, lambda k: settings.whole("top_k", k, least=1)),
+            top_k=settings.one_or_many(top_k, lambda k: settings.whole_number("top_k", k, least=1)),
             class_axis=settings.class_axis(class_axis),
             ignore_label=settings.label("ignore_label", ignore_label),
             missing=settings.missing(missing),
@@ -226,7 +224,9 @@ class MulticlassEvaluator(Evaluator):
             micro=settings.flag("micro", micro),
         )
         if task.ordinal and task.width > _MAX_CLASSES_WITH_MATRIX:
-            raise settings.refusal("ordinal", ordinal, f"it only up to {_MAX_CLASSES_WITH_MATRIX:,} classes")
+            raise settings.setting_error(
+                "ordinal", ordinal, f"it only up to {_MAX_CLASSES_WITH_MATRIX:,} classes"
+            )
         refuse_empty_average(task.average_over, task.ignore_label)
         super().__init__(task)
 
@@ -248,7 +248,7 @@ class MulticlassEvaluator(Evaluator):
 
     def confusion_matrix(self) -> Array:
         """Return the counts, with a row for each true class, in the order of `classes`."""
-        labels, confusion = self._engine.task.labelled_matrix(read(self))
+        labels, confusion = self._engine.task.labelled_matrix(read_state(self))
         return confusion.matrix(len(labels))
 
     per_class = one_vs_rest.per_class

@@ -12,8 +12,8 @@ from streameval._sentences import IF_PROBABILITIES
 from streameval._text import show_all
 from streameval._types import Array, Floats, Label, Missing, ScoreType
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, read, report_of
-from streameval.core.task import Judged
+from streameval.core.evaluator import Evaluator, read_state, report_of
+from streameval.core.task import RowCorrectness
 from streameval.errors import InputError
 from streameval.evaluators import one_vs_rest
 from streameval.evaluators.calibrating import CurveBinning
@@ -74,12 +74,12 @@ class MultilabelTask(OneVsRestTask):
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> MultilabelRows:
         return MultilabelRows(truth, prediction, weights, np.array(self.threshold, float, ndmin=1))
 
-    def judged(self, rows: Rows) -> Judged | None:
+    def judged(self, rows: Rows) -> RowCorrectness | None:
         if self.threshold is None:
             return None
         truth = rows.columns[TRUTH]
         predicted = self.prepare(truth, rows.columns[PREDICTION], None).predicted
-        return Judged(((predicted == (truth == 1)) | (truth == IGNORED)).all(axis=1))
+        return RowCorrectness(((predicted == (truth == 1)) | (truth == IGNORED)).all(axis=1))
 
     @property
     def max_total_weight(self) -> float:
@@ -132,15 +132,15 @@ def _parse_thresholds(
         columns = {str(key): column for key, column in class_columns(labels, names).items()}
         by_column = {columns.get(str(as_label(key))): threshold for key, threshold in given.items()}
         if None in by_column or not len(by_column) == len(given) == len(labels):
-            raise settings.refusal("threshold", given, f"one for each of {show_all(names or labels)}")
+            raise settings.setting_error("threshold", given, f"one for each of {show_all(names or labels)}")
         given = [by_column[column] for column in range(len(labels))]
     if given is None or isinstance(given, Real | str) or not (array := to_array(given, "threshold")).ndim:
         return settings.threshold(given, score_type)
     if array.shape != (len(labels),):
-        raise settings.refusal(
+        raise settings.setting_error(
             "threshold", given, f"one number, or one for each of the {len(labels):,} labels"
         )
-    thresholds = [settings.any_threshold(threshold, score_type) for threshold in array.tolist()]
+    thresholds = [settings.explicit_threshold(threshold, score_type) for threshold in array.tolist()]
     return thresholds if len({*thresholds}) > 1 else thresholds[0]
 
 
@@ -229,8 +229,8 @@ class MultilabelEvaluator(Evaluator):
 
     def confusion_matrix(self) -> Array:
         """Return `[[tn, fp], [fn, tp]]` for each label, in an array of shape `(labels, 2, 2)`."""
-        if (matrices := self._engine.task.matrices(read(self))) is None:
-            raise settings.no_threshold()
+        if (matrices := self._engine.task.matrices(read_state(self))) is None:
+            raise settings.no_threshold_error()
         return as_counts(matrices)
 
     per_class = one_vs_rest.per_class

@@ -11,7 +11,7 @@ from streameval._cached import cached
 from streameval._text import show_all
 from streameval._tuning import TUNING
 from streameval._types import Floats, Label, Mask, ScoreType
-from streameval.core.evaluator import Evaluator, engine_of, read
+from streameval.core.evaluator import Evaluator, engine_of, read_state
 from streameval.errors import InputError, warn
 from streameval.evaluators import decisions
 from streameval.evaluators.calibrating import Calibrator, CurveBinning, fit_calibrator
@@ -23,9 +23,8 @@ from streameval.evaluators.class_settings import (
 )
 from streameval.evaluators.summary_task import Constraints, SummaryTask
 from streameval.formulas import curves, thresholds
-from streameval.formulas.blocks import Ranking
-from streameval.formulas.calibration import CalibrationCurve
-from streameval.formulas.reliability import as_probabilities
+from streameval.formulas.blocks import RankedBlocks
+from streameval.formulas.calibration import CalibrationCurve, logits_to_probabilities
 from streameval.inputs import settings
 from streameval.inputs.labels import as_label
 from streameval.report import Report
@@ -45,7 +44,6 @@ _TOTAL_COARSE_BINS = 1 << 15
 _MIN_COARSE_BINS = 64  # For each class.
 _MAX_CLASSES_WITH_CURVES = 2000
 LOG_ODDS_NOTE = "A threshold here is not on the logit, but on the log-odds of the softmax: ln(p / (1 - p))."
-LOG_ODDS = LOG_ODDS_NOTE  # RENAMED
 
 
 class CurveSettings(TypedDict):
@@ -156,20 +154,17 @@ class OneVsRestTask(SummaryTask):
         if not self.curves:
             raise InputError("This evaluator keeps no scores.\nCreate it with curves=True.")
 
-    def ranking(self, state: Summaries, label: Label) -> Ranking:
+    def ranking(self, state: Summaries, label: Label) -> RankedBlocks:
         """Return the scores of the class with this label or name against the rest, with every threshold."""
         self.require_curves()
         if (column := self._class_columns.get(as_label(label))) is None:
-            raise settings.refusal("label", label, f"one of {show_all(self.names)}")
+            raise settings.setting_error("label", label, f"one of {show_all(self.names)}")
         return state[PerClassScores].of_class(column).ranking(every_threshold=True)
 
     def _class_average_reports(self, state: Summaries, *, micro: bool) -> list[Report]:
         """Return the parts of a report with the averages of AUC and AP, and a note on `average_over`."""
         parts = [state[PerClassScores].report(self.names, self.averaged, micro=micro)] if self.curves else []
         return [*parts, Report(notes=not_averaged_notes(self.names, self.averaged, self.is_shown))]
-
-
-OneVsRest = OneVsRestTask  # RENAMED
 
 
 def best_threshold_reports(
@@ -182,7 +177,7 @@ def best_threshold_reports(
 ) -> tuple[dict[Label, Report], list[str]]:
     """Return each class's report at its best threshold, and a warning if some classes have none."""
     task: OneVsRestTask = engine_of(evaluator).task
-    state = read(evaluator)
+    state = read_state(evaluator)
     goal = decisions.parse_goal(
         maximize,
         min_precision=min_precision,
@@ -205,16 +200,13 @@ def best_threshold_reports(
     return reports, [f"{problem}: {show_all(without_threshold)}."] if without_threshold else []
 
 
-threshold_reports = best_threshold_reports  # RENAMED
-
-
 # The functions below are methods of both `MulticlassEvaluator` and `MultilabelEvaluator`.
 
 
 def per_class(self: Evaluator) -> dict[Label, Report]:
     """Return each class's report against the rest, keyed by its label or by its name in `class_names`."""
     task: OneVsRestTask = engine_of(self).task
-    return task.per_class(read(self))
+    return task.per_class(read_state(self))
 
 
 def roc_curve(self: Evaluator, label: Label, max_points: int | None = None) -> curves.RocCurve:
@@ -224,7 +216,9 @@ def roc_curve(self: Evaluator, label: Label, max_points: int | None = None) -> c
         label: The class's label, or its name in `class_names`.
         max_points: Thin the curve to at most this many points. By default it has every threshold.
     """
-    return curves.roc_curve(engine_of(self).task.ranking(read(self), label), settings.max_points(max_points))
+    return curves.roc_curve(
+        engine_of(self).task.ranking(read_state(self), label), settings.max_points(max_points)
+    )
 
 
 def pr_curve(self: Evaluator, label: Label, max_points: int | None = None) -> curves.PrCurve:
@@ -234,7 +228,9 @@ def pr_curve(self: Evaluator, label: Label, max_points: int | None = None) -> cu
         label: The class's label, or its name in `class_names`.
         max_points: Thin the curve to at most this many points. By default it has every threshold.
     """
-    return curves.pr_curve(engine_of(self).task.ranking(read(self), label), settings.max_points(max_points))
+    return curves.pr_curve(
+        engine_of(self).task.ranking(read_state(self), label), settings.max_points(max_points)
+    )
 
 
 def best_threshold(
@@ -270,7 +266,7 @@ def best_threshold(
         cost=cost,
         betas=task.beta,
     )
-    report = decisions.best_threshold_report(task.ranking(read(self), label), goal)
+    report = decisions.best_threshold_report(task.ranking(read_state(self), label), goal)
     if task.ranks_by_log_odds:
         report.notes.append(LOG_ODDS_NOTE)
     return report
@@ -314,8 +310,8 @@ def calibration_curve(
     task: OneVsRestTask = engine_of(self).task
     binning = CurveBinning.parse(task.score_type, bins, strategy)
     if label is None:
-        return task.overall_calibration_curve(read(self), binning)
-    return binning.curve(task.ranking(read(self), label), logits=task.score_type == "logit")
+        return task.overall_calibration_curve(read_state(self), binning)
+    return binning.curve(task.ranking(read_state(self), label), logits=task.score_type == "logit")
 
 
 def calibrator(self: Evaluator, label: Label) -> Calibrator:
@@ -327,7 +323,7 @@ def calibrator(self: Evaluator, label: Label) -> Calibrator:
         label: The class's label, or its name in `class_names`.
     """
     task: OneVsRestTask = engine_of(self).task
-    ranking = task.ranking(read(self), label)
+    ranking = task.ranking(read_state(self), label)
     if task.ranks_by_log_odds:
-        return fit_calibrator(as_probabilities(ranking), "probability")
+        return fit_calibrator(logits_to_probabilities(ranking), "probability")
     return fit_calibrator(ranking, task.score_type)

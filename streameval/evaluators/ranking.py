@@ -12,21 +12,21 @@ from streameval._text import show
 from streameval._tuning import TUNING
 from streameval._types import Floats, State
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, engine_of, read, report_of
+from streameval.core.evaluator import Evaluator, engine_of, read_state, report_of
 from streameval.core.task import Task
 from streameval.errors import InputError, MergeError, expect
-from streameval.formulas.items import Items, by_query, matrix_items, single_items
-from streameval.formulas.ragged import spread
+from streameval.formulas.query_items import Items, ranked_chunks, ranked_matrix_chunks, single_items
+from streameval.formulas.ragged import groups_and_offsets
 from streameval.formulas.retrieval import CutoffCurve
 from streameval.inputs import settings
 from streameval.inputs.id_lists import LISTS, read_lists
-from streameval.inputs.numbers import HEAVIEST, too_heavy
-from streameval.inputs.numbers_as_text import places_as_numbers
+from streameval.inputs.labels import canonical_indexes
+from streameval.inputs.numbers import MAX_TOTAL_WEIGHT, weight_overflow_text
 from streameval.inputs.queries import (
     EXCLUDED,
     GRADES,
-    ONE_WEIGHT,
     QUERY,
+    USE_ONE_WEIGHT,
     QueryReader,
     require_one_weight,
     weights_by_query,
@@ -75,8 +75,6 @@ class RankingTask(Task[RankingState]):
     def conventions(self) -> RankingConventions:
         return RankingConventions(*astuple(self))
 
-    rules = conventions  # RENAMED
-
     @cached
     def reader(self) -> QueryReader:
         return QueryReader(self.gain)
@@ -92,20 +90,20 @@ class RankingTask(Task[RankingState]):
         complete_weight, open_weights = constraints
         if QUERY in rows.columns:
             rows = _counted_rows(rows)
-            ids = rows.columns[QUERY].dense()
+            ids = rows.columns[QUERY].without_unused()
             weights = weights_by_query(ids, rows.columns.get(WEIGHTS))
             require_one_weight(rows, ids, weights)
             if (conflict := open_weights.first_conflict(ids.values, weights)) is not None:
                 query = ids.values[conflict]
                 earlier = open_weights.by_id.get(query)
                 problem = f"which has weight {weights[conflict]} here, and had {earlier} before"
-                raise rows.error("query_id", ids.first_row(query), query, problem, ONE_WEIGHT)
+                raise rows.error("query_id", ids.first_row(query), query, problem, USE_ONE_WEIGHT)
             open_weights = open_weights.updated(ids.values, weights)
         else:
             with np.errstate(over="ignore"):
                 complete_weight += float(rows.columns[WEIGHTS].sum())
-        if complete_weight + open_weights.total > HEAVIEST:
-            raise InputError(f"sample_weight {too_heavy(HEAVIEST)}")
+        if complete_weight + open_weights.total > MAX_TOTAL_WEIGHT:
+            raise InputError(f"sample_weight {weight_overflow_text(MAX_TOTAL_WEIGHT)}")
         return Constraints(complete_weight, open_weights)
 
     def buffer_bytes(self, state: RankingState, constraints: Constraints) -> int:
@@ -116,14 +114,14 @@ class RankingTask(Task[RankingState]):
     ) -> RankingState:
         columns = _counted_rows(rows).columns
         if QUERY in columns:  # Each row is one item, with its query's id.
-            ids = columns[QUERY].dense()
+            ids = columns[QUERY].without_unused()
             scores = columns[PREDICTION] + 0  # This is a copy, with no -0.0.
             items = single_items(ids.codes.astype(np.int32), scores, columns[GRADES].copy())
             batch = QueryBatch(ids.values, weights_by_query(ids, columns.get(WEIGHTS)), items)
             return state._replace(open=state.open.updated(batch))
         if LISTS in columns:  # Each row is a query from `update_lists`, with its ranked items first.
             lists = columns[LISTS]
-            query, position = spread(lists.lengths)
+            query, position = groups_and_offsets(lists.lengths)
             items = single_items(
                 query, np.where(position < lists.ranked[query], -position, -np.inf), lists.grades
             )
@@ -131,7 +129,7 @@ class RankingTask(Task[RankingState]):
         # Each row is a query, with a score for every item.
         grades = columns[GRADES]
         excluded = columns[EXCLUDED].cells if EXCLUDED in columns else grades.cells[:0]
-        chunks = matrix_items(
+        chunks = ranked_matrix_chunks(
             columns[PREDICTION], grades.cells, grades.values, excluded, self.conventions.depth
         )
         return state._replace(means=_add_queries(state.means, chunks, columns[WEIGHTS]))
@@ -162,9 +160,9 @@ class RankingTask(Task[RankingState]):
         """Return the mean metrics of the complete queries and of the open ones as they stand now."""
         ids, weights, items = state.open.as_batch()
         if len({*map(type, ids)}) > 1:  # An id that came as 1 and as "1", say from two files, is one query.
-            kept, queries = np.unique(places_as_numbers(ids), return_inverse=True)
+            kept, queries = np.unique(canonical_indexes(ids), return_inverse=True)
             weights, items = weights[kept], items._replace(query=queries.astype(np.int32)[items.query])
-        return _add_queries(state.means, by_query(items, len(weights)), weights)
+        return _add_queries(state.means, ranked_chunks(items, len(weights)), weights)
 
     def report(self, state: RankingState) -> Report:
         report = self.all_means(state).report()
@@ -174,7 +172,7 @@ class RankingTask(Task[RankingState]):
 
 def _counted_rows(rows: Rows) -> Rows:
     """Drop the rows that do not count. The rest keep their original positions, for error messages."""
-    return rows if (counted := rows.counted()) is None else rows.placed()[counted.nonzero()[0]]
+    return rows if (counted := rows.kept_mask()) is None else rows.with_positions()[counted.nonzero()[0]]
 
 
 def unmatched_notes(unanswered: int, unjudged: int) -> list[str]:
@@ -199,10 +197,10 @@ def _merge_pair(ours: RankingState, theirs: RankingState) -> RankingState:
     if (conflict := ours.open.weights.first_conflict(batch.ids, batch.weights)) is not None:
         query = batch.ids[conflict]
         both = f"{ours.open.weights.by_id.get(query)} here and {batch.weights[conflict]} there"
-        raise MergeError(f"Query {show(query)} has weight {both}.\n{ONE_WEIGHT}")
+        raise MergeError(f"Query {show(query)} has weight {both}.\n{USE_ONE_WEIGHT}")
     open_queries = ours.open.updated(batch)
-    if ours.means.weight + theirs.means.weight + open_queries.weights.total > HEAVIEST:
-        raise MergeError(f"This merge {too_heavy(HEAVIEST)}")
+    if ours.means.weight + theirs.means.weight + open_queries.weights.total > MAX_TOTAL_WEIGHT:
+        raise MergeError(f"This merge {weight_overflow_text(MAX_TOTAL_WEIGHT)}")
     return RankingState(
         means=ours.means.merged(theirs.means),
         open=open_queries,
@@ -295,7 +293,7 @@ class RankingEvaluator(Evaluator):
         """Return `(precision, recall, k)`, with the means at each cut-off from 1 to the largest k."""
         if not self._engine.task.conventions.max_cutoff:
             raise InputError("This evaluator has no cut-off.\nCreate it with one, such as k=(100, None).")
-        return self._engine.task.all_means(read(self)).curve()
+        return self._engine.task.all_means(read_state(self)).curve()
 
 
 def count_unmatched(evaluator: RankingEvaluator, *, unanswered: int, unjudged: int) -> None:

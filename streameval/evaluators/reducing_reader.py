@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from streameval._types import Array, Label, Missing
-from streameval.formulas.class_scores import Judge, RowSums
+from streameval.formulas.class_scores import RowScorer, RowSums
 from streameval.inputs.arrays import to_array
-from streameval.inputs.batch import Sieve
+from streameval.inputs.batch import RowFilter
 from streameval.inputs.class_scores import ClassScoreReader, refuse_signed_margins
 from streameval.inputs.schema import Reduction
-from streameval.inputs.wide_scores import Reduced, WideScores
+from streameval.inputs.wide_scores import ReducedScores, WideScores
 
 
 class ReducingReader(ClassScoreReader):
@@ -25,7 +25,7 @@ class ReducingReader(ClassScoreReader):
     def __init__(
         self,
         classes: int | list[Label],
-        scorer: Judge,
+        scorer: RowScorer,
         class_axis: int | None = None,
         ignore_label: Label | None = None,
         missing: Missing = "raise",
@@ -36,13 +36,15 @@ class ReducingReader(ClassScoreReader):
             reduction = Reduction(-1 if class_axis is None else class_axis, scorer.ranks)
             self.schema = replace(self.schema, reduction=reduction)
 
-    def _digest(self, score: WideScores, numbers: Array, row_filter: Sieve) -> tuple[Array, Array]:
+    def _digest(self, score: WideScores, numbers: Array, row_filter: RowFilter) -> tuple[Array, Array]:
         """Return each row's results and sum, and leave only its extreme scores in `score` to be checked."""
         results = np.zeros((self._scorer.width, len(numbers)))
         checked = np.zeros((3, len(numbers)))  # Each row's highest score, lowest score and sum.
         with np.errstate(all="ignore"):
             for rows, sums in self._row_sums(score, numbers, row_filter):
-                for column, values in zip(results, self._scorer.verdicts(numbers[rows], sums), strict=True):
+                for column, values in zip(
+                    results, self._scorer.results_from_sums(numbers[rows], sums), strict=True
+                ):
                     column[rows] = values
                 low = sums.low
                 if self.score_type == "logit":
@@ -57,11 +59,11 @@ class ReducingReader(ClassScoreReader):
             refuse_signed_margins(score.name, score.source)
 
     def _row_sums(
-        self, score: WideScores, numbers: Array, row_filter: Sieve
+        self, score: WideScores, numbers: Array, row_filter: RowFilter
     ) -> Iterator[tuple[slice | Array, RowSums]]:
         """Yield some rows at a time with their sums, which an accelerator may have computed already."""
-        if type(score.source) is Reduced:
+        if type(score.source) is ReducedScores:
             yield slice(None), RowSums(*to_array(score.source.sums, score.name).astype(np.float64))
         else:
-            for rows, scores in score.pieces(row_filter):
+            for rows, scores in score.float_chunks(row_filter):
                 yield rows, self._scorer.sums(numbers[rows], scores)

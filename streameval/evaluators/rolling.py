@@ -14,7 +14,7 @@ from streameval._types import Floats, Mask, State
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator
 from streameval.core.task import MIN_BUFFER_BYTES, Task
-from streameval.errors import expect, in_order_only
+from streameval.errors import expect, unmergeable_error
 from streameval.evaluators.scores import update
 from streameval.evaluators.summary_task import Constraints
 from streameval.inputs import settings
@@ -80,7 +80,7 @@ class RollingTask(Task[EventWindow]):
         return EventWindow(labels, scores, state.total + rows.size)
 
     def merge(self, states: Sequence[EventWindow], *, within_limits: bool) -> EventWindow:
-        raise in_order_only("RollingAUC")
+        raise unmergeable_error("RollingAUC")
 
     def dump(self, state: EventWindow) -> State:
         return {"labels": state.labels, "scores": state.scores}
@@ -173,7 +173,7 @@ class RollingAUC(Evaluator):
     _engine: Engine[RollingTask]
 
     def __init__(self, window: int = 10_000) -> None:
-        super().__init__(RollingTask(settings.whole("window", window, least=1)))
+        super().__init__(RollingTask(settings.whole_number("window", window, least=1)))
 
     def update(self, y_true: Any, y_score: Any) -> None:
         """Add one event, or a batch of events from oldest to newest.

@@ -5,10 +5,10 @@ from typing import Any
 
 from streameval._cached import cached
 from streameval._types import Folder, ScoreType
-from streameval.core.evaluator import Evaluator, read, report_of
+from streameval.core.evaluator import Evaluator, read_state, report_of
 from streameval.evaluators.two_class import TwoClassTask
 from streameval.formulas import curves
-from streameval.formulas.blocks import Ranking
+from streameval.formulas.blocks import RankedBlocks
 from streameval.inputs import settings
 from streameval.inputs.binary import BinaryReader
 from streameval.registry.metrics import formulas_reading
@@ -28,7 +28,7 @@ class _ScoresTask(TwoClassTask):
 
     def report_columns(self, state: GroupedState) -> ReportColumns:
         scores = state[ScoreSummary]  # type: ignore[type-abstract]
-        metrics = estimate_columns(scores.estimates(formulas_reading(Ranking)))
+        metrics = estimate_columns(scores.estimates(formulas_reading(RankedBlocks)))
         return self._complete_columns(state, metrics, absent_class_reasons(scores.class_weights, None))
 
 
@@ -69,9 +69,9 @@ class BufferTask(_ScoresTask):
         return HistogramTask("raw", COARSE_BINS, adaptive=True)
 
 
-def ranking_of(evaluator: Evaluator) -> Ranking:
+def ranking_of(evaluator: Evaluator) -> RankedBlocks:
     """Return a two-class evaluator's scores as blocks from the top down, with every threshold kept apart."""
-    scores: ScoreSummary = read(evaluator)[ScoreSummary]
+    scores: ScoreSummary = read_state(evaluator)[ScoreSummary]
     return scores.ranking(every_threshold=True)
 
 

@@ -15,11 +15,11 @@ from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Label, State
 from streameval.core.task import MIN_BUFFER_BYTES, Task
 from streameval.errors import InputError, MergeError, expect
-from streameval.inputs.labels import sort_labels, with_negative
-from streameval.inputs.numbers import HEAVIEST, too_heavy
+from streameval.inputs.labels import learn_negative_label, sort_labels
+from streameval.inputs.numbers import MAX_TOTAL_WEIGHT, weight_overflow_text
 from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.registry.metrics import formulas_reading
-from streameval.report import Report, joined, nan_because
+from streameval.report import Report, combine_reports, nan_because
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.exact_scores import ExactScores
 from streameval.summaries.grouped_state import GroupedState
@@ -50,7 +50,7 @@ class SummaryTask(Task[Summaries]):
     @property
     def max_total_weight(self) -> float:
         """The largest total weight at which no sum can overflow."""
-        return HEAVIEST
+        return MAX_TOTAL_WEIGHT
 
     @property
     def max_learned_labels(self) -> float:
@@ -72,14 +72,14 @@ class SummaryTask(Task[Summaries]):
 
     def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
         if type(rows.columns[TRUTH]) is Categorical and self.schema.learns_negative:
-            labels = with_negative((*self.reader.known, *constraints.labels), rows)
+            labels = learn_negative_label((*self.reader.known, *constraints.labels), rows)
             constraints = Constraints(labels[1:], constraints.weight)
         if WEIGHTS in rows.columns:
-            weights, counted = rows.columns[WEIGHTS], rows.counted()
+            weights, counted = rows.columns[WEIGHTS], rows.kept_mask()
             with np.errstate(over="ignore"):
                 weight = constraints.weight + float((weights if counted is None else weights[counted]).sum())
             if weight > self.max_total_weight:
-                raise InputError(f"sample_weight {too_heavy(self.max_total_weight)}")
+                raise InputError(f"sample_weight {weight_overflow_text(self.max_total_weight)}")
             constraints = Constraints(constraints.labels, weight)
         return constraints
 
@@ -105,7 +105,7 @@ class SummaryTask(Task[Summaries]):
         return min(max(self.empty.max_bytes, MIN_BUFFER_BYTES), alone)
 
     def update(self, state: Summaries, rows: Rows, constraints: Constraints, *, may_spill: bool) -> Summaries:
-        if skipped := rows.marked(SKIPPED):
+        if skipped := rows.count_marked(SKIPPED):
             state = replace(state, skipped=state.skipped + skipped)
         step = max(self.buffer_bytes(state, constraints) // max(rows.row_bytes, 1), 1)
         for start in range(0, rows.size, step):
@@ -115,7 +115,7 @@ class SummaryTask(Task[Summaries]):
         return state
 
     def _add_chunk(self, state: Summaries, rows: Rows) -> Summaries:
-        if (counted := rows.counted()) is not None:
+        if (counted := rows.kept_mask()) is not None:
             rows = rows.without([MARKS])[counted.nonzero()[0]]
         state, truth = self._encode_labels(state, rows.columns[TRUTH])
         state, prediction = self._encode_labels(state, rows.columns[PREDICTION])
@@ -133,7 +133,7 @@ class SummaryTask(Task[Summaries]):
         """Return the state with any new labels learned, and the column with class numbers for labels."""
         if not isinstance(column, Categorical):
             return state, column
-        column, numbers = column.dense(), self.class_numbers(state)
+        column, numbers = column.without_unused(), self.class_numbers(state)
         if new_labels := [label for label in column.values if label not in numbers]:
             state = replace(state, labels=(*state.labels, *sort_labels(new_labels)))
             numbers = self.class_numbers(state)
@@ -155,7 +155,7 @@ class SummaryTask(Task[Summaries]):
     def check_merged_weight(self, weight: float) -> None:
         """Raise `MergeError` if a merge would have too large a total weight."""
         if weight > self.max_total_weight:
-            raise MergeError(f"This merge {too_heavy(self.max_total_weight)}")
+            raise MergeError(f"This merge {weight_overflow_text(self.max_total_weight)}")
 
     def _merge_checked(self, states: Sequence[Summaries]) -> Summaries:
         """Merge states whose labels and weights are known to fit together."""
@@ -188,7 +188,7 @@ class SummaryTask(Task[Summaries]):
 
     def _complete_report(self, state: Summaries, *parts: Report, why_undefined: str) -> Report:
         """Join the parts of one state's report, and add to them what `_complete_columns` adds."""
-        metrics = joined(*parts)
+        metrics = combine_reports(*parts)
         missing = [summary for summary in state if summary.name in state.missing_summaries]
         missing_keys = tuple(key for summary in missing for key in summary.report_keys)
         metrics.update(dict.fromkeys(missing_keys, np.nan))

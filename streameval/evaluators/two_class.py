@@ -106,14 +106,14 @@ class TwoClassTask(SummaryTask):
 
         is_skipped = rows.columns[MARKS] & SKIPPED > 0 if MARKS in rows.columns else slice(0)
         skipped = count_by_group(group_of_row[is_skipped])
-        if (counted := rows.counted()) is not None:
+        if (counted := rows.kept_mask()) is not None:
             group_of_row, rows = group_of_row[counted], rows[counted.nonzero()[0]]
         truth, scores, weights = rows.columns[TRUTH], rows.columns[PREDICTION], rows.columns.get(WEIGHTS)
         is_positive = self.is_positive(rows)
         labels: tuple[Label, ...] = ()
         learned = np.zeros(group_count, bool)
         if type(truth) is Categorical:
-            labels = tuple(label for label in truth.used() if label not in self.reader.known)
+            labels = tuple(label for label in truth.used_values() if label not in self.reader.known)
             learned[group_of_row[~is_positive]] = True
         if weights is None or (weights == 1).all():
             grouped = GroupedRows.from_rows(group_of_row, group_count, is_positive, Run(scores))
@@ -133,6 +133,3 @@ class TwoClassTask(SummaryTask):
         self._check_learned_labels(state.labels)
         expect(state.labels or not state.counts.learned.any(), "its labels do not fit its settings")
         return state
-
-
-TwoClass = TwoClassTask  # RENAMED

@@ -15,7 +15,7 @@ from streameval.errors import InputError
 from streameval.files.cells import is_list_type, is_text, to_numpy
 from streameval.files.chunks import Chunk, find_columns
 from streameval.files.source import error_at
-from streameval.inputs.slices import as_text, range_text
+from streameval.inputs.slices import range_text, slice_value_text
 
 CELLS_PER_BATCH, BYTES_PER_BATCH = 1 << 19, 1 << 24
 FieldPath = tuple[str | int, ...]  # A column's name, and then names of fields or positions in lists.
@@ -151,7 +151,7 @@ def _simplified_extension(storage: pa.Array, name: str, details: bytes) -> pa.Ar
             import pandas as pd
         freq = json.loads(details)["freq"]
         return _map_distinct(
-            storage, lambda number: as_text(pd.Period(ordinal=number, freq=freq)), pa.string()
+            storage, lambda number: slice_value_text(pd.Period(ordinal=number, freq=freq)), pa.string()
         )
     if name == "pandas.interval":
         closed = json.loads(details)["closed"]

@@ -142,8 +142,3 @@ def to_numpy(column: pa.Array) -> Array:
 def are_missing(values: Array) -> Mask:
     """Return where an array of parsed values is NaN or None."""
     return np.asarray((values != values) | np.equal(values, np.array(None)))
-
-
-bare = strip_field  # RENAMED
-holds = contains_byte  # RENAMED
-spelled = cell_text  # RENAMED

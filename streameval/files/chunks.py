@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 
 from streameval._text import show, show_all
-from streameval.core.columns import closest
+from streameval.core.columns import did_you_mean
 from streameval.errors import InputError
 from streameval.files.cells import fold_text, strip_field
 from streameval.files.source import display_name
@@ -53,7 +53,7 @@ def find_columns(
             )
         if not matches:
             remedy = (
-                closest(name, header)
+                did_you_mean(name, header)
                 or "Name one of those, or give the file a row of column names." + if_absent
             )
             if "," in name and all(matching_columns(part, header) for part in name.split(",")):

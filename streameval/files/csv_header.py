@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from streameval._sentences import Sentence, Setting
 from streameval._text import show_all
-from streameval.core.columns import closest
+from streameval.core.columns import did_you_mean
 from streameval.errors import InputError
 from streameval.files.cells import decode_text, fold_text
 from streameval.files.chunks import Notes, find_columns
@@ -152,7 +152,7 @@ def _find_header(path: Path, lines: list[bytes], names: Sequence[str], has_quoti
         for name in names[:3]:
             if fold_text(name) in map(fold_text, row.fields):
                 points += 2
-            elif closest(name, row.fields):
+            elif did_you_mean(name, row.fields):
                 points += 1
         return points, len(row.fields) >= max(usual_width - 1, 2)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from streameval._sentences import Sentence, Setting
-from streameval._text import in_words
+from streameval._text import join_with_and
 from streameval._types import Array
 from streameval.errors import InputError
 from streameval.files.parts import Part
@@ -220,9 +220,11 @@ class DuplicateCheck:
             for part in others
             if part.path not in paths and _original_stem(part.path) == _original_stem(paths[0])
         ]
-        remark = f" So may those of {in_words([*map(display_name, more_copies)], 5)}." if more_copies else ""
+        remark = (
+            f" So may those of {join_with_and([*map(display_name, more_copies)], 5)}." if more_copies else ""
+        )
         return InputError(
-            f"{in_words([*map(display_name, paths)])} {problem}, so their rows would count twice.{remark}\n"
+            f"{join_with_and([*map(display_name, paths)])} {problem}, so their rows would count twice.{remark}\n"
             + Sentence("Pass only one of them, or pass ", Setting("allow_duplicates", True), " to count all.")
         )
 

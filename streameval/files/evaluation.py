@@ -8,7 +8,7 @@ from typing import Any
 from streameval._extras import needs_extra
 from streameval._text import show
 from streameval.core.accumulator import A, Accumulator
-from streameval.core.columns import Columns, Names
+from streameval.core.columns import ColumnMapping, ColumnNames
 from streameval.errors import InputError
 from streameval.files.options import ReadOptions
 from streameval.files.parts import list_parts
@@ -17,8 +17,8 @@ from streameval.files.parts import list_parts
 def evaluate(
     paths: Any,
     template: A,
-    y_true: Names = "label",
-    y_score: Names = "score",
+    y_true: ColumnNames = "label",
+    y_score: ColumnNames = "score",
     *,
     encoding: str | None = None,
     escape_char: str | None = None,
@@ -75,7 +75,7 @@ def evaluate(
     if confidence is not None:
         options = _with_confidence(options, template, confidence, columns.pop("y_pred", None))
         y_score = confidence
-    plan = Columns(template, y_true=y_true, y_score=y_score, **columns)
+    plan = ColumnMapping(template, y_true=y_true, y_score=y_score, **columns)
     if label_separator is not None and not plan.schema.is_multilabel:
         raise InputError("label_separator gives a row several labels.\nUse a MultilabelEvaluator.")
     if unused := options.ranges.keys() - plan.names_for("by"):

@@ -13,7 +13,7 @@ from streameval._sentences import Sentence, Setting
 from streameval._text import printable, show
 from streameval._types import Array
 from streameval.core.accumulator import Accumulator
-from streameval.core.columns import Columns
+from streameval.core.columns import ColumnMapping
 from streameval.errors import Fault, InputError, fault_of, message_of
 from streameval.files import lists
 from streameval.files.cells import (
@@ -63,7 +63,7 @@ class Feed:
     """
 
     def __init__(
-        self, plan: Columns, parts: list[Part], reading: ReadOptions, tables: TableReader | None = None
+        self, plan: ColumnMapping, parts: list[Part], reading: ReadOptions, tables: TableReader | None = None
     ) -> None:
         self._plan, self._schema, self.parts, self.sheet = plan, plan.schema, parts, reading.sheet
         ranges = {name: edges for name, edges in reading.ranges.items() if name in plan.names_for("by")}
@@ -148,9 +148,6 @@ class Feed:
                 raise InputError(where + message_of(error)) from error
             role = self._schema.role(fault.argument)
             raise _located_error(fault, role, str(names[0]), piece.chunk, first) from error
-
-    blaming = locating_errors  # RENAMED
-    pieces = parsed_chunks  # RENAMED
 
     def _refusing_a_copy(
         self, chunks: Iterator[ParsedChunk], duplicates: DuplicateCheck
@@ -267,6 +264,3 @@ def _show_cell(column: pa.Array, row: int) -> str:
     if value is None:
         return "null"
     return show(cell_text(value) if isinstance(value, bytes) else value)
-
-
-Piece = ParsedChunk  # RENAMED

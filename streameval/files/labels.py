@@ -274,8 +274,3 @@ class _ListCheck:
                 if true_set != key:
                     problem = f"and {show(self._true_labels[true_set])} seems to be a set of such labels"
                 raise CellError(0, problem, IF_A_SET + IF_A_CLASS)
-
-
-Labels = LabelParser  # RENAMED
-key_of = spelling_key  # RENAMED
-label = parse_label  # RENAMED

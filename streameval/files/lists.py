@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streameval._sentences import Advice, Sentence, Setting
-from streameval._text import show, show_all, so_many
+from streameval._text import pluralize, show, show_all
 from streameval._types import Array, Label
 from streameval.files.cells import (
     MISSING_TEXTS,
@@ -101,8 +101,8 @@ def require_one_length(lists: pa.Array, class_count: int | None = None) -> int:
         row = int(differs.argmax())
         if class_count is None:
             remedy = "Give them one length, or give each item a row of its own."
-            raise CellError(row, f"and earlier lists have {so_many(expected, 'value')}", remedy)
-        problem = f"which has {so_many(lengths[row], 'value')}, and there are {class_count:,} classes"
+            raise CellError(row, f"and earlier lists have {pluralize(expected, 'value')}", remedy)
+        problem = f"which has {pluralize(lengths[row], 'value')}, and there are {class_count:,} classes"
         raise CellError(row, problem, "Give each row a value for every class, or name a column for each.")
     return max(expected, 1)
 
@@ -172,8 +172,3 @@ def from_one_hot(indicators: Array, classes: Sequence[Label]) -> Array:
     remedy = Sentence("Give each row one 1, and 0 elsewhere.", Advice("multilabel", ""))
     refuse_rows(~is_missing & ~is_one_hot, "and the row's labels are not one-hot", remedy)
     return np.array([*classes, None], object).take(np.where(is_missing, -1, is_one.argmax(axis=1)))
-
-
-are_marks = are_indicators  # RENAMED
-lengths_of = list_lengths  # RENAMED
-vectors = split_vectors  # RENAMED

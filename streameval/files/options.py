@@ -9,7 +9,7 @@ from typing import Any
 from streameval._sentences import Sentence, Setting
 from streameval._types import Label
 from streameval.errors import InputError
-from streameval.inputs.settings import refusal
+from streameval.inputs.settings import setting_error
 
 
 @dataclass(frozen=True)
@@ -39,25 +39,25 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.encoding is not None and not _is_text_encoding(self.encoding):
-            raise refusal(
+            raise setting_error(
                 "encoding", self.encoding, 'the name of an encoding, such as "cp1251" or "shift_jis"'
             )
         escape, separator = self.escape_char, self.label_separator
         if escape is not None and not (isinstance(escape, str) and len(escape) == 1 and escape.isascii()):
-            raise refusal("escape_char", escape, "one character, such as a backslash")
+            raise setting_error("escape_char", escape, "one character, such as a backslash")
         if separator is not None and not (isinstance(separator, str) and separator):
-            raise refusal("label_separator", separator, 'the text between two labels, such as "|"')
+            raise setting_error("label_separator", separator, 'the text between two labels, such as "|"')
         if not isinstance(self.na, list | tuple) or not all(isinstance(text, str) for text in self.na):
-            raise refusal("na", self.na, 'a list of texts, such as ["?", "-999"]')
+            raise setting_error("na", self.na, 'a list of texts, such as ["?", "-999"]')
         for edges in self.ranges.values():
             if not are_range_edges(edges):
-                raise refusal("ranges", edges, "rising numbers for each column, such as [10, 100]")
+                raise setting_error("ranges", edges, "rising numbers for each column, such as [10, 100]")
         if self.header not in (None, True, False):
-            raise refusal("header", self.header, "True, False or None")
+            raise setting_error("header", self.header, "True, False or None")
         if self.quotes not in (None, "csv", "text"):
-            raise refusal("quotes", self.quotes, '"csv", "text" or None')
+            raise setting_error("quotes", self.quotes, '"csv", "text" or None')
         if self.quotes == "text" and escape is not None:
-            raise refusal("escape_char", escape, "none where quotes are only text")
+            raise setting_error("escape_char", escape, "none where quotes are only text")
         if self.match_case and self.ignore_case:
             match_case, ignore_case = Setting("match_case", True), Setting("ignore_case", True)
             raise InputError(Sentence("Pass either ", match_case, " or ", ignore_case, "."))

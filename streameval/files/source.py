@@ -224,6 +224,3 @@ def too_large_error(path: Path, kind: str, max_bytes: int) -> InputError:
         f"{display_name(path)} is {kind} of over {max_bytes / 1e9:g} GB, which cannot be streamed.\n"
         "Save it as CSV, JSON Lines or Parquet."
     )
-
-
-name_of = display_name  # RENAMED

@@ -67,8 +67,6 @@ class TableReader:
         if part.can_repeat:
             yield from (chunk for chunk, _ in self._read(part, {}))
 
-    again = reread  # RENAMED
-
     def _read(self, part: Part, notes: Notes) -> _ChunksAndPositions:
         if part.frame is not None:
             yield from ((chunk, 0) for chunk in read_frame(part.frame, self._names))
@@ -197,7 +195,3 @@ def _without_unfinished_line(source: Source, notes: Notes) -> Iterator[bytes]:
             f"The last line of {display_name(source.path)} has no line end, so it may be half written. It is "
             "not counted until it has one, or the file is an hour old, or you pass --complete."
         )
-
-
-Tables = TableReader  # RENAMED
-tail_topic = unfinished_line_topic  # RENAMED

@@ -15,7 +15,7 @@ from streameval.errors import InputError
 from streameval.evaluators.ranking import RankingEvaluator, count_unmatched, unmatched_notes
 from streameval.files.source import error_at, read_lines
 from streameval.report import Report
-from streameval.statistics.comparison.resampled import MOST_GROUPS, Compared
+from streameval.statistics.comparison.resampled import MAX_GROUPS, Compared
 
 _DOCUMENTS_PER_BATCH = 1 << 17
 _Documents = dict[bytes, dict[bytes, float]]  # For each query, the grade or the score of each document.
@@ -68,7 +68,7 @@ def compared_runs(template: RankingEvaluator, runs: Sequence[Path]) -> Compared:
     if len({*names}) < len(names):
         raise InputError("A run is given twice.\nName each once.")
     # With this many groups most queries are alone in theirs, which makes the jackknife the paired t-test.
-    return Compared(template, names, MOST_GROUPS)
+    return Compared(template, names, MAX_GROUPS)
 
 
 def fill_runs(compared: Any, qrels: Path, runs: Sequence[Path]) -> list[str]:

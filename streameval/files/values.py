@@ -150,6 +150,3 @@ def _require_zero_or_one(predictions: Array) -> None:
         is_valid = is_valid.all(axis=1)
     remedy = Sentence("Mark each predicted label 0 or 1.", Advice("scores", ""))
     refuse_rows(~is_valid, "which is no predicted label", remedy)
-
-
-without_na = na_to_null  # RENAMED

@@ -91,7 +91,3 @@ def reweight_to_prevalence(weights: Floats, prevalence: float | None) -> Floats:
     flat = weights.reshape(len(weights), 2, -1)
     shares: Floats = ratio(flat, flat.sum(axis=2, keepdims=True)) * [[1 - prevalence], [prevalence]]
     return shares.reshape(weights.shape)
-
-
-rebalanced = reweight_to_prevalence  # RENAMED
-shares_of_means = mean_contributions  # RENAMED

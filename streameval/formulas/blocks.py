@@ -213,8 +213,3 @@ def evaluate_formulas(
         for key, results in partial_results.items():
             estimates[key] = Estimate(*np.where(is_defined[key], formulas[key].combine(results), np.nan))
         return estimates
-
-
-Metric = CurveFormula  # RENAMED
-Ranking = RankedBlocks  # RENAMED
-measure = evaluate_formulas  # RENAMED

@@ -96,7 +96,3 @@ def ordinal_kappas(truth: Array, prediction: Array, weights: Floats, gaps: Float
         "cohen_kappa_linear": 1 - ratio((shares * distance).sum(), chance_linear),
         "cohen_kappa_quadratic": 1 - ratio((shares * distance**2).sum(), chance_quadratic),
     }
-
-
-agreement = mcc_and_kappa  # RENAMED
-averages = class_averages  # RENAMED

@@ -111,8 +111,6 @@ class RowScorer:
         results = sums.prediction, sums.rank, true_probability, log_loss, brier, confidence, outside
         return (*results, sums.top, sums.rest, sums.top_log_odds) if self.log_odds else results
 
-    verdicts = results_from_sums  # RENAMED
-
 
 def one_vs_rest_log_odds(logits: Array, results: RowResults) -> Floats:
     """Return one class's `logit - logsumexp(the other logits)`, given its logit in each row.
@@ -194,8 +192,3 @@ def _fill_logit_sums(sums: RowSums, truth: Array, logits: Array, needs_log_odds:
     sums.low[:] = sums.own
     may_be_inside = (sums.top <= 1) & (sums.own >= 0)
     sums.low[may_be_inside] = logits[may_be_inside].min(axis=1)
-
-
-Judge = RowScorer  # RENAMED
-Verdicts = RowResults  # RENAMED
-log_odds = one_vs_rest_log_odds  # RENAMED

@@ -64,9 +64,6 @@ class SampleMetrics:
             group_errors=group_errors,
         )
 
-    joined = concatenate  # RENAMED
-    of_the_others = mean_of_others  # RENAMED
-
 
 @dataclass(frozen=True)
 class Contrast(ABC):
@@ -95,8 +92,6 @@ class Contrast(ABC):
     @abstractmethod
     def z_for_margin(self, margin: Floats) -> Floats:
         """Return the z at which the interval reaches `margin` from the difference toward 0."""
-
-    strength = z_for_margin  # RENAMED
 
 
 class Welch(Contrast):
@@ -129,8 +124,6 @@ class Welch(Contrast):
         error, degrees = self._error_and_degrees
         return np.asarray(np.sqrt((degrees - 0.5) * np.log1p((margin / error) ** 2 / degrees)))
 
-    strength = z_for_margin  # RENAMED
-
 
 class Newcombe(Contrast):
     """Newcombe's interval for a difference of two proportions, which combines their Wilson intervals."""
@@ -152,8 +145,6 @@ class Newcombe(Contrast):
             low, high = np.where(is_too_low, middle, low), np.where(is_too_low, high, middle)
         return low
 
-    strength = z_for_margin  # RENAMED
-
     def _likelihood_ratio_z(self) -> Floats:
         """Return the square root of the G statistic of each pair's 2 x 2 table of hits and misses."""
         counts = np.array(
@@ -163,6 +154,3 @@ class Newcombe(Contrast):
         with np.errstate(divide="ignore", invalid="ignore"):
             deviance = 2 * np.where(counts > 0, counts * np.log(counts / if_equal), 0).sum((0, 1))
         return np.asarray(np.sqrt(deviance.clip(0)))
-
-
-Measures = SampleMetrics  # RENAMED

@@ -182,7 +182,3 @@ def _sum_over_bins(
 
 def _clipped_estimate(value: float, low: float, high: float) -> Estimate:
     return Estimate(float(min(max(value, low), high)), float(low), float(high))
-
-
-LEAST_SHARE = MIN_PSI_SHARE  # RENAMED
-Range = BoundedShares  # RENAMED

@@ -12,9 +12,6 @@ import numpy as np
 
 from streameval._types import Array, Floats, Mask, Numbers
 from streameval.formulas.blocks import Estimate, RankedBlocks
-from streameval.formulas.significance import benjamini_hochberg as benjamini_hochberg  # RENAMED
-from streameval.formulas.significance import mcnemar_interval as mcnemar_interval  # RENAMED
-from streameval.formulas.significance import mcnemar_p as mcnemar_p  # RENAMED
 
 _PRIOR_ROWS = 1.0  # Hanley and McNeil's variance counts for as much as this many misordered rows.
 
@@ -113,6 +110,3 @@ def tied_variance(negative: Floats, positive: Floats, sizes: Floats) -> float:
     `negative` and `positive` are each tie's share of that class. `sizes` counts (negatives, positives).
     """
     return float((negative * positive * (positive / sizes[0] + negative / sizes[1])).sum() / 12)
-
-
-wilson = wilson_interval  # RENAMED

@@ -62,9 +62,3 @@ def _curve_through(pools: Blocks) -> IsotonicCurve:
     ends = np.column_stack([pools.lowest, pools.highest]).ravel().astype(float)
     scores, first = np.unique(ends.clip(-MAX_KNOT_SCORE, MAX_KNOT_SCORE), return_index=True)
     return IsotonicCurve(scores, (pools.positive / (pools.positive + pools.negative))[first // 2])
-
-
-Isotonic = IsotonicCurve  # RENAMED
-LARGEST = MAX_KNOT_SCORE  # RENAMED
-isotonic = fit_isotonic  # RENAMED
-isotonic_of = fit_isotonic_to_blocks  # RENAMED

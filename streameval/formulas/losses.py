@@ -69,7 +69,3 @@ def _loss_sums(true_probabilities: Floats, errors: Floats) -> tuple[float, float
     products = true_probabilities[remainder:].reshape(_ROWS_PER_LOG, -1).prod(axis=0)
     log_loss = -float(np.log(products).sum()) - math.log(true_probabilities[:remainder].prod())
     return log_loss, float(np.einsum("i,i->", errors, errors))
-
-
-summed_chances = true_class_loss_sums  # RENAMED
-summed_losses = sorted_loss_sums  # RENAMED

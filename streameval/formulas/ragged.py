@@ -170,17 +170,3 @@ def _reduceat(operation: np.ufunc, values: Array, edges: Array) -> Floats:
     if len(occupied):
         totals[occupied] = operation.reduceat(values[: edges[-1]], edges[occupied], dtype=np.float64)
     return totals
-
-
-combined = scatter_reduce  # RENAMED
-is_first = is_run_start  # RENAMED
-lengths_of = segment_lengths  # RENAMED
-per_member = repeat_over_segments  # RENAMED
-ranges = concatenated_ranges  # RENAMED
-reduced = segment_reduce  # RENAMED
-sort_keys = group_sort_keys  # RENAMED
-spread = groups_and_offsets  # RENAMED
-stable_order = stable_argsort  # RENAMED
-sums = sum_by_group  # RENAMED
-sums_between = segment_sums  # RENAMED
-totals_before = prefix_sums  # RENAMED

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from streameval._text import in_key
+from streameval._text import number_for_key
 from streameval.errors import InputError
 from streameval.formulas.arithmetic import ratio, unit_scale
 from streameval.registry.metrics import formulas_reading
@@ -62,7 +62,9 @@ def _other_f_scores(tp: Counts, fp: Counts, fn: Counts, betas: Sequence[float]) 
         if beta != 1:
             # Scaled first, so that huge weights do not overflow.
             hits, alarms, misses = np.multiply(np.broadcast_arrays(tp, fp, fn), unit_scale(tp + fp + fn))
-            scores[f"f{in_key(beta)}"] = ratio(hits, hits + (alarms + beta**2 * misses) / (1 + beta**2))
+            scores[f"f{number_for_key(beta)}"] = ratio(
+                hits, hits + (alarms + beta**2 * misses) / (1 + beta**2)
+            )
     return scores
 
 

@@ -126,7 +126,3 @@ def _hypergeometric(size: Array, marked: Array, drawn: Array) -> tuple[Array, Fl
     )
     odds = np.exp(logs - np.maximum.reduceat(logs, np.flatnonzero(offset == 0))[urn])
     return urn, count, odds / sum_by_group(urn, odds, len(size))[urn]
-
-
-at_cutoff = metrics_at_cutoff  # RENAMED
-of_whole_list = whole_list_metrics  # RENAMED

@@ -29,8 +29,6 @@ class ThresholdSplit:
         unsure = np.minimum((self.unsure - now_below - now_above).clip(0), other.unsure)
         return ThresholdSplit(self.below + now_below, self.above + now_above, unsure, self.weights_are_counts)
 
-    within = refined_by  # RENAMED
-
 
 def split_at(ranking: RankedBlocks, threshold: float) -> ThresholdSplit:
     """Return how `threshold` divides the rows. The blocks may overlap."""
@@ -151,9 +149,3 @@ def _better_of(best: _Candidate, values: Floats, tiebreaks: Floats, thresholds: 
     if (values[top], tiebreaks[top]) > (best.value, best.tiebreak):
         return _Candidate(values[top], tiebreaks[top], float(thresholds[top]))
     return best
-
-
-Choice = ThresholdChoice  # RENAMED
-Goal = ThresholdGoal  # RENAMED
-Split = ThresholdSplit  # RENAMED
-outcomes_of = outcome_estimates  # RENAMED

@@ -13,7 +13,6 @@ from streameval.errors import InputError
 
 LARGEST_EXACT_INTEGER = 2**53  # float64 holds every integer up to this one.
 SCALAR_TYPES = frozenset({int, float, bool, str, type(None)})
-PLAIN = SCALAR_TYPES  # RENAMED
 _MAX_NESTING = 32  # A list may contain itself, so the search through nested lists needs a limit.
 
 
@@ -37,9 +36,6 @@ def stack_columns(columns: list[Any], name: str) -> Array:
     return _from_columns([to_array(column, name) for column in columns])
 
 
-side_by_side = stack_columns  # RENAMED
-
-
 def is_sparse(data: object) -> bool:
     """Return whether `data` is a SciPy sparse matrix or array."""
     return type(data).__module__.startswith("scipy.sparse")
@@ -60,9 +56,6 @@ def is_missing(value: Any) -> bool:
 def pack_numbers(numbers: Sequence[float], type_code: str) -> Array:
     """Return checked Python numbers as an array of a `struct` type. This is twice as fast as `np.array`."""
     return np.frombuffer(struct.pack(f"{len(numbers)}{type_code}", *numbers), type_code)
-
-
-packed = pack_numbers  # RENAMED
 
 
 def concatenated_ranges(starts: Array, lengths: Array) -> Array:

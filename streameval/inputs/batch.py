@@ -78,8 +78,6 @@ class Column:
         """Return an error that quotes the value in this row."""
         return self.error((row,), problem, remedy, self.values[row])
 
-    bad = error_in_row  # RENAMED
-
 
 class RowFilter:
     """The record of which rows of a batch are still kept, as the checks drop others.
@@ -147,9 +145,6 @@ class RowFilter:
                 marks |= self.skipped_rows * np.uint8(SKIPPED)
             columns[MARKS] = marks
         return Rows(columns, len(truth), shape)
-
-
-Sieve = RowFilter  # RENAMED
 
 
 def _normalized_shape(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streameval._text import so_many
+from streameval._text import pluralize
 from streameval._types import Array
 from streameval.errors import InputError
 from streameval.inputs.arrays import SCALAR_TYPES, is_sparse, to_array
@@ -62,9 +62,6 @@ class UserCall:
         return replace(self, batch=batch, named=named)
 
 
-Call = UserCall  # RENAMED
-
-
 def arguments_by_name(call: PackedCall, schema: Schema) -> dict[str, Any]:
     """Unpack a call into the arguments of `update`, by name, given the schema of the reader that made it."""
 
@@ -97,7 +94,7 @@ def _take_rows(value: Any, name: str, rows: Array, batch_size: int) -> Any:
         return value
     if count != batch_size:
         raise InputError(
-            f"{name} has {so_many(count, 'row')}, but the batch has {batch_size:,}.\n"
+            f"{name} has {pluralize(count, 'row')}, but the batch has {batch_size:,}.\n"
             "Give every argument one length."
         )
     if hasattr(column, "iloc"):

@@ -96,7 +96,7 @@ def _strip_suffix(names: Sequence[str]) -> list[str]:
 
 
 def _shared_prefix(names: Sequence[str]) -> str:
-    return commonprefix(names) if len(names) > 1 else ""  # noqa: RUF071  These are not paths.
+    return commonprefix(names) if len(names) > 1 else ""
 
 
 def _normalized(names: Sequence[str]) -> list[str]:

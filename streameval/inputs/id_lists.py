@@ -37,9 +37,6 @@ class RankedLists:
         return RankedLists(self.grades[items], lengths, self.ranked[rows])
 
 
-Lists = RankedLists  # RENAMED
-
-
 def read_lists(relevant: Any, ranked: Any, sample_weight: Any, gain: str, depth: int | None) -> Rows:
     """Return a row for each query, with the grades of its first `depth` ranked ids and of its other ids."""
     require_aligned({"relevant": relevant, "ranked": ranked, "sample_weight": sample_weight})

@@ -233,9 +233,6 @@ def learn_negative_label(known: tuple[Label, ...], rows: Rows) -> tuple[Label, .
     return known
 
 
-with_negative = learn_negative_label  # RENAMED
-
-
 def read_ids(ids: Any, name: str = "ids") -> tuple[list[Label], bool]:
     """Return the ids of a batch's rows as a list, and whether the caller passed a single id."""
     if type(ids) in (int, str):

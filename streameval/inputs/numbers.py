@@ -15,15 +15,11 @@ from streameval.inputs.batch import Column, RowFilter
 _PROBABILITY_TOLERANCE = 1e-3  # Real models overshoot a little: fastText gives 1.00001.
 _VALUES_IN_CACHE = 1 << 17  # About this many fit in the processor's cache.
 MAX_TOTAL_WEIGHT = 4e307  # This leaves room to add any four counts in float64.
-HEAVIEST = MAX_TOTAL_WEIGHT  # RENAMED
 
 
 def weight_overflow_text(limit: float) -> str:
     """Return the end of the message for a batch or a merge that would exceed the limit on total weight."""
     return f"would bring the total weight above {limit:.3g}.\nDivide all the weights by a constant."
-
-
-too_heavy = weight_overflow_text  # RENAMED
 
 
 def score_range(score_type: ScoreType) -> tuple[float, float]:
@@ -67,11 +63,6 @@ class ScoreColumn:
                 "which is not a probability",
                 Sentence("Pass ", LOGIT, " for logits, or ", RAW, " if only the order matters."),
             )
-
-    check = check_range  # RENAMED
-
-
-Scores = ScoreColumn  # RENAMED
 
 
 def read_weights(sample_weight: Any, labels: Column, row_filter: RowFilter) -> Floats | None:

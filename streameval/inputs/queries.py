@@ -20,7 +20,6 @@ from streameval.inputs.schema import SAMPLE_WEIGHT, Argument, Role, Schema
 
 GRADES, QUERY, EXCLUDED = "grades", "query", "excluded"  # The names of the columns that ranking adds.
 USE_ONE_WEIGHT = "In ranking a weight belongs to a query. Give all its items the same one."
-ONE_WEIGHT = USE_ONE_WEIGHT  # RENAMED
 _FIX_OR_DROP = "Fix or drop such rows."
 _FIX_MISSING_SCORES = "Fix such scores, or give an item that was not retrieved a score of -inf."
 _NOT_A_QUERY_ID = Explanation("which is not a query id", USE_TEXT_OR_INTEGERS)

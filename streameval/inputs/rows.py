@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streameval._text import so_many
+from streameval._text import pluralize
 from streameval._types import Array, Mask
 from streameval.errors import Fault, InputError, bad_value
 
@@ -17,14 +17,12 @@ Columns: TypeAlias = dict[Any, Any]
 # The names of the common columns. Resampling hashes column names, so changing one would change intervals.
 TRUTH, PREDICTION, WEIGHTS = "truth", "prediction", "weights"
 POSITIONS = "places"  # Each row's flat position in the caller's batch, which survives a split.
-PLACES = POSITIONS  # RENAMED
 MARKS = "marks"  # The bit flags below, as uint8. Without this column, no row has a flag.
 
 # No metric counts the row. It stays, with any values, since it still opens its slice and moves the clock.
 DROPPED = 1
 SKIPPED = 2  # The row was dropped for a missing value.
 SAME_EXAMPLE = 4  # The row shares the caller's first axis with the row before, as an image's pixels do.
-FOLLOWS = SAME_EXAMPLE  # RENAMED
 
 ABSENT = object()  # The value of a `Categorical` column in rows that came without that column.
 
@@ -74,8 +72,6 @@ class Categorical:
         """Return the values that at least one row has."""
         return [*map(self.values.__getitem__, self.used_codes())]
 
-    used = used_values  # RENAMED
-
     def without_unused(self) -> "Categorical":
         """Return the same column without the values that no row has."""
         used_codes = self.used_codes()
@@ -84,8 +80,6 @@ class Categorical:
         new_codes = np.empty(len(self.values), np.int32)
         new_codes[used_codes] = np.arange(len(used_codes))
         return Categorical(new_codes[self.codes], [*map(self.values.__getitem__, used_codes)])
-
-    dense = without_unused  # RENAMED
 
     def recode(self, look_up: Callable[[Sequence[Any]], Iterable[int]], cache: dict[range, Array]) -> Array:
         """Return a number for each row, given a function that turns a list of values into their numbers.
@@ -103,8 +97,6 @@ class Categorical:
             table[new_codes] = list(look_up([*map(self.values.__getitem__, new_codes)]))
             numbers = table.take(self.codes)
         return numbers
-
-    translated = recode  # RENAMED
 
     def first_row(self, value: object) -> int:
         """Return the index of the first row that has this value."""
@@ -140,8 +132,6 @@ class Rows:
         """Return the rows with these columns added or replaced."""
         return Rows(self.columns | columns, self.size, self.shape, self.can_wait)
 
-    having = with_columns  # RENAMED
-
     def without(self, names: Collection[Hashable]) -> "Rows":
         """Return the rows without the named columns."""
         columns = {name: column for name, column in self.columns.items() if name not in names}
@@ -154,25 +144,19 @@ class Rows:
             return np.full(self.size, values)
         if len(values) != examples:
             raise InputError(
-                f"{name} has {so_many(len(values), 'value')}, but the batch has {so_many(examples, 'row')}.\n"
+                f"{name} has {pluralize(len(values), 'value')}, but the batch has {pluralize(examples, 'row')}.\n"
                 "Pass one per row, or one for the whole batch."
             )
         return values if examples == self.size else values.repeat(self.size // examples)
-
-    spread = broadcast  # RENAMED
 
     def kept_mask(self) -> Mask | None:
         """Return a mask of the rows that are not dropped, or None if no row has a mark."""
         marks = self.columns.get(MARKS)
         return None if marks is None else marks & DROPPED == 0
 
-    counted = kept_mask  # RENAMED
-
     def count_marked(self, mark: int) -> int:
         """Return how many rows have this mark, such as `SKIPPED`."""
         return int(np.count_nonzero(self.columns[MARKS] & mark)) if MARKS in self.columns else 0
-
-    marked = count_marked  # RENAMED
 
     def split(self, by: Categorical) -> Iterator[tuple[Any, "Rows"]]:
         """Yield each used value of `by`, except `ABSENT`, with its rows in their original order."""
@@ -193,8 +177,6 @@ class Rows:
     def with_positions(self) -> "Rows":
         """Return the rows with a `POSITIONS` column, so that an error after a split names the right row."""
         return self if POSITIONS in self.columns else self.with_columns({POSITIONS: np.arange(self.size)})
-
-    placed = with_positions  # RENAMED
 
     def position(self, row: int) -> tuple[int, ...]:
         """Return the index of a row in the caller's array of labels."""

@@ -111,5 +111,3 @@ class Schema:
     def with_argument(self, name: str, argument: Argument, **changes: Any) -> "Schema":
         """Return the schema with one more argument at the end, and with `changes` to its other fields."""
         return replace(self, arguments={**self.arguments, name: argument}, **changes)
-
-    also = with_argument  # RENAMED

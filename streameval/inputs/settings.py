@@ -271,13 +271,3 @@ def binning(kind: object, bins: object, adaptive: object) -> tuple[ScoreType, in
 def level(value: object) -> float:
     """Check a confidence level."""
     return real_number("level", value, lambda level: 0 < level < 1, "a level between 0 and 1, such as 0.95")
-
-
-refusal = setting_error  # RENAMED
-whole = whole_number  # RENAMED
-real = real_number  # RENAMED
-several = one_or_many  # RENAMED
-any_threshold = explicit_threshold  # RENAMED
-limit = optional_rate  # RENAMED
-no_calibration = no_calibration_error  # RENAMED
-no_threshold = no_threshold_error  # RENAMED

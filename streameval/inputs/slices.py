@@ -12,7 +12,6 @@ from streameval.errors import Fault, InputError, bad_value
 from streameval.inputs.arrays import SCALAR_TYPES, is_missing, to_array
 from streameval.inputs.batch import Column, Explanation, RowFilter
 from streameval.inputs.labels import LabelColumn
-from streameval.inputs.labels import read_ids as read_ids  # RENAMED
 from streameval.inputs.rows import Categorical
 from streameval.inputs.times import without_zone
 
@@ -35,9 +34,6 @@ def component_slices(key: SliceKey) -> tuple[SliceKey, ...]:
     return tuple(zip(columns, values, strict=True)) if type(columns) is tuple else (key,)
 
 
-members = component_slices  # RENAMED
-
-
 def with_crossed_slices(keys: Iterable[SliceKey]) -> list[SliceKey]:
     """Return one-column slices sorted by column, followed by the crossed slice of each pair of them."""
     keys = sorted(keys, key=lambda key: key[0])
@@ -46,9 +42,6 @@ def with_crossed_slices(keys: Iterable[SliceKey]) -> list[SliceKey]:
         for (column, value), (other_column, other_value) in combinations(keys, 2)
     )
     return [*keys, *crossed_keys]
-
-
-crossed = with_crossed_slices  # RENAMED
 
 
 def slice_key(column: Any, value: Any) -> SliceKey:
@@ -88,9 +81,6 @@ def slice_value_text(value: Any, *, in_utc: bool = False) -> str | None:
     return str(value) if prints_well and not is_missing(value) else None
 
 
-as_text = slice_value_text  # RENAMED
-
-
 def range_text(low: Any, high: Any, includes_low: bool, includes_high: bool) -> str:
     """Return the slice value for a range.
 
@@ -105,7 +95,7 @@ def read_by(by: Any) -> dict[str, Categorical]:
     """Return the columns of `by` by name. One value for the whole batch gives codes of the shape ()."""
     if not hasattr(by, "items") or not (isinstance(by, Mapping) or hasattr(by, "columns")):
         raise InputError(f'by is {show(by)}.\nPass a dict of columns, such as by={{"country": countries}}.')
-    for name in by.keys():  # noqa: SIM118  It may be a data frame.
+    for name in by.keys():
         if not isinstance(name, str):
             raise InputError(f"by has the key {show(name)}.\nName each column with text.")
     # Unlike str(), str.__str__ gives the text of an enum member.

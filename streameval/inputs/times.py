@@ -168,8 +168,6 @@ class TimeReader:
         """Return the latest time, in epoch seconds, that is accepted at this moment."""
         return _LATEST if self.max_future is None else min(now() + self.max_future, _LATEST)
 
-    horizon = latest_allowed  # RENAMED
-
     def read_scalar(self, time: Any) -> int | None:
         """Convert a surely valid number of seconds to ticks, without NumPy. None leaves it to `read`."""
         if (type(time) is float or type(time) is int) and EARLIEST < time <= self.latest_allowed():
@@ -178,8 +176,6 @@ class TimeReader:
             ticks = round(time * SECOND)
             return ticks - 1 if ticks / SECOND > time else ticks  # Rounding up could cross a window's edge.
         return None
-
-    plain = read_scalar  # RENAMED
 
     def read(self, time: Any, name: str = "time") -> Array:
         """Return the ticks of one time, with the shape (), or of one time per row. None means now."""
@@ -291,11 +287,3 @@ def without_zone(data: Any) -> tuple[Any, bool]:
         data = data.array.__arrow_array__()
     zone = getattr(getattr(data, "type", None), "tz", None) or getattr(dtype, "time_zone", None)
     return data, zone is not None
-
-
-ago = ticks_ago  # RENAMED
-duration = parse_duration  # RENAMED
-units = ticks_or_months  # RENAMED
-at_most = max_seconds  # RENAMED
-zone_of = parse_zone  # RENAMED
-length = parse_length  # RENAMED

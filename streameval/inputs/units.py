@@ -35,9 +35,6 @@ def splitmix64(numbers: Array) -> Array:
     return numbers
 
 
-mixed = splitmix64  # RENAMED
-
-
 def label_hashes(labels: Sequence[object]) -> Array:
     """Return a hash of each label. 7 and "7" hash alike, since CSV has one where Parquet has the other."""
     return splitmix64(np.fromiter(map(_as_uint64, labels), np.uint64, len(labels)))

@@ -24,9 +24,6 @@ class ReducedScores(NamedTuple):
     sums: ArrayOrTensor  # A row for each field of `RowSums`.
 
 
-Reduced = ReducedScores  # RENAMED
-
-
 class WideScores(Column):
     """A column of class scores that stays in the caller's array or tensor, and is converted in chunks.
 
@@ -73,8 +70,6 @@ class WideScores(Column):
             else:
                 yield kept.nonzero()[0] + rows.start, matrix[kept]
 
-    pieces = float_chunks  # RENAMED
-
     def _as_floats(self, matrix: Array, row_filter: RowFilter) -> Array:
         """Convert all the scores at once, through an ordinary `Column` that can name a bad one's position."""
         column = Column(self.name, np.empty(0))
@@ -110,6 +105,3 @@ def row_chunks(scores: ArrayOrTensor, max_rows: int) -> Iterator[tuple[slice, Ar
         rows = slice(first_row, first_row + math.prod(view.shape[:-1]))
         yield rows, view
         first_row = rows.stop
-
-
-in_pieces = row_chunks  # RENAMED

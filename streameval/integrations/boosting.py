@@ -37,7 +37,7 @@ class BoosterMetric:
 
     def __init__(self, template: Accumulator, key: str, higher_is_better: bool | None) -> None:
         if not isinstance(key, str):
-            raise settings.refusal("key", key, "one report key, and make a metric for each other")
+            raise settings.setting_error("key", key, "one report key, and make a metric for each other")
         self._selection = KeySelection(template, key)
         self._higher_is_better = should_maximize(key, higher_is_better)
         self.__name__ = key  # XGBoost logs a metric under the name of its function.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from streameval._extras import needs_extra
 from streameval.core.accumulator import A, merge
-from streameval.core.columns import Columns, Names
+from streameval.core.columns import ColumnMapping, ColumnNames
 from streameval.errors import InputError
 
 with needs_extra("dask"):
@@ -24,9 +24,9 @@ _ROWS_PER_BATCH = 1 << 20
 def evaluate(
     frame: dataframe.DataFrame,
     template: A,
-    y_true: Names = "label",
-    y_score: Names = "score",
-    **columns: Names,
+    y_true: ColumnNames = "label",
+    y_score: ColumnNames = "score",
+    **columns: ColumnNames,
 ) -> A:
     """Return an accumulator like `template` that holds the frame's rows.
 
@@ -37,7 +37,7 @@ def evaluate(
         raise InputError(
             f"frame is a {type(frame).__module__}.{type(frame).__name__}.\nPass a Dask DataFrame."
         )
-    column_map = Columns(template, y_true=y_true, y_score=y_score, **columns)
+    column_map = ColumnMapping(template, y_true=y_true, y_score=y_score, **columns)
     column_map.require_in(frame.columns)
     empty = delayed(template.fresh(), traverse=False)
     partitions = frame[column_map.names].to_delayed()
@@ -49,7 +49,7 @@ def evaluate(
     return total
 
 
-def _evaluate_partition(partition: pd.DataFrame, template: A, column_map: Columns) -> A:
+def _evaluate_partition(partition: pd.DataFrame, template: A, column_map: ColumnMapping) -> A:
     accumulator = template.fresh()
     for start in range(0, len(partition), _ROWS_PER_BATCH):
         column_map.feed(accumulator, partition.iloc[start : start + _ROWS_PER_BATCH])

@@ -8,7 +8,7 @@ from torch import Tensor
 from streameval._types import ScoreType
 from streameval.formulas.class_scores import RowSums
 from streameval.inputs.schema import Reduction
-from streameval.inputs.wide_scores import Reduced, in_pieces
+from streameval.inputs.wide_scores import ReducedScores, row_chunks
 
 # How many scores to work on at a time. A CPU wants them in its cache, and an accelerator wants few calls.
 _CPU_CHUNK_SCORES = 1 << 18
@@ -19,7 +19,9 @@ _CLASSES_PER_BLOCK = 256
 torch.zeros(1, dtype=torch.float64, device="cpu").exp_()
 
 
-def reduce_scores(labels: Tensor, scores: Tensor, score_type: ScoreType, reduction: Reduction) -> Reduced:
+def reduce_scores(
+    labels: Tensor, scores: Tensor, score_type: ScoreType, reduction: Reduction
+) -> ReducedScores:
     """Return the `RowSums` of a batch, as the rows of one tensor on the scores' device.
 
     The shapes must fit. Any label or score may be invalid, since the host checks the result.
@@ -41,13 +43,13 @@ def reduce_scores(labels: Tensor, scores: Tensor, score_type: ScoreType, reducti
     if score_type != "raw":
         sums.low.copy_(scores.amin(-1).reshape(-1))
     elif not reduction.ranks:
-        return Reduced(shape, table)
+        return ReducedScores(shape, table)
 
     labels, predictions = labels.reshape(-1, 1), predictions.reshape(-1, 1)
     chunk_scores = _CPU_CHUNK_SCORES if device.type == "cpu" else _ACCELERATOR_CHUNK_SCORES
     chunk_rows = max(chunk_scores // class_count, 1)
     scratch = table.new_empty((min(chunk_rows, len(labels)), class_count))
-    for rows, chunk in in_pieces(scores, chunk_rows):
+    for rows, chunk in row_chunks(scores, chunk_rows):
         terms = scratch[: rows.stop - rows.start]
         if reduction.ranks:
             _mark_classes_ahead(chunk, true_scores.reshape(-1, 1)[rows], labels[rows], out=terms)
@@ -66,7 +68,7 @@ def reduce_scores(labels: Tensor, scores: Tensor, score_type: ScoreType, reducti
             terms.clamp_(0, 1).scatter_(1, labels[rows], sums.own[rows, None].clamp(0, 1) - 1)
         torch.linalg.vector_norm(terms, dim=1, out=sums.squares[rows])
     sums.squares.square_()
-    return Reduced(shape, table)
+    return ReducedScores(shape, table)
 
 
 def _max_and_argmax(scores: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,8 +10,8 @@ from streameval.core.user_adapter import schema_of
 from streameval.core.wrapping import checked_template
 from streameval.errors import InputError, warn
 from streameval.inputs import settings
-from streameval.keys import NEGATED, describe, higher_is_better, size_key
-from streameval.report import Report, as_report, sentences
+from streameval.registry.metrics import NEGATED, describe, higher_is_better, size_key
+from streameval.report import Report, as_report, notes_with_mentions
 
 # A new model's logits may well all lie in [0, 1], but not in this many reports in a row.
 _SUSPECT_REPORTS_BEFORE_WARNING = 3
@@ -91,7 +91,9 @@ class KeySelection:
         """Warn if no rows were counted, or if the logits keep looking like probabilities."""
         if _row_count(report) == 0:
             warn("No rows were counted, so the metrics are nan. Update the metrics that you log.")
-        notes = [note for note in sentences(report) if IF_PROBABILITIES in getattr(note, "parts", ())]
+        notes = [
+            note for note in notes_with_mentions(report) if IF_PROBABILITIES in getattr(note, "parts", ())
+        ]
         self._suspect_reports = self._suspect_reports + 1 if notes else 0
         if self._suspect_reports == _SUSPECT_REPORTS_BEFORE_WARNING:
             warn(notes[0])

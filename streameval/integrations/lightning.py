@@ -14,7 +14,7 @@ import numpy as np
 
 from streameval._extras import needs_extra
 from streameval.core.accumulator import Accumulator
-from streameval.core.checkpoints import unpacked
+from streameval.core.checkpoints import unpack_state_dict
 from streameval.errors import InputError
 from streameval.integrations.call_stack import locals_of_caller, locals_of_callers
 from streameval.integrations.key_selection import KeySelection
@@ -137,7 +137,7 @@ class Metrics(torch.nn.Module):  # type: ignore[misc]
             accumulator = shared.accumulator
         has_rows = accumulator.to_bytes() != accumulator.fresh().to_bytes()
         if has_rows:
-            state = np.frombuffer(unpacked(accumulator.state_dict()), np.uint8)
+            state = np.frombuffer(unpack_state_dict(accumulator.state_dict()), np.uint8)
             destination[prefix + _STATE_ENTRY] = torch.from_numpy(state.copy())
             destination[prefix + _EPOCH_ENTRY] = torch.tensor(shared.epoch)
 

@@ -15,15 +15,15 @@ import numpy as np
 
 from streameval._types import Array
 from streameval.core.accumulator import Accumulator
-from streameval.core.atomic import Assignment, assign
+from streameval.core.atomic import Assignment, assign_atomically
 from streameval.core.engine import Draft, Engine
-from streameval.core.evaluator import Evaluator, read
+from streameval.core.evaluator import Evaluator, read_state
 from streameval.core.user_adapter import task_of
-from streameval.core.wrapping import checked_template, part_of
+from streameval.core.wrapping import checked_template, group_accumulator
 from streameval.errors import InputError, fault_of
 from streameval.inputs import times
-from streameval.inputs.arrays import PLAIN, is_tensor, require_local, to_array
-from streameval.inputs.wide_scores import Reduced
+from streameval.inputs.arrays import SCALAR_TYPES, is_tensor, require_local, to_array
+from streameval.inputs.wide_scores import ReducedScores
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -117,7 +117,7 @@ class OnDevice(Evaluator):
 
     def to_host(self) -> Any:
         """Return a copy of the template that holds the rows, for `plots`, `drift` and the like."""
-        return part_of(self, read(self))
+        return group_accumulator(self, read_state(self))
 
     def __getattr__(self, name: str) -> Any:
         """Offer the template's public methods, except those that add rows, which only a copy would get."""
@@ -132,7 +132,7 @@ class OnDevice(Evaluator):
 
     def _become(self, other: Self) -> None:
         with self._host_engine.writing():  # Going through `_engine` would flush rows that are to be dropped.
-            assign(self._takeover(other))
+            assign_atomically(self._takeover(other))
 
     def _takeover(self, other: Self) -> list[Assignment]:
         engine_changes = self._host_engine.taking_over(other._engine)
@@ -198,7 +198,9 @@ class OnDevice(Evaluator):
             # One atomic step adds the rows and empties the queue, so an interrupt loses and repeats nothing.
             engine_changes = [] if draft is None else engine.keeping(draft)
             flushed_batches = self._flushed_batches + len(batches)
-            assign([*engine_changes, (self, "_queue", None), (self, "_flushed_batches", flushed_batches)])
+            assign_atomically(
+                [*engine_changes, (self, "_queue", None), (self, "_flushed_batches", flushed_batches)]
+            )
         if errors:
             raise InputError(_describe_dropped_batches(errors))
 
@@ -225,7 +227,7 @@ def _map_tensors(function: Callable[[Tensor], object], value: Any) -> Any:
     """Apply a function to every tensor in a nested value, and leave all else as it is."""
 
     def apply(item: object) -> object:
-        if type(item) is Reduced:
+        if type(item) is ReducedScores:
             return item._replace(sums=function(item.sums))
         return function(item) if is_tensor(item) else item
 
@@ -247,7 +249,7 @@ def _detached_copy(value: Any) -> Any:
     if is_tensor(value):
         value = value.detach() if value.requires_grad else value
         return value.to_dense() if value.is_sparse else value.clone()
-    return value if type(value) in PLAIN or type(value) is Reduced else copy.deepcopy(value)
+    return value if type(value) in SCALAR_TYPES or type(value) is ReducedScores else copy.deepcopy(value)
 
 
 def _zeros_like(tensor: Tensor) -> Array:

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 from streameval._extras import needs_extra
-from streameval._text import valid
+from streameval._text import escape_surrogates
 from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import Evaluator
 from streameval.inputs import settings
@@ -36,9 +36,11 @@ class Collector:
 
     def __init__(self, source: Accumulator | Callable[[], Any], prefix: str = "streameval") -> None:
         if not isinstance(source, Accumulator) and (not callable(source) or isinstance(source, type)):
-            raise settings.refusal("source", source, "an accumulator, or a function that returns one")
+            raise settings.setting_error("source", source, "an accumulator, or a function that returns one")
         if not isinstance(prefix, str) or not re.fullmatch("[a-zA-Z_][a-zA-Z0-9_]*", prefix):
-            raise settings.refusal("prefix", prefix, "letters, digits and underscores, with no digit first")
+            raise settings.setting_error(
+                "prefix", prefix, "letters, digits and underscores, with no digit first"
+            )
         self._source, self._prefix = source, prefix.removesuffix("_")
 
     def describe(self) -> list[Any]:
@@ -64,7 +66,9 @@ class Collector:
         labels = iter(slice_labels((own.column, own.value) for own in findings if own.column is not None))
         for own in findings:
             place = {} if own.column is None else dict(zip(("column", "value"), next(labels), strict=True))
-            each.add_sample(each.name, {"key": valid(own.key), **place}, own.observed - own.expected)
+            each.add_sample(
+                each.name, {"key": escape_surrogates(own.key), **place}, own.observed - own.expected
+            )
         yield each
 
     def _of_reports(self, result: Any) -> Iterator[Any]:
@@ -92,7 +96,7 @@ class Collector:
 def _reports(whole: Any) -> Iterator[tuple[dict[str, str], Report]]:
     for labels, result in _results(whole):
         for model, report in reports_with_differences(result).items():
-            yield labels if model is None else labels | {"model": valid(model)}, report
+            yield labels if model is None else labels | {"model": escape_surrogates(model)}, report
 
 
 def _results(result: Any) -> Iterator[tuple[dict[str, str], Any]]:
@@ -106,7 +110,7 @@ def _results(result: Any) -> Iterator[tuple[dict[str, str], Any]]:
 
 def _help(key: str, suffix: str) -> str:
     title = describe(key).title + suffix.replace("_", ", ", 1).replace("_", " ")
-    return valid(f"{title}. {describe(key).meaning}".strip())
+    return escape_surrogates(f"{title}. {describe(key).meaning}".strip())
 
 
 def _metric_names(keys: set[str]) -> dict[str, str]:
@@ -114,7 +118,9 @@ def _metric_names(keys: set[str]) -> dict[str, str]:
     names = {key: _metric_name(key) for key in keys}
     uses = Counter(names.values())
     return {
-        key: name if uses[name] == 1 or name == key else f"{name}_{zlib.crc32(valid(str(key)).encode()):08x}"
+        key: name
+        if uses[name] == 1 or name == key
+        else f"{name}_{zlib.crc32(escape_surrogates(str(key)).encode()):08x}"
         for key, name in names.items()
     }
 

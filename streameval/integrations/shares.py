@@ -11,12 +11,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from streameval._text import in_words
+from streameval._text import join_with_and
 from streameval.core.accumulator import Accumulator
-from streameval.core.checkpoints import USE_ALL_RANKS, Origin, rank_and_ranks
+from streameval.core.checkpoints import USE_ALL_RANKS, Origin, rank_and_world_size
 from streameval.core.duplicates import Fingerprint, duplicate_groups
 from streameval.errors import InputError, warn
-from streameval.keys import size_key
+from streameval.registry.metrics import size_key
 from streameval.report import first_report
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def require_distinct_ranks(infos: Sequence[RankInfo]) -> None:
     """Raise if several ranks hold the same rows."""
     if groups := ranks_with_same_rows(infos):
         raise InputError(
-            f"Ranks {in_words([str(rank) for rank in groups[0]])} hold the same rows, which would count more "
+            f"Ranks {join_with_and([str(rank) for rank in groups[0]])} hold the same rows, which would count more "
             f"than once.\n{_IF_THE_SAME_ROWS}"
         )
 
@@ -105,7 +105,7 @@ def require_whole_checkpoint(infos: Sequence[RankInfo]) -> None:
     if not loaded_parts:
         return
     saved_ranks = max(origin.ranks for origin in origins)
-    _, world_size = rank_and_ranks()
+    _, world_size = rank_and_world_size()
     if len(set(loaded_parts)) < len(loaded_parts):
         problem = (
             "Several ranks began from one checkpoint's rows, or from one result of sync, so those would "

@@ -29,7 +29,7 @@ from streameval.integrations.key_selection import (
     should_maximize,
 )
 from streameval.integrations.model_outputs import in_class_order
-from streameval.keys import NEGATED, is_thresholded
+from streameval.registry.metrics import NEGATED, describe
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
@@ -87,7 +87,7 @@ class _Scorer:
     def __call__(
         self,
         estimator: BaseEstimator,
-        X: Any,  # noqa: N803
+        X: Any,
         y_true: Any,
         sample_weight: Any = None,
         **named: Any,
@@ -112,7 +112,7 @@ class _Scorer:
             # A nan in one fold would rank a model last for rightly flagging nothing, so scikit-learn too
             # replaces it.
             name = key.removeprefix(NEGATED)
-            if is_nan(value) and (is_thresholded(name) or name.startswith("cohen_kappa")):
+            if is_nan(value) and (describe(name).needs_full_cells or name.startswith("cohen_kappa")):
                 values[key] = no_skill_value(key)
         return values[self._keys[0]] if self._returns_number else values
 

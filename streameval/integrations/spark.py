@@ -13,7 +13,7 @@ from typing import NamedTuple
 from streameval._extras import needs_extra
 from streameval._text import show
 from streameval.core.accumulator import A, Accumulator, from_bytes
-from streameval.core.columns import Columns, Names
+from streameval.core.columns import ColumnMapping, ColumnNames
 from streameval.errors import InputError, MergeError
 from streameval.inputs.arrays import to_array
 
@@ -63,7 +63,11 @@ class _TaskResult(NamedTuple):
 
 
 def evaluate(
-    frame: DataFrame, template: A, y_true: Names = "label", y_score: Names = "score", **columns: Names
+    frame: DataFrame,
+    template: A,
+    y_true: ColumnNames = "label",
+    y_score: ColumnNames = "score",
+    **columns: ColumnNames,
 ) -> A:
     """Return an accumulator like `template` that holds the frame's rows, which never reach the driver.
 
@@ -73,7 +77,7 @@ def evaluate(
         raise InputError(
             f"frame is a {type(frame).__module__}.{type(frame).__name__}.\nPass a Spark DataFrame."
         )
-    column_map = Columns(template, y_true=y_true, y_score=y_score, **columns)
+    column_map = ColumnMapping(template, y_true=y_true, y_score=y_score, **columns)
     column_map.require_in(frame.columns)
     names, empty = column_map.names, template.fresh()
     rows = frame.select([_column(frame, name).alias(f"c{index}") for index, name in enumerate(names)])
@@ -153,7 +157,10 @@ def _run_task(
 
 
 def _evaluate_partition(
-    template: Accumulator, column_map: Columns, doubtful_logits: list[str], batches: Iterable[pa.RecordBatch]
+    template: Accumulator,
+    column_map: ColumnMapping,
+    doubtful_logits: list[str],
+    batches: Iterable[pa.RecordBatch],
 ) -> _TaskResult | None:
     """Fill an accumulator with one partition of the user's rows. An empty partition gives None."""
     accumulator = None

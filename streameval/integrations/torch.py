@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from streameval._extras import needs_extra
 from streameval.core.accumulator import A, Accumulator, from_bytes
-from streameval.core.checkpoints import Origin, origin_of, rank_and_ranks, set_origin
+from streameval.core.checkpoints import Origin, origin_of, rank_and_world_size, set_origin
 from streameval.core.duplicates import fingerprint
 from streameval.errors import Error, InputError, MergeError
 from streameval.inputs import settings
@@ -54,7 +54,7 @@ def sync(ev: A, group: dist.ProcessGroup | None = None, expect_count: int | None
     """
     _require_accumulator(ev)
     if expect_count is not None:
-        expected = settings.whole("expect_count", expect_count, 0)
+        expected = settings.whole_number("expect_count", expect_count, 0)
         total, _ = _merge_ranks(ev, group, lambda merged, _: require_count(merged, expected))
         return total
     _require_process_group()
@@ -220,7 +220,7 @@ class AllRanks:
     def load_state_dict(self, state_dict: Mapping[str, bytes]) -> None:
         """Give all the saved rows to the first rank, and start the other ranks empty."""
         self._accumulator.load_state_dict(state_dict)  # Every rank loads, so that all refuse a wrong state.
-        _, world_size = rank_and_ranks()
+        _, world_size = rank_and_world_size()
         if world_size > 1 and dist.get_rank(self._group) != 0:
             self._accumulator.reset()
 
@@ -237,10 +237,12 @@ class EvalSampler(DistributedSampler):  # type: ignore[misc]
 
     def __init__(self, dataset: Sized, num_replicas: int | None = None, rank: int | None = None) -> None:
         if num_replicas is not None or rank is not None:
-            checked_rank = settings.whole("rank", rank, 0)
-            checked_replicas = settings.whole("num_replicas", num_replicas, 1)
+            checked_rank = settings.whole_number("rank", rank, 0)
+            checked_replicas = settings.whole_number("num_replicas", num_replicas, 1)
             if checked_rank >= checked_replicas:
-                raise settings.refusal("rank", rank, f"a number below num_replicas, which is {num_replicas}")
+                raise settings.setting_error(
+                    "rank", rank, f"a number below num_replicas, which is {num_replicas}"
+                )
             self._rank_and_replicas = checked_rank, checked_replicas
         # The base's constructor is skipped, since it needs a process group, which may not exist yet.
         self.dataset = dataset
@@ -250,13 +252,13 @@ class EvalSampler(DistributedSampler):  # type: ignore[misc]
     @property
     def rank(self) -> int:
         """The rank that was passed, or else this process's rank at the time of asking."""
-        rank, _ = self._rank_and_replicas or rank_and_ranks()
+        rank, _ = self._rank_and_replicas or rank_and_world_size()
         return rank
 
     @property
     def num_replicas(self) -> int:
         """The number of ranks that was passed, or else the world size at the time of asking."""
-        _, num_replicas = self._rank_and_replicas or rank_and_ranks()
+        _, num_replicas = self._rank_and_replicas or rank_and_world_size()
         return num_replicas
 
     def __iter__(self) -> Iterator[int]:

@@ -1,7 +1,7 @@
 """The metrics of scores in order: areas under curves, quantiles and drift."""
 
-from streameval.formulas import areas
-from streameval.formulas.blocks import Ranking
+from streameval.formulas import curve_metrics
+from streameval.formulas.blocks import RankedBlocks
 from streameval.metrics.confusion import random_guess
 from streameval.registry.metrics import Metric, Scale, Variance, register_metrics
 
@@ -12,8 +12,8 @@ register_metrics(
         "How often a positive outscores a negative. 0.5 is chance, 1 is perfect.",
         True,
         Scale.AREA,
-        reads=Ranking,
-        formula=areas.ROC_AUC,
+        reads=RankedBlocks,
+        formula=curve_metrics.ROC_AUC,
         variance=Variance.DELONG,
         min_effect=0.01,
     ),
@@ -23,8 +23,8 @@ register_metrics(
         "Precision, averaged over all levels of recall. 1 is perfect.",
         True,
         Scale.AREA,
-        reads=Ranking,
-        formula=areas.AVERAGE_PRECISION,
+        reads=RankedBlocks,
+        formula=curve_metrics.AVERAGE_PRECISION,
         trivial_model=random_guess,
     ),
     Metric(
@@ -33,8 +33,8 @@ register_metrics(
         "The widest gap between the scores of two classes, or two periods.",
         True,
         Scale.SHARE,
-        reads=Ranking,
-        formula=areas.KS,
+        reads=RankedBlocks,
+        formula=curve_metrics.KS,
         variance=Variance.APPROXIMATE_JACKKNIFE,
     ),
 )

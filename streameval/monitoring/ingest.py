@@ -16,14 +16,14 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from streameval._text import valid
-from streameval.core.columns import Columns
+from streameval._text import escape_surrogates
+from streameval.core.columns import ColumnMapping
 from streameval.errors import InputError
-from streameval.files.feed import Feed, Piece
-from streameval.files.fingerprint import Batch, Fingerprint, part_of, size_of
+from streameval.files.duplicates import Batch, Fingerprint, batch_length, slice_batch
+from streameval.files.feed import Feed, ParsedChunk
 from streameval.files.parts import Part
-from streameval.files.source import name_of
-from streameval.files.tables import tail_topic
+from streameval.files.source import display_name
+from streameval.files.tables import unfinished_line_topic
 from streameval.inputs import times
 from streameval.monitoring.store import batches, ingested_files, open_rows, pane_batches
 from streameval.monitoring.store.database import Session
@@ -99,17 +99,11 @@ class LabelledRowImporter(RowImporter):
         return lambda session: pane_batches.write_pane_batch(session, self.layout, batch)
 
 
-Intake = RowImporter  # RENAMED
-Predictions = PredictionImporter  # RENAMED
-Labels = LabelImporter  # RENAMED
-WholeRows = LabelledRowImporter  # RENAMED
-
-
 class _Job(NamedTuple):
     """The arguments of `Ingest.run`, which are the same for each of its files."""
 
     importer: type[RowImporter]
-    columns: Columns
+    columns: ColumnMapping
     feed: Feed
     on_progress: OnProgress
 
@@ -128,11 +122,13 @@ class Ingest:
     """
 
     def __init__(self, store: Store, name: str, *, are_complete: bool) -> None:
-        self._store, self._name, self._are_complete = store, valid(name), are_complete
+        self._store, self._name, self._are_complete = store, escape_surrogates(name), are_complete
         self.tallies: dict[str, Counter[str]] = {}  # The counts of the writes, by the kind of rows.
         self.known_files = 0  # The number of files that an earlier ingest had finished.
 
-    def run(self, importer: type[RowImporter], columns: Columns, feed: Feed, on_progress: OnProgress) -> None:
+    def run(
+        self, importer: type[RowImporter], columns: ColumnMapping, feed: Feed, on_progress: OnProgress
+    ) -> None:
         """Import one kind of rows from all the files of a feed."""
         self.tallies.setdefault(importer.kind, Counter())
         job = _Job(importer, columns, feed, on_progress)
@@ -169,25 +165,25 @@ class Ingest:
                 break
         after = path.stat()
         is_unchanged = (after.st_size, after.st_mtime_ns) == (before.st_size, before.st_mtime_ns)
-        has_unread_last_line = tail_topic(part.path) in job.feed.notes
+        has_unread_last_line = unfinished_line_topic(part.path) in job.feed.notes
         if is_unchanged and not has_unread_last_line:
             with self._store.database.writing() as session:
                 ingested_files.finish_file(session, digest)
 
     def _import_new_rows(self, job: _Job, part: Part) -> None:
         """Skip the rows at the start of a file that were committed before, and commit the rest."""
-        importer, pieces = job.importer(self._store.layout), job.feed.pieces(part)
+        importer, pieces = job.importer(self._store.layout), job.feed.parsed_chunks(part)
         if (first_piece := next(pieces, None)) is None:
             return
         pieces = chain([first_piece], pieces)
         first_row = job.fingerprint()
-        first_row.take(part_of(first_piece.batch, 0, 1))
+        first_row.take(slice_batch(first_piece.batch, 0, 1))
         with self._store.database.reading() as session:
             known_prefixes = ingested_files.prefixes_starting_with(session, first_row.digest())
         resumed = None
         if known_prefixes:
             resumed = _longest_matching_prefix(job, part, pieces, known_prefixes)
-            pieces = job.feed.pieces(part)
+            pieces = job.feed.parsed_chunks(part)
         bookmark = Bookmark(self._name, known_prefixes, rowid=resumed.rowid if resumed else None)
         committed_rows = resumed.row_count if resumed else 0
         fingerprint = job.fingerprint(_OPENING_ROWS)  # It covers the skipped rows too.
@@ -200,7 +196,7 @@ class Ingest:
                 opening_digest=fingerprint.marks.get(_OPENING_ROWS),
                 row_count=fingerprint.rows,
                 digest=fingerprint.digest(),
-                file_name=valid(name_of(part.path)),
+                file_name=escape_surrogates(display_name(part.path)),
             )
             write = importer.prepare_write()
             with self._store.database.writing() as session:
@@ -211,23 +207,23 @@ class Ingest:
 
         for piece in pieces:
             rows_to_skip = max(committed_rows - fingerprint.rows, 0)
-            fingerprint.take(part_of(piece.batch, 0, rows_to_skip))
-            for start in range(rows_to_skip, size_of(piece.batch), importer.rows_per_commit):
-                with job.feed.blaming(piece, start):
-                    batch = part_of(piece.batch, start, start + importer.rows_per_commit)
+            fingerprint.take(slice_batch(piece.batch, 0, rows_to_skip))
+            for start in range(rows_to_skip, batch_length(piece.batch), importer.rows_per_commit):
+                with job.feed.locating_errors(piece, start):
+                    batch = slice_batch(piece.batch, start, start + importer.rows_per_commit)
                     importer.add(batch)
                     fingerprint.take(batch)
                     if importer.has_ids:
                         commit()  # In this block, so that the database's refusal of a row names its line.
             if fingerprint.rows - committed_rows >= importer.rows_per_commit:
                 commit()
-            job.on_progress(piece.size, size_of(piece.batch))
+            job.on_progress(piece.size, batch_length(piece.batch))
         if fingerprint.rows > committed_rows:
             commit()
 
 
 def _longest_matching_prefix(
-    job: _Job, part: Part, pieces: Iterator[Piece], prefixes: list[FilePrefix]
+    job: _Job, part: Part, pieces: Iterator[ParsedChunk], prefixes: list[FilePrefix]
 ) -> FilePrefix | None:
     """Return the longest of the committed prefixes that a file begins with, or None if it is a new file.
 
@@ -247,7 +243,7 @@ def _longest_matching_prefix(
         if opening_digest is not None and prefix.opening_digest == opening_digest:
             difference = "is shorter" if fingerprint.rows < prefix.row_count else "goes on differently"
             raise InputError(
-                f"{name_of(part.path)} begins with the same rows as {prefix.file_name}, which was ingested "
+                f"{display_name(part.path)} begins with the same rows as {prefix.file_name}, which was ingested "
                 f"before, but {difference}. Without ids, its rows could count twice.\n"
                 "Leave it out, or pass a file of the new rows alone."
             )

@@ -8,17 +8,17 @@ from datetime import datetime
 from typing import Any
 
 from streameval._formatting import format_number
-from streameval._text import in_words
+from streameval._text import join_with_and
 from streameval.errors import InputError, message_of
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey
-from streameval.monitoring.store import review
+from streameval.monitoring.store import queries
 from streameval.monitoring.store.database import Session
-from streameval.monitoring.store.layout import FAR, Layout
+from streameval.monitoring.store.layout import END_OF_TIME, Layout
 from streameval.monitoring.store.monitor import provisional_notes
 from streameval.monitoring.store.panes import Contents, Pane, any_provisional, panes_between
-from streameval.monitoring.store.review import Span
-from streameval.monitoring.store.status import Status, cell_text, plain_status, status_of
+from streameval.monitoring.store.queries import Span
+from streameval.monitoring.store.status import Status, read_status, status_as_json_dict, status_value_text
 from streameval.monitoring.store.store import Store, versions_of, windowed_of
 from streameval.output.document import Statement, Table
 from streameval.output.results import MonitorSpan, ReferencePeriod, Results, Section
@@ -28,10 +28,10 @@ from streameval.registry.metrics import ESTIMATED, describe
 from streameval.report import Heading, Report, report_as_json
 from streameval.slicing.sliced import narrowed_state
 from streameval.slicing.timeline import timeline_of
-from streameval.statistics.findings.finding import Findings, only_about
+from streameval.statistics.findings.finding import Findings, findings_in_slice
 from streameval.statistics.findings.variance import keys_to_test
 from streameval.statistics.findings.weak_slices import weak_slices
-from streameval.statistics.unlabelled.drift import MUCH_PSI
+from streameval.statistics.unlabelled.drift import LARGE_PSI
 
 _MAX_WINDOWS, _MAX_WINDOWS_TIMES_SLICES = 1000, 200_000
 _MAX_DRIFT_WINDOWS = 7
@@ -60,7 +60,7 @@ def monitor_results(store: Store, query: Query) -> Results:
     """Return the results of the windows in a query's span, all from one snapshot of the monitor."""
     layout, key = store.layout, checked_key(store.layout, query.key)
     with store.database.reading() as session:
-        span = review.span_of(layout, query.start, query.end, names=("from", "to"))
+        span = queries.pane_span(layout, query.start, query.end, names=("from", "to"))
         if query.is_recent and query.start is None:
             span = recent_span(session, store, query.window, span[1])
         panes = panes_between(session, *span)
@@ -79,7 +79,7 @@ def monitor_results(store: Store, query: Query) -> Results:
         if layout.spec.models:
             return results
 
-        grid, status = layout.windows(query.window).grid, status_of(session, store)
+        grid, status = layout.windows(query.window).grid, read_status(session, store)
         unsettled = {
             index: its_panes for index, its_panes in panes_by_window.items() if any_provisional(its_panes)
         }
@@ -94,10 +94,10 @@ def monitor_results(store: Store, query: Query) -> Results:
         drift, before, pin = {}, None, None
         try:
             if query.reference is not None:
-                name, reference = review.reference_of(
+                name, reference = queries.resolve_reference(
                     session, store, query.reference, query.tested_window or query.window
                 )
-                earlier = review.held_between(session, layout, reference)
+                earlier = queries.retained_panes(session, layout, reference)
                 if query.slice is None:
                     later = {
                         grid.local(index): its_panes
@@ -106,9 +106,11 @@ def monitor_results(store: Store, query: Query) -> Results:
                     }
                     drift = _drift_by_window(session, store, earlier, later)
                 state = _narrowed(layout, store.contents(session, earlier), query.slice).labelled.overall
-                before = review.plain_of(layout, state).compute()
+                before = queries.evaluator_with_state(layout, state).compute()
                 findings = findings_of(session, store, query, reference, span)
-                results.findings = findings if query.slice is None else only_about(findings, query.slice)
+                results.findings = (
+                    findings if query.slice is None else findings_in_slice(findings, query.slice)
+                )
                 results.reference, pin = (
                     _reference_period(results, layout, reference, before),
                     (name, reference),
@@ -118,7 +120,7 @@ def monitor_results(store: Store, query: Query) -> Results:
         except InputError as error:
             results.findings_error = message_of(error)
     if pin:  # A reference that proved usable stays where it is, even if older rows come later.
-        review.pin(store, *pin)
+        queries.pin_reference(store, *pin)
     results.sections = [_drift_section(results, drift, before), _health_section(results, status)]
     return results
 
@@ -126,24 +128,27 @@ def monitor_results(store: Store, query: Query) -> Results:
 def checked_key(layout: Layout, key: str | None) -> str | None:
     """Return `key`, after checking that the monitor can test it."""
     if key is not None and key not in (keys := keys_to_test(layout.spec)):
-        raise settings.refusal("key", key, f"one of {in_words(keys, 60)}")
+        raise settings.setting_error("key", key, f"one of {join_with_and(keys, 60)}")
     return key
 
 
-def recent_span(session: Session, store: Store, window: Any, stop: int = FAR) -> Span:
+def recent_span(session: Session, store: Store, window: Any, stop: int = END_OF_TIME) -> Span:
     """Return the panes of the last 14 windows that hold rows before `stop`, or 48 if they are under a day.
 
     Windows in the future count only if there are no others.
     """
-    layout, count = store.layout, 14 if times.at_most(times.length("window", window)) >= 86_400 else 48
+    layout, count = (
+        store.layout,
+        14 if times.max_seconds(times.parse_length("window", window)) >= 86_400 else 48,
+    )
     last_pane_before = "SELECT max(pane) FROM panes WHERE pane < ? AND stage != 'evicted'"
     grid = layout.windows(window).grid
     next_window = layout.grid.index(grid.start(grid.index(layout.tick("now", None)) + 1))
-    if stop == FAR and session.one(last_pane_before, next_window) is not None:
+    if stop == END_OF_TIME and session.scalar(last_pane_before, next_window) is not None:
         stop = next_window
     first = stop
     for _ in range(count):
-        if (pane := session.one(last_pane_before, first)) is not None:
+        if (pane := session.scalar(last_pane_before, first)) is not None:
             first = _first_pane_of_window(layout, window, pane)
     return first, stop
 
@@ -155,13 +160,13 @@ def findings_of(session: Session, store: Store, query: Query, reference: Span, s
         _first_pane_of_window(layout, window, edge) != edge for edge in reference
     ):
         window = query.tested_window
-    stop = span[1] if span[1] == FAR else _first_pane_of_window(layout, window, span[1])
+    stop = span[1] if span[1] == END_OF_TIME else _first_pane_of_window(layout, window, span[1])
     current_window = layout.windows(window).grid.index(layout.tick("now", None))
     panes = panes_between(session, *reference) + panes_between(session, max(span[0], reference[1]), stop)
     return store.cached(
         ("findings", str(window), query.key, reference, span[0], stop, current_window),
         versions_of(panes),
-        lambda: review.changes_of(session, store, window, reference, (span[0], stop), query.key),
+        lambda: queries.find_changes(session, store, window, reference, (span[0], stop), query.key),
         lambda findings: 0,
     )
 
@@ -173,7 +178,9 @@ def _first_pane_of_window(layout: Layout, window: Any, pane: int) -> int:
 
 
 def _require_few_windows(session: Session, windows: int) -> None:
-    limit = min(_MAX_WINDOWS, _MAX_WINDOWS_TIMES_SLICES // (1 + session.one("SELECT count(*) FROM slices")))
+    limit = min(
+        _MAX_WINDOWS, _MAX_WINDOWS_TIMES_SLICES // (1 + session.scalar("SELECT count(*) FROM slices"))
+    )
     if windows > limit:
         raise InputError(
             f"This span has {windows:,} windows, and one report on this monitor takes {limit:,}.\n"
@@ -205,7 +212,7 @@ def _drift_by_window(
     newest = list(windows)[-_MAX_DRIFT_WINDOWS:]
     with suppress(InputError):  # Only two-class scores have drift.
         return {
-            start: review.outlook_of(
+            start: queries.cached_drift_report(
                 session, store, reference, windows[start], has_intervals=start == newest[-1]
             )
             for start in newest
@@ -240,7 +247,7 @@ def _drift_section(results: Results, drift: Mapping[datetime, Report], before: R
             sentences.append(estimate)
             if results.findings:
                 sentences.append("That is from the scores alone, which need not show a finding.")
-        statements = [Statement(" ".join(sentences), "bad" if psi >= MUCH_PSI else "plain")]
+        statements = [Statement(" ".join(sentences), "bad" if psi >= LARGE_PSI else "plain")]
     return Section(json, table._replace(notes=newest.notes), statements)
 
 
@@ -248,14 +255,14 @@ def _health_section(results: Results, status: Status) -> Section:
     """Return the counts of the join over all time. A page leaves out most of those that are 0."""
     json = {
         "provisional": bool(results.monitor and results.monitor.provisional),
-        "status": plain_status(status),
+        "status": status_as_json_dict(status),
     }
     if results.findings_error is not None:
         json |= {"findings": None, "findings_notes": [results.findings_error]}
-    title, counts = "Health of the join", [[key, cell_text(value)] for key, value in status.items()]
-    explained = [[name, cell_text(status[key]), ""] for key, name in _STATUS_TIMES.items()]
+    title, counts = "Health of the join", [[key, status_value_text(value)] for key, value in status.items()]
+    explained = [[name, status_value_text(status[key]), ""] for key, name in _STATUS_TIMES.items()]
     explained += [
-        [describe(key).title, cell_text(value), describe(key).meaning]
+        [describe(key).title, status_value_text(value), describe(key).meaning]
         for key, value in status.items()
         if isinstance(value, int) and (value or key in ("joined", "pending"))
     ]

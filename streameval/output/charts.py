@@ -24,8 +24,8 @@ from streameval.slicing.selection import Window
 from streameval.slicing.slice_names import slice_names
 from streameval.slicing.timeline import ALL_ROWS
 from streameval.statistics.comparison.closed_forms import with_closed_intervals
-from streameval.statistics.findings.finding import Finding, places, worst_span
-from streameval.statistics.unlabelled.drift import MUCH_PSI
+from streameval.statistics.findings.finding import Finding, slice_titles, worst_span
+from streameval.statistics.unlabelled.drift import LARGE_PSI
 
 _BAND = "The band is each window's 95% interval."
 _MAX_SLICES_WITH_INTERVALS = 1000
@@ -134,7 +134,7 @@ class Charts:
         yield Chart(
             partial(shift, reference.scores, self._all_rows), "Where the scores lay, and where they lie now."
         )
-        lines = {"psi": (MUCH_PSI, "the usual mark of a large shift")}
+        lines = {"psi": (LARGE_PSI, "the usual mark of a large shift")}
         if (key := main_key(results.overall)).startswith(ESTIMATED):
             lines[key] = reference.report[key.removeprefix(ESTIMATED)], "the reference's"
         for key, (level, meaning) in lines.items():
@@ -174,7 +174,7 @@ class Charts:
             shades.append(_Shade(first, last, "Finding", _FINDING_STYLE))
         ax = self._shaded(windows, key, shades, ax)
         if where != ALL_ROWS:
-            ax.set_title(safe_text(places([where])[0], max_length=44))
+            ax.set_title(safe_text(slice_titles([where])[0], max_length=44))
         if windows and math.isfinite(expected):
             ax.axhline(expected, **_DARK_LINE)
         return ax

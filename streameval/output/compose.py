@@ -15,7 +15,7 @@ from streameval.registry.metrics import describe, size_key
 from streameval.report import Report, first_report, with_intervals
 from streameval.slicing.selection import all_rows
 from streameval.statistics.comparison.closed_forms import with_closed_intervals
-from streameval.statistics.comparison.sliced import ADJUSTED, notes_on_parts
+from streameval.statistics.comparison.sliced import Q_VALUE_NOTE, summarize_group_notes
 
 _SINGULAR = {"rows": "row", "queries": "query"}
 
@@ -74,11 +74,11 @@ def _text_notes(results: Results) -> list[str]:
     notes, groups = overall_notes(results), named_groups(results)
     for kind, named in groups.items():
         if kind != "class":
-            notes += notes_on_parts(
+            notes += summarize_group_notes(
                 kind, named, notes, results.wording(either(" (--json lists them)", " (to_json() lists them)"))
             )
     notes += [note for section in results.sections if section.table for note in section.table.notes]
-    return [*notes, ADJUSTED] if results.spec.models and groups else notes
+    return [*notes, Q_VALUE_NOTE] if results.spec.models and groups else notes
 
 
 def _with_intervals(results: Results) -> tuple[Results, list[str]]:

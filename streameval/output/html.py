@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from streameval._extras import needs_extra
 from streameval._formatting import Cell, short_number
 from streameval._sentences import Mention, Undefined, reworded
-from streameval._text import in_words, printable
+from streameval._text import join_with_and, printable
 from streameval._version import __version__
 from streameval.errors import InputError
 from streameval.output.document import Chart, Document
@@ -73,7 +73,7 @@ def _with_titles(mention: Mention) -> str | Mention:
     if not isinstance(mention, Undefined):
         return mention
     titles = [describe(key).title for key in mention.keys]
-    return f"{in_words(titles)} {'is' if len(titles) == 1 else 'are'} undefined"
+    return f"{join_with_and(titles)} {'is' if len(titles) == 1 else 'are'} undefined"
 
 
 def _cell_text(cell: Cell) -> str:

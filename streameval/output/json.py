@@ -5,29 +5,31 @@ from typing import Any
 
 from streameval.inputs.slices import SliceKey
 from streameval.output.results import Results, overall_notes, windows_with_slices
-from streameval.report import plain_report
-from streameval.statistics.comparison.differences import as_plain, uneven_skips
-from streameval.statistics.comparison.sliced import plain_parts
-from streameval.statistics.findings.finding import plain_finding
+from streameval.report import report_as_json
+from streameval.statistics.comparison.differences import json_ready_comparison, uneven_skips
+from streameval.statistics.comparison.sliced import json_ready_groups
+from streameval.statistics.findings.finding import json_ready_finding
 
 
 def as_json(results: Results) -> dict[str, Any]:
     """Return the results in the layout that docs/guides/command-line.md describes."""
     whole: dict[str, Any] = {}
     if results.findings is not None:
-        whole["findings"] = [plain_finding(finding) for finding in results.findings]
+        whole["findings"] = [json_ready_finding(finding) for finding in results.findings]
         whole["findings_notes"] = results.findings.notes
     if results.drift is not None and results.drift.leading_class is not None:
         whole["class"] = results.drift.leading_class
     if results.spec.models:
-        whole |= as_plain(results.overall) | {"notes": uneven_skips(results.overall) + overall_notes(results)}
+        whole |= json_ready_comparison(results.overall) | {
+            "notes": uneven_skips(results.overall) + overall_notes(results)
+        }
     else:
-        whole |= plain_report(results.overall) | {"notes": overall_notes(results)}
+        whole |= report_as_json(results.overall) | {"notes": overall_notes(results)}
     if results.drift is not None:
-        whole["reference"] = plain_report(results.drift.report)
+        whole["reference"] = report_as_json(results.drift.report)
         if results.classes:
             whole["classes"] = [
-                {"class": label} | plain_report(report) for label, report in results.classes.items()
+                {"class": label} | report_as_json(report) for label, report in results.classes.items()
             ]
     for section in results.sections:
         whole |= section.json
@@ -39,7 +41,7 @@ def as_json(results: Results) -> dict[str, Any]:
 
 def _groups(results: Results, groups: Sequence[Any]) -> list[dict[str, Any]]:
     """Return the JSON of several slices or windows. Comparisons are adjusted for their number."""
-    return plain_parts(groups) if results.spec.models else [plain_report(report) for report in groups]
+    return json_ready_groups(groups) if results.spec.models else [report_as_json(report) for report in groups]
 
 
 def _slices(results: Results, slices: Mapping[SliceKey, Any] | None) -> dict[str, Any]:

@@ -17,10 +17,10 @@ from streameval.core.accumulator import Accumulator
 from streameval.core.spec import Spec
 from streameval.errors import InputError
 from streameval.inputs.slices import SliceKey
-from streameval.inputs.times import zone_of
+from streameval.inputs.times import parse_zone
 from streameval.output.document import Statement, Table
 from streameval.report import Report, Result, first_report
-from streameval.saving.replacing import replacing
+from streameval.saving.atomic_write import atomic_write
 from streameval.slicing import selection
 from streameval.slicing.selection import Window
 from streameval.slicing.slice_names import lookalike_notes, slice_names
@@ -180,7 +180,9 @@ class Results:
 
         # As objects first, so that a slice value of 1 beside a null does not turn into 1.0.
         frame = pd.DataFrame(list(long_table(self)), columns=Row._fields, dtype=object)
-        frame["window"] = pd.to_datetime(frame["window"], utc=True).dt.tz_convert(zone_of(self.spec.timezone))
+        frame["window"] = pd.to_datetime(frame["window"], utc=True).dt.tz_convert(
+            parse_zone(self.spec.timezone)
+        )
         return frame.astype(dict.fromkeys(["estimate", "low", "high"], float)).rename(
             columns={"label": "class"}
         )
@@ -200,7 +202,7 @@ class Results:
         page = to_html(document, self.wording, tab=self.title or f"{document.title}: {self.source}")
         if path is None:
             return page
-        with replacing(path) as file:
+        with atomic_write(path) as file:
             file.write(page.encode())
         return None
 

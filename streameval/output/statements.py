@@ -12,12 +12,23 @@ from streameval.output.document import Chart, Statement, Tone
 from streameval.output.results import DriftReference, Results, named_groups, overall_notes
 from streameval.registry.metrics import ESTIMATED, describe, main_key
 from streameval.report import Report
-from streameval.statistics.comparison.differences import Difference, differences_of, uneven_skips, verdicts_of
-from streameval.statistics.comparison.sliced import exceptions
-from streameval.statistics.findings.evidence import counted
-from streameval.statistics.findings.finding import Finding, Findings, lines_of, listed, sentences_of
-from streameval.statistics.unlabelled.drift import MUCH_PSI, SOME_PSI, effective_rows
-from streameval.statistics.unlabelled.estimate import BLIND_SPOT
+from streameval.statistics.comparison.differences import (
+    Difference,
+    differences_of,
+    uneven_skips,
+    verdict_sentences,
+)
+from streameval.statistics.comparison.sliced import worse_group_sentences
+from streameval.statistics.findings.finding import (
+    Finding,
+    Findings,
+    join_slice_titles,
+    lines_of,
+    sentences_of,
+    slice_count_notes,
+)
+from streameval.statistics.unlabelled.drift import LARGE_PSI, MODERATE_PSI, effective_rows
+from streameval.statistics.unlabelled.estimate import ESTIMATE_CAVEAT
 
 SliceLink: TypeAlias = Callable[[SliceKey], str]
 
@@ -57,7 +68,8 @@ def page_opening(results: Results, chart_of: Callable[[Finding], Chart], link: S
         return Opening(_verdicts(results), [_UNCLEAR] if is_unclear else [])
     if results.drift is not None:
         return Opening(
-            _drift(results, results.drift), [BLIND_SPOT] if BLIND_SPOT in overall_notes(results) else []
+            _drift(results, results.drift),
+            [ESTIMATE_CAVEAT] if ESTIMATE_CAVEAT in overall_notes(results) else [],
         )
     if results.monitor is not None and is_empty_span(results):
         pending = results.monitor.pending
@@ -87,7 +99,7 @@ def leading_key(results: Results) -> str | None:
 
 def leading_differences(results: Results) -> list[Difference]:
     """Return each challenger's difference on the leading metric, if the models have any to compare on."""
-    return differences_of(results.overall, results.key) if verdicts_of(results.overall) else []
+    return differences_of(results.overall, results.key) if verdict_sentences(results.overall) else []
 
 
 def tone_of(difference: Difference) -> Tone:
@@ -131,7 +143,8 @@ def _verdicts(results: Results) -> list[Statement]:
     ]
     for kind, named in named_groups(results).items():
         statements += [
-            Statement(line, "bad") for line in exceptions(results.overall, kind, named, results.key)
+            Statement(line, "bad")
+            for line in worse_group_sentences(results.overall, kind, named, results.key)
         ]
     return statements
 
@@ -142,10 +155,10 @@ def _drift(results: Results, reference: DriftReference) -> list[Statement]:
     if not has_rows_on_both_sides(overall):
         return [Statement("There is nothing to compare, since one side has no rows.")]
     psi = overall["psi"]
-    tone: Tone = "bad" if psi >= MUCH_PSI else "plain"
+    tone: Tone = "bad" if psi >= LARGE_PSI else "plain"
     whole = Statement("There are too few rows to say whether the scores have moved.")
     if not math.isnan(psi):
-        scale = f"under {SOME_PSI} is usually read as stable, and over {MUCH_PSI} as a large shift"
+        scale = f"under {MODERATE_PSI} is usually read as stable, and over {LARGE_PSI} as a large shift"
         whole = Statement(
             f"On the whole, the scores have {how_far_moved(overall)} from the reference: "
             f"PSI is {psi:.3f} ({scale}).",
@@ -165,12 +178,12 @@ def _drift(results: Results, reference: DriftReference) -> list[Statement]:
 
 def _drift_alarms(results: Results) -> Iterator[str]:
     for kind, named in named_groups(results).items():
-        if shifts := {name: report["psi"] for name, report in named if report["psi"] >= MUCH_PSI}:
-            names = listed(sorted(shifts, key=shifts.__getitem__, reverse=True))
+        if shifts := {name: report["psi"] for name, report in named if report["psi"] >= LARGE_PSI}:
+            names = join_slice_titles(sorted(shifts, key=shifts.__getitem__, reverse=True))
             where = f"{len(shifts):,} of {len(named):,} {'classes' if kind == 'class' else f'{kind}s'}"
-            yield f"The scores have moved a lot (PSI over {MUCH_PSI}) in {where}: {names}."
+            yield f"The scores have moved a lot (PSI over {LARGE_PSI}) in {where}: {names}."
     new = [key for key, report in (results.slices or {}).items() if not report["reference_rows"]]
-    yield from counted(new, "had no rows in the reference")
+    yield from slice_count_notes(new, "had no rows in the reference")
 
 
 def has_rows_on_both_sides(drift: Report) -> bool:
@@ -181,9 +194,9 @@ def has_rows_on_both_sides(drift: Report) -> bool:
 def how_far_moved(drift: Report) -> str:
     """Return a few words on how far the scores have moved, for a report of drift whose PSI is not nan."""
     psi = drift["psi"]
-    if psi >= MUCH_PSI:
+    if psi >= LARGE_PSI:
         return "moved a lot"
-    if psi < SOME_PSI:
+    if psi < MODERATE_PSI:
         return "hardly moved"
     could_be_chance = psi * effective_rows(drift["count"], drift["reference_rows"]) < _CHI_SQUARED_99
     return "not clearly moved" if could_be_chance else "moved a little"

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from streameval._flags import either
-from streameval._text import in_words
+from streameval._text import join_with_and
 from streameval.output.document import Table
 from streameval.output.results import Results, named_groups, overall_notes
 from streameval.output.statements import SliceLink, is_empty_span
 from streameval.registry.metrics import class_key, describe
 from streameval.report import Heading, Report, metric_header, metric_rows, side_by_side
-from streameval.statistics.comparison.differences import cells_of
-from streameval.statistics.comparison.sliced import ADJUSTED, all_notes, part_cells
+from streameval.statistics.comparison.differences import comparison_table
+from streameval.statistics.comparison.sliced import Q_VALUE_NOTE, all_notes, group_table
 
 _Named: TypeAlias = Sequence[tuple[str, Any]]  # The name and the result of each class, slice or window.
 
@@ -47,7 +47,7 @@ def for_page(results: Results, link: SliceLink | None) -> list[Table]:
     whole = _differences(results) if results.spec.models else _explained("All metrics", results.overall)
     of_groups = []
     for kind, named in named_groups(results).items():
-        notes = [ADJUSTED] if results.spec.models else []
+        notes = [Q_VALUE_NOTE] if results.spec.models else []
         notes += _notes_on_groups(named, already_said=overall_notes(results))
         table = _groups(results, kind, named, extra_key=results.key)._replace(notes=notes)
         of_groups.append(_with_slice_marks(results, table, link) if kind == "slice" else table)
@@ -65,7 +65,7 @@ def group_heading(results: Results, kind: str) -> Heading:
 
 
 def _differences(results: Results) -> Table:
-    header, *rows = cells_of(results.overall)
+    header, *rows = comparison_table(results.overall)
     return Table("All metrics", header, [[Heading.of_metric(key), *rest] for key, *rest in rows])
 
 
@@ -85,7 +85,7 @@ def _groups(results: Results, kind: str, named: _Named, extra_key: str | None = 
     """Return a row for each class, slice or window, with the leading metrics or each model's difference."""
     heading = group_heading(results, kind)
     header, *rows = (
-        part_cells(heading, named, results.key)
+        group_table(heading, named, results.key)
         if results.spec.models
         else side_by_side(heading, named, extra_key)
     )
@@ -123,7 +123,9 @@ def _notes_on_groups(named: _Named, already_said: Sequence[str]) -> list[str]:
         for note in all_notes(result):
             names_by_note.setdefault(note, []).append(name)
     notes = [
-        f"{in_words(names, 3)}: " + note for note, names in names_by_note.items() if note not in already_said
+        f"{join_with_and(names, 3)}: " + note
+        for note, names in names_by_note.items()
+        if note not in already_said
     ]
     if len(notes) > _MAX_NOTES:
         notes[_MAX_NOTES:] = [f"There are {len(notes) - _MAX_NOTES:,} more notes like these."]

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from streameval.core.accumulator import Accumulator
-from streameval.core.evaluator import engine_of, read
+from streameval.core.evaluator import engine_of, read_state
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.multiclass import MulticlassEvaluator
 from streameval.evaluators.multilabel import MultilabelEvaluator
@@ -26,7 +26,7 @@ from streameval.plots.canvas import (
     prepare_axes,
     show_message,
 )
-from streameval.summaries.ranked import Ranked
+from streameval.summaries.score_summary import ScoreSummary
 
 _MANY_CLASS_EVALUATORS = (MulticlassEvaluator, MultilabelEvaluator)
 _POINTS = 1000  # On each curve.
@@ -79,11 +79,11 @@ def pr(accumulator: Accumulator, ax: Axes = None, *, label: str | None = None) -
                 f"top {k[at]}", (recall[at], precision[at]), (4, 5), textcoords="offset points", size="small"
             )
     else:
-        curve = lambda *label, **size: evaluator.pr_curve(*label, **size)[1::-1]  # noqa: E731
+        curve = lambda *label, **size: evaluator.pr_curve(*label, **size)[1::-1]
         _draw(evaluator, ax, "average_precision", label, curve, drawstyle="steps-post")
     if (
         isinstance(evaluator, TWO_CLASS_EVALUATORS)
-        and (weights := read(evaluator)[Ranked].class_weights[0]).all()
+        and (weights := read_state(evaluator)[ScoreSummary].class_weights[0]).all()
     ):
         ax.axhline(weights[1] / weights.sum(), **GUIDE_LINE)
     add_legend(ax)

@@ -11,7 +11,7 @@ from streameval.evaluators.distribution import ScoreDistribution
 from streameval.evaluators.multiclass import MulticlassEvaluator
 from streameval.evaluators.multilabel import MultilabelEvaluator
 from streameval.evaluators.scores import ranking_of
-from streameval.formulas.blocks import Ranking
+from streameval.formulas.blocks import RankedBlocks
 from streameval.plots.canvas import (
     GUIDE_LINE,
     TWO_CLASS_EVALUATORS,
@@ -100,7 +100,7 @@ def shift(reference: Any, current: Any, ax: Axes) -> Axes:
     return ax
 
 
-def _bar_edges(rankings: list[Ranking]) -> Floats:
+def _bar_edges(rankings: list[RankedBlocks]) -> Floats:
     """Return the edges of equal bars that cover all the finite scores."""
     low, high = np.inf, -np.inf
     for page in (page for ranking in rankings for page in ranking.blocks()):
@@ -113,7 +113,7 @@ def _bar_edges(rankings: list[Ranking]) -> Floats:
     return np.linspace(low, high, _BARS + 1)
 
 
-def _histogram(ranking: Ranking, edges: Floats) -> Floats:
+def _histogram(ranking: RankedBlocks, edges: Floats) -> Floats:
     """Return the weight of the negatives in each bar, and that of the positives."""
     weights, low, high = np.zeros((2, _BARS)), edges[0], edges[-1]
     for page in ranking.blocks():

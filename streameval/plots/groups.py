@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib import dates
 
-from streameval._text import in_words
+from streameval._text import join_with_and
 from streameval._types import Floats
 from streameval.core.accumulator import Accumulator
 from streameval.core.spec import Spec
 from streameval.inputs import settings
-from streameval.inputs.times import zone_of
+from streameval.inputs.times import parse_zone
 from streameval.plots.canvas import (
     GUIDE_LINE,
     Axes,
@@ -128,8 +128,8 @@ def time_series(windows: Sequence[Window], ax: Axes, key: str, zone: str, label:
     if key.startswith(DELTA):
         ax.axhline(0, color="0.3", linewidth=1)
     ax.autoscale_view()
-    ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(zone_of(zone), minticks=3, maxticks=7))
-    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone_of(zone)))
+    ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(parse_zone(zone), minticks=3, maxticks=7))
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, parse_zone(zone)))
     if undefined:
         ax.set_title(f"{ax.get_title()}\n(undefined in {undefined:,} of {len(windows):,} windows)")
     add_legend(ax)
@@ -190,7 +190,7 @@ def _series(spec: Spec, key: str | None, label: str | None, result: Any = None) 
     elif key is None or key in result:
         yield _Series(key or main_key(result), label, as_report)
     else:
-        raise settings.refusal("key", key, f"one of {in_words(list(result), 60)}")
+        raise settings.setting_error("key", key, f"one of {join_with_and(list(result), 60)}")
 
 
 def _values_to_include(values: Floats, key: str) -> list[float]:

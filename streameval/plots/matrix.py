@@ -4,13 +4,13 @@ import numpy as np
 
 from streameval._types import Array, Floats
 from streameval.core.accumulator import Accumulator
-from streameval.core.evaluator import engine_of, read
+from streameval.core.evaluator import engine_of, read_state
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.confusion_matrix import ConfusionMatrix
 from streameval.evaluators.multiclass import MulticlassEvaluator
 from streameval.formulas.arithmetic import ratio
 from streameval.plots.canvas import Axes, evaluator_for_plot, prepare_axes, safe_text, show_message
-from streameval.summaries.confusion import Cells
+from streameval.summaries.confusion import SparseConfusion
 
 _MAX_CLASSES = 16
 
@@ -23,10 +23,10 @@ def confusion_matrix(accumulator: Accumulator, ax: Axes = None) -> Axes:
     )
     title, task = "Confusion matrix", engine_of(evaluator).task
     if isinstance(evaluator, BinaryEvaluator):
-        names, counts = ["Negative", "Positive"], task.matrix(read(evaluator))
+        names, counts = ["Negative", "Positive"], task.matrix(read_state(evaluator))
         totals, title = counts.sum(axis=1), f"{title}, at threshold {task.threshold:g}"
     else:
-        labels, cells = task.listed(read(evaluator))
+        labels, cells = task.labelled_matrix(read_state(evaluator))
         chosen = _most_confused(cells, len(labels))
         names, counts = [safe_text(labels[at]) for at in chosen], _counts_among(cells, chosen)
         totals = np.bincount(cells.truth, cells.weights, len(labels))[chosen]
@@ -50,7 +50,7 @@ def confusion_matrix(accumulator: Accumulator, ax: Axes = None) -> Axes:
     return ax
 
 
-def _most_confused(cells: Cells, classes: int) -> Array:
+def _most_confused(cells: SparseConfusion, classes: int) -> Array:
     """Return the numbers of the classes to show: all of a few, or else those of the commonest mistakes."""
     if classes <= _MAX_CLASSES:
         return np.arange(classes)
@@ -59,7 +59,7 @@ def _most_confused(cells: Cells, classes: int) -> Array:
     return np.array(list(dict.fromkeys(pairs.tolist()))[:_MAX_CLASSES], np.intp)
 
 
-def _counts_among(cells: Cells, chosen: Array) -> Floats:
+def _counts_among(cells: SparseConfusion, chosen: Array) -> Floats:
     """Return the part of the matrix that has only the chosen classes."""
     counts = np.zeros((len(chosen), len(chosen)))
     for row, number in enumerate(chosen):

@@ -11,7 +11,7 @@ from typing import IO, TypeVar
 import numpy as np
 
 from streameval._types import Array
-from streameval.errors import FormatError, SpillError, damaged, expect
+from streameval.errors import FormatError, SpillError, damaged_state_error, expect
 from streameval.saving import migrations
 from streameval.saving.encoding import (
     CHUNK_BYTES,
@@ -102,7 +102,7 @@ def read(stream: IO[bytes], assemble: Callable[[StoredAccumulator], T]) -> T:
     except SpillError:  # It is an OSError, but the fault lies with the scratch disk and not with the file.
         raise
     except _PARSE_ERRORS as error:
-        raise damaged(f"it is cut off, altered or another kind of file ({error!r})") from error
+        raise damaged_state_error(f"it is cut off, altered or another kind of file ({error!r})") from error
 
 
 def _read_archive(archive: Archive, size: int, assemble: Callable[[StoredAccumulator], T]) -> T:

@@ -41,10 +41,6 @@ class StreamedArray:
     pieces: Callable[[], Iterator[Array]]
 
 
-Stored = StoredAccumulator  # RENAMED
-Streamed = StreamedArray  # RENAMED
-
-
 class PoolWriter:
     """Collects small arrays, whose bytes are written end to end as one member of the file."""
 

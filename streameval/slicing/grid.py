@@ -48,7 +48,7 @@ class PaneGrid(ABC):
         moment = times.as_datetime(tick)
         if self.zone is None or self.zone == "UTC":
             return moment
-        moment = moment.astimezone(times.zone_of(self.zone))
+        moment = moment.astimezone(times.parse_zone(self.zone))
         # Fix the offset, since Python ignores daylight saving when it subtracts two times of one zone.
         return moment.astimezone(timezone(moment.utcoffset() or timedelta(), moment.tzname() or ""))
 
@@ -84,7 +84,7 @@ class LocalGrid(PaneGrid):
         return 0 if self.step % _WEEK else _FIRST_MONDAY
 
     def indexes(self, ticks: Array) -> Array:
-        days = Categorical.of_integers(ticks // DAY).dense()
+        days = Categorical.of_integers(ticks // DAY).without_unused()
         changes = np.array([_offset_change_near(self.zone, day) for day in days.values], np.int64)
         change_tick, before, after = (field[days.codes] for field in changes.reshape(-1, 3).T)
         # This is the latest time that the clock has shown, so it stands still while an hour is repeated.
@@ -107,13 +107,13 @@ class LocalGrid(PaneGrid):
 
 def make_grid(size: float | str, step: float | str, zone: str | None) -> PaneGrid:
     """Return the grid for the settings of a `Windowed`. A length is in seconds, or is text for months."""
-    step_length = times.units(step)
+    step_length = times.ticks_or_months(step)
     if zone is None:
         return EvenGrid(zone, step_length)
     if isinstance(step, str):
         return LocalGrid(zone, step_length, in_months=True)
     # Short windows keep their true length, and a repeated hour gets separate panes.
-    if times.units(size) < DAY and HOUR % step_length == 0:
+    if times.ticks_or_months(size) < DAY and HOUR % step_length == 0:
         return EvenGrid(zone, step_length, phase=_utc_offset(zone, _START_OF_2026) % step_length)
     return LocalGrid(zone, step_length, in_months=False)
 
@@ -127,7 +127,7 @@ class _OffsetChange(NamedTuple):
 
 
 def _utc_offset(zone: str, tick: int) -> int:
-    offset = times.as_datetime(tick).astimezone(times.zone_of(zone)).utcoffset() or timedelta()
+    offset = times.as_datetime(tick).astimezone(times.parse_zone(zone)).utcoffset() or timedelta()
     return offset // timedelta(microseconds=1)
 
 
@@ -140,6 +140,3 @@ def _offset_change_near(zone: str, day: int) -> _OffsetChange:
         middle = (early + late) // 2
         early, late = (middle, late) if _utc_offset(zone, middle) == before else (early, middle)
     return _OffsetChange(late, before, after)
-
-
-Grid = PaneGrid  # RENAMED

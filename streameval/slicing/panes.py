@@ -22,9 +22,9 @@ from streameval.core.table import Table
 from streameval.core.task import AnyTask, Task, TaskConstraints, UpdateCall
 from streameval.errors import Error, InputError, MergeError, expect
 from streameval.inputs import times
-from streameval.inputs.arrays import packed
+from streameval.inputs.arrays import pack_numbers
 from streameval.inputs.reader import Reader
-from streameval.inputs.rows import ABSENT, FOLLOWS, MARKS, WEIGHTS, Categorical, Rows
+from streameval.inputs.rows import ABSENT, MARKS, SAME_EXAMPLE, WEIGHTS, Categorical, Rows
 from streameval.inputs.schema import Argument, Role
 from streameval.inputs.times import SECOND, TimeReader
 from streameval.inputs.units import all_or_no_units
@@ -78,7 +78,7 @@ class WindowedReader(Reader):
     def __init__(self, task: "WindowedTask") -> None:
         self.inner, self._grid, self._keep_ticks = task.inner.reader, task.grid, task.keep_ticks
         self._times = TimeReader(task.max_future, task.naive_timezone or task.timezone)
-        self.schema = task.inner.schema.also(
+        self.schema = task.inner.schema.with_argument(
             _TIME, Argument(Role.TIME, required=False), times=self._times, keep=task.keep
         )
         self.event_size, self.plain_scores = self.inner.event_size + 1, self.inner.plain_scores
@@ -90,12 +90,12 @@ class WindowedReader(Reader):
     def read(self, call: UpdateCall) -> Rows:
         inner_call, time = call
         ticks, rows = self._times.read(time), self.inner.read(inner_call)
-        columns = {_TIME: rows.spread("time", ticks)}
+        columns = {_TIME: rows.broadcast("time", ticks)}
         if rows.shape and rows.size > rows.shape[0]:
             # One entry of the batch, such as an image, became many rows. Only its first row is counted.
             follows = np.arange(rows.size) % (rows.size // rows.shape[0]) > 0
-            columns[MARKS] = rows.columns.get(MARKS, 0) | follows * np.uint8(FOLLOWS)
-        return rows.having(columns)
+            columns[MARKS] = rows.columns.get(MARKS, 0) | follows * np.uint8(SAME_EXAMPLE)
+        return rows.with_columns(columns)
 
     def event(self, constraints: PaneConstraints, call: UpdateCall) -> tuple[object, ...] | None:
         inner_call, time = call
@@ -104,7 +104,7 @@ class WindowedReader(Reader):
         if (type(time) is float or type(time) is int) and latest.start <= time < latest.end:
             tick, pane_constraints = latest.tick, latest.constraints
         else:
-            if (tick := self._times.plain(time)) is None:
+            if (tick := self._times.read_scalar(time)) is None:
                 return None
             # An event may not change the constraints, so it must fall in a buffered pane and evict nothing.
             index = self._grid.index(tick)
@@ -113,18 +113,18 @@ class WindowedReader(Reader):
             if (pane_constraints := constraints.buffered.get(index)) is None:
                 return None
         event = self.inner.event(pane_constraints, inner_call)
-        return event + (tick,) if event else None  # noqa: RUF005 (concatenation is faster)
+        return event + (tick,) if event else None
 
     def read_events(self, events: list[Sequence[Any]]) -> Rows:
         *inner_events, ticks = events
-        return self.inner.read_events(inner_events).having({_TIME: packed(ticks, "q")})
+        return self.inner.read_events(inner_events).with_columns({_TIME: pack_numbers(ticks, "q")})
 
     def latest_pane(self, index: int, first_kept: int, pane_constraints: TaskConstraints) -> LatestPane:
         """Return what a single event needs in order to go into this pane with almost no checks."""
         tick = self._grid.start(index)
         end_tick = min(self._grid.start(index + 1), self._next_eviction_tick(first_kept))
         start = max(tick / SECOND, times.EARLIEST + 1.0)
-        end = min(end_tick / SECOND, self._times.horizon())
+        end = min(end_tick / SECOND, self._times.latest_allowed())
         event_cache = pane_constraints.event_cache if type(pane_constraints) is SliceConstraints else None
         return LatestPane(start, end, tick, pane_constraints, event_cache)
 
@@ -169,7 +169,7 @@ class WindowedTask(Task[PaneStates]):
     @cached
     def span(self) -> int:
         """The number of panes in a window."""
-        return times.units(self.size) // times.units(self.step)
+        return times.ticks_or_months(self.size) // times.ticks_or_months(self.step)
 
     @cached
     def reader(self) -> WindowedReader:
@@ -199,7 +199,7 @@ class WindowedTask(Task[PaneStates]):
             self.inner.validate(self.inner.constraints(self.inner.empty), inner_rows)
             return constraints
         if len(indexes.values) > 1:
-            inner_rows = inner_rows.placed()
+            inner_rows = inner_rows.with_positions()
         groups = (
             (index, self.pane_constraints(constraints, index), pane_rows)
             for index, pane_rows in inner_rows.split(indexes)
@@ -218,7 +218,8 @@ class WindowedTask(Task[PaneStates]):
             has_units=all_or_no_units(
                 [constraints.has_units, *map(self.inner.has_units, changed.values())], InputError
             ),
-            buffered_pane_count=constraints.buffered_pane_count + len(constraints.buffered.absent(changed)),
+            buffered_pane_count=constraints.buffered_pane_count
+            + len(constraints.buffered.missing_keys(changed)),
             buffer_bytes_per_pane=max(
                 constraints.buffer_bytes_per_pane, *map(self.inner.buffer_bytes_per_group, changed.values())
             ),
@@ -234,7 +235,7 @@ class WindowedTask(Task[PaneStates]):
     def buffer_bytes_per_group(self, constraints: PaneConstraints) -> int:
         pane_count = constraints.buffered_pane_count
         if self.keep is not None:
-            pane_count = min(pane_count, 1 + int(self.keep / times.at_most(self.step)))
+            pane_count = min(pane_count, 1 + int(self.keep / times.max_seconds(self.step)))
         return pane_count * constraints.buffer_bytes_per_pane
 
     def max_buffer_bytes(self, held: int) -> int:
@@ -248,7 +249,7 @@ class WindowedTask(Task[PaneStates]):
         state = _evict_before(state, first_kept)
         codes = indexes.codes
         if MARKS in inner_rows.columns:
-            codes = codes[inner_rows.columns[MARKS] & FOLLOWS == 0]
+            codes = codes[inner_rows.columns[MARKS] & SAME_EXAMPLE == 0]
         new_row_counts = np.bincount(codes, minlength=len(indexes.values)).tolist()
         row_counts, dropped = dict(state.rows), state.dropped
         for code in indexes.used_codes():
@@ -344,6 +345,3 @@ def _merge_negatives(
             + "Two classes are expected. Check their spelling, or drop the other rows."
         )
     return {label: index for label, index in newest.items() if index >= first_kept}
-
-
-Panes = WindowedTask  # RENAMED

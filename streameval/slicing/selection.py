@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from streameval.core.accumulator import Accumulator, settings_of
-from streameval.core.wrapping import computes_as_ours
+from streameval.core.wrapping import has_built_in_compute
 from streameval.inputs.slices import SliceKey
 from streameval.report import ModelReports, Result, as_report
 from streameval.slicing import sliced, windowed
@@ -86,7 +86,7 @@ def slice_results(accumulator: Accumulator) -> dict[SliceKey, Result] | None:
     """Return the result of each slice over all windows, or None if the accumulator has no slices."""
     if not isinstance(by_slice := pooled_over_time(accumulator), Sliced):
         return None
-    if computes_as_ours(by_slice) and _windows_of_all_rows(by_slice) is None:
+    if has_built_in_compute(by_slice) and _windows_of_all_rows(by_slice) is None:
         return dict(by_slice.compute())  # This computes all the slices at once.
     return {key: overall_result(rows) for key, rows in each_slice(by_slice)}
 
@@ -95,7 +95,7 @@ def window_results(accumulator: Accumulator, *, with_slices: bool = False) -> li
     """Return the result of each window that holds rows, or None if the accumulator has no windows."""
     if (by_window := _windows_of_all_rows(accumulator)) is None:
         return None
-    if computes_as_ours(by_window) and not isinstance(settings_of(by_window)["template"], Sliced):
+    if has_built_in_compute(by_window) and not isinstance(settings_of(by_window)["template"], Sliced):
         windows = [Window(*window) for window in windowed.history(by_window, {})]  # All panes at once.
     else:
         windows = [

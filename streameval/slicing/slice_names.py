@@ -4,11 +4,10 @@ import re
 from collections.abc import Collection, Iterable
 from itertools import chain
 
-from streameval._text import printable, show, show_all, valid
+from streameval._text import escape_surrogates, printable, show, show_all
 from streameval.errors import InputError
-from streameval.inputs.labels import as_label
-from streameval.inputs.numbers_as_text import differ_only_in_type, with_type
-from streameval.inputs.slices import SliceKey, members
+from streameval.inputs.labels import as_label, differ_only_in_type, show_with_type
+from streameval.inputs.slices import SliceKey, component_slices
 
 # The lower end of a range such as "(0, 10]".
 _RANGE_START = re.compile(r"[\[(](-?(?:inf|\d+\.?\d*(?:e[+-]?\d+)?)), ", re.ASCII)
@@ -39,7 +38,7 @@ def slice_names(keys: Iterable[SliceKey]) -> list[str]:
     >>> slice_names([("zip", None), (("os", "zip"), ("iOS", 7))])
     ['zip = (missing)', 'os = iOS, zip = 7']
     """
-    members_by_slice = [*map(members, keys)]
+    members_by_slice = [*map(component_slices, keys)]
     names = _value_names(chain.from_iterable(members_by_slice))
     return [
         printable(", ".join(f"{column} = {names[column, value]}" for column, value in slice_members))
@@ -53,11 +52,11 @@ def slice_labels(keys: Iterable[SliceKey]) -> list[tuple[str, str]]:
     >>> slice_labels([("zip", 1), ("zip", "1"), (("os", "zip"), ("iOS", 1))])
     [('zip', '1'), ('zip', '"1"'), ('os,zip', 'iOS,1')]
     """
-    members_by_slice = [*map(members, keys)]
+    members_by_slice = [*map(component_slices, keys)]
     names = _value_names(chain.from_iterable(members_by_slice))
     return _quote_clashes(
         (
-            ",".join(valid(column) for column, _ in slice_members),
+            ",".join(escape_surrogates(column) for column, _ in slice_members),
             ",".join(names[member] for member in slice_members),
         )
         for slice_members in members_by_slice
@@ -67,7 +66,7 @@ def slice_labels(keys: Iterable[SliceKey]) -> list[tuple[str, str]]:
 def refuse_misspelt(key: SliceKey, known: Collection[SliceKey]) -> None:
     """Raise if a slice that has no rows names an unknown column, or a known value in the wrong type."""
     columns = sorted({column for column, _ in known if type(column) is str})
-    for column, value in members(key):
+    for column, value in component_slices(key):
         if columns and column not in columns:
             raise InputError(
                 f"There is no slice column {show(column)}.\nPass one of {show_all(columns, 50)}."
@@ -77,7 +76,7 @@ def refuse_misspelt(key: SliceKey, known: Collection[SliceKey]) -> None:
         for known_column, known_value in known:
             if known_column == column and differ_only_in_type(label, known_value):
                 raise InputError(
-                    f"The column {show(column)} has {with_type(known_value)}, but not {with_type(label)}.\n"
+                    f"The column {show(column)} has {show_with_type(known_value)}, but not {show_with_type(label)}.\n"
                     f"Pass {show(known_value)}."
                 )
 
@@ -110,7 +109,7 @@ def _value_names(keys: Iterable[SliceKey]) -> dict[SliceKey, str]:
     # Text comes last, so that in a clash with a number it is the text that gets quotes.
     keys = sorted(dict.fromkeys(keys), key=lambda key: isinstance(key[1], str))
     labels = _quote_clashes(
-        (column, "(missing)" if value is None else valid(str(value))) for column, value in keys
+        (column, "(missing)" if value is None else escape_surrogates(str(value))) for column, value in keys
     )
     return {key: name for key, (_, name) in zip(keys, labels, strict=True)}
 

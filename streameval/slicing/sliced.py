@@ -12,7 +12,7 @@ from streameval.core.user_adapter import task_of
 from streameval.core.wrapping import checked_template, group_accumulator, group_results
 from streameval.errors import InputError
 from streameval.inputs import settings, times
-from streameval.inputs.slices import SliceKey, members, slice_key
+from streameval.inputs.slices import SliceKey, component_slices, slice_key
 from streameval.slicing.slice_names import lookalike_notes, refuse_misspelt, sort_slices
 from streameval.slicing.sliced_report import SlicedReport, add_overall_notes, sliced_report
 from streameval.slicing.slices import SlicedTask, SliceStates
@@ -39,7 +39,7 @@ class Sliced(Evaluator):
 
     def __init__(self, template: Accumulator, *, max_slices: int = 10_000, cross: bool = False) -> None:
         template = checked_template(template, "Sliced", "by")
-        max_slices, cross = settings.whole("max_slices", max_slices, 1), settings.flag("cross", cross)
+        max_slices, cross = settings.whole_number("max_slices", max_slices, 1), settings.flag("cross", cross)
         super().__init__(SlicedTask(task_of(template), max_slices, cross), template=template)
 
     def update(self, *batch: Any, by: Any = None, **named: Any) -> None:
@@ -93,5 +93,7 @@ def each_slice(sliced: Sliced) -> Iterator[tuple[SliceKey, Any]]:
 def narrowed_state(sliced: Sliced, state: SliceStates, key: SliceKey) -> SliceStates:
     """Return a state that has only one slice's rows. Its slices are that one and those crossed with it."""
     table = state.slices
-    inside = {other: table.state(other) for other in table.numbers if other == key or key in members(other)}
+    inside = {
+        other: table.state(other) for other in table.numbers if other == key or key in component_slices(other)
+    }
     return SliceStates(table.state(key), StateTable.of(engine_of(sliced).task.inner, sort_slices, inside))

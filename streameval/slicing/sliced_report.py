@@ -7,10 +7,11 @@ from functools import singledispatch
 from typing import Any, TypeVar
 
 from streameval._extras import needs_extra
-from streameval._text import path_part
+from streameval._formatting import html_paragraphs, html_table, text_table
+from streameval._text import escape_slashes
 from streameval.errors import InputError
 from streameval.inputs.slices import SliceKey, slice_key
-from streameval.report import Report, aligned, as_report, chosen, comparison, html_paragraphs, html_table
+from streameval.report import Report, as_report, select_values, side_by_side
 from streameval.slicing.slice_names import slice_labels, slice_names
 
 T = TypeVar("T")
@@ -38,8 +39,8 @@ class SlicedReport(dict[SliceKey, Any]):
         """Return a flat dict, with keys such as `roc_auc` for all rows and `country/DE/roc_auc`."""
         flat = as_report(self.overall).to_dict()
         for (column, value), result in zip(slice_labels(self), self.values(), strict=True):
-            flat |= as_report(result).to_dict(f"{path_part(column)}/{path_part(value)}/")
-        return chosen(flat, prefix, keys, nan)
+            flat |= as_report(result).to_dict(f"{escape_slashes(column)}/{escape_slashes(value)}/")
+        return select_values(flat, prefix, keys, nan)
 
     def to_json(self) -> str:
         """Return `to_dict()` as strict JSON."""
@@ -59,7 +60,7 @@ class SlicedReport(dict[SliceKey, Any]):
         """Return the text of the printed table: a header, a row for all rows, and one for each slice."""
         names = slice_names(self)
         results = map(as_report, [self.overall, *self.values()])
-        return comparison("slice", list(zip(["overall", *names], results, strict=True)))
+        return side_by_side("slice", list(zip(["overall", *names], results, strict=True)))
 
     def __eq__(self, other: object) -> bool:
         return super().__eq__(other) is True and self.overall == getattr(other, "overall", self.overall)
@@ -69,7 +70,7 @@ class SlicedReport(dict[SliceKey, Any]):
 
     def __str__(self) -> str:
         return "\n".join(
-            [aligned(self._table_rows()), *(f"Note: {note}" for note in as_report(self.overall).notes)]
+            [text_table(self._table_rows()), *(f"Note: {note}" for note in as_report(self.overall).notes)]
         )
 
     def _repr_html_(self) -> str:

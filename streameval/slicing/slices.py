@@ -18,7 +18,7 @@ from streameval.errors import Fault, InputError, MergeError, bad_value, expect
 from streameval.inputs.reader import Reader
 from streameval.inputs.rows import ABSENT, Categorical, Rows
 from streameval.inputs.schema import Argument, Role
-from streameval.inputs.slices import SliceKey, crossed, members, read_by
+from streameval.inputs.slices import SliceKey, component_slices, read_by, with_crossed_slices
 from streameval.slicing.groups import buffer_bytes_for_groups, split_stored_entries, validate_groups
 from streameval.slicing.slice_names import sort_slices
 
@@ -63,12 +63,12 @@ class SliceConstraints(NamedTuple):
 
     def absent(self, keys: Iterable[SliceKey]) -> list[SliceKey]:
         """Return the keys that are not slices yet."""
-        return self.buffered.absent(filterfalse(self.table.numbers.__contains__, keys))
+        return self.buffered.missing_keys(filterfalse(self.table.numbers.__contains__, keys))
 
     def new_slices(self, name: ColumnName, column: Categorical) -> list[SliceKey]:
         """Return the slices that one column of a batch would add."""
         if type(column.values) is not range or len(column.values) > 8 * len(column):
-            return self.absent(zip(repeat(name), column.used()))
+            return self.absent(zip(repeat(name), column.used_values()))
         # Batches of small integers share their range of values, so each value need be looked up only once.
         new: list[SliceKey] = []
 
@@ -78,7 +78,7 @@ class SliceConstraints(NamedTuple):
             # -1 is never cached, which matters because this batch may yet be refused.
             return [-1 if value in new_values else 0 for value in values]
 
-        column.translated(look_up, self.integer_cache.setdefault(name, {}))
+        column.recode(look_up, self.integer_cache.setdefault(name, {}))
         return new
 
     def of_slice(self, key: SliceKey) -> TaskConstraints:
@@ -115,7 +115,7 @@ class SlicedReader(Reader):
     def __init__(self, task: "SlicedTask") -> None:
         self.inner, self._slices_of = task.inner.reader, task.slices_of
         self._validates_each_slice = task.inner.refuses_parts
-        self.schema = task.inner.schema.also("by", Argument(Role.SLICE))
+        self.schema = task.inner.schema.with_argument("by", Argument(Role.SLICE))
         self.event_size = self.inner.event_size + 1
         # The base class's range is empty, which turns off the inline check of events.
         self.plain_scores = Reader.plain_scores if self._validates_each_slice else self.inner.plain_scores
@@ -128,10 +128,10 @@ class SlicedReader(Reader):
         inner_call, by = call
         by_name, rows = read_by(by), self.inner.read(inner_call)
         columns = {
-            _SliceColumn(name): Categorical(rows.spread(f"by[{name!r}]", column.codes), column.values)
+            _SliceColumn(name): Categorical(rows.broadcast(f"by[{name!r}]", column.codes), column.values)
             for name, column in by_name.items()
         }
-        return rows.having(columns)
+        return rows.with_columns(columns)
 
     def event(self, constraints: SliceConstraints, call: UpdateCall) -> tuple[object, ...] | None:
         inner_call, by = call
@@ -172,7 +172,7 @@ class SlicedReader(Reader):
             _SliceColumn(name): Categorical.of([by.get(name, ABSENT) for by in by_dicts])[distinct.codes]
             for name in dict.fromkeys(name for by in by_dicts for name in by)
         }
-        return self.inner.read_events(inner_events).having(columns)
+        return self.inner.read_events(inner_events).with_columns(columns)
 
 
 @dataclass(frozen=True)
@@ -193,7 +193,7 @@ class SlicedTask(Task[SliceStates]):
 
     def slices_of(self, by: Iterable[SliceKey]) -> Iterable[SliceKey]:
         """Return every slice that a row is in, given its `(column, value)` pairs."""
-        return crossed(by) if self.cross else by
+        return with_crossed_slices(by) if self.cross else by
 
     def constraints(self, state: SliceStates) -> SliceConstraints:
         return SliceConstraints(
@@ -216,7 +216,7 @@ class SlicedTask(Task[SliceStates]):
                 raise self.one_too_many(key, rows.position(column.first_row(value))[:1])
         overall = self.inner.validate(constraints.overall, inner_rows)
         if self.inner.refuses_parts:
-            inner_rows = inner_rows.placed()
+            inner_rows = inner_rows.with_positions()
             groups = (
                 ((name, value), constraints.of_slice((name, value)), slice_rows)
                 for name, column in by.items()
@@ -233,7 +233,7 @@ class SlicedTask(Task[SliceStates]):
     def one_too_many(self, key: SliceKey, position: tuple[int, ...]) -> InputError:
         """Return the error for the slice that would exceed `max_slices`, whose first row is at `position`."""
         limit = Sentence(Advice("limit", "max_slices", "the limit"), f" ({self.max_slices:,})")
-        *others, last = members(key)
+        *others, last = component_slices(key)
         crossed_with = "".join(f"which with {show(column)} = {show(value)} is " for column, value in others)
         remedy = _TOO_MANY_SLICES_ADVICE + (" Each pair of values counts as a slice." if self.cross else "")
         return bad_value(Fault("by", position, f"{crossed_with}one slice more than " + limit, remedy, *last))
@@ -304,7 +304,7 @@ class SlicedTask(Task[SliceStates]):
 
 def _as_slice_keys(name: ColumnName, column: Categorical) -> Categorical:
     """Return a slice column whose values are `(name, value)` keys."""
-    column = column.dense()
+    column = column.without_unused()
     return Categorical(column.codes, [value if value is ABSENT else (name, value) for value in column.values])
 
 
@@ -312,7 +312,7 @@ def _cross_columns(first: Categorical, second: Categorical) -> Categorical:
     """Return a column with each row's pair of values, or `ABSENT` where either is absent."""
     combined = Categorical.of_integers(
         first.codes.astype(np.int64) * len(second.values) + second.codes
-    ).dense()
+    ).without_unused()
     code_pairs = (divmod(number, len(second.values)) for number in combined.values)
     pairs = ((first.values[first_code], second.values[second_code]) for first_code, second_code in code_pairs)
     return Categorical.of([ABSENT if ABSENT in pair else pair for pair in pairs])[combined.codes]
@@ -329,8 +329,5 @@ def _is_valid_key(key: SliceKey) -> bool:
         return False
     return all(
         type(column) is str and (value is None or type(value) in (str, int, bool))
-        for column, value in members(key)
+        for column, value in component_slices(key)
     )
-
-
-Slices = SlicedTask  # RENAMED

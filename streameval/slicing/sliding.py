@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice, repeat
 
-from streameval._text import so_many
+from streameval._text import pluralize
 from streameval.core.task import AnyTask, TaskState
 from streameval.errors import InputError
 
@@ -29,7 +29,7 @@ def list_windows(panes: list[int], panes_per_window: int, first_kept: int) -> di
     count, limit = sum(map(len, starts_by_pane)), _MAX_WINDOWS + _EXTRA_WINDOWS_PER_PANE * len(panes)
     if count > limit:
         raise InputError(
-            f"These rows lie in {count:,} windows, and the limit for {so_many(len(panes), 'pane')} is "
+            f"These rows lie in {count:,} windows, and the limit for {pluralize(len(panes), 'pane')} is "
             f"{limit:,}.\nUse a longer step, or ask for single windows with window(at)."
         )
     return {

@@ -70,7 +70,7 @@ class Timeline:
             start = next(iter(self.state.panes.numbers), 0)
             return start, pane_after_reference(self.task, start, given)
         if len(given) != 2 or given[1] is None:
-            raise settings.refusal("reference", given, REFERENCE_FORMS)
+            raise settings.setting_error("reference", given, REFERENCE_FORMS)
         return pane_range_between(self.task, self.state, given[0], given[1], of="The reference's ")
 
     def closed_by(self, at: Any) -> int | None:
@@ -93,18 +93,22 @@ class Timeline:
 def pane_after_reference(task: WindowedTask, first: int, reference: Any) -> int:
     """Return the pane that follows a reference period, given the period's first pane and its length."""
     try:
-        length = times.length("reference", reference)
+        length = times.parse_length("reference", reference)
     except InputError:
-        raise settings.refusal("reference", reference, REFERENCE_FORMS) from None
-    if type(length) is type(task.step) and not times.units(length) % times.units(task.step):
-        return first + times.units(length) // times.units(task.step)
+        raise settings.setting_error("reference", reference, REFERENCE_FORMS) from None
+    if type(length) is type(task.step) and not times.ticks_or_months(length) % times.ticks_or_months(
+        task.step
+    ):
+        return first + times.ticks_or_months(length) // times.ticks_or_months(task.step)
     if isinstance(length, str) and task.grid.zone is not None:  # The length is in months, and panes are not.
         start = task.grid.local(first)
-        year, month = divmod(start.year * 12 + start.month - 1 + times.units(length), 12)
+        year, month = divmod(start.year * 12 + start.month - 1 + times.ticks_or_months(length), 12)
         day = min(start.day, calendar.monthrange(year, month + 1)[1])
         return pane_starting_at(task, "The reference's end", start.replace(year, month + 1, day, tzinfo=None))
     pane_length = times.length_text(task.step)
-    raise settings.refusal("reference", reference, f"a whole number of panes, which are {pane_length} long")
+    raise settings.setting_error(
+        "reference", reference, f"a whole number of panes, which are {pane_length} long"
+    )
 
 
 def timeline_of(accumulator: object) -> Timeline | None:
@@ -160,9 +164,3 @@ def _innermost_template(evaluator: Evaluator) -> Accumulator:
     while isinstance(task, WindowedTask | SlicedTask):
         task, template = task.inner, settings_of(template)["template"]
     return template
-
-
-A_REFERENCE = REFERENCE_FORMS  # RENAMED
-Cells = SliceTables  # RENAMED
-after = pane_after_reference  # RENAMED
-held = template_and_tables  # RENAMED

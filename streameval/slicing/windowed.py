@@ -67,12 +67,12 @@ class Windowed(Evaluator):
         naive_timezone: str | tzinfo | None = None,
         timezone: str | tzinfo | None = None,
     ) -> None:
-        window_length = times.length("size", size)
-        pane_length = window_length if step is None else times.length("step", step)
+        window_length = times.parse_length("size", size)
+        pane_length = window_length if step is None else times.parse_length("step", step)
         if keep is not None:
-            keep = times.at_most(times.length("keep", keep, may_be_zero=True))
+            keep = times.max_seconds(times.parse_length("keep", keep, may_be_zero=True))
         if max_future is not None:
-            max_future = times.duration("max_future", max_future, may_be_zero=True)
+            max_future = times.parse_duration("max_future", max_future, may_be_zero=True)
         template = checked_template(template, "Windowed", "time")
         task = WindowedTask(
             inner=task_of(template),
@@ -85,9 +85,11 @@ class Windowed(Evaluator):
         )
         # A length in calendar months is text, and any other is in seconds.
         is_in_months = isinstance(window_length, str)
-        if type(pane_length) is not type(window_length) or times.units(task.size) % times.units(task.step):
+        if type(pane_length) is not type(window_length) or times.ticks_or_months(
+            task.size
+        ) % times.ticks_or_months(task.step):
             size_text = window_length if is_in_months else f"{window_length:g} s"
-            raise settings.refusal("step", step, f"a step that divides the size, which is {size_text}")
+            raise settings.setting_error("step", step, f"a step that divides the size, which is {size_text}")
         if is_in_months and timezone is None:
             problem = "Calendar months need a time zone.\nPass one, such as "
             raise InputError(Sentence(problem, Setting("timezone", "UTC"), "."))
@@ -229,7 +231,7 @@ def read_tick(task: WindowedTask, name: str, time: Any) -> int:
     zone = task.timezone or task.naive_timezone or ("UTC" if _DATE.fullmatch(str(time)) else None)
     ticks = TimeReader(None, zone).read(time, name)
     if ticks.ndim:
-        raise settings.refusal(name, time, "one time")
+        raise settings.setting_error(name, time, "one time")
     return int(ticks)
 
 
@@ -305,8 +307,3 @@ def _accumulator_between(windowed: Windowed, state: PaneStates, start: float, st
     indexes = list(state.panes.numbers)
     merged = state.panes.merge_of(bisect_left(indexes, start), bisect_left(indexes, stop))
     return group_accumulator(windowed, merged, notes_between(engine_of(windowed).notes, start, stop))
-
-
-edge_of = pane_starting_at  # RENAMED
-span_of = pane_range_between  # RENAMED
-tick_of = read_tick  # RENAMED

@@ -16,12 +16,12 @@ from streameval._cached import cached
 from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Mask, ScoreType, State
 from streameval.errors import expect
-from streameval.formulas import overlaps, thresholds
-from streameval.formulas.areas import AVERAGE_PRECISION, ROC_AUC
+from streameval.formulas import overlapping_blocks, thresholds
 from streameval.formulas.arithmetic import ratio
-from streameval.formulas.blocks import Blocks, Estimate, Metric, Ranking
+from streameval.formulas.blocks import Blocks, CurveFormula, Estimate, RankedBlocks
+from streameval.formulas.curve_metrics import AVERAGE_PRECISION, ROC_AUC
 from streameval.formulas.distributions import Distribution
-from streameval.formulas.ragged import is_first, per_member, ranges, totals_before
+from streameval.formulas.ragged import concatenated_ranges, is_run_start, prefix_sums, repeat_over_segments
 from streameval.summaries.base import array_bytes, expect_weights
 from streameval.summaries.binary_rows import GroupedRows, Run
 from streameval.summaries.binning import order_keys
@@ -53,8 +53,8 @@ class AdaptiveBins(Bins):
         if not self.shift.any():
             return {}
         limits = TUNING.crowded_bin_share * np.maximum(self.class_weights.T / self.max_bins, self.lightest)
-        is_heavy = self.negative > per_member(limits[0], self.edges)
-        is_heavy |= self.positive > per_member(limits[1], self.edges)
+        is_heavy = self.negative > repeat_over_segments(limits[0], self.edges)
+        is_heavy |= self.positive > repeat_over_segments(limits[1], self.edges)
         heavy = is_heavy.nonzero()[0]
         crowded = heavy[self.lowest[heavy] != self.highest[heavy]]
         ends = crowded.searchsorted(self.edges)
@@ -147,36 +147,38 @@ class AdaptiveBins(Bins):
         sizes = np.array([len(blocks.lowest) for blocks in by_group], np.int64)
         return replace(self._bins_only, sizes=sizes, **Blocks.end_to_end(by_group)._asdict())
 
-    def ranking(self, *, every_threshold: bool) -> Ranking:
-        return self._refined(overlaps.disjoint).ranking(every_threshold=every_threshold)
+    def ranking(self, *, every_threshold: bool) -> RankedBlocks:
+        return self._refined(overlapping_blocks.join_overlapping).ranking(every_threshold=every_threshold)
 
-    def likely_ranking(self, *, every_threshold: bool) -> Ranking:
-        return self._refined(overlaps.by_middle).ranking(every_threshold=every_threshold)
+    def likely_ranking(self, *, every_threshold: bool) -> RankedBlocks:
+        return self._refined(overlapping_blocks.sort_by_midpoint).ranking(every_threshold=every_threshold)
 
     def for_auc(self) -> Bins:
         return self if self._finer_blocks else self._bins_only.for_auc()
 
     def estimates(
-        self, metrics: Mapping[str, Metric], prevalence: float | None = None
+        self, metrics: Mapping[str, CurveFormula], prevalence: float | None = None
     ) -> dict[str, Estimate]:
         estimates = self._bins_only.estimates(metrics, prevalence)
         for group, blocks in self._finer_blocks.items():
             if not self.class_weights[group].all():
                 continue
             margins = {ROC_AUC: TUNING.tree_auc_margin, AVERAGE_PRECISION: TUNING.tree_ap_margin}
-            for key, from_tree in overlaps.measure_overlapping(blocks, metrics, prevalence).items():
+            for key, from_tree in overlapping_blocks.evaluate_overlapping(
+                blocks, metrics, prevalence
+            ).items():
                 value, low, high = estimates[key]
                 from_bins = Estimate(value[group], low[group], high[group])
                 margin = margins.get(metrics[key], 0.0)
-                value[group], low[group], high[group] = overlaps.tightened(
+                value[group], low[group], high[group] = overlapping_blocks.tighten_bounds(
                     from_bins, from_tree, margin=margin
                 )
         return estimates
 
-    def split_at(self, threshold: float) -> thresholds.Split:
+    def split_at(self, threshold: float) -> thresholds.ThresholdSplit:
         split = self._bins_only.split_at(threshold)
         for blocks in self._finer_blocks.values():
-            split = split.within(thresholds.split_at(Ranking(lambda: [blocks], 0, 0), threshold))  # noqa: B023
+            split = split.refined_by(thresholds.split_at(RankedBlocks(lambda: [blocks], 0, 0), threshold))
         return split
 
     def distributions(self) -> list[Distribution]:
@@ -247,7 +249,7 @@ class _Regions(NamedTuple):
         """Return the positions of those of the ascending scores that lie in a region."""
         run = Run(scores)
         starts = run.rows_below(self.lowest)
-        return ranges(starts, run.rows_below(self.highest, inclusive=True) - starts)
+        return concatenated_ranges(starts, run.rows_below(self.highest, inclusive=True) - starts)
 
     def index_of(self, scores: Array) -> Array:
         """Return the index of the region that holds each score, or -1 if none does."""
@@ -277,8 +279,8 @@ def _regions_to_cover(bins: Blocks, crowded: Array, earlier_trees: Sequence[Bloc
     for tree in earlier_trees:
         first, stop = _overlapped_bins(bins, tree.take(tree.lowest != tree.highest))
         if (crosses := stop - first > 1).any():
-            covered = np.union1d(covered, ranges(first[crosses], (stop - first)[crosses]))
-    starts = is_first(covered - np.arange(len(covered))).nonzero()[0]
+            covered = np.union1d(covered, concatenated_ranges(first[crosses], (stop - first)[crosses]))
+    starts = is_run_start(covered - np.arange(len(covered))).nonzero()[0]
     lasts = np.append(starts[1:], len(covered)) - 1
     lowest, highest = bins.lowest[covered[starts]], bins.highest[covered[lasts]]
     return _Regions(lowest.astype(np.float64), highest.astype(np.float64))
@@ -303,7 +305,7 @@ def _bound_widths(bins: Blocks, crowded: Array) -> Floats:
 def _nodes_from_rows(run: Run, label: int, regions: _Regions, probability: bool, max_bins: int) -> Blocks:
     """Return nodes for those of one class's sorted rows that lie in the regions."""
     run = run.take(regions.positions_inside(run.scores))
-    starts = is_first(run.scores).nonzero()[0]
+    starts = is_run_start(run.scores).nonzero()[0]
     if len(starts) > _MAX_UNCOMPRESSED_SCORES:  # Compressing these by themselves saves a sort.
         scores = run.scores[starts]
         keys = _unsigned_keys(scores, probability)
@@ -341,7 +343,7 @@ def _compress_nodes(nodes: Blocks, regions: _Regions, probability: bool, max_bin
         lowest=lowest[order],
         highest=highest[order],
         split_keys=split_keys,
-        ranges_before=totals_before(~is_tie[order]),
+        ranges_before=prefix_sums(~is_tie[order]),
         mass_before=np.sum(masses, axis=0),
         region_starts=np.unique(split_keys.searchsorted(_unsigned_keys(regions.lowest, probability))),
     )

@@ -113,10 +113,6 @@ class Summaries:
     # The names of the summaries that an older release did not keep. They miss some rows, so are not reported.
     missing_summaries: frozenset[str] = frozenset()
 
-    @property
-    def lacking(self) -> frozenset[str]:  # TEMPORARY: the old name of `missing_summaries`.
-        return self.missing_summaries
-
     def __getitem__(self, kind: type[S]) -> S:
         return next(part for part in self.parts if isinstance(part, kind))
 

@@ -16,15 +16,15 @@ from streameval._cached import cached
 from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Mask, State
 from streameval.errors import expect
-from streameval.formulas.arithmetic import shares_of_means
+from streameval.formulas.arithmetic import mean_contributions
 from streameval.formulas.ragged import (
-    combined,
-    lengths_of,
-    ranges,
-    sort_keys,
-    stable_order,
-    sums_between,
-    totals_before,
+    concatenated_ranges,
+    group_sort_keys,
+    prefix_sums,
+    scatter_reduce,
+    segment_lengths,
+    segment_sums,
+    stable_argsort,
 )
 
 
@@ -74,7 +74,7 @@ class Run(NamedTuple):
         """Return the total weight of the rows from each of the ascending positions to the next."""
         if self.weights is None:
             return np.subtract(edges[1:], edges[:-1], dtype=np.float64)
-        return sums_between(self.weights, edges)
+        return segment_sums(self.weights, edges)
 
 
 class SortedRows(NamedTuple):
@@ -172,7 +172,7 @@ class GroupedRun:
     @property
     def sizes(self) -> Array:
         """The number of rows in each group."""
-        return lengths_of(self.edges)
+        return segment_lengths(self.edges)
 
     @cached
     def weights(self) -> Floats:
@@ -211,13 +211,15 @@ class GroupedRun:
             return np.array([scores[start:stop].searchsorted(wanted, side) + start for start, stop in spans])
         # With many small groups, one search by (group, score) is faster than a search in each.
         groups = np.arange(group_count, dtype=np.int64).repeat(len(wanted))
-        keys = sort_keys(groups, np.tile(wanted, group_count))
+        keys = group_sort_keys(groups, np.tile(wanted, group_count))
         return self._row_keys.searchsorted(keys, side).reshape(group_count, -1)
 
     @cached
     def _row_keys(self) -> Array:
         """A key for each row that sorts by group, and then by score."""
-        return sort_keys(np.arange(len(self.edges) - 1, dtype=np.int64).repeat(self.sizes), self.run.scores)
+        return group_sort_keys(
+            np.arange(len(self.edges) - 1, dtype=np.int64).repeat(self.sizes), self.run.scores
+        )
 
     def split_at(self, thresholds: tuple[float, ...], *, inclusive: bool = False) -> "GroupedRun":
         """Split each group into n + 1 groups at n sorted thresholds. Ties go up, or down if `inclusive`."""
@@ -250,7 +252,8 @@ class GroupedRun:
             else:
                 offsets = np.subtract(edges, edges[0])
                 means[:, groups] += [
-                    shares_of_means(values, weights, offsets, totals[groups]) for values in values_of(scores)
+                    mean_contributions(values, weights, offsets, totals[groups])
+                    for values in values_of(scores)
                 ]
         return means
 
@@ -291,8 +294,8 @@ class GroupedRows(NamedTuple):
         """Arrange rows by class and by group. Within a group they keep their order, so are not sorted."""
         dtype = np.uint16 if group_count <= 1 << 15 else np.int64
         keys = is_positive * np.array([group_count], dtype) + group_of_row.astype(dtype, copy=False)
-        edges = totals_before(np.bincount(keys, minlength=2 * group_count))
-        rows = rows.take(stable_order(keys))
+        edges = prefix_sums(np.bincount(keys, minlength=2 * group_count))
+        rows = rows.take(stable_argsort(keys))
         np.add(rows.scores, 0, out=rows.scores)  # This turns -0.0 into 0.0.
         both = GroupedRun(rows, edges)
         return cls(both.group_range(0, group_count), both.group_range(group_count, 2 * group_count))
@@ -306,7 +309,7 @@ class GroupedRows(NamedTuple):
     @property
     def sizes(self) -> Array:
         """The number of rows in each group."""
-        return lengths_of(self.negative.edges + self.positive.edges)
+        return segment_lengths(self.negative.edges + self.positive.edges)
 
     @property
     def size(self) -> int:
@@ -320,12 +323,12 @@ class GroupedRows(NamedTuple):
     def extract(self, is_chosen: Mask) -> tuple["GroupedRows", "GroupedRows"]:
         """Return the chosen groups alone, and then all the groups with the chosen ones emptied."""
         chosen = GroupedRows(
-            *(GroupedRun(run.rows_of(is_chosen), totals_before(run.sizes[is_chosen])) for run in self)
+            *(GroupedRun(run.rows_of(is_chosen), prefix_sums(run.sizes[is_chosen])) for run in self)
         )
         if chosen.size == self.size:
             return chosen, GroupedRows.empty(len(is_chosen))
         return chosen, GroupedRows(
-            *(GroupedRun(run.rows_of(~is_chosen), totals_before(run.sizes * ~is_chosen)) for run in self)
+            *(GroupedRun(run.rows_of(~is_chosen), prefix_sums(run.sizes * ~is_chosen)) for run in self)
         )
 
     def dump(self) -> State:
@@ -338,7 +341,7 @@ class GroupedRows(NamedTuple):
         def restored_run(scores: Array, weights: Floats | None, sizes: Array) -> GroupedRun:
             Run(scores, weights).check(is_sorted=False)
             expect_sizes(sizes, group_count, len(scores), "rows")
-            return GroupedRun(Run(scores + 0, weights), totals_before(sizes))
+            return GroupedRun(Run(scores + 0, weights), prefix_sums(sizes))
 
         return cls(*(restored_run(**stored[name]) for name in cls._fields))
 
@@ -362,5 +365,5 @@ def _merge_grouped_runs(sources: Sequence[tuple[GroupedRun, Array]], group_count
     targets = np.concatenate([targets for _, targets in sources])
     if (targets[:-1] > targets[1:]).any():
         order = targets.argsort(kind="stable")
-        run = run.take(ranges(totals_before(sizes)[order], sizes[order]))
-    return GroupedRun(run, totals_before(combined(np.add, sizes, targets, group_count)))
+        run = run.take(concatenated_ranges(prefix_sums(sizes)[order], sizes[order]))
+    return GroupedRun(run, prefix_sums(scatter_reduce(np.add, sizes, targets, group_count)))

@@ -12,13 +12,13 @@ from typing import Self
 import numpy as np
 
 from streameval._sentences import IF_PROBABILITIES, LOGIT, Advice, Sentence
-from streameval._text import so_many
+from streameval._text import pluralize
 from streameval._types import Array, Floats
 from streameval.errors import expect
-from streameval.formulas.arithmetic import pooled_mean, rebalanced
+from streameval.formulas.arithmetic import pooled_mean, reweight_to_prevalence
 from streameval.formulas.calibration import calibration_ratio, expected_calibration_error, normalized_entropy
-from streameval.formulas.losses import logit_losses, probability_losses, sigmoid, summed_losses
-from streameval.formulas.ragged import sums_between
+from streameval.formulas.losses import logit_losses, probability_losses, sigmoid, sorted_loss_sums
+from streameval.formulas.ragged import segment_sums
 from streameval.formulas.rates import outcomes
 from streameval.summaries.base import expect_weights
 from streameval.summaries.binary_rows import GroupedRows, GroupedRun
@@ -127,7 +127,7 @@ class BinaryLosses(GroupedTotals):
         if self.logits:
             return run.means(2, partial(logit_losses, positive=positive))
         row_losses = partial(probability_losses, positive=positive, eps=self.eps)
-        return run.means(2, row_losses, partial(summed_losses, positive=positive, eps=self.eps))
+        return run.means(2, row_losses, partial(sorted_loss_sums, positive=positive, eps=self.eps))
 
     def _count_clipped(self, negative: GroupedRun, positive: GroupedRun) -> Array:
         if self.logits or not self.eps:
@@ -144,7 +144,7 @@ class BinaryLosses(GroupedTotals):
 
     def columns(self, prevalence: float | None = None) -> ReportColumns:
         """Return `log_loss` and `brier_score`, with notes about extreme scores."""
-        means, weight = np.array([self.log_loss, self.brier]), rebalanced(self.weight, prevalence)
+        means, weight = np.array([self.log_loss, self.brier]), reweight_to_prevalence(self.weight, prevalence)
         means = pooled_mean(means[..., 0], weight[:, 0], means[..., 1], weight[:, 1])
         log_loss, brier = np.where(weight.sum(axis=1) > 0, means, np.nan)
         if self.logits:
@@ -179,7 +179,7 @@ def loss_notes(
     notes: list[str] = []
     if clipped:
         notes.append(
-            f"{so_many(clipped, 'row')} gave the true class a probability below {eps:.3g}, and log_loss "
+            f"{pluralize(clipped, 'row')} gave the true class a probability below {eps:.3g}, and log_loss "
             + Sentence("counts that value instead", Advice("log_loss_eps", " (log_loss_eps)"), ". ")
             + Sentence("Logits, passed with ", LOGIT, ", are never clipped.")
         )
@@ -187,7 +187,7 @@ def loss_notes(
         notes.append("Every logit lies in [0, 1]. " + IF_PROBABILITIES)
     if outside and not logits:
         notes.append(
-            f"{so_many(outside, 'row')} had a probability just outside [0, 1], which the losses clip."
+            f"{pluralize(outside, 'row')} had a probability just outside [0, 1], which the losses clip."
         )
     if log_loss == math.inf:
         notes.append("log_loss is infinite because a row gave its true class no chance at all.")
@@ -218,7 +218,7 @@ class CalibrationBins(GroupedTotals):
         if row_weights is None and not self.logits:
             if scores.min(initial=0) < 0 or scores.max(initial=0) > 1:
                 scores = scores.clip(0, 1)
-            probability = sums_between(scores, bins.edges) / bins.weights.clip(1)
+            probability = segment_sums(scores, bins.edges) / bins.weights.clip(1)
         else:
             (probability,) = bins.means(
                 1, lambda chunk: [sigmoid(chunk) if self.logits else chunk.clip(0, 1)]
@@ -238,7 +238,7 @@ class CalibrationBins(GroupedTotals):
 
     def columns(self, log_loss: Floats, prevalence: float | None) -> ReportColumns:
         """Return the calibration metrics, given each group's log loss."""
-        weight = rebalanced(self.weight, prevalence)
+        weight = reweight_to_prevalence(self.weight, prevalence)
         return ReportColumns(
             {
                 "normalized_entropy": normalized_entropy(log_loss, weight.sum(axis=2)),

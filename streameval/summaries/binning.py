@@ -9,7 +9,7 @@ import numpy as np
 
 from streameval._tuning import TUNING
 from streameval._types import Array
-from streameval.formulas.ragged import is_first, lengths_of, per_member
+from streameval.formulas.ragged import is_run_start, repeat_over_segments, segment_lengths
 
 LARGEST_SHIFT = 62  # At this shift only the sign is left, which makes three bins.
 _HALF, _ONE, _INFINITY = np.array([0.5, 1.0, np.inf]).view(np.int64).tolist()  # The bits of these floats.
@@ -52,11 +52,11 @@ def bin_starts(
     Group i is `scores[edges[i] : edges[i + 1]]`, in ascending order. Its new shift is the smallest, from
     `shifts[i]` up, that leaves it at most `max_bins` bins.
     """
-    sizes = lengths_of(edges)
+    sizes = segment_lengths(edges)
     group_starts, max_total_bins = edges[:-1][sizes > 0], max_bins * len(sizes)
     if not shifts.any():
         if sizes.max() <= max_bins:  # Every distinct score can have a bin.
-            opens_bin = is_first(scores)
+            opens_bin = is_run_start(scores)
             opens_bin[group_starts] = True
             return opens_bin.nonzero()[0], shifts
         if (stride := len(scores) // (2 * max_total_bins)) > 2:
@@ -104,7 +104,7 @@ def _raise_shifts(
 ) -> tuple[list[Array], list[Array], Array]:
     """Raise the shift of each group with too many bins. Return the new starts, gaps and shifts."""
     edges = starts.searchsorted(edges)
-    if lengths_of(edges).max() <= max_bins:
+    if segment_lengths(edges).max() <= max_bins:
         return [starts], gaps, shifts
     gap = gaps[0] if len(gaps) == 1 else np.concatenate(gaps)
     # A gap's level is its highest bit. That is its exponent as a float, once the next bit cannot round it up.
@@ -113,8 +113,10 @@ def _raise_shifts(
     levels = top.view(np.int64).astype(np.float64).view(np.int64)
     levels >>= 52
     levels -= 1022
-    counts = np.bincount(levels + per_member(64 * np.arange(len(shifts)), edges), minlength=64 * len(shifts))
+    counts = np.bincount(
+        levels + repeat_over_segments(64 * np.arange(len(shifts)), edges), minlength=64 * len(shifts)
+    )
     bins_by_shift = counts.reshape(-1, 64)[:, :0:-1].cumsum(axis=1)
     shifts = np.maximum(shifts, (bins_by_shift > max_bins).sum(axis=1))
-    kept = (levels > per_member(shifts, edges)).nonzero()[0]
+    kept = (levels > repeat_over_segments(shifts, edges)).nonzero()[0]
     return [starts[kept]], [gap[kept]], shifts

@@ -9,8 +9,15 @@ import numpy as np
 from streameval._cached import cached
 from streameval._types import Array, Floats, Mask, State
 from streameval.errors import expect
-from streameval.formulas.blocks import Blocks, Estimate, Metric, Ranking
-from streameval.formulas.ragged import combined, lengths_of, reduced, sort_keys, sums_between, totals_before
+from streameval.formulas.blocks import Blocks, CurveFormula, Estimate, RankedBlocks
+from streameval.formulas.ragged import (
+    group_sort_keys,
+    prefix_sums,
+    scatter_reduce,
+    segment_lengths,
+    segment_reduce,
+    segment_sums,
+)
 from streameval.summaries.base import expect_weights
 from streameval.summaries.binary_rows import GroupedRows, GroupedRun, expect_sizes
 from streameval.summaries.binning import LARGEST_SHIFT, bin_starts
@@ -60,7 +67,7 @@ class Bins(GroupedSummary, ScoreSummary):
     @cached
     def edges(self) -> Array:
         """The position of each group's first bin, and then the total number of bins."""
-        return totals_before(self.sizes)
+        return prefix_sums(self.sizes)
 
     @property
     def bins_per_group(self) -> Array:
@@ -72,7 +79,9 @@ class Bins(GroupedSummary, ScoreSummary):
 
     @cached
     def class_weights(self) -> Floats:
-        return np.column_stack([reduced(np.add, side, self.edges) for side in (self.negative, self.positive)])
+        return np.column_stack(
+            [segment_reduce(np.add, side, self.edges) for side in (self.negative, self.positive)]
+        )
 
     def group_blocks(self, group: int) -> Blocks:
         """Return one group's bins in new float64 arrays."""
@@ -100,7 +109,7 @@ class Bins(GroupedSummary, ScoreSummary):
 
         def merged_field(name: str, operation: np.ufunc, initial: int) -> Array:
             values = np.concatenate([getattr(bins, name) for bins, _ in sources])
-            return combined(operation, values, all_targets, group_count, initial)
+            return scatter_reduce(operation, values, all_targets, group_count, initial)
 
         shift = merged_field("shift", np.maximum, 0)
         lightest = merged_field("lightest", np.minimum, 1)
@@ -117,16 +126,16 @@ class Bins(GroupedSummary, ScoreSummary):
                 lightest[groups] = np.minimum(
                     lightest[groups], np.minimum.reduceat(weights, run.edges[groups])
                 )
-                whole &= sums_between(weights != np.floor(weights), run.edges) == 0
+                whole &= segment_sums(weights != np.floor(weights), run.edges) == 0
         return replace(self, lightest=lightest, whole=whole, **self._merge_bins(inputs, shift))
 
     def _bin_rows(self, run: GroupedRun, label: int, shift: Array) -> tuple[_SourceBins, Array]:
         """Return the bins of one class's sorted rows, and each group's shift, which may have risen."""
         scores, weights = run.run
         starts, shift = bin_starts(scores, run.edges, self.probability, shift, self.max_bins)
-        sizes, edges = lengths_of(starts.searchsorted(run.edges)), np.append(starts, len(scores))
+        sizes, edges = segment_lengths(starts.searchsorted(run.edges)), np.append(starts, len(scores))
         are_counts = weights is None and len(scores) < 2**32
-        totals = lengths_of(edges).astype(np.uint32) if are_counts else run.run.weights_between(edges)
+        totals = segment_lengths(edges).astype(np.uint32) if are_counts else run.run.weights_between(edges)
         if len(starts) == len(scores):
             lowest = highest = scores
         else:
@@ -159,19 +168,19 @@ class Bins(GroupedSummary, ScoreSummary):
         targets = np.concatenate([source.targets for source in inputs])
         sizes = np.concatenate([source.sizes for source in inputs])
         scores = np.concatenate([source.lowest for source in inputs])
-        keys = scores if len(shift) == 1 else sort_keys(targets.astype(np.int64).repeat(sizes), scores)
+        keys = scores if len(shift) == 1 else group_sort_keys(targets.astype(np.int64).repeat(sizes), scores)
         order = keys.argsort(kind="stable")  # This is Timsort, which only has to merge the sorted inputs.
-        scores, edges = scores[order], totals_before(combined(np.add, sizes, targets, len(shift)))
+        scores, edges = scores[order], prefix_sums(scatter_reduce(np.add, sizes, targets, len(shift)))
         starts, shift = bin_starts(scores, edges, self.probability, shift, self.max_bins)
         opens_bin = np.zeros(len(order), np.intp)
         opens_bin[starts[1:]] = 1
         merged_bin_of = np.empty(len(order), np.intp)
         merged_bin_of[order] = opens_bin.cumsum(out=opens_bin)
-        return scores[starts], merged_bin_of, lengths_of(starts.searchsorted(edges)), shift
+        return scores[starts], merged_bin_of, segment_lengths(starts.searchsorted(edges)), shift
 
     # Reading
 
-    def ranking(self, *, every_threshold: bool) -> Ranking:
+    def ranking(self, *, every_threshold: bool) -> RankedBlocks:
         """Return the bins from the top score down. The groups are reversed too, so the last comes first."""
         lowest, highest = self.lowest[::-1], self.highest[::-1]
         if every_threshold:
@@ -183,12 +192,12 @@ class Bins(GroupedSummary, ScoreSummary):
         are_counts = self.whole & (negatives + positives < 2**53)
         by_group = positives, negatives, self.lightest, are_counts
         if self.group_count == 1:
-            return Ranking(lambda: [descending], *(values[0] for values in by_group))
+            return RankedBlocks(lambda: [descending], *(values[0] for values in by_group))
         edges = self.edges[-1] - self.edges[::-1]
-        return Ranking(lambda: [descending], *(values[::-1] for values in by_group), edges=edges)  # type: ignore[misc]
+        return RankedBlocks(lambda: [descending], *(values[::-1] for values in by_group), edges=edges)  # type: ignore[misc]
 
     def estimates(
-        self, metrics: Mapping[str, Metric], prevalence: float | None = None
+        self, metrics: Mapping[str, CurveFormula], prevalence: float | None = None
     ) -> dict[str, Estimate]:
         # Above shift 0, the estimate of average precision looks at a bin's neighbours, so they stay apart.
         last_first = ScoreSummary.estimates(self._with_negatives_joined(self.shift == 0), metrics, prevalence)
@@ -211,7 +220,7 @@ class Bins(GroupedSummary, ScoreSummary):
         starts = edges[:-1]
         return replace(
             self,
-            sizes=lengths_of(edges.searchsorted(self.edges)),
+            sizes=segment_lengths(edges.searchsorted(self.edges)),
             lowest=self.lowest[starts],
             highest=self.highest[edges[1:] - 1],
             positive=self.positive[starts],

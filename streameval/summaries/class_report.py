@@ -7,8 +7,8 @@ import numpy as np
 from streameval._text import show_all
 from streameval._types import Label, Mask
 from streameval.formulas.arithmetic import ratio
-from streameval.formulas.class_rates import ClassCounts, agreement, averages, class_rates
-from streameval.report import Report, joined
+from streameval.formulas.class_rates import ClassCounts, class_averages, class_rates, mcc_and_kappa
+from streameval.report import Report, combine_reports
 
 ONE_CLASS_REASON = "the labels or the predictions hold only one class"  # Why these metrics can be nan.
 
@@ -22,10 +22,10 @@ def class_report(
     overall = {
         "accuracy": ratio(right, right + wrong),
         "error_rate": ratio(wrong, right + wrong),
-        "balanced_accuracy": averages(recall, support, support > 0)["macro"],
-        **agreement(counts),
+        "balanced_accuracy": class_averages(recall, support, support > 0)["macro"],
+        **mcc_and_kappa(counts),
     }
-    return joined(Report(overall), averaged_rates(counts, labels, is_averaged, betas, micro=micro))
+    return combine_reports(Report(overall), averaged_rates(counts, labels, is_averaged, betas, micro=micro))
 
 
 def averaged_rates(
@@ -37,7 +37,7 @@ def averaged_rates(
     pooled = class_rates(ClassCounts(*(column[is_averaged].sum(keepdims=True) for column in counts)), betas)
     values: dict[str, float] = {}
     for key, rate in class_rates(counts, betas).items():
-        values |= {f"{key}_{kind}": mean for kind, mean in averages(rate, support, occurs).items()}
+        values |= {f"{key}_{kind}": mean for kind, mean in class_averages(rate, support, occurs).items()}
         if micro:
             values[f"{key}_micro"] = pooled[key][0]
     remarks = {

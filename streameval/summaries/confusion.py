@@ -120,9 +120,6 @@ class SparseConfusion(Summary):
         return matrix
 
 
-Cells = SparseConfusion  # RENAMED
-
-
 def as_counts(weights: Floats) -> Array:
     """Return a copy of the weights: as integers if all are whole, and otherwise as floats."""
     are_whole = weights.max(initial=0) <= 2**53 and (weights == np.floor(weights)).all()

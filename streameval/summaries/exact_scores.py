@@ -10,9 +10,9 @@ import numpy as np
 from streameval._tuning import TUNING
 from streameval._types import Array, Floats, State
 from streameval.errors import expect
-from streameval.formulas.blocks import Blocks, Ranking
-from streameval.formulas.ragged import is_first
-from streameval.saving.encoding import Streamed
+from streameval.formulas.blocks import Blocks, RankedBlocks
+from streameval.formulas.ragged import is_run_start
+from streameval.saving.encoding import StreamedArray
 from streameval.saving.spill import SpillFile
 from streameval.summaries.base import array_bytes, expect_weights
 from streameval.summaries.binary_rows import GroupedRows, Run, SortedRows, merge_runs
@@ -50,14 +50,18 @@ class SpilledRun:
             for start in range(0, self.size, TUNING.spill_chunk_rows):
                 yield read(start, min(start + TUNING.spill_chunk_rows, self.size))
 
-        scores = Streamed(self.dtype, self.size, partial(chunks, self._read_scores))
+        scores = StreamedArray(self.dtype, self.size, partial(chunks, self._read_scores))
         weights = (
-            Streamed(_WEIGHT_DTYPE, self.size, partial(chunks, self._read_weights)) if self.weighted else None
+            StreamedArray(_WEIGHT_DTYPE, self.size, partial(chunks, self._read_weights))
+            if self.weighted
+            else None
         )
         return {"scores": scores, "weights": weights}
 
     @classmethod
-    def restored(cls, scores: Streamed, weights: Streamed | None, folder: str | None) -> "SpilledRun":
+    def restored(
+        cls, scores: StreamedArray, weights: StreamedArray | None, folder: str | None
+    ) -> "SpilledRun":
         """Copy a stored run into a new temporary file, or raise `FormatError`."""
         fits = weights is None or (weights.dtype, weights.size) == (_WEIGHT_DTYPE, scores.size)
         expect(fits and scores.dtype in (np.float32, np.float64), "a spilled run is malformed")
@@ -138,10 +142,10 @@ class ExactScores(ScoreSummary):
         )
         return replace(self, negative=negative, positive=positive)
 
-    def ranking(self, *, every_threshold: bool) -> Ranking:
+    def ranking(self, *, every_threshold: bool) -> RankedBlocks:
         negatives, positives = self.class_weights[0].tolist()
         pages = partial(_exact_pages, self.negative, self.positive, self._merge_rows, every_threshold)
-        return Ranking(pages, positives, negatives)
+        return RankedBlocks(pages, positives, negatives)
 
     @property
     def class_weights(self) -> Floats:
@@ -152,7 +156,7 @@ class ExactScores(ScoreSummary):
 
     def restored(self, state: State) -> Self:
         def restored_run(scores: Any, weights: Any) -> AnyRun:
-            if isinstance(scores, Streamed) and isinstance(weights, Streamed | None):
+            if isinstance(scores, StreamedArray) and isinstance(weights, StreamedArray | None):
                 return SpilledRun.restored(scores, weights, self.spill_dir)
             return Run(scores, weights)  # `check` validates this later.
 
@@ -275,7 +279,7 @@ def _split_rows(rows: SortedRows, score: float, *, inclusive: bool = False) -> t
 
 
 def _distinct(ascending: Array) -> Array:
-    return ascending[is_first(ascending)]
+    return ascending[is_run_start(ascending)]
 
 
 def _blocks_of_chunk(rows: SortedRows, every_threshold: bool) -> Iterator[Blocks]:
@@ -307,7 +311,7 @@ def _blocks_at_cuts(rows: SortedRows, cuts: Array) -> Blocks:
         highest[1::2] = negatives.scores.take(edges[2::2] - 1, mode="clip")
     negative = negatives.weights_between(edges)
     positive = np.zeros(len(negative))
-    starts = np.flatnonzero(is_first(positives.scores))
+    starts = np.flatnonzero(is_run_start(positives.scores))
     if len(starts) < len(cuts):  # Some cuts are the scores of negatives alone.
         starts = positives.rows_below(cuts)
     positive[::2] = positives.weights_between(np.append(starts, positives.size))

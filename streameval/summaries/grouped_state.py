@@ -10,7 +10,7 @@ import numpy as np
 from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Label, Mask, State
 from streameval.errors import expect
-from streameval.formulas.ragged import combined, totals_before
+from streameval.formulas.ragged import prefix_sums, scatter_reduce
 from streameval.summaries.base import Summaries, Summary, expect_weights, restored_labels
 from streameval.summaries.binary_rows import GroupedRows
 from streameval.summaries.grouped_summary import GroupedSummary, expect_groups
@@ -65,10 +65,6 @@ class GroupedState:
     rows: GroupedRows  # This has every group, with the large ones empty. It is not sorted.
     memo: dict[str, Any] = field(default_factory=dict)  # A cache for the results that were read from it.
 
-    @property
-    def tallies(self) -> GroupCounts:  # TEMPORARY: the old name of `counts`.
-        return self.counts
-
     @classmethod
     def of(cls, state: Summaries) -> "GroupedState":
         """Return the state as one large group. Only grouped summaries can then be merged or split."""
@@ -121,7 +117,9 @@ class GroupedState:
         all_targets = np.concatenate([source.targets for source in sources])
         columns = map(np.concatenate, zip(*(state.counts for state, _ in sources), strict=True))
         counts = GroupCounts._make(
-            combined(np.bitwise_or if column.dtype.kind == "b" else np.add, column, all_targets, group_count)
+            scatter_reduce(
+                np.bitwise_or if column.dtype.kind == "b" else np.add, column, all_targets, group_count
+            )
             for column in columns
         )
         labels = next(
@@ -142,7 +140,7 @@ class GroupedState:
         if new_rows is not None:
             new_rows.negative.sort()
             new_rows.positive.sort()
-        index_among_large = totals_before(large)
+        index_among_large = prefix_sums(large)
         merged_parts = []
         for index, part in enumerate(self.parts):
             part_sources = [(parts[index], index_among_large[targets]) for parts, targets in summarized]

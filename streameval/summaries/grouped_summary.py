@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from streameval._types import Array, Floats, State
 from streameval.errors import expect
 from streameval.formulas.arithmetic import pooled_means
-from streameval.formulas.ragged import combined
+from streameval.formulas.ragged import scatter_reduce
 from streameval.summaries.base import Summary, array_bytes
 from streameval.summaries.binary_rows import GroupedRows
 
@@ -156,5 +156,5 @@ class GroupedTotals(GroupedSummary):
             if name in self.mean_fields:
                 totals[name] = pooled_means(values, fields[weight_field], targets, group_count)
             else:
-                totals[name] = combined(np.add, values, targets, group_count)
+                totals[name] = scatter_reduce(np.add, values, targets, group_count)
         return replace(self, **totals)

@@ -13,7 +13,7 @@ from streameval.errors import expect
 from streameval.formulas.arithmetic import pooled_mean, ratio, weighted_means
 from streameval.formulas.calibration import expected_calibration_error
 from streameval.formulas.class_rates import ClassCounts
-from streameval.formulas.class_scores import Verdicts, log_odds
+from streameval.formulas.class_scores import RowResults, one_vs_rest_log_odds
 from streameval.report import Report
 from streameval.summaries.base import Summary, WeightSums, expect_weights
 from streameval.summaries.binary_rows import GroupedRows, SortedRows, sort_rows
@@ -26,7 +26,7 @@ class MulticlassRows:
     """A batch of multiclass rows, in the form that their summaries take."""
 
     truth: Array  # Each row's class number.
-    results: Verdicts  # Each row's prediction, rank and losses.
+    results: RowResults  # Each row's prediction, rank and losses.
     weights: Floats | None
     scores: Array | None = None  # This has shape (rows, classes), and is None if no curves are kept.
     logits: bool = False
@@ -44,7 +44,7 @@ class MulticlassRows:
         """Yield the two-class rows of each class against the rest."""
         assert self.scores is not None
         for number, column in enumerate(contiguous_columns(self.scores)):
-            scores = log_odds(column, self.results) if self.logits else column
+            scores = one_vs_rest_log_odds(column, self.results) if self.logits else column
             yield sort_rows(self.truth == number, scores, self.weights)
 
 

@@ -12,7 +12,7 @@ from streameval._types import Array, Floats, Mask
 from streameval.errors import expect
 from streameval.formulas.arithmetic import pooled_mean, ratio, weighted_means
 from streameval.formulas.class_rates import ClassCounts, class_rates
-from streameval.formulas.losses import logit_losses, probability_losses, summed_chances
+from streameval.formulas.losses import logit_losses, probability_losses, true_class_loss_sums
 from streameval.inputs.multilabel import IGNORED
 from streameval.report import Report
 from streameval.summaries.base import Summary, WeightSums, expect_weights
@@ -160,7 +160,7 @@ class MultilabelLosses(MulticlassLosses):
             not (self.logits or outside) and kept is None and weights is None
         ):  # A fast path for the usual case.
             true_probability = np.subtract(truth == 0, scores)
-            if sums := summed_chances(np.abs(true_probability, out=true_probability).ravel(), self.eps):
+            if sums := true_class_loss_sums(np.abs(true_probability, out=true_probability).ravel(), self.eps):
                 means = np.divide(sums, truth.size)
                 return replace(self, weight=float(truth.size), means=means, clipped=0, outside=0)
         if self.logits:

@@ -10,9 +10,9 @@ import numpy as np
 from streameval._cached import cached
 from streameval._types import Floats, Label, Mask, State
 from streameval.errors import expect
-from streameval.formulas import areas
+from streameval.formulas import curve_metrics
 from streameval.formulas.blocks import Estimate
-from streameval.formulas.class_rates import averages
+from streameval.formulas.class_rates import class_averages
 from streameval.report import Report
 from streameval.summaries.base import Summary
 from streameval.summaries.binary_rows import GroupedRows, SortedRows
@@ -22,7 +22,7 @@ from streameval.summaries.multiclass import MulticlassRows
 from streameval.summaries.multilabel import MultilabelRows
 from streameval.summaries.score_summary import ScoreSummary, estimate_columns
 
-_METRICS = {"roc_auc": areas.ROC_AUC, "average_precision": areas.AVERAGE_PRECISION}
+_METRICS = {"roc_auc": curve_metrics.ROC_AUC, "average_precision": curve_metrics.AVERAGE_PRECISION}
 _MAX_BINS_PER_CHUNK = 1 << 16
 _MAX_CLASSES_PER_CHUNK = 32
 
@@ -134,7 +134,7 @@ class PerClassScores(Summary):
         for key, by_class in self.estimates.items():
             is_defined = is_averaged & ~np.isnan(by_class.value)
             # The average of the classes' bounds is a bound on their average.
-            value, low, high = (averages(values, support, is_defined) for values in by_class)
+            value, low, high = (class_averages(values, support, is_defined) for values in by_class)
             estimates |= {f"{key}_{kind}": Estimate(value[kind], low[kind], high[kind]) for kind in value}
             if micro:
                 estimates[f"{key}_micro"] = pooled[key]
@@ -153,6 +153,3 @@ class ConfidenceScores(PerClassScores):
 
     def updated(self, rows: MulticlassRows) -> Self:  # type: ignore[override]
         return self._with_rows(iter([rows.confidence_rows]))
-
-
-TopClass = ConfidenceScores  # RENAMED

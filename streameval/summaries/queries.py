@@ -16,9 +16,9 @@ from streameval._types import Floats, Label, State
 from streameval.errors import expect
 from streameval.formulas import retrieval
 from streameval.formulas.arithmetic import pooled_mean, ratio
-from streameval.formulas.items import Items, concatenated, single_items, top_items
-from streameval.formulas.placement import Placement, place
-from streameval.formulas.ragged import sums
+from streameval.formulas.query_items import Items, concatenate_items, single_items, top_items
+from streameval.formulas.ragged import sum_by_group
+from streameval.formulas.rank_table import RankTable, build_rank_table
 from streameval.report import Report, add_notes, undefined_notes
 from streameval.summaries.base import Summary, array_bytes
 
@@ -94,8 +94,8 @@ class QueryMeans(Summary):
             empty=int(np.count_nonzero((placement.relevant == 0) & (rows.weights > 0))),
             weight=float(weights.sum()),
             means=(np.array(list(values.values())) * scaled).sum(axis=1) / total,
-            hits=sums(rank, hits, 0),
-            recalled=sums(rank, hits / placement.relevant[query], 0),
+            hits=sum_by_group(rank, hits, 0),
+            recalled=sum_by_group(rank, hits / placement.relevant[query], 0),
         )
         return self.merged(batch_means)
 
@@ -156,19 +156,21 @@ class QueryMeans(Summary):
 
 def _measure_queries(
     queries: CompleteQueries, conventions: RankingConventions
-) -> tuple[Placement, dict[str, Floats]]:
+) -> tuple[RankTable, dict[str, Floats]]:
     """Rank each query's items. Return where they were placed, and each metric's value for each query."""
     depth = conventions.depth
-    placement = place(queries.items, len(queries.weights), depth, conventions.min_grade, conventions.gain)
+    placement = build_rank_table(
+        queries.items, len(queries.weights), depth, conventions.min_grade, conventions.gain
+    )
     values = {
         f"{name}_at_{k}": column
         for k in filter(None, conventions.k)
-        for name, column in retrieval.at_cutoff(placement, k, conventions.ap_denominator).items()
+        for name, column in retrieval.metrics_at_cutoff(placement, k, conventions.ap_denominator).items()
     }
     if depth is None:
         # GAUC has weights of its own, so its numerator and denominator are averaged separately.
         auc, weight = retrieval.group_auc(placement, conventions.gauc_weight)
-        values |= retrieval.of_whole_list(placement) | {"gauc": auc * weight, "gauc_weight": weight}
+        values |= retrieval.whole_list_metrics(placement) | {"gauc": auc * weight, "gauc_weight": weight}
     return placement, values
 
 
@@ -207,7 +209,7 @@ class QueryWeights(NamedTuple):
 
     def updated(self, ids: Sequence[Label], weights: Floats) -> "QueryWeights":
         """Add the ids that are new. The others keep their weights."""
-        new_ids = self.by_id.absent(ids)
+        new_ids = self.by_id.missing_keys(ids)
         if not new_ids:
             return self
         if all_one := bool((weights == 1).all()):
@@ -254,12 +256,12 @@ class OpenQueries:
         """Merge the batches into one, and drop what lies below `depth`."""
         if len(self.batches) == 1:
             return self
-        weights = self.weights.by_id.whole()
+        weights = self.weights.by_id.to_dict()
         position_of = dict(zip(weights, range(len(weights)), strict=True)).__getitem__
         renumbered = [self.batches[0].items]
         for ids, _, items in self.batches[1:]:
             renumbered.append(items._replace(query=np.fromiter(map(position_of, ids), np.int32)[items.query]))
-        items = concatenated(renumbered)
+        items = concatenate_items(renumbered)
         if self.depth is not None:
             items = top_items(items, self.depth)
         batch = QueryBatch(list(weights), np.fromiter(weights.values(), float), items)

@@ -7,7 +7,7 @@ from itertools import compress, repeat
 import numpy as np
 
 from streameval._types import Array, Floats
-from streameval.report import Report, add_notes, as_count, nan_notes, sentences
+from streameval.report import Report, add_notes, as_count, nan_notes, notes_with_mentions
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class ReportColumns:
         return cls(
             values={key: np.array([value]) for key, value in report.items()},
             bounds={key: np.array(bounds)[:, None] for key, bounds in report.bounds.items()},
-            notes={0: sentences(report)},
+            notes={0: notes_with_mentions(report)},
         )
 
     def __or__(self, other: "ReportColumns") -> "ReportColumns":

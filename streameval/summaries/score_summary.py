@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 
 from streameval._sentences import EXACT, Sentence
-from streameval._text import in_words
+from streameval._text import join_with_and
 from streameval._types import Floats
-from streameval.formulas import areas, intervals, thresholds
-from streameval.formulas.blocks import Estimate, Metric, Ranking, measure
+from streameval.formulas import curve_metrics, intervals, thresholds
+from streameval.formulas.blocks import CurveFormula, Estimate, RankedBlocks, evaluate_formulas
 from streameval.formulas.distributions import Distribution
 from streameval.registry.metrics import Scale, describe
 from streameval.summaries.base import Summary
@@ -33,10 +33,10 @@ class ScoreSummary(Summary):
         """The total weight of the negatives and of the positives, in shape (groups, 2)."""
 
     @abstractmethod
-    def ranking(self, *, every_threshold: bool) -> Ranking:
+    def ranking(self, *, every_threshold: bool) -> RankedBlocks:
         """Return the blocks, top score first. Without `every_threshold`, adjacent negatives may be joined."""
 
-    def likely_ranking(self, *, every_threshold: bool) -> Ranking:
+    def likely_ranking(self, *, every_threshold: bool) -> RankedBlocks:
         """Return the finest blocks that there are, in an order that may be a little off."""
         return self.ranking(every_threshold=every_threshold)
 
@@ -49,10 +49,10 @@ class ScoreSummary(Summary):
         return reduce(type(self).merged, others, self)
 
     def estimates(
-        self, metrics: Mapping[str, Metric], prevalence: float | None = None
+        self, metrics: Mapping[str, CurveFormula], prevalence: float | None = None
     ) -> dict[str, Estimate]:
         """Return each curve metric's value and error bounds, as arrays with an entry for each group."""
-        estimates = measure(self.ranking(every_threshold=False), metrics, prevalence)
+        estimates = evaluate_formulas(self.ranking(every_threshold=False), metrics, prevalence)
         ones = np.ones(self.group_count)
         return {key: Estimate(*ones * np.reshape(estimate, (3, -1))) for key, estimate in estimates.items()}
 
@@ -67,12 +67,12 @@ class ScoreSummary(Summary):
     def auc_interval(self, level: float) -> tuple[float, float]:
         """Return the confidence interval for the AUC of one group, whose weights count independent rows."""
         scores = self.for_auc()
-        auc = Estimate(*(values.item() for values in scores.estimates({"auc": areas.ROC_AUC})["auc"]))
+        auc = Estimate(*(values.item() for values in scores.estimates({"auc": curve_metrics.ROC_AUC})["auc"]))
         ranking = scores.likely_ranking(every_threshold=False)
         (variances,) = intervals.placement_variances(ranking, at_most=True)
         return intervals.auc_interval(auc, variances, scores.class_weights[0], level)
 
-    def split_at(self, threshold: float) -> thresholds.Split:
+    def split_at(self, threshold: float) -> thresholds.ThresholdSplit:
         """Return each class's weight below the threshold, above it, and in a bin that straddles it."""
         return thresholds.split_at(self.ranking(every_threshold=True), threshold)
 
@@ -100,6 +100,6 @@ def estimate_columns(estimates: Mapping[str, Estimate]) -> ReportColumns:
 
 
 def _wide_bounds_note(widths: dict[str, float]) -> Sentence:
-    keys = in_words([f"{key} ({width:.2g} wide)" for key, width in widths.items()])
+    keys = join_with_and([f"{key} ({width:.2g} wide)" for key, width in widths.items()])
     problem = f"Many rows share a bin, which loosens the bounds on {keys}."
     return Sentence(problem, " For exact values, evaluate with ", EXACT, ".")

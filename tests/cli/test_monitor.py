@@ -14,7 +14,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 import streameval as se
-from streameval.monitoring.ingest import Labels, Predictions
+from streameval.monitoring.ingest import LabelImporter, PredictionImporter
 from tests.monitoring.store.traffic import DAY, START, assert_holds, traffic
 
 COLUMNS = "--label", "y", "--score", "p", "--time", "ts"
@@ -164,7 +164,7 @@ def test_equal_files_in_two_partitions_are_other_rows(ingest, monitor, tmp_path)
 
 @pytest.fixture
 def small_commits(monkeypatch):
-    for intake in (Predictions, Labels):
+    for intake in (PredictionImporter, LabelImporter):
         monkeypatch.setattr(intake, "rows_per_commit", 250)
 
 

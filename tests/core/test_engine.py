@@ -133,7 +133,7 @@ def test_a_label_that_comes_while_a_read_flushes_the_buffer_stays_known():
 def test_a_subclass_that_only_reads_updates_by_its_parents_code(rows):
     def lines(template):
         sliced = se.Sliced(template)
-        call = lambda: sliced.update(LABELS[rows], SCORES[rows], by={"g": GROUPS[rows]})  # noqa: E731
+        call = lambda: sliced.update(LABELS[rows], SCORES[rows], by={"g": GROUPS[rows]})
         call()
         return lines_of(call)
 
@@ -148,7 +148,7 @@ def test_layers_are_a_dict_whose_earlier_versions_stay(steps):
     for layers, plain in versions:
         assert list(layers.whole().items()) == list(plain.items())
         assert [layers.get(key) for key in range(401)] == [plain.get(key) for key in range(401)]
-        assert layers.absent(range(401)) == [key for key in range(401) if key not in plain]
+        assert layers.missing_keys(range(401)) == [key for key in range(401) if key not in plain]
 
 
 class Positives(se.ScoreHistogram):

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 import streameval as se
-from streameval.core.evaluator import read
+from streameval.core.evaluator import read_state
 from streameval.core.user_adapter import schema_of
 
 END = 3
@@ -32,7 +32,7 @@ def keywords(accumulator, y_true, y_score):
 
 def leaves(accumulator):
     if isinstance(accumulator, se.Sliced):
-        keys = read(accumulator).slices.numbers
+        keys = read_state(accumulator).slices.numbers
         parts = {(): accumulator.overall} | {key: accumulator.slice(*key) for key in sorted(keys)}
     elif isinstance(accumulator, se.Windowed):
         parts = {at: accumulator.window(at) for at in (1, 2, END, END + 2)}

@@ -7,8 +7,8 @@ import numpy as np
 from streameval._cached import cached
 from streameval.core.evaluator import Evaluator, report_of
 from streameval.errors import expect
-from streameval.evaluators.summarized import Summarized
-from streameval.inputs.batch import Column, Sieve
+from streameval.evaluators.summary_task import SummaryTask
+from streameval.inputs.batch import Column, RowFilter
 from streameval.inputs.numbers import as_floats, read_weights
 from streameval.inputs.reader import Reader
 from streameval.inputs.schema import SAMPLE_WEIGHT, Argument, Role, Schema
@@ -24,7 +24,11 @@ class ForecastReader(Reader):
         return y_true, y_pred, sample_weight
 
     def read(self, call):
-        targets, forecasts, row_filter = Column("y_true", call[0]), Column("y_pred", call[1]), Sieve("raise")
+        targets, forecasts, row_filter = (
+            Column("y_true", call[0]),
+            Column("y_pred", call[1]),
+            RowFilter("raise"),
+        )
         forecasts.require_shape_of(targets, "Pass one forecast for each target.")
         numbers = [as_floats(column, row_filter, exactly=False) for column in (targets, forecasts)]
         return row_filter.rows(targets.shape, *numbers, read_weights(call[2], targets, row_filter))
@@ -52,7 +56,7 @@ class ErrorSums(Summary):
 
 
 @dataclass(frozen=True)
-class ForecastTask(Summarized):
+class ForecastTask(SummaryTask):
     @cached
     def reader(self):
         return ForecastReader()

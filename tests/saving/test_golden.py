@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import streameval as se
-from streameval.core.evaluator import read
-from streameval.core.wrapping import part_of
+from streameval.core.evaluator import read_state
+from streameval.core.wrapping import group_accumulator
 from streameval.saving.encoding import StreamedArray
 from streameval.saving.migrations import current_version
 from streameval.slicing.sliced import each_slice
@@ -38,11 +38,13 @@ def in_one_order(run):
 
 def leaves(accumulator):
     """Return the state with each slice or pane by itself, since a table's layout depends on its history."""
-    state = read(accumulator) if isinstance(accumulator, se.Sliced | se.Windowed) else None
+    state = read_state(accumulator) if isinstance(accumulator, se.Sliced | se.Windowed) else None
     if isinstance(accumulator, se.Sliced):
         return {"overall": accumulator.overall, **dict(each_slice(accumulator))}
     if isinstance(accumulator, se.Windowed):
-        panes = {pane: part_of(accumulator, state.panes.state(pane)) for pane in state.panes.numbers}
+        panes = {
+            pane: group_accumulator(accumulator, state.panes.state(pane)) for pane in state.panes.numbers
+        }
         return {"tallies": [state.first_kept, state.dropped, sorted(state.rows.items())], **panes}
     if isinstance(accumulator, se.ConfusionMatrix):  # Its history decides how it numbers its labels.
         return [accumulator.classes, accumulator.confusion_matrix(), dict(accumulator.compute())]

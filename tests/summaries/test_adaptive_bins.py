@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import streameval as se
-from streameval.core.evaluator import read
+from streameval.core.evaluator import read_state
 from streameval.summaries.bins import Bins
 from tests.checks import assert_close, filled, in_batches, model_scores, more_examples, sigmoid
 from tests.laws import cases
@@ -122,17 +122,17 @@ def test_ordinary_scores_keep_their_bits_and_grow_no_tree(scores):
     assert repr([adaptive.compute(), adaptive.compute().bounds]) == repr(
         [plain.compute(), plain.compute().bounds]
     )
-    assert not read(adaptive)[Bins].trees
+    assert not read_state(adaptive)[Bins].trees
 
 
 def test_a_tree_goes_once_the_bins_are_enough():
     plain, adaptive = (se.ScoreHistogram(max_bins=1024, adaptive=is_on) for is_on in (False, True))
     for histogram in (plain, adaptive):
         histogram.update(LABELS[:5000], SHAPES["tie"][:5000])
-    assert read(adaptive)[Bins].trees
+    assert read_state(adaptive)[Bins].trees
     for histogram in (plain, adaptive):
         histogram.update(LABELS, PLAIN)
-    assert not read(adaptive)[Bins].trees
+    assert not read_state(adaptive)[Bins].trees
     assert adaptive.compute().bounds == plain.compute().bounds
 
 
@@ -141,7 +141,7 @@ def test_a_rare_fallback_score_has_a_small_tree_that_moves_no_result():
     plain, adaptive = (
         in_batches(se.ScoreHistogram(adaptive=is_on), LABELS, scores, size=10**5) for is_on in (False, True)
     )
-    assert 0 < len(read(adaptive)[Bins].trees[0].lowest) < 100
+    assert 0 < len(read_state(adaptive)[Bins].trees[0].lowest) < 100
     assert (adaptive.compute(), adaptive.compute().bounds) == (plain.compute(), plain.compute().bounds)
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import streameval as se
-from streameval.core.evaluator import read
+from streameval.core.evaluator import read_state
 from streameval.summaries.bins import Bins
 from tests.checks import filled, model_scores, more_examples, report_of, sigmoid
 from tests.laws.cases import probabilities, reals
@@ -46,7 +46,7 @@ def bins_by_rounding_to_odd(scores, probability, max_bins):
 def test_bins_are_those_of_the_smallest_shift_that_fits(score_type, scores, data, max_bins):
     values = data.draw(st.lists(scores, min_size=max_bins // 2, max_size=40))
     histogram = se.ScoreHistogram(score_type=score_type, max_bins=max_bins)
-    bins = read(filled(histogram, np.arange(len(values)) % 2, values))[Bins]
+    bins = read_state(filled(histogram, np.arange(len(values)) % 2, values))[Bins]
     found = bins.shift, list(zip(bins.lowest, bins.highest, bins.positive + bins.negative, strict=True))
     assert found == bins_by_rounding_to_odd(values, score_type == "probability", max_bins)
 

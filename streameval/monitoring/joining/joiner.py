@@ -5,18 +5,24 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, NamedTuple, Self
 
-from streameval._text import in_words, show
+from streameval._text import join_with_and, show
 from streameval._types import Label, State
-from streameval.core.accumulator import Accumulator, attributes_of, is_built_in, require_same, takeover
-from streameval.core.atomic import Assignment, Locked, assign
+from streameval.core.accumulator import (
+    Accumulator,
+    is_built_in,
+    require_same_settings,
+    takeover_assignments,
+    user_attributes_of,
+)
+from streameval.core.atomic import Assignment, LockOwner, assign_atomically
 from streameval.core.evaluator import Evaluator, engine_of
 from streameval.core.user_adapter import schema_of
-from streameval.core.wrapping import TakesHalves
-from streameval.errors import InputError, MergeError, damaged, in_order_only
+from streameval.core.wrapping import JoinerBase
+from streameval.errors import InputError, MergeError, damaged_state_error, unmergeable_error
 from streameval.inputs import settings, times
 from streameval.inputs.indexes import require_aligned
+from streameval.inputs.labels import read_ids
 from streameval.inputs.schema import Role
-from streameval.inputs.slices import read_ids
 from streameval.inputs.times import SECOND, TimeReader
 from streameval.monitoring.joining.ledger import Entry, Ledger, LedgerState, dump_ledger, restore_ledger
 from streameval.monitoring.joining.matching import Matcher
@@ -46,7 +52,7 @@ class _JoinerSnapshot(NamedTuple):
     scores: Accumulator | None
 
 
-class LabelJoiner(TakesHalves):
+class LabelJoiner(JoinerBase):
     """Holds each prediction until its label comes, then gives the pair to `target`. Threads may share it.
 
     >>> from streameval import BinaryEvaluator
@@ -77,13 +83,13 @@ class LabelJoiner(TakesHalves):
     ) -> None:
         self._target = _writer_for("target", target, takes_labels=True)
         self._scores = None if scores is None else _writer_for("scores", scores, takes_labels=False)
-        seconds = times.duration("ttl", ttl)
+        seconds = times.parse_duration("ttl", ttl)
         super().__init__(
             target=target.fresh(),
             ttl=seconds,
             default_label=settings.label("default_label", default_label),
             scores=None if scores is None else scores.fresh(),
-            max_pending=settings.whole("max_pending", max_pending, least=1),
+            max_pending=settings.whole_number("max_pending", max_pending, least=1),
         )
         if (keep := self._target.schema.keep) is not None and seconds > keep:
             raise InputError(
@@ -92,7 +98,7 @@ class LabelJoiner(TakesHalves):
             )
         scores_time_reader = None if self._scores is None else self._scores.schema.times
         self._time_reader = self._target.schema.times or scores_time_reader or TimeReader()
-        self._guard, self._ledger = Locked(), Ledger(LedgerState(), [])
+        self._guard, self._ledger = LockOwner(), Ledger(LedgerState(), [])
         engine = self._target.direct_engine
         self._reservations = Reservations(None if engine is None else engine.task)
         if default_label is not None:
@@ -101,7 +107,7 @@ class LabelJoiner(TakesHalves):
                     LABEL_ARGUMENT, self._settings["default_label"], row_count=None
                 )
             except InputError as error:
-                raise settings.refusal(
+                raise settings.setting_error(
                     "default_label", default_label, "one of the target's labels"
                 ) from error
 
@@ -179,7 +185,7 @@ class LabelJoiner(TakesHalves):
 
     def _transact(self, match: Callable[[Matcher], None]) -> None:
         """Prepare everything that `match` causes, then change the ledger, target and scores in one step."""
-        self._with_locks(lambda: assign(self._prepare(match)))
+        self._with_locks(lambda: assign_atomically(self._prepare(match)))
 
     def _prepare(self, match: Callable[[Matcher], None]) -> list[Assignment]:
         """Run `match` on the ledger, check the limits, and return the assignments that commit the result."""
@@ -255,7 +261,7 @@ class LabelJoiner(TakesHalves):
         return Report(counts, notes=notes)
 
     def _merge(self, other: Self) -> None:
-        raise in_order_only(type(self).__name__)
+        raise unmergeable_error(type(self).__name__)
 
     def _snapshot(self) -> _JoinerSnapshot:
         for accumulator in (self.target, self.scores):
@@ -269,30 +275,36 @@ class LabelJoiner(TakesHalves):
         self._ledger = Ledger(snapshot.ledger_state, snapshot.entries)
         additions = ((entry, 1) for entry in snapshot.entries)
         self._reservations = Reservations(self._reservations.task).updated(additions)
-        assign(self._overwrite_steps(snapshot.target, snapshot.scores))
+        assign_atomically(self._overwrite_steps(snapshot.target, snapshot.scores))
 
     def _overwrite_steps(self, target: Accumulator, scores: Accumulator | None) -> list[Assignment]:
         """Return the assignments that overwrite `target` and `scores` in place, since users refer to them."""
-        steps = takeover(self.target, target)
-        return steps if self.scores is None or scores is None else steps + takeover(self.scores, scores)
+        steps = takeover_assignments(self.target, target)
+        return (
+            steps
+            if self.scores is None or scores is None
+            else steps + takeover_assignments(self.scores, scores)
+        )
 
     def copy(self) -> Self:
         """Return an independent copy."""
         duplicate = self.fresh()
         duplicate._load_snapshot(self._snapshot())
-        vars(duplicate).update(copy.deepcopy(attributes_of(self)))
+        vars(duplicate).update(copy.deepcopy(user_attributes_of(self)))
         return duplicate
 
     def _become(self, other: Self) -> None:
         # The lock stays, since other threads may be waiting for it.
         unchanged = {name: getattr(self, name) for name in ("_settings", "_target", "_scores", "_guard")}
         attributes = self, "__dict__", vars(other) | unchanged
-        self._with_locks(lambda: assign([attributes, *self._overwrite_steps(other.target, other.scores)]))
+        self._with_locks(
+            lambda: assign_atomically([attributes, *self._overwrite_steps(other.target, other.scores)])
+        )
 
     def _dump(self) -> State:
         ledger_state, entries, target, scores = self._snapshot()
         state = {"target": target, "scores": scores, **dump_ledger(ledger_state, entries)}
-        if subclass_attributes := attributes_of(self):
+        if subclass_attributes := user_attributes_of(self):
             state["added"] = subclass_attributes
         return state
 
@@ -300,11 +312,11 @@ class LabelJoiner(TakesHalves):
         if not is_built_in(type(self)):
             vars(self).update(state.get("added", {}))
         try:
-            require_same(self.target, state["target"])
+            require_same_settings(self.target, state["target"])
             if self.scores is not None:
-                require_same(self.scores, state["scores"])
+                require_same_settings(self.scores, state["scores"])
         except MergeError as error:
-            raise damaged("its targets do not fit its settings") from error
+            raise damaged_state_error("its targets do not fit its settings") from error
         self._load_snapshot(_JoinerSnapshot(*restore_ledger(state), state["target"], state["scores"]))
 
     @property
@@ -321,7 +333,7 @@ def _writer_for(setting: str, accumulator: object, *, takes_labels: bool) -> Two
     else:
         required_count, wanted = 1, "an accumulator of scores alone, such as ScoreDistribution()"
     if not isinstance(accumulator, Accumulator) or isinstance(accumulator, LabelJoiner):
-        raise settings.refusal(setting, accumulator, wanted)
+        raise settings.setting_error(setting, accumulator, wanted)
     writer = TwoPhaseWriter(accumulator)
     schema = schema_of(writer.group_template)
     arguments = [
@@ -335,6 +347,6 @@ def _writer_for(setting: str, accumulator: object, *, takes_labels: bool) -> Two
     if not fits and not schema.takes_any:
         raise InputError(
             f"{setting} holds a {type(writer.group_template).__name__}, whose update takes "
-            f"{in_words(list(schema.arguments))}.\nPass {wanted}."
+            f"{join_with_and(list(schema.arguments))}.\nPass {wanted}."
         )
     return writer

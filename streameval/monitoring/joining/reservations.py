@@ -11,7 +11,7 @@ from typing import Any
 
 from streameval._types import Label
 from streameval.core.task import Task
-from streameval.inputs.labels import as_label, with_negative
+from streameval.inputs.labels import as_label, learn_negative_label
 from streameval.inputs.rows import PREDICTION, TRUTH, Categorical, Rows
 from streameval.inputs.slices import SliceKey
 from streameval.monitoring.joining.ledger import LABELLED, PREDICTED, Entry
@@ -73,7 +73,9 @@ class Reservations:
         positive = self.task.schema.labels[0]
         labels = [positive if label is None else label for label in map(self._negative_label, values)]
         known = (positive, *self.task.negatives(constraints), *self.negatives)[:2]
-        with_negative(known, Rows({TRUTH: Categorical.of(labels), PREDICTION: None}, len(labels), shape))
+        learn_negative_label(
+            known, Rows({TRUTH: Categorical.of(labels), PREDICTION: None}, len(labels), shape)
+        )
 
     def refuse_too_many_slices(
         self, constraints: object, previous: "Reservations", new: Sequence[Row], joined: Sequence[Row]

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from streameval._text import show, so_many
+from streameval._text import pluralize, show
 from streameval.errors import InputError
-from streameval.inputs.arrays import PLAIN, is_missing, to_array
+from streameval.inputs.arrays import SCALAR_TYPES, is_missing, to_array
 from streameval.inputs.labels import as_label
 from streameval.inputs.slices import SliceKey, read_by
 
@@ -28,13 +28,13 @@ class Row(NamedTuple):
 def require_one_per_id(argument: str, count: int, noun: str, id_count: int) -> None:
     if count != id_count:
         raise InputError(
-            f"{argument} has {so_many(count, noun)}, for {so_many(id_count, 'id')}.\nPass one per id."
+            f"{argument} has {pluralize(count, noun)}, for {pluralize(id_count, 'id')}.\nPass one per id."
         )
 
 
 def values_by_row(data: Any, argument: str, row_count: int | None) -> list[Value]:
     """Return the label or score of each row. `row_count` is None if the caller passed a single row."""
-    if row_count is None and type(data) in PLAIN:
+    if row_count is None and type(data) in SCALAR_TYPES:
         return [data]
     array = to_array(data, argument)
     if row_count is not None:
@@ -51,7 +51,7 @@ def slices_by_row(by: Any, row_count: int) -> list[RowSlices]:
     columns = []
     for name, column in read_by(by).items():
         if column.codes.ndim:
-            column = column.dense()
+            column = column.without_unused()
             require_one_per_id(f"by[{name!r}]", len(column), "value", row_count)
         keys = [(name, value) for value in column.values]
         codes = column.codes.tolist() if column.codes.ndim else repeat(0, row_count)
@@ -64,7 +64,7 @@ def slices_by_row(by: Any, row_count: int) -> list[RowSlices]:
 
 def _to_python(value: Any, argument: str) -> Value:
     """Convert an element of an object array to text, a number, a list of those, or None if it is missing."""
-    if type(value) in PLAIN:
+    if type(value) in SCALAR_TYPES:
         return value  # type: ignore[no-any-return]
     if type(value) is list:
         return [_to_python(item, argument) for item in value]

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from streameval._types import Label
-from streameval.core.accumulator import Accumulator, takeover
+from streameval.core.accumulator import Accumulator, takeover_assignments
 from streameval.core.atomic import Assignment
 from streameval.core.engine import Draft
-from streameval.core.evaluator import Evaluator, engine_of, is_plain
+from streameval.core.evaluator import Evaluator, engine_of, uses_built_in_methods
 from streameval.core.spec import Spec
 from streameval.core.user_adapter import schema_of, task_of
 from streameval.inputs.times import SECOND
@@ -34,7 +34,7 @@ class TwoPhaseWriter:
     def __init__(self, accumulator: Accumulator) -> None:
         self.accumulator, self.schema = accumulator, schema_of(accumulator)
         self._engine = engine_of(accumulator) if isinstance(accumulator, Evaluator) else None
-        self.direct_engine = self._engine if is_plain(accumulator, "update") else None
+        self.direct_engine = self._engine if uses_built_in_methods(accumulator, "update") else None
         self.group_template = Spec.of(accumulator).of_one_group().build()
         self._group_task = task_of(self.group_template)
         self._empty_constraints = self._group_task.constraints(self._group_task.empty)
@@ -91,7 +91,7 @@ class TwoPhaseWriter:
         if isinstance(change, Draft):
             assert self.direct_engine is not None
             return self.direct_engine.keeping(change)
-        return [] if change is None else takeover(self.accumulator, change)
+        return [] if change is None else takeover_assignments(self.accumulator, change)
 
     def _update_arguments(self, rows: list[Row]) -> tuple[list[object], dict[str, object]]:
         """Return the positional and keyword arguments of `update`. A single row is passed as scalars."""

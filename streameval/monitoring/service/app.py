@@ -25,8 +25,8 @@ from streameval.inputs import times
 from streameval.monitoring.report import Query, monitor_results
 from streameval.monitoring.store import settling
 from streameval.monitoring.store.store import Store
-from streameval.slicing.timeline import after
-from streameval.slicing.windowed import span_of
+from streameval.slicing.timeline import pane_after_reference
+from streameval.slicing.windowed import pane_range_between
 
 QUIET_FOR, SETTLE_EVERY = 3600.0, 60.0
 _LOG = logging.getLogger("streameval.monitoring.service")
@@ -37,9 +37,11 @@ def check(store: Store, usual: Query) -> None:
     store.by_window(usual.window, [])
     windows = store.layout.windows(usual.window)
     if isinstance(usual.reference, str):
-        after(windows, 0, usual.reference)
+        pane_after_reference(windows, 0, usual.reference)
     else:
-        span_of(windows, windows.empty, usual.reference[0], usual.reference[1], of="The reference's ")
+        pane_range_between(
+            windows, windows.empty, usual.reference[0], usual.reference[1], of="The reference's "
+        )
 
 
 def application(store: Store, usual: Query, token: str | None, title: str | None = None) -> Flask:
@@ -104,8 +106,8 @@ def tend(store: Store, usual: Query, title: str | None, age: float | None) -> No
         try:
             settling.settle(
                 store,
-                None if age is None else times.ago(age),
-                settling.Caution(busy_since=times.now() - QUIET_FOR),
+                None if age is None else times.ticks_ago(age),
+                settling.SettlePolicy(busy_since=times.now() - QUIET_FOR),
             )
             is_warm = is_warm or bool(dashboard(store, usual, {}, "", title))
         except Exception as error:  # It must outlive any one failure.

@@ -9,20 +9,20 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlencode
 
-from streameval._text import in_words, show
+from streameval._text import join_with_and, show
 from streameval.errors import InputError, message_of
 from streameval.inputs import times
-from streameval.inputs.slices import SliceKey, crossed, members
+from streameval.inputs.slices import SliceKey, component_slices, with_crossed_slices
 from streameval.monitoring.report import Query, monitor_results
 from streameval.monitoring.service.wording import for_clients
-from streameval.monitoring.store import review
-from streameval.monitoring.store.guards import value_text
+from streameval.monitoring.store import queries
 from streameval.monitoring.store.store import Store
+from streameval.monitoring.store.validation import slice_value_text
 from streameval.output.compose import to_document
 from streameval.output.document import Document, Statement
 from streameval.output.html import to_html
 from streameval.registry.metrics import describe
-from streameval.statistics.findings.finding import places
+from streameval.statistics.findings.finding import slice_titles
 from streameval.statistics.findings.variance import keys_to_test
 
 _BY = "by."
@@ -35,17 +35,19 @@ def query_of(store: Store, usual: Query, given: Mapping[str, str]) -> Query:
     layout = store.layout
     known = ["from", "to", "window", "key", *(_BY + own for own in layout.by)]
     for name in given.keys() - {*known}:
-        raise InputError(f"There is no parameter {show(name)}.\nUse {in_words(known)}.")
-    by = [(name.removeprefix(_BY), value_text(own)) for name, own in given.items() if name.startswith(_BY)]
+        raise InputError(f"There is no parameter {show(name)}.\nUse {join_with_and(known)}.")
+    by = [
+        (name.removeprefix(_BY), slice_value_text(own)) for name, own in given.items() if name.startswith(_BY)
+    ]
     if len(by) > 1 + layout.cross:
         raise InputError(f"No slice of this monitor has {len(by)} columns.\nName fewer.")
     return replace(
         usual,
         start=_time(given.get("from")),
         end=_time(given.get("to")),
-        window=times.length_text(times.length("window", given.get("window") or usual.window)),
+        window=times.length_text(times.parse_length("window", given.get("window") or usual.window)),
         key=given.get("key") or usual.key,
-        slice=crossed(by)[-1] if by else None,
+        slice=with_crossed_slices(by)[-1] if by else None,
         tested_window=usual.window,
     )
 
@@ -62,7 +64,7 @@ def dashboard(
 ) -> tuple[str, int]:
     with _DRAWING:
         with store.database.reading() as session:
-            commits, is_empty = session.fact("commits"), session.one("SELECT 1 FROM panes") is None
+            commits, is_empty = session.get_fact("commits"), session.scalar("SELECT 1 FROM panes") is None
         return store.cached(
             ("page", *given.items(), origin * is_empty),
             (commits, times.now() // _FRESH_FOR),
@@ -78,7 +80,7 @@ def _page(
     kept = {name: own for name, own in given.items() if own and not name.startswith(_BY)}
 
     def address(key: SliceKey) -> str:
-        by = {} if key[0] is None else {_BY + column: value or "" for column, value in members(key)}
+        by = {} if key[0] is None else {_BY + column: value or "" for column, value in component_slices(key)}
         return "?" + urlencode(kept | by, errors="replace")
 
     name, page, status, query = store.database.path.name, Document("Monitor"), 200, usual
@@ -89,7 +91,7 @@ def _page(
             page = to_document(replace(results, wording=for_clients), for_page=True, link=address)
     except InputError as error:
         page, status = replace(page, statements=[Statement(message_of(error).replace("\n", " "), "bad")]), 400
-    page = replace(page, title=places([query.slice])[0] if query.slice else title or page.title)
+    page = replace(page, title=slice_titles([query.slice])[0] if query.slice else title or page.title)
     values = {
         "back": query.slice and address((None, None)),
         "form": _form(store, query, given),
@@ -100,7 +102,7 @@ def _page(
 
 
 def _form(store: Store, query: Query, given: Mapping[str, str]) -> dict[str, Any]:
-    window = times.length_text(times.length("window", query.window))
+    window = times.length_text(times.parse_length("window", query.window))
     windows = [own for own in _WINDOWS | {window: window} if own == window or _fits(store, own)]
     keys = [(own, describe(own).title) for own in keys_to_test(store.layout.spec)]
     start, end = given.get("from", ""), given.get("to", "")
@@ -112,7 +114,7 @@ def _form(store: Store, query: Query, given: Mapping[str, str]) -> dict[str, Any
         else "text",
         "menus": [
             ("window", "Window", window, [(own, _WINDOWS.get(own, own)) for own in windows]),
-            ("key", "Metric", query.key or review.default_key(store.layout), keys),
+            ("key", "Metric", query.key or queries.default_key(store.layout), keys),
         ],
         "hidden": [own for own in given.items() if own[0].startswith(_BY)],
     }
@@ -120,9 +122,9 @@ def _form(store: Store, query: Query, given: Mapping[str, str]) -> dict[str, Any
 
 def _fits(store: Store, window: str) -> bool:
     with suppress(InputError):
-        return not store.by_window(window, []) and times.at_most(
-            times.length("window", window)
-        ) >= times.at_most(store.layout.step)
+        return not store.by_window(window, []) and times.max_seconds(
+            times.parse_length("window", window)
+        ) >= times.max_seconds(store.layout.step)
     return False
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from flask import abort, request
 
-from streameval._text import in_words, show
+from streameval._text import join_with_and, show
 from streameval.errors import InputError, fault_of
 from streameval.monitoring.service.wording import for_clients
 from streameval.monitoring.store.monitor import add_labels, add_predictions, late_notes
@@ -39,9 +39,11 @@ def _posted(
 ) -> Answer:
     body = _body()
     for name in body.keys() - fields.keys():
-        return _refusal(f"There is no field {show(name)}.\nSend {in_words(list(fields))}.", name)
+        return _refusal(f"There is no field {show(name)}.\nSend {join_with_and(list(fields))}.", name)
     for name in (own for own in list(fields)[:required] if body.get(own) is None):
-        return _refusal(f"The body lacks {name}.\nSend at least {in_words(list(fields)[:required])}.", name)
+        return _refusal(
+            f"The body lacks {name}.\nSend at least {join_with_and(list(fields)[:required])}.", name
+        )
     try:
         tallies = add(store, *map(body.get, fields))
     except InputError as error:
@@ -52,7 +54,7 @@ def _posted(
                 for argument, name in names.items()
                 if argument != name and name in body
             ]
-            return _refusal(f"{error}\nIn the body, {in_words(renamed)}.")
+            return _refusal(f"{error}\nIn the body, {join_with_and(renamed)}.")
         place = "".join(f"[{own!r}]" for own in (fault.key, *fault.position) if own not in (None, ":"))
         return _refusal(for_clients(fault.told(field + place)), field, *fault.position[:1])
     return {**tallies, "notes": late_notes(tallies)}, 200

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from streameval._text import so_many
+from streameval._text import pluralize
 from streameval._types import Array, Label, Mask
 from streameval.errors import Fault, InputError, bad_value
 from streameval.inputs.arrays import is_missing, to_array
 from streameval.inputs.indexes import require_aligned
-from streameval.inputs.labels import as_label
+from streameval.inputs.labels import as_label, read_ids
 from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, WEIGHTS, Categorical, Rows
-from streameval.inputs.slices import SliceKey, read_by, read_ids
+from streameval.inputs.slices import SliceKey, read_by
 from streameval.inputs.times import TimeReader, without_zone
 from streameval.monitoring.store.layout import END_OF_TIME, Layout
 from streameval.monitoring.store.validation import (
@@ -160,14 +160,14 @@ def _not_skipped(rows: Rows) -> Mask:
 def _require_row_per_id(argument: str, values: Array, ids: Array) -> None:
     count = len(values) if values.ndim else 1
     if ids.ndim and count != len(ids):
-        problem = f"has {so_many(count, 'row')}, for {so_many(len(ids), 'id')}"
+        problem = f"has {pluralize(count, 'row')}, for {pluralize(len(ids), 'id')}"
         raise bad_value(Fault(argument, (), problem, "Pass one per id."))
 
 
 def _broadcast_to_ids(argument: str, values: Array, ids: Array) -> Array:
     """Return a value for each id, given either that or one value for them all."""
     if values.ndim and len(values) != ids.size:
-        problem = f"has {so_many(len(values), 'value')}, for {so_many(ids.size, 'id')}"
+        problem = f"has {pluralize(len(values), 'value')}, for {pluralize(ids.size, 'id')}"
         raise bad_value(Fault(argument, (), problem, "Pass one per id, or one for them all."))
     return values if values.ndim else np.full(ids.size, values, values.dtype)
 
@@ -203,7 +203,9 @@ def _read_slices(layout: Layout, by: Any, ids: Array) -> tuple[Array, dict[Slice
     for name in layout.by:
         column = _slice_column_as_text(layout, name, columns[name], ids)
         width = len(column.values)
-        paired = Categorical.of_integers(tuples.codes.astype(np.int64) * width + column.codes).dense()
+        paired = Categorical.of_integers(
+            tuples.codes.astype(np.int64) * width + column.codes
+        ).without_unused()
         pairs = (divmod(number, width) for number in paired.values)
         tuples = Categorical(paired.codes, [(*tuples.values[old], column.values[new]) for old, new in pairs])
     first_rows: dict[SliceKey, Position] = {}
@@ -219,7 +221,9 @@ def _read_slices(layout: Layout, by: Any, ids: Array) -> tuple[Array, dict[Slice
 
 def _slice_column_as_text(layout: Layout, name: str, column: Categorical, ids: Array) -> Categorical:
     """Validate one column of `by`, and return it with a code for each id and its values as text."""
-    column = Categorical(_broadcast_to_ids(f"by[{name!r}]", column.codes, ids), column.values).dense()
+    column = Categorical(
+        _broadcast_to_ids(f"by[{name!r}]", column.codes, ids), column.values
+    ).without_unused()
     if len(column.values) > layout.max_slices:
         row = _first_row_of_each_value(column)[layout.max_slices]
         raise too_many_slices_error(layout, (name, column.values[column.codes[row]]), (row,))

@@ -72,10 +72,6 @@ class Session(sqlite3.Connection):
         if tick is not None and ((stored := self.get_fact(name)) is None or tick > stored):
             self.set_fact(name, tick)
 
-    one = scalar  # RENAMED
-    fact = get_fact  # RENAMED
-    record = set_fact  # RENAMED
-
 
 class Database:
     """A monitor's SQLite file, with a pool of connections. It restates SQLite's errors for the user."""

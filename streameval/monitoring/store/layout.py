@@ -13,26 +13,25 @@ from streameval.core.evaluator import engine_of
 from streameval.core.spec import Spec
 from streameval.core.user_adapter import schema_of, task_of
 from streameval.errors import InputError
-from streameval.evaluators.summarized import Summarized
+from streameval.evaluators.summary_task import SummaryTask
 from streameval.inputs import settings, times
 from streameval.inputs.binary import BinaryReader
 from streameval.inputs.class_scores import ClassScoreReader
 from streameval.inputs.reader import Reader
-from streameval.inputs.slices import crossed
+from streameval.inputs.slices import with_crossed_slices
 from streameval.monitoring.store.database import Session
-from streameval.slicing.grid import Grid
-from streameval.slicing.panes import Panes
+from streameval.slicing.grid import PaneGrid
+from streameval.slicing.panes import WindowedTask
 from streameval.slicing.sliced import Sliced
-from streameval.slicing.slices import Slices
-from streameval.slicing.windowed import Duration, Windowed, edge_of, tick_of
+from streameval.slicing.slices import SlicedTask
+from streameval.slicing.windowed import Duration, Windowed, pane_starting_at, read_tick
 
 END_OF_TIME = 2**62  # After any tick or pane number. Its negative is before any.
-FAR = END_OF_TIME  # RENAMED
 
 
 def latest_plausible_tick() -> int:
     """Return the time an hour from now. A row that is dated later is kept, but settles and evicts nothing."""
-    return times.ago(-3600)
+    return times.ticks_ago(-3600)
 
 
 @dataclass(frozen=True)
@@ -80,10 +79,10 @@ class Layout:
             inner=template.fresh(),
             by=columns,
             cross=bool(cross),
-            step=times.length("step", step),
-            ttl=times.duration("ttl", ttl, may_be_zero=True),
+            step=times.parse_length("step", step),
+            ttl=times.parse_duration("ttl", ttl, may_be_zero=True),
             default_label=settings.label("default_label", default_label),
-            keep=None if keep is None else times.at_most(times.length("keep", keep)),
+            keep=None if keep is None else times.max_seconds(times.parse_length("keep", keep)),
             timezone=times.zone_name(timezone, "timezone"),
             max_slices=settings_of(sliced)["max_slices"],
             reading=reading or {},
@@ -116,16 +115,16 @@ class Layout:
         return Sliced(self.inner, max_slices=self.max_slices, cross=self.cross)
 
     @property
-    def slices_task(self) -> Slices:
+    def slices_task(self) -> SlicedTask:
         """The task that creates and merges the states of panes."""
-        task: Slices = engine_of(self.sliced).task
+        task: SlicedTask = engine_of(self.sliced).task
         return task
 
     @cached
     def slice_columns(self) -> set[str | tuple[str, str]]:
         """The names of the columns to slice by, and with `cross`, each pair of them."""
         keys = [(name, None) for name in self.by]
-        return {column for column, _ in (crossed(keys) if self.cross else keys)}
+        return {column for column, _ in (with_crossed_slices(keys) if self.cross else keys)}
 
     def windowed(
         self, size: Duration, template: Accumulator | None = None, naive: str | None = None
@@ -134,7 +133,7 @@ class Layout:
 
         `naive` is the zone of times that have none, if the monitor has no zone either.
         """
-        zone = self.timezone or ("UTC" if isinstance(times.length("window", size), str) else None)
+        zone = self.timezone or ("UTC" if isinstance(times.parse_length("window", size), str) else None)
         template = self.sliced if template is None else template
         return Windowed(template, size, None, max_future=None, naive_timezone=zone or naive, timezone=zone)
 
@@ -142,31 +141,31 @@ class Layout:
         """Return an empty `Windowed` with the monitor's panes and slices, to fill for `Monitor.add`."""
         return self.windowed(self.step, None if self.by else self.inner, naive)
 
-    def windows(self, size: Duration) -> Panes:
+    def windows(self, size: Duration) -> WindowedTask:
         """Return the task of windows of this size, whose `grid` says where each one begins."""
-        task: Panes = engine_of(self.windowed(size)).task
+        task: WindowedTask = engine_of(self.windowed(size)).task
         return task
 
     @cached
-    def _panes_task(self) -> Panes:
+    def _panes_task(self) -> WindowedTask:
         return self.windows(self.step)
 
     @property
-    def grid(self) -> Grid:
+    def grid(self) -> PaneGrid:
         """The grid that converts between ticks and the numbers of the monitor's panes."""
         return self._panes_task.grid
 
     def pane_starting_at(self, argument: str, time: Any) -> int:
         """Return the number of the pane that begins at a user's time, or raise if none does."""
-        return edge_of(self._panes_task, argument, time)
+        return pane_starting_at(self._panes_task, argument, time)
 
     def tick(self, argument: str, time: Any) -> int:
         """Convert a user's time to a tick. None means now."""
-        return tick_of(self._panes_task, argument, time)
+        return read_tick(self._panes_task, argument, time)
 
     @property
     def ttl_ticks(self) -> int:
-        return times.units(self.ttl)
+        return times.ticks_or_months(self.ttl)
 
     def label_deadline(self, pane: int) -> int:
         """Return the latest tick at which a label can be dated and still count for a pane."""
@@ -180,7 +179,7 @@ class Layout:
         prediction and a label that are each valid.
         """
         task = task_of(self.evaluator)
-        if not isinstance(task, Summarized) or len(schema_of(self.inner).example) != 2:
+        if not isinstance(task, SummaryTask) or len(schema_of(self.inner).example) != 2:
             return False
         has_row_per_id = settings_of(self.evaluator).get("class_axis") in (None, -1, 1)
         return type(task.reader) in (BinaryReader, ClassScoreReader) and has_row_per_id
@@ -207,5 +206,5 @@ def _column_names(by: Any) -> list[str]:
         return []
     names = list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by]
     if isinstance(by, Mapping) or not all(isinstance(name, str) for name in names):
-        raise settings.refusal("by", by, 'the names of columns, such as ["country", "device"]')
+        raise settings.setting_error("by", by, 'the names of columns, such as ["country", "device"]')
     return sorted(set(map(str, names)))

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from streameval._types import Label
 from streameval.core.accumulator import Accumulator
-from streameval.core.evaluator import engine_of, holding
+from streameval.core.evaluator import engine_of, evaluator_with_state
 from streameval.core.notes import Note
 from streameval.errors import InputError, warn
 from streameval.inputs import settings
@@ -120,7 +120,7 @@ class Monitor:
     def add(self, windowed: Accumulator, source: str | None = None) -> dict[str, int]:
         """Merge in panes that were filled elsewhere. A `source` counts once, however often it is added."""
         if source is not None and not (isinstance(source, str) and batches.is_storable(source)):
-            raise settings.refusal("source", source, 'a name, such as "2026-12-01"')
+            raise settings.setting_error("source", source, 'a name, such as "2026-12-01"')
         store = self._store
         batch = pane_batches.read_pane_batch(store.layout, windowed)
         with store.database.writing() as session:
@@ -152,7 +152,7 @@ class Monitor:
             panes = queries.retained_panes(session, layout, queries.pane_span(layout, start, end))
             contents = store.contents(session, panes, provisional=provisional)
         notes = provisional_notes(layout, panes) if provisional else []
-        return holding(layout.sliced, contents.labelled, tuple(map(Note, notes)))
+        return evaluator_with_state(layout.sliced, contents.labelled, tuple(map(Note, notes)))
 
     def windowed(
         self, size: Duration, start: Any = None, end: Any = None, provisional: bool = True
@@ -209,7 +209,9 @@ class Monitor:
                 _, first = reference_span
             reference_panes = queries.retained_panes(session, layout, reference_span)
             current_panes = queries.retained_panes(session, layout, (first, stop))
-            report = queries.drift_report(session, store, reference_panes, current_panes, has_intervals=True)
+            report = queries.cached_drift_report(
+                session, store, reference_panes, current_panes, has_intervals=True
+            )
         if reference_panes and current_panes:
             queries.pin_reference(store, name, reference_span)
         return report.copy()
@@ -246,7 +248,7 @@ def create_file(path: str | os.PathLike[str], layout: Layout) -> None:
                 layout, ids="id", y_true=layout.default_label, time=None
             ).negatives
         except InputError:
-            raise settings.refusal(
+            raise settings.setting_error(
                 "default_label", layout.default_label, "one of the template's labels"
             ) from None
 

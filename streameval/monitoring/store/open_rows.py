@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streameval._types import Array, Mask
-from streameval.core.evaluator import Evaluator, read
+from streameval.core.evaluator import Evaluator, read_state
 from streameval.inputs import times
 from streameval.inputs.rows import Categorical
 from streameval.monitoring.store.batches import UNDATED, LabelBatch, PredictionBatch
@@ -165,11 +165,11 @@ def accumulate_open_rows(layout: Layout, parts: Sequence[OpenRows]) -> Contents:
             )
             row_count += int(has_label.sum())
     has_unlabelled = row_count < sum(map(len, parts))
-    return Contents(read(labelled), row_count, read(unlabelled) if has_unlabelled else None)
+    return Contents(read_state(labelled), row_count, read_state(unlabelled) if has_unlabelled else None)
 
 
 def _decode(column: Categorical) -> Array:
     """Return the value of each row. Integers get an integer array, which evaluators read faster."""
-    column = column.dense()
+    column = column.without_unused()
     values: Array = np.array(column.values, int if {*map(type, column.values)} == {int} else object)
     return values[column.codes]

@@ -3,9 +3,9 @@
 import json
 from dataclasses import dataclass
 
-from streameval._text import show, so_many
+from streameval._text import pluralize, show
 from streameval._types import Label
-from streameval.core.accumulator import Accumulator, require_same
+from streameval.core.accumulator import Accumulator, require_same_settings
 from streameval.core.table import Table
 from streameval.core.user_adapter import task_of
 from streameval.errors import InputError
@@ -35,10 +35,10 @@ def read_pane_batch(layout: Layout, windowed: Accumulator) -> PaneBatch:
     """Validate a user's windowed accumulator, and merge its panes into panes of the monitor's length."""
     if (timeline := timeline_of(windowed)) is None:
         raise InputError(f"windowed is {show(windowed)}, which has no windows.\nFill the monitor's template.")
-    require_same(layout.inner, timeline.template)
+    require_same_settings(layout.inner, timeline.template)
     if timeline.state.dropped:
         raise InputError(
-            f"windowed has dropped {so_many(timeline.state.dropped, 'row')}.\nFill one with keep=None."
+            f"windowed has dropped {pluralize(timeline.state.dropped, 'row')}.\nFill one with keep=None."
         )
     task, their_grid = layout.slices_task, timeline.task.grid
     parts_by_pane: dict[int, list[Contents]] = {}

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from streameval.core.accumulator import Accumulator, from_bytes
-from streameval.core.evaluator import read
+from streameval.core.evaluator import read_state
 from streameval.core.user_adapter import accumulator_of, task_of
 from streameval.inputs import times
 from streameval.monitoring.store.database import Session
@@ -90,7 +90,7 @@ def load_pieces(session: Session, layout: Layout, pane: Pane) -> list[Contents]:
     pieces: list[Contents] = []
     stored = session.execute("SELECT labelled, state FROM states WHERE pane = ?", (pane.number,))
     for is_labelled, data in stored:
-        state, rows = read(from_bytes(zlib.decompress(data))), 0 if pieces else pane.rows
+        state, rows = read_state(from_bytes(zlib.decompress(data))), 0 if pieces else pane.rows
         if is_labelled:
             pieces.append(Contents(state, rows))
         else:

@@ -7,7 +7,7 @@ from typing import Any
 from streameval._text import printable
 from streameval.core.accumulator import Accumulator
 from streameval.core.user_adapter import accumulator_of, task_of
-from streameval.core.wrapping import part_of
+from streameval.core.wrapping import group_accumulator
 from streameval.errors import InputError
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey
@@ -17,20 +17,20 @@ from streameval.monitoring.store.panes import Contents, Pane, any_provisional, p
 from streameval.monitoring.store.store import Store, versions_of, windowed_of
 from streameval.registry.metrics import main_key
 from streameval.report import Report, as_report
-from streameval.slicing.timeline import A_REFERENCE, ALL_ROWS, after, timeline_of
+from streameval.slicing.timeline import ALL_ROWS, REFERENCE_FORMS, pane_after_reference, timeline_of
 from streameval.slicing.windowed import Duration
 from streameval.statistics.comparison.jackknife import testable_keys
 from streameval.statistics.comparison.resampled import first_model
 from streameval.statistics.findings.changes import changes_in
 from streameval.statistics.findings.finding import Findings
-from streameval.statistics.findings.variance import FEWEST
-from streameval.statistics.unlabelled.outlook import outlook
+from streameval.statistics.findings.variance import MIN_SAMPLE_SIZE
+from streameval.statistics.unlabelled.drift_report import drift_report
 
 # The numbers of the first pane and of the one after the last. It is a bare tuple since its text names a pin.
 Span = tuple[int, int]
 _ALL_TIME: Span = -END_OF_TIME, END_OF_TIME
 _DAY_SECONDS = 86_400
-_MIN_REFERENCE_ROWS = 2 * FEWEST  # A period with fewer may hold only rows with wrong times.
+_MIN_REFERENCE_ROWS = 2 * MIN_SAMPLE_SIZE  # A period with fewer may hold only rows with wrong times.
 
 
 def pane_span(layout: Layout, start: Any, end: Any, names: tuple[str, str] = ("start", "end")) -> Span:
@@ -66,17 +66,17 @@ def resolve_reference(session: Session, store: Store, reference: Any, size: Dura
         span = pane_span(store.layout, start, end, names=("The reference's start", "The reference's end"))
         return str(span), span
     try:
-        length = times.length("reference", reference)
+        length = times.parse_length("reference", reference)
     except InputError:
-        raise settings.refusal("reference", reference, A_REFERENCE) from None
+        raise settings.setting_error("reference", reference, REFERENCE_FORMS) from None
     name = times.length_text(length)
     if pinned := session.execute("SELECT start, stop FROM pins WHERE name = ?", (name,)).fetchall():
         return name, pinned[0]
     # The reference begins with a day if it can, so that it suits windows of any length up to a day.
     can_begin_with_day = (
         (isinstance(length, str) or length % _DAY_SECONDS == 0)
-        and times.at_most(times.length("window", size)) < _DAY_SECONDS
-        and _DAY_SECONDS % times.at_most(store.layout.step) == 0
+        and times.max_seconds(times.parse_length("window", size)) < _DAY_SECONDS
+        and _DAY_SECONDS % times.max_seconds(store.layout.step) == 0
     )
     return name, _earliest_span(session, store, reference, alignment="1d" if can_begin_with_day else size)
 
@@ -87,7 +87,7 @@ def _earliest_span(session: Session, store: Store, length: Duration, alignment: 
     panes, windows = retained_panes(session, layout, _ALL_TIME), layout.windows(alignment)
     spans = []
     for index in store.by_window(alignment, panes):
-        edges = index, after(windows, index, length)
+        edges = index, pane_after_reference(windows, index, length)
         first, stop = (layout.grid.index(windows.grid.start(edge)) for edge in edges)
         stored_rows = session.scalar(
             "SELECT total(rows) FROM panes WHERE pane >= ? AND pane < ?", first, stop
@@ -211,11 +211,11 @@ def _auc_allowances(layout: Layout, reference: Contents) -> dict[SliceKey, float
 
 def evaluator_with_state(layout: Layout, state: object) -> Accumulator:
     """Return an evaluator without intervals that holds one slice's state. Of many models, it is the first."""
-    evaluator: Accumulator = first_model(part_of(layout.sliced, state))
+    evaluator: Accumulator = first_model(group_accumulator(layout.sliced, state))
     return evaluator
 
 
-def drift_report(
+def cached_drift_report(
     session: Session, store: Store, reference: list[Pane], current: list[Pane], *, has_intervals: bool
 ) -> Report:
     """Return the drift of the scores from the reference to the current panes, and the `estimated_` keys.
@@ -229,7 +229,7 @@ def drift_report(
     def compute() -> Report:
         labelled_reference, all_reference = _labelled_and_all_rows(layout, store.contents(session, reference))
         _, all_current = _labelled_and_all_rows(layout, store.contents(session, current))
-        report = outlook(labelled_reference, all_reference, all_current, 0.95 if has_intervals else None)
+        report = drift_report(labelled_reference, all_reference, all_current, 0.95 if has_intervals else None)
         if layout.default_label is not None and any_provisional(reference):
             report.notes.append(
                 "The reference is provisional, so the estimate may lack labels that are yet to come."

@@ -74,9 +74,6 @@ class SettlePolicy(NamedTuple):
         return pane.touched < self.half_since or store.open_rows(session, pane).matched_labels > 0
 
 
-Caution = SettlePolicy  # RENAMED
-
-
 def settle(store: Store, until: int | None, policy: SettlePolicy) -> dict[str, int]:
     """Settle the panes that end by the tick `until`, which by default is `ttl` before the watermark.
 
@@ -108,7 +105,9 @@ def settle(store: Store, until: int | None, policy: SettlePolicy) -> dict[str, i
             arrived_before = min(policy.busy_since, policy.half_since)
             counts["unmatched"] = _drop_unmatched_labels(session, cutoff, arrived_before)
         if layout.keep is not None:
-            _evict_old_panes(session, layout, progress.watermark, keep_ticks=times.units(layout.keep))
+            _evict_old_panes(
+                session, layout, progress.watermark, keep_ticks=times.ticks_or_months(layout.keep)
+            )
     store.database.vacuum()
     return counts
 

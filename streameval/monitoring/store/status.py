@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from streameval._formatting import html_paragraphs, html_table, strict_json, text_table
 from streameval._text import printable
 from streameval.inputs import times
 from streameval.monitoring.store.database import Session
@@ -11,7 +12,7 @@ from streameval.monitoring.store.layout import END_OF_TIME, Layout, latest_plaus
 from streameval.monitoring.store.panes import Pane, panes_between
 from streameval.monitoring.store.settling import StreamProgress, read_progress
 from streameval.monitoring.store.store import Store
-from streameval.report import Report, aligned, html_paragraphs, html_table, strict_json
+from streameval.report import Report
 
 # docs/reference/monitor-rules.md says what each one counts.
 _STORED_COUNTERS = (
@@ -47,7 +48,7 @@ class Status(dict[str, Any]):
         return [[key, status_value_text(value)] for key, value in self.items()]
 
     def __str__(self) -> str:
-        return "\n".join([aligned(self._table_rows()), *(f"Note: {note}" for note in self.notes)])
+        return "\n".join([text_table(self._table_rows()), *(f"Note: {note}" for note in self.notes)])
 
     def _repr_html_(self) -> str:
         return html_table([["", ""], *self._table_rows()]) + html_paragraphs(self.notes)
@@ -154,10 +155,3 @@ def _waiting_for(layout: Layout, progress: StreamProgress, oldest_pane: int) -> 
 
 def _uncounted_notes(status: Status) -> Iterator[str]:
     return (f"{status[name]:,} {text}" for name, text in _UNCOUNTED_NOTES.items() if status[name])
-
-
-cell_text = status_value_text  # RENAMED
-plain_status = status_as_json_dict  # RENAMED
-tallies_of = status_counts  # RENAMED
-status_of = read_status  # RENAMED
-in_brief = open_count_and_notes  # RENAMED

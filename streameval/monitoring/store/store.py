@@ -13,7 +13,7 @@ from streameval.monitoring.store.database import Database, Session
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.open_rows import OpenRows, accumulate_open_rows, read_open_rows
 from streameval.monitoring.store.panes import Contents, Pane, any_provisional, load_pieces, merge_contents
-from streameval.slicing.grid import Grid
+from streameval.slicing.grid import PaneGrid
 from streameval.slicing.windowed import Duration, Windowed, with_panes
 
 T = TypeVar("T")
@@ -121,9 +121,11 @@ class Store:
     def by_window(self, size: Duration, panes: Sequence[Pane]) -> dict[int, list[Pane]]:
         """Group panes by the number of their window, and leave out every window that has an evicted pane."""
         pane_grid, window_grid = self.layout.grid, self.layout.windows(size).grid
-        length, step = times.length("window", size), self.layout.step
+        length, step = times.parse_length("window", size), self.layout.step
         # Months and seconds cannot be divided, so between those only the panes themselves can show a cut.
-        has_remainder = type(length) is type(step) and times.units(length) % times.units(step)
+        has_remainder = type(length) is type(step) and times.ticks_or_months(length) % times.ticks_or_months(
+            step
+        )
         windows = self._group_panes(panes, window_grid)
         if has_remainder or any(
             window_grid.index(pane_grid.start(window[-1].number + 1) - 1) != index
@@ -139,7 +141,7 @@ class Store:
             if all(pane.stage != "evicted" for pane in window)
         }
 
-    def _group_panes(self, panes: Sequence[Pane], grid: Grid) -> dict[int, list[Pane]]:
+    def _group_panes(self, panes: Sequence[Pane], grid: PaneGrid) -> dict[int, list[Pane]]:
         """Group sorted panes by the period of another grid in which they begin."""
         groups = groupby(panes, lambda pane: grid.index(self.layout.grid.start(pane.number)))
         return {index: list(group) for index, group in groups}

@@ -10,7 +10,7 @@ from streameval._sentences import POS_LABEL, Sentence
 from streameval._text import show, show_all
 from streameval._types import Label
 from streameval.errors import Fault, InputError, bad_value
-from streameval.inputs.slices import SliceKey, members
+from streameval.inputs.slices import SliceKey, component_slices
 from streameval.inputs.units import all_or_no_units
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import Layout
@@ -61,7 +61,7 @@ def too_many_slices_error(layout: Layout, key: SliceKey, position: Position) -> 
     remedy = "Group rare values into one."
     if layout.cross:
         remedy += " Each pair of values counts as a slice."
-    return bad_value(Fault("by", position, problem, remedy, *members(key)[-1]))
+    return bad_value(Fault("by", position, problem, remedy, *component_slices(key)[-1]))
 
 
 def require_slice_columns(layout: Layout, found: Iterable[object], expected: Iterable[object]) -> None:

@@ -4,23 +4,27 @@ from collections.abc import Iterable
 from typing import cast
 
 from streameval.core.accumulator import Accumulator
-from streameval.core.evaluator import Evaluator, read
+from streameval.core.evaluator import Evaluator, read_state
 from streameval.core.user_adapter import task_of
-from streameval.core.wrapping import computes_as_ours
-from streameval.evaluators.summarized import Summarized
-from streameval.formulas.intervals import wilson
+from streameval.core.wrapping import has_built_in_compute
+from streameval.evaluators.summary_task import SummaryTask
+from streameval.formulas.intervals import wilson_interval
 from streameval.registry.metrics import Binomial, describe
 from streameval.report import Report, with_intervals
 from streameval.statistics.comparison.jackknife import Interval, uses_delong
 from streameval.summaries.base import Summaries
-from streameval.summaries.ranked import Ranked
+from streameval.summaries.score_summary import ScoreSummary
 
 _DEFAULT_LEVEL = 0.95
 
 
 def has_closed_form(evaluator: Accumulator, report: Report, key: str) -> bool:
     """Return whether a key of the evaluator's report has a closed-form interval on unweighted rows."""
-    if not isinstance(task_of(evaluator), Summarized) or not computes_as_ours(evaluator) or key not in report:
+    if (
+        not isinstance(task_of(evaluator), SummaryTask)
+        or not has_built_in_compute(evaluator)
+        or key not in report
+    ):
         return False
     variance = describe(key).variance
     if isinstance(variance, Binomial):
@@ -38,10 +42,10 @@ def binomial_trials(report: Report, key: str) -> float:
 def closed_form_interval(state: Summaries, report: Report, key: str, level: float) -> Interval:
     """Return the confidence interval of a key for which `has_closed_form` is true."""
     if uses_delong(key):
-        return state[Ranked].auc_interval(level)  # type: ignore[type-abstract]
+        return state[ScoreSummary].auc_interval(level)  # type: ignore[type-abstract]
     trials = binomial_trials(report, key)
     hits = round(trials * report[key]) if trials else 0
-    return wilson(hits, trials - hits, level)
+    return wilson_interval(hits, trials - hits, level)
 
 
 def with_closed_intervals(
@@ -51,7 +55,7 @@ def with_closed_intervals(
     keys = [key for key in (report if keys is None else keys) if has_closed_form(evaluator, report, key)]
     if not keys:
         return report
-    state = read(cast(Evaluator, evaluator))
+    state = read_state(cast(Evaluator, evaluator))
     if state.weighted:
         return report
     intervals = {key: closed_form_interval(state, report, key, _DEFAULT_LEVEL) for key in keys}

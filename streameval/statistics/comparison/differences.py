@@ -6,25 +6,27 @@ from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from streameval._extras import needs_extra
-from streameval._text import in_words, path_part, printable, show_all, so_many
+from streameval._formatting import (
+    format_estimate,
+    format_number,
+    html_paragraphs,
+    html_table,
+    interval_text,
+    interval_title,
+    strict_json,
+    text_table,
+)
+from streameval._text import escape_slashes, join_with_and, pluralize, printable, show_all
 from streameval.inputs import settings
 from streameval.registry.metrics import DELTA, describe, headline_keys, main_key, size_key
 from streameval.report import (
     ModelReports,
     Report,
-    aligned,
     as_report,
-    chosen,
     first_report,
-    html_paragraphs,
-    html_table,
-    interval_text,
-    interval_title,
-    number,
-    plain_report,
-    rounded,
-    sentences,
-    strict_json,
+    notes_with_mentions,
+    report_as_json,
+    select_values,
     with_intervals,
 )
 from streameval.statistics.comparison.paired_tests import ModelPair
@@ -55,7 +57,7 @@ class Difference:
         model, baseline, title = map(printable, (self.model, self.baseline, describe(self.key).title))
         if self.low == self.high:
             return f"{model} and {baseline} do not differ on {title} in these rows."
-        amount = f"the difference is {rounded(self.value, self.high - self.low, '+')}"
+        amount = f"the difference is {format_estimate(self.value, self.high - self.low, '+')}"
         if math.isnan(self.p_value):
             return f"{model} and {baseline} cannot be compared on {title}: {amount}, with no interval."
         claim = f"{model} is {self.verdict}"
@@ -112,12 +114,12 @@ class Comparison(ModelReports):
         if model is None and len(challengers) == 1:
             model = challengers[0]
         if model is None or model not in challengers:
-            raise settings.refusal("model", model, f"one of the challengers: {show_all(challengers)}")
+            raise settings.setting_error("model", model, f"one of the challengers: {show_all(challengers)}")
         keys = list(self[baseline].intervals)
         if key is None and keys:
             key = self._main_key(keys)
         if key not in keys:
-            raise settings.refusal("key", key, f"one of {in_words(keys, 60)}")
+            raise settings.setting_error("key", key, f"one of {join_with_and(keys, 60)}")
         return self._differences[str(key), str(model)]
 
     def _main_key(self, keys: list[str]) -> str:
@@ -131,11 +133,11 @@ class Comparison(ModelReports):
     ) -> dict[str, float]:
         """Return a flat dict, with keys such as `challenger/roc_auc` and `challenger/delta_roc_auc`."""
         flat = {
-            f"{path_part(name)}/{key}": value
+            f"{escape_slashes(name)}/{key}": value
             for name in self
             for key, value in with_deltas(self, name).items()
         }
-        return chosen(flat, prefix, keys, nan)
+        return select_values(flat, prefix, keys, nan)
 
     def to_json(self) -> str:
         """Return the models and differences as strict JSON, as `streameval compare --json` prints them."""
@@ -155,7 +157,7 @@ class Comparison(ModelReports):
 
     def __str__(self) -> str:
         notes = (f"Note: {note}" for note in comparison_notes(self))
-        return "\n".join([*opening_sentences(self), "", aligned(comparison_table(self)), *notes])
+        return "\n".join([*opening_sentences(self), "", text_table(comparison_table(self)), *notes])
 
     def _repr_html_(self) -> str:
         opening, notes = html_paragraphs(opening_sentences(self)), html_paragraphs(comparison_notes(self))
@@ -191,10 +193,12 @@ def add_skip_notes(comparison: Comparison, skipped_by_model: list[int]) -> None:
         return
     comparison.notes.insert(0, f"{skipped:,} rows had a missing value, and were skipped for every model.")
     if min(skipped_by_model) < skipped:
-        sentence = f"The comparison leaves out {so_many(skipped, 'row')} that some model lacks"
+        sentence = f"The comparison leaves out {pluralize(skipped, 'row')} that some model lacks"
         if sum(skipped_by_model) >= skipped:  # State from 0.2.0 has the total, but not each model's share.
             counts = zip(comparison, skipped_by_model, strict=True)
-            sentence += ": " + in_words([f"{printable(name)} lacks {count:,}" for name, count in counts], 60)
+            sentence += ": " + join_with_and(
+                [f"{printable(name)} lacks {count:,}" for name, count in counts], 60
+            )
         comparison._uneven_skips = sentence + "."
 
 
@@ -256,7 +260,7 @@ def json_ready_comparison(comparison: Comparison) -> dict[str, Any]:
     """Return the comparison as the dict that `to_json` writes."""
     return {
         "baseline": next(iter(comparison)),
-        "models": {name: plain_report(report) for name, report in comparison.items()},
+        "models": {name: report_as_json(report) for name, report in comparison.items()},
         "differences": difference_records(comparison),
         "notes": uneven_skips(comparison) + comparison_notes(comparison),
     }
@@ -266,10 +270,10 @@ def comparison_notes(comparison: Comparison) -> list[str]:
     """Return the comparison's notes, then its models'. A note that only some models have names them."""
     models_by_note: dict[str, list[str]] = {}
     for name, report in comparison.items():
-        for note in sentences(report):
+        for note in notes_with_mentions(report):
             models_by_note.setdefault(note, []).append(printable(name))
     return comparison.notes + [
-        note if len(names) == len(comparison) else f"For {in_words(names)}: " + note
+        note if len(names) == len(comparison) else f"For {join_with_and(names)}: " + note
         for note, names in models_by_note.items()
     ]
 
@@ -284,7 +288,7 @@ def comparison_table(comparison: Comparison) -> list[list[str]]:
     interval_header = interval_title(differences[0].level) if differences else ""
     table = [["metric", *value_headers(comparison), "difference", interval_header, "p", "verdict"]]
     if size := size_key(baseline):
-        count, model_column = number(baseline[size]), [""] if len(comparison) > 2 else []
+        count, model_column = format_number(baseline[size]), [""] if len(comparison) > 2 else []
         table.append([size, *model_column, count, count, "", "", "", ""])
     for difference in differences:
         table.append(
@@ -302,9 +306,9 @@ def value_headers(comparison: Comparison) -> list[str]:
 def difference_cells(comparison: Comparison, difference: Difference) -> list[str]:
     """Return the text under `value_headers`, then that of the difference, its interval and its p-value."""
     cells = [
-        number(comparison[difference.baseline].get(difference.key, math.nan)),
-        number(comparison[difference.model].get(difference.key, math.nan)),
-        rounded(difference.value, difference.high - difference.low, "+"),
+        format_number(comparison[difference.baseline].get(difference.key, math.nan)),
+        format_number(comparison[difference.model].get(difference.key, math.nan)),
+        format_estimate(difference.value, difference.high - difference.low, "+"),
         interval_text((difference.low, difference.high), "+"),
         p_value_text(difference.p_value),
     ]
@@ -316,9 +320,3 @@ def reports_with_differences(result: Any) -> Mapping[str | None, Report]:
     if isinstance(result, Comparison):
         return {name: with_deltas(result, name) for name in result}
     return {None: as_report(result)}
-
-
-as_plain = json_ready_comparison  # RENAMED
-cells_of = comparison_table  # RENAMED
-opening_of = opening_sentences  # RENAMED
-verdicts_of = verdict_sentences  # RENAMED

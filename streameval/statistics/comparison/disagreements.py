@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streameval._types import Array, State
-from streameval.core.task import Judged
+from streameval.core.task import RowCorrectness
 from streameval.errors import expect
 from streameval.registry.metrics import Binomial, describe
 
@@ -23,7 +23,9 @@ class Disagreements(NamedTuple):
     units: Array = np.zeros(0, np.uint64)
 
     @classmethod
-    def between(cls, baseline: Judged, challenger: Judged, units: Array | None) -> "Disagreements":
+    def between(
+        cls, baseline: RowCorrectness, challenger: RowCorrectness, units: Array | None
+    ) -> "Disagreements":
         """Count the disagreements in one batch, given which of its rows each model got right."""
         differing = np.flatnonzero(baseline.is_right != challenger.is_right)
         is_positive = 0 if baseline.is_positive is None else baseline.is_positive[differing]

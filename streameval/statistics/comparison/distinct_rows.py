@@ -16,11 +16,11 @@ from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Label, State
 from streameval.core.task import Task
 from streameval.errors import expect
-from streameval.evaluators.confusion_matrix import MatrixTask
-from streameval.evaluators.two_class import TwoClass
-from streameval.formulas.ragged import is_first
+from streameval.evaluators.confusion_matrix import ConfusionMatrixTask
+from streameval.evaluators.two_class import TwoClassTask
+from streameval.formulas.ragged import is_run_start
 from streameval.inputs.rows import PREDICTION, TRUTH, WEIGHTS, Categorical, Rows
-from streameval.inputs.units import mixed
+from streameval.inputs.units import splitmix64
 from streameval.summaries.binning import order_keys, scores_at
 
 MAX_DISTINCT_ROWS = 50_000  # A single model's scores have one dimension, so they get an eighth of this.
@@ -79,7 +79,7 @@ class DistinctRows(ABC):
             squares = weights
         order = keys.argsort(kind="stable" if are_from_tables else "quicksort")
         keys = keys[order]
-        starts = is_first(keys).nonzero()[0]
+        starts = is_run_start(keys).nonzero()[0]
         with np.errstate(over="ignore", under="ignore"):  # `is_usable` detects both later.
             sums = squared_sums = np.add.reduceat(weights[order], starts)
             if squares is not weights:
@@ -111,7 +111,7 @@ class DistinctRows(ABC):
         """
         # Rows with unequal weights vary as fewer rows of equal weight would.
         counts = np.maximum(np.rint(self.weights / self.squared_weights * self.weights), 1).astype(np.int64)
-        seed = int(mixed(mixed(self.keys) + counts.astype(np.uint64)).sum())
+        seed = int(splitmix64(splitmix64(self.keys) + counts.astype(np.uint64)).sum())
         group_counts = np.random.default_rng(seed).multinomial(counts, np.full(group_count, 1 / group_count))
         group_weights = group_counts * (self.weights / counts)[:, None]
         models = []
@@ -119,11 +119,11 @@ class DistinctRows(ABC):
             # Rows that differ only in the other model's prediction are one row for this model.
             keys = self.model_keys(model)
             order = keys.argsort(kind="stable")
-            starts = is_first(keys[order]).nonzero()[0]
+            starts = is_run_start(keys[order]).nonzero()[0]
             weights = np.add.reduceat(group_weights[order], starts)
             row, group = weights.nonzero()
             rows = self.unpack(model, keys[order[starts]][row])
-            models.append((rows.having({WEIGHTS: weights[row, group]}), group.astype(np.uint16)))
+            models.append((rows.with_columns({WEIGHTS: weights[row, group]}), group.astype(np.uint16)))
         return models
 
     @property
@@ -181,7 +181,7 @@ class DistinctScores(DistinctRows):
     a key has the label and then, for each model, the side of the threshold and the score's leading bits.
     """
 
-    task: TwoClass
+    task: TwoClassTask
     shift: int = 0
 
     @property
@@ -238,7 +238,7 @@ class DistinctScores(DistinctRows):
             return table
 
         def fits(shift: int) -> bool:
-            return bool(is_first(np.sort(table.keys & self._key_mask(shift))).sum() <= max_rows)
+            return bool(is_run_start(np.sort(table.keys & self._key_mask(shift))).sum() <= max_rows)
 
         # Find the smallest shift at which the rows fit.
         shift = bisect_left(range(_SCORE_BITS), True, shift, _SCORE_BITS - 1, key=fits)
@@ -287,7 +287,7 @@ class DistinctLabels(DistinctRows):
         columns = [models[0].columns[TRUTH], *(rows.columns[PREDICTION] for rows in models)]
         if not self.is_categorical:
             columns = [Categorical.of_integers(column) for column in columns]
-        columns = [column.dense() for column in columns]
+        columns = [column.without_unused() for column in columns]
         table = replace(self, labels=_sorted_labels([label for column in columns for label in column.values]))
         return self.merged(table._with_rows(table._pack(columns), _weights_or_none(models[0])))
 
@@ -346,8 +346,8 @@ def _sorted_labels(labels: Sequence[Label]) -> tuple[Label, ...]:
 def empty_distinct_rows(task: Task[Any], model_count: int) -> DistinctRows | None:
     """Return an empty table for the task, or None unless a model predicts one score or label for each row."""
     keys, weights = np.zeros(0, np.uint64), np.zeros(0)
-    if isinstance(task, TwoClass):
+    if isinstance(task, TwoClassTask):
         return DistinctScores(model_count, keys, weights, weights, task=task)
-    if isinstance(task, MatrixTask):
+    if isinstance(task, ConfusionMatrixTask):
         return DistinctLabels(model_count, keys, weights, weights, is_categorical=task.classes is None)
     return None

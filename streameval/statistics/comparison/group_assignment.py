@@ -12,10 +12,10 @@ from streameval._tuning import TUNING
 from streameval._types import Array
 from streameval.errors import InputError
 from streameval.inputs.arrays import to_array
-from streameval.inputs.calls import Call
-from streameval.inputs.id_lists import Lists
+from streameval.inputs.calls import UserCall
+from streameval.inputs.id_lists import RankedLists
 from streameval.inputs.rows import WEIGHTS, Categorical, Rows
-from streameval.inputs.units import label_hashes, mixed
+from streameval.inputs.units import label_hashes, splitmix64
 from streameval.statistics.comparison.reader import ModelColumn
 
 _MAX_HASHED_WIDTH = 256  # Of a row that cannot be buffered, only this many values are hashed.
@@ -37,7 +37,7 @@ def groups_by_running_hash(rows: Rows, running_hash: int, group_count: int) -> t
         hashes = _row_hashes(rows if rows.size <= TUNING.chunk_rows else rows[chunk])
         hashes[:1] += np.uint64(running_hash)
         running_sums = hashes.cumsum(out=hashes)
-        groups[chunk] = groups_by_hash(mixed(running_sums), group_count)
+        groups[chunk] = groups_by_hash(splitmix64(running_sums), group_count)
         running_hash = int(running_sums[-1])
     return groups, running_hash
 
@@ -46,7 +46,7 @@ def even_groups(rows: Rows, group_count: int) -> Array:
     """Split a whole sample into random groups of equal size, which do not depend on the order of its rows."""
     hashes = _row_hashes(rows)
     order = hashes.argsort()
-    shuffled = order[mixed(hashes[order].cumsum()).argsort()]
+    shuffled = order[splitmix64(hashes[order].cumsum()).argsort()]
     groups = np.empty(rows.size, np.uint16)
     groups[shuffled] = np.arange(rows.size) % group_count
     return groups
@@ -54,7 +54,7 @@ def even_groups(rows: Rows, group_count: int) -> Array:
 
 def merge_rotation(running_hash: int, group_count: int) -> int:
     """Return how far a merge rotates a shard's groups, so that small shards do not all fill the same few."""
-    return int(groups_by_hash(mixed(np.array([running_hash], np.uint64)), group_count)[0])
+    return int(groups_by_hash(splitmix64(np.array([running_hash], np.uint64)), group_count)[0])
 
 
 def _row_hashes(rows: Rows) -> Array:
@@ -64,7 +64,7 @@ def _row_hashes(rows: Rows) -> Array:
         salt = label_hashes([_salt_text(name)]) | np.uint64(1)
         for values in _numeric_arrays(column, rows):
             total += _one_integer_per_row(values - 1 if name == WEIGHTS else values) * salt
-    return mixed(total)
+    return splitmix64(total)
 
 
 def _salt_text(name: Hashable) -> str:
@@ -80,10 +80,12 @@ def _numeric_arrays(column: object, rows: Rows) -> list[Array]:
         return [column if rows.can_wait or column.ndim == 1 else column[:, :_MAX_HASHED_WIDTH]]
     if isinstance(column, Categorical):
         return [label_hashes(column.values)[column.codes]]
-    if isinstance(column, Lists):  # Each ranked list becomes a sum of its grades that depends on their order.
+    if isinstance(
+        column, RankedLists
+    ):  # Each ranked list becomes a sum of its grades that depends on their order.
         totals = np.append(0, (column.grades * np.sqrt(np.arange(len(column.grades)))).cumsum())
         return [np.diff(totals[column.lengths.cumsum()], prepend=0)]
-    if not isinstance(column, Call):
+    if not isinstance(column, UserCall):
         return []
     arrays = []
     for argument in (*column.batch, *column.named.values()):
@@ -102,4 +104,4 @@ def _one_integer_per_row(values: Array) -> Array:
     values = values.astype(np.uint64, copy=False)
     if values.ndim == 1:
         return values
-    return np.asarray(values @ (mixed(np.arange(values.shape[1], dtype=np.uint64)) | np.uint64(1)))
+    return np.asarray(values @ (splitmix64(np.arange(values.shape[1], dtype=np.uint64)) | np.uint64(1)))

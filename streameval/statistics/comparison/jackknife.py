@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from streameval._cached import cached
-from streameval._text import in_words
+from streameval._text import join_with_and
 from streameval._types import Floats
-from streameval.formulas.student import critical_value, variance_ratio_p
+from streameval.formulas.significance import critical_value, variance_ratio_p
 from streameval.registry.metrics import Variance, describe
 from streameval.report import Report, with_intervals
 
@@ -187,7 +187,7 @@ class Replicates:
             "only an upper limit, since noise inflates it.": [key for key in with_interval if is_biased(key)],
         }
         notes = [
-            f"{in_words(keys, 6)} {'has' if len(keys) == 1 else 'have'} {remark}"
+            f"{join_with_and(keys, 6)} {'has' if len(keys) == 1 else 'have'} {remark}"
             for remark, keys in keys_by_remark.items()
             if keys
         ]

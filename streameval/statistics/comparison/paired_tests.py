@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streameval.formulas.intervals import mcnemar_interval, mcnemar_p
-from streameval.formulas.student import critical_value, two_sided_p
+from streameval.formulas.significance import critical_value, mcnemar_interval, mcnemar_p, two_sided_p
 from streameval.registry.metrics import describe
 from streameval.statistics.comparison.closed_forms import binomial_trials
 from streameval.statistics.comparison.disagreements import Disagreements

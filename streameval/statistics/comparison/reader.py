@@ -9,14 +9,14 @@ import numpy as np
 from streameval._text import show, show_all
 from streameval._types import Array
 from streameval.errors import InputError, bad_value, fault_of, message_of
-from streameval.inputs.names import column_names
+from streameval.inputs.column_names import column_names
 from streameval.inputs.queries import EXCLUDED, GRADES, QUERY
 from streameval.inputs.reader import Reader
-from streameval.inputs.rows import MARKS, PLACES, SKIPPED, TRUTH, WEIGHTS, Rows
+from streameval.inputs.rows import MARKS, POSITIONS, SKIPPED, TRUTH, WEIGHTS, Rows
 from streameval.inputs.schema import Argument, Role, Schema
 from streameval.inputs.units import UNIT, label_hashes, read_units
 
-_SHARED_COLUMNS = (TRUTH, WEIGHTS, MARKS, PLACES, GRADES, QUERY, EXCLUDED)  # All the models have the same.
+_SHARED_COLUMNS = (TRUTH, WEIGHTS, MARKS, POSITIONS, GRADES, QUERY, EXCLUDED)  # All the models have the same.
 
 
 class ModelColumn(NamedTuple):
@@ -55,7 +55,7 @@ class JackknifeReader(Reader):
 
     def __init__(self, inner: Reader, models: Sequence[str]) -> None:
         self._inner, self._models, self._argument = inner, models, model_argument(inner.schema) or ""
-        self.schema = inner.schema.also(
+        self.schema = inner.schema.with_argument(
             UNIT,
             Argument(Role.UNIT, False),
             resamples=True,

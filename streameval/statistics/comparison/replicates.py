@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from streameval._text import in_words
+from streameval._text import join_with_and
 from streameval._types import Floats
 from streameval.core.accumulator import settings_of
 from streameval.core.evaluator import Evaluator, engine_of
 from streameval.core.table import Table
-from streameval.core.wrapping import computes_as_ours, part_of, results
-from streameval.evaluators.two_class import TwoClass
+from streameval.core.wrapping import group_accumulator, group_results, has_built_in_compute
+from streameval.evaluators.two_class import TwoClassTask
 from streameval.formulas.intervals import auc_influences, tied_variance
 from streameval.inputs.rows import PREDICTION, Categorical
 from streameval.registry.metrics import Scale, describe, size_key
@@ -31,7 +31,7 @@ from streameval.statistics.comparison.jackknife import (
 )
 from streameval.statistics.comparison.reader import model_rows
 from streameval.statistics.comparison.sample import MIN_RELIABLE_UNITS, JackknifeGroups, JackknifeSample
-from streameval.summaries.ranked import Ranked
+from streameval.summaries.score_summary import ScoreSummary
 
 # The distinct rows are not used if their rounded scores could hide over this share of the AUC's variance.
 _MAX_HIDDEN_SHARE = 0.2
@@ -73,7 +73,7 @@ class _Jackknife:
     def from_running_groups(self, model: int) -> Replicates:
         """Return one model's replicates from the groups that the state holds."""
         state, total = self.state, self.state.totals[model]
-        evaluator = part_of(self.wrapper, total)
+        evaluator = group_accumulator(self.wrapper, total)
         report = as_report(evaluator.compute(**self.options))
         keys = interval_keys(report)
         left_out, pooled = self._leave_each_group_out(state.groups[model], keys, report)
@@ -90,7 +90,7 @@ class _Jackknife:
         influences = None
         if state.kept_rows.size and any(uses_delong(key) for key in closed_keys if key not in too_few_rows):
             rows, weights = model_rows(model, state.kept_rows), np.ones(state.kept_rows.size)
-            assert isinstance(self.task.inner, TwoClass)
+            assert isinstance(self.task.inner, TwoClassTask)
             is_positive = self.task.inner.is_positive(rows)
             influences = auc_influences(is_positive, rows.columns[PREDICTION], weights, weights)
         return Replicates(
@@ -111,9 +111,11 @@ class _Jackknife:
         task, totals = self.task, self.state.totals
         first = next(iter(pair.values()))
         auc_key = next(filter(uses_delong, first.left_out.keys() - first.keys_with_too_few_rows), None)
-        if isinstance(task.inner, TwoClass) and Ranked in totals[0] and auc_key:
+        if isinstance(task.inner, TwoClassTask) and ScoreSummary in totals[0] and auc_key:
             with_influences = {
-                model: _with_auc_influences(pair[model], task.inner, table, position, totals[model][Ranked])
+                model: _with_auc_influences(
+                    pair[model], task.inner, table, position, totals[model][ScoreSummary]
+                )
                 for position, model in enumerate(pair)
             }
             one, *other = with_influences.values()
@@ -121,7 +123,7 @@ class _Jackknife:
             hidden_variance = sum(model.hidden_auc_variance for model in with_influences.values())
             if not hidden_variance <= _MAX_HIDDEN_SHARE * variance:
                 return pair
-            if computes_as_ours(settings_of(self.wrapper)["template"]):
+            if has_built_in_compute(settings_of(self.wrapper)["template"]):
                 pair = with_influences
         extended = {}
         for model, (rows, groups) in zip(pair, table.split_into_groups(task.groups), strict=True):
@@ -140,7 +142,7 @@ class _Jackknife:
 
         With fewer than two groups there are no values, and the report is `full_report`.
         """
-        computed = results(self.wrapper, _leave_one_out_table(groups), self.options)
+        computed = group_results(self.wrapper, _leave_one_out_table(groups), self.options)
         *reports, pooled = [*map(as_report, computed)] or [full_report]
         values = {key: np.array([report.get(key, math.nan) for report in reports], float) for key in keys}
         return values, pooled
@@ -166,11 +168,11 @@ class _Jackknife:
         if state.class_counts and self._is_two_class(report):  # Then the rarer class limits the precision.
             rows, noun = 0 if len(state.class_counts) == 1 else rarest, "rows of one class"
         if rows < MIN_ROWS:
-            exceptions = f" except for {in_words(closed_keys, 4)}" if closed_keys else ""
+            exceptions = f" except for {join_with_and(closed_keys, 4)}" if closed_keys else ""
             return keys, [f"There are no intervals{exceptions}, since there are under {MIN_ROWS} {noun}."]
         without_interval, notes = [], []
         if rows < MIN_RELIABLE_ROWS:
-            exceptions = f" That does not apply to {in_words(closed_keys, 4)}." if closed_keys else ""
+            exceptions = f" That does not apply to {join_with_and(closed_keys, 4)}." if closed_keys else ""
             notes.append(
                 f"The intervals may be too narrow, since there are only {rows:,} {noun}.{exceptions}"
             )
@@ -194,7 +196,7 @@ class _Jackknife:
 
 
 def _with_auc_influences(
-    replicates: Replicates, task: TwoClass, table: DistinctRows, position: int, ranked: Ranked
+    replicates: Replicates, task: TwoClassTask, table: DistinctRows, position: int, ranked: ScoreSummary
 ) -> Replicates:
     """Add what DeLong's variance needs, for the model that is at `position` in the table of distinct rows."""
     rows = table.unpack(position, table.keys)
@@ -257,4 +259,6 @@ def _binning_notes(report: Report, pooled: Report, left_out: dict[str, Floats]) 
     ]
     if not missed:
         return []
-    return [f"The scores crowd the few bins of the groups, so the interval of {in_words(missed)} is rough."]
+    return [
+        f"The scores crowd the few bins of the groups, so the interval of {join_with_and(missed)} is rough."
+    ]

@@ -7,10 +7,10 @@ from typing import Any
 from streameval._text import show_all
 from streameval.core.accumulator import Accumulator
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, engine_of, read
+from streameval.core.evaluator import Evaluator, engine_of, read_state
 from streameval.core.task import Task
 from streameval.core.user_adapter import UserAccumulatorAdapter, task_of
-from streameval.core.wrapping import checked_template, part_of
+from streameval.core.wrapping import checked_template, group_accumulator
 from streameval.errors import InputError
 from streameval.evaluators.mistakes import MistakesTask
 from streameval.evaluators.ranking import RankingTask
@@ -26,7 +26,6 @@ from streameval.statistics.comparison.replicates import replicates_by_pair, sing
 from streameval.statistics.comparison.sample import JackknifeGroups, NamedJackknifeGroups
 
 MAX_GROUPS = 4096
-MOST_GROUPS = MAX_GROUPS  # RENAMED
 
 
 def _check_template(template: object, wrapper: str) -> tuple[Accumulator, Task[Any]]:
@@ -53,8 +52,8 @@ def _check_template(template: object, wrapper: str) -> tuple[Accumulator, Task[A
 
 
 def _check_group_count(groups: object) -> int:
-    if (count := settings.whole("groups", groups, least=2)) > MAX_GROUPS:
-        raise settings.refusal("groups", groups, f"at most {MAX_GROUPS:,}")
+    if (count := settings.whole_number("groups", groups, least=2)) > MAX_GROUPS:
+        raise settings.setting_error("groups", groups, f"at most {MAX_GROUPS:,}")
     return count
 
 
@@ -74,7 +73,7 @@ def _update_lists(
     task: JackknifeGroups = self._engine.task
     if not isinstance(task.inner, RankingTask):
         raise InputError("update_lists is for a template that is a plain RankingEvaluator.\nUse update.")
-    rules = task.inner.rules
+    rules = task.inner.conventions
     read_model = partial(
         read_lists, relevant, sample_weight=sample_weight, gain=rules.gain, depth=rules.depth
     )
@@ -107,13 +106,13 @@ class Resampled(Evaluator):
 
     def compute(self, level: float = 0.95, **named: Any) -> Report:
         """Return the template's report, with each key's `(low, high)` at this level in `.intervals`."""
-        level, state = settings.level(level), self._engine.task.for_reading(read(self))
+        level, state = settings.level(level), self._engine.task.for_reading(read_state(self))
         return single_model_replicates(self, state, named).report_with_intervals(level)
 
     @property
     def evaluator(self) -> Any:
         """A copy of the template that holds the rows, for its curves and thresholds."""
-        return part_of(self, read(self).totals[0])
+        return group_accumulator(self, read_state(self).totals[0])
 
 
 class Compared(Evaluator):
@@ -144,7 +143,7 @@ class Compared(Evaluator):
         groups = _check_group_count(groups)
         names = [] if isinstance(models, str | Set) or not isinstance(models, Iterable) else list(models)
         if not all(isinstance(name, str) for name in names) or not 2 <= len({*names}) == len(names):
-            raise settings.refusal(
+            raise settings.setting_error(
                 "models", models, "a list of two or more distinct names, with the baseline first"
             )
         if model_argument(inner.schema) is None:
@@ -164,7 +163,7 @@ class Compared(Evaluator):
     def compute(self, level: float = 0.95, **named: Any) -> Comparison:
         """Return each model's report with its intervals, in a mapping that has `difference(key, model)`."""
         level, task = settings.level(level), self._engine.task
-        state = task.for_reading(read(self))
+        state = task.for_reading(read_state(self))
         is_two_class = len(state.class_counts) == 2 and not task.schema.is_multilabel
         pairs = {
             task.models[model]: ModelPair(pair[0], pair[model], state.disagreements[model - 1], is_two_class)
@@ -177,8 +176,8 @@ class Compared(Evaluator):
     def model(self, name: str) -> Any:
         """Return a copy of the template that holds one model's rows, for its curves and thresholds."""
         if name not in (names := self._engine.task.models):
-            raise settings.refusal("name", name, f"one of {show_all(names)}")
-        return part_of(self, read(self).totals[names.index(name)])
+            raise settings.setting_error("name", name, f"one of {show_all(names)}")
+        return group_accumulator(self, read_state(self).totals[names.index(name)])
 
 
 def models_of(accumulator: Accumulator) -> dict[str | None, Any]:

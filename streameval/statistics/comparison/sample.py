@@ -12,13 +12,13 @@ import numpy as np
 from streameval._cached import cached
 from streameval._tuning import TUNING
 from streameval._types import Array, Label, State
-from streameval.core.row_buffer import concatenated
+from streameval.core.row_buffer import concatenate_rows
 from streameval.core.table import StateTable, Table
 from streameval.core.task import Task
 from streameval.errors import InputError, MergeError, expect
-from streameval.formulas.ragged import is_first
+from streameval.formulas.ragged import is_run_start
 from streameval.inputs.queries import GRADES, QUERY
-from streameval.inputs.rows import MARKS, PLACES, PREDICTION, TRUTH, WEIGHTS, Categorical, Rows
+from streameval.inputs.rows import MARKS, POSITIONS, PREDICTION, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.inputs.schema import Role
 from streameval.inputs.units import UNIT, all_or_no_units
 from streameval.statistics.comparison import group_assignment
@@ -173,8 +173,8 @@ class JackknifeGroups(Task[JackknifeSample]):
         """Add rows to the kept ones if all are still few and independent, and otherwise to the groups."""
         batches = [batch for batch in (state.kept_rows, rows) if batch.size]
         if not state.is_grouped and sum(map(_scores_to_keep, batches)) <= TUNING.max_kept_scores:
-            kept = concatenated(batches)
-            if UNIT not in kept.columns or is_first(np.sort(kept.columns[UNIT])).all():
+            kept = concatenate_rows(batches)
+            if UNIT not in kept.columns or is_run_start(np.sort(kept.columns[UNIT])).all():
                 return state._replace(kept_rows=kept)
         return self._group_rows(self.group_kept_rows(state), rows)
 
@@ -216,14 +216,14 @@ class JackknifeGroups(Task[JackknifeSample]):
         ranks = [sorted(self.names).index(name) for name in self.names] or [0]
         columns = {
             ModelColumn(ranks[name.model], name.name) if type(name) is ModelColumn else name: column
-            for name, column in rows.without([PLACES]).columns.items()
+            for name, column in rows.without([POSITIONS]).columns.items()
         }
         return Rows(columns, rows.size, rows.shape, rows.can_wait)
 
     def _add_to_groups(self, state: JackknifeSample, rows: Rows, groups: Array) -> JackknifeSample:
         """Add each row to the given group of every model, and count the models' disagreements on the rows."""
         group_column = Categorical(groups, range(self.groups))
-        placed = rows if rows.can_wait else rows.placed()
+        placed = rows if rows.can_wait else rows.with_positions()
         tables = tuple(
             table.updated([group_column], model_rows(model, placed), lambda _: None, may_spill=False)
             for model, table in enumerate(state.groups)
@@ -267,7 +267,7 @@ class JackknifeGroups(Task[JackknifeSample]):
             distinct_rows=tuple(_merge_or_none(tables) for tables in distinct_rows_by_pair),
             disagreements=tuple(_merge_or_none(counts) for counts in disagreements_by_pair),
         )
-        return self._keep_or_group(merged, concatenated([state.kept_rows for state in states]))
+        return self._keep_or_group(merged, concatenate_rows([state.kept_rows for state in states]))
 
     def _rotated(self, table: Table, rotation: int) -> Table:
         return table.regrouped(lambda group: (group + rotation) % self.groups) if rotation else table
@@ -357,10 +357,10 @@ def _rows_with_weight(rows: Rows) -> Rows:
     """Return the rows that count and have a positive weight."""
     if not rows.can_wait:  # Only the template can judge whole queries, or the rows of a user's accumulator.
         return rows
-    is_used, weights = rows.counted(), rows.columns.get(WEIGHTS)
+    is_used, weights = rows.kept_mask(), rows.columns.get(WEIGHTS)
     if weights is not None:
         is_used = weights > 0 if is_used is None else is_used & (weights > 0)
-    rows = rows.without([MARKS, PLACES])
+    rows = rows.without([MARKS, POSITIONS])
     return rows if is_used is None or is_used.all() else rows[is_used.nonzero()[0]]
 
 

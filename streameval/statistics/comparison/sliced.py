@@ -10,20 +10,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from streameval._extras import needs_extra
-from streameval._text import in_words, printable
-from streameval.formulas.intervals import benjamini_hochberg
-from streameval.inputs.slices import SliceKey
-from streameval.registry.metrics import size_key
-from streameval.report import (
-    Report,
-    aligned,
+from streameval._formatting import (
+    format_number,
     html_paragraphs,
     html_table,
     interval_title,
-    number,
-    sentences,
     strict_json,
+    text_table,
 )
+from streameval._text import join_with_and, printable
+from streameval.formulas.significance import benjamini_hochberg
+from streameval.inputs.slices import SliceKey
+from streameval.registry.metrics import size_key
+from streameval.report import Report, notes_with_mentions
 from streameval.slicing.slice_names import slice_names
 from streameval.slicing.sliced_report import SlicedReport, sliced_report
 from streameval.statistics.comparison.differences import (
@@ -83,7 +82,7 @@ class SlicedComparison(SlicedReport):
 
     def __str__(self) -> str:
         opening, table, notes = self._sections()
-        return "\n".join([*opening, "", aligned(table), *(f"Note: {note}" for note in notes)])
+        return "\n".join([*opening, "", text_table(table), *(f"Note: {note}" for note in notes)])
 
     def _repr_html_(self) -> str:
         opening, table, notes = self._sections()
@@ -150,7 +149,7 @@ def group_table(title: str, groups: Sequence[tuple[str, Comparison]], key: str |
     table = [[title, size or "", *value_headers(comparisons[0]), *difference_headers, "verdict"]]
     for (name, comparison), differences in zip(groups, adjusted, strict=True):
         for difference, q_value in differences:
-            count = number(comparison[difference.baseline][size]) if size else ""
+            count = format_number(comparison[difference.baseline][size]) if size else ""
             cells = difference_cells(comparison, difference)
             table.append([name, count, *cells, p_value_text(q_value), difference.verdict])
     return table
@@ -174,13 +173,15 @@ def worse_group_sentences(
             if differences[challenger].difference.verdict == "worse"
         ]
         if names and on_all_rows.verdict != "worse":
-            lines.append(f"But by {kind}, {printable(on_all_rows.model)} is worse in {in_words(names, 5)}.")
+            lines.append(
+                f"But by {kind}, {printable(on_all_rows.model)} is worse in {join_with_and(names, 5)}."
+            )
     return lines
 
 
 def all_notes(result: Report | Comparison) -> list[str]:
     """Return the notes of a report, or those of a comparison and its models."""
-    return comparison_notes(result) if isinstance(result, Comparison) else sentences(result)
+    return comparison_notes(result) if isinstance(result, Comparison) else notes_with_mentions(result)
 
 
 def summarize_group_notes(
@@ -201,10 +202,3 @@ def summarize_group_notes(
     return [
         f"There are notes on {len(first_notes):,} of the {len(groups):,} {kind}s{hint}. For {name}: " + note
     ]
-
-
-ADJUSTED = Q_VALUE_NOTE  # RENAMED
-exceptions = worse_group_sentences  # RENAMED
-notes_on_parts = summarize_group_notes  # RENAMED
-part_cells = group_table  # RENAMED
-plain_parts = json_ready_groups  # RENAMED

@@ -14,7 +14,7 @@ from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey
 from streameval.inputs.times import period_text
 from streameval.registry.metrics import describe
-from streameval.slicing.timeline import ALL_ROWS, Cells, Timeline, timeline_of
+from streameval.slicing.timeline import ALL_ROWS, SliceTables, Timeline, timeline_of
 from streameval.statistics.findings.finding import (
     Findings,
     adjective_for_worse,
@@ -126,7 +126,7 @@ def _measure_recent_periods(
     timeline: Timeline, estimator: VarianceEstimator, since: int, stop: int
 ) -> Iterator[tuple[int, SliceMetrics]]:
     """Yield the first pane and the metrics of each period to test, shortest first. All end at `stop`."""
-    merged: list[Cells] = []
+    merged: list[SliceTables] = []
     for previous_start, start in pairwise([stop, *_period_starts(timeline, since, stop)]):
         merged = [estimator.merge(timeline.between(start, previous_start) + merged)]
         yield start, estimator.measure(merged[0])

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from streameval._extras import needs_extra
-from streameval._text import printable, so_many
-from streameval.inputs.slices import SliceKey, members
+from streameval._formatting import format_estimate, html_paragraphs, interval_text, strict_json
+from streameval._text import pluralize, printable
+from streameval.inputs.slices import SliceKey, component_slices
 from streameval.inputs.times import period_text
 from streameval.registry.metrics import describe
-from streameval.report import html_paragraphs, interval_text, rounded, strict_json
 from streameval.slicing.slice_names import slice_names
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ def findings_in_slice(findings: Findings, key: SliceKey) -> Findings:
     selected = []
     for leader in findings:
         for finding in (leader, *leader.related):
-            if key == slice_of(finding) or key in members(slice_of(finding)):
+            if key == slice_of(finding) or key in component_slices(slice_of(finding)):
                 selected.append(finding)
                 break
     return Findings(selected, findings.notes, "No findings in this slice." if is_tested(findings) else "")
@@ -166,7 +166,7 @@ class FindingSentences(NamedTuple):
 def sentences_of(finding: Finding) -> FindingSentences:
     """Return what happened, when, how sure that is, and where else it shows."""
     width = finding.high - finding.low
-    observed, expected = rounded(finding.observed, width), rounded(finding.expected, width)
+    observed, expected = format_estimate(finding.observed, width), format_estimate(finding.expected, width)
     title = printable(describe(finding.key).title)
     place, *other_places = slice_titles(map(slice_of, (finding, *finding.related)))
     if finding.start is None or finding.end is None:
@@ -207,7 +207,7 @@ def slice_count_notes(keys: Sequence[SliceKey], predicate: str) -> list[str]:
     """Return one note such as "2 slices could not be tested: a; b.", or none if there are no slices."""
     if not keys:
         return []
-    return [f"{so_many(len(keys), 'slice')} {predicate}: {join_slice_titles(slice_titles(keys))}."]
+    return [f"{pluralize(len(keys), 'slice')} {predicate}: {join_slice_titles(slice_titles(keys))}."]
 
 
 def adjective_for_worse(key: str) -> str:
@@ -223,9 +223,3 @@ def noun_for_worse(key: str) -> str:
 def approximate_median(values: Iterable[float]) -> str:
     """Return the median to two significant digits, as text such as "about 0.012"."""
     return f"about {float(f'{np.median(list(values)):.2g}'):g}"
-
-
-listed = join_slice_titles  # RENAMED
-only_about = findings_in_slice  # RENAMED
-places = slice_titles  # RENAMED
-plain_finding = json_ready_finding  # RENAMED

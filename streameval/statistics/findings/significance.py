@@ -13,7 +13,7 @@ from streameval._cached import cached
 from streameval._types import Floats
 from streameval.formulas.contrasts import Contrast
 from streameval.inputs import settings
-from streameval.inputs.slices import SliceKey, members
+from streameval.inputs.slices import SliceKey, component_slices
 from streameval.registry.metrics import describe
 from streameval.slicing.timeline import ALL_ROWS
 from streameval.statistics.findings.finding import Finding, is_rise, slice_of
@@ -55,7 +55,7 @@ class SliceTests:
             worsening = np.maximum(min_difference, -max_difference)
         else:
             worsening = -max_difference if higher_is_better else min_difference
-        return self.contrast.strength((worsening - self.min_effect).clip(0))
+        return self.contrast.z_for_margin((worsening - self.min_effect).clip(0))
 
     @cached
     def p_values(self) -> Floats:
@@ -104,7 +104,9 @@ def check_min_effect(key: str, min_effect: object) -> float:
     """Return the user's `min_effect` as a number, or the metric's default if it is None."""
     if min_effect is None:
         return describe(key).min_effect
-    return settings.real("min_effect", min_effect, lambda size: 0 <= size < math.inf, "a number of 0 or more")
+    return settings.real_number(
+        "min_effect", min_effect, lambda size: 0 <= size < math.inf, "a number of 0 or more"
+    )
 
 
 def group_by_failure(scored: Iterable[ScoredFinding]) -> list[Finding]:
@@ -123,7 +125,7 @@ def group_by_failure(scored: Iterable[ScoredFinding]) -> list[Finding]:
             continue
         seen.add(key)
         candidates = set(range(len(leaders))) if key == ALL_ROWS else set()
-        for member in (ALL_ROWS, *members(key)):
+        for member in (ALL_ROWS, *component_slices(key)):
             candidates.update(leaders_by_member.get(member, ()))
         position = min((index for index in candidates if _explains(leaders[index], finding)), default=None)
         if position is None:
@@ -133,13 +135,13 @@ def group_by_failure(scored: Iterable[ScoredFinding]) -> list[Finding]:
             leaders[position].related.append(finding)
             if key == ALL_ROWS:  # Otherwise this leader would become a candidate for every slice.
                 continue
-        for member in members(key):
+        for member in component_slices(key):
             leaders_by_member.setdefault(member, set()).add(position)
     return leaders
 
 
 def _column_count(finding: Finding) -> int:
-    return 0 if finding.column is None else len(members(slice_of(finding)))
+    return 0 if finding.column is None else len(component_slices(slice_of(finding)))
 
 
 def _explains(leader: Finding, other: Finding) -> bool:
@@ -148,5 +150,7 @@ def _explains(leader: Finding, other: Finding) -> bool:
         return False
     if leader.column is None:  # A slice that moved much further than all rows did is a separate failure.
         return other.low <= leader.high if is_rise(leader) else other.high >= leader.low
-    leader_values = dict(members(slice_of(leader)))
-    return all(leader_values.get(column, value) == value for column, value in members(slice_of(other)))
+    leader_values = dict(component_slices(slice_of(leader)))
+    return all(
+        leader_values.get(column, value) == value for column, value in component_slices(slice_of(other))
+    )

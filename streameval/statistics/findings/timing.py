@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from streameval._formatting import format_estimate
 from streameval._types import Floats
 from streameval.core.table import StateTable
 from streameval.inputs.times import period_text
 from streameval.registry.metrics import Scale, describe
-from streameval.report import rounded
-from streameval.slicing.timeline import ALL_ROWS, Cells, Timeline
+from streameval.slicing.timeline import ALL_ROWS, SliceTables, Timeline
 from streameval.statistics.findings.finding import Finding, Timing, slice_of
 from streameval.statistics.findings.variance import VarianceEstimator
 
@@ -38,14 +38,15 @@ def with_timing(finding: Finding, timeline: Timeline, since: int, estimator: Var
     # These panes hold only the finding's slice, in the place of all rows.
     no_slices = StateTable(task, list)
     panes = [
-        Cells(StateTable.of(task, list, {ALL_ROWS: table.state(key)}), no_slices) for table in tables.values()
+        SliceTables(StateTable.of(task, list, {ALL_ROWS: table.state(key)}), no_slices)
+        for table in tables.values()
     ]
 
     def metric_between(start: int, stop: int) -> float:
         return float(estimator.measure(estimator.merge(panes[start:stop])).metrics.value[0])
 
     def as_text(value: float) -> str:
-        return rounded(value, finding.high - finding.low)
+        return format_estimate(value, finding.high - finding.low)
 
     values = np.array([metric_between(pane, pane + 1) for pane in range(len(panes))])
     if np.isnan(values).mean() > 0.5:

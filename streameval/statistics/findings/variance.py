@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from streameval._sentences import Advice, Sentence
-from streameval._text import in_words, printable
+from streameval._text import join_with_and, printable
 from streameval._types import Array, Floats
 from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import Evaluator
@@ -20,25 +20,24 @@ from streameval.errors import InputError
 from streameval.evaluators.binary import BinaryTask
 from streameval.evaluators.grouped_table import GroupedTable
 from streameval.evaluators.scores import HistogramTask
-from streameval.evaluators.two_class import TwoClass
-from streameval.formulas.areas import ROC_AUC
-from streameval.formulas.contrasts import Contrast, Measures, Newcombe, Welch
+from streameval.evaluators.two_class import TwoClassTask
+from streameval.formulas.contrasts import Contrast, Newcombe, SampleMetrics, Welch
+from streameval.formulas.curve_metrics import ROC_AUC
 from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey
 from streameval.registry.metrics import main_key, size_key
 from streameval.report import as_report, first_report
 from streameval.slicing.selection import overall_result
-from streameval.slicing.timeline import ALL_ROWS, Cells
+from streameval.slicing.timeline import ALL_ROWS, SliceTables
 from streameval.statistics.comparison.closed_forms import binomial_trials, has_closed_form
 from streameval.statistics.comparison.jackknife import testable_keys, uses_delong
 from streameval.statistics.comparison.replicates import single_model_replicates
 from streameval.statistics.comparison.sample import JackknifeGroups, JackknifeSample, without_jackknife_groups
 from streameval.summaries.bins import Bins
 from streameval.summaries.grouped_state import GroupedState
-from streameval.summaries.ranked import Ranked
+from streameval.summaries.score_summary import ScoreSummary
 
 MIN_SAMPLE_SIZE = 30  # A test takes this many rows, units, or rows of each class.
-FEWEST = MIN_SAMPLE_SIZE  # RENAMED
 _USE_RESAMPLED = Advice(
     "template",
     "Put Resampled around the evaluator, inside any Sliced or Windowed.",
@@ -50,14 +49,14 @@ class SliceMetrics(NamedTuple):
     """One metric and its variance in each slice that has rows. `ALL_ROWS` counts as a slice."""
 
     positions: dict[SliceKey, int]  # Each slice's index in `metrics`.
-    metrics: Measures
+    metrics: SampleMetrics
 
     def testable_slices(self) -> list[SliceKey]:
         """Return the slices that have enough rows for a test."""
         has_value = (~np.isnan(self.metrics.value)).tolist()
         return [key for key, position in self.positions.items() if has_value[position]]
 
-    def select(self, keys: Sequence[SliceKey]) -> Measures:
+    def select(self, keys: Sequence[SliceKey]) -> SampleMetrics:
         """Return the metrics of these slices, in this order."""
         return self.metrics[np.array([self.positions[key] for key in keys], np.intp)]
 
@@ -78,19 +77,19 @@ class VarianceEstimator(ABC):
     def requirement(self) -> str:
         """The sample size that a test takes, in words."""
 
-    def contrast(self, observed: Measures, expected: Measures) -> Contrast:
+    def contrast(self, observed: SampleMetrics, expected: SampleMetrics) -> Contrast:
         """Return the tests of `observed - expected`."""
         return Welch(observed, expected)
 
-    def merge(self, panes: Sequence[Cells]) -> Cells:
+    def merge(self, panes: Sequence[SliceTables]) -> SliceTables:
         """Merge the states of some panes. The result may hold no more than `measure` needs."""
         tables_by_field = ([*map(self._trimmed, tables)] for tables in zip(*panes, strict=True))
-        return Cells(*(first.merged(rest, within_limits=False) for first, *rest in tables_by_field))
+        return SliceTables(*(first.merged(rest, within_limits=False) for first, *rest in tables_by_field))
 
-    def measure(self, merged: Cells) -> SliceMetrics:
+    def measure(self, merged: SliceTables) -> SliceMetrics:
         """Return the metric and its variance in all rows and in each slice of what `merge` returned."""
         tables = [table for table in merged if table.numbers]
-        metrics = Measures.joined([part for table in tables for part in self._measure_table(table)])
+        metrics = SampleMetrics.concatenate([part for table in tables for part in self._measure_table(table)])
         keys = enumerate(key for table in tables for key in table.numbers)
         return SliceMetrics({key: position for position, key in keys if metrics.rows[position]}, metrics)
 
@@ -99,7 +98,7 @@ class VarianceEstimator(ABC):
         return without_jackknife_groups(table)
 
     @abstractmethod
-    def _measure_table(self, table: Table) -> list[Measures]:
+    def _measure_table(self, table: Table) -> list[SampleMetrics]:
         """Return the metrics of the table's slices in order, in one piece or several."""
 
 
@@ -112,7 +111,7 @@ class JackknifeEstimator(VarianceEstimator):
 
     @property
     def _is_two_class(self) -> bool:
-        return isinstance(task_of(self.spec.evaluator), TwoClass)
+        return isinstance(task_of(self.spec.evaluator), TwoClassTask)
 
     @property
     def requirement(self) -> str:
@@ -122,10 +121,10 @@ class JackknifeEstimator(VarianceEstimator):
     def _trimmed(self, table: Table) -> Table:
         return table
 
-    def _measure_table(self, table: Table) -> list[Measures]:
+    def _measure_table(self, table: Table) -> list[SampleMetrics]:
         return [*map(self._measure_state, table.states())]
 
-    def _measure_state(self, state: JackknifeSample) -> Measures:
+    def _measure_state(self, state: JackknifeSample) -> SampleMetrics:
         task = cast(JackknifeGroups, task_of(self.template))
         # Two samples may share units though neither repeats one, so each unit must be in its usual group.
         state = task.group_kept_rows(state) if self.has_units else task.for_reading(state)
@@ -153,7 +152,7 @@ class JackknifeEstimator(VarianceEstimator):
         if not self.has_units:  # Then two samples have nothing in common, so they have no covariance.
             group_errors = np.zeros(0)
         columns = value, rows, replicates.binning_error(self.key), trials, variance, degrees, group_errors
-        return Measures(*(np.array([column], float) for column in columns))
+        return SampleMetrics(*(np.array([column], float) for column in columns))
 
 
 class DeLongEstimator(VarianceEstimator):
@@ -171,16 +170,16 @@ class DeLongEstimator(VarianceEstimator):
             table, task=HistogramTask(task.score_type, task.max_bins, task.adaptive), sheets=only_bins
         )
 
-    def _measure_table(self, table: Table) -> list[Measures]:
+    def _measure_table(self, table: Table) -> list[SampleMetrics]:
         states = table.sheets if isinstance(table, GroupedTable) else map(GroupedState.of, table.states())
         return [self._measure_groups(state.summarized()) for state in states]
 
-    def _measure_groups(self, state: GroupedState) -> Measures:
-        ranked = state[Ranked].for_auc()  # type: ignore[type-abstract]
+    def _measure_groups(self, state: GroupedState) -> SampleMetrics:
+        ranked = state[ScoreSummary].for_auc()  # type: ignore[type-abstract]
         value, low, high = ranked.estimates({self.key: ROC_AUC})[self.key]
         return _closed_form_metrics(
             value,
-            rows=state.tallies.counted,
+            rows=state.counts.counted,
             binning_error=np.column_stack([value - low, high - value]),
             trials=ranked.class_weights,
             variance=ranked.placement_variances(),
@@ -194,10 +193,10 @@ class BinomialEstimator(VarianceEstimator):
     def requirement(self) -> str:
         return f"{MIN_SAMPLE_SIZE} rows in the denominator of {printable(self.key)}"
 
-    def contrast(self, observed: Measures, expected: Measures) -> Contrast:
+    def contrast(self, observed: SampleMetrics, expected: SampleMetrics) -> Contrast:
         return Newcombe(observed, expected)
 
-    def _measure_table(self, table: Table) -> list[Measures]:
+    def _measure_table(self, table: Table) -> list[SampleMetrics]:
         reports = table.results(lambda state: accumulator_of(self.spec.evaluator, state).compute(), {})
         rate, rows, trials = np.array(
             [(report[self.key], report["count"], binomial_trials(report, self.key)) for report in reports],
@@ -209,14 +208,14 @@ class BinomialEstimator(VarianceEstimator):
 
 def _closed_form_metrics(
     value: Floats, rows: Array, binning_error: Floats, trials: Floats, variance: Floats
-) -> Measures:
+) -> SampleMetrics:
     """Return the metrics of samples of independent rows, with NaN for those that are too small to test."""
     value = np.where(trials.min(1) >= MIN_SAMPLE_SIZE, value, np.nan)
     degrees, no_group_errors = trials - 1, np.zeros((len(value), 0))
-    return Measures(value, rows.astype(float), binning_error, trials, variance, degrees, no_group_errors)
+    return SampleMetrics(value, rows.astype(float), binning_error, trials, variance, degrees, no_group_errors)
 
 
-def estimator_for(template: Accumulator, key: str | None, panes: Sequence[Cells]) -> VarianceEstimator:
+def estimator_for(template: Accumulator, key: str | None, panes: Sequence[SliceTables]) -> VarianceEstimator:
     """Return the estimator of a key, by default the main one, that suits any merge of these panes.
 
     `template` is what each slice holds: an evaluator, or a `Resampled` around one.
@@ -232,8 +231,8 @@ def estimator_for(template: Accumulator, key: str | None, panes: Sequence[Cells]
     if key is None and keys:
         key = main_key(keys)
     if key is None or key not in keys:
-        raise settings.refusal(
-            "key", key, f"a metric that can be tested: {in_words(keys, 60) or 'none here'}"
+        raise settings.setting_error(
+            "key", key, f"a metric that can be tested: {join_with_and(keys, 60) or 'none here'}"
         )
     has_units = spec.has_intervals and any(pane.whole.state(ALL_ROWS).has_units for pane in panes)
     is_closed_form = has_closed_form(spec.evaluator, report, key)

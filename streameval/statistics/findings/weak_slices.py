@@ -10,12 +10,12 @@ from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import Evaluator
 from streameval.core.spec import Spec
 from streameval.errors import InputError
-from streameval.formulas.contrasts import Measures
-from streameval.formulas.intervals import benjamini_hochberg
+from streameval.formulas.contrasts import SampleMetrics
+from streameval.formulas.significance import benjamini_hochberg
 from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey
 from streameval.registry.metrics import describe
-from streameval.slicing.timeline import ALL_ROWS, held
+from streameval.slicing.timeline import ALL_ROWS, template_and_tables
 from streameval.statistics.findings.finding import (
     Findings,
     adjective_for_worse,
@@ -56,7 +56,7 @@ def weak_slices(
     alpha = settings.alpha(alpha)
     if not isinstance(sliced, Evaluator) or not Spec.of(sliced).has_slices:
         raise InputError(f"sliced is {show(sliced)}, which has no slices.\nPass a Sliced.")
-    template, panes = held(sliced)
+    template, panes = template_and_tables(sliced)
     estimator = estimator_for(template, key, panes)
     key, min_effect = estimator.key, check_min_effect(estimator.key, min_effect)
     measured = estimator.measure(estimator.merge(panes))
@@ -103,8 +103,8 @@ def _tests_against_others(
     if not (columns := [column for column in columns if len(column) > 1]):
         return None
     observed = [*map(measured.select, columns)]
-    expected = [column.of_the_others() for column in observed]
-    contrast = estimator.contrast(Measures.joined(observed), Measures.joined(expected))
+    expected = [column.mean_of_others() for column in observed]
+    contrast = estimator.contrast(SampleMetrics.concatenate(observed), SampleMetrics.concatenate(expected))
     return SliceTests(estimator.key, min_effect, [key for column in columns for key in column], contrast)
 
 

@@ -2,9 +2,9 @@
 
 import math
 
-from streameval._text import show, so_many
+from streameval._text import pluralize, show
 from streameval.core.accumulator import Accumulator
-from streameval.core.evaluator import Evaluator, engine_of, holding, read
+from streameval.core.evaluator import Evaluator, engine_of, evaluator_with_state, read_state
 from streameval.errors import InputError
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.distribution import ScoreDistribution
@@ -12,18 +12,16 @@ from streameval.evaluators.rolling import RollingAUC
 from streameval.evaluators.scores import ScoreBuffer, ScoreHistogram
 from streameval.formulas import distributions
 from streameval.formulas.blocks import UNDEFINED, Estimate
-from streameval.formulas.distributions import LEAST_SHARE, Distribution, Range
-from streameval.formulas.overlaps import tightened
+from streameval.formulas.distributions import MIN_PSI_SHARE, BoundedShares, Distribution
+from streameval.formulas.overlapping_blocks import tighten_bounds
 from streameval.inputs import settings
 from streameval.report import Report
 from streameval.slicing.selection import last_window
 from streameval.statistics.comparison.resampled import models_of
-from streameval.summaries.ranked import Ranked, bounded
+from streameval.summaries.score_summary import ScoreSummary, estimate_columns
 
 _KEYS = ("psi", "js_distance", "ks")
 MODERATE_PSI, LARGE_PSI = 0.1, 0.25  # The customary limits of the population stability index.
-SOME_PSI = MODERATE_PSI  # RENAMED
-MUCH_PSI = LARGE_PSI  # RENAMED
 _KS_ALPHA = 0.001  # How often chance alone may pass for a clear shift on few rows.
 
 
@@ -44,25 +42,25 @@ def drift(reference: Accumulator, current: Accumulator, bins: int = 10) -> Repor
     >>> round(report["psi"], 4), report["ks"]
     (0.2747, 0.25)
     """
-    bins = settings.whole("bins", bins, least=2)
-    states = [*map(read, score_snapshots(reference=reference, current=current))]
+    bins = settings.whole_number("bins", bins, least=2)
+    states = [*map(read_state, score_snapshots(reference=reference, current=current))]
     # A side with adaptive bins may also have a finer distribution, which tightens the bounds.
-    before, after = (state[Ranked].distributions() for state in states)
+    before, after = (state[ScoreSummary].distributions() for state in states)
     for name, side in (("reference", before), ("current", after)):
         if not side[0].weight:
             return _undefined_report(f"{name} holds no rows")
     shares, distances = _distances(before[0], after[0], bins)
     if len(before) > 1 or len(after) > 1:
         shares, finer_distances = _distances(before[-1], after[-1], bins)
-        distances = [*map(tightened, distances, finer_distances)]
-    report = bounded(dict(zip(_KEYS, distances, strict=True))).report()
+        distances = [*map(tighten_bounds, distances, finer_distances)]
+    report = estimate_columns(dict(zip(_KEYS, distances, strict=True))).report()
     counts, (min_ks, _) = [state.count for state in states], report.bounds["ks"]
     if report["psi"] >= MODERATE_PSI and _may_be_chance(effective_rows(*counts), bins, min_ks):
-        smaller = so_many(min(counts), "row")
+        smaller = pluralize(min(counts), "row")
         return _undefined_report(f"one side has only {smaller}, too few to tell drift from chance")
-    is_empty_before, is_empty_after = (side.value < LEAST_SHARE for side in shares)
+    is_empty_before, is_empty_after = (side.value < MIN_PSI_SHARE for side in shares)
     if (is_empty_before != is_empty_after).any():
-        report.notes.append(f"One side leaves a bin empty, and psi takes its share as {LEAST_SHARE:g}.")
+        report.notes.append(f"One side leaves a bin empty, and psi takes its share as {MIN_PSI_SHARE:g}.")
     return report
 
 
@@ -81,14 +79,14 @@ def _may_be_chance(rows: float, bins: int, ks: float) -> bool:
 
 
 def _undefined_report(reason: str) -> Report:
-    report = bounded(dict.fromkeys(_KEYS, UNDEFINED)).report()
+    report = estimate_columns(dict.fromkeys(_KEYS, UNDEFINED)).report()
     report.notes.append(f"psi, js_distance and ks are nan because {reason}.")
     return report
 
 
 def _distances(
     before: Distribution, after: Distribution, bins: int
-) -> tuple[tuple[Range, Range], list[Estimate]]:
+) -> tuple[tuple[BoundedShares, BoundedShares], list[Estimate]]:
     """Return each side's share in each quantile bin, and the distances in the order of `_KEYS`."""
     shares = distributions.quantile_shares(before, after, bins)
     psi, js = distributions.population_stability(*shares), distributions.js_distance(*shares)
@@ -113,7 +111,7 @@ def current_evaluator(accumulator: Accumulator) -> Accumulator:
 def _score_snapshot(name: str, argument: Accumulator) -> Evaluator:
     evaluator = current_evaluator(argument)
     if isinstance(evaluator, RollingAUC):
-        events, evaluator = read(evaluator), ScoreBuffer()
+        events, evaluator = read_state(evaluator), ScoreBuffer()
         evaluator.update(events.labels, events.scores)
     if not isinstance(evaluator, BinaryEvaluator | ScoreDistribution | ScoreHistogram | ScoreBuffer):
         what = f"a {type(evaluator).__name__}" if isinstance(evaluator, Accumulator) else show(evaluator)
@@ -121,4 +119,4 @@ def _score_snapshot(name: str, argument: Accumulator) -> Evaluator:
             f"{name} is {what}, which is no accumulator of one score per row.\n"
             "Pass a ScoreDistribution, a BinaryEvaluator, a ScoreHistogram or a ScoreBuffer."
         )
-    return holding(evaluator, read(evaluator), engine_of(evaluator).notes)
+    return evaluator_with_state(evaluator, read_state(evaluator), engine_of(evaluator).notes)

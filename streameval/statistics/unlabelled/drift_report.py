@@ -1,8 +1,10 @@
 """Joins `drift` and `estimate` into the one report that the command and the monitor show."""
 
 import math
+from typing import cast
 
-from streameval.core.evaluator import Evaluator, read
+from streameval.core.accumulator import Accumulator
+from streameval.core.evaluator import Evaluator, read_state
 from streameval.errors import InputError
 from streameval.registry.metrics import ESTIMATED
 from streameval.report import Report, with_intervals
@@ -12,11 +14,11 @@ from streameval.statistics.unlabelled.estimate import estimate_metrics
 
 
 def drift_report(
-    labelled: Evaluator | None,
-    reference: Evaluator,
-    current: Evaluator,
+    labelled: Accumulator | None,
+    reference: Accumulator,
+    current: Accumulator,
     level: float | None,
-    all_classes: Evaluator | None = None,
+    all_classes: Accumulator | None = None,
 ) -> Report:
     """Return the drift from `reference` to `current`, the row count of each, and the `estimated_` keys.
 
@@ -28,7 +30,8 @@ def drift_report(
         all_classes: For a model of many classes, the current scores of every class.
     """
     report = drift(reference, current)
-    report["count"], report["reference_rows"] = read(current).count, read(reference).count
+    report["count"] = read_state(cast(Evaluator, current)).count
+    report["reference_rows"] = read_state(cast(Evaluator, reference)).count
     if labelled is None:
         return report
     try:

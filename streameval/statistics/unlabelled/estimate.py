@@ -8,23 +8,23 @@ from typing import cast
 import numpy as np
 
 from streameval.core.accumulator import Accumulator
-from streameval.core.evaluator import Evaluator, engine_of, read
+from streameval.core.evaluator import Evaluator, engine_of, read_state
 from streameval.core.notes import annotate
 from streameval.errors import InputError
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.distribution import ScoreDistribution
 from streameval.evaluators.multiclass import MulticlassEvaluator
 from streameval.evaluators.multilabel import MultilabelEvaluator
-from streameval.evaluators.one_vs_rest import OneVsRest
+from streameval.evaluators.one_vs_rest import OneVsRestTask
 from streameval.evaluators.scores import ranking_of
-from streameval.formulas.blocks import Ranking
+from streameval.formulas.blocks import RankedBlocks
 from streameval.inputs import settings
-from streameval.report import Report, add_notes, as_count, joined, undefined_notes, with_intervals
+from streameval.report import Report, add_notes, as_count, combine_reports, undefined_notes, with_intervals
 from streameval.statistics.comparison.jackknife import MIN_RELIABLE_ROWS
 from streameval.statistics.unlabelled.drift import current_evaluator, score_snapshots
 from streameval.statistics.unlabelled.expected_metrics import ScoreBins, expected_report
 from streameval.summaries.class_report import class_notes
-from streameval.summaries.per_class import TopClass
+from streameval.summaries.per_class import ConfidenceScores
 
 ESTIMATE_CAVEAT = (
     "This estimate follows a shift in the inputs. It cannot see a change in what the labels mean or in the "
@@ -32,8 +32,6 @@ ESTIMATE_CAVEAT = (
 )
 # With more classes, slices or windows than this, there are no intervals. Each takes a hundred simulations.
 MAX_GROUPS_WITH_INTERVALS = 100
-BLIND_SPOT = ESTIMATE_CAVEAT  # RENAMED
-MOST_WITH_INTERVALS = MAX_GROUPS_WITH_INTERVALS  # RENAMED
 _MAX_SHARE_OUT_OF_RANGE = 0.02  # A note warns if more of the scores lie outside the reference's range.
 _SHARED_SETTINGS = ("threshold", "log_loss_eps", "at_fpr", "at_top", "beta")
 _AREAS, _RATES = ("roc_auc", "average_precision"), ("precision", "recall", "f1")
@@ -71,12 +69,14 @@ def estimate_metrics(reference: Accumulator, scores: Accumulator, level: float |
     else:
         labelled, current = score_snapshots(reference=reference, scores=scores)
         compute_metrics = _two_class_metrics
-    is_weighted = read(labelled).weighted or read(current).weighted
+    is_weighted = read_state(labelled).weighted or read_state(current).weighted
     metrics = compute_metrics(labelled, current, None if is_weighted else level)
-    report = joined(Report({"count": 0, "weight": 0}), metrics)  # This puts those two keys first.
-    report.update(count=read(current).count, weight=as_count(read(current).weight))
+    report = combine_reports(Report({"count": 0, "weight": 0}), metrics)  # This puts those two keys first.
+    report.update(count=read_state(current).count, weight=as_count(read_state(current).weight))
     reason = "no row is expected in a class or on a side of the threshold"
-    undefined = undefined_notes(report, reason if read(labelled).weight else "the reference holds no rows")
+    undefined = undefined_notes(
+        report, reason if read_state(labelled).weight else "the reference holds no rows"
+    )
     add_notes(report, [ESTIMATE_CAVEAT, *undefined], first=True)
     if level is not None and is_weighted:
         report.notes.append("There are no intervals, since the rows are weighted.")
@@ -101,9 +101,11 @@ def _two_class_metrics(labelled: Evaluator, current: Evaluator, level: float | N
     return report
 
 
-def _score_bins(labelled: Evaluator, reference: Ranking, current: Ranking) -> tuple[ScoreBins, ScoreBins]:
+def _score_bins(
+    labelled: Evaluator, reference: RankedBlocks, current: RankedBlocks
+) -> tuple[ScoreBins, ScoreBins]:
     """Return both rankings as bins. The reference's weights are scaled to row counts, which the fit tests."""
-    state = read(labelled)
+    state = read_state(labelled)
     return ScoreBins.of(reference, scale=state.count / (state.weight or 1)), ScoreBins.of(current)
 
 
@@ -125,7 +127,7 @@ def _out_of_range_notes(reference: ScoreBins, current: ScoreBins) -> list[str]:
 
 
 def _require_same_classes(labelled: Evaluator, current: object) -> None:
-    task: OneVsRest = engine_of(labelled).task
+    task: OneVsRestTask = engine_of(labelled).task
     other = engine_of(current).task if isinstance(current, Evaluator) else None
     if (
         type(other) is not type(task)
@@ -143,7 +145,7 @@ def _require_same_classes(labelled: Evaluator, current: object) -> None:
 
 def _many_class_metrics(labelled: Evaluator, current: Evaluator, level: float | None) -> Report:
     accuracy = _accuracy(labelled, current, level) if isinstance(labelled, MulticlassEvaluator) else Report()
-    report = joined(accuracy, _macro_means(labelled, current, level))
+    report = combine_reports(accuracy, _macro_means(labelled, current, level))
     if any(math.isnan(low) and not math.isnan(report[key]) for key, (low, _) in report.intervals.items()):
         report.notes.append(
             f"Some keys have no interval, which takes {MIN_RELIABLE_ROWS} reference rows of each class, "
@@ -154,10 +156,12 @@ def _many_class_metrics(labelled: Evaluator, current: Evaluator, level: float | 
 
 def _accuracy(labelled: Evaluator, current: Evaluator, level: float | None) -> Report:
     """Estimate the share of right predictions, from how often each confidence was right in the reference."""
-    states = read(labelled), read(current)
-    if any(TopClass not in state or TopClass.name in state.lacking for state in states):
+    states = read_state(labelled), read_state(current)
+    if any(
+        ConfidenceScores not in state or ConfidenceScores.name in state.missing_summaries for state in states
+    ):
         return Report(notes=["Accuracy has no estimate, since that takes the predicted class's probability."])
-    rankings = (state[TopClass].of_class(0).ranking(every_threshold=True) for state in states)
+    rankings = (state[ConfidenceScores].of_class(0).ranking(every_threshold=True) for state in states)
     reference_bins, current_bins = _score_bins(labelled, *rankings)
     if not reference_bins.scores.size:
         return Report({"accuracy": math.nan, "error_rate": math.nan})
@@ -173,7 +177,7 @@ def _accuracy(labelled: Evaluator, current: Evaluator, level: float | None) -> R
 
 def _macro_means(labelled: Evaluator, current: Evaluator, level: float | None) -> Report:
     """Estimate each class against the rest, and average over the classes that the reference has."""
-    task, states = engine_of(labelled).task, (read(labelled), read(current))
+    task, states = engine_of(labelled).task, (read_state(labelled), read_state(current))
     # A multiclass model predicts by comparing a row's scores, so one class's scores do not give its rates.
     threshold = task.threshold if isinstance(labelled, MultilabelEvaluator) else None
     thresholds = threshold if isinstance(threshold, list) else [threshold] * task.width

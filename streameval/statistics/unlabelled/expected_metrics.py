@@ -8,10 +8,10 @@ import numpy as np
 from streameval._types import Array, Floats
 from streameval.core.evaluator import engine_of
 from streameval.evaluators.binary import BinaryEvaluator
-from streameval.formulas.blocks import Ranking
-from streameval.formulas.isotonic import LARGEST
-from streameval.formulas.ragged import is_first
-from streameval.formulas.student import critical_value
+from streameval.formulas.blocks import RankedBlocks
+from streameval.formulas.isotonic import MAX_KNOT_SCORE
+from streameval.formulas.ragged import is_run_start
+from streameval.formulas.significance import critical_value
 from streameval.registry.metrics import describe
 from streameval.report import Report, with_intervals
 from streameval.slicing.sliced import Sliced
@@ -30,11 +30,13 @@ class ScoreBins(NamedTuple):
     negative: Floats
 
     @classmethod
-    def of(cls, ranking: Ranking, scale: float = 1) -> "ScoreBins":
+    def of(cls, ranking: RankedBlocks, scale: float = 1) -> "ScoreBins":
         """Return the ranking's bins, with each weight multiplied by `scale`."""
         blocks = [np.array(block, float) for block in ranking.blocks()]
         lowest, highest, positive, negative = np.hstack([np.zeros((4, 0)), *blocks])[:, ::-1]
-        middles = (lowest.clip(-LARGEST, LARGEST) + highest.clip(-LARGEST, LARGEST)) / 2
+        middles = (
+            lowest.clip(-MAX_KNOT_SCORE, MAX_KNOT_SCORE) + highest.clip(-MAX_KNOT_SCORE, MAX_KNOT_SCORE)
+        ) / 2
         return cls(middles, positive * scale, negative * scale)
 
     @property
@@ -59,7 +61,7 @@ class ScoreBins(NamedTuple):
         cumulative_share = sum(weights.cumsum() / (weights.sum() or 1) for weights in classes)
         quantile = np.floor(cumulative_share * _COARSE_BINS_PER_CLASS)
         segment = falls.searchsorted(self.scores, "right")
-        starts = is_first(quantile, segment, self.scores >= (threshold or 0)).nonzero()[0]
+        starts = is_run_start(quantile, segment, self.scores >= (threshold or 0)).nonzero()[0]
         middles = (starts + np.append(starts[1:], len(self.scores)) - 1) // 2
         return ScoreBins(self.scores[middles], *(np.add.reduceat(weights, starts) for weights in classes))
 

@@ -7,8 +7,8 @@ for "the model gave no answer", breaks that order. So the fit starts afresh wher
 import numpy as np
 
 from streameval._types import Floats
-from streameval.formulas.isotonic import isotonic
-from streameval.formulas.ragged import is_first
+from streameval.formulas.isotonic import fit_isotonic
+from streameval.formulas.ragged import is_run_start
 
 # Likelihood-ratio statistics that chance alone seldom reaches. Few falls are tried beside a score that many
 # rows share (a tie), so a lower limit will do there.
@@ -31,7 +31,9 @@ def positive_shares(scores: Floats, positive: Floats, negative: Floats, falls: F
     falls = falls[(np.diff(starts, prepend=0) > 0) & (starts < len(scores))]
     segments = np.split(np.array([scores, positive, negative]), scores.searchsorted(falls), axis=1)
     parts = np.split(at, at.searchsorted(falls))
-    return np.concatenate([isotonic(*segment)(part) for segment, part in zip(segments, parts, strict=True)])
+    return np.concatenate(
+        [fit_isotonic(*segment)(part) for segment, part in zip(segments, parts, strict=True)]
+    )
 
 
 def find_falls(scores: Floats, positive: Floats, negative: Floats) -> Floats:
@@ -56,7 +58,7 @@ def _fall_statistics(scores: Floats, positive: Floats, negative: Floats) -> Floa
 
     An isotonic fit is flat across a fall, so this tries each way to cut a flat run of it in two.
     """
-    is_start = is_first(isotonic(scores, positive, negative)(scores))
+    is_start = is_run_start(fit_isotonic(scores, positive, negative)(scores))
     starts, run = is_start.nonzero()[0], is_start.cumsum() - 1
     totals = np.pad(np.cumsum([positive, negative], axis=1), ((0, 0), (1, 0)))
     stops = np.append(starts[1:], len(scores))

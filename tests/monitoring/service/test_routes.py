@@ -179,7 +179,7 @@ def test_a_server_does_not_settle_what_came_in_the_last_hour(tmp_path):
         predict(monitor, rows := traffic())
         label(monitor, rows.assign(id=rows.id.replace("0-0", "an orphan")))
         store = Store(Database(tmp_path / "m.db"))
-        assert settling.settle(store, None, settling.Caution(busy_since=time.time() - 3600)) == {
+        assert settling.settle(store, None, settling.SettlePolicy(busy_since=time.time() - 3600)) == {
             "panes": 0,
             "rows": 0,
             "unmatched": 0,

@@ -13,7 +13,7 @@ from sklearn import metrics
 
 import streameval as se
 from streameval._tuning import TUNING
-from streameval.formulas.student import critical_value, two_sided_p
+from streameval.formulas.significance import critical_value, two_sided_p
 from streameval.inputs.units import label_hashes
 from streameval.statistics.comparison.group_assignment import groups_by_hash
 from tests.checks import assert_close, filled, in_batches, in_shards, model_scores, sigmoid
@@ -59,7 +59,7 @@ def test_binary_intervals_are_a_jackknife_of_scikit_learn(groups, exact):
         ("f1", metrics.f1_score, SCORES >= 0.5, ()),
         ("log_loss", metrics.log_loss, SCORES, (np.log, np.exp)),
     ][: 1 if groups > 32 else None]:
-        metric_of = lambda rows: metric(LABELS[rows], scores[rows], sample_weight=WEIGHTS[rows])  # noqa: B023, E731
+        metric_of = lambda rows: metric(LABELS[rows], scores[rows], sample_weight=WEIGHTS[rows])
         assert report.intervals[key] == pytest.approx(
             by_hand(metric_of, UNITS, *scale, groups=groups, level=0.9)
         )

@@ -6,7 +6,7 @@ from scipy import stats
 
 import streameval as se
 from streameval._tuning import TUNING
-from streameval.formulas.intervals import mcnemar_interval, mcnemar_p
+from streameval.formulas.significance import mcnemar_interval, mcnemar_p
 from tests.checks import filled
 
 

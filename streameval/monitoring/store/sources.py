@@ -1,1 +1,0 @@
-from streameval.monitoring.store.ingested_files import Bookmark as Bookmark  # RENAMED
