@@ -128,9 +128,9 @@ def sliding() -> Iterator[Row]:
         ready = [[se.from_bytes(own) for _ in range(2)] for own in saved]
         yield race(
             f"`history()` of 7-day windows by the hour, {rows:,} rows a cell, {max_bins:,} bins",
-            lambda: ready[0].pop().history(),
+            lambda: ready[0].pop().history(),  # noqa: B023
             "hourly windows",
-            lambda: ready[1].pop().history(),
+            lambda: ready[1].pop().history(),  # noqa: B023
             1 / 5,
             rounds=2,
         )

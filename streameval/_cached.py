@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class cached(Generic[T]):
+class cached(Generic[T]):  # noqa: N801
     """A property that is computed on first use and then kept, like `functools.cached_property`.
 
     Before Python 3.12 the standard one takes a lock, which a fork can leave held forever.

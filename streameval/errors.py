@@ -17,7 +17,7 @@ class Fault(NamedTuple):
     key: Any = None  # The column, if the argument is a dict of columns.
     value: Any = ...  # `...` means that no value is shown, since None can be the bad value.
 
-    def told(self, subject: str, spelling: str | None = None) -> str:
+    def to_message(self, subject: str, spelling: str | None = None) -> str:
         """Return the error message about `subject`. `spelling` is the value as a file wrote it, if known."""
         is_value = "" if self.value is ... else f"is {spelling or show(self.value)}, "
         # The problem and the remedy may be `Sentence`s, whose mentions an f-string would lose.
@@ -66,7 +66,7 @@ def bad_value(fault: Fault) -> InputError:
     """Return an `InputError` that names the bad value by argument and index, and carries the fault."""
     column = "" if fault.key is None else f"[{fault.key!r}]"
     index = f"[{', '.join(map(str, fault.position))}]" if fault.position else ""
-    error = InputError(fault.told(f"{fault.argument}{column}{index}"))
+    error = InputError(fault.to_message(f"{fault.argument}{column}{index}"))
     error._fault = fault
     return error
 

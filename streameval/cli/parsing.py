@@ -109,11 +109,11 @@ class Command(click.Command):
         are_options_first = args[0].startswith("--")
         if flag in _NAME_CLASSES:
             # A class often shares its name with a folder of images, so a folder counts only if it must.
-            if os.path.isdir(word):
+            if os.path.isdir(word):  # noqa: PTH112  pathlib raises on a word that is too long for a path.
                 return are_options_first and word == args[-1]
         elif are_options_first and self.name == "init":  # Its file does not exist yet.
             return True
-        return os.path.exists(word)
+        return os.path.exists(word)  # noqa: PTH110
 
 
 def _click_option(name: str, option: Option) -> click.Option:

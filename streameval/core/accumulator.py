@@ -64,7 +64,7 @@ class Accumulator(ABC):
     # them. The receiving accumulator keeps its values.
     _free_settings: tuple[str, ...] = ()
     # The attributes that belong to the library, as opposed to those that a user's subclass adds.
-    _machinery: tuple[str, ...] = ("_settings",)
+    _internal_attributes: tuple[str, ...] = ("_settings",)
 
     def __init__(self, **settings: Any) -> None:
         self._settings = settings
@@ -136,14 +136,14 @@ class Accumulator(ABC):
 
     def reset(self) -> None:
         """Forget every row, and keep the settings."""
-        self._become(self.fresh())
+        self._replace_state(self.fresh())
         checkpoints.set_origin(self, None)
 
-    def _become(self, other: Self) -> None:
+    def _replace_state(self, other: Self) -> None:
         """Replace this accumulator's state in one step with that of `other`, which nobody uses again."""
-        assign_atomically(self._takeover(other))
+        assign_atomically(self._takeover_assignments(other))
 
-    def _takeover(self, other: Self) -> list[Assignment]:
+    def _takeover_assignments(self, other: Self) -> list[Assignment]:
         """Return the assignments that give this accumulator the state of `other`."""
         return [(self, "__dict__", vars(other))]
 
@@ -177,7 +177,7 @@ class Accumulator(ABC):
         origin = checkpoints.read_origin(bytes(state), empty_state=loaded.fresh().to_bytes())
         if any(loaded._settings.get(name) != self._settings.get(name) for name in self._local_settings):
             loaded = self.fresh().merge(loaded)  # This puts the rows under our memory budget.
-        self._become(with_free_settings_of(self, loaded))
+        self._replace_state(with_free_settings_of(self, loaded))
         checkpoints.set_origin(self, origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -283,7 +283,11 @@ def user_attributes_of(accumulator: Accumulator) -> State:
     """Return the attributes that a user's subclass has added to a built-in accumulator."""
     if is_built_in(type(accumulator)):
         return {}
-    return {name: value for name, value in vars(accumulator).items() if name not in accumulator._machinery}
+    return {
+        name: value
+        for name, value in vars(accumulator).items()
+        if name not in accumulator._internal_attributes
+    }
 
 
 def dump_state(accumulator: Accumulator) -> State:
@@ -300,7 +304,7 @@ def restore_state(template: A, state: State) -> A:
 
 def takeover_assignments(accumulator: A, other: A) -> list[Assignment]:
     """Return the assignments that give an accumulator the state of `other`, which nobody uses again."""
-    return accumulator._takeover(other)
+    return accumulator._takeover_assignments(other)
 
 
 def with_free_settings_of(template: A, accumulator: A) -> A:

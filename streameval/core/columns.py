@@ -96,10 +96,10 @@ class ColumnMapping:
         try:
             accumulator.update(**self.batch(lambda _, name: table[name]))
         except InputError as error:
-            if (fault := fault_of(error)) is None or not (names := self.at_fault(fault)):
+            if (fault := fault_of(error)) is None or not (names := self.names_at_fault(fault)):
                 raise InputError(f"{error}\nHere {self.roles()}.") from error
             subject = "a row" if ":" in fault.position else "a value"
-            raise InputError(fault.told(f"In {_describe_columns(names)}, {subject}")) from error
+            raise InputError(fault.to_message(f"In {_describe_columns(names)}, {subject}")) from error
 
     def roles(self) -> str:
         """Describe the mapping for a message, as in "y_true is column 'label' and y_score is column 'p'"."""
@@ -125,7 +125,7 @@ class ColumnMapping:
         arguments = [argument for argument in self._sources if self.schema.role(argument) not in roles]
         return [name for argument in arguments for name in self.names_for(argument)]
 
-    def at_fault(self, fault: Fault) -> list[str]:
+    def names_at_fault(self, fault: Fault) -> list[str]:
         """Return the names of the columns that hold the value or row which an error is about."""
         source = self._sources.get(fault.argument, [])
         if isinstance(source, dict) and fault.key is not None:

@@ -30,10 +30,10 @@ class Snapshot:
     Nobody changes a snapshot. It is not a NamedTuple only because slots are quicker to build.
     """
 
-    __slots__ = ("constraints", "state", "waiting")
+    __slots__ = ("buffer", "constraints", "state")
 
     def __init__(self, state: TaskState, constraints: TaskConstraints, waiting: RowBuffer) -> None:
-        self.state, self.constraints, self.waiting = state, constraints, waiting
+        self.state, self.constraints, self.buffer = state, constraints, waiting
 
 
 class Draft(NamedTuple):
@@ -59,18 +59,24 @@ class Engine(LockOwner, Generic[TaskT]):
         self.task = task
         self.reader: Any = task.reader  # Wrappers use the attributes of their particular reader.
         # These are copied here for the evaluators that check an event inline.
-        self.low, self.high = task.reader.plain_scores  # A score strictly between them is valid.
-        self.most_events = TUNING.max_event_values  # The limit on `len(events)`.
-        self.now = self._snapshot_of(state)
+        self.score_low, self.score_high = (
+            task.reader.event_score_range
+        )  # A score strictly between them is valid.
+        self.max_event_values = TUNING.max_event_values  # The limit on `len(events)`.
+        self.current = self._snapshot_of(state)
         self.events: list[Any] = []
         self.notes = notes
-        self.memo: dict[str, Any] = {}  # The evaluator's cache of what it derives from the rows. Never saved.
+        self.cache: dict[
+            str, Any
+        ] = {}  # The evaluator's cache of what it derives from the rows. Never saved.
 
     def update(self, call: UpdateCall) -> None:
         """Add the rows of one call to the evaluator's `update`, or raise and change nothing."""
         # Take the list first. If a reset replaces it, this event goes with the rows it was checked against.
         events = self.events
-        if (event := self.reader.event(self.now.constraints, call)) and len(events) < self.most_events:
+        if (event := self.reader.event(self.current.constraints, call)) and len(
+            events
+        ) < self.max_event_values:
             events += event
         else:
             require_aligned_call(call, self.reader.schema)
@@ -79,7 +85,7 @@ class Engine(LockOwner, Generic[TaskT]):
     def add(self, rows: Rows) -> None:
         """Validate and add rows that have already been read, or raise and change nothing."""
         with self.writing():
-            self.now = self._with_rows(self._drain_events() if self.events else self.now, rows)
+            self.current = self._with_rows(self._drain_events() if self.events else self.current, rows)
 
     def prepare(self, call: UpdateCall, draft: Draft | None) -> Draft:
         """Return what `update` would commit, on top of any earlier draft.
@@ -87,9 +93,9 @@ class Engine(LockOwner, Generic[TaskT]):
         The caller must hold the lock until it commits or drops the draft.
         """
         if draft is None:
-            event = self.reader.event(self.now.constraints, call)
-            if event and len(self.events) < self.most_events:
-                return Draft(self.now, event)
+            event = self.reader.event(self.current.constraints, call)
+            if event and len(self.events) < self.max_event_values:
+                return Draft(self.current, event)
             snapshot = self._drain_events()
         elif draft.event:
             snapshot = self._with_events(self._drain_events(), draft.event, len(draft.event))
@@ -98,17 +104,19 @@ class Engine(LockOwner, Generic[TaskT]):
         require_aligned_call(call, self.reader.schema)
         return Draft(self._with_rows(snapshot, self.reader.read(call)))
 
-    def keeping(self, draft: Draft) -> list[Assignment]:
+    def commit_assignments(self, draft: Draft) -> list[Assignment]:
         """Return the assignments that commit a draft, for `assign_atomically`."""
-        return [(self.events, _END_OF_LIST, draft.event) if draft.event else (self, "now", draft.snapshot)]
+        return [
+            (self.events, _END_OF_LIST, draft.event) if draft.event else (self, "current", draft.snapshot)
+        ]
 
-    def taking_over(self, other: "Engine[TaskT]") -> list[Assignment]:
+    def takeover_assignments(self, other: "Engine[TaskT]") -> list[Assignment]:
         """Return the assignments that replace this engine's rows with those of an engine that is done."""
         return [
-            (self, "now", other.now),
+            (self, "current", other.current),
             (self, "events", other.events),
             (self, "notes", other.notes),
-            (self, "memo", {}),
+            (self, "cache", {}),
         ]
 
     def merge(self, state: TaskState, *, within_limits: bool = True, notes: tuple[Note, ...] = ()) -> None:
@@ -116,9 +124,9 @@ class Engine(LockOwner, Generic[TaskT]):
         with self.writing():
             ours = self._flushed_state(self._drain_events(), may_spill=within_limits)
             merged = self._snapshot_of(self.task.merge([ours, state], within_limits=within_limits))
-            assign_atomically([(self, "now", merged), (self, "notes", merge_notes(self.notes, notes))])
+            assign_atomically([(self, "current", merged), (self, "notes", merge_notes(self.notes, notes))])
 
-    def snapshot(self, *, compacted: bool = False) -> TaskState:
+    def current_state(self, *, compacted: bool = False) -> TaskState:
         """Return an immutable state that holds every row so far.
 
         The buffered rows are added outside the lock, so that writers can go on meanwhile.
@@ -136,27 +144,27 @@ class Engine(LockOwner, Generic[TaskT]):
             state = self.task.compacted(state)
         # Keep the new state, so that the next read need not add the same rows again.
         with self.lock:
-            current = self.now
+            current = self.current
             if current is before:
-                if state is not before.state or before.waiting is not EMPTY_BUFFER:
-                    self.now = self._snapshot_of(state)
-            elif current.waiting.extends(before.waiting):  # Writers have only buffered more rows.
-                self.now = Snapshot(state, current.constraints, current.waiting.added_since(before.waiting))
+                if state is not before.state or before.buffer is not EMPTY_BUFFER:
+                    self.current = self._snapshot_of(state)
+            elif current.buffer.extends(before.buffer):  # Writers have only buffered more rows.
+                self.current = Snapshot(state, current.constraints, current.buffer.added_since(before.buffer))
         return state
 
     @property
     def nbytes(self) -> int:
         """The bytes that the state, the buffer and the events take."""
-        snapshot = self.now
+        snapshot = self.current
         event_bytes = _BYTES_PER_EVENT_VALUE * len(self.events)
-        return self.task.nbytes(snapshot.state) + snapshot.waiting.nbytes + event_bytes
+        return self.task.nbytes(snapshot.state) + snapshot.buffer.nbytes + event_bytes
 
     def _state_without_committing(self) -> TaskState:
         """Return a state of every row, for a read inside a change, as when a signal handler saves.
 
         The change may have written past the end of the buffer, so the events go into a new one.
         """
-        snapshot = self.now
+        snapshot = self.current
         flushed = Snapshot(self._flushed_state(snapshot, may_spill=False), snapshot.constraints, EMPTY_BUFFER)
         with_events = self._with_events(flushed, self.events, len(self.events))
         return self._flushed_state(with_events, may_spill=False)
@@ -165,9 +173,9 @@ class Engine(LockOwner, Generic[TaskT]):
         """Move the events into the buffer, and return the current snapshot. The caller holds the lock."""
         events = self.events
         if count := len(events):  # Events that other threads add from here on stay in the list.
-            snapshot = self._with_events(self.now, events, count)
-            assign_atomically([(self, "now", snapshot), (events, slice(count), ())])
-        return self.now
+            snapshot = self._with_events(self.current, events, count)
+            assign_atomically([(self, "current", snapshot), (events, slice(count), ())])
+        return self.current
 
     # The methods below commit nothing.
 
@@ -178,8 +186,8 @@ class Engine(LockOwner, Generic[TaskT]):
     def _with_rows(self, snapshot: Snapshot, rows: Rows) -> Snapshot:
         """Validate rows, and return a snapshot that has them in its buffer, or if too many, in its state."""
         constraints = self.task.validate(snapshot.constraints, rows)
-        if rows.can_wait:
-            buffer = snapshot.waiting
+        if rows.can_buffer:
+            buffer = snapshot.buffer
             if (appended := buffer.appended(rows) if rows.size else buffer) is not None:
                 return Snapshot(snapshot.state, constraints, appended)
             max_rows = buffer.max_rows(self.task.buffer_bytes(snapshot.state, constraints), rows)
@@ -197,14 +205,14 @@ class Engine(LockOwner, Generic[TaskT]):
             return snapshot
         event_size = self.reader.event_size
         rows = self.reader.read_events([values[field:count:event_size] for field in range(event_size)])
-        if (buffer := snapshot.waiting.appended(rows)) is None:
+        if (buffer := snapshot.buffer.appended(rows)) is None:
             buffer_bytes = self.task.buffer_bytes(snapshot.state, snapshot.constraints)
-            buffer = snapshot.waiting.reallocated(rows, snapshot.waiting.max_rows(buffer_bytes, rows))
+            buffer = snapshot.buffer.reallocated(rows, snapshot.buffer.max_rows(buffer_bytes, rows))
         return Snapshot(snapshot.state, snapshot.constraints, buffer)
 
     def _flushed_state(self, snapshot: Snapshot, may_spill: bool) -> TaskState:
         """Return a snapshot's state with its buffered rows added."""
-        if not snapshot.waiting.size:
+        if not snapshot.buffer.size:
             return snapshot.state
-        rows = snapshot.waiting.rows()
+        rows = snapshot.buffer.rows()
         return self.task.update(snapshot.state, rows, snapshot.constraints, may_spill=may_spill)

@@ -29,7 +29,7 @@ class Evaluator(Accumulator):
     Attributes that a user's subclass adds are copied and saved beside the engine's state.
     """
 
-    _machinery: tuple[str, ...] = ("_settings", "_engine")
+    _internal_attributes: tuple[str, ...] = ("_settings", "_engine")
     _local_settings = ("max_memory", "spill_dir")
     _free_settings = ("adaptive", "class_axis")
     _engine: Engine[Any]
@@ -47,20 +47,20 @@ class Evaluator(Accumulator):
     def copy(self) -> Self:
         """Return an independent copy."""
         if is_built_in(type(self)):
-            return evaluator_with_state(self, self._engine.snapshot(), self._engine.notes)
+            return evaluator_with_state(self, self._engine.current_state(), self._engine.notes)
         duplicate = self.fresh()
-        duplicate._engine = Engine(self._engine.task, self._engine.snapshot(), self._engine.notes)
+        duplicate._engine = Engine(self._engine.task, self._engine.current_state(), self._engine.notes)
         vars(duplicate).update(copy.deepcopy(user_attributes_of(self)))
         return duplicate
 
-    def _become(self, other: Self) -> None:
+    def _replace_state(self, other: Self) -> None:
         with self._engine.writing():
-            assign_atomically(self._takeover(other))
+            assign_atomically(self._takeover_assignments(other))
 
-    def _takeover(self, other: Self) -> list[Assignment]:
+    def _takeover_assignments(self, other: Self) -> list[Assignment]:
         # The engine itself stays, since other threads may be waiting for its lock.
-        internals = {name: getattr(self, name) for name in self._machinery}
-        assignments = self._engine.taking_over(other._engine)
+        internals = {name: getattr(self, name) for name in self._internal_attributes}
+        assignments = self._engine.takeover_assignments(other._engine)
         if not is_built_in(type(self)):
             assignments.append((self, "__dict__", vars(other) | internals))
         return assignments
@@ -68,7 +68,7 @@ class Evaluator(Accumulator):
     def _dump(self) -> State:
         optional = {"added": user_attributes_of(self), "notes": [*map(list, self._engine.notes)]}
         present = {name: value for name, value in optional.items() if value}
-        return {**self._engine.task.dump(self._engine.snapshot()), **present}
+        return {**self._engine.task.dump(self._engine.current_state()), **present}
 
     def _restore(self, state: State) -> None:
         if not is_built_in(type(self)):
@@ -92,7 +92,7 @@ def engine_of(evaluator: Evaluator) -> Engine[Any]:
 
 def read_state(evaluator: Evaluator) -> TaskState:
     """Return the state of all of an evaluator's rows so far, in the form that is fastest to read."""
-    return evaluator._engine.snapshot(compacted=True)
+    return evaluator._engine.current_state(compacted=True)
 
 
 def report_of(evaluator: Evaluator, **options: Any) -> Report:
@@ -112,7 +112,7 @@ def merge_into(ours: Evaluator, theirs: Evaluator, *, within_limits: bool) -> No
     """Add the rows and notes of `theirs` to `ours`. `Task.merge` explains `within_limits`."""
     if (attributes := user_attributes_of(theirs)) and uses_built_in_methods(theirs, "_merge"):
         require_unchanged_attributes(type(theirs), attributes, user_attributes_of(theirs.fresh()))
-    state = with_free_settings_of(ours, theirs)._engine.snapshot()
+    state = with_free_settings_of(ours, theirs)._engine.current_state()
     ours._engine.merge(state, within_limits=within_limits, notes=theirs._engine.notes)
 
 

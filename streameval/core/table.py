@@ -34,19 +34,19 @@ class Table(ABC):
     """
 
     task: AnyTask
-    in_order: SortKeys
-    numbers: dict[GroupKey, int] = field(default_factory=dict)  # Each key's position, in sorted order.
+    sort_keys: SortKeys
+    positions: dict[GroupKey, int] = field(default_factory=dict)  # Each key's position, in sorted order.
 
-    def numbers_with(self, keys: Iterable[GroupKey]) -> dict[GroupKey, int]:
+    def positions_with(self, keys: Iterable[GroupKey]) -> dict[GroupKey, int]:
         """Return each key's position once these keys are added. If none is new, it is the same dict."""
-        if not (new_keys := dict.fromkeys(filterfalse(self.numbers.__contains__, keys))):
-            return self.numbers
-        return positions_of(self.in_order(chain(self.numbers, new_keys)))
+        if not (new_keys := dict.fromkeys(filterfalse(self.positions.__contains__, keys))):
+            return self.positions
+        return positions_of(self.sort_keys(chain(self.positions, new_keys)))
 
     def state(self, key: GroupKey) -> TaskState:
         """Return one group's state, or the empty state if there is no such group."""
-        position = self.numbers.get(key)
-        return self.task.empty if position is None else self.merge_of(position, position + 1)
+        position = self.positions.get(key)
+        return self.task.empty if position is None else self.merge_range(position, position + 1)
 
     def constraints(self, key: GroupKey) -> TaskConstraints:
         """Return the constraints that new rows of one group must meet."""
@@ -54,14 +54,14 @@ class Table(ABC):
 
     def items(self) -> Iterator[tuple[GroupKey, TaskState]]:
         """Yield each group's key and state, in order."""
-        return zip(self.numbers, self.states(), strict=True)
+        return zip(self.positions, self.states(), strict=True)
 
     @abstractmethod
     def states(self) -> Iterator[TaskState]:
         """Yield each group's state, in order."""
 
     @abstractmethod
-    def merge_of(self, start: int, stop: int) -> TaskState:
+    def merge_range(self, start: int, stop: int) -> TaskState:
         """Return the merged state of the groups at the positions from `start` up to `stop`."""
 
     @abstractmethod
@@ -141,7 +141,7 @@ class StateTable(Table):
     def states(self) -> Iterator[TaskState]:
         return (state for state, _ in self.groups)
 
-    def merge_of(self, start: int, stop: int) -> TaskState:
+    def merge_range(self, start: int, stop: int) -> TaskState:
         states = [state for state, _ in self.groups[start:stop]] or [self.task.empty]
         return states[0] if len(states) == 1 else self.task.merge(states, within_limits=False)
 
@@ -165,7 +165,7 @@ class StateTable(Table):
             for key, state in other.items():
                 if key not in to_merge:
                     # Within limits, even a new group goes into our empty state, which has our memory budget.
-                    to_merge[key] = [self.state(key)] if within_limits or key in self.numbers else []
+                    to_merge[key] = [self.state(key)] if within_limits or key in self.positions else []
                 to_merge[key].append(state)
         return self._with_merges(to_merge, within_limits=within_limits)
 
@@ -174,13 +174,13 @@ class StateTable(Table):
         for key, state in self.items():
             for move in moves:
                 to_merge.setdefault(move(key), []).append(state)
-        return replace(self, numbers={}, groups=())._with_merges(to_merge, within_limits=False)
+        return replace(self, positions={}, groups=())._with_merges(to_merge, within_limits=False)
 
     def closed(self) -> Self:
         return replace(self, groups=[(self.task.closed(state), {}) for state in self.states()])
 
     def without_first(self, count: int) -> Self:
-        return replace(self, numbers=positions_of([*self.numbers][count:]), groups=self.groups[count:])
+        return replace(self, positions=positions_of([*self.positions][count:]), groups=self.groups[count:])
 
     def results(
         self, compute: Callable[[TaskState], ComputeResult], options: ComputeOptions
@@ -209,16 +209,16 @@ class StateTable(Table):
 
     def _with_states(self, states: dict[GroupKey, TaskState]) -> Self:
         """Return the table with these groups added or replaced. The other groups keep their caches."""
-        positions = self.numbers_with(states)
-        if positions is self.numbers:
+        positions = self.positions_with(states)
+        if positions is self.positions:
             groups = list(self.groups)
             for key, state in states.items():
                 groups[positions[key]] = state, {}
         else:
             groups = [
-                (states[key], {}) if key in states else self.groups[self.numbers[key]] for key in positions
+                (states[key], {}) if key in states else self.groups[self.positions[key]] for key in positions
             ]
-        return replace(self, numbers=positions, groups=groups)
+        return replace(self, positions=positions, groups=groups)
 
     def _with_merges(self, to_merge: dict[GroupKey, list[TaskState]], *, within_limits: bool) -> Self:
         """Return the table with each of these groups set to the merge of its list of states."""

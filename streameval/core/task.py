@@ -39,7 +39,7 @@ class Task(ABC, Generic[StateT]):
     """
 
     @property
-    def refuses_parts(self) -> bool:
+    def validates_each_group(self) -> bool:
         """Whether it can refuse some of the rows that it accepts together. If so, each slice is validated."""
         return False
 
@@ -66,7 +66,7 @@ class Task(ABC, Generic[StateT]):
     def validate(self, constraints: TaskConstraints, rows: Rows) -> TaskConstraints:
         """Return the constraints that hold after these rows, or raise `InputError` to refuse the rows."""
 
-    def negatives(self, constraints: TaskConstraints) -> tuple[Label, ...]:
+    def negative_labels(self, constraints: TaskConstraints) -> tuple[Label, ...]:
         """Return the label other than `pos_label` that the rows have had so far, if there is one."""
         return ()
 
@@ -104,7 +104,7 @@ class Task(ABC, Generic[StateT]):
         """Return a task that keeps the same rows in far less memory, for the many groups of a jackknife."""
         return self
 
-    def judged(self, rows: Rows) -> RowCorrectness | None:
+    def row_correctness(self, rows: Rows) -> RowCorrectness | None:
         """Return which of these rows the model got right, or None if the task has no accuracy."""
         return None
 

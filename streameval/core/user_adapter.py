@@ -92,7 +92,7 @@ class _CallReader(Reader):
             with suppress(InputError, ValueError):
                 nonzero = np.atleast_1d(to_array(weights, "sample_weight").astype(bool))
                 columns[WEIGHTS] = np.broadcast_to(nonzero.any(axis=tuple(range(1, nonzero.ndim))), size)
-        return Rows(columns, size, (size,), can_wait=False)
+        return Rows(columns, size, (size,), can_buffer=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,7 @@ class UserAccumulatorAdapter(Task[Accumulator]):
     template: Accumulator
 
     @property
-    def refuses_parts(self) -> bool:
+    def validates_each_group(self) -> bool:
         return True
 
     @cached
@@ -133,12 +133,12 @@ class UserAccumulatorAdapter(Task[Accumulator]):
             raise bad_value(fault._replace(position=position)) from None
         return updated
 
-    def negatives(self, constraints: Accumulator) -> tuple[Label, ...]:
+    def negative_labels(self, constraints: Accumulator) -> tuple[Label, ...]:
         if not isinstance(constraints, Evaluator):
             return ()
         engine = engine_of(constraints)
         task: AnyTask = engine.task
-        return task.negatives(engine.now.constraints)
+        return task.negative_labels(engine.current.constraints)
 
     def buffer_bytes(self, state: Accumulator, constraints: Accumulator) -> int:
         return 0

@@ -36,7 +36,7 @@ def check_findings_options(options: Options, spec: Spec) -> None:
         if (timeline := timeline_of(spec.build())) is None:
             example = either("--time created --window 1d", 'time="created", window="1d"')
             raise misuse("--reference needs windows, as ", example + " gives.")
-        timeline.reference(options.reference)
+        timeline.reference_range(options.reference)
     elif options.fail_on_findings and not spec.has_slices:
         raise misuse("--fail-on-findings needs --by or --reference.")
     if options.key is not None:
@@ -126,8 +126,11 @@ def _check_findings(findings: Findings | None) -> Check:
 def _reference_period(accumulator: Accumulator, reference: object) -> ReferencePeriod:
     timeline = timeline_of(accumulator)
     assert timeline is not None
-    first, stop = timeline.reference(reference)
-    start, end = timeline.task.grid.local(first), timeline.task.grid.local(stop)
+    first, stop = timeline.reference_range(reference)
+    start, end = timeline.task.grid.start_datetime(first), timeline.task.grid.start_datetime(stop)
     return ReferencePeriod(
-        start, end, timeline.whole(first, stop).compute(), timeline.whole(stop, None).compute()
+        start,
+        end,
+        timeline.accumulator_between(first, stop).compute(),
+        timeline.accumulator_between(stop, None).compute(),
     )

@@ -112,7 +112,7 @@ class _ScoresByClass:
             max_bins=whole.settings["max_bins"],
         )
         template = loading.spec_of(one_class).build()
-        self.by_class = {label: template.fresh() for label in self._reader.known}
+        self.by_class = {label: template.fresh() for label in self._reader.known_labels}
         self.schema = replace(
             self._reader.schema, arguments=schema_of(template).arguments, times=schema_of(template).times
         )

@@ -57,7 +57,7 @@ def create_monitor(database: Path, options: Options) -> None:
     score = options.score or (() if options.prediction else ("score",))
     model = Model.of(replace(options, score=score, label=options.label or ("",), time=None, timezone=None))
     loading.check_grouping(model.options)
-    layout = Layout.checked(
+    layout = Layout.from_settings(
         loading.spec_of(model).of_one_group().build(),
         options.slice_columns,
         step=options.step,
@@ -109,7 +109,7 @@ def ingest_files(
         is_one_sided = (
             not files and not (options.predictions and options.labels) and options.settle_after is None
         )
-        policy = settling.SettlePolicy(half_since=began) if is_one_sided else settling.SettlePolicy()
+        policy = settling.SettlePolicy(unlabelled_since=began) if is_one_sided else settling.SettlePolicy()
         until = None if options.settle_after is None else times.ticks_ago(options.settle_after)
         settled = settling.settle(store, until, policy)
         summary.append(
@@ -120,7 +120,7 @@ def ingest_files(
     with store.database.reading() as session:
         open_rows, status_notes = open_count_and_notes(session, store.layout)
     summary.append(f"{pluralize(open_rows, 'row')} {'is' if open_rows == 1 else 'are'} open.")
-    notes = late_notes(sum(ingest.tallies.values(), Counter[str]()))
+    notes = late_notes(sum(ingest.counts.values(), Counter[str]()))
     notes += [note for _, _, feed in feeds for note in feed.notes.values()]
     return " ".join(summary), [*dict.fromkeys([*notes, *status_notes])]
 
@@ -215,7 +215,7 @@ def _columns_for(layout: Layout, intake: type[RowImporter], columns: dict[str, A
 
 
 def _summary(ingest: Ingest) -> Iterator[str]:
-    for kind, counts in ingest.tallies.items():
+    for kind, counts in ingest.counts.items():
         others = [f"{name} {counts[name]:,}" for name in ("duplicates", "late", "skipped") if counts[name]]
         not_added = f" (not added: {', '.join(others)})" if others else ""
         yield f"Added {counts['added']:,} {kind}{not_added}."

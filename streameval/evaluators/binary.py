@@ -112,7 +112,7 @@ class BinaryTask(TwoClassTask):
         max_bins = COARSE_BINS if self.exact else min(self.max_bins, COARSE_BINS)
         return replace(self, exact=False, max_bins=max_bins)
 
-    def judged(self, rows: Rows) -> RowCorrectness | None:
+    def row_correctness(self, rows: Rows) -> RowCorrectness | None:
         if self.threshold is None:
             return None
         is_positive = self.is_positive(rows)

@@ -64,7 +64,7 @@ class ConfusionMatrixTask(SummaryTask):
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> LabelRows:
         return LabelRows(truth, prediction, weights)
 
-    def judged(self, rows: Rows) -> RowCorrectness:
+    def row_correctness(self, rows: Rows) -> RowCorrectness:
         state, truth = self._encode_labels(self.empty, rows.columns[TRUTH])
         state, prediction = self._encode_labels(state, rows.columns[PREDICTION])
         is_positive = None if self.pos_label is None else truth == self.class_numbers(state)[self.pos_label]
@@ -82,7 +82,7 @@ class ConfusionMatrixTask(SummaryTask):
 
     @property
     def max_learned_labels(self) -> float:
-        return super().max_learned_labels if self.reader.known else math.inf
+        return super().max_learned_labels if self.reader.known_labels else math.inf
 
     def _merge_checked(self, states: Sequence[Summaries]) -> Summaries:
         return reduce(self._merge_pair, states)
@@ -104,7 +104,7 @@ class ConfusionMatrixTask(SummaryTask):
 
     def _confusion(self, state: Summaries) -> SparseConfusion:
         """Return the counts. A label that came as 1 in some batches and as "1" in others is one class."""
-        if self.reader.known:
+        if self.reader.known_labels:
             return state[SparseConfusion]
         return state[SparseConfusion].renumbered(canonical_indexes(state.labels))
 
@@ -131,7 +131,7 @@ class ConfusionMatrixTask(SummaryTask):
         return self.class_names or labels, self._confusion(state).renumbered(positions)
 
     def _class_count(self, state: Summaries) -> int:
-        return max(len(self.reader.known) + len(state.labels), 2)
+        return max(len(self.reader.known_labels) + len(state.labels), 2)
 
     def _class_counts(self, state: Summaries) -> tuple[list[Label], ClassCounts]:
         """Return the labels that the user sees, and their tp, fp and fn."""
@@ -252,7 +252,7 @@ class ConfusionMatrix(Evaluator):
         refuse_empty_average(task.average_over, ignore_label)
         if pos_label is not None and (task.ordinal or task.average_over or task.micro):
             raise settings.setting_error("pos_label", pos_label, "none with the settings for many classes")
-        known = task.reader.known
+        known = task.reader.known_labels
         if labels is not None and pos_label is not None and (len(known) != 2 or pos_label not in known):
             raise settings.setting_error(
                 "pos_label", pos_label, "one of exactly two classes, or no pos_label"

@@ -32,12 +32,12 @@ class GroupedTable(Table):
     """
 
     task: "TwoClassTask"
-    sheets: Sequence[GroupedState] = ()  # The chunks.
+    chunks: Sequence[GroupedState] = ()  # The chunks.
 
     @cached
     def _chunk_starts(self) -> list[int]:
         """The position of each chunk's first group, and then the total number of groups."""
-        return [0, *accumulate(map(len, self.sheets))]
+        return [0, *accumulate(map(len, self.chunks))]
 
     def _chunk_index(self, position: int) -> int:
         return bisect_right(self._chunk_starts, position) - 1
@@ -48,49 +48,49 @@ class GroupedTable(Table):
             return []
         parts = []
         for index in range(self._chunk_index(start), self._chunk_index(stop - 1) + 1):
-            offset, chunk = self._chunk_starts[index], self.sheets[index]
+            offset, chunk = self._chunk_starts[index], self.chunks[index]
             parts.append(chunk.group_range(max(start - offset, 0), min(stop - offset, len(chunk))))
         return parts
 
     def _as_sources(self, positions: dict[Any, int]) -> list[MergeSource]:
         """Return the chunks as sources of a merge into a table with these keys, a superset of ours."""
-        if len(positions) == len(self.numbers):
+        if len(positions) == len(self.positions):
             targets = np.arange(len(positions))
         else:
-            targets = np.fromiter(map(positions.__getitem__, self.numbers), np.intp, len(self.numbers))
-        spans = zip(self.sheets, pairwise(self._chunk_starts), strict=True)
+            targets = np.fromiter(map(positions.__getitem__, self.positions), np.intp, len(self.positions))
+        spans = zip(self.chunks, pairwise(self._chunk_starts), strict=True)
         return [MergeSource(chunk, targets[start:stop]) for chunk, (start, stop) in spans]
 
     def constraints(self, key: Any) -> Constraints:
-        if (position := self.numbers.get(key)) is None:
+        if (position := self.positions.get(key)) is None:
             return Constraints((), 0.0)
         index = bisect_right(self._chunk_starts, position) - 1
-        chunk, group = self.sheets[index], position - self._chunk_starts[index]
+        chunk, group = self.chunks[index], position - self._chunk_starts[index]
         return Constraints(
             chunk.labels if chunk.counts.learned[group] else (), float(chunk.counts.weight[group])
         )
 
     def states(self) -> Iterator[Summaries]:
-        return (state for chunk in self.sheets for state in chunk.states())
+        return (state for chunk in self.chunks for state in chunk.states())
 
-    def merge_of(self, start: int, stop: int) -> Summaries:
+    def merge_range(self, start: int, stop: int) -> Summaries:
         return self.task.merge_all_groups(self._group_range(start, stop))
 
     def regrouped(self, *moves: Callable[[Any], Any]) -> Self:
-        new_keys = [[*map(move, self.numbers)] for move in moves]
-        positions = positions_of(self.in_order({key for keys in new_keys for key in keys}))
+        new_keys = [[*map(move, self.positions)] for move in moves]
+        positions = positions_of(self.sort_keys({key for keys in new_keys for key in keys}))
         sources = []
         for keys in new_keys:
             targets = np.array([positions[key] for key in keys], np.intp)
             sources += [
-                MergeSource(chunk, targets[groups]) for chunk, groups in self._as_sources(self.numbers)
+                MergeSource(chunk, targets[groups]) for chunk, groups in self._as_sources(self.positions)
             ]
         chunks = [self.task.merge_groups(sources, len(positions))] if sources else []
-        return replace(self, numbers=positions, sheets=chunks)
+        return replace(self, positions=positions, chunks=chunks)
 
     def without_first(self, count: int) -> Self:
-        chunks = self._group_range(count, len(self.numbers))
-        return replace(self, numbers=positions_of([*self.numbers][count:]), sheets=chunks)
+        chunks = self._group_range(count, len(self.positions))
+        return replace(self, positions=positions_of([*self.positions][count:]), chunks=chunks)
 
     def updated(
         self,
@@ -109,7 +109,7 @@ class GroupedTable(Table):
     def _add_rows(self, columns: Sequence[Categorical], rows: Rows) -> Self:
         """Add each row to the group that each column names for it."""
         used_codes = [{column.values[code]: code for code in column.used_codes()} for column in columns]
-        positions = self.numbers_with(key for keys in used_codes for key in keys if key is not ABSENT)
+        positions = self.positions_with(key for keys in used_codes for key in keys if key is not ABSENT)
         sources = []
         for column, code_of in zip(columns, used_codes, strict=True):
             absent_code = code_of.pop(ABSENT, None)
@@ -126,7 +126,7 @@ class GroupedTable(Table):
         return self._merge_in(sources, positions)
 
     def merged(self, others: Sequence[Self], *, within_limits: bool) -> Self:
-        positions = self.numbers_with(key for other in others for key in other.numbers)
+        positions = self.positions_with(key for other in others for key in other.positions)
         sources = [source for other in others for source in other._as_sources(positions)]
         if sources:
             both = [*self._as_sources(positions), *sources]
@@ -151,7 +151,7 @@ class GroupedTable(Table):
         for index, (start, stop) in enumerate(pairwise(chunk_edges)):
             entries = added_entries[start:stop].copy()
             if not entries.any():
-                chunks.append(self.sheets[index])
+                chunks.append(self.chunks[index])
                 continue
             old = old_chunks[index : index + 1]  # This is empty if the table is.
             for state, targets in old:
@@ -161,7 +161,7 @@ class GroupedTable(Table):
                 overlapping = np.flatnonzero((first_targets < end) & (last_targets >= first)).tolist()
                 inputs = _clip_sources([*old, *map(sources.__getitem__, overlapping)], first, end)
                 chunks.append(self.task.merge_groups(inputs, int(end - first)))
-        return replace(self, numbers=positions, sheets=chunks)
+        return replace(self, positions=positions, chunks=chunks)
 
     def results(self, compute: Callable[[Any], Any], options: ComputeOptions) -> list[Any]:
         if options is None:
@@ -171,28 +171,28 @@ class GroupedTable(Table):
             return self.task.report_columns(chunk.summarized(), **options)
 
         reports = []
-        for chunk in self.sheets:
+        for chunk in self.chunks:
             memo = chunk.memo if chunk.entries.mean() >= TUNING.min_entries_to_cache else {}
             reports += cached_result(memo, options, partial(report_columns, chunk)).reports()
         return reports
 
     def dump(self, name: str, entries: Iterable[list[Any]]) -> State:
         # The stored format calls the chunks "sheets".
-        return {name: list(entries), "sheets": [chunk.dump() for chunk in self.sheets]}
+        return {name: list(entries), "sheets": [chunk.dump() for chunk in self.chunks]}
 
     def restored(self, keys: list[Any], states: list[State], grouped_states: list[State]) -> Self:
-        positions, chunks = self.numbers_with(keys), [*map(self.task.restore_groups, grouped_states)]
+        positions, chunks = self.positions_with(keys), [*map(self.task.restore_groups, grouped_states)]
         expect(len(keys) == len(states) + sum(map(len, chunks)), "its groups are miscounted")
         if chunks:
             expect(list(positions) == keys and not states, "its groups are out of order")
-            return replace(self, numbers=positions, sheets=chunks)
+            return replace(self, positions=positions, chunks=chunks)
         pairs = zip(map(self.task.restore, states), keys, strict=True)
         sources = [MergeSource(GroupedState.of(state), np.array([positions[key]])) for state, key in pairs]
         return self._merge_in(sources, positions)
 
     @cached
     def nbytes(self) -> int:
-        return sum(chunk.nbytes for chunk in self.sheets)
+        return sum(chunk.nbytes for chunk in self.chunks)
 
 
 def _split_chunk(entries: Array) -> Array:

@@ -124,7 +124,7 @@ class _PredictionReader(Reader):
             self._inner = ClassScoreReader(
                 task.classes, task.score_type, None, task.ignore_label, task.missing
             )
-        self.known = self._inner.known
+        self.known_labels = self._inner.known_labels
         self.schema = self._inner.schema.with_argument("ids", Argument(Role.ID), example=())
 
     def call(self, y_true: Any, y_score: Any, sample_weight: Any = None, *, ids: Any = None) -> Any:
@@ -152,7 +152,7 @@ class _PredictionReader(Reader):
             predictions["prediction"] = sums.prediction
             predictions["confidence"] = sums.top_log_odds if self._task.score_type == "logit" else sums.top
         # The rows are not buffered, since so few of them are kept.
-        return Rows(rows.columns | {PREDICTION: predictions}, rows.size, rows.shape, can_wait=False)
+        return Rows(rows.columns | {PREDICTION: predictions}, rows.size, rows.shape, can_buffer=False)
 
 
 @dataclass(frozen=True)
@@ -172,7 +172,7 @@ class MistakesTask(SummaryTask):
         return _PredictionReader(self)
 
     def summaries(self) -> list[Summary]:
-        return [ConfidentErrors(self.k, max(len(self.reader.known), 2))]
+        return [ConfidentErrors(self.k, max(len(self.reader.known_labels), 2))]
 
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> PredictionRows:
         if self.schema.learns_negative:  # Then pos_label has class number 0, and it must become 1.
@@ -180,11 +180,11 @@ class MistakesTask(SummaryTask):
         return PredictionRows(truth.astype(np.int32), prediction, weights)
 
     def report(self, state: Summaries) -> WorstRows:
-        labels: Sequence[Label | None] = self.reader.known
+        labels: Sequence[Label | None] = self.reader.known_labels
         if self.pos_label is not None:
             labels = [next(iter(state.labels), None), self.pos_label]
         errors = state[ConfidentErrors].by_class()
-        keys = _TWO_CLASS_KEYS if self.classes is None else self.reader.known
+        keys = _TWO_CLASS_KEYS if self.classes is None else self.reader.known_labels
         mistakes = {
             key: [self._to_mistake(error, labels) for error in errors.get(true_class, ())]
             for true_class, key in enumerate(keys)

@@ -102,7 +102,7 @@ class MulticlassTask(OneVsRestTask):
         results = self._scorer(truth, prediction)
         return MulticlassRows(truth, results, weights, scores=prediction, logits=self.score_type == "logit")
 
-    def judged(self, rows: Rows) -> RowCorrectness:
+    def row_correctness(self, rows: Rows) -> RowCorrectness:
         scores = rows.columns[PREDICTION]
         predicted = scores.argmax(axis=1) if self.curves else RowResults(*scores.T).prediction
         return RowCorrectness(predicted == rows.columns[TRUTH])

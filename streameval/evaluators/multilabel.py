@@ -74,7 +74,7 @@ class MultilabelTask(OneVsRestTask):
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> MultilabelRows:
         return MultilabelRows(truth, prediction, weights, np.array(self.threshold, float, ndmin=1))
 
-    def judged(self, rows: Rows) -> RowCorrectness | None:
+    def row_correctness(self, rows: Rows) -> RowCorrectness | None:
         if self.threshold is None:
             return None
         truth = rows.columns[TRUTH]

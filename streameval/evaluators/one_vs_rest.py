@@ -95,12 +95,12 @@ class OneVsRestTask(SummaryTask):
     @property
     def names(self) -> Sequence[Label]:
         """The names by which the classes are reported."""
-        return self.class_names or self.reader.known
+        return self.class_names or self.reader.known_labels
 
     @property
     def width(self) -> int:
         """The number of classes."""
-        return len(self.reader.known)
+        return len(self.reader.known_labels)
 
     @property
     def ignored_class(self) -> Label | None:
@@ -110,12 +110,12 @@ class OneVsRestTask(SummaryTask):
     @cached
     def averaged(self) -> Mask:
         """Whether each class counts in the averages."""
-        return class_mask(self.reader.known, self.average_over, self.ignored_class)
+        return class_mask(self.reader.known_labels, self.average_over, self.ignored_class)
 
     @property
     def is_shown(self) -> Mask:
         """Whether each class has a report."""
-        return class_mask(self.reader.known, None, self.ignored_class)
+        return class_mask(self.reader.known_labels, None, self.ignored_class)
 
     @property
     def ranks_by_log_odds(self) -> bool:
@@ -124,7 +124,7 @@ class OneVsRestTask(SummaryTask):
 
     @cached
     def _class_columns(self) -> dict[Label | None, int]:
-        return class_columns(self.reader.known, self.class_names)
+        return class_columns(self.reader.known_labels, self.class_names)
 
     def _curve_summaries(self, *, every_row: bool) -> list[Summary]:
         """Return the empty summary of each class's scores in a list, which is empty without `curves`."""

@@ -123,14 +123,14 @@ class RankingTask(Task[RankingState]):
             lists = columns[LISTS]
             query, position = groups_and_offsets(lists.lengths)
             items = single_items(
-                query, np.where(position < lists.ranked[query], -position, -np.inf), lists.grades
+                query, np.where(position < lists.ranked_lengths[query], -position, -np.inf), lists.grades
             )
             return state._replace(means=state.means.updated(CompleteQueries(items, columns[WEIGHTS])))
         # Each row is a query, with a score for every item.
         grades = columns[GRADES]
-        excluded = columns[EXCLUDED].cells if EXCLUDED in columns else grades.cells[:0]
+        excluded = columns[EXCLUDED].positions if EXCLUDED in columns else grades.positions[:0]
         chunks = ranked_matrix_chunks(
-            columns[PREDICTION], grades.cells, grades.values, excluded, self.conventions.depth
+            columns[PREDICTION], grades.positions, grades.values, excluded, self.conventions.depth
         )
         return state._replace(means=_add_queries(state.means, chunks, columns[WEIGHTS]))
 

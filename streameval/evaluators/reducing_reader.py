@@ -20,7 +20,7 @@ class ReducingReader(ClassScoreReader):
     Those results are the row's prediction column, so a buffered row is small however many classes there are.
     """
 
-    _column = WideScores
+    _score_column_type = WideScores
 
     def __init__(
         self,
@@ -32,11 +32,13 @@ class ReducingReader(ClassScoreReader):
     ) -> None:
         super().__init__(classes, scorer.score_type, class_axis, ignore_label, missing)
         self._scorer = scorer
-        if self.known == [*range(self.width)]:  # Then an accelerator can look up the true class's score.
+        if self.known_labels == [
+            *range(self.width)
+        ]:  # Then an accelerator can look up the true class's score.
             reduction = Reduction(-1 if class_axis is None else class_axis, scorer.ranks)
             self.schema = replace(self.schema, reduction=reduction)
 
-    def _digest(self, score: WideScores, numbers: Array, row_filter: RowFilter) -> tuple[Array, Array]:
+    def _reduce_scores(self, score: WideScores, numbers: Array, row_filter: RowFilter) -> tuple[Array, Array]:
         """Return each row's results and sum, and leave only its extreme scores in `score` to be checked."""
         results = np.zeros((self._scorer.width, len(numbers)))
         checked = np.zeros((3, len(numbers)))  # Each row's highest score, lowest score and sum.

@@ -105,7 +105,7 @@ class _SortedWindow:
     def __init__(self, engine: Engine[RollingTask]) -> None:
         self._engine_events = engine.events  # A reset replaces this list, which is how we can tell.
         self._window = engine.task.window
-        events: EventWindow = engine.snapshot()
+        events: EventWindow = engine.current_state()
         self.total = events.total
         self._labels, self._scores = deque(events.labels.tolist()), deque(events.scores.tolist())
         negatives, positives = np.sort(events.scores[~events.labels]), np.sort(events.scores[events.labels])
@@ -137,14 +137,14 @@ class _SortedWindow:
 
     def catch_up(self, engine: Engine[RollingTask]) -> bool:
         """Add the engine's newer events. Return False if it was reset, or if a new sort would be faster."""
-        now, events = engine.now, self._engine_events
+        now, events = engine.current, self._engine_events
         if engine.events is not events:
             return False
         # This many of the listed values belong to events that have been added here already.
-        known = _VALUES_PER_EVENT * (self.total - now.state.total - now.waiting.stop + now.waiting.start)
+        known = _VALUES_PER_EVENT * (self.total - now.state.total - now.buffer.stop + now.buffer.start)
         new_values = events[known:]
-        if known < 0 or engine.now is not now:  # Some new rows are no longer in that list, or never were.
-            labels, scores, total = engine.snapshot()
+        if known < 0 or engine.current is not now:  # Some new rows are no longer in that list, or never were.
+            labels, scores, total = engine.current_state()
             new_count = total - self.total
             if not 0 <= new_count <= self._window // 16:
                 return False
@@ -202,10 +202,10 @@ def _current_auc(engine: Engine[RollingTask]) -> tuple[float, int, int]:
     """Return the AUC of the window, its number of negatives and its number of positives."""
     # The cache is taken out of the engine while it changes, so that after an exception, or in another thread,
     # there is no cache rather than a wrong one.
-    window = engine.memo.pop("sorted_window", None)
+    window = engine.cache.pop("sorted_window", None)
     if window is None or not window.catch_up(engine):
         window = _SortedWindow(engine)
     (negatives, positives), doubled_wins = window.class_sizes, window.doubled_wins
-    engine.memo["sorted_window"] = window
+    engine.cache["sorted_window"] = window
     auc = doubled_wins / (2 * negatives * positives) if negatives and positives else math.nan
     return auc, negatives, positives

@@ -92,7 +92,11 @@ def update(self: Evaluator, y_true: Any, y_score: Any, sample_weight: Any = None
     # The commonest event is handled inline, since the two calls of the general way would double its cost.
     if type(y_score) is float and type(y_true) is int and sample_weight is None:
         events = engine.events
-        if engine.low < y_score < engine.high and 0 <= y_true <= 1 and len(events) < engine.most_events:
+        if (
+            engine.score_low < y_score < engine.score_high
+            and 0 <= y_true <= 1
+            and len(events) < engine.max_event_values
+        ):
             events += y_true, y_score, 1.0
             return
     engine.update((y_true, y_score, sample_weight))

@@ -63,7 +63,7 @@ class SummaryTask(Task[Summaries]):
 
     def class_numbers(self, state: Summaries) -> dict[Label, int]:
         """Return each label's class number. Labels from the settings come first, and then learned ones."""
-        return {label: number for number, label in enumerate([*self.reader.known, *state.labels])}
+        return {label: number for number, label in enumerate([*self.reader.known_labels, *state.labels])}
 
     # Adding rows
 
@@ -72,7 +72,7 @@ class SummaryTask(Task[Summaries]):
 
     def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
         if type(rows.columns[TRUTH]) is Categorical and self.schema.learns_negative:
-            labels = learn_negative_label((*self.reader.known, *constraints.labels), rows)
+            labels = learn_negative_label((*self.reader.known_labels, *constraints.labels), rows)
             constraints = Constraints(labels[1:], constraints.weight)
         if WEIGHTS in rows.columns:
             weights, counted = rows.columns[WEIGHTS], rows.kept_mask()
@@ -83,7 +83,7 @@ class SummaryTask(Task[Summaries]):
             constraints = Constraints(constraints.labels, weight)
         return constraints
 
-    def negatives(self, constraints: Constraints) -> tuple[Label, ...]:
+    def negative_labels(self, constraints: Constraints) -> tuple[Label, ...]:
         return constraints.labels
 
     def buffer_bytes(self, state: Summaries, constraints: Constraints) -> int:
@@ -174,7 +174,9 @@ class SummaryTask(Task[Summaries]):
 
     def _check_learned_labels(self, labels: tuple[Label, ...]) -> None:
         """Raise `FormatError` unless a state with these settings could have learned these labels."""
-        are_distinct = len({*self.reader.known, *labels}) == len(self.reader.known) + len(labels)
+        are_distinct = len({*self.reader.known_labels, *labels}) == len(self.reader.known_labels) + len(
+            labels
+        )
         expect(are_distinct and len(labels) <= self.max_learned_labels, "its labels do not fit its settings")
 
     def nbytes(self, state: Summaries) -> int:
@@ -241,6 +243,6 @@ class SummaryTask(Task[Summaries]):
         groups = np.flatnonzero((class_weights[:, 1] == 0) & (class_weights[:, 0] > 0)).tolist()
         if not groups:
             return ReportColumns()
-        negative = next(label for label in (*self.reader.known, *state.labels) if label != pos_label)
+        negative = next(label for label in (*self.reader.known_labels, *state.labels) if label != pos_label)
         note = Sentence(f"Every label so far is {show(negative)}, and ", POS_LABEL, f" is {show(pos_label)}.")
         return ReportColumns(notes=dict.fromkeys(groups, (note,)))

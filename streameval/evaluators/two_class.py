@@ -39,7 +39,7 @@ class TwoClassTask(SummaryTask):
         """Return whether each row's true label is the positive one."""
         truth = rows.columns[TRUTH]
         if type(truth) is Categorical:
-            return np.array([label in self.reader.known for label in truth.values], bool)[truth.codes]
+            return np.array([label in self.reader.known_labels for label in truth.values], bool)[truth.codes]
         return np.asarray(truth, bool)
 
     @abstractmethod
@@ -113,7 +113,7 @@ class TwoClassTask(SummaryTask):
         labels: tuple[Label, ...] = ()
         learned = np.zeros(group_count, bool)
         if type(truth) is Categorical:
-            labels = tuple(label for label in truth.used_values() if label not in self.reader.known)
+            labels = tuple(label for label in truth.used_values() if label not in self.reader.known_labels)
             learned[group_of_row[~is_positive]] = True
         if weights is None or (weights == 1).all():
             grouped = GroupedRows.from_rows(group_of_row, group_count, is_positive, Run(scores))

@@ -39,8 +39,8 @@ class ConfidenceConverter:
                 Sentence(Setting("confidence"), " needs a model of two classes that gives probabilities.\n")
                 + _FOR_MANY_CLASSES
             )
-        self._positive, self._may_be_under_half = schema.positive, may_be_under_half
-        self._classes = [schema.positive] if schema.learns_negative else [1, 0]
+        self._positive, self._may_be_under_half = schema.positive_label, may_be_under_half
+        self._classes = [schema.positive_label] if schema.learns_negative else [1, 0]
         self._ignored = schema.labels[len(self._classes) :]
 
     def check_classes(self, labels: Array, *, are_true: bool) -> None:

@@ -224,7 +224,8 @@ class DuplicateCheck:
             f" So may those of {join_with_and([*map(display_name, more_copies)], 5)}." if more_copies else ""
         )
         return InputError(
-            f"{join_with_and([*map(display_name, paths)])} {problem}, so their rows would count twice.{remark}\n"
+            f"{join_with_and([*map(display_name, paths)])} {problem}, "
+            f"so their rows would count twice.{remark}\n"
             + Sentence("Pass only one of them, or pass ", Setting("allow_duplicates", True), " to count all.")
         )
 

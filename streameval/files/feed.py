@@ -143,7 +143,7 @@ class Feed:
             yield
         except InputError as error:
             fault = fault_of(error)
-            if fault is None or not (names := self._plan.at_fault(fault)):
+            if fault is None or not (names := self._plan.names_at_fault(fault)):
                 where = f"{display_name(piece.part.path)}, where {self._plan.roles()}: "
                 raise InputError(where + message_of(error)) from error
             role = self._schema.role(fault.argument)
@@ -238,7 +238,7 @@ def _located_error(fault: Fault, role: Role, name: str, chunk: Chunk, first_row:
     """Restate an accumulator's fault in the file's terms, with the value as the file spells it."""
     row, column = first_row + (fault.position[0] if fault.position else 0), chunk.columns[name]
     if ":" in fault.position:
-        return chunk.error_at(row, fault.told("the row of scores"))
+        return chunk.error_at(row, fault.to_message("the row of scores"))
     if role not in TEXT_ROLES and isinstance(fault.value, str):
         fault = fault._replace(remedy=fault.remedy + " " + IF_MISSING)
     elif role is Role.LABEL and isinstance(fault.value, float) and not is_missing(fault.value):
@@ -246,7 +246,7 @@ def _located_error(fault: Fault, role: Role, name: str, chunk: Chunk, first_row:
     if not is_utf8(column):
         fault = fault._replace(remedy=fault.remedy + _IF_ENCODED)
     if len(fault.position) > 1 and (lists.is_list(column) or lists.has_brackets(column)):
-        return chunk.error_at(row, fault.told(f"a value in column {show(name)}"))
+        return chunk.error_at(row, fault.to_message(f"a value in column {show(name)}"))
     spelling = None
     if role is Role.TIME or is_missing(fault.value):
         spelling = _show_cell(column, row)
@@ -254,7 +254,7 @@ def _located_error(fault: Fault, role: Role, name: str, chunk: Chunk, first_row:
         text = strip_field(cell_text(column[row].as_py()))
         is_short_number = isinstance(fault.value, int | float | np.number) and 0 < len(text) < 40
         spelling = printable(text) if is_short_number else _show_cell(column, row)  # A number gets no quotes.
-    return chunk.error_at(row, fault.told(f"column {show(name)}", spelling))
+    return chunk.error_at(row, fault.to_message(f"column {show(name)}", spelling))
 
 
 def _show_cell(column: pa.Array, row: int) -> str:

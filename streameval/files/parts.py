@@ -124,7 +124,7 @@ def _refuse_if_within_a_table(folder: Path, files: list[Path]) -> None:
 
 def _refuse_table_format(folder: Path) -> None:
     for kind, marker in _TABLE_FORMAT_MARKERS.items():
-        if glob.glob(marker, root_dir=folder):
+        if glob.glob(marker, root_dir=folder):  # noqa: PTH207  (Path.glob can raise PermissionError.)
             raise InputError(
                 f"{str(folder)!r} is {kind} table, whose folder keeps deleted rows too.\n"
                 "Export it to Parquet, or use streameval.integrations.spark."
@@ -133,7 +133,7 @@ def _refuse_table_format(folder: Path) -> None:
 
 def _refuse_unfinished_job(folder: Path) -> None:
     for marker in _UNFINISHED_JOB_MARKERS:
-        if found := glob.glob(marker, root_dir=folder):
+        if found := glob.glob(marker, root_dir=folder):  # noqa: PTH207
             raise InputError(
                 f"{str(folder)!r} still holds {found[0]!r}, so its job is running or has failed.\n"
                 "Wait for the job or run it again. If the files are whole, delete that folder."

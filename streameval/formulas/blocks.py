@@ -30,18 +30,18 @@ class Blocks(NamedTuple):
     negative: Floats
 
     @classmethod
-    def end_to_end(cls, parts: Iterable["Blocks"]) -> "Blocks":
+    def concatenate(cls, parts: Iterable["Blocks"]) -> "Blocks":
         """Concatenate tables of blocks."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, positions: Array | slice) -> "Blocks":
         return Blocks(*(column[positions] for column in self))
 
-    def widened(self) -> "Blocks":
+    def as_float64(self) -> "Blocks":
         """Return a copy in float64."""
         return Blocks(*(column.astype(np.float64) for column in self))
 
-    def joined_from(self, starts: Array) -> "Blocks":
+    def join_runs(self, starts: Array) -> "Blocks":
         """Join consecutive blocks, so that a new block begins at each of these ascending positions."""
         pairs = zip((np.minimum, np.maximum, np.add, np.add), self, strict=True)
         return Blocks(*(operation.reduceat(column, starts) for operation, column in pairs))

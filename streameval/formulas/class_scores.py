@@ -26,7 +26,7 @@ class RowSums(NamedTuple):
     prediction: Floats  # The number of the class with the highest score. The lowest number wins a tie.
     rank: Floats  # The number of classes that are ahead of the true class.
     top: Floats  # The highest score.
-    own: Floats  # The true class's score.
+    true_score: Floats  # The true class's score.
     low: Floats  # The lowest score, wherever it is needed to tell whether the row lies within [0, 1].
     # For probabilities, their sum. For logits, the sum of exp(logit - top) over all classes but the top one.
     rest: Floats
@@ -41,7 +41,9 @@ class RowResults(NamedTuple):
 
     prediction: Floats  # The fields that share a name with one of `RowSums` are copied from there.
     rank: Floats
-    chance: Floats = _NOT_COMPUTED  # The true class's probability, before any clipping. It is 0 for logits.
+    true_probability: Floats = (
+        _NOT_COMPUTED  # The true class's probability, before any clipping. It is 0 for logits.
+    )
     log_loss: Floats = _NOT_COMPUTED
     brier: Floats = _NOT_COMPUTED
     confidence: Floats = _NOT_COMPUTED  # The predicted class's probability.
@@ -80,7 +82,7 @@ class RowScorer:
     def sums(self, truth: Array, scores: Array) -> RowSums:
         """Make the pass over the scores. The sums that these settings do not need are left at 0."""
         sums = RowSums(*np.zeros((len(RowSums._fields), len(truth))))
-        sums.own[:] = true_scores = scores[np.arange(len(truth)), truth]
+        sums.true_score[:] = true_scores = scores[np.arange(len(truth)), truth]
         if self.ranks:
             ranks = [_classes_ahead(scores[rows], truth[rows], true_scores[rows]) for rows in _chunks(scores)]
             sums.rank[:] = np.concatenate(ranks)
@@ -97,12 +99,12 @@ class RowScorer:
         if self.score_type == "raw":
             return sums.prediction, sums.rank
         if self.score_type == "probability":
-            true_probability, brier, confidence = sums.own, sums.squares, sums.top.clip(0, 1)
+            true_probability, brier, confidence = sums.true_score, sums.squares, sums.top.clip(0, 1)
             log_loss = (-np.log(true_probability.clip(0, 1))).clip(*log_loss_range(self.eps))
         else:
             # The softmax's denominator is 1 + rest. With the 1 kept apart, a confident row's loss is not 0.
             is_right, rest = sums.prediction == truth, sums.rest
-            behind_top = np.where(is_right, 0, sums.top - sums.own)
+            behind_top = np.where(is_right, 0, sums.top - sums.true_score)
             true_probability, confidence = np.zeros(len(truth)), 1 / (1 + rest)
             log_loss = behind_top + np.log1p(rest)
             wrong_terms = np.where(is_right, rest, 1 + rest - np.exp(-behind_top))
@@ -189,6 +191,6 @@ def _fill_logit_sums(sums: RowSums, truth: Array, logits: Array, needs_log_odds:
     sums.rest[:], sums.squares[:] = others * scale, wrong_squares * scale**2
     sums.top_log_odds[:] = (sums.top - shift) - np.log(others)
     # Two known scores show that most rows leave [0, 1]. Only the other rows need a search for their minimum.
-    sums.low[:] = sums.own
-    may_be_inside = (sums.top <= 1) & (sums.own >= 0)
+    sums.low[:] = sums.true_score
+    may_be_inside = (sums.top <= 1) & (sums.true_score >= 0)
     sums.low[may_be_inside] = logits[may_be_inside].min(axis=1)

@@ -24,7 +24,7 @@ class SampleMetrics:
 
     value: Floats  # nan where the rows are too few to test.
     rows: Floats
-    slack: Floats  # How far the exact value may lie (below, above) this one, because of binning.
+    binning_error: Floats  # How far the exact value may lie (below, above) this one, because of binning.
     trials: Floats
     variance: Floats  # The variance of one trial.
     degrees: Floats  # The degrees of freedom of that variance.
@@ -57,7 +57,7 @@ class SampleMetrics:
         return SampleMetrics(
             value=sum_of_others(self.rows * self.value) / total[:, 0],
             rows=total[:, 0],
-            slack=sum_of_others(weight * self.slack) / total,
+            binning_error=sum_of_others(weight * self.binning_error) / total,
             trials=trials,
             variance=variance_of_mean * trials,
             degrees=degrees,
@@ -82,7 +82,7 @@ class Contrast(ABC):
     @cached
     def bounds(self) -> tuple[Floats, Floats]:
         """The lowest and the highest that the difference could be without binning."""
-        below, above = (self.observed.slack + self.expected.slack[:, ::-1]).T
+        below, above = (self.observed.binning_error + self.expected.binning_error[:, ::-1]).T
         return self.difference - below, self.difference + above
 
     @abstractmethod

@@ -40,7 +40,7 @@ def fit_isotonic_to_blocks(ranking: RankedBlocks) -> IsotonicCurve:
     # What is pooled within a page stays pooled in the whole, so only each page's pools are kept in memory.
     ascending = slice(None, None, -1)
     pools = [_pool_violators(page.take(ascending)) for page in ranking.blocks() if len(page.lowest)]
-    return _curve_through(_pool_violators(Blocks.end_to_end(pools[ascending])))
+    return _curve_through(_pool_violators(Blocks.concatenate(pools[ascending])))
 
 
 def _pool_violators(blocks: Blocks) -> Blocks:
@@ -52,7 +52,7 @@ def _pool_violators(blocks: Blocks) -> Blocks:
     while True:
         weight = blocks.positive + blocks.negative
         starts = isotonic_regression(blocks.positive / weight, weights=weight).blocks[:-1]
-        blocks = blocks.joined_from(starts)
+        blocks = blocks.join_runs(starts)
         if len(starts) == len(weight):
             return blocks
 

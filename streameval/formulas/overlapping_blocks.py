@@ -38,7 +38,7 @@ def join_overlapping(blocks: Blocks) -> Blocks:
     """Sort the blocks and join those that overlap, so that the counts between any two blocks are exact."""
     blocks = blocks.take(blocks.lowest.argsort())
     is_apart = blocks.lowest[1:] > np.maximum.accumulate(blocks.highest)[:-1]
-    return blocks.joined_from(np.append(True, is_apart).nonzero()[0])
+    return blocks.join_runs(np.append(True, is_apart).nonzero()[0])
 
 
 def sort_by_midpoint(blocks: Blocks) -> Blocks:
@@ -46,7 +46,7 @@ def sort_by_midpoint(blocks: Blocks) -> Blocks:
     with np.errstate(invalid="ignore"):  # Both ends may be infinite.
         midpoints = blocks.lowest / 2 + blocks.highest / 2
     order = midpoints.argsort()
-    return blocks.take(order).joined_from(is_run_start(midpoints[order]).nonzero()[0])
+    return blocks.take(order).join_runs(is_run_start(midpoints[order]).nonzero()[0])
 
 
 def evaluate_overlapping(

@@ -53,9 +53,9 @@ class BinaryReader(Reader):
         self._expects_zero_one = pos_label is None and ignore_label not in (0, 1)
         self._min_score, self._max_score = low, high = score_range(score_type)
         self._event_range = max(low, -float(LARGEST_EXACT_INTEGER)), min(high, float(LARGEST_EXACT_INTEGER))
-        self.plain_scores = self._event_range if self._expects_zero_one else Reader.plain_scores
+        self.event_score_range = self._event_range if self._expects_zero_one else Reader.event_score_range
         labels: list[Label] = [0, 1] if pos_label is None else [pos_label]
-        self.known = labels
+        self.known_labels = labels
         # A look-up in this dict also turns True and 1.0 into 1.
         self._event_labels = {label: label for label in labels if label != ignore_label}
         self.schema = Schema(
@@ -183,7 +183,9 @@ class ScoreReader(BinaryReader):
         super().__init__(score_type, missing=missing)
         arguments = {"y_score": Argument(Role.SCORE)} | SAMPLE_WEIGHT
         self.schema = replace(self.schema, arguments=arguments, example=(0.5,))
-        self.plain_scores = Reader.plain_scores  # That shortcut is for calls with a label and a score.
+        self.event_score_range = (
+            Reader.event_score_range
+        )  # That shortcut is for calls with a label and a score.
 
     def call(self, y_score: Any, *, sample_weight: Any = None) -> PackedCall:  # type: ignore[override]
         return 0, y_score, sample_weight

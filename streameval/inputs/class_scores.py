@@ -34,7 +34,7 @@ class ClassScoreReader(Reader):
     In its rows, `TRUTH` is the number of the true class, and `PREDICTION` has a column for each class.
     """
 
-    _column = Column  # The type that holds y_score. A subclass may use one that copies less.
+    _score_column_type = Column  # The type that holds y_score. A subclass may use one that copies less.
 
     def __init__(
         self,
@@ -45,18 +45,18 @@ class ClassScoreReader(Reader):
         missing: Missing = "raise",
     ) -> None:
         self.vocabulary = Vocabulary.of_classes(classes)
-        self.known = list(self.vocabulary.numbers)
-        self.width = len(self.known)
+        self.known_labels = list(self.vocabulary.numbers)
+        self.width = len(self.known_labels)
         self.score_type = score_type
         self._class_axis = class_axis
         self._ignore_label = ignore_label
         self._missing = missing
         self._expects_class_numbers = isinstance(classes, int) and ignore_label not in self.vocabulary.numbers
-        example_label = self.known[1] if self.known[0] == ignore_label else self.known[0]
+        example_label = self.known_labels[1] if self.known_labels[0] == ignore_label else self.known_labels[0]
         self.schema = Schema(
             LABELS_AND_SCORES,
-            labels=with_ignore_label(self.known, ignore_label),
-            columns=self.known,
+            labels=with_ignore_label(self.known_labels, ignore_label),
+            columns=self.known_labels,
             score_type=score_type,
             example=(example_label, [1 / self.width] * self.width),
             skips_missing=missing == "skip",
@@ -64,7 +64,7 @@ class ClassScoreReader(Reader):
 
     def read(self, call: PackedCall) -> Rows:
         y_true, y_score, sample_weight = call
-        truth, score = Column("y_true", y_true), self._column("y_score", y_score)
+        truth, score = Column("y_true", y_true), self._score_column_type("y_score", y_score)
         axis = checked_class_axis(score, y_score, self.vocabulary, self._class_axis)
         if self._class_axis is None and truth.shape == score.shape[:1] + score.shape[2:]:
             refuse_ambiguous_class_axis(score)
@@ -77,7 +77,7 @@ class ClassScoreReader(Reader):
         else:
             labels = LabelColumn(truth, row_filter, self._ignore_label)
             class_numbers = self.vocabulary.encode_unchecked(labels)
-        prediction, sum_terms = self._digest(score, class_numbers, row_filter)
+        prediction, sum_terms = self._reduce_scores(score, class_numbers, row_filter)
         scores = ScoreColumn(score, row_filter)
         weights = read_weights(sample_weight, truth, row_filter)
 
@@ -96,7 +96,9 @@ class ClassScoreReader(Reader):
             prediction = scores.values
         return row_filter.to_rows(truth.shape, class_numbers, prediction, weights)
 
-    def _digest(self, score: Any, numbers: Array, row_filter: RowFilter) -> tuple[Array | None, Array | None]:
+    def _reduce_scores(
+        self, score: Any, numbers: Array, row_filter: RowFilter
+    ) -> tuple[Array | None, Array | None]:
         """Let a subclass reduce each row of scores to a few numbers, given the true class `numbers`.
 
         Return the `PREDICTION` column, and a matrix whose rows have the same sums as the probabilities.

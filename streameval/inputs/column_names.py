@@ -96,7 +96,7 @@ def _strip_suffix(names: Sequence[str]) -> list[str]:
 
 
 def _shared_prefix(names: Sequence[str]) -> str:
-    return commonprefix(names) if len(names) > 1 else ""
+    return commonprefix(names) if len(names) > 1 else ""  # noqa: RUF071  These are not paths.
 
 
 def _normalized(names: Sequence[str]) -> list[str]:

@@ -48,12 +48,14 @@ class HardLabelReader(Reader):
         self._pos_label, self._ignore_label, self._missing = pos_label, ignore_label, missing
         self._ordinal = ordinal
         positive = [] if pos_label is None else [pos_label]
-        self.known = positive if self._vocabulary is None else list(self._vocabulary.numbers)
+        self.known_labels = positive if self._vocabulary is None else list(self._vocabulary.numbers)
         # The example is tried beside a user's labels, and a word is valid beside labels of either type.
-        example_label = next(label for label in [*positive, *self.known, "a", "b"] if label != ignore_label)
+        example_label = next(
+            label for label in [*positive, *self.known_labels, "a", "b"] if label != ignore_label
+        )
         self.schema = Schema(
             {"y_true": Argument(Role.LABEL), "y_pred": Argument(Role.LABEL)} | SAMPLE_WEIGHT,
-            labels=with_ignore_label(self.known, ignore_label),
+            labels=with_ignore_label(self.known_labels, ignore_label),
             example=(example_label, example_label),
             skips_missing=missing == "skip",
             learns_negative=classes is None and pos_label is not None,
@@ -85,7 +87,7 @@ class HardLabelReader(Reader):
             for labels in columns
         )
         rows = row_filter.to_rows(shape, true, predicted, weights)
-        if not self.known and any(labels.column.values.dtype.kind not in "biuf" for labels in columns):
+        if not self.known_labels and any(labels.column.values.dtype.kind not in "biuf" for labels in columns):
             self._check_text_labels(rows)
         return rows
 
@@ -134,7 +136,7 @@ class HardLabelReader(Reader):
         truth, prediction = (self._as_labels(rows.columns[name]) for name in (TRUTH, PREDICTION))
         if not {*truth.used_values(), *prediction.used_values()} <= {0, 1, None, self._ignore_label}:
             return
-        class_count = 2 if self._pos_label is not None else len(self.known)  # 0 if no setting says.
+        class_count = 2 if self._pos_label is not None else len(self.known_labels)  # 0 if no setting says.
         shape = (-1, *rows.shape[1:])  # A window gets only some of the batch's rows.
         widths = one_hot_widths(_is_one(truth).reshape(shape), _is_one(prediction).reshape(shape))
         if len(shape) == 2 and shape[1] > 1 and (not class_count or class_count == shape[1] > 2):
@@ -152,7 +154,9 @@ class HardLabelReader(Reader):
 
     def _as_labels(self, column: Categorical | Array) -> Categorical:
         """Return a column as labels. A dropped row may have the class number -1, which becomes None."""
-        return column if isinstance(column, Categorical) else Categorical(column + 1, [None, *self.known])
+        return (
+            column if isinstance(column, Categorical) else Categorical(column + 1, [None, *self.known_labels])
+        )
 
 
 def _is_one(labels: Categorical) -> Mask:

@@ -29,12 +29,12 @@ class RankedLists:
 
     grades: Floats  # The lists of all queries, end to end.
     lengths: Array  # The length of each query's list.
-    ranked: Array  # How many of each query's items have a rank.
+    ranked_lengths: Array  # How many of each query's items have a rank.
 
     def __getitem__(self, rows: Array | slice) -> "RankedLists":
         lengths = self.lengths[rows]
         items = concatenated_ranges(self.lengths.cumsum()[rows] - lengths, lengths)
-        return RankedLists(self.grades[items], lengths, self.ranked[rows])
+        return RankedLists(self.grades[items], lengths, self.ranked_lengths[rows])
 
 
 def read_lists(relevant: Any, ranked: Any, sample_weight: Any, gain: str, depth: int | None) -> Rows:
@@ -72,7 +72,7 @@ def read_lists(relevant: Any, ranked: Any, sample_weight: Any, gain: str, depth:
         np.array(grades, float), np.array(lengths, np.int64), np.array(ranked_lengths, np.int64)
     )
     columns = {LISTS: lists, WEIGHTS: read_query_weights(sample_weight, queries)}
-    return Rows(columns, queries, (queries,), can_wait=False)
+    return Rows(columns, queries, (queries,), can_buffer=False)
 
 
 def _ordered_list(values: Any, name: str, position: tuple[int, ...]) -> list[Any]:

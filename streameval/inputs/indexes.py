@@ -113,7 +113,7 @@ def _may_hold_index(call: PackedCall) -> bool:
         if _may_hold_index(inner_call):
             return True
         arguments = wrapper_argument.values() if type(wrapper_argument) is dict else (wrapper_argument,)
-    for argument in arguments:
+    for argument in arguments:  # noqa: SIM110  A generator would take twice as long.
         if _may_be_indexed(type(argument)):
             return True
     return False

@@ -41,13 +41,13 @@ class MultilabelReader(Reader):
         self._class_axis = class_axis
         self._ignore_label = ignore_label
         self._missing = missing
-        self.known = list(self.vocabulary.numbers)
+        self.known_labels = list(self.vocabulary.numbers)
         self.schema = Schema(
             LABELS_AND_SCORES,
             labels=with_ignore_label([0, 1], ignore_label),
-            columns=self.known,
+            columns=self.known_labels,
             score_type=score_type,
-            example=([0] * len(self.known), [0.5] * len(self.known)),
+            example=([0] * len(self.known_labels), [0.5] * len(self.known_labels)),
             skips_missing=missing == "skip",
         )
 

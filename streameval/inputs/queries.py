@@ -30,16 +30,16 @@ _MAX_EXPONENTIAL_GRADE = 1000  # The gain 2**grade overflows float64 from 1024 o
 class SparseRows:
     """A column with a sparse row for each query: the grades of its items, or which items are excluded."""
 
-    cells: Array  # The positions of the stored entries in the flattened matrix, ascending.
+    positions: Array  # The positions of the stored entries in the flattened matrix, ascending.
     values: Array  # The entries at those positions. All others are 0.
     width: int  # The number of items in each query.
 
     def __getitem__(self, rows: Array | slice) -> "SparseRows":
         queries = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-        starts = self.cells.searchsorted(queries * self.width)
-        counts = self.cells.searchsorted((queries + 1) * self.width) - starts
+        starts = self.positions.searchsorted(queries * self.width)
+        counts = self.positions.searchsorted((queries + 1) * self.width) - starts
         entries = concatenated_ranges(starts, counts)
-        new_rows, items = np.arange(len(queries)).repeat(counts), self.cells[entries] % max(self.width, 1)
+        new_rows, items = np.arange(len(queries)).repeat(counts), self.positions[entries] % max(self.width, 1)
         return SparseRows(new_rows * self.width + items, self.values[entries], self.width)
 
 
@@ -142,7 +142,7 @@ def _read_matrices(y_true: Any, y_score: Any, sample_weight: Any, gain: str) -> 
     weights = read_query_weights(sample_weight, queries, width)
     columns = {GRADES: SparseRows(positions, grades, width), PREDICTION: scores, WEIGHTS: weights}
     # These rows are not buffered, since a copy of a wide matrix would cost more than ranking it.
-    return Rows(columns, queries, (queries,), can_wait=False)
+    return Rows(columns, queries, (queries,), can_buffer=False)
 
 
 def _read_items(y_true: Any, y_score: Any, sample_weight: Any, query_id: Any, gain: str) -> Rows:

@@ -27,9 +27,9 @@ class Reader(ABC):
     """
 
     schema: Schema
-    known: Sequence[Label] = ()
+    known_labels: Sequence[Label] = ()
     event_size = 3
-    plain_scores = 0.0, 0.0
+    event_score_range = 0.0, 0.0
 
     def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> PackedCall:
         """Pack the positional and the keyword arguments of `update` into one *call*, as `calls.py` describes.

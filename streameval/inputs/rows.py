@@ -115,27 +115,27 @@ class Rows:
         can_wait: Whether the engine may buffer these rows. Then every column is an array or a `Categorical`.
     """
 
-    __slots__ = ("can_wait", "columns", "shape", "size")
+    __slots__ = ("can_buffer", "columns", "shape", "size")
 
     def __init__(
-        self, columns: Columns, size: int, shape: tuple[int, ...] = (), can_wait: bool = True
+        self, columns: Columns, size: int, shape: tuple[int, ...] = (), can_buffer: bool = True
     ) -> None:
-        self.columns, self.size, self.shape, self.can_wait = columns, size, shape, can_wait
+        self.columns, self.size, self.shape, self.can_buffer = columns, size, shape, can_buffer
 
     def __getitem__(self, rows: Array | slice) -> "Rows":
         """Select rows by a slice or by an array of indexes. A boolean mask will not do."""
         size = len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Rows(columns, size, self.shape, self.can_wait)
+        return Rows(columns, size, self.shape, self.can_buffer)
 
     def with_columns(self, columns: Columns) -> "Rows":
         """Return the rows with these columns added or replaced."""
-        return Rows(self.columns | columns, self.size, self.shape, self.can_wait)
+        return Rows(self.columns | columns, self.size, self.shape, self.can_buffer)
 
     def without(self, names: Collection[Hashable]) -> "Rows":
         """Return the rows without the named columns."""
         columns = {name: column for name, column in self.columns.items() if name not in names}
-        return Rows(columns, self.size, self.shape, self.can_wait)
+        return Rows(columns, self.size, self.shape, self.can_buffer)
 
     def broadcast(self, name: str, values: Array) -> Array:
         """Return a value for each row, from an argument that has one for the batch or one per example."""
@@ -144,7 +144,8 @@ class Rows:
             return np.full(self.size, values)
         if len(values) != examples:
             raise InputError(
-                f"{name} has {pluralize(len(values), 'value')}, but the batch has {pluralize(examples, 'row')}.\n"
+                f"{name} has {pluralize(len(values), 'value')}, "
+                f"but the batch has {pluralize(examples, 'row')}.\n"
                 "Pass one per row, or one for the whole batch."
             )
         return values if examples == self.size else values.repeat(self.size // examples)

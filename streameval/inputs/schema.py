@@ -95,7 +95,7 @@ class Schema:
         return self.takes_any or name in self.arguments
 
     @property
-    def positive(self) -> Label:
+    def positive_label(self) -> Label:
         """The label of the positive class, whose score a two-class accumulator takes."""
         return self.labels[0] if self.learns_negative else 1
 

@@ -95,7 +95,7 @@ def read_by(by: Any) -> dict[str, Categorical]:
     """Return the columns of `by` by name. One value for the whole batch gives codes of the shape ()."""
     if not hasattr(by, "items") or not (isinstance(by, Mapping) or hasattr(by, "columns")):
         raise InputError(f'by is {show(by)}.\nPass a dict of columns, such as by={{"country": countries}}.')
-    for name in by.keys():
+    for name in by.keys():  # noqa: SIM118  It may be a data frame.
         if not isinstance(name, str):
             raise InputError(f"by has the key {show(name)}.\nName each column with text.")
     # Unlike str(), str.__str__ gives the text of an enum member.

@@ -112,7 +112,7 @@ def _convert_for_template(
         order = list(classes if uses_user_labels else range(predictions.shape[1]))
         if order != list(schema.columns):
             predictions = in_class_order(predictions, order, schema, fill=0 if is_probability else -np.inf)
-    elif schema.score_type and schema.positive == (classes[0] if uses_user_labels else 0):
+    elif schema.score_type and schema.positive_label == (classes[0] if uses_user_labels else 0):
         # The template wants the score of the first class, and the booster gives that of the second.
         predictions = 1 - predictions if is_probability else -predictions
     return labels, predictions
@@ -121,7 +121,7 @@ def _convert_for_template(
 def _template_uses_user_labels(schema: Schema, classes: Sequence[Label]) -> bool:
     """Return whether the template's settings name the user's labels, and not the booster's class numbers."""
     if schema.learns_negative:
-        return schema.positive in classes
+        return schema.positive_label in classes
     return bool(classes) and set(classes) <= set(schema.labels)
 
 

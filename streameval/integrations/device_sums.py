@@ -39,7 +39,7 @@ def reduce_scores(
     true_scores = scores.gather(-1, labels)
     sums.prediction.copy_(predictions.reshape(-1))
     sums.top.copy_(top_scores.reshape(-1))
-    sums.own.copy_(true_scores.reshape(-1))
+    sums.true_score.copy_(true_scores.reshape(-1))
     if score_type != "raw":
         sums.low.copy_(scores.amin(-1).reshape(-1))
     elif not reduction.ranks:
@@ -65,7 +65,7 @@ def reduce_scores(
         else:
             # `rest` is the sum of the probabilities, and `squares` their squared error.
             torch.sum(terms, 1, out=sums.rest[rows])
-            terms.clamp_(0, 1).scatter_(1, labels[rows], sums.own[rows, None].clamp(0, 1) - 1)
+            terms.clamp_(0, 1).scatter_(1, labels[rows], sums.true_score[rows, None].clamp(0, 1) - 1)
         torch.linalg.vector_norm(terms, dim=1, out=sums.squares[rows])
     sums.squares.square_()
     return ReducedScores(shape, table)

@@ -58,7 +58,7 @@ class OnDevice(Evaluator):
     and raises `InputError` with the batch's number. The template's other methods work here too.
     """
 
-    _machinery = ("_settings", "_host_engine", "_queue", "_flushed_batches", "_checked_shapes")
+    _internal_attributes = ("_settings", "_host_engine", "_queue", "_flushed_batches", "_checked_shapes")
     _queue: _QueuedBatch | None = None
     _flushed_batches = 0  # The number of batches before the queued ones, by which an error numbers a batch.
     _checked_shapes: frozenset[tuple[object, ...]] = frozenset()
@@ -130,12 +130,12 @@ class OnDevice(Evaluator):
         """The size in bytes of the arrays that are held now, on the host and on the device."""
         return self._host_engine.nbytes + (self._queue.total_bytes if self._queue else 0)
 
-    def _become(self, other: Self) -> None:
+    def _replace_state(self, other: Self) -> None:
         with self._host_engine.writing():  # Going through `_engine` would flush rows that are to be dropped.
-            assign_atomically(self._takeover(other))
+            assign_atomically(self._takeover_assignments(other))
 
-    def _takeover(self, other: Self) -> list[Assignment]:
-        engine_changes = self._host_engine.taking_over(other._engine)
+    def _takeover_assignments(self, other: Self) -> list[Assignment]:
+        engine_changes = self._host_engine.takeover_assignments(other._engine)
         return [*engine_changes, (self, "_queue", None), (self, "_flushed_batches", 0)]
 
     def _bind(self, arguments: _Arguments) -> object:
@@ -196,7 +196,7 @@ class OnDevice(Evaluator):
                 except Exception as error:
                     errors[number] = error
             # One atomic step adds the rows and empties the queue, so an interrupt loses and repeats nothing.
-            engine_changes = [] if draft is None else engine.keeping(draft)
+            engine_changes = [] if draft is None else engine.commit_assignments(draft)
             flushed_batches = self._flushed_batches + len(batches)
             assign_atomically(
                 [*engine_changes, (self, "_queue", None), (self, "_flushed_batches", flushed_batches)]

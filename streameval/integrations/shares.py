@@ -93,7 +93,8 @@ def require_distinct_ranks(infos: Sequence[RankInfo]) -> None:
     """Raise if several ranks hold the same rows."""
     if groups := ranks_with_same_rows(infos):
         raise InputError(
-            f"Ranks {join_with_and([str(rank) for rank in groups[0]])} hold the same rows, which would count more "
+            f"Ranks {join_with_and([str(rank) for rank in groups[0]])} hold the same rows, "
+            "which would count more "
             f"than once.\n{_IF_THE_SAME_ROWS}"
         )
 

@@ -87,7 +87,7 @@ class _Scorer:
     def __call__(
         self,
         estimator: BaseEstimator,
-        X: Any,
+        X: Any,  # noqa: N803
         y_true: Any,
         sample_weight: Any = None,
         **named: Any,
@@ -104,7 +104,7 @@ class _Scorer:
         if self._from_labels is not None:
             if type(self._template) is BinaryEvaluator:
                 # Check the classes here, since this error says more than the confusion matrix's.
-                _positive_column(estimator, schema_of(self._template).positive)
+                _positive_column(estimator, schema_of(self._template).positive_label)
             values |= evaluate(self._from_labels, estimator.predict(X))
         if self._from_scores is not None:
             values |= evaluate(self._from_scores, _model_outputs(estimator, X, self._from_scores.schema))
@@ -182,7 +182,7 @@ def _margins(estimator: BaseEstimator, features: Any, schema: Schema) -> Array:
         raise InputError('The estimator scores pairs of classes.\nSet decision_function_shape="ovr".')
     if margins.ndim == 1:  # Of two classes, the estimator scores only the second.
         if not schema.columns:
-            return margins if _positive_column(estimator, schema.positive) == 1 else -margins
+            return margins if _positive_column(estimator, schema.positive_label) == 1 else -margins
         margins = np.column_stack([np.zeros(len(margins)), margins])
     if schema.is_multilabel:
         return margins
@@ -209,7 +209,7 @@ def _probabilities(estimator: BaseEstimator, features: Any, schema: Schema) -> A
         return probabilities
     if schema.columns:
         return in_class_order(np.asarray(probabilities), estimator.classes_, schema, fill=0)
-    return np.asarray(probabilities)[:, _positive_column(estimator, schema.positive)]
+    return np.asarray(probabilities)[:, _positive_column(estimator, schema.positive_label)]
 
 
 def _positive_column(estimator: BaseEstimator, positive: Label) -> int:

@@ -123,14 +123,14 @@ class Ingest:
 
     def __init__(self, store: Store, name: str, *, are_complete: bool) -> None:
         self._store, self._name, self._are_complete = store, escape_surrogates(name), are_complete
-        self.tallies: dict[str, Counter[str]] = {}  # The counts of the writes, by the kind of rows.
+        self.counts: dict[str, Counter[str]] = {}  # The counts of the writes, by the kind of rows.
         self.known_files = 0  # The number of files that an earlier ingest had finished.
 
     def run(
         self, importer: type[RowImporter], columns: ColumnMapping, feed: Feed, on_progress: OnProgress
     ) -> None:
         """Import one kind of rows from all the files of a feed."""
-        self.tallies.setdefault(importer.kind, Counter())
+        self.counts.setdefault(importer.kind, Counter())
         job = _Job(importer, columns, feed, on_progress)
         for part in feed.parts:
             with ExitStack() as stack:
@@ -202,7 +202,7 @@ class Ingest:
             with self._store.database.writing() as session:
                 bookmark.move(session, prefix)
                 counts = write(session)
-            self.tallies[importer.kind].update(counts)
+            self.counts[importer.kind].update(counts)
             committed_rows = fingerprint.rows
 
         for piece in pieces:
@@ -243,7 +243,8 @@ def _longest_matching_prefix(
         if opening_digest is not None and prefix.opening_digest == opening_digest:
             difference = "is shorter" if fingerprint.rows < prefix.row_count else "goes on differently"
             raise InputError(
-                f"{display_name(part.path)} begins with the same rows as {prefix.file_name}, which was ingested "
+                f"{display_name(part.path)} begins with the same rows as {prefix.file_name}, "
+                "which was ingested "
                 f"before, but {difference}. Without ids, its rows could count twice.\n"
                 "Leave it out, or pass a file of the new rows alone."
             )

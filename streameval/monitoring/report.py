@@ -84,10 +84,13 @@ def monitor_results(store: Store, query: Query) -> Results:
             index: its_panes for index, its_panes in panes_by_window.items() if any_provisional(its_panes)
         }
         results.monitor = MonitorSpan(
-            period=(layout.grid.local(held[0].number), layout.grid.local(held[-1].number + 1))
+            period=(
+                layout.grid.start_datetime(held[0].number),
+                layout.grid.start_datetime(held[-1].number + 1),
+            )
             if held
             else None,
-            provisional=[(grid.local(index), grid.local(index + 1)) for index in unsettled],
+            provisional=[(grid.start_datetime(index), grid.start_datetime(index + 1)) for index in unsettled],
             pending=status["pending"],
         )
         results.findings_requested = query.reference is not None or key is not None
@@ -100,7 +103,7 @@ def monitor_results(store: Store, query: Query) -> Results:
                 earlier = queries.retained_panes(session, layout, reference)
                 if query.slice is None:
                     later = {
-                        grid.local(index): its_panes
+                        grid.start_datetime(index): its_panes
                         for index, its_panes in unsettled.items()
                         if its_panes[0].number >= reference[1]
                     }
@@ -193,7 +196,7 @@ def _narrowed(layout: Layout, contents: Contents, key: SliceKey | None) -> Conte
     if key is None:
         return contents
     state = narrowed_state(layout.sliced, contents.labelled, key)
-    return Contents(state, contents.rows if state.slices.numbers else 0)
+    return Contents(state, contents.rows if state.slices.positions else 0)
 
 
 def _reference_period(results: Results, layout: Layout, reference: Span, report: Report) -> ReferencePeriod:
@@ -201,8 +204,8 @@ def _reference_period(results: Results, layout: Layout, reference: Span, report:
     timeline = timeline_of(results.accumulator)
     assert timeline is not None
     first_after = timeline.task.grid.index(layout.grid.start(reference[1]) - 1) + 1
-    start, end = map(layout.grid.local, reference)
-    return ReferencePeriod(start, end, report, timeline.whole(first_after, None).compute())
+    start, end = map(layout.grid.start_datetime, reference)
+    return ReferencePeriod(start, end, report, timeline.accumulator_between(first_after, None).compute())
 
 
 def _drift_by_window(

@@ -79,7 +79,7 @@ def pr(accumulator: Accumulator, ax: Axes = None, *, label: str | None = None) -
                 f"top {k[at]}", (recall[at], precision[at]), (4, 5), textcoords="offset points", size="small"
             )
     else:
-        curve = lambda *label, **size: evaluator.pr_curve(*label, **size)[1::-1]
+        curve = lambda *label, **size: evaluator.pr_curve(*label, **size)[1::-1]  # noqa: E731
         _draw(evaluator, ax, "average_precision", label, curve, drawstyle="steps-post")
     if (
         isinstance(evaluator, TWO_CLASS_EVALUATORS)

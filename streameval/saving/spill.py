@@ -24,7 +24,7 @@ class _TemporaryFile:
     """A file without a name, which the system frees once nothing uses it, even if the process is killed."""
 
     def __init__(self, folder: str | None, size: int) -> None:
-        self.stream = tempfile.TemporaryFile(buffering=0, prefix="streameval-", dir=folder)
+        self.stream = tempfile.TemporaryFile(buffering=0, prefix="streameval-", dir=folder)  # noqa: SIM115
         weakref.finalize(self, self.stream.close)
         self.process_and_folder = os.getpid(), folder
         self.size = size  # The bytes that are reserved, whether or not they have been written.

@@ -39,11 +39,11 @@ class PaneGrid(ABC):
     def start(self, index: int) -> int:
         """Return the tick at which a pane begins."""
 
-    def local(self, index: int) -> datetime:
+    def start_datetime(self, index: int) -> datetime:
         """Return the datetime at which a pane begins, in the grid's zone."""
-        return self.moment(self.start(index))
+        return self.to_datetime(self.start(index))
 
-    def moment(self, tick: int) -> datetime:
+    def to_datetime(self, tick: int) -> datetime:
         """Return a tick as a datetime in the grid's zone."""
         moment = times.as_datetime(tick)
         if self.zone is None or self.zone == "UTC":

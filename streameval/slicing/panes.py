@@ -40,7 +40,7 @@ class PaneStates(NamedTuple):
     """The state of a `WindowedTask`: the inner task's state for each pane that has not been evicted."""
 
     panes: Table  # The keys are the panes' indexes in the grid.
-    rows: dict[int, int]  # The number of rows in each pane.
+    row_counts: dict[int, int]  # The number of rows in each pane.
     first_kept: int = _BEFORE_ALL_PANES  # The panes before this index are evicted.
     dropped: int = 0  # The number of rows that were evicted or came too late.
 
@@ -81,7 +81,7 @@ class WindowedReader(Reader):
         self.schema = task.inner.schema.with_argument(
             _TIME, Argument(Role.TIME, required=False), times=self._times, keep=task.keep
         )
-        self.event_size, self.plain_scores = self.inner.event_size + 1, self.inner.plain_scores
+        self.event_size, self.event_score_range = self.inner.event_size + 1, self.inner.event_score_range
 
     def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> UpdateCall:
         time = named.pop(_TIME, None)
@@ -113,7 +113,7 @@ class WindowedReader(Reader):
             if (pane_constraints := constraints.buffered.get(index)) is None:
                 return None
         event = self.inner.event(pane_constraints, inner_call)
-        return event + (tick,) if event else None
+        return event + (tick,) if event else None  # noqa: RUF005 (concatenation is faster)
 
     def read_events(self, events: list[Sequence[Any]]) -> Rows:
         *inner_events, ticks = events
@@ -153,7 +153,7 @@ class WindowedTask(Task[PaneStates]):
     timezone: str | None
 
     @property
-    def refuses_parts(self) -> bool:
+    def validates_each_group(self) -> bool:
         return True  # Inside a `Sliced`, each slice evicts panes by the newest event of that slice.
 
     @cached
@@ -167,7 +167,7 @@ class WindowedTask(Task[PaneStates]):
         return None if self.keep is None else round(self.keep * SECOND)
 
     @cached
-    def span(self) -> int:
+    def panes_per_window(self) -> int:
         """The number of panes in a window."""
         return times.ticks_or_months(self.size) // times.ticks_or_months(self.step)
 
@@ -181,8 +181,8 @@ class WindowedTask(Task[PaneStates]):
 
     def constraints(self, state: PaneStates) -> PaneConstraints:
         panes, has_units = state.panes, None
-        if self.schema.resamples and panes.numbers:
-            has_units = self.inner.has_units(panes.constraints(next(reversed(panes.numbers))))
+        if self.schema.resamples and panes.positions:
+            has_units = self.inner.has_units(panes.constraints(next(reversed(panes.positions))))
         negatives = self._newest_negative(panes) if self.schema.learns_negative else {}
         return PaneConstraints(state.first_kept, panes, LayeredDict(), negatives, has_units)
 
@@ -207,7 +207,7 @@ class WindowedTask(Task[PaneStates]):
         changed = validate_groups(self.inner, groups)
         first_kept = max(constraints.first_kept, self._first_kept_after(rows))
         new_negatives = [
-            {label: index} for index, pane in changed.items() for label in self.inner.negatives(pane)
+            {label: index} for index, pane in changed.items() for label in self.inner.negative_labels(pane)
         ]
         newest = max(changed)
         return PaneConstraints(
@@ -226,7 +226,7 @@ class WindowedTask(Task[PaneStates]):
             latest=self.reader.latest_pane(newest, first_kept, changed[newest]),
         )
 
-    def negatives(self, constraints: PaneConstraints) -> tuple[Label, ...]:
+    def negative_labels(self, constraints: PaneConstraints) -> tuple[Label, ...]:
         return tuple(constraints.negatives)
 
     def buffer_bytes(self, state: PaneStates, constraints: PaneConstraints) -> int:
@@ -251,7 +251,7 @@ class WindowedTask(Task[PaneStates]):
         if MARKS in inner_rows.columns:
             codes = codes[inner_rows.columns[MARKS] & SAME_EXAMPLE == 0]
         new_row_counts = np.bincount(codes, minlength=len(indexes.values)).tolist()
-        row_counts, dropped = dict(state.rows), state.dropped
+        row_counts, dropped = dict(state.row_counts), state.dropped
         for code in indexes.used_codes():
             if (index := indexes.values[code]) < first_kept:
                 dropped += new_row_counts[code]
@@ -272,11 +272,15 @@ class WindowedTask(Task[PaneStates]):
         all_or_no_units([constraints.has_units for constraints in all_constraints], MergeError)
         ours, *others = (state.panes for state in states)
         panes = ours.merged(others, within_limits=within_limits)
-        row_counts = {index: sum(state.rows.get(index, 0) for state in states) for index in panes.numbers}
+        row_counts = {
+            index: sum(state.row_counts.get(index, 0) for state in states) for index in panes.positions
+        }
         return PaneStates(panes, row_counts, first_kept, sum(state.dropped for state in states))
 
     def dump(self, state: PaneStates) -> State:
-        panes = state.panes.dump("panes", ([index, state.rows[index]] for index in state.panes.numbers))
+        panes = state.panes.dump(
+            "panes", ([index, state.row_counts[index]] for index in state.panes.positions)
+        )
         return {"first": state.first_kept, "dropped": state.dropped, **panes}
 
     def restore(self, stored: State) -> PaneStates:
@@ -291,7 +295,7 @@ class WindowedTask(Task[PaneStates]):
         expect(len(row_counts) == len(entries), "a pane is malformed")
         extremes = {min(row_counts, default=first_kept), max(row_counts, default=first_kept), first_kept}
         for index in extremes - {_BEFORE_ALL_PANES}:
-            self.grid.local(index)  # An absurd index should overflow now, and not in a later read.
+            self.grid.start_datetime(index)  # An absurd index should overflow now, and not in a later read.
         panes = self.empty.panes.restored(list(row_counts), states, stored.get("sheets", []))
         return PaneStates(panes, row_counts, first_kept, dropped)
 
@@ -313,17 +317,17 @@ class WindowedTask(Task[PaneStates]):
 
     def _newest_negative(self, panes: Table) -> dict[Label, int]:
         """Return the negative label with the newest pane that has it, or an empty dict if no pane does."""
-        for index in reversed(panes.numbers):
-            if labels := self.inner.negatives(panes.constraints(index)):
+        for index in reversed(panes.positions):
+            if labels := self.inner.negative_labels(panes.constraints(index)):
                 return {labels[0]: index}
         return {}
 
 
 def _evict_before(state: PaneStates, first_kept: int) -> PaneStates:
     """Return the state without the panes before `first_kept`, whose rows then count as dropped."""
-    if not (evicted := list(takewhile(first_kept.__gt__, state.panes.numbers))):
+    if not (evicted := list(takewhile(first_kept.__gt__, state.panes.positions))):
         return state._replace(first_kept=first_kept)
-    row_counts = dict(state.rows)
+    row_counts = dict(state.row_counts)
     dropped = state.dropped + sum(map(row_counts.pop, evicted))
     return PaneStates(state.panes.without_first(len(evicted)), row_counts, first_kept, dropped)
 

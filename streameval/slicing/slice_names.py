@@ -76,7 +76,8 @@ def refuse_misspelt(key: SliceKey, known: Collection[SliceKey]) -> None:
         for known_column, known_value in known:
             if known_column == column and differ_only_in_type(label, known_value):
                 raise InputError(
-                    f"The column {show(column)} has {show_with_type(known_value)}, but not {show_with_type(label)}.\n"
+                    f"The column {show(column)} has {show_with_type(known_value)}, "
+                    f"but not {show_with_type(label)}.\n"
                     f"Pass {show(known_value)}."
                 )
 

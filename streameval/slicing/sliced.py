@@ -56,9 +56,9 @@ class Sliced(Evaluator):
             named["at"] = times.now()  # Read the clock once, so that every slice gets the same window.
         overall, slices = read_state(self)
         overall_result = group_accumulator(self, overall).compute(**named)
-        slice_results = dict(zip(slices.numbers, group_results(self, slices, named), strict=True))
+        slice_results = dict(zip(slices.positions, group_results(self, slices, named), strict=True))
         report = sliced_report(overall_result, slice_results)
-        return add_overall_notes(annotate(report, self._engine.notes), lookalike_notes(slices.numbers))
+        return add_overall_notes(annotate(report, self._engine.notes), lookalike_notes(slices.positions))
 
     @property
     def overall(self) -> Any:
@@ -75,8 +75,8 @@ class Sliced(Evaluator):
         if not isinstance(column, str) and not self._engine.task.cross:
             raise InputError("This Sliced holds no pairs of columns.\nCreate it with cross=True.")
         slices = read_state(self).slices
-        if key not in slices.numbers:
-            refuse_misspelt(key, slices.numbers)
+        if key not in slices.positions:
+            refuse_misspelt(key, slices.positions)
         return group_accumulator(self, slices.state(key))
 
 
@@ -94,6 +94,8 @@ def narrowed_state(sliced: Sliced, state: SliceStates, key: SliceKey) -> SliceSt
     """Return a state that has only one slice's rows. Its slices are that one and those crossed with it."""
     table = state.slices
     inside = {
-        other: table.state(other) for other in table.numbers if other == key or key in component_slices(other)
+        other: table.state(other)
+        for other in table.positions
+        if other == key or key in component_slices(other)
     }
     return SliceStates(table.state(key), StateTable.of(engine_of(sliced).task.inner, sort_slices, inside))

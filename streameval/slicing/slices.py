@@ -63,7 +63,7 @@ class SliceConstraints(NamedTuple):
 
     def absent(self, keys: Iterable[SliceKey]) -> list[SliceKey]:
         """Return the keys that are not slices yet."""
-        return self.buffered.missing_keys(filterfalse(self.table.numbers.__contains__, keys))
+        return self.buffered.missing_keys(filterfalse(self.table.positions.__contains__, keys))
 
     def new_slices(self, name: ColumnName, column: Categorical) -> list[SliceKey]:
         """Return the slices that one column of a batch would add."""
@@ -114,11 +114,13 @@ class SlicedReader(Reader):
 
     def __init__(self, task: "SlicedTask") -> None:
         self.inner, self._slices_of = task.inner.reader, task.slices_of
-        self._validates_each_slice = task.inner.refuses_parts
+        self._validates_each_slice = task.inner.validates_each_group
         self.schema = task.inner.schema.with_argument("by", Argument(Role.SLICE))
         self.event_size = self.inner.event_size + 1
         # The base class's range is empty, which turns off the inline check of events.
-        self.plain_scores = Reader.plain_scores if self._validates_each_slice else self.inner.plain_scores
+        self.event_score_range = (
+            Reader.event_score_range if self._validates_each_slice else self.inner.event_score_range
+        )
 
     def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> UpdateCall:
         by = named.pop("by", None)
@@ -153,7 +155,7 @@ class SlicedReader(Reader):
                 slice_constraints = constraints.buffered.get(key)
                 if slice_constraints is None or self.inner.event(slice_constraints, inner_call) is None:
                     return None
-            elif key not in constraints.table.numbers and constraints.buffered.get(key) is None:
+            elif key not in constraints.table.positions and constraints.buffered.get(key) is None:
                 return None
         return (*event, _cache_event_slices(constraints.event_cache, tuple(by.items())))
 
@@ -200,7 +202,7 @@ class SlicedTask(Task[SliceStates]):
             overall=self.inner.constraints(state.overall),
             table=state.slices,
             buffered=LayeredDict(),
-            size=len(state.slices.numbers),
+            size=len(state.slices.positions),
             event_cache={},
             integer_cache={},
         )
@@ -213,9 +215,9 @@ class SlicedTask(Task[SliceStates]):
             new += constraints.new_slices(name, column)
             if len(new) > slices_left:
                 _, value = key = new[slices_left]
-                raise self.one_too_many(key, rows.position(column.first_row(value))[:1])
+                raise self.too_many_slices_error(key, rows.position(column.first_row(value))[:1])
         overall = self.inner.validate(constraints.overall, inner_rows)
-        if self.inner.refuses_parts:
+        if self.inner.validates_each_group:
             inner_rows = inner_rows.with_positions()
             groups = (
                 ((name, value), constraints.of_slice((name, value)), slice_rows)
@@ -230,7 +232,7 @@ class SlicedTask(Task[SliceStates]):
         buffered = constraints.buffered.updated(changed)
         return SliceConstraints(overall, constraints.table, buffered, constraints.size + len(new), *caches)
 
-    def one_too_many(self, key: SliceKey, position: tuple[int, ...]) -> InputError:
+    def too_many_slices_error(self, key: SliceKey, position: tuple[int, ...]) -> InputError:
         """Return the error for the slice that would exceed `max_slices`, whose first row is at `position`."""
         limit = Sentence(Advice("limit", "max_slices", "the limit"), f" ({self.max_slices:,})")
         *others, last = component_slices(key)
@@ -238,8 +240,8 @@ class SlicedTask(Task[SliceStates]):
         remedy = _TOO_MANY_SLICES_ADVICE + (" Each pair of values counts as a slice." if self.cross else "")
         return bad_value(Fault("by", position, f"{crossed_with}one slice more than " + limit, remedy, *last))
 
-    def negatives(self, constraints: SliceConstraints) -> tuple[Label, ...]:
-        return self.inner.negatives(constraints.overall)
+    def negative_labels(self, constraints: SliceConstraints) -> tuple[Label, ...]:
+        return self.inner.negative_labels(constraints.overall)
 
     def has_units(self, constraints: SliceConstraints) -> bool | None:
         return self.inner.has_units(constraints.overall)
@@ -257,7 +259,7 @@ class SlicedTask(Task[SliceStates]):
         self, state: SliceStates, rows: Rows, constraints: SliceConstraints, *, may_spill: bool
     ) -> SliceStates:
         def constraints_of(key: SliceKey) -> TaskConstraints:
-            return constraints.of_slice(key) if self.inner.refuses_parts else None
+            return constraints.of_slice(key) if self.inner.validates_each_group else None
 
         by, inner_rows = self._split_off_slice_columns(rows)
         key_columns = [_as_slice_keys(name, column) for name, column in by.items()]
@@ -266,7 +268,7 @@ class SlicedTask(Task[SliceStates]):
         return SliceStates(overall, slices)
 
     def merge(self, states: Sequence[SliceStates], *, within_limits: bool) -> SliceStates:
-        keys = [state.slices.numbers for state in states]
+        keys = [state.slices.positions for state in states]
         # A window of several panes may be over the limit already, and can merge if it gains no slice.
         if within_limits and (count := len(set().union(*keys))) > max(self.max_slices, *map(len, keys)):
             problem = f"This merge would make {count:,} slices, and max_slices is {self.max_slices:,}.\n"
@@ -276,7 +278,7 @@ class SlicedTask(Task[SliceStates]):
         return SliceStates(overall, ours.merged(others, within_limits=within_limits))
 
     def dump(self, state: SliceStates) -> State:
-        slices = state.slices.dump("slices", map(_dump_key, state.slices.numbers))
+        slices = state.slices.dump("slices", map(_dump_key, state.slices.positions))
         return {"overall": self.inner.dump(state.overall), **slices}
 
     def restore(self, stored: State) -> SliceStates:

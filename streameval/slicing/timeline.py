@@ -26,7 +26,7 @@ REFERENCE_FORMS = 'a pair (start, end), or a length such as "7d" for the first s
 class SliceTables(NamedTuple):
     """The state of all rows and the states of their slices, both as tables so that they are read alike."""
 
-    whole: Table  # Its only key is ALL_ROWS.
+    overall: Table  # Its only key is ALL_ROWS.
     slices: Table
 
 
@@ -47,42 +47,44 @@ class Timeline:
         panes = [tables for index, tables in self.panes.items() if start <= index < stop]
         return panes or [_as_tables(self.template, self.task.inner.empty)]
 
-    def whole(self, start: float, stop: float | None) -> Any:
+    def accumulator_between(self, start: float, stop: float | None) -> Any:
         """Return an accumulator of all the rows in a range of panes. A `stop` of None leaves the end open."""
-        first, *rest = (tables.whole for tables in self.between(start, math.inf if stop is None else stop))
+        first, *rest = (tables.overall for tables in self.between(start, math.inf if stop is None else stop))
         return accumulator_of(self.template, first.merged(rest, within_limits=False).state(ALL_ROWS))
 
-    def rows(self, start: int, stop: int) -> int:
+    def row_count(self, start: int, stop: int) -> int:
         """Return the number of rows in a range of panes."""
-        return sum(count for index, count in self.state.rows.items() if start <= index < stop)
+        return sum(count for index, count in self.state.row_counts.items() if start <= index < stop)
 
-    def text(self, start: int, stop: int) -> str:
+    def period_text(self, start: int, stop: int) -> str:
         """Describe the period of a range of panes, for a message."""
-        return times.period_text(self.task.grid.local(start), self.task.grid.local(stop))
+        return times.period_text(self.task.grid.start_datetime(start), self.task.grid.start_datetime(stop))
 
-    def reference(self, given: Any) -> tuple[int, int]:
+    def reference_range(self, given: Any) -> tuple[int, int]:
         """Return the range of panes for a reference period: two times, "start..end", or a length."""
         if isinstance(given, str) and ".." in given:
             given = [*map(str.strip, given.split(".."))]
         elif not isinstance(given, tuple | list):
             if self.state.dropped:
                 raise InputError("The first windows were evicted.\nPass the reference's start and end.")
-            start = next(iter(self.state.panes.numbers), 0)
+            start = next(iter(self.state.panes.positions), 0)
             return start, pane_after_reference(self.task, start, given)
         if len(given) != 2 or given[1] is None:
             raise settings.setting_error("reference", given, REFERENCE_FORMS)
         return pane_range_between(self.task, self.state, given[0], given[1], of="The reference's ")
 
-    def closed_by(self, at: Any) -> int | None:
+    def closed_stop(self, at: Any) -> int | None:
         """Return the `stop` of the panes that have closed by the time `at`, and so may be tested.
 
         If `at` is None, stop after the last closed pane that has rows, or return None if there is none.
         """
         current = self.task.grid.index(read_tick(self.task, "at", None))
         if at is None:
-            return next((index + 1 for index in reversed(self.state.panes.numbers) if index < current), None)
+            return next(
+                (index + 1 for index in reversed(self.state.panes.positions) if index < current), None
+            )
         stop = self.task.grid.index(read_tick(self.task, "at", at))
-        if stop > current and current in self.state.rows:
+        if stop > current and current in self.state.row_counts:
             raise InputError(
                 f"at is {show(str(at))}, and a window that still grows gives false alarms.\n"
                 "Leave out at, or pass an earlier time."
@@ -101,7 +103,7 @@ def pane_after_reference(task: WindowedTask, first: int, reference: Any) -> int:
     ):
         return first + times.ticks_or_months(length) // times.ticks_or_months(task.step)
     if isinstance(length, str) and task.grid.zone is not None:  # The length is in months, and panes are not.
-        start = task.grid.local(first)
+        start = task.grid.start_datetime(first)
         year, month = divmod(start.year * 12 + start.month - 1 + times.ticks_or_months(length), 12)
         day = min(start.day, calendar.monthrange(year, month + 1)[1])
         return pane_starting_at(task, "The reference's end", start.replace(year, month + 1, day, tzinfo=None))
@@ -139,7 +141,7 @@ def template_and_tables(accumulator: Evaluator) -> tuple[Accumulator, list[Slice
 def _regroup_by_pane(inner: AnyTask, state: SliceStates) -> dict[int, SliceStates]:
     """Turn the state of a `Sliced(Windowed(...))`, with panes in each slice, into slices in each pane."""
     slices_by_pane: dict[int, dict[SliceKey, TaskState]] = {
-        index: {} for index in state.overall.panes.numbers
+        index: {} for index in state.overall.panes.positions
     }
     for key, slice_state in state.slices.items():
         for index, pane in slice_state.panes.items():

@@ -114,14 +114,14 @@ class Windowed(Evaluator):
         # must append the same values as `WindowedReader.event`: label, score, weight, any slices, and time.
         if len(batch) == 2 and (type(time) is float or type(time) is int):
             label, score = batch
-            events, pane = engine.events, engine.now.constraints.latest
+            events, pane = engine.events, engine.current.constraints.latest
             if (
                 type(score) is float
                 and type(label) is int
-                and engine.low < score < engine.high
+                and engine.score_low < score < engine.score_high
                 and 0 <= label <= 1
                 and pane.start <= time < pane.end
-                and len(events) < engine.most_events
+                and len(events) < engine.max_event_values
             ):
                 if (node := pane.event_cache) is None:
                     if not named:
@@ -163,7 +163,7 @@ class Windowed(Evaluator):
             report["dropped"] = state.dropped
             if is_evicted:
                 report.notes.append("This window is empty because it reaches into evicted time. Raise keep.")
-            elif state.rows and (count_key := size_key(report)) and not report[count_key]:
+            elif state.row_counts and (count_key := size_key(report)) and not report[count_key]:
                 report.notes.append("This is the last window that has closed. history() has the others.")
         return result
 
@@ -184,8 +184,8 @@ class Windowed(Evaluator):
 def history(windowed: Windowed, named: dict[str, Any]) -> list[tuple[datetime, datetime, ComputeResult]]:
     """Return each window's start, end and result, even if a subclass overrides `Windowed.history`."""
     task, state = engine_of(windowed).task, read_state(windowed)
-    if task.span == 1:  # Each window is one pane, so the table can compute them all at once.
-        results = zip(state.panes.numbers, group_results(windowed, state.panes, named), strict=True)
+    if task.panes_per_window == 1:  # Each window is one pane, so the table can compute them all at once.
+        results = zip(state.panes.positions, group_results(windowed, state.panes, named), strict=True)
         return [
             (*_window_period(task, index), annotate(result, _window_notes(windowed, index)))
             for index, result in results
@@ -240,7 +240,10 @@ def pane_starting_at(task: WindowedTask, name: str, time: Any) -> int:
     tick = read_tick(task, name, time)
     index = task.grid.index(tick)
     if task.grid.start(index) != tick:
-        start, end = moment_text(task.grid.local(index)), moment_text(task.grid.local(index + 1))
+        start, end = (
+            moment_text(task.grid.start_datetime(index)),
+            moment_text(task.grid.start_datetime(index + 1)),
+        )
         raise InputError(
             f"{name} is {show(str(time))}, inside the pane from {start} to {end}.\n"
             "A pane cannot be cut. Pass one of its ends, or evaluate with shorter panes."
@@ -265,29 +268,33 @@ def pane_range_between(
     earliest_needed = stop - 1 if first is None and stop is not None else first
     if state.dropped and earliest_needed is not None and earliest_needed < state.first_kept:
         raise InputError(
-            f"The rows before {moment_text(task.grid.local(state.first_kept))} were evicted.\n"
+            f"The rows before {moment_text(task.grid.start_datetime(state.first_kept))} were evicted.\n"
             "Pass later times, or raise keep."
         )
     if first is None:
-        first = next(iter(state.panes.numbers), 0)
+        first = next(iter(state.panes.positions), 0)
     if stop is None:
-        stop = next(reversed(state.panes.numbers), first - 1) + 1
+        stop = next(reversed(state.panes.positions), first - 1) + 1
     return min(first, stop), stop
 
 
 def _window_states(task: WindowedTask, state: PaneStates) -> Iterator[tuple[int, TaskState]]:
     """Yield the first pane of each window that holds rows, with the merged state of its panes."""
-    windows = list_windows(list(state.panes.numbers), task.span, state.first_kept)
+    windows = list_windows(list(state.panes.positions), task.panes_per_window, state.first_kept)
     return zip(windows, merge_windows(task.inner, state.panes.states(), list(windows.values())), strict=True)
 
 
 def _window_period(task: WindowedTask, first_pane: int) -> tuple[datetime, datetime]:
-    return task.grid.local(first_pane), task.grid.local(first_pane + task.span)
+    return task.grid.start_datetime(first_pane), task.grid.start_datetime(first_pane + task.panes_per_window)
 
 
 def _window_notes(windowed: Windowed, first_pane: int) -> tuple[Note, ...]:
     engine = engine_of(windowed)
-    return notes_between(engine.notes, first_pane, first_pane + engine.task.span) if engine.notes else ()
+    return (
+        notes_between(engine.notes, first_pane, first_pane + engine.task.panes_per_window)
+        if engine.notes
+        else ()
+    )
 
 
 def _last_closed_window(windowed: Windowed, state: PaneStates, at: Any) -> tuple[Any, bool]:
@@ -297,13 +304,13 @@ def _last_closed_window(windowed: Windowed, state: PaneStates, at: Any) -> tuple
     """
     task: WindowedTask = engine_of(windowed).task
     stop = task.grid.index(read_tick(task, "at", at))
-    if stop - task.span < state.first_kept:
+    if stop - task.panes_per_window < state.first_kept:
         return group_accumulator(windowed, task.inner.empty, notes=()), True
-    return _accumulator_between(windowed, state, stop - task.span, stop), False
+    return _accumulator_between(windowed, state, stop - task.panes_per_window, stop), False
 
 
 def _accumulator_between(windowed: Windowed, state: PaneStates, start: float, stop: float) -> Any:
     """Return an accumulator with the rows and the notes of the panes from `start` up to `stop`."""
-    indexes = list(state.panes.numbers)
-    merged = state.panes.merge_of(bisect_left(indexes, start), bisect_left(indexes, stop))
+    indexes = list(state.panes.positions)
+    merged = state.panes.merge_range(bisect_left(indexes, start), bisect_left(indexes, stop))
     return group_accumulator(windowed, merged, notes_between(engine_of(windowed).notes, start, stop))

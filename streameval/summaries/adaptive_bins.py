@@ -92,14 +92,14 @@ class AdaptiveBins(Bins):
         nodes = [tree.take(regions.index_of(tree.lowest) >= 0) for tree in earlier_trees]
         for source, origin in origins:
             bins = source._stored_blocks(origin)
-            bins = bins.take(regions.positions_inside(bins.lowest)).widened()
+            bins = bins.take(regions.positions_inside(bins.lowest)).as_float64()
             nodes.append(
                 bins.take(~_is_covered(bins, source.trees[origin])) if origin in source.trees else bins
             )
         for label, grouped in enumerate(rows or ()):
             run = grouped.group_range(group, group + 1).run
             nodes.append(_nodes_from_rows(run, label, regions, self.probability, self.max_bins))
-        return _compress_nodes(Blocks.end_to_end(nodes), regions, self.probability, self.max_bins)
+        return _compress_nodes(Blocks.concatenate(nodes), regions, self.probability, self.max_bins)
 
     def group_range(self, start: int, stop: int) -> Self:
         if stop - start == self.group_count:
@@ -129,7 +129,7 @@ class AdaptiveBins(Bins):
             bins, tree = self.group_blocks(group), self.trees[group]
             auc_width, ap_width = _bound_widths(bins, self._crowded_bins[group]) * self.max_bins
             if auc_width > TUNING.wide_auc_bounds or ap_width > TUNING.wide_ap_bounds:
-                finer[group] = Blocks.end_to_end([bins.take(~_is_covered(bins, tree)), tree])
+                finer[group] = Blocks.concatenate([bins.take(~_is_covered(bins, tree)), tree])
         return finer
 
     def _refined(self, put_in_order: Callable[[Blocks], Blocks]) -> Bins:
@@ -145,7 +145,7 @@ class AdaptiveBins(Bins):
             for group in range(self.group_count)
         ]
         sizes = np.array([len(blocks.lowest) for blocks in by_group], np.int64)
-        return replace(self._bins_only, sizes=sizes, **Blocks.end_to_end(by_group)._asdict())
+        return replace(self._bins_only, sizes=sizes, **Blocks.concatenate(by_group)._asdict())
 
     def ranking(self, *, every_threshold: bool) -> RankedBlocks:
         return self._refined(overlapping_blocks.join_overlapping).ranking(every_threshold=every_threshold)
@@ -178,7 +178,7 @@ class AdaptiveBins(Bins):
     def split_at(self, threshold: float) -> thresholds.ThresholdSplit:
         split = self._bins_only.split_at(threshold)
         for blocks in self._finer_blocks.values():
-            split = split.refined_by(thresholds.split_at(RankedBlocks(lambda: [blocks], 0, 0), threshold))
+            split = split.refined_by(thresholds.split_at(RankedBlocks(lambda: [blocks], 0, 0), threshold))  # noqa: B023
         return split
 
     def distributions(self) -> list[Distribution]:
@@ -350,7 +350,7 @@ def _compress_nodes(nodes: Blocks, regions: _Regions, probability: bool, max_bin
     max_mass = 2 / share_count
     while len(starts := find_starts(max_mass=max_mass)) > max_nodes:
         max_mass *= 1.5
-    return nodes.joined_from(starts)
+    return nodes.join_runs(starts)
 
 
 def _share_count(max_bins: int) -> int:

@@ -331,7 +331,7 @@ def _in_pages(batches: Iterable[Blocks], *, join_negatives: bool) -> Iterator[Bl
                 blocks.highest[0] = pending.highest[-1]
                 blocks.negative[0] += pending.negative[-1]
                 pending = Blocks(*(column[:-1] for column in pending))
-            blocks = Blocks.end_to_end([pending, blocks])
+            blocks = Blocks.concatenate([pending, blocks])
         pending = blocks
         while len(pending.lowest) > TUNING.curve_page_blocks:
             yield Blocks(*(column[: TUNING.curve_page_blocks] for column in pending))

@@ -108,7 +108,9 @@ class MulticlassLosses(Summary):
     def updated(self, rows: MulticlassRows) -> Self:
         results = rows.results
         weight, means = weighted_means([results.log_loss, results.brier], rows.weights)
-        clipped = 0 if self.logits or not self.eps else int(np.count_nonzero(results.chance < self.eps))
+        clipped = (
+            0 if self.logits or not self.eps else int(np.count_nonzero(results.true_probability < self.eps))
+        )
         outside = int(results.outside.sum())
         return self.merged(replace(self, weight=weight, means=means, clipped=clipped, outside=outside))
 

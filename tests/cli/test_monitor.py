@@ -173,15 +173,16 @@ INTERRUPTED = """
 import itertools, os, signal, sys
 from streameval import cli
 from streameval.cli import commands
-from streameval.evaluation import monitor_files as ingest
-from streameval.monitoring.store.sources import Bookmark
+from streameval.evaluation import monitor_files
+from streameval.monitoring.ingest import LabelImporter, PredictionImporter
+from streameval.monitoring.store.ingested_files import Bookmark
 
 def move(*arguments, move=Bookmark.move, commits=itertools.count(1), last=int(sys.argv.pop(1))):
     move(*arguments)
     if next(commits) == last:
         os.kill(os.getpid(), signal.SIGKILL)
 
-Bookmark.move, ingest.Predictions.rows_per_commit, ingest.Labels.rows_per_commit = move, 250, 250
+Bookmark.move, PredictionImporter.rows_per_commit, LabelImporter.rows_per_commit = move, 250, 250
 print("started", flush=True)
 cli.main()
 """

@@ -26,7 +26,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path, path, shown):
 def test_ctrl_c_ends_quietly():
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     # A shell starts background jobs with the signal ignored.
-    heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
     with subprocess.Popen([*COMMAND, "-"], **pipes, preexec_fn=heed) as process:
         process.stdin.write(b"y,p\n" + b"0,0.1\n" * 2_000_000)  # It returns once the command is reading.
         process.send_signal(signal.SIGINT)

@@ -133,7 +133,7 @@ def test_a_label_that_comes_while_a_read_flushes_the_buffer_stays_known():
 def test_a_subclass_that_only_reads_updates_by_its_parents_code(rows):
     def lines(template):
         sliced = se.Sliced(template)
-        call = lambda: sliced.update(LABELS[rows], SCORES[rows], by={"g": GROUPS[rows]})
+        call = lambda: sliced.update(LABELS[rows], SCORES[rows], by={"g": GROUPS[rows]})  # noqa: E731
         call()
         return lines_of(call)
 
@@ -146,7 +146,7 @@ def test_layers_are_a_dict_whose_earlier_versions_stay(steps):
     for entries in [dict.fromkeys(range(300), 0), *steps]:
         versions.append((versions[-1][0].updated(dict(entries)), versions[-1][1] | entries))
     for layers, plain in versions:
-        assert list(layers.whole().items()) == list(plain.items())
+        assert list(layers.to_dict().items()) == list(plain.items())
         assert [layers.get(key) for key in range(401)] == [plain.get(key) for key in range(401)]
         assert layers.missing_keys(range(401)) == [key for key in range(401) if key not in plain]
 

@@ -14,10 +14,10 @@ from tests.laws.subjects import Total
 
 torch = pytest.importorskip("torch")
 
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode  # noqa: E402
 
-from streameval.integrations import device_sums, on_device
-from streameval.integrations.torch import OnDevice
+from streameval.integrations import device_sums, on_device  # noqa: E402
+from streameval.integrations.torch import OnDevice  # noqa: E402
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])

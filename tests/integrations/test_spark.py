@@ -27,12 +27,12 @@ pyspark = pytest.importorskip("pyspark")
 if not shutil.which("java"):
     pytest.skip("Spark needs Java", allow_module_level=True)
 
-from pyspark.ml.linalg import Vectors
-from pyspark.mllib.evaluation import RankingMetrics
-from pyspark.sql import SparkSession, functions
+from pyspark.ml.linalg import Vectors  # noqa: E402
+from pyspark.mllib.evaluation import RankingMetrics  # noqa: E402
+from pyspark.sql import SparkSession, functions  # noqa: E402
 
-from streameval.integrations import spark as integration
-from streameval.integrations.spark import evaluate
+from streameval.integrations import spark as integration  # noqa: E402
+from streameval.integrations.spark import evaluate  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning", "ignore::FutureWarning"

@@ -15,9 +15,9 @@ from tests.integrations.tables import TEMPLATES, assert_equal_to_the_bit, in_one
 
 torch = pytest.importorskip("torch")
 
-from torch.distributed import checkpoint
+from torch.distributed import checkpoint  # noqa: E402
 
-from streameval.integrations.torch import AllRanks, EvalSampler, sync
+from streameval.integrations.torch import AllRanks, EvalSampler, sync  # noqa: E402
 
 
 @pytest.fixture(scope="module")

@@ -16,16 +16,16 @@ from tests.integrations.launching import results_of_ranks
 for package in ("lightning", "accelerate", "transformers"):
     pytest.importorskip(package)
 
-import lightning
-import torch
-import transformers
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
-from torch.utils.data import DataLoader, DistributedSampler, default_collate
+import lightning  # noqa: E402
+import torch  # noqa: E402
+import transformers  # noqa: E402
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint  # noqa: E402
+from torch.utils.data import DataLoader, DistributedSampler, default_collate  # noqa: E402
 
-from streameval.integrations.lightning import Metrics
-from streameval.integrations.transformers import compute_metrics
-from tests.integrations import training
-from tests.integrations.training import FEATURES, KEYS, LABELS, TEMPLATE, Module, fit
+from streameval.integrations.lightning import Metrics  # noqa: E402
+from streameval.integrations.transformers import compute_metrics  # noqa: E402
+from tests.integrations import training  # noqa: E402
+from tests.integrations.training import FEATURES, KEYS, LABELS, TEMPLATE, Module, fit  # noqa: E402
 
 # The frameworks advise on workers, and call each other's deprecated functions. Any other warning fails.
 pytestmark = [

@@ -32,7 +32,7 @@ def keywords(accumulator, y_true, y_score):
 
 def leaves(accumulator):
     if isinstance(accumulator, se.Sliced):
-        keys = read_state(accumulator).slices.numbers
+        keys = read_state(accumulator).slices.positions
         parts = {(): accumulator.overall} | {key: accumulator.slice(*key) for key in sorted(keys)}
     elif isinstance(accumulator, se.Windowed):
         parts = {at: accumulator.window(at) for at in (1, 2, END, END + 2)}

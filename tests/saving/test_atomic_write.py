@@ -94,7 +94,7 @@ def test_a_save_waits_for_a_reader_that_holds_the_file(tmp_path, monkeypatch):
     def replace(draft, target):
         if refusals:
             raise refusals.pop()
-        os.replace(draft, target)
+        os.replace(draft, target)  # noqa: PTH105
 
     monkeypatch.setattr(type(tmp_path), "replace", replace)
     refusals = [PermissionError()] * 3

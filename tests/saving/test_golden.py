@@ -43,9 +43,9 @@ def leaves(accumulator):
         return {"overall": accumulator.overall, **dict(each_slice(accumulator))}
     if isinstance(accumulator, se.Windowed):
         panes = {
-            pane: group_accumulator(accumulator, state.panes.state(pane)) for pane in state.panes.numbers
+            pane: group_accumulator(accumulator, state.panes.state(pane)) for pane in state.panes.positions
         }
-        return {"tallies": [state.first_kept, state.dropped, sorted(state.rows.items())], **panes}
+        return {"tallies": [state.first_kept, state.dropped, sorted(state.row_counts.items())], **panes}
     if isinstance(accumulator, se.ConfusionMatrix):  # Its history decides how it numbers its labels.
         return [accumulator.classes, accumulator.confusion_matrix(), dict(accumulator.compute())]
     return accumulator._dump()

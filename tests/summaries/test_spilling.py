@@ -95,7 +95,7 @@ def test_a_full_disk_raises_and_loses_nothing(size):
     evaluator, start = filled(se.BinaryEvaluator(exact=True, max_memory="50kB"), labels[:0], scores[:0]), 0
     saved = filled(evaluator.fresh(), labels, scores).to_bytes()
     with full_disk():
-        with pytest.raises(OSError, match="Cannot spill scores"):
+        with pytest.raises(OSError, match="Cannot spill scores"):  # noqa: PT012
             for start in range(0, len(labels), size):
                 batch = start if size == 1 else slice(start, start + size)
                 evaluator.update(labels[batch], scores[batch])

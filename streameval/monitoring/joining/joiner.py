@@ -70,7 +70,15 @@ class LabelJoiner(JoinerBase):
         max_pending: The limit on the predictions that wait, and also on the labels that wait.
     """
 
-    _machinery = ("_settings", "_time_reader", "_target", "_scores", "_guard", "_ledger", "_reservations")
+    _internal_attributes = (
+        "_settings",
+        "_time_reader",
+        "_target",
+        "_scores",
+        "_guard",
+        "_ledger",
+        "_reservations",
+    )
 
     def __init__(
         self,
@@ -266,7 +274,9 @@ class LabelJoiner(JoinerBase):
     def _snapshot(self) -> _JoinerSnapshot:
         for accumulator in (self.target, self.scores):
             if isinstance(accumulator, Evaluator):
-                engine_of(accumulator).snapshot()  # Process its buffered rows now, while writers can go on.
+                engine_of(
+                    accumulator
+                ).current_state()  # Process its buffered rows now, while writers can go on.
         with self._guard.lock:
             target, scores = self.target.copy(), None if self.scores is None else self.scores.copy()
             return _JoinerSnapshot(*self._ledger.snapshot(), target, scores)
@@ -293,7 +303,7 @@ class LabelJoiner(JoinerBase):
         vars(duplicate).update(copy.deepcopy(user_attributes_of(self)))
         return duplicate
 
-    def _become(self, other: Self) -> None:
+    def _replace_state(self, other: Self) -> None:
         # The lock stays, since other threads may be waiting for it.
         unchanged = {name: getattr(self, name) for name in ("_settings", "_target", "_scores", "_guard")}
         attributes = self, "__dict__", vars(other) | unchanged

@@ -72,7 +72,7 @@ class Reservations:
             return
         positive = self.task.schema.labels[0]
         labels = [positive if label is None else label for label in map(self._negative_label, values)]
-        known = (positive, *self.task.negatives(constraints), *self.negatives)[:2]
+        known = (positive, *self.task.negative_labels(constraints), *self.negatives)[:2]
         learn_negative_label(
             known, Rows({TRUTH: Categorical.of(labels), PREDICTION: None}, len(labels), shape)
         )
@@ -113,4 +113,4 @@ class Reservations:
             )
             if new_keys and excess > 0:
                 first_too_many = new_keys[max(len(new_keys) - excess, 0)]
-                raise limit.slices.one_too_many(first_too_many, requested[first_too_many].position)
+                raise limit.slices.too_many_slices_error(first_too_many, requested[first_too_many].position)

@@ -46,7 +46,7 @@ class TwoPhaseWriter:
     @property
     def constraints(self) -> object:
         """The constraints that the accumulator's new rows must meet, or None if it has no engine."""
-        return None if self._engine is None else self._engine.now.constraints
+        return None if self._engine is None else self._engine.current.constraints
 
     def validate_argument(
         self, position: int, values: Any, row_count: int | None, label: Label | None = None
@@ -90,7 +90,7 @@ class TwoPhaseWriter:
         """Return the assignments that commit a prepared change."""
         if isinstance(change, Draft):
             assert self.direct_engine is not None
-            return self.direct_engine.keeping(change)
+            return self.direct_engine.commit_assignments(change)
         return [] if change is None else takeover_assignments(self.accumulator, change)
 
     def _update_arguments(self, rows: list[Row]) -> tuple[list[object], dict[str, object]]:

@@ -56,7 +56,7 @@ def _posted(
             ]
             return _refusal(f"{error}\nIn the body, {join_with_and(renamed)}.")
         place = "".join(f"[{own!r}]" for own in (fault.key, *fault.position) if own not in (None, ":"))
-        return _refusal(for_clients(fault.told(field + place)), field, *fault.position[:1])
+        return _refusal(for_clients(fault.to_message(field + place)), field, *fault.position[:1])
     return {**tallies, "notes": late_notes(tallies)}, 200
 
 

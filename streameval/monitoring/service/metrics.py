@@ -54,7 +54,7 @@ class Metrics:
                     evaluator_with_state(layout.sliced, store.contents(session, groups[index]).labelled),
                 )
                 facts = {
-                    "start_seconds": grid.local(index).timestamp(),
+                    "start_seconds": grid.start_datetime(index).timestamp(),
                     "provisional": int(any_provisional(groups[index])),
                 }
                 yield f"{name}window", Report(facts)

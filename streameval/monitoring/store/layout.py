@@ -53,7 +53,7 @@ class Layout:
     reading: Mapping[str, Any] = field(default_factory=dict)  # The command's options for reading files.
 
     @classmethod
-    def checked(
+    def from_settings(
         cls,
         template: Accumulator,
         by: Any,

@@ -76,7 +76,7 @@ class Monitor:
             timezone: The zone whose days the panes and windows follow, and of times that have no zone.
             max_slices: The limit on slices, pairs included. A batch that would add one more is refused.
         """
-        layout = Layout.checked(
+        layout = Layout.from_settings(
             template,
             by,
             cross=cross,

@@ -45,17 +45,17 @@ def read_pane_batch(layout: Layout, windowed: Accumulator) -> PaneBatch:
     for index, (overall, slices) in timeline.panes.items():
         pane = layout.grid.index(their_grid.start(index))
         if pane != layout.grid.index(their_grid.start(index + 1) - 1):
-            when = period_text(their_grid.local(index), their_grid.local(index + 1))
+            when = period_text(their_grid.start_datetime(index), their_grid.start_datetime(index + 1))
             raise InputError(f"The pane {when} spans several of the monitor's.\nFill the monitor's template.")
         state = SliceStates(overall.state(ALL_ROWS), _convert_slices(layout, slices))
-        parts_by_pane.setdefault(pane, []).append(Contents(state, timeline.state.rows[index]))
+        parts_by_pane.setdefault(pane, []).append(Contents(state, timeline.state.row_counts[index]))
     merged = {pane: panes.merge_contents(layout, parts) for pane, parts in parts_by_pane.items()}
     constraints = [task.constraints(contents.labelled) for contents in merged.values()]
-    negatives = {label for labels in map(task.negatives, constraints) for label in labels}
+    negatives = {label for labels in map(task.negative_labels, constraints) for label in labels}
     return PaneBatch(
         pieces={pane: panes.serialize_contents(layout, contents) for pane, contents in merged.items()},
         row_counts={pane: contents.rows for pane, contents in merged.items()},
-        slice_keys={key for contents in merged.values() for key in contents.labelled.slices.numbers},
+        slice_keys={key for contents in merged.values() for key in contents.labelled.slices.positions},
         negatives=negatives if task.schema.learns_negative else set(),
         has_units=next((answer for answer in map(task.has_units, constraints) if answer is not None), None),
     )
@@ -63,12 +63,12 @@ def read_pane_batch(layout: Layout, windowed: Accumulator) -> PaneBatch:
 
 def _convert_slices(layout: Layout, slices: Table) -> Table:
     """Validate the columns of a pane's slices, and return those slices in the form that the monitor holds."""
-    validation.require_slice_columns(layout, {column for column, _ in slices.numbers}, layout.slice_columns)
-    if any(validation.slice_key_as_text(key) != key for key in slices.numbers):
+    validation.require_slice_columns(layout, {column for column, _ in slices.positions}, layout.slice_columns)
+    if any(validation.slice_key_as_text(key) != key for key in slices.positions):
         slices = slices.regrouped(validation.slice_key_as_text)
     empty = layout.slices_task.empty.slices
     if type(slices) is not type(empty):  # A Sliced around a Windowed gives another kind of table.
-        slices = empty.restored([*slices.numbers], [*map(task_of(layout.inner).dump, slices.states())], [])
+        slices = empty.restored([*slices.positions], [*map(task_of(layout.inner).dump, slices.states())], [])
     return slices
 
 

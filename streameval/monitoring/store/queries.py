@@ -49,7 +49,9 @@ def retained_panes(session: Session, layout: Layout, span: Span) -> list[Pane]:
     panes = panes_between(session, first, stop)
     evicted = [pane.number for pane in panes if pane.stage == "evicted"]
     if evicted and first > -END_OF_TIME:
-        when = times.period_text(layout.grid.local(evicted[0]), layout.grid.local(evicted[-1] + 1))
+        when = times.period_text(
+            layout.grid.start_datetime(evicted[0]), layout.grid.start_datetime(evicted[-1] + 1)
+        )
         raise InputError(f"The rows {when} were evicted.\nPass later times.")
     return [pane for pane in panes if pane.stage != "evicted"]
 
@@ -156,7 +158,7 @@ def find_changes(
     windows = {index: store.contents(session, panes) for index, panes in (earlier | later).items()}
     timeline = timeline_of(windowed_of(empty, windows))
     assert timeline
-    reference_windows = timeline.reference([*map(layout.grid.local, reference)])
+    reference_windows = timeline.reference_range([*map(layout.grid.start_datetime, reference)])
     allowances: dict[SliceKey, float] = {}
     if provisional and layout.default_label is not None:
         reference_panes = [pane for panes in earlier.values() for pane in panes]
@@ -172,7 +174,7 @@ def find_changes(
     )
 
     if provisional:
-        since = timeline.task.grid.local(min(provisional))
+        since = timeline.task.grid.start_datetime(min(provisional))
         note = f"The rows from {times.moment_text(since)} on are provisional."
         if allowances:
             note += " A drop that labels yet to come could explain is no finding."
@@ -199,9 +201,9 @@ def _auc_allowances(layout: Layout, reference: Contents) -> dict[SliceKey, float
     Here p is the share of the other class in the reference.
     """
     overall, slices = reference.labelled
-    default_is_positive = layout.default_label == layout.reader.known[-1]
+    default_is_positive = layout.default_label == layout.reader.known_labels[-1]
     allowances = {}
-    for key, state in zip((ALL_ROWS, *slices.numbers), (overall, *slices.states()), strict=True):
+    for key, state in zip((ALL_ROWS, *slices.positions), (overall, *slices.states()), strict=True):
         report = evaluator_with_state(layout, state).compute()
         if (prevalence := report.get("prevalence", 0)) > 0:
             other_share = 1 - prevalence if default_is_positive else prevalence

@@ -63,7 +63,7 @@ class SettlePolicy(NamedTuple):
 
     waits_for_ingests: bool = True
     busy_since: float = math.inf
-    half_since: float = math.inf
+    unlabelled_since: float = math.inf
 
     def is_blocked_by_ingest(self, session: Session) -> bool:
         return self.waits_for_ingests and bool(unfinished_ingests(session))
@@ -71,7 +71,7 @@ class SettlePolicy(NamedTuple):
     def may_settle(self, session: Session, store: Store, pane: Pane) -> bool:
         if not pane.is_provisional or pane.touched >= self.busy_since or self.is_blocked_by_ingest(session):
             return False
-        return pane.touched < self.half_since or store.open_rows(session, pane).matched_labels > 0
+        return pane.touched < self.unlabelled_since or store.open_rows(session, pane).matched_labels > 0
 
 
 def settle(store: Store, until: int | None, policy: SettlePolicy) -> dict[str, int]:
@@ -102,7 +102,7 @@ def settle(store: Store, until: int | None, policy: SettlePolicy) -> dict[str, i
         compact_pane(store, number)
     with store.database.writing() as session:
         if not policy.is_blocked_by_ingest(session):
-            arrived_before = min(policy.busy_since, policy.half_since)
+            arrived_before = min(policy.busy_since, policy.unlabelled_since)
             counts["unmatched"] = _drop_unmatched_labels(session, cutoff, arrived_before)
         if layout.keep is not None:
             _evict_old_panes(

@@ -114,7 +114,7 @@ def _status_without_join(session: Session, layout: Layout) -> Status:
         "newest_prediction": progress.newest_prediction,
         "newest_label": progress.newest_label,
     }
-    status |= {name: None if tick is None else layout.grid.moment(tick) for name, tick in ticks.items()}
+    status |= {name: None if tick is None else layout.grid.to_datetime(tick) for name, tick in ticks.items()}
     status["waiting_for"], status.notes = None, []
     if provisional := _provisional_panes(session):
         status["waiting_for"], note = _waiting_for(layout, progress, oldest_pane=provisional[0].number)
@@ -142,14 +142,14 @@ def _waiting_for(layout: Layout, progress: StreamProgress, oldest_pane: int) -> 
         return "settle", (
             "The oldest open rows are due. The next ingest settles them, as a server does after a quiet hour."
         )
-    when = times.moment_text(layout.grid.moment(deadline))
+    when = times.moment_text(layout.grid.to_datetime(deadline))
     if progress.newest_prediction is None or progress.newest_prediction < deadline:
         return "predictions", (
             f"The oldest open rows settle once predictions and labels have both reached {when}."
         )
     so_far = "No label has come"
     if progress.newest_label is not None:
-        so_far = f"The newest is of {status_value_text(layout.grid.moment(progress.newest_label))}"
+        so_far = f"The newest is of {status_value_text(layout.grid.to_datetime(progress.newest_label))}"
     return "labels", f"Settling waits for a label dated {when} or later. {so_far}."
 
 

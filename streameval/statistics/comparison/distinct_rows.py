@@ -260,7 +260,7 @@ class DistinctScores(DistinctRows):
         is_positive = keys & np.uint64(1) > 0
         truth: Array | Categorical = is_positive
         if self.task.schema.learns_negative:  # Any other label will do for the negatives.
-            (positive,) = self.task.reader.known
+            (positive,) = self.task.reader.known_labels
             truth = Categorical(is_positive.astype(np.intp), [f"not {positive}", positive])
         return Rows({TRUTH: truth, PREDICTION: scores}, len(keys))
 

@@ -77,7 +77,7 @@ def _salt_text(name: Hashable) -> str:
 def _numeric_arrays(column: object, rows: Rows) -> list[Array]:
     """Return arrays of numbers that stand for a column, each with one entry or one vector for each row."""
     if isinstance(column, np.ndarray):
-        return [column if rows.can_wait or column.ndim == 1 else column[:, :_MAX_HASHED_WIDTH]]
+        return [column if rows.can_buffer or column.ndim == 1 else column[:, :_MAX_HASHED_WIDTH]]
     if isinstance(column, Categorical):
         return [label_hashes(column.values)[column.codes]]
     if isinstance(

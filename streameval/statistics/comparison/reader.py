@@ -38,7 +38,7 @@ def model_rows(model: int, rows: Rows) -> Rows:
     for name, column in rows.columns.items():
         if type(name) is ModelColumn and name.model == model:
             columns[name.name] = column
-    return Rows(columns, rows.size, rows.shape, rows.can_wait)
+    return Rows(columns, rows.size, rows.shape, rows.can_buffer)
 
 
 def model_argument(schema: Schema) -> str | None:
@@ -130,7 +130,7 @@ class JackknifeReader(Reader):
             _require_one_unit_per_query(rows, columns[UNIT])
         elif QUERY in columns:  # A query's items must stay in one group, so the query is their unit.
             columns[UNIT] = label_hashes(columns[QUERY].values)[columns[QUERY].codes]
-        return Rows(columns, rows.size, rows.shape, rows.can_wait)
+        return Rows(columns, rows.size, rows.shape, rows.can_buffer)
 
     @contextmanager
     def errors_naming_model(self, model: int) -> Iterator[None]:

@@ -156,7 +156,7 @@ class _Jackknife:
         if size and pooled.get(size, 0) > report[size]:  # A query was counted in two groups.
             note = "There are no intervals, since a query came with two units. Give all its items the same."
             return keys, [note]
-        if state.has_units and len(state.groups[0].numbers) < 2:
+        if state.has_units and len(state.groups[0].positions) < 2:
             return keys, [
                 f"There are no intervals, since there are too few units ({unit_count}). It takes about 50. "
                 "Each row needs the id of its user, say: "
@@ -228,10 +228,10 @@ def _leave_one_out_table(table: Table) -> Table:
     The result is empty if there are fewer than two groups. To share work, the groups are merged in a binary
     tree. From the root down, all that is outside a node is its sibling plus all that is outside its parent.
     """
-    if (count := len(table.numbers)) < 2:
+    if (count := len(table.positions)) < 2:
         return table.without_first(count)
-    levels = [table.closed().regrouped(table.numbers.__getitem__)]
-    while len(levels[-1].numbers) > 1:
+    levels = [table.closed().regrouped(table.positions.__getitem__)]
+    while len(levels[-1].positions) > 1:
         levels.append(levels[-1].regrouped(lambda node: node // 2))
     root = levels.pop()
     outside = root.without_first(1)
@@ -240,7 +240,7 @@ def _leave_one_out_table(table: Table) -> Table:
         outside = outside.merged([level.regrouped(lambda node: node ^ 1)], within_limits=False)
     # The tree is padded to a power of two. Nodes past the last group leave nothing out, so they are dropped.
     outside = outside.regrouped(lambda node: node if node < count else -1)
-    outside = outside.without_first(len(outside.numbers) - count)
+    outside = outside.without_first(len(outside.positions) - count)
     return outside.merged([root.regrouped(lambda _: count)], within_limits=False)
 
 

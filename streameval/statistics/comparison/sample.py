@@ -56,7 +56,7 @@ class JackknifeSample(NamedTuple):
     @property
     def is_grouped(self) -> bool:
         """Whether any jackknife group has rows."""
-        return bool(self.groups[0].numbers)
+        return bool(self.groups[0].positions)
 
 
 class Constraints(NamedTuple):
@@ -79,8 +79,8 @@ class JackknifeGroups(Task[JackknifeSample]):
         return ()
 
     @property
-    def refuses_parts(self) -> bool:
-        return self.inner.refuses_parts
+    def validates_each_group(self) -> bool:
+        return self.inner.validates_each_group
 
     @cached
     def reader(self) -> JackknifeReader:
@@ -114,8 +114,8 @@ class JackknifeGroups(Task[JackknifeSample]):
                 models.append(self.inner.validate(model_constraints, model_rows(model, rows)))
         return Constraints(tuple(models), has_units)
 
-    def negatives(self, constraints: Constraints) -> tuple[Label, ...]:
-        return self.inner.negatives(constraints.models[0])
+    def negative_labels(self, constraints: Constraints) -> tuple[Label, ...]:
+        return self.inner.negative_labels(constraints.models[0])
 
     def has_units(self, constraints: Constraints) -> bool | None:
         return constraints.has_units
@@ -145,7 +145,7 @@ class JackknifeGroups(Task[JackknifeSample]):
             state = state._replace(skipped_by_model=state.skipped_by_model + skipped)
             rows = rows.without(skip_columns)
         step = rows.size
-        if rows.can_wait:  # Take half a buffer at a time, since sorting by group doubles the memory.
+        if rows.can_buffer:  # Take half a buffer at a time, since sorting by group doubles the memory.
             step = self.inner.buffer_bytes(totals[0], None) // (2 * rows.row_bytes)
         step = max(step, 1)
         for start in range(0, rows.size, step):
@@ -218,12 +218,12 @@ class JackknifeGroups(Task[JackknifeSample]):
             ModelColumn(ranks[name.model], name.name) if type(name) is ModelColumn else name: column
             for name, column in rows.without([POSITIONS]).columns.items()
         }
-        return Rows(columns, rows.size, rows.shape, rows.can_wait)
+        return Rows(columns, rows.size, rows.shape, rows.can_buffer)
 
     def _add_to_groups(self, state: JackknifeSample, rows: Rows, groups: Array) -> JackknifeSample:
         """Add each row to the given group of every model, and count the models' disagreements on the rows."""
         group_column = Categorical(groups, range(self.groups))
-        placed = rows if rows.can_wait else rows.with_positions()
+        placed = rows if rows.can_buffer else rows.with_positions()
         tables = tuple(
             table.updated([group_column], model_rows(model, placed), lambda _: None, may_spill=False)
             for model, table in enumerate(state.groups)
@@ -231,11 +231,14 @@ class JackknifeGroups(Task[JackknifeSample]):
         return state._replace(groups=tables, disagreements=self._updated_disagreements(state, rows))
 
     def _updated_disagreements(self, state: JackknifeSample, rows: Rows) -> tuple[Disagreements | None, ...]:
-        if not any(state.disagreements) or (baseline := self.inner.judged(model_rows(0, rows))) is None:
+        if (
+            not any(state.disagreements)
+            or (baseline := self.inner.row_correctness(model_rows(0, rows))) is None
+        ):
             return (None,) * len(self.pairs)
         updated, units = [], rows.columns.get(UNIT)
         for model, so_far in enumerate(state.disagreements, 1):
-            challenger = self.inner.judged(model_rows(model, rows))
+            challenger = self.inner.row_correctness(model_rows(model, rows))
             assert challenger is not None
             updated.append(so_far and so_far.merged(Disagreements.between(baseline, challenger, units)))
         return tuple(updated)
@@ -279,7 +282,7 @@ class JackknifeGroups(Task[JackknifeSample]):
     def dump(self, state: JackknifeSample) -> State:
         stored = {
             "totals": [*map(self.inner.dump, state.totals)],
-            "groups": [table.dump("cells", ([group] for group in table.numbers)) for table in state.groups],
+            "groups": [table.dump("cells", ([group] for group in table.positions)) for table in state.groups],
             "kept": _dump_kept_rows(state.kept_rows),
             "chain": state.running_hash,
             "has_units": state.has_units,
@@ -307,9 +310,9 @@ class JackknifeGroups(Task[JackknifeSample]):
         totals = tuple(map(self.inner.restore, stored["totals"]))
         groups = tuple(map(self._restore_groups, stored["groups"]))
         expect(len(totals) == len(groups) == len(self.empty.totals), "its models are miscounted")
-        expect(len({tuple(table.numbers) for table in groups}) == 1, "its models' groups differ")
+        expect(len({tuple(table.positions) for table in groups}) == 1, "its models' groups differ")
         kept = _restore_kept_rows(stored["kept"], model_count=len(totals))
-        expect(not kept.size or not groups[0].numbers, "its rows are both kept and grouped")
+        expect(not kept.size or not groups[0].positions, "its rows are both kept and grouped")
         expect(not kept.size or (UNIT in kept.columns) == has_units, "its rows are malformed")
         state = self.empty._replace(
             totals=totals,
@@ -355,7 +358,7 @@ class NamedJackknifeGroups(JackknifeGroups):
 
 def _rows_with_weight(rows: Rows) -> Rows:
     """Return the rows that count and have a positive weight."""
-    if not rows.can_wait:  # Only the template can judge whole queries, or the rows of a user's accumulator.
+    if not rows.can_buffer:  # Only the template can judge whole queries, or the rows of a user's accumulator.
         return rows
     is_used, weights = rows.kept_mask(), rows.columns.get(WEIGHTS)
     if weights is not None:
@@ -366,7 +369,7 @@ def _rows_with_weight(rows: Rows) -> Rows:
 
 def _scores_to_keep(rows: Rows) -> float:
     """Return how many scores one model has in these rows, or infinity if such rows cannot be kept."""
-    if not rows.can_wait:
+    if not rows.can_buffer:
         return np.inf
     scores = rows.columns[ModelColumn(0, PREDICTION)]
     return len(scores) if type(scores) is Categorical else int(scores.size)
@@ -406,7 +409,7 @@ def without_jackknife_groups(table: Table) -> Table:
     if not isinstance(table.task, JackknifeGroups):
         return table
     totals = {key: state.totals[0] for key, state in table.items()}
-    return StateTable.of(table.task.inner, table.in_order, totals)
+    return StateTable.of(table.task.inner, table.sort_keys, totals)
 
 
 def _restore_kept_rows(stored: list[list[Any]], model_count: int) -> Rows:

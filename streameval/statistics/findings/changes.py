@@ -59,7 +59,7 @@ def changes(
     """
     if (timeline := timeline_of(windowed)) is None:
         raise InputError(f"windowed is {show(windowed)}, which has no windows.\nPass a Windowed.")
-    return changes_in(timeline, timeline.reference(reference), key, at, alpha, min_effect)
+    return changes_in(timeline, timeline.reference_range(reference), key, at, alpha, min_effect)
 
 
 def changes_in(
@@ -76,10 +76,10 @@ def changes_in(
     `allowance` gives how much further than `min_effect` a slice may worsen without being a finding.
     """
     alpha, (first, since) = settings.alpha(alpha), reference
-    reference_text = timeline.text(first, since) if since > first else "which is empty"
-    if not timeline.rows(first, since):
+    reference_text = timeline.period_text(first, since) if since > first else "which is empty"
+    if not timeline.row_count(first, since):
         raise InputError(f"The reference, {reference_text}, has no rows.\nPass a span that has some.")
-    if (stop := timeline.closed_by(at)) is None or stop <= since:
+    if (stop := timeline.closed_stop(at)) is None or stop <= since:
         condition = "with rows has closed" if at is None else "had closed by at"
         raise InputError(
             f"The reference is {reference_text}, and no later window {condition}.\n"
@@ -100,7 +100,7 @@ def changes_in(
         if slices := [key for key in recent.testable_slices() if key in testable]:
             contrast = estimator.contrast(recent.select(slices), in_reference.select(slices))
             min_effects = min_effect + np.array([*map(allowance, slices)])
-            start_time, end_time = map(timeline.task.grid.local, (start, stop))
+            start_time, end_time = map(timeline.task.grid.start_datetime, (start, stop))
             periods.append(SliceTests(estimator.key, min_effects, slices, contrast, start_time, end_time))
 
     # Bonferroni's rule allows for the tests of all slices and periods.
@@ -117,7 +117,7 @@ def changes_in(
     tested = {key for tests in periods for key in tests.slices}
     notes = _detectable_effect_notes(periods, alpha_per_test, estimator)
     notes += _untested_notes(in_reference, list(by_start.values()), tested, estimator)
-    if at is None and (newer_rows := timeline.rows(stop, sys.maxsize)):
+    if at is None and (newer_rows := timeline.row_count(stop, sys.maxsize)):
         notes.append(f"{newer_rows:,} newer rows were not tested, since their window has not closed.")
     return Findings(findings, notes, _all_clear_sentence(estimator.key, reference_text, len(tested)))
 
@@ -138,10 +138,10 @@ def _period_starts(timeline: Timeline, since: int, stop: int) -> Iterator[int]:
     A period is left out if it holds the same rows as the one before it.
     """
     earliest = next(index for index in (*timeline.panes, stop - 1) if index >= since)
-    length, previous_rows = timeline.task.span, None
+    length, previous_rows = timeline.task.panes_per_window, None
     while True:
         start = max(stop - length, min(earliest, stop - 1))
-        if (rows := timeline.rows(start, stop)) != previous_rows:
+        if (rows := timeline.row_count(start, stop)) != previous_rows:
             yield start
         if start <= earliest:
             return

@@ -24,13 +24,13 @@ def with_timing(finding: Finding, timeline: Timeline, since: int, estimator: Var
     """Return the finding with a `Timing`, if that adds anything. `since` is the pane after the reference."""
     assert finding.start
     assert finding.end
-    key, start_time = slice_of(finding), timeline.task.grid.local
+    key, start_time = slice_of(finding), timeline.task.grid.start_datetime
     tables = {
-        index: pane.whole if key == ALL_ROWS else pane.slices
+        index: pane.overall if key == ALL_ROWS else pane.slices
         for index, pane in timeline.panes.items()
         if since <= index
         and start_time(index) < finding.end
-        and (key == ALL_ROWS or key in pane.slices.numbers)
+        and (key == ALL_ROWS or key in pane.slices.positions)
     }
     if not 1 < len(tables) <= _MAX_PANES:
         return finding

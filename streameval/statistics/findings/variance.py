@@ -88,9 +88,9 @@ class VarianceEstimator(ABC):
 
     def measure(self, merged: SliceTables) -> SliceMetrics:
         """Return the metric and its variance in all rows and in each slice of what `merge` returned."""
-        tables = [table for table in merged if table.numbers]
+        tables = [table for table in merged if table.positions]
         metrics = SampleMetrics.concatenate([part for table in tables for part in self._measure_table(table)])
-        keys = enumerate(key for table in tables for key in table.numbers)
+        keys = enumerate(key for table in tables for key in table.positions)
         return SliceMetrics({key: position for position, key in keys if metrics.rows[position]}, metrics)
 
     def _trimmed(self, table: Table) -> Table:
@@ -146,7 +146,7 @@ class JackknifeEstimator(VarianceEstimator):
             and np.isfinite(left_out).all()
         ):
             value = report.get(self.key, math.nan)
-            groups = list(state.groups[0].numbers) if self.has_units else slice(len(left_out))
+            groups = list(state.groups[0].positions) if self.has_units else slice(len(left_out))
             group_errors[groups] = (left_out - left_out.mean()) * math.sqrt(1 - 1 / len(left_out))
         trials, variance, degrees = [rows], [rows * (group_errors**2).sum()], [len(left_out) - 1]
         if not self.has_units:  # Then two samples have nothing in common, so they have no covariance.
@@ -165,13 +165,13 @@ class DeLongEstimator(VarianceEstimator):
     def _trimmed(self, table: Table) -> Table:
         if not isinstance(table, GroupedTable) or not isinstance(task := table.task, BinaryTask):
             return super()._trimmed(table)
-        only_bins = [replace(state, parts=(state[Bins],), memo={}) for state in table.sheets]
+        only_bins = [replace(state, parts=(state[Bins],), memo={}) for state in table.chunks]
         return replace(
-            table, task=HistogramTask(task.score_type, task.max_bins, task.adaptive), sheets=only_bins
+            table, task=HistogramTask(task.score_type, task.max_bins, task.adaptive), chunks=only_bins
         )
 
     def _measure_table(self, table: Table) -> list[SampleMetrics]:
-        states = table.sheets if isinstance(table, GroupedTable) else map(GroupedState.of, table.states())
+        states = table.chunks if isinstance(table, GroupedTable) else map(GroupedState.of, table.states())
         return [self._measure_groups(state.summarized()) for state in states]
 
     def _measure_groups(self, state: GroupedState) -> SampleMetrics:
@@ -225,7 +225,7 @@ def estimator_for(template: Accumulator, key: str | None, panes: Sequence[SliceT
         raise InputError(
             "Findings are about one model, and this holds a comparison.\nEvaluate that model by itself."
         )
-    totals = [without_jackknife_groups(pane.whole).state(ALL_ROWS) for pane in panes]
+    totals = [without_jackknife_groups(pane.overall).state(ALL_ROWS) for pane in panes]
     report = as_report(accumulator_of(spec.evaluator, totals[0]).compute())
     keys = testable_keys(report)
     if key is None and keys:
@@ -234,7 +234,7 @@ def estimator_for(template: Accumulator, key: str | None, panes: Sequence[SliceT
         raise settings.setting_error(
             "key", key, f"a metric that can be tested: {join_with_and(keys, 60) or 'none here'}"
         )
-    has_units = spec.has_intervals and any(pane.whole.state(ALL_ROWS).has_units for pane in panes)
+    has_units = spec.has_intervals and any(pane.overall.state(ALL_ROWS).has_units for pane in panes)
     is_closed_form = has_closed_form(spec.evaluator, report, key)
     if is_closed_form and not has_units and not any(total.weighted for total in totals):
         return DeLongEstimator(spec, key) if uses_delong(key) else BinomialEstimator(spec, key)

@@ -131,7 +131,7 @@ def _require_same_classes(labelled: Evaluator, current: object) -> None:
     other = engine_of(current).task if isinstance(current, Evaluator) else None
     if (
         type(other) is not type(task)
-        or other.reader.known != task.reader.known
+        or other.reader.known_labels != task.reader.known_labels
         or other.score_type != task.score_type
     ):
         kind = type(labelled).__name__

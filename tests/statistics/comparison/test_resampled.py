@@ -59,7 +59,7 @@ def test_binary_intervals_are_a_jackknife_of_scikit_learn(groups, exact):
         ("f1", metrics.f1_score, SCORES >= 0.5, ()),
         ("log_loss", metrics.log_loss, SCORES, (np.log, np.exp)),
     ][: 1 if groups > 32 else None]:
-        metric_of = lambda rows: metric(LABELS[rows], scores[rows], sample_weight=WEIGHTS[rows])
+        metric_of = lambda rows: metric(LABELS[rows], scores[rows], sample_weight=WEIGHTS[rows])  # noqa: B023, E731
         assert report.intervals[key] == pytest.approx(
             by_hand(metric_of, UNITS, *scale, groups=groups, level=0.9)
         )
