@@ -122,7 +122,8 @@ def uses_built_in_methods(accumulator: Accumulator, *methods: str) -> bool:
     By default it checks all the methods that handle state.
     """
     cls = type(accumulator)
-    built_in = next(base for base in cls.__mro__ if is_built_in(base))
+    # A class right below `Evaluator` brings its own task, so it counts as built in wherever it is defined.
+    built_in = next(base for base in cls.__mro__ if is_built_in(base) or Evaluator in base.__bases__)
     return isinstance(accumulator, Evaluator) and all(
         getattr(cls, name) is getattr(built_in, name) for name in methods or _STATE_METHODS
     )

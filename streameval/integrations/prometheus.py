@@ -11,8 +11,8 @@ from streameval._extras import needs_extra
 from streameval._text import escape_surrogates
 from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import Evaluator
+from streameval.core.wrapping import JoinerBase
 from streameval.inputs import settings
-from streameval.monitoring.joining.joiner import LabelJoiner
 from streameval.registry.metrics import Scale, describe
 from streameval.report import Report
 from streameval.slicing.slice_names import slice_labels
@@ -55,7 +55,7 @@ class Collector:
         result = self._source if isinstance(self._source, Accumulator) else self._source()
         if isinstance(result, Accumulator):
             # A user's `compute` may change it, which must not happen under another thread's update.
-            result = (result if isinstance(result, Evaluator | LabelJoiner) else result.copy()).compute()
+            result = (result if isinstance(result, Evaluator | JoinerBase) else result.copy()).compute()
         return self._of_findings(result) if isinstance(result, Findings) else self._of_reports(result)
 
     def _of_findings(self, findings: Findings) -> Iterator[Any]:

@@ -30,8 +30,8 @@ class ForecastReader(Reader):
             RowFilter("raise"),
         )
         forecasts.require_shape_of(targets, "Pass one forecast for each target.")
-        numbers = [as_floats(column, row_filter, exactly=False) for column in (targets, forecasts)]
-        return row_filter.rows(targets.shape, *numbers, read_weights(call[2], targets, row_filter))
+        numbers = [as_floats(column, row_filter, allow_rounding=True) for column in (targets, forecasts)]
+        return row_filter.to_rows(targets.shape, *numbers, read_weights(call[2], targets, row_filter))
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,8 @@ from scipy import stats
 from sklearn import metrics
 
 import streameval as se
+from streameval.core.user_adapter import task_of
+from streameval.evaluators.summary_task import SummaryTask
 from streameval.registry import kinds
 from streameval.registry import metrics as registry
 
@@ -82,6 +84,10 @@ def frame(extension):
     return pd.DataFrame({"y": target, **outputs, "country": country, "ts": 1_772_323_200 + day * DAY})
 
 
+def test_it_runs_on_the_engine_and_not_through_the_adapter_for_users_classes(evaluator):
+    assert isinstance(task_of(evaluator), SummaryTask)
+
+
 def test_it_works_in_slices_and_windows_after_a_merge_and_a_save(extension, evaluator, frame):
     shards = []
     for rows in (frame[::2], frame[1::2]):
@@ -143,7 +149,7 @@ def test_it_works_in_a_monitor(extension, evaluator, frame, tmp_path):
         (rows := monitor.template).update(frame.y, frame.new, by={"country": frame.country}, time=frame.ts)
         monitor.add(rows)
         monitor.settle(until=frame.ts.max() + DAY)
-        assert [finding.value for finding in monitor.changes("4d", key=extension.key)] == ["FR"]
+        assert [finding.value for finding in monitor.changes("1d", "4d", key=extension.key)] == ["FR"]
 
 
 def test_the_command_offers_it(extension, frame, tmp_path):
