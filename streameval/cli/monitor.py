@@ -90,6 +90,8 @@ def report(database: Path, options: Options) -> None:
     """
     store = Store(Database(database))
     layout = store.layout
+    if layout.spec.models:
+        conclusions.check_findings_options(options, layout.spec)
     if options.fail_on_findings and options.reference is None and not layout.by:
         raise misuse("--fail-on-findings needs --reference.")
     conclusions.check_output_options(options, [database])

@@ -30,10 +30,10 @@ _OPTIMISTIC = "It was chosen on these rows, so new rows will do a little worse."
 
 def threshold_goal(options: Options) -> dict[str, Any]:
     """Return the arguments for `best_threshold`, or {} if the options ask for no threshold."""
-    if options.maximize and options.cost:
-        raise misuse("Pass either --maximize or --cost.")
     goal = {name: getattr(options, name) for name in ("maximize", "cost", *_LIMITS) if options.is_given(name)}
-    if not goal or options.maximize or options.cost:
+    if "maximize" in goal and "cost" in goal:
+        raise misuse("Pass either --maximize or --cost.")
+    if not goal or "maximize" in goal or "cost" in goal:
         return goal
     if options.min_recall is None:
         return goal | {"maximize": "recall"}

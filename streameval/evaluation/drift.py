@@ -42,6 +42,8 @@ def measure_drift(reference: Path, files: Sequence[Path], options: Options, prog
     untimed, tables = loading.open_tables(
         model.with_options(time=None, window=None, timezone=None), reference_parts
     )
+    if untimed.named_classes and untimed.kind.name == "binary":
+        raise misuse("drift takes --one-hot only with a score for each class.")
     without_labels = {"label": (), "one_hot": False, "classes": tuple(map(str, untimed.named_classes))}
     current_model = model.with_options(**without_labels)
     # The reference's scores are kept apart from its labels, since the rows that have a label may be unusual.

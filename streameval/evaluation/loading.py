@@ -98,9 +98,8 @@ def open_tables(model: Model, parts: list[Part]) -> tuple[Model, TableReader]:
     """
     options, reading = model.options, read_options(model)
     others = [options.id, options.unit, options.weight, options.query, *options.slice_columns, options.time]
-    tables = TableReader(
-        parts, [*dict.fromkeys([*options.label, *model.all_outputs, *filter(None, others)])], reading
-    )
+    columns = [*options.label, *model.all_outputs, *(name for name in others if name is not None)]
+    tables = TableReader(parts, [*dict.fromkeys(columns)], reading)
     return with_discovered_classes(model, parts, tables, reading), tables
 
 

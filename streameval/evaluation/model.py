@@ -122,7 +122,7 @@ class Model:
         for name in kind.ignores:
             settings.pop(name, None)
         build = kind.build or kind.evaluator
-        if classes:
+        if classes and kind.name != "binary":  # A two-class model's one-hot label needs no classes.
             settings[_classes_parameter(kind)] = classes
         evaluator: Accumulator = build(**settings)
         return evaluator
@@ -156,7 +156,7 @@ class Model:
             if parameter_of.get(name, name) not in (*parameters, *kind.ignores)
         ]
         refuse_options(self.options, unused, beside=selected_by)
-        if self.named_classes and parameter_of["classes"] not in parameters:
+        if len(self.outputs) > 1 and parameter_of["classes"] not in parameters:
             raise misuse(
                 f"{selected_by} takes one {'--score' if self.options.score else '--prediction'} column."
             )

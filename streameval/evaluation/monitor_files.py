@@ -34,18 +34,9 @@ from streameval.monitoring.store.monitor import create_file, late_notes
 from streameval.monitoring.store.status import open_count_and_notes
 from streameval.monitoring.store.store import Store
 
-# `init` stores the columns that it is given under these names, as defaults for `ingest`.
-_STORED_COLUMNS = (
-    "id",
-    "label",
-    "scores",
-    "prediction",
-    "confidence",
-    "time",
-    "label_time",
-    "weight",
-    "unit",
-    "query",
+_COLUMN_OPTIONS = (
+    *("id", "label", "score", "prediction", "confidence"),
+    *("time", "label_time", "weight", "unit", "query"),
 )
 _READ_OPTIONS = "na", "encoding", "escape_char", "sheet", "header", "quotes", "ignore_case"
 _MAX_SLICES = 10_000
@@ -126,8 +117,9 @@ def ingest_files(
 
 
 def _given_columns(options: Options) -> dict[str, Any]:
-    columns = {name: getattr(options, "score" if name == "scores" else name) for name in _STORED_COLUMNS}
-    return {name: given for name, given in columns.items() if given}
+    """Return the columns that the options name, as `init` stores them for `ingest` to use by default."""
+    given = {name: getattr(options, name) for name in _COLUMN_OPTIONS if options.is_given(name)}
+    return {"scores" if name == "score" else name: columns for name, columns in given.items()}
 
 
 def _feeds(
@@ -157,6 +149,8 @@ def _feeds(
         paths = {PredictionImporter: [*files, *options.predictions], LabelImporter: [*files, *options.labels]}
     elif options.labels or (options.predictions and "label" not in columns):
         raise misuse("Predictions and labels in separate files need --id, the column that joins them.")
+    elif options.label_time is not None:
+        raise misuse("--label-time needs --id. Without that, a label counts whenever it became known.")
     feeds = []
     for intake in filter(paths.get, paths):
         plan = _columns_for(layout, intake, columns)

@@ -5,7 +5,7 @@ Each function raises `BadValueError` with a sentence on what is wrong. The calle
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from numbers import Real
 from pathlib import Path
@@ -37,8 +37,9 @@ def on_off(value: Any) -> bool:
 
 
 def number(value: Any) -> float:
-    with suppress(TypeError, ValueError):
-        return float(value)
+    if not isinstance(value, bool | np.bool_):
+        with suppress(TypeError, ValueError):
+            return float(value)
     raise BadValueError(f"{show(value)} is not a number.")
 
 
@@ -47,16 +48,18 @@ def whole_number(lowest: float, highest: float = float("inf")) -> Callable[[Any]
 
     def convert(value: Any) -> int:
         with suppress(TypeError, ValueError):
-            if (
-                lowest
-                <= (whole := int(value) if isinstance(value, str) else operator.index(value))
-                <= highest
-            ):
+            whole = int(value) if isinstance(value, str) else operator.index(value)
+            if lowest <= whole <= highest and not isinstance(value, bool):
                 return whole
         span = f"from {lowest:,} to {highest:,}" if highest < float("inf") else f"of {lowest:,} or more"
         raise BadValueError(f"{show(value)} is not a whole number {span}.")
 
     return convert
+
+
+def memory_size(value: Any) -> Any:
+    """Return a number of bytes as a number, and text such as "512MB" as it is. The evaluator checks both."""
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
 def one_of(*choices: str) -> Callable[[Any], str]:
@@ -72,12 +75,9 @@ def one_of(*choices: str) -> Callable[[Any], str]:
 
 def entries(value: Any) -> list[Any]:
     """Return the entries of a list, or a single value in a list. A set or a column of data is not a list."""
-    is_list = (
-        isinstance(value, Iterable)
-        and not isinstance(value, str | Set | Mapping)
-        and not hasattr(value, "iloc")
-    )
-    return list(value) if is_list else [value]
+    if not np.iterable(value) or isinstance(value, str | bytes | Set | Mapping) or hasattr(value, "iloc"):
+        return [value]
+    return list(value)
 
 
 def path(value: Any) -> Path:
@@ -150,7 +150,7 @@ def costs(value: Any) -> dict[str, float]:
             else [pair.split("=") for pair in str(value).split(",")]
         )
         by_outcome = {str(outcome).strip(): float(cost) for outcome, cost in pairs}
-        if len(by_outcome) == len(pairs) and by_outcome.keys() <= {"fp", "fn", "tp", "tn"}:
+        if 0 < len(by_outcome) == len(pairs) and by_outcome.keys() <= {"fp", "fn", "tp", "tn"}:
             return by_outcome
     raise BadValueError(f"{show(value)} needs the cost of fp, fn, tp or tn, as in fp=1,fn=10.")
 

@@ -235,8 +235,8 @@ class Options:
     max_bins: int | None = _precision(
         _SCORED, "More bins give tighter bounds, in more memory.", "N", values.whole_number(0)
     )
-    max_memory: str | None = _precision(
-        _LABELLED, "With --exact, put scores beyond 512MB, say, on disk.", "SIZE"
+    max_memory: float | str | None = _precision(
+        _LABELLED, "With --exact, put scores beyond 512MB, say, on disk.", "SIZE", values.memory_size
     )
 
     by: tuple[str, ...] = _grouping(

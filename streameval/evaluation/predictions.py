@@ -13,7 +13,6 @@ from streameval.evaluation.option_errors import misuse
 from streameval.evaluation.options import Options
 from streameval.evaluators.mistakes import Mistakes
 from streameval.files.parts import list_parts
-from streameval.files.source import FRAME
 from streameval.output.results import Results
 from streameval.registry.metrics import main_key
 from streameval.slicing.selection import overall_result
@@ -61,7 +60,7 @@ def evaluate_predictions(
     targets = [target for target in (accumulator, resampled, worst) if target is not None]
     notes = loading.read_into(targets, model, parts, progress, tables)
 
-    source = loading.source_name(_paths_in(data) or [FRAME])
+    source = loading.source_name(_paths_in(data) or [part.path for part in parts])
     results = Results.of(accumulator, source=source, input_notes=notes, key=options.key, resampled=resampled)
     results.sections = decision_sections(accumulator, options, worst)
     conclusions.add_findings(results, options, resampled if _findings_need_jackknife(spec, options) else None)
@@ -94,6 +93,6 @@ def _mistakes(spec: Spec, options: Options) -> Mistakes:
 
 
 def _paths_in(data: Any) -> list[Path]:
-    """Return the files and folders as the user named them. A frame has none."""
+    """Return the files and folders as the user named them, if `data` is a path or a list of paths."""
     given = data if isinstance(data, list | tuple) else [data]
     return [Path(path) for path in given if isinstance(path, str | Path)]

@@ -3,13 +3,10 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
-from click.testing import CliRunner
 
-from streameval import cli
-from streameval.cli.commands import streameval
+from tests.running import Printed, invoke
 
 SAMPLES = {
     "a.csv": "y,p,w,name,z\n0,0.1,1,ham,-3\n1,0.2,2,spam,4\n",
@@ -18,27 +15,13 @@ SAMPLES = {
 }
 
 
-class Printed(NamedTuple):
-    stdout: str
-    stderr: str
-
-
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """Runs the command in this process, in a folder that has the sample files, and checks its exit status."""
     for name, text in SAMPLES.items():
         (tmp_path / name).write_text(text)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "_exit_silently", sys.exit)  # The real one would close this process's output.
-
-    def run(*arguments, status=0, stdin=None):
-        words = [*map(str, arguments)]
-        result = CliRunner().invoke(streameval, words, stdin, catch_exceptions=False, prog_name="streameval")
-        has_crashed = "Something unexpected" in result.stderr or "Traceback" in result.stderr
-        assert (result.exit_code, has_crashed) == (status, False), result.output
-        return Printed(result.stdout, result.stderr)
-
-    return run
+    return invoke
 
 
 @pytest.fixture
@@ -61,7 +44,7 @@ def call(run):
 
 @pytest.fixture
 def pipe_into(run):
-    """Runs the command as a process of its own, so that its standard input is a real pipe."""
+    """Runs the command as a separate process, so that its standard input is a real pipe."""
 
     def pipe_into(data, *arguments, status=0):
         command = [sys.executable, "-m", "streameval", *arguments]

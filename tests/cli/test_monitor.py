@@ -259,3 +259,13 @@ def test_every_task_of_evaluate_gives_its_result(run, tmp_path, settings, column
 )
 def test_each_mistake_is_named(run, monitor, words, message):
     assert message in run("monitor", *words.split(), status=2).stderr
+
+
+def test_the_times_of_labels_are_refused_where_they_would_be_ignored(ingest):
+    traffic().to_parquet("a.parquet")
+    assert "--label-time needs --id" in ingest("a.parquet", *COLUMNS, "--label-time", "lts", status=2).stderr
+
+
+def test_a_monitor_of_compared_models_refuses_a_reference(call):
+    se.Monitor.create("m.db", se.Compared(se.BinaryEvaluator(), ["old", "new"])).close()
+    assert "Findings are about one model" in call("monitor report m.db --reference 7d", 2)

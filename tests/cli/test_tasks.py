@@ -243,6 +243,17 @@ def test_flags_that_do_not_fit_the_file_are_refused(call, flags, message):
     assert re.search(message, call(f"evaluate a.csv {flags}", 2))
 
 
+def test_a_two_class_model_may_have_a_one_hot_label(call):
+    flags, text = "--one-hot --label y_0 --label y_1 --score p", "y_0,y_1,p\n1,0,0.2\n0,1,0.9\n0,1,0.1\n"
+    assert_has(call(f"evaluate a.csv {flags} --json", csv=text)["metrics"], {"roc_auc": 0.5, "tp": 1}, 3)
+    assert "only with a score for each class" in call(f"drift a.csv a.txt {flags}", 2, txt=text)
+
+
+@pytest.mark.parametrize("flag", ["--weight", "--id", "--unit", "--by", "--query", "--maximize"])
+def test_an_empty_value_is_refused_and_not_taken_for_no_option(call, flag):
+    assert "''" in call(f"evaluate a.csv --label y --score p {flag} ''", 2)
+
+
 def test_trec_says_what_is_wrong_with_its_files(call):
     ROWS.to_parquet("a.parquet")
     assert "is a Parquet file" in call("trec a.qrels a.parquet", 2, qrels="q 0 a 0.5\nq 0 b 1.9\n")

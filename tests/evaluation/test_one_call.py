@@ -130,6 +130,11 @@ def test_the_frame_has_each_class_and_each_model(frame):
             {"label": "y", "score": "new", "query": "country", "k": 5},
         ),
         (
+            "evaluate",
+            "--label y --score new --exact --max-memory 100000000",
+            {"label": "y", "score": "new", "exact": True, "max_memory": 10**8},
+        ),
+        (
             "compare",
             "--label y --score old new --by country",
             {"label": "y", "score": ["old", "new"], "by": "country"},
@@ -155,6 +160,10 @@ def test_any_frame_gives_the_result_of_the_file(frame, file, convert):
         se.evaluate(convert(frame.drop(columns="ts")), **options).to_json()
         == se.evaluate(file, **options).to_json()
     )
+
+
+def test_files_from_a_glob_are_named_as_the_source(file):
+    assert se.evaluate(file.parent.glob("*.parquet"), label="y", score="new").source == file.name
 
 
 def test_weak_slices_of_weighted_rows_are_found_without_changing_the_state(frame):
@@ -217,6 +226,9 @@ def test_advice_names_the_keywords(frame):
         ({"score": {"cat", "dog"}}, se.InputError, "`score`: it is a set"),
         ({"exact": "no"}, se.InputError, "`exact`: 'no' is not True or False"),
         ({"top_k": 1.5}, se.InputError, "`top_k`: 1.5 is not a whole number"),
+        ({"id": "tier", "worst": True}, se.InputError, "`worst`: True is not a whole number"),
+        ({"min_precision": True}, se.InputError, "`min_precision`: True is not a number"),
+        ({"cost": {}}, se.InputError, "`cost`: .* needs the cost of"),
         ({"threshold": math.nan}, se.InputError, "threshold is nan"),
         ({"micro": True}, se.InputError, "`micro` does not apply with one score for each row"),
         ({"score": "y"}, se.InputError, "same column"),
