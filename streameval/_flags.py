@@ -9,7 +9,7 @@ _FLAG = re.compile(r"((?<![\w-])(?:--[a-z][a-z-]*|-k\b))")
 
 def either(for_command: str, for_python: str) -> Sentence:
     """Return words that differ between the command and Python, such as an example."""
-    # No setting has this name, so the command takes the second text.
+    # The command has no option named "keyword", so it shows the advice's `otherwise`.
     return Sentence(Advice("keyword", for_python, for_command))
 
 
@@ -21,6 +21,6 @@ def about_options(message: str) -> Sentence:
     >>> about_options("--max-memory needs --exact.")
     '`max_memory` needs `exact`.'
     """
-    pieces = _FLAG.split(message)
-    pieces[1::2] = [either(flag, f"`{flag.lstrip('-').replace('-', '_')}`") for flag in pieces[1::2]]
-    return Sentence(*pieces)
+    parts = _FLAG.split(message)  # Every second part is a flag.
+    parts[1::2] = [either(flag, f"`{flag.lstrip('-').replace('-', '_')}`") for flag in parts[1::2]]
+    return Sentence(*parts)

@@ -50,9 +50,8 @@ def exit_statuses() -> Iterator[None]:
 
 def _explanation(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
-        return (
-            f"{error.filename!r}: {error.strerror}." if error.filename else f"Cannot write: {error.strerror}."
-        )
+        subject = repr(error.filename) if error.filename else "Cannot write"
+        return f"{subject}: {error.strerror}."
     if os.environ.get("STREAMEVAL_DEBUG"):
         return "".join(traceback.format_exception(error))
     return f"Something unexpected went wrong: {error!r}.\nSet STREAMEVAL_DEBUG=1 to see where."

@@ -72,13 +72,10 @@ def compare(files: tuple[Path, ...], options: Options) -> None:
 def _evaluate(files: tuple[Path, ...], options: Options, *, is_comparison: bool) -> None:
     from streameval.evaluation.predictions import evaluate_predictions
 
-    for_page = options.html is not None
-    finish(
-        evaluate_predictions(
-            files, options, is_comparison=is_comparison, for_page=for_page, progress=progress_bar
-        ),
-        options,
+    results = evaluate_predictions(
+        files, options, is_comparison=is_comparison, for_page=options.html is not None, progress=progress_bar
     )
+    finish(results, options)
 
 
 @streameval.command(short_help="Measure how far scores have moved, and estimate the metrics without labels.")

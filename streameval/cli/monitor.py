@@ -3,9 +3,8 @@
 import os
 import secrets
 import signal
-import threading
-from dataclasses import replace
 from pathlib import Path
+from threading import Thread
 
 import click
 
@@ -13,8 +12,7 @@ from streameval.cli import parsing
 from streameval.cli.terminal import CommandError, finish, progress_bar
 from streameval.evaluation import conclusions
 from streameval.evaluation.decisions import decision_sections
-from streameval.evaluation.option_errors import misuse
-from streameval.evaluation.options import Options
+from streameval.evaluation.options import Options, misuse
 from streameval.evaluation.wording import with_flags
 from streameval.inputs import times
 from streameval.monitoring.report import Query, checked_key, monitor_results
@@ -95,12 +93,9 @@ def report(database: Path, options: Options) -> None:
     if options.fail_on_findings and options.reference is None and not layout.by:
         raise misuse("--fail-on-findings needs --reference.")
     conclusions.check_output_options(options, [database])
-    conclusions.check_requirements(
-        options, overall_result(layout.spec.build()), is_comparison=bool(layout.spec.models)
-    )
-    query = Query(
-        options.window or _default_window(store), options.start, options.end, options.reference, options.key
-    )
+    empty = overall_result(layout.spec.build())
+    conclusions.check_requirements(options, empty, is_comparison=bool(layout.spec.models))
+    query = Query(_window(store, options), options.start, options.end, options.reference, options.key)
     results = monitor_results(store, query)
     results.findings_requested = conclusions.asks_for_findings(options)
     results.sections = [*decision_sections(results.accumulator, options), *results.sections]
@@ -121,17 +116,14 @@ def serve(database: Path, options: Options) -> None:
     if options.no_token and chosen_token:
         raise CommandError("STREAMEVAL_TOKEN is set, and --no-token would ignore it.\nDrop one of the two.")
     if options.no_token and not guards.is_loopback(options.host):
-        raise CommandError(
-            f"Other machines could reach {options.host!r}, so it needs a token.\nDrop --no-token."
-        )
+        problem = f"Other machines could reach {options.host!r}, so it needs a token."
+        raise CommandError(f"{problem}\nDrop --no-token.")
     token = None if options.no_token else chosen_token or secrets.token_hex(24)
-    query = Query(options.window or _default_window(store), reference=options.reference or "7d")
-    query = replace(query, key=checked_key(store.layout, options.key))
+    key = checked_key(store.layout, options.key)
+    query = Query(_window(store, options), reference=options.reference or "7d", key=key)
     app.check(store, query)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    threading.Thread(
-        target=app.tend, args=(store, query, options.title, options.settle_after), daemon=True
-    ).start()
+    Thread(target=app.tend, args=(store, query, options.title, options.settle_after), daemon=True).start()
     host = f"[{options.host}]" if ":" in options.host else options.host
 
     def announce(port: int) -> None:
@@ -139,19 +131,17 @@ def serve(database: Path, options: Options) -> None:
             click.echo(f"Listening on http://{host}:{port}")
         else:
             click.echo(f"Listening on http://{host}:{port}/?token={token}")
-            click.echo(
-                "This token lasts until the service stops. Set STREAMEVAL_TOKEN to keep one.", err=True
-            )
+            note = "This token lasts until the service stops. Set STREAMEVAL_TOKEN to keep one."
+            click.echo(note, err=True)
 
     try:
         app.serve(app.application(store, query, token, options.title), options.host, options.port, announce)
     except (OSError, ValueError) as error:
-        raise CommandError(
-            f"Cannot listen on {host}:{options.port} ({error}).\nPass another --port or --host."
-        ) from error
+        problem = f"Cannot listen on {host}:{options.port} ({error})."
+        raise CommandError(f"{problem}\nPass another --port or --host.") from error
 
 
-def _default_window(store: Store) -> float | str:
-    """Return a day, unless the monitor's panes do not divide one."""
+def _window(store: Store, options: Options) -> float | str:
+    """Return the length of a window. By default it is a day, or one pane if panes do not divide a day."""
     step = store.layout.step
-    return step if 86_400 % times.max_seconds(step) else "1d"
+    return options.window or (step if 86_400 % times.max_seconds(step) else "1d")

@@ -11,12 +11,11 @@ import click
 
 from streameval.cli import exit_statuses
 from streameval.cli.terminal import errors_as_messages
-from streameval.evaluation.option_errors import misuse
-from streameval.evaluation.options import SECTIONS, Option, Options, flag_of, options_of
+from streameval.evaluation.options import SECTIONS, Option, Options, flag_of, misuse, options_of
 
 INPUT_PATH = click.Path(exists=True, allow_dash=True, path_type=Path)
 
-_NAME_CLASSES = "--score", "--classes", "--average-over"  # The words after these are often classes.
+_CLASS_FLAGS = "--score", "--classes", "--average-over"  # The words after these are often classes.
 _MAX_OPTIONS_WITHOUT_SECTIONS = 12
 
 
@@ -40,8 +39,8 @@ class Command(click.Command):
 
         def run(**given: Any) -> None:
             with errors_as_messages():
-                values = {name: given.pop(name) for name in self._options}
-                options = Options.parse(name, {name: value for name, value in values.items() if value != ()})
+                values = {key: given.pop(key) for key in self._options}
+                options = Options.parse(name, {key: value for key, value in values.items() if value != ()})
                 if options.title is not None and options.html is None and "html" in self._options:
                     raise misuse("--title needs --html.")
                 callback(**given, options=options)
@@ -79,15 +78,15 @@ class Command(click.Command):
 
     def _check_repeats(self, ctx: click.Context, args: list[str]) -> None:
         """Refuse or warn of an option that takes one value and has several, of which click keeps the last."""
-        for option, count in Counter(self.make_parser(ctx).parse_args(args)[2]).items():
+        _, _, given = self.make_parser(ctx).parse_args(args)
+        for option, count in Counter(given).items():
             if count > 1 and isinstance(option, click.Option) and not option.multiple and not option.is_flag:
                 flag = option.opts[0]
                 # A later setting overrides an earlier one, but two columns or sheets are both meant to count.
                 if option.metavar == "COL" or flag in ("--sheet", "--cost"):
                     remedy = " Evaluate each with --save, and merge the states." if flag == "--sheet" else ""
-                    raise click.UsageError(
-                        f"{flag} is given more than once, and takes one value.{remedy}", ctx
-                    )
+                    message = f"{flag} is given more than once, and takes one value.{remedy}"
+                    raise click.UsageError(message, ctx)
                 click.echo(f"Warning: {flag} is given more than once, and only the last counts.", err=True)
 
     def _with_flags_repeated(self, args: list[str]) -> list[str]:
@@ -105,9 +104,9 @@ class Command(click.Command):
         return expanded
 
     def _is_argument(self, word: str, flag: str, args: list[str]) -> bool:
-        """Return whether a word after a flag's value is the command's own argument, and not another value."""
+        """Return whether a word after a flag's value is the command's argument, and not another value."""
         are_options_first = args[0].startswith("--")
-        if flag in _NAME_CLASSES:
+        if flag in _CLASS_FLAGS:
             # A class often shares its name with a folder of images, so a folder counts only if it must.
             if os.path.isdir(word):  # noqa: PTH112  pathlib raises on a word that is too long for a path.
                 return are_options_first and word == args[-1]
@@ -120,10 +119,9 @@ def _click_option(name: str, option: Option) -> click.Option:
     """Return an option that click only collects. `Options.parse` checks its value and knows its default."""
     flag = flag_of(name)
     if option.metavar is not None:
-        return click.Option(
-            [flag, name], metavar=option.metavar, multiple=bool(option.repeat), help=option.help
-        )
-    if getattr(Options, name, False) is not False:  # It can be turned off too.
+        may_repeat = option.repeat is not None
+        return click.Option([flag, name], metavar=option.metavar, multiple=may_repeat, help=option.help)
+    if getattr(Options, name, False) is not False:  # It is not off by default, so it needs a --no- form.
         flag = f"{flag}/--no-{flag[2:]}"
     return click.Option([flag, name], is_flag=True, default=None, help=option.help)
 

@@ -9,8 +9,7 @@ import click
 
 from streameval.errors import Error, message_of
 from streameval.evaluation.conclusions import write_outputs
-from streameval.evaluation.option_errors import OptionError
-from streameval.evaluation.options import Options
+from streameval.evaluation.options import OptionError, Options
 from streameval.evaluation.wording import with_flags
 from streameval.output.compose import to_document
 from streameval.output.results import Results
@@ -33,15 +32,13 @@ def errors_as_messages() -> Iterator[None]:
     except (Error, ImportError) as error:
         raise CommandError(with_flags(message_of(error))) from error
     except MemoryError as error:
-        raise CommandError(
-            "Out of memory.\nDrop --exact or --query, or use fewer slices and windows."
-        ) from error
+        advice = "Drop --exact or --query, or use fewer slices and windows."
+        raise CommandError(f"Out of memory.\n{advice}") from error
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise CommandError(
-            f"{error.filename!r}: {error.strerror}." if error.filename else str(error)
-        ) from error
+        message = f"{error.filename!r}: {error.strerror}." if error.filename else str(error)
+        raise CommandError(message) from error
 
 
 def finish(results: Results, options: Options) -> None:

@@ -1,17 +1,16 @@
-"""What every run does around its reading: it checks the options first, and draws conclusions afterwards."""
+"""The steps that all runs share: checking options before the read, and findings and outputs after it."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from streameval._flags import about_options, either
+from streameval._flags import either
 from streameval._text import join_with_and, show
 from streameval.core.accumulator import Accumulator
 from streameval.core.columns import did_you_mean
 from streameval.core.spec import Spec
 from streameval.errors import Error, message_of
 from streameval.evaluation.decisions import threshold_goal
-from streameval.evaluation.option_errors import invalid, misuse
-from streameval.evaluation.options import Options
+from streameval.evaluation.options import Options, invalid, misuse
 from streameval.evaluation.requirements import Requirement, check_all
 from streameval.output.results import Check, ReferencePeriod, Results
 from streameval.registry.metrics import describe
@@ -53,11 +52,7 @@ def check_output_options(
     """Refuse, before any row is read, an output that could not be written or would destroy an input."""
     outputs = {"--save": None if may_save_over_input else options.save, "--html": options.html}
     for flag, output in outputs.items():
-        if (
-            output is not None
-            and output.exists()
-            and any(path.exists() and output.samefile(path) for path in inputs)
-        ):
+        if output and output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
             raise invalid(flag, "it would overwrite an input file.")
     if options.html is not None:
         if options.save is not None and options.html.resolve() == options.save.resolve():
@@ -71,14 +66,14 @@ def check_requirements(options: Options, empty: Result, *, is_comparison: bool) 
     for requirement in map(Requirement.parse, options.require):
         if seeks_threshold and describe(requirement.key).from_predicted_labels:
             raise misuse(
-                f"--require would test {requirement.key} at --threshold, and not at the best threshold. ",
-                about_options("Find that first, and pass it as --threshold."),
+                f"--require would test {requirement.key} at --threshold, and not at the best threshold. "
+                "Find that first, and pass it as --threshold."
             )
         requirement.require_key_in(first_report(empty), is_comparison=is_comparison)
 
 
 def add_findings(results: Results, options: Options, source: Accumulator | None = None) -> None:
-    """Look for changes since the reference, or else for weak slices, in `source` or the results' own rows.
+    """Look for changes since the reference, or else for weak slices, in `source` or `results.accumulator`.
 
     If a search that was asked for fails, the results say why, since they are still worth having.
     """
@@ -117,10 +112,8 @@ def write_outputs(results: Results, options: Options) -> None:
 def _check_findings(findings: Findings | None) -> Check:
     if findings is None or not is_tested(findings):
         return Check(False, "there are too few rows to look for findings.")
-    return Check(
-        not findings,
-        "there is 1 finding." if len(findings) == 1 else f"there are {len(findings):,} findings.",
-    )
+    reason = "there is 1 finding." if len(findings) == 1 else f"there are {len(findings):,} findings."
+    return Check(not findings, reason)
 
 
 def _reference_period(accumulator: Accumulator, reference: object) -> ReferencePeriod:
@@ -128,9 +121,5 @@ def _reference_period(accumulator: Accumulator, reference: object) -> ReferenceP
     assert timeline is not None
     first, stop = timeline.reference_range(reference)
     start, end = timeline.task.grid.start_datetime(first), timeline.task.grid.start_datetime(stop)
-    return ReferencePeriod(
-        start,
-        end,
-        timeline.accumulator_between(first, stop).compute(),
-        timeline.accumulator_between(stop, None).compute(),
-    )
+    during, since = timeline.accumulator_between(first, stop), timeline.accumulator_between(stop, None)
+    return ReferencePeriod(start, end, during.compute(), since.compute())

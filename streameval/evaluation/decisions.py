@@ -6,12 +6,10 @@ from typing import Any
 
 from streameval._formatting import format_estimate, format_number
 from streameval._text import join_with_and, printable, show_all
-from streameval.core.accumulator import Accumulator
+from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.spec import Spec
-from streameval.evaluation.option_errors import misuse
-from streameval.evaluation.options import Options
-from streameval.evaluators import mistakes
-from streameval.evaluators.mistakes import Mistakes
+from streameval.evaluation.options import Options, misuse
+from streameval.evaluators.mistakes import Mistakes, mistake_caption, mistake_records, mistake_table
 from streameval.evaluators.one_vs_rest import LOG_ODDS_NOTE, best_threshold_reports
 from streameval.output.document import Statement, Table
 from streameval.output.results import Check, Section
@@ -26,6 +24,9 @@ _LIMITS = {
 }
 _SHOWN_AT_THRESHOLD = "precision", "recall", "f1", "fpr", "selection_rate"
 _OPTIMISTIC = "It was chosen on these rows, so new rows will do a little worse."
+_ABOUT_CALIBRATION = (
+    "The bins hold equal shares of the rows. Where probabilities are right, the first two columns agree."
+)
 
 
 def threshold_goal(options: Options) -> dict[str, Any]:
@@ -48,38 +49,31 @@ def decision_sections(
     if (goal or options.calibration) and not hasattr(evaluator, "best_threshold"):
         raise misuse("Thresholds and calibration need the labels and scores of one classifier.")
     if goal:
-        spec = Spec.of(accumulator)
-        sections.append(
-            _thresholds_by_class(evaluator, goal) if spec.has_classes else _threshold(evaluator, goal, spec)
-        )
+        has_classes = Spec.of(accumulator).has_classes
+        sections.append(_thresholds_by_class(evaluator, goal) if has_classes else _threshold(evaluator, goal))
     if options.calibration:
         sections.append(_calibration(evaluator))
     if isinstance(evaluator, Mistakes):  # `merge` was given saved mistakes.
         worst = evaluator
     if worst is not None:
         rows = worst.compute()
-        header, *cells = mistakes.mistake_table(rows)
-        table = Table(
-            "Worst rows", [*map(Heading, header)], cells, explanation=mistakes.mistake_caption(rows)
-        )
-        sections.append(Section({"mistakes": mistakes.mistake_records(rows)}, table))
+        header, *body = mistake_table(rows)
+        table = Table("Worst rows", [*map(Heading, header)], body, mistake_caption(rows))
+        sections.append(Section({"mistakes": mistake_records(rows)}, table))
     return sections
 
 
-def _threshold(evaluator: Any, goal: Mapping[str, Any], spec: Spec) -> Section:
+def _threshold(evaluator: Any, goal: Mapping[str, Any]) -> Section:
     best, explanation = evaluator.best_threshold(**goal), _OPTIMISTIC
-    if (current := spec.settings["threshold"]) is not None:
+    if (current := settings_of(evaluator)["threshold"]) is not None:
         explanation += f" The other tables are at threshold {current!r}."
     keys = _shown_keys(best, goal)
     return Section(
         {"best_threshold": report_as_json(best)},
         Table("Best threshold", [*map(Heading.of_metric, keys)], [_row(best, keys)], explanation),
-        statements=[Statement(_advice(best, _aim(goal)))],
+        statements=[Statement(_advice(best, _goal_text(goal)))],
         notes=notes_with_mentions(best),
-        # A pipeline must not go on without a threshold.
-        checks=[Check(False, f"no threshold gives {_limits(goal) or _aim(goal)}.")]
-        if _is_unmet(best, goal)
-        else [],
+        checks=[Check(False, _failure_text(goal))] if _is_unmet(best, goal) else [],
     )
 
 
@@ -92,38 +86,36 @@ def _thresholds_by_class(evaluator: Any, goal: Mapping[str, Any]) -> Section:
         "Best thresholds",
         [Heading("class"), *map(Heading.of_metric, keys)],
         [[printable(str(label)), *_row(best, keys)] for label, best in by_class.items()],
-        f"Each gives {_aim(goal)}, against the other classes. {_OPTIMISTIC} "
+        f"Each gives {_goal_text(goal)}, against the other classes. {_OPTIMISTIC} "
         "The other tables do not use them.",
     )
     unmet = [label for label, best in by_class.items() if _is_unmet(best, goal)]
-    return Section(
-        {"best_thresholds": [{"class": label} | report_as_json(best) for label, best in by_class.items()]},
-        table,
-        notes=notes,
-        checks=[Check(False, f"for {show_all(unmet)}, no threshold gives {_limits(goal) or _aim(goal)}.")]
-        if unmet
-        else [],
-    )
+    failure = Check(False, f"for {show_all(unmet)}, {_failure_text(goal)}")
+    records = [{"class": label} | report_as_json(best) for label, best in by_class.items()]
+    return Section({"best_thresholds": records}, table, notes=notes, checks=[failure] if unmet else [])
 
 
 def _optimized_key(goal: Mapping[str, Any]) -> str:
     return "cost" if "cost" in goal else str(goal["maximize"]).replace(".", "_")
 
 
-def _limits(goal: Mapping[str, Any]) -> str:
+def _limits_text(goal: Mapping[str, Any]) -> str:
     """Return the goal's limits in words, such as "precision 0.9 or more", or "" if it has none."""
     return join_with_and([text.format(f"{goal[name]:g}") for name, text in _LIMITS.items() if name in goal])
 
 
-def _aim(goal: Mapping[str, Any]) -> str:
+def _goal_text(goal: Mapping[str, Any]) -> str:
     """Return the goal in words, such as "the highest Recall with precision 0.9 or more"."""
     aim = f"the highest {describe(_optimized_key(goal)).title}"
     if "cost" in goal:
-        costs = ", ".join(
-            f"{outcome} {cost:g}" for outcome, cost in ({"fp": 0, "fn": 0} | goal["cost"]).items()
-        )
-        aim = f"the lowest cost ({costs})"
-    return f"{aim} with {_limits(goal)}" if _limits(goal) else aim
+        costs = [f"{outcome} {cost:g}" for outcome, cost in ({"fp": 0, "fn": 0} | goal["cost"]).items()]
+        aim = f"the lowest cost ({', '.join(costs)})"
+    return f"{aim} with {_limits_text(goal)}" if _limits_text(goal) else aim
+
+
+def _failure_text(goal: Mapping[str, Any]) -> str:
+    """Return the reason of the check that fails, since a pipeline must not go on without a threshold."""
+    return f"no threshold gives {_limits_text(goal) or _goal_text(goal)}."
 
 
 def _is_unmet(best: Report, goal: Mapping[str, Any]) -> bool:
@@ -135,9 +127,8 @@ def _is_unmet(best: Report, goal: Mapping[str, Any]) -> bool:
 
 
 def _shown_keys(best: Report, goal: Mapping[str, Any]) -> list[str]:
-    return [
-        key for key in dict.fromkeys(["threshold", _optimized_key(goal), *_SHOWN_AT_THRESHOLD]) if key in best
-    ]
+    wanted = dict.fromkeys(["threshold", _optimized_key(goal), *_SHOWN_AT_THRESHOLD])
+    return [key for key in wanted if key in best]
 
 
 def _row(best: Report, keys: list[str]) -> list[str]:
@@ -162,17 +153,9 @@ def _calibration(evaluator: Any) -> Section:
     columns = {name: values.tolist() for name, values in curve._asdict().items()}
     bounds = {name: [end.tolist() for end in ends] for name, ends in curve.bounds.items()}
     rows = [
-        [
-            format_number(stated),
-            format_number(observed),
-            f"{weight:,.6g}" if weight < 1e5 else f"{weight:,.0f}",
-        ]
+        [format_number(stated), format_number(observed), format(weight, ",.6g" if weight < 1e5 else ",.0f")]
         for observed, stated, weight in zip(*columns.values(), strict=True)
     ]
     header = [*map(Heading, ("mean probability", "share that came true", "weight"))]
-    explanation = (
-        "The bins hold equal shares of the rows. Where probabilities are right, the first two columns agree."
-    )
-    return Section(
-        {"calibration": columns | {"bounds": bounds}}, Table("Calibration", header, rows, explanation)
-    )
+    table = Table("Calibration", header, rows, _ABOUT_CALIBRATION)
+    return Section({"calibration": columns | {"bounds": bounds}}, table)

@@ -1,10 +1,10 @@
-"""The run behind `streameval drift`. Of many classes, each has its drift, and the estimate is of all."""
+"""The run behind `streameval drift`. Drift is measured for each class, and metrics for the whole model."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from streameval.core.user_adapter import schema_of, task_of
 from streameval.evaluation import conclusions, loading
 from streameval.evaluation.loading import Progress
 from streameval.evaluation.model import Model
-from streameval.evaluation.option_errors import misuse
-from streameval.evaluation.options import Options, flag_of
+from streameval.evaluation.options import Options, flag_of, misuse
 from streameval.files.parts import list_parts
 from streameval.inputs.multilabel import IGNORED
 from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, TRUTH
@@ -39,9 +38,8 @@ def measure_drift(reference: Path, files: Sequence[Path], options: Options, prog
     reference_parts, current_parts = list_parts([reference]), list_parts(files)
     model = Model.of(options)
     loading.check_grouping(options)
-    untimed, tables = loading.open_tables(
-        model.with_options(time=None, window=None, timezone=None), reference_parts
-    )
+    untimed = model.with_options(time=None, window=None, timezone=None)  # The reference has no windows.
+    untimed, tables = loading.open_tables(untimed, reference_parts)
     if untimed.named_classes and untimed.kind.name == "binary":
         raise misuse("drift takes --one-hot only with a score for each class.")
     without_labels = {"label": (), "one_hot": False, "classes": tuple(map(str, untimed.named_classes))}
@@ -52,13 +50,11 @@ def measure_drift(reference: Path, files: Sequence[Path], options: Options, prog
     labelled = _ScoresByClass(untimed, for_estimate=True) if options.label else None
     conclusions.check_output_options(options, [part.path for part in reference_parts + current_parts])
     if options.require:
-        conclusions.check_requirements(
-            options, _results(labelled, before, current).overall, is_comparison=False
-        )
+        empty = _results(labelled, before, current).overall
+        conclusions.check_requirements(options, empty, is_comparison=False)
 
-    notes = loading.read_into(
-        [labelled, before] if labelled else [before], untimed, reference_parts, progress, tables
-    )
+    of_reference = [labelled, before] if labelled else [before]
+    notes = loading.read_into(of_reference, untimed, reference_parts, progress, tables)
     notes += loading.read_into([current], current_model, current_parts, progress)
 
     results = _results(labelled, before, current, loading.source_name([reference]))
@@ -78,7 +74,7 @@ def _check(options: Options) -> None:
 
 
 class _ScoresByClass:
-    """Takes rows, and keeps each class's scores in an accumulator of its own.
+    """Takes rows, and keeps each class's scores in a separate accumulator.
 
     Attributes:
         by_class: Those accumulators. A two-class model has one, under None.
@@ -115,9 +111,8 @@ class _ScoresByClass:
         )
         template = loading.spec_of(one_class).build()
         self.by_class = {label: template.fresh() for label in self._reader.known_labels}
-        self.schema = replace(
-            self._reader.schema, arguments=schema_of(template).arguments, times=schema_of(template).times
-        )
+        grouped = schema_of(template)  # Only this schema has the arguments for slices and windows.
+        self.schema = replace(self._reader.schema, arguments=grouped.arguments, times=grouped.times)
 
     def update(self, y_score: Any, y_true: Any = None, sample_weight: Any = None, **grouping: Any) -> None:
         """Add a batch. `grouping` has its `by` and `time`, if there are slices or windows."""
@@ -147,7 +142,7 @@ class _ScoresByClass:
             accumulator.update(*labels, scores[:, column], sample_weight=sample_weight, **grouping)
 
 
-class _Sides(NamedTuple):
+class _DriftInputs(NamedTuple):
     """The accumulators behind one report of drift."""
 
     reference: Accumulator
@@ -155,20 +150,21 @@ class _Sides(NamedTuple):
     labelled: Accumulator | None  # The reference's rows that have labels, for the estimate.
     all_classes: Accumulator | None = None  # If `labelled` has many classes, the current scores of them all.
 
-    def select(self, selector: Callable[[Accumulator], Accumulator]) -> "_Sides":
-        """Return the same part, such as one slice, of each side."""
-        labelled, all_classes = (None if side is None else selector(side) for side in self[2:])
-        return _Sides(selector(self.reference), selector(self.current), labelled, all_classes)
+    def select(self, selector: Callable[[Accumulator], Accumulator]) -> "_DriftInputs":
+        """Return the same part, such as one slice, of each accumulator."""
+        labelled = None if self.labelled is None else selector(self.labelled)
+        all_classes = None if self.all_classes is None else selector(self.all_classes)
+        return _DriftInputs(selector(self.reference), selector(self.current), labelled, all_classes)
 
     def report(self, level: float | None) -> Report:
         drift = drift_report(self.labelled, self.reference, self.current, level, self.all_classes)
         return combine_reports(self.current.compute(), drift)
 
 
-def _reports(groups: Sequence[_Sides], class_count: int = 1) -> list[Report]:
+def _reports(groups: Sequence[_DriftInputs], class_count: int = 1) -> list[Report]:
     """Return each group's report. The estimates get intervals unless that would take too long."""
     level = _LEVEL if len(groups) * class_count <= MAX_GROUPS_WITH_INTERVALS else None
-    return [sides.report(level) for sides in groups]
+    return [inputs.report(level) for inputs in groups]
 
 
 def _results(
@@ -176,36 +172,34 @@ def _results(
 ) -> Results:
     """Return the drift of a two-class model, or that of the class that moved most."""
     by_class = {
-        label: _Sides(reference, current.by_class[label], labelled.by_class[label] if labelled else None)
+        label: _DriftInputs(
+            reference, current.by_class[label], labelled.by_class[label] if labelled else None
+        )
         for label, reference in before.by_class.items()
     }
     if None in by_class:
         return _results_of(by_class[None], source)
-    reports = _reports([sides.select(selection.all_rows) for sides in by_class.values()])
+    reports = _reports([inputs.select(selection.all_rows) for inputs in by_class.values()])
     # A class that has too few rows to tell comes before those that have hardly moved.
-    leader = list(by_class)[
-        int(np.nan_to_num([report["psi"] for report in reports], nan=MODERATE_PSI).argmax())
-    ]
-    sides = by_class[leader]
+    psi_by_class = np.nan_to_num([report["psi"] for report in reports], nan=MODERATE_PSI)
+    leader = list(by_class)[psi_by_class.argmax()]
+    inputs = by_class[leader]
     if labelled is not None:
-        sides = sides._replace(labelled=labelled.all_classes, all_classes=current.all_classes)
-    results = _results_of(sides, source, len(by_class) if labelled else 1, printable(str(leader)))
-    results.classes = {
-        label: report for label, report in zip(by_class, reports, strict=True) if label is not None
-    }
+        inputs = inputs._replace(labelled=labelled.all_classes, all_classes=current.all_classes)
+    results = _results_of(inputs, source, len(by_class) if labelled else 1, printable(str(leader)))
+    results.classes = dict(zip(cast(list[Label], list(by_class)), reports, strict=True))
     return results
 
 
-def _results_of(sides: _Sides, source: str, class_count: int = 1, leader: str | None = None) -> Results:
+def _results_of(
+    inputs: _DriftInputs, source: str, class_count: int = 1, leader: str | None = None
+) -> Results:
     """Return the drift of all rows, of each slice from the same slice, and of each window from all rows."""
-    spec, pooled = Spec.of(sides.current), sides.select(selection.pooled_over_time)
+    spec, pooled = Spec.of(inputs.current), inputs.select(selection.pooled_over_time)
     whole = pooled.select(selection.all_rows)
     reference_report = (whole.labelled or whole.reference).compute()
-    results = Results(
-        sides.current,
-        whole.report(_LEVEL),
-        drift=DriftReference(source, reference_report, whole.reference, leader),
-    )
+    reference = DriftReference(source, reference_report, whole.reference, leader)
+    results = Results(inputs.current, whole.report(_LEVEL), drift=reference)
     if unlabelled := whole.reference.compute()["count"] - reference_report["count"]:
         results.overall.notes.append(
             f"{unlabelled:,} rows of the reference have no label that counts, "
@@ -216,15 +210,10 @@ def _results_of(sides: _Sides, source: str, class_count: int = 1, leader: str | 
         groups = [pooled.select(partial(selection.one_slice, key=key)) for key in keys]
         results.slices = dict(zip(keys, _reports(groups, class_count), strict=True))
     if spec.has_windows:
-        windows = [window for window in selection.each_window(sides.current) if window[2].compute()["count"]]
-        all_classes = (
-            {start: rows for start, _, rows in selection.each_window(sides.all_classes)}
-            if sides.all_classes
-            else {}
-        )
-        groups = [
-            whole._replace(current=rows, all_classes=all_classes.get(start)) for start, _, rows in windows
-        ]
+        windows = [window for window in selection.each_window(inputs.current) if window[2].compute()["count"]]
+        of_all_classes = () if inputs.all_classes is None else selection.each_window(inputs.all_classes)
+        by_start = {start: rows for start, _, rows in of_all_classes}
+        groups = [whole._replace(current=rows, all_classes=by_start.get(start)) for start, _, rows in windows]
         reports = _reports(groups, class_count)
         results.windows = [
             Window(start, end, report) for (start, end, _), report in zip(windows, reports, strict=True)

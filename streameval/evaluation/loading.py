@@ -1,5 +1,6 @@
 """Builds the `Spec` that the options ask for, and reads files or frames into its accumulators."""
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -14,10 +15,8 @@ from streameval.core.spec import Spec
 from streameval.core.user_adapter import schema_of
 from streameval.evaluation.class_discovery import with_discovered_classes
 from streameval.evaluation.model import Model
-from streameval.evaluation.option_errors import misuse
-from streameval.evaluation.options import Options
+from streameval.evaluation.options import Options, misuse
 from streameval.files.feed import Feed
-from streameval.files.options import ReadOptions
 from streameval.files.parts import Part
 from streameval.files.source import FRAME, STDIN
 from streameval.files.tables import TableReader
@@ -68,39 +67,16 @@ def spec_of(model: Model) -> Spec:
     return spec
 
 
-def read_options(model: Model) -> ReadOptions:
-    """Return how the files are to be read."""
-    options = model.options
-    return ReadOptions(
-        encoding=options.encoding,
-        escape_char=options.escape_char,
-        sheet=options.sheet,
-        na=options.na,
-        label_separator=options.label_separator,
-        match_case=options.match_case,
-        aliases=model.label_aliases(),
-        ranges=options.ranges or {},
-        one_hot=model.named_classes if options.one_hot else (),
-        predicts_labels=options.multilabel and bool(options.prediction),
-        header=options.header,
-        quotes=options.quotes,
-        allow_duplicates=options.allow_duplicates,
-        ignore_case=options.ignore_case,
-        confidence_in=model.confidence_in,
-        has_threshold=options.threshold not in (None, 0.5),
-    )
-
-
 def open_tables(model: Model, parts: list[Part]) -> tuple[Model, TableReader]:
     """Look at the first rows. Return the model with any classes that they show, and the open tables.
 
     A pipe can be read only once, so the same tables must be passed on to `read_into`.
     """
-    options, reading = model.options, read_options(model)
+    options = model.options
     others = [options.id, options.unit, options.weight, options.query, *options.slice_columns, options.time]
     columns = [*options.label, *model.all_outputs, *(name for name in others if name is not None)]
-    tables = TableReader(parts, [*dict.fromkeys(columns)], reading)
-    return with_discovered_classes(model, parts, tables, reading), tables
+    tables = TableReader(parts, [*dict.fromkeys(columns)], model.read_options())
+    return with_discovered_classes(model, parts, tables), tables
 
 
 def read_into(
@@ -116,15 +92,13 @@ def read_into(
     how labels and scores are read.
     """
     schemas = [schema_of(target) if isinstance(target, Accumulator) else target.schema for target in targets]
-    arguments = {
-        name: argument for schema in reversed(schemas) for name, argument in schema.arguments.items()
-    }
+    arguments = dict(ChainMap(*(dict(schema.arguments) for schema in schemas)))
     schema = replace(schemas[0], arguments=arguments)
     if model.confidence_in and not model.options.label:
         # An accumulator of scores alone knows no classes, and the predictions must be read as those.
         labelled = schema_of(model.with_options(label=("",)).evaluator())
         schema = replace(labelled, arguments=arguments, times=schema.times)
-    feed = Feed(_columns(model, schema), parts, read_options(model), tables)
+    feed = Feed(_columns(model, schema), parts, model.read_options(), tables)
     with progress(total_bytes(parts)) as advance:
         feed.run([*zip(targets, schemas, strict=True)], advance)
     if "spelling" in feed.notes and not model.options.ignore_case:
@@ -140,9 +114,8 @@ def total_bytes(parts: Sequence[Part]) -> int | None:
 
 def source_name(paths: Sequence[Path]) -> str:
     """Return the inputs' names in words, for the top of a page."""
-    return join_with_and(
-        [{STDIN: "standard input", FRAME: "the frame"}.get(path, path.name) for path in paths], 5
-    )
+    unnamed = {STDIN: "standard input", FRAME: "the frame"}
+    return join_with_and([unnamed.get(path, path.name) for path in paths], limit=5)
 
 
 def one_or_list(columns: Sequence[str]) -> str | list[str] | None:
@@ -152,14 +125,12 @@ def one_or_list(columns: Sequence[str]) -> str | list[str] | None:
 
 def _columns(model: Model, schema: Schema) -> ColumnMapping:
     options = model.options
-    outputs = {name: one_or_list(columns) for name, columns in model.compared.items()} or one_or_list(
-        model.outputs
-    )
+    by_model = {name: one_or_list(columns) for name, columns in model.compared.items()}
     return ColumnMapping(
         schema,
         ids=options.id,
         y_true=one_or_list(options.label),
-        **{"y_pred" if schema.takes("y_pred") else "y_score": outputs},
+        **{"y_pred" if schema.takes("y_pred") else "y_score": by_model or one_or_list(model.outputs)},
         unit=options.unit,
         sample_weight=options.weight,
         query_id=options.query,

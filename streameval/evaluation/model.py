@@ -9,15 +9,16 @@ from streameval._flags import about_options, either
 from streameval._text import show, show_all
 from streameval._types import Label
 from streameval.core.accumulator import Accumulator
-from streameval.evaluation.option_errors import invalid, misuse
-from streameval.evaluation.options import OPTIONS, Options, flag_of
+from streameval.evaluation.options import OPTIONS, Options, flag_of, invalid, misuse
 from streameval.files.cells import strip_field
-from streameval.files.labels import parse_label as parse_label
+from streameval.files.labels import parse_label
+from streameval.files.options import ReadOptions
 from streameval.inputs.column_names import candidate_class_names, strip_shared_affixes
 from streameval.inputs.labels import as_label
 from streameval.registry.kinds import KINDS, ModelKind
 
 _MAX_CLASS_COUNT = 2**22 + 1  # One more than any evaluator takes, so that a huge number is refused quickly.
+_SETTINGS = [name for name, option in OPTIONS.items() if option.is_setting]
 
 
 @dataclass(frozen=True)
@@ -64,20 +65,15 @@ class Model:
     def named_classes(self) -> list[Label]:
         """The classes in order, if the options or the names of the columns show them, and otherwise []."""
         options = self.options
+        names: Sequence[str] = ()
         if options.classes:
-            return [*map(parse_class, options.classes)]
-        if len(options.label) > 1:
-            return [
-                *map(
-                    parse_class, options.label if options.multilabel else strip_shared_affixes(options.label)
-                )
-            ]
-        if len(self.outputs) > 1:
+            names = options.classes
+        elif len(options.label) > 1:
+            names = options.label if options.multilabel else strip_shared_affixes(options.label)
+        elif len(self.outputs) > 1:
             may_have_prefix = self.compared or options.multilabel or options.one_hot
-            return [
-                *map(parse_class, strip_shared_affixes(self.outputs) if may_have_prefix else self.outputs)
-            ]
-        return []
+            names = strip_shared_affixes(self.outputs) if may_have_prefix else self.outputs
+        return [*map(parse_class, names)]
 
     @property
     def kind(self) -> ModelKind:
@@ -103,34 +99,51 @@ class Model:
             raise invalid("--ignore-label", "only one of the classes can be ignored.")
         if options.pos_label is not None and parse_class(options.pos_label) in ignored:
             raise invalid("--ignore-label", f"{show(options.pos_label)} is the positive label.")
-        return aliases | dict.fromkeys(
-            map(strip_field, options.ignore_label), next(iter(ignored_classes), ignored[0])
+        read_as = next(iter(ignored_classes), ignored[0])
+        return aliases | dict.fromkeys(map(strip_field, options.ignore_label), read_as)
+
+    def read_options(self) -> ReadOptions:
+        """Return how the files are to be read."""
+        options = self.options
+        return ReadOptions(
+            encoding=options.encoding,
+            escape_char=options.escape_char,
+            sheet=options.sheet,
+            na=options.na,
+            label_separator=options.label_separator,
+            match_case=options.match_case,
+            aliases=self.label_aliases(),
+            ranges=options.ranges or {},
+            one_hot=self.named_classes if options.one_hot else (),
+            predicts_labels=options.multilabel and bool(options.prediction),
+            header=options.header,
+            quotes=options.quotes,
+            allow_duplicates=options.allow_duplicates,
+            ignore_case=options.ignore_case,
+            confidence_in=self.confidence_in,
+            has_threshold=options.threshold not in (None, 0.5),
         )
 
     def evaluator(self) -> Accumulator:
         """Return an empty evaluator for the model. An option that it would ignore is an error."""
         options, kind, classes = self.options, self.kind, self.named_classes
         if not classes and (options.multilabel or options.one_hot):
-            flag = next(
-                name for name in ("label_separator", "multilabel", "one_hot") if options.is_given(name)
-            )
-            raise misuse(f"{flag_of(flag)} needs a column for each class, or their names in --classes.")
+            name = next(filter(options.is_given, ("label_separator", "multilabel", "one_hot")))
+            raise misuse(f"{flag_of(name)} needs a column for each class, or their names in --classes.")
         if options.top_k and options.score and not classes and options.query is None:
             raise misuse("--top-k needs a score for each class, in several --score columns or a vector.")
         self._refuse_unused_settings()
-        settings = self._settings()
-        for name in kind.ignores:
-            settings.pop(name, None)
-        build = kind.build or kind.evaluator
+        settings = {name: value for name, value in self._settings().items() if name not in kind.ignores}
         if classes and kind.name != "binary":  # A two-class model's one-hot label needs no classes.
             settings[_classes_parameter(kind)] = classes
-        evaluator: Accumulator = build(**settings)
+        evaluator: Accumulator = (kind.build or kind.evaluator)(**settings)
         return evaluator
 
     def _settings(self) -> dict[str, Any]:
         """Return the evaluator's settings that were given, other than the classes, with labels parsed."""
         options, aliases = self.options, self.label_aliases()
-        settings = {name: getattr(options, name) for name in _given_settings(options) if name != "classes"}
+        settings = {name: getattr(options, name) for name in _SETTINGS if options.is_given(name)}
+        settings.pop("classes", None)
         if settings.pop("skip_missing", False):
             settings["missing"] = "skip"
         if options.pos_label is not None:
@@ -150,37 +163,30 @@ class Model:
             return
         parameter_of = {"skip_missing": "missing", "classes": _classes_parameter(kind)}
         selected_by = kind.selected_by or flag_of(kind.name)
-        unused = [
-            name
-            for name in _given_settings(self.options)
-            if parameter_of.get(name, name) not in (*parameters, *kind.ignores)
-        ]
-        refuse_options(self.options, unused, beside=selected_by)
+        accepted = {*parameters, *kind.ignores}
+        unused = [name for name in _SETTINGS if parameter_of.get(name, name) not in accepted]
+        _refuse_if_given(self.options, unused, beside=selected_by)
         if len(self.outputs) > 1 and parameter_of["classes"] not in parameters:
-            raise misuse(
-                f"{selected_by} takes one {'--score' if self.options.score else '--prediction'} column."
-            )
+            output_flag = "--score" if self.options.score else "--prediction"
+            raise misuse(f"{selected_by} takes one {output_flag} column.")
         if self.options.exact:
-            refuse_options(self.options, ["adaptive", "max_bins"], beside="--exact")
+            _refuse_if_given(self.options, ["adaptive", "max_bins"], beside="--exact")
 
     def _with_confidence_as_scores(self) -> "Model":
         """Return the two-class model whose scores are read from the confidences."""
         options = self.options
-        refuse_options(
-            options, ["classes", "multilabel", "label_separator", "one_hot", "query"], beside="--confidence"
-        )
+        of_other_kinds = "classes", "multilabel", "label_separator", "one_hot", "query"
+        _refuse_if_given(options, of_other_kinds, beside="--confidence")
         if options.score or not options.prediction:
             raise misuse("--confidence goes with --prediction, in place of --score.")
-        predictions = [columns[0] for columns in self.compared.values()] or only_one(
-            "--prediction", options.prediction
-        )
+        of_models = [columns[0] for columns in self.compared.values()]
+        predictions = of_models or only_one("--prediction", options.prediction)
         if not len(predictions) == len(options.confidence) == len({*options.confidence}):
             raise misuse("Name one --confidence column for each --prediction column, in their order.")
+        model_columns = zip(self.compared, options.confidence, strict=False)
         return Model(
             replace(options, score=options.confidence[:1], prediction=(), confidence=()),
-            compared={
-                name: (column,) for name, column in zip(self.compared, options.confidence, strict=False)
-            },
+            compared={name: (column,) for name, column in model_columns},
             confidence_in=dict(zip(options.confidence, predictions, strict=True)),
         )
 
@@ -192,10 +198,8 @@ class Model:
             count = min(int(options.classes[0]), _MAX_CLASS_COUNT)
             model = model.with_options(classes=tuple(map(str, range(count))))
         elif len(options.classes) == 1 and not model.options.multilabel:
-            raise invalid(
-                "--classes",
-                either("part two or more with spaces", "list two or more") + ", or give their number.",
-            )
+            advice = either("part two or more with spaces", "list two or more")
+            raise invalid("--classes", advice + ", or give their number.")
         if bool(options.score) == bool(options.prediction):
             raise misuse("Pass either --score or --prediction.")
         if model.options.multilabel:
@@ -206,11 +210,11 @@ class Model:
     def _check(self) -> None:
         options = self.options
         if options.kind is not None:
-            refuse_options(options, ["multilabel", "one_hot", "query"], beside=flag_of(options.kind))
+            _refuse_if_given(options, ["multilabel", "one_hot", "query"], beside=flag_of(options.kind))
         if options.multilabel:
-            refuse_options(options, ["one_hot", "query"], beside="--multilabel")
+            _refuse_if_given(options, ["one_hot", "query"], beside="--multilabel")
         if options.query is not None:
-            refuse_options(options, ["prediction", "one_hot"], beside="--query")
+            _refuse_if_given(options, ["prediction", "one_hot"], beside="--query")
         if {*options.label} & {*self.all_outputs}:
             raise misuse("--label and a model's output name the same column.")
         if options.k and options.query is None and options.kind is None:
@@ -219,27 +223,26 @@ class Model:
             raise misuse("--max-memory needs --exact. Without that, memory is fixed already.")
         if options.pos_label is not None and parse_label(strip_field(options.pos_label)) is None:
             raise invalid("--pos-label", f"{options.pos_label!r} marks a missing value.")
-        lengths = {
-            flag_of(name): len(getattr(options, name)) for name in ("classes", "label", "score", "prediction")
-        }
-        several = [(flag, length) for flag, length in lengths.items() if length > 1]
-        for flag, length in several[1:]:
-            if length != several[0][1]:
+        lengths = {name: len(getattr(options, name)) for name in ("classes", "label", "score", "prediction")}
+        per_class = [(flag_of(name), length) for name, length in lengths.items() if length > 1]
+        for flag, length in per_class:
+            first_flag, first_length = per_class[0]
+            if length != first_length:
                 raise misuse(
-                    f"{several[0][0]} names {several[0][1]}, and {flag} {length}. Give one for each class."
+                    f"{first_flag} names {first_length}, and {flag} {length}. Give one for each class."
                 )
         if options.multilabel:  # Finding its labels may take a whole pass over the files, so check first.
             self._refuse_unused_settings()
 
 
-def parse_class(text: str) -> Any:
+def parse_class(text: str) -> Label:
     """Return the label that this text would be in a file: 1 for "1" or "true", and "cat" for " cat"."""
     label = as_label(parse_label(strip_field(text)))
     return strip_field(text) if label is None else label
 
 
 def only_one(flag: str, columns: tuple[str, ...]) -> tuple[str, ...]:
-    """Refuse several columns where a model has one, since all but one would be ignored."""
+    """Return at most one column. Several different ones are refused, since all but one would be ignored."""
     if len({*columns}) > 1:
         advice = about_options(", and takes one column. For a column per label, pass --multilabel. ")
         if flag == "--label":
@@ -250,15 +253,11 @@ def only_one(flag: str, columns: tuple[str, ...]) -> tuple[str, ...]:
     return columns[-1:]
 
 
-def refuse_options(options: Options, names: Sequence[str], *, beside: str) -> None:
+def _refuse_if_given(options: Options, names: Sequence[str], *, beside: str) -> None:
     """Raise an error if any of these options was given, since it would be ignored."""
     for name in names:
         if options.is_given(name):
             raise misuse(f"{flag_of(name)} does not apply with {beside}.")
-
-
-def _given_settings(options: Options) -> list[str]:
-    return [name for name, option in OPTIONS.items() if option.is_setting and options.is_given(name)]
 
 
 def _classes_parameter(kind: ModelKind) -> str:
@@ -287,10 +286,8 @@ def _comparison_of(options: Options) -> Model:
 
 def _in_class_order(model: str, columns: tuple[str, ...], baseline: tuple[str, ...]) -> tuple[str, ...]:
     """Return a model's columns in the order of the classes that the baseline's columns are named for."""
-    classes, column_of = (
-        strip_shared_affixes(baseline),
-        dict(zip(strip_shared_affixes(columns), columns, strict=True)),
-    )
+    classes = strip_shared_affixes(baseline)
+    column_of = dict(zip(strip_shared_affixes(columns), columns, strict=True))
     if column_of.keys() != set(classes):
         raise misuse(
             "The columns of ",

@@ -13,8 +13,7 @@ from streameval.core.user_adapter import schema_of
 from streameval.evaluation import loading
 from streameval.evaluation.loading import Progress, one_or_list
 from streameval.evaluation.model import Model, only_one, parse_class
-from streameval.evaluation.option_errors import misuse
-from streameval.evaluation.options import Options
+from streameval.evaluation.options import Options, misuse
 from streameval.files.confidence import has_threshold
 from streameval.files.feed import Feed
 from streameval.files.options import ReadOptions
@@ -57,9 +56,8 @@ def create_monitor(database: Path, options: Options) -> None:
         cross=options.cross,
         max_slices=_MAX_SLICES,
         default_label=None if options.default_label is None else parse_class(options.default_label),
-        timezone=options.timezone
-        or ("UTC" if isinstance(options.step, str) else None),  # Months need a zone.
-        reading={"columns": _given_columns(options), **asdict(loading.read_options(model))},
+        timezone=options.timezone or ("UTC" if isinstance(options.step, str) else None),  # Months need one.
+        reading={"columns": _given_columns(options), **asdict(model.read_options())},
     )
     if options.id is not None and not layout.takes_ids:
         raise misuse("--id needs the scores of a two-class or multiclass model.")
@@ -85,8 +83,8 @@ def ingest_files(
     names = sorted({str(path.absolute()) for path in paths})
     ingest = Ingest(store, join_with_and(names, len(names)), are_complete=options.complete)
     with progress(loading.total_bytes(parts)) as advance:
-        for intake, columns, feed in feeds:
-            ingest.run(intake, columns, feed, advance)
+        for importer, columns, feed in feeds:
+            ingest.run(importer, columns, feed, advance)
     ingest.finish()
     # The monitor remembers how labels were spelled, so that Spam today and spam tomorrow are one label.
     all_spellings = {*spellings, *(label for _, _, feed in feeds for label in feed.spellings)}
@@ -97,15 +95,13 @@ def ingest_files(
     summary = list(_summary(ingest))
     if not options.no_settle:
         # Predictions that came without labels, or labels without predictions, must wait for the other side.
-        is_one_sided = (
-            not files and not (options.predictions and options.labels) and options.settle_after is None
-        )
-        policy = settling.SettlePolicy(unlabelled_since=began) if is_one_sided else settling.SettlePolicy()
+        has_both_sides = files or (options.predictions and options.labels)
+        must_wait = not has_both_sides and options.settle_after is None
+        policy = settling.SettlePolicy(unlabelled_since=began) if must_wait else settling.SettlePolicy()
         until = None if options.settle_after is None else times.ticks_ago(options.settle_after)
         settled = settling.settle(store, until, policy)
-        summary.append(
-            f"Settled {pluralize(settled['rows'], 'row')} in {pluralize(settled['panes'], 'pane')}."
-        )
+        rows, panes = pluralize(settled["rows"], "row"), pluralize(settled["panes"], "pane")
+        summary.append(f"Settled {rows} in {panes}.")
         if settled["unmatched"]:
             summary.append(f"Dropped {pluralize(settled['unmatched'], 'label')} as unmatched.")
     with store.database.reading() as session:
@@ -125,23 +121,19 @@ def _given_columns(options: Options) -> dict[str, Any]:
 def _feeds(
     layout: Layout, files: Sequence[Path], options: Options, spellings: list[str]
 ) -> list[tuple[type[RowImporter], ColumnMapping, Feed]]:
-    """Return a reader for the predictions and one for the labels, or without ids one for whole rows."""
+    """Return a feed for the predictions and one for the labels, or without ids one for labelled rows."""
     stored = dict(layout.reading)
     columns = stored.pop("columns", {}) | _given_columns(options)
-    reading = ReadOptions(
-        **stored | {name: getattr(options, name) for name in _READ_OPTIONS if options.is_given(name)}
-    )
-    reading = replace(
-        reading,
-        confidence_in=_pair_confidence(columns, options),
-        aliases={label: label for label in spellings} | dict(reading.aliases),
-    )
-    if reading.confidence_in:
-        reading = replace(reading, has_threshold=has_threshold(layout.inner))
+    given = {name: getattr(options, name) for name in _READ_OPTIONS if options.is_given(name)}
+    read_options = ReadOptions(**stored | given)
+    aliases = {label: label for label in spellings} | dict(read_options.aliases)
+    read_options = replace(read_options, confidence_in=_pair_confidence(columns, options), aliases=aliases)
+    if read_options.confidence_in:
+        read_options = replace(read_options, has_threshold=has_threshold(layout.inner))
     if not schema_of(layout.inner).is_multilabel:
-        for name in columns.keys() & ({"prediction"} if reading.one_hot else {"prediction", "label"}):
+        for name in columns.keys() & ({"prediction"} if read_options.one_hot else {"prediction", "label"}):
             columns[name] = only_one(f"--{name}", tuple(columns[name]))
-    outputs = {*columns.get("scores", ()), *reading.confidence_in.values()}
+    outputs = {*columns.get("scores", ()), *read_options.confidence_in.values()}
     if files and outputs & {*columns.get("label", ())}:  # With ids, the two are read in separate passes.
         raise misuse("--label and a model's output name the same column.")
     paths: dict[type[RowImporter], list[Path]] = {LabelledRowImporter: [*files, *options.predictions]}
@@ -152,15 +144,15 @@ def _feeds(
     elif options.label_time is not None:
         raise misuse("--label-time needs --id. Without that, a label counts whenever it became known.")
     feeds = []
-    for intake in filter(paths.get, paths):
-        plan = _columns_for(layout, intake, columns)
-        if parts := list_parts(paths[intake], may_be_empty=True):
-            feeds.append((intake, plan, Feed(plan, parts, reading)))
+    for importer in filter(paths.get, paths):
+        mapping = _columns_for(layout, importer, columns)
+        if parts := list_parts(paths[importer], may_be_empty=True):
+            feeds.append((importer, mapping, Feed(mapping, parts, read_options)))
     return feeds
 
 
 def _pair_confidence(columns: dict[str, Any], options: Options) -> dict[str, str]:
-    """Put any column of confidences in the place of the scores, and pair it with its predictions."""
+    """Put any column of confidences in the place of the scores in `columns`, and return `confidence_in`."""
     if "confidence" not in columns:
         return {}
     confidence, prediction = columns.pop("confidence"), columns.pop("prediction", ())
@@ -172,8 +164,8 @@ def _pair_confidence(columns: dict[str, Any], options: Options) -> dict[str, str
     return {confidence[0]: prediction[0]}
 
 
-def _columns_for(layout: Layout, intake: type[RowImporter], columns: dict[str, Any]) -> ColumnMapping:
-    """Return which column feeds which argument, for files of predictions, of labels or of whole rows."""
+def _columns_for(layout: Layout, importer: type[RowImporter], columns: dict[str, Any]) -> ColumnMapping:
+    """Return which column feeds which argument, for files of predictions, of labels or of both."""
     schema, scores = schema_of(layout.template(naive="UTC")), columns.get("scores", ())
     # For each argument, its flag and the columns that were named.
     sources = {
@@ -193,12 +185,12 @@ def _columns_for(layout: Layout, intake: type[RowImporter], columns: dict[str, A
     elif schema.models and len(scores) == 1:
         sources["y_score"] = "--score", list(scores)
     arguments = dict(schema.arguments)
-    if intake is not LabelledRowImporter:
+    if importer is not LabelledRowImporter:
         layout.require_ids()
         of_labels = {"y_true": arguments.pop("y_true")}
         if "label_time" in columns:
             of_labels["known"] = Argument(Role.TIME)
-        arguments = (arguments if intake is PredictionImporter else of_labels) | {"ids": Argument(Role.ID)}
+        arguments = (arguments if importer is PredictionImporter else of_labels) | {"ids": Argument(Role.ID)}
     for argument, (flag, names) in sources.items():
         if names is None and argument in arguments and (arguments[argument].required or argument == "time"):
             raise misuse(f"Missing option {flag}.")

@@ -99,9 +99,8 @@ def window_length(value: Any) -> float | str:
     """Return a length in seconds, or as text if it is in calendar months."""
     with suppress(InputError):
         return times.parse_length("window", value)
-    raise BadValueError(
-        f"{show(value)} is no length of time. Use ms, s, m, h, d, w, mo or y, as in 15m or 7d."
-    )
+    advice = "Use ms, s, m, h, d, w, mo or y, as in 15m or 7d."
+    raise BadValueError(f"{show(value)} is no length of time. {advice}")
 
 
 def duration(value: Any) -> float:
@@ -118,7 +117,7 @@ def time_zone(value: Any) -> str | None:
 
 
 def time_span(value: Any) -> Any:
-    """Return a length such as "7d" as it is, or `start..end` as a pair. `changes` checks a Python pair."""
+    """Return a length such as "7d" as it is, or `start..end` as a pair. A pair is checked later."""
     if isinstance(value, tuple | list):
         return tuple(value)
     with suppress(ValueError):
@@ -144,11 +143,8 @@ def thresholds(value: Any) -> Any:
 def costs(value: Any) -> dict[str, float]:
     """Return the cost of each outcome, from a dict or from text such as "fp=1,fn=10"."""
     with suppress(TypeError, ValueError):
-        pairs = (
-            [*value.items()]
-            if isinstance(value, Mapping)
-            else [pair.split("=") for pair in str(value).split(",")]
-        )
+        texts = str(value).split(",")
+        pairs = [*value.items()] if isinstance(value, Mapping) else [pair.split("=") for pair in texts]
         by_outcome = {str(outcome).strip(): float(cost) for outcome, cost in pairs}
         if 0 < len(by_outcome) == len(pairs) and by_outcome.keys() <= {"fp", "fn", "tp", "tn"}:
             return by_outcome
@@ -178,8 +174,7 @@ def named_models(value: Any) -> tuple[tuple[str, tuple[str, ...]], ...]:
     for entry in map(text, entries(value)):
         name, _, columns = entry.partition("=")
         if not (name and columns):
-            raise BadValueError(
-                f"{show(entry)} is no model. Write a name and its columns, as in old=p_cat,p_dog."
-            )
+            advice = "Write a name and its columns, as in old=p_cat,p_dog."
+            raise BadValueError(f"{show(entry)} is no model. {advice}")
         models.append((name, tuple(columns.split(","))))
     return tuple(models)

@@ -11,9 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from streameval._flags import about_options
 from streameval._types import ScoreType
+from streameval.errors import InputError
 from streameval.evaluation import option_values as values
-from streameval.evaluation.option_errors import invalid, misuse
 from streameval.registry.kinds import KINDS
 
 # The headings of --help, in order.
@@ -28,6 +29,20 @@ _SCORED = f"{_LABELLED} drift"
 _READING = f"{_SCORED} ingest"
 _SINGLE_MODEL = "evaluate merge report"
 _PRINTING = "evaluate compare drift merge trec report"
+
+
+class OptionError(InputError):
+    """The options do not fit together. The command shows its usage with such an error."""
+
+
+def misuse(message: str, verbatim: str = "") -> OptionError:
+    """Return an error whose `message` names keywords in Python. Any text of a user's goes in `verbatim`."""
+    return OptionError(about_options(message) + verbatim)
+
+
+def invalid(flag: str, problem: str) -> OptionError:
+    """Return an error about the value of one option."""
+    return misuse(f"Invalid value for {flag}: ", problem)
 
 
 class Option(NamedTuple):
@@ -59,23 +74,25 @@ def _option(
     convert: Callable[[Any], Any] = values.text,
     *,
     section: str,
-    default: Any = None,
+    default: Any = ...,
     **details: Any,
 ) -> Any:
-    """Declare a field of `Options`. If its default is a tuple, each entry is converted."""
+    """Declare a field of `Options`. An on-off option is False by default, and any other is None.
+
+    An option whose default is `()` takes several values, and `convert` is applied to each.
+    """
 
     def convert_each(value: Any) -> tuple[Any, ...]:
         return tuple(map(convert, values.entries(value)))
 
+    if default is ...:
+        default = False if metavar is None else None
+    converter = values.on_off if metavar is None else convert
     if default == ():
+        converter = convert_each
         details.setdefault("repeat", "flag")
-    converter = values.on_off if metavar is None else convert_each if default == () else convert
-    return field(
-        default=default,
-        metadata={
-            "option": Option(frozenset(commands.split()), help, section, metavar, converter, **details)
-        },
-    )
+    option = Option(frozenset(commands.split()), help, section, metavar, converter, **details)
+    return field(default=default, metadata={"option": option})
 
 
 _column = partial(_option, section="Columns", metavar="COL")
@@ -141,22 +158,16 @@ class Options:
         is_setting=True,
     )
     multilabel: bool = _labels(
-        _SCORED,
-        "A row may have several labels: in a --label column each, or in one column of lists.",
-        default=False,
+        _SCORED, "A row may have several labels: in a --label column each, or in one column of lists."
     )
     label_separator: str | None = _labels(_SCORED, 'Cells are sets of labels, parted by "|", say.', "TEXT")
-    one_hot: bool = _labels(
-        _SCORED, "The --label columns make one label, with a 1 in its own.", default=False
-    )
+    one_hot: bool = _labels(_SCORED, "The --label columns make one label, with a 1 in its own.")
     ignore_label: tuple[str, ...] = _labels(
         _SCORED, "Drop the rows with this label. It may repeat.", "VALUE", default=(), is_setting=True
     )
-    match_case: bool = _labels(
-        f"{_SCORED} merge", "Labels that differ in letter case are different labels.", default=False
-    )
+    match_case: bool = _labels(f"{_SCORED} merge", "Labels that differ in letter case are different labels.")
     ignore_case: bool = _labels(
-        _READING, "Labels that differ in letter case are one, even if both are predicted.", default=False
+        _READING, "Labels that differ in letter case are one, even if both are predicted."
     )
 
     score_type: ScoreType = _metric(
@@ -192,10 +203,8 @@ class Options:
     average_over: tuple[str, ...] = _metric(
         _LABELLED, "The only classes in the averages.", "A B...", default=(), repeat="words"
     )
-    micro: bool = _metric(_LABELLED, "Also report a multiclass model's micro averages.", default=False)
-    ordinal: bool = _metric(
-        _LABELLED, "The classes are in order: also report the weighted kappas.", default=False
-    )
+    micro: bool = _metric(_LABELLED, "Also report a multiclass model's micro averages.")
+    ordinal: bool = _metric(_LABELLED, "The classes are in order: also report the weighted kappas.")
     k: tuple[int, ...] = _metric(
         f"{_LABELLED} trec",
         "A ranking cut-off. Repeat it for more.",
@@ -208,10 +217,7 @@ class Options:
         "trec", "The lowest relevant grade. [default: 1]", "GRADE", values.number, default=1.0
     )
     intervals: bool = _option(
-        "evaluate init",
-        "Give each metric a 95% interval, for sampling noise.",
-        section="Metrics",
-        default=False,
+        "evaluate init", "Give each metric a 95% interval, for sampling noise.", section="Metrics"
     )
 
     maximize: str | None = _decision("Find the threshold with the highest f1, f2 or mcc, say.", "KEY")
@@ -219,7 +225,7 @@ class Options:
     min_precision: float | None = _decision("A limit. Alone, it maximizes recall.", "RATE", values.number)
     max_fpr: float | None = _decision("A limit. Alone, it maximizes recall.", "RATE", values.number)
     min_recall: float | None = _decision("A limit. Alone, it maximizes precision.", "RATE", values.number)
-    calibration: bool = _decision("Also report calibration, in bins of equal size.", default=False)
+    calibration: bool = _decision("Also report calibration, in bins of equal size.")
     worst: int | None = _option(
         "evaluate",
         "With --id, list so many mistakes for each label. [default: 10]",
@@ -228,7 +234,7 @@ class Options:
         section="Decisions",
     )
 
-    exact: bool = _precision(_LABELLED, "Keep every score, for exact AUC, AP and KS.", default=False)
+    exact: bool = _precision(_LABELLED, "Keep every score, for exact AUC, AP and KS.")
     adaptive: bool = _precision(
         _SCORED, "Keep the order of the scores inside a crowded bin. It is on by default.", default=True
     )
@@ -253,7 +259,7 @@ class Options:
         values.ranges,
         repeat="flag",
     )
-    cross: bool = _grouping(_SCORED, "Also report each pair of those columns.", default=False)
+    cross: bool = _grouping(_SCORED, "Also report each pair of those columns.")
     time: str | None = _grouping(
         _READING, "The column of the predictions' times, to report each --window too.", "COL"
     )
@@ -288,9 +294,7 @@ class Options:
 
     predictions: tuple[Path, ...] = _reading("ingest", "Files of scores.", "PATH", values.path, default=())
     labels: tuple[Path, ...] = _reading("ingest", "Files of labels.", "PATH", values.path, default=())
-    skip_missing: bool = _reading(
-        _SCORED, "Skip and count the rows with a missing value.", default=False, is_setting=True
-    )
+    skip_missing: bool = _reading(_SCORED, "Skip and count the rows with a missing value.", is_setting=True)
     na: tuple[str, ...] = _reading(
         _READING, "This text also means missing. It may repeat.", "TEXT", default=()
     )
@@ -300,7 +304,7 @@ class Options:
     escape_char: str | None = _reading(_READING, "What escapes a quote in a CSV file. Spark's is \\.", "CHAR")
     sheet: str | None = _reading(_READING, "The sheet of a workbook, if several have the columns.", "NAME")
     header: bool | None = _reading(
-        _READING, "Whether a row names the columns. Without one, they are named 1, 2 and so on."
+        _READING, "Whether a row names the columns. Without one, they are named 1, 2 and so on.", default=None
     )
     quotes: str | None = _reading(
         _READING,
@@ -309,11 +313,9 @@ class Options:
         values.one_of("csv", "text"),
     )
     allow_duplicates: bool = _reading(
-        "evaluate compare drift merge", "Count files that seem to be copies of one another.", default=False
+        "evaluate compare drift merge", "Count files that seem to be copies of one another."
     )
-    complete: bool = _reading(
-        "ingest", "No file is still being written, so a last line needs no line end.", default=False
-    )
+    complete: bool = _reading("ingest", "No file is still being written, so a last line needs no line end.")
 
     key: str | None = _checking(
         f"{_SINGLE_MODEL} compare trec serve",
@@ -326,9 +328,7 @@ class Options:
         "SPAN",
         values.time_span,
     )
-    fail_on_findings: bool = _checking(
-        _SINGLE_MODEL, "Fail, with exit status 1, if there is a finding.", default=False
-    )
+    fail_on_findings: bool = _checking(_SINGLE_MODEL, "Fail, with exit status 1, if there is a finding.")
     require: tuple[str, ...] = _checking(
         _PRINTING,
         'Fail, with exit status 1, unless this holds, as in "roc_auc>=0.9" or "delta_roc_auc>0". '
@@ -337,7 +337,7 @@ class Options:
         default=(),
     )
 
-    json: bool = _output(_PRINTING, "Print metrics, bounds and notes as JSON.", default=False)
+    json: bool = _output(_PRINTING, "Print metrics, bounds and notes as JSON.")
     html: Path | None = _output(_PRINTING, "Also write a report, with figures.", "OUT", values.output_path)
     title: str | None = _output(f"{_PRINTING} serve", "The heading of the page.", "TEXT")
     save: Path | None = _output(
@@ -346,7 +346,7 @@ class Options:
         "STATE",
         values.output_path,
     )
-    per_query: bool = _output("trec", "Also print each query's own metrics.", default=False)
+    per_query: bool = _output("trec", "Also print each query's own metrics.")
 
     ttl: float = _other(
         "init",
@@ -356,9 +356,7 @@ class Options:
         default=3 * 86_400.0,
     )
     default_label: str | None = _other("init", "The label of a prediction that gets none.", "VALUE")
-    no_settle: bool = _other(
-        "ingest", "Leave all panes open, since more of their rows will come.", default=False
-    )
+    no_settle: bool = _other("ingest", "Leave all panes open, since more of their rows will come.")
     settle_after: float | None = _other(
         "ingest serve",
         "Settle the panes that ended so long ago, whether or not labels have come.",
@@ -371,9 +369,7 @@ class Options:
     port: int = _other(
         "serve", "0 picks a free one. [default: 8000]", "PORT", values.whole_number(0, 65_535), default=8000
     )
-    no_token: bool = _other(
-        "serve", "Let anyone on this machine read and write. Loopback only.", default=False
-    )
+    no_token: bool = _other("serve", "Let anyone on this machine read and write. Loopback only.")
 
     kind: str | None = None  # The registered kind of model whose flag was given, if any.
 
@@ -383,10 +379,9 @@ class Options:
         declared, parsed = options_of(command), {}
         for name, value in given.items():
             if name not in declared:
-                close = difflib.get_close_matches(name, declared)
-                advice = (
-                    f"Did you mean {' or '.join(close)}?" if close else f"Use any of {', '.join(declared)}."
-                )
+                advice = f"Use any of {', '.join(declared)}."
+                if close := difflib.get_close_matches(name, declared):
+                    advice = f"Did you mean {' or '.join(close)}?"
                 raise TypeError(f"{command}() has no keyword {name!r}.\n{advice}")
             try:
                 if value is not None:
@@ -426,4 +421,5 @@ def options_of(command: str) -> dict[str, Option]:
 
 def flag_of(name: str) -> str:
     """Return an option's flag, such as --max-bins for `max_bins`."""
-    return (name in OPTIONS and OPTIONS[name].flag) or f"--{name.replace('_', '-')}"
+    declared = OPTIONS[name].flag if name in OPTIONS else None
+    return declared or f"--{name.replace('_', '-')}"

@@ -9,8 +9,7 @@ from streameval.evaluation import conclusions, loading
 from streameval.evaluation.decisions import decision_sections
 from streameval.evaluation.loading import Progress
 from streameval.evaluation.model import Model
-from streameval.evaluation.option_errors import misuse
-from streameval.evaluation.options import Options
+from streameval.evaluation.options import Options, misuse
 from streameval.evaluators.mistakes import Mistakes
 from streameval.files.parts import list_parts
 from streameval.output.results import Results
@@ -43,17 +42,17 @@ def evaluate_predictions(
     loading.check_grouping(options)
     parts = list_parts(data)
     model, tables = loading.open_tables(model, parts)
-    conclusions.check_findings_options(options, spec := loading.spec_of(model))
+    spec = loading.spec_of(model)
+    conclusions.check_findings_options(options, spec)
     # A page gets findings unasked. They may not change the kind of state that is saved.
-    wants_findings = conclusions.asks_for_findings(options) or (
-        options.html is not None and options.save is None
-    )
+    is_for_page_only = options.html is not None and options.save is None
+    wants_findings = conclusions.asks_for_findings(options) or is_for_page_only
     if wants_findings and _findings_need_jackknife(spec, options):
         spec = loading.spec_of(model.with_options(intervals=True))
     accumulator = spec.build()
     conclusions.check_output_options(options, [part.path for part in parts])
     conclusions.check_requirements(options, overall_result(accumulator), is_comparison=is_comparison)
-    decision_sections(accumulator, options)
+    decision_sections(accumulator, options)  # With no rows yet, this only checks the options.
     resampled = _page_spec(model, spec).build() if for_page and not spec.has_intervals else None
     worst = _mistakes(spec, options) if options.id is not None else None
 
@@ -72,9 +71,8 @@ def _findings_need_jackknife(spec: Spec, options: Options) -> bool:
     if spec.has_intervals or not (spec.has_slices or options.reference is not None):
         return False
     empty = spec.evaluator.compute()
-    return options.weight is not None or not has_closed_form(
-        spec.evaluator, empty, options.key or main_key(empty)
-    )
+    key = options.key or main_key(empty)
+    return options.weight is not None or not has_closed_form(spec.evaluator, empty, key)
 
 
 def _page_spec(model: Model, spec: Spec) -> Spec:
@@ -86,9 +84,8 @@ def _page_spec(model: Model, spec: Spec) -> Spec:
 def _mistakes(spec: Spec, options: Options) -> Mistakes:
     if not (spec.kind and spec.kind.has_mistakes):
         raise misuse("--id needs the scores of a two-class or multiclass model.")
-    shared = {
-        name: spec.settings[name] for name in inspect.signature(Mistakes).parameters if name in spec.settings
-    }
+    parameters = inspect.signature(Mistakes).parameters
+    shared = {name: value for name, value in spec.settings.items() if name in parameters}
     return Mistakes(options.worst or _MISTAKES_PER_LABEL, **shared)
 
 

@@ -10,7 +10,7 @@ from streameval._flags import about_options, either
 from streameval._formatting import interval_title
 from streameval._text import join_with_and, pluralize, printable, show
 from streameval.core.columns import did_you_mean
-from streameval.evaluation.option_errors import invalid
+from streameval.evaluation.options import invalid
 from streameval.output.results import Check, Results
 from streameval.registry.metrics import DELTA
 from streameval.report import Report, first_report
@@ -34,8 +34,8 @@ class Requirement(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Requirement":
-        if parts := re.fullmatch(rf"\s*(overall/)?(\w+)\s*({'|'.join(_OPERATORS)})\s*({_NUMBER})\s*", text):
-            return cls(parts[2], parts[3], float(parts[4]), is_overall=bool(parts[1]))
+        if match := re.fullmatch(rf"\s*(overall/)?(\w+)\s*({'|'.join(_OPERATORS)})\s*({_NUMBER})\s*", text):
+            return cls(match[2], match[3], float(match[4]), is_overall=bool(match[1]))
         advice = (
             'Write a key, a comparison and a plain number, in quotes, as in "roc_auc>=0.9" or, between '
             'models, "delta_roc_auc>0".'
@@ -46,14 +46,11 @@ class Requirement(NamedTuple):
         """Refuse a key that the results will not have, given one model's report on no rows."""
         keys = list(report)
         if is_comparison:
-            keys = [DELTA + key for key in report.intervals] + [
-                key for key in _SAME_FOR_ALL_MODELS if key in report
-            ]
+            keys = [DELTA + key for key in report.intervals]
+            keys += [key for key in _SAME_FOR_ALL_MODELS if key in report]
             if DELTA + self.key in keys:
-                raise invalid(
-                    "--require",
-                    f'each model has its own {self.key}. Test the difference, as in "{DELTA}{self.key}>0".',
-                )
+                advice = f'Test the difference, as in "{DELTA}{self.key}>0".'
+                raise invalid("--require", f"each model has its own {self.key}. {advice}")
         if self.key not in keys:
             advice = did_you_mean(self.key, keys) or f"It has {join_with_and(keys, 60)}."
             raise invalid("--require", f"the report has no {show(self.key)}. {advice}")
@@ -72,7 +69,7 @@ class Requirement(NamedTuple):
         return bool(_OPERATORS[self.sign](value, self.limit))
 
     @property
-    def _demand(self) -> str:
+    def _in_words(self) -> str:
         return f"{self.key} must be {self.sign} {self.limit:.15g}"
 
     def _check_value(self, report: Report) -> Check:
@@ -81,18 +78,14 @@ class Requirement(NamedTuple):
         low, high = report.bounds.get(self.key, (value, value))
         passed = self._is_met_by(low) and self._is_met_by(high)
         if self._is_met_by(low) != self._is_met_by(high):
-            found: str = f"it lies between {low:.9g} and {high:.9g}. " + about_options(
-                "Pass --exact to settle it"
-            )
+            found: str = about_options(f"it lies between {low:.9g} and {high:.9g}. Pass --exact to settle it")
         elif math.isnan(value):
             found = "it is undefined"
-        else:  # All the digits are shown if rounding would put the value on the other side of the limit.
-            found = (
-                f"it is {value:.6g}"
-                if self._is_met_by(float(f"{value:.6g}")) == passed
-                else f"it is {value!r}"
-            )
-        return Check(passed, f"{self._demand}, and " + found + ".")
+        elif self._is_met_by(float(f"{value:.6g}")) == passed:
+            found = f"it is {value:.6g}"
+        else:  # Rounding would put the value on the other side of the limit.
+            found = f"it is {value!r}"
+        return Check(passed, f"{self._in_words}, and " + found + ".")
 
     def _check_difference(self, difference: Difference) -> Check:
         """Pass only if the whole confidence interval meets it."""
@@ -100,31 +93,28 @@ class Requirement(NamedTuple):
         if math.isnan(difference.low):
             found = "it has no interval"
         passed = self._is_met_by(difference.low) and self._is_met_by(difference.high)
-        return Check(passed, f"{self._demand}, and for {printable(difference.model)} {found}.")
+        return Check(passed, f"{self._in_words}, and for {printable(difference.model)} {found}.")
 
     def _check_slices(self, results: Results, overall: Difference) -> Check:
         """Pass unless a slice clearly falls short, with Bonferroni's correction for the number of slices."""
         key, model, slices = overall.key, overall.model, results.slices or {}
         names = dict(zip(slices, slice_names(slices), strict=True))
-        differences = {where: comparison.difference(key, model) for where, comparison in slices.items()}
-        tested = [where for where, difference in differences.items() if not math.isnan(difference.low)]
+        differences = {slice_key: slices[slice_key].difference(key, model) for slice_key in slices}
+        tested = [slice_key for slice_key in slices if not math.isnan(differences[slice_key].low)]
         level, failures = 1 - (1 - overall.level) / max(len(tested), 1), []
         # The correction only widens an interval, so a slice that passes without it needs no second look.
-        if doubtful := [where for where in tested if self._falls_short(differences[where])]:
+        if doubtful := [slice_key for slice_key in tested if self._falls_short(differences[slice_key])]:
             pooled = selection.pooled_over_time(results.accumulator)
-            for where in doubtful:
-                corrected = selection.one_slice(pooled, where).compute(level=level).difference(key, model)  # type: ignore[call-arg]
+            for slice_key in doubtful:
+                comparison = selection.one_slice(pooled, slice_key).compute(level=level)  # type: ignore[call-arg]
+                corrected = comparison.difference(key, model)
                 if self._falls_short(corrected):
-                    failures.append(f"{names[where]} ({_interval(corrected)})")
-        places = (
-            join_with_and(failures, _MAX_NAMED_SLICES) if failures else f"none of the {len(tested):,} tested"
-        )
-        reason = f"{self._demand} in every slice, and {printable(model)} clearly falls short in {places}."
+                    failures.append(f"{names[slice_key]} ({_interval(corrected)})")
+        places = join_with_and(failures, _MAX_NAMED_SLICES) or f"none of the {len(tested):,} tested"
+        reason = f"{self._in_words} in every slice, and {printable(model)} clearly falls short in {places}."
         if failures:
             reason += f" To test only all rows together, write overall/{self.key}."
-        if untested := [
-            names[where] for where, difference in differences.items() if math.isnan(difference.low)
-        ]:
+        if untested := [names[slice_key] for slice_key in slices if math.isnan(differences[slice_key].low)]:
             listed = join_with_and(untested, _MAX_NAMED_SLICES)
             reason += f" {pluralize(len(untested), 'slice')} had too little data to test: {listed}."
         return Check(not failures, reason)
@@ -137,20 +127,14 @@ class Requirement(NamedTuple):
 
 
 def check_all(requirements: Sequence[Requirement], results: Results) -> list[Check]:
-    """Return each requirement's outcome, after a failure if skipped rows could have decided a comparison."""
+    """Return each requirement's outcome. A comparison also fails if skipped rows could have decided it."""
     checks = [check for requirement in requirements for check in requirement.checks(results)]
     accepts_skips = any(requirement.key == "skipped" for requirement in requirements)
     if requirements and results.spec.models and uneven_skips(results.overall) and not accepts_skips:
         limit = f'"skipped<={first_report(results.overall)["skipped"]}"'
         problem = "the models lack different rows, and leaving those out can reverse a comparison. "
-        checks.insert(
-            0,
-            Check(
-                False,
-                f"{problem}To accept that many, add "
-                + either(f"--require {limit}.", f"{limit} to `require`."),
-            ),
-        )
+        remedy = "To accept that many, add " + either(f"--require {limit}.", f"{limit} to `require`.")
+        checks.insert(0, Check(False, problem + remedy))
     return checks
 
 

@@ -37,9 +37,8 @@ def merge_states(paths: Sequence[Path], options: Options) -> Results:
         try:
             total.merge(state)
         except Error as error:
-            raise MergeError(
-                f"{str(path)!r} does not fit the states before it. " + message_of(error)
-            ) from error
+            problem = f"{str(path)!r} does not fit the states before it. "
+            raise MergeError(problem + message_of(error)) from error
     spellings.check()
     if not options.allow_duplicates and (groups := duplicate_groups(fingerprints)):
         copies = join_with_and([repr(str(paths[position])) for position in groups[0]])
@@ -59,23 +58,21 @@ class _LabelSpellings:
 
     def __init__(self, *, match_case: bool) -> None:
         self._match_case = match_case
-        self._states: dict[Hashable, dict[Label, Path]] = {}  # For each label, a state with each spelling.
+        self._paths: dict[Hashable, dict[Label, Path]] = {}  # For each label, a file with each spelling.
         self._distinct: set[Hashable] = set()  # One state has two spellings of these, so they are two labels.
 
     def add(self, path: Path, state: Accumulator) -> None:
         """Note the labels that a state learned from its rows. Listed classes must match for any merge."""
-        labels = [
-            label for evaluator in models_of(state).values() for label in getattr(evaluator, "classes", ())
-        ]
-        for label in dict.fromkeys(labels):
-            self._states.setdefault(self._normalized(label), {})[label] = path
-        self._distinct |= {key for key, states in self._states.items() if [*states.values()].count(path) > 1}
+        for evaluator in models_of(state).values():
+            for label in getattr(evaluator, "classes", ()):
+                self._paths.setdefault(self._normalized(label), {})[label] = path
+        self._distinct |= {key for key, paths in self._paths.items() if [*paths.values()].count(path) > 1}
 
     def check(self) -> None:
         """Raise an error if two of the added states spell a label differently."""
-        for key, states in self._states.items():
-            if len(states) > 1 and key not in self._distinct:
-                (one, first), (other, second), *_ = states.items()
+        for key, paths in self._paths.items():
+            if len(paths) > 1 and key not in self._distinct:
+                (one, first), (other, second), *_ = paths.items()
                 remedy = "Evaluate the files together, or each with the same --classes."
                 if str(one).casefold() == str(other).casefold():
                     remedy += " If they are two classes, pass --match-case."

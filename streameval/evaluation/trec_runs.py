@@ -5,8 +5,7 @@ from pathlib import Path
 
 from streameval.core.spec import Spec
 from streameval.evaluation import conclusions, loading
-from streameval.evaluation.option_errors import misuse
-from streameval.evaluation.options import Options
+from streameval.evaluation.options import Options, misuse
 from streameval.files.trec import TrecPair, compared_runs, fill_runs, trec_template
 from streameval.output.results import Results
 from streameval.statistics.comparison.resampled import Resampled

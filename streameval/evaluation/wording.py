@@ -45,10 +45,9 @@ def with_keywords(message: str) -> str:
 def _as_flag(mention: Mention) -> str | Mention:
     if isinstance(mention, Advice):
         return with_flags(_advice_for_options(mention))
-    if (
-        not isinstance(mention, Setting)
-        or (name := _OPTION_OF.get(mention.name, mention.name)) not in OPTIONS
-    ):
+    if not isinstance(mention, Setting):
+        return mention
+    if (name := _OPTION_OF.get(mention.name, mention.name)) not in OPTIONS:
         return mention
     flag, value = flag_of(name), mention.value
     if name == "escape_char" and isinstance(value, str):
@@ -62,7 +61,7 @@ def _as_flag(mention: Mention) -> str | Mention:
 
 
 def _as_keyword(mention: Mention) -> str | Mention:
-    if isinstance(mention, Advice):
+    if isinstance(mention, Advice):  # "keyword" marks one from `either`, whose text is for Python already.
         return mention if mention.setting == "keyword" else with_keywords(_advice_for_options(mention))
     if isinstance(mention, Setting) and mention.name in _OPTION_OF:
         return Setting(_OPTION_OF[mention.name], True if mention.value == "skip" else mention.value)

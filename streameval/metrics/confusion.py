@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,14 +10,13 @@ import numpy as np
 from streameval.formulas.rates import ConfusionCounts, Counts, f1, iou
 from streameval.registry.metrics import Binomial, Metric, Scale, register_metrics
 
-_RIGHT_ROWS = Binomial(hits=("tp", "tn"), misses=("fp", "fn"))
-_of_labels = partial(Metric, from_predicted_labels=True)
-_two_class = partial(Metric, reads=ConfusionCounts, from_predicted_labels=True)
+_of_labels = partial(Metric, higher_is_better=True, scale=Scale.SHARE, from_predicted_labels=True)
+_two_class = partial(_of_labels, reads=ConfusionCounts)
+_kappa = partial(_of_labels, scale=Scale.SIGNED)
+_share_of_rows = partial(Metric, higher_is_better=True, scale=Scale.SHARE, variance=Binomial())
 
 
-def _share(
-    key: str, title: str, meaning: str, higher_is_better: bool | None, hits: str, misses: str
-) -> Metric:
+def _rate(key: str, title: str, meaning: str, hits: str, misses: str, **fields: Any) -> Metric:
     """Return the entry of `hits / (hits + misses)`. Each is a cell or a sum of two, such as "tp+tn"."""
     cells = Binomial(tuple(hits.split("+")), tuple(misses.split("+")))
     weight_of_hits, weight_of_misses = map(_sum_of, cells)
@@ -26,10 +24,13 @@ def _share(
     def formula(counts: ConfusionCounts) -> Counts:
         return np.divide(weight := weight_of_hits(counts), weight + weight_of_misses(counts))
 
-    return _two_class(key, title, meaning, higher_is_better, Scale.SHARE, formula=formula, variance=cells)
+    return _two_class(key, title, meaning, formula=formula, variance=cells, **fields)
 
 
-def _sum_of(cells: Sequence[str]) -> Callable[[ConfusionCounts], Any]:
+_error_rate = partial(_rate, higher_is_better=False)
+
+
+def _sum_of(cells: Sequence[str]) -> Callable[[ConfusionCounts], Counts]:
     first, *others = map(ConfusionCounts._fields.index, cells)
     return (lambda counts: counts[first] + counts[others[0]]) if others else (lambda counts: counts[first])
 
@@ -50,6 +51,7 @@ def _balanced_accuracy(counts: ConfusionCounts) -> Counts:
 
 
 def _majority_class(report: Mapping[str, float], classes: Sequence[Mapping[str, float]]) -> tuple[str, float]:
+    """Return the accuracy of a model that always predicts the commonest class."""
     if math.isfinite(prevalence := report.get("prevalence", math.nan)):
         return f"Flagging {'nothing' if prevalence < 0.5 else 'everything'}", max(prevalence, 1 - prevalence)
     sizes = [of_class["support"] for of_class in classes]
@@ -62,118 +64,92 @@ def random_guess(report: Mapping[str, float], classes: Sequence[Mapping[str, flo
 
 
 register_metrics(
-    replace(
-        _share("accuracy", "Accuracy", "The share of predictions that were right.", True, "tp+tn", "fp+fn"),
+    _rate(
+        "accuracy",
+        "Accuracy",
+        "The share of predictions that were right.",
+        "tp+tn",
+        "fp+fn",
         trivial_model=_majority_class,
     ),
-    _share("error_rate", "Error rate", "The share of predictions that were wrong.", False, "fp+fn", "tp+tn"),
-    replace(
-        _share("precision", "Precision", "Of those flagged, the share that were right.", True, "tp", "fp"),
+    _error_rate("error_rate", "Error rate", "The share of predictions that were wrong.", "fp+fn", "tp+tn"),
+    _rate(
+        "precision",
+        "Precision",
+        "Of those flagged, the share that were right.",
+        "tp",
+        "fp",
         trivial_model=random_guess,
     ),
-    _share("fdr", "False discovery rate", "Of those flagged, the share that were wrong.", False, "fp", "tp"),
-    _share("recall", "Recall", "Of the positives, the share that were found.", True, "tp", "fn"),
-    _share("fpr", "False positive rate", "Of the negatives, the share that were flagged.", False, "fp", "tn"),
-    _share(
-        "specificity", "Specificity", "Of the negatives, the share that were left alone.", True, "tn", "fp"
+    _error_rate("fdr", "False discovery rate", "Of those flagged, the share that were wrong.", "fp", "tp"),
+    _rate("recall", "Recall", "Of the positives, the share that were found.", "tp", "fn"),
+    _error_rate("fpr", "False positive rate", "Of the negatives, the share that were flagged.", "fp", "tn"),
+    _rate("specificity", "Specificity", "Of the negatives, the share that were left alone.", "tn", "fp"),
+    _rate(
+        "npv", "Negative predictive value", "Of those left alone, the share that were negative.", "tn", "fn"
     ),
-    _share(
-        "npv",
-        "Negative predictive value",
-        "Of those left alone, the share that were negative.",
-        True,
-        "tn",
-        "fn",
-    ),
-    _share(
-        "selection_rate", "Selection rate", "The share of rows that were flagged.", None, "tp+fp", "tn+fn"
+    _rate(
+        "selection_rate",
+        "Selection rate",
+        "The share of rows that were flagged.",
+        "tp+fp",
+        "tn+fn",
+        higher_is_better=None,
     ),
     _two_class(
         "f1",
         "F1",
         "Precision and recall in one number. 1 is perfect.",
-        True,
-        Scale.SHARE,
         formula=lambda counts: f1(*counts[:3]),
     ),
-    _two_class("f{}", "F{}", "Like F1, with recall {} times as important as precision.", True, Scale.SHARE),
+    _two_class("f{}", "F{}", "Like F1, with recall {} times as important as precision."),
     _two_class(
         "iou",
         "Overlap (IoU)",
         "Right predictions of a class, over all rows labelled or predicted so.",
-        True,
-        Scale.SHARE,
         formula=lambda counts: iou(*counts[:3]),
     ),
     _two_class(
         "mcc",
         "Matthews correlation",
         "Agreement of predictions and labels. 0 is chance, 1 is perfect.",
-        True,
-        Scale.SIGNED,
+        scale=Scale.SIGNED,
         formula=_mcc,
     ),
     _two_class(
         "balanced_accuracy",
         "Balanced accuracy",
         "Accuracy as if every class were equally common.",
-        True,
-        Scale.SHARE,
         formula=_balanced_accuracy,
         is_class_average=True,
     ),
-)
-
-# These need many classes or labels, so their evaluators compute them.
-register_metrics(
-    _of_labels(
-        "cohen_kappa",
-        "Cohen's kappa",
-        "Accuracy beyond chance. 0 is chance, 1 is perfect.",
-        True,
-        Scale.SIGNED,
-    ),
-    _of_labels(
+    # The rest have no formula here. Their evaluators compute them.
+    _kappa("cohen_kappa", "Cohen's kappa", "Accuracy beyond chance. 0 is chance, 1 is perfect."),
+    _kappa(
         "cohen_kappa_linear",
         "Linear weighted kappa",
         "Kappa where a mistake costs its distance. 1 is perfect.",
-        True,
-        Scale.SIGNED,
     ),
-    _of_labels(
+    _kappa(
         "cohen_kappa_quadratic",
         "Quadratic weighted kappa",
         "Kappa where a mistake costs its distance squared.",
-        True,
-        Scale.SIGNED,
     ),
     _of_labels(
         "subset_accuracy",
         "Subset accuracy",
         "The share of rows with every label right.",
-        True,
-        Scale.SHARE,
-        variance=_RIGHT_ROWS,
+        variance=Binomial(hits=("tp", "tn"), misses=("fp", "fn")),
     ),
     _of_labels(
-        "hamming_loss", "Hamming loss", "The share of single labels that were wrong.", False, Scale.SHARE
+        "hamming_loss", "Hamming loss", "The share of single labels that were wrong.", higher_is_better=False
     ),
+    _share_of_rows(
+        "top_{}_accuracy", "Top-{} accuracy", "How often the true class is among the {} highest scores."
+    ),
+    _share_of_rows("prevalence", "Prevalence", "The share of rows that are positive.", higher_is_better=None),
     Metric(
-        "top_{}_accuracy",
-        "Top-{} accuracy",
-        "How often the true class is among the {} highest scores.",
-        True,
-        Scale.SHARE,
-        variance=Binomial(),
+        "threshold", "Threshold", "Scores from here up are flagged.", higher_is_better=None, scale=Scale.REAL
     ),
-    Metric(
-        "prevalence",
-        "Prevalence",
-        "The share of rows that are positive.",
-        None,
-        Scale.SHARE,
-        variance=Binomial(),
-    ),
-    Metric("threshold", "Threshold", "Scores from here up are flagged.", None, Scale.REAL),
-    Metric("cost", "Cost", "The total cost of the outcomes.", False, Scale.REAL),
+    Metric("cost", "Cost", "The total cost of the outcomes.", higher_is_better=False, scale=Scale.REAL),
 )

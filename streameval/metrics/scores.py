@@ -1,110 +1,65 @@
 """The metrics of scores in order: areas under curves, quantiles and drift."""
 
+from functools import partial
+
 from streameval.formulas import curve_metrics
 from streameval.formulas.blocks import RankedBlocks
 from streameval.metrics.confusion import random_guess
 from streameval.registry.metrics import Metric, Scale, Variance, register_metrics
 
+_area = partial(Metric, higher_is_better=True, scale=Scale.AREA)
+_point_on_curve = partial(
+    Metric, higher_is_better=True, scale=Scale.SHARE, variance=Variance.APPROXIMATE_JACKKNIFE
+)
+_quantile = partial(Metric, higher_is_better=None, scale=Scale.REAL, variance=Variance.APPROXIMATE_JACKKNIFE)
+_drift = partial(Metric, higher_is_better=False, scale=Scale.POSITIVE)
+
 register_metrics(
-    Metric(
+    _area(
         "roc_auc",
         "ROC AUC",
         "How often a positive outscores a negative. 0.5 is chance, 1 is perfect.",
-        True,
-        Scale.AREA,
         reads=RankedBlocks,
         formula=curve_metrics.ROC_AUC,
         variance=Variance.DELONG,
         min_effect=0.01,
     ),
-    Metric(
+    _area(
         "average_precision",
         "Average precision",
         "Precision, averaged over all levels of recall. 1 is perfect.",
-        True,
-        Scale.AREA,
         reads=RankedBlocks,
         formula=curve_metrics.AVERAGE_PRECISION,
         trivial_model=random_guess,
     ),
-    Metric(
+    _point_on_curve(
         "ks",
         "KS statistic",
         "The widest gap between the scores of two classes, or two periods.",
-        True,
-        Scale.SHARE,
         reads=RankedBlocks,
         formula=curve_metrics.KS,
-        variance=Variance.APPROXIMATE_JACKKNIFE,
     ),
-)
-
-# An evaluator adds these for each of its `at_fpr` and `at_top`.
-register_metrics(
-    Metric(
-        "recall_at_fpr_{}",
-        "Recall at FPR {}",
-        "The most positives found within this false positive rate.",
-        True,
-        Scale.SHARE,
-        variance=Variance.APPROXIMATE_JACKKNIFE,
+    # An evaluator adds these for each of its `at_fpr` and `at_top`.
+    _point_on_curve(
+        "recall_at_fpr_{}", "Recall at FPR {}", "The most positives found within this false positive rate."
     ),
-    Metric(
-        "partial_auc_at_fpr_{}",
-        "Partial AUC to FPR {}",
-        "ROC AUC up to this false positive rate.",
-        True,
-        Scale.AREA,
-    ),
-    Metric(
+    _area("partial_auc_at_fpr_{}", "Partial AUC to FPR {}", "ROC AUC up to this false positive rate."),
+    _point_on_curve(
         "lift_at_top_{}",
         "Lift in the top {}",
         "How many times more common positives are in this share of the rows.",
-        True,
-        Scale.POSITIVE,
-        variance=Variance.APPROXIMATE_JACKKNIFE,
+        scale=Scale.POSITIVE,
     ),
-)
-
-# These need no labels.
-register_metrics(
-    Metric("mean", "Mean score", "The mean of the scores.", None, Scale.REAL),
-    Metric(
-        "p01",
-        "1st percentile",
-        "1% of the scores are at or below it.",
-        None,
-        Scale.REAL,
-        variance=Variance.APPROXIMATE_JACKKNIFE,
-    ),
-    Metric(
-        "p50",
-        "Median",
-        "Half of the scores are at or below it.",
-        None,
-        Scale.REAL,
-        variance=Variance.APPROXIMATE_JACKKNIFE,
-    ),
-    Metric(
-        "p99",
-        "99th percentile",
-        "99% of the scores are at or below it.",
-        None,
-        Scale.REAL,
-        variance=Variance.APPROXIMATE_JACKKNIFE,
-    ),
-    Metric(
-        "psi",
-        "Population stability index",
-        "How far the scores have moved. 0 is not at all.",
-        False,
-        Scale.POSITIVE,
-    ),
-    Metric(
+    # These need no labels.
+    Metric("mean", "Mean score", "The mean of the scores.", higher_is_better=None, scale=Scale.REAL),
+    _quantile("p01", "1st percentile", "1% of the scores are at or below it."),
+    _quantile("p50", "Median", "Half of the scores are at or below it."),
+    _quantile("p99", "99th percentile", "99% of the scores are at or below it."),
+    _drift("psi", "Population stability index", "How far the scores have moved. 0 is not at all."),
+    _drift(
         "js_distance",
         "Jensen-Shannon distance",
         "How far the scores have moved, from 0 to 1.",
-        False,
-        Scale.SHARE,
+        scale=Scale.SHARE,
     ),
 )

@@ -16,8 +16,8 @@ class ModelKind:
         flag: The help of an on-off option, such as `--regression`, that selects this kind.
         matches: For a kind without a flag, says whether some `Options` describe such a model.
         selected_by: Completes the message "--beta does not apply with ...". The default is the flag.
-        build: Makes the evaluator, if its class should not simply be called. Either is called with the
-            evaluator settings that the user gave, and an option that it has no parameter for is refused.
+        build: Makes the evaluator, if its class should not simply be called. Whichever makes it gets the
+            settings that the user gave, and an option that it has no parameter for is refused.
         ignores: Settings that mean nothing to this kind and do no harm, so they are dropped and not refused.
         has_classes: Whether the evaluator's `per_class()` belongs in the results.
         has_mistakes: Whether `Mistakes` takes the same rows, so that the worst can be listed.

@@ -73,7 +73,7 @@ class Binomial(NamedTuple):
         return len(self.hits + self.misses) in (0, 4)
 
 
-# From a report and its classes' reports: how a model that knows nothing would predict, and what it scores.
+# Takes a report and its classes' reports. Returns the name of a model that knows nothing, and its score.
 TrivialModel = Callable[[Mapping[str, float], Sequence[Mapping[str, float]]], tuple[str, float]]
 
 
@@ -88,9 +88,9 @@ class Metric:
         higher_is_better: None if neither direction is better.
         scale: The values that it can take.
         reads: The type of the input of `formula`. Every report that has such an input gets this key.
-            It is `ConfusionCounts`, `Ranking` or a class of `Summary`. It is None if the metric has no
+            It is `ConfusionCounts`, `RankedBlocks` or a `Summary`. It is None if the metric has no
             formula here, because its summary computes several keys together.
-        formula: A function of that input. For a `Ranking` it is a `CurveFormula`, which also gives bounds.
+        formula: A function of that input. For `RankedBlocks` it is a `CurveFormula`, which gives bounds.
         variance: How its confidence interval and its tests are computed.
         from_predicted_labels: Whether it depends on the predicted labels alone, and so on the threshold.
         is_class_average: Whether the rarest class counts as much in it as any other.
@@ -135,7 +135,7 @@ class Metric:
         is_two_class_rate = self.from_predicted_labels and self.reads is not None
         return is_two_class_rate and not (self.is_share_of_rows or self.is_class_average)
 
-    def derived(self, key: str, title: str, meaning: str) -> "Metric":
+    def _derived(self, key: str, title: str, meaning: str) -> "Metric":
         """Return the entry of a related key, such as an average, with the same direction and scale."""
         return Metric(key, title, meaning, self.higher_is_better, self.scale, min_effect=self.min_effect)
 
@@ -188,14 +188,14 @@ def describe(key: str) -> Metric:
         return METRICS[key]
     name = str(key)  # A user's report may have keys of any type.
     if name.startswith(DELTA) and (base := describe(name.removeprefix(DELTA))).is_registered:
-        change = base.derived(key, f"Difference in {base.title}", "The model's value less the baseline's.")
+        change = base._derived(key, f"Difference in {base.title}", "The model's value less the baseline's.")
         return replace(change, scale=Scale.REAL)
     if name.startswith(ESTIMATED) and (base := describe(name.removeprefix(ESTIMATED))).is_registered:
-        return base.derived(key, f"{base.title} (estimated)", base.meaning)
+        return base._derived(key, f"{base.title} (estimated)", base.meaning)
     stem, _, average = name.rpartition("_")
     if average in _AVERAGES and (base := describe(stem)).is_registered:
         return replace(
-            base.derived(key, f"{base.title} ({average})", f"{base.meaning} {_AVERAGES[average]}"),
+            base._derived(key, f"{base.title} ({average})", f"{base.meaning} {_AVERAGES[average]}"),
             from_predicted_labels=base.from_predicted_labels,
             is_class_average=average == "macro",
         )
@@ -207,7 +207,7 @@ def describe(key: str) -> Metric:
             )
         if not after and (uncut := METRICS.get(before.removesuffix("_at_"))):
             meaning = f"{uncut.meaning} Only the top {number} count."
-            return uncut.derived(key, f"{uncut.title}@{number}", meaning)
+            return uncut._derived(key, f"{uncut.title}@{number}", meaning)
     return Metric(key, key, "", None, Scale.UNKNOWN, is_class_average=average == "macro")
 
 

@@ -174,7 +174,10 @@ def test_trec_prints_each_query_as_text(run, tmp_path):
     assert re.search(r"^map +0.250000$", result.stdout, re.MULTILINE)
     assert "1 query in the qrels but not the run" in result.stderr
     printed = json.loads(run("trec", "qrels", "run", "--per-query", "--json", "--min-grade", "3").stdout)
-    assert [(own["value"], own["metrics"]["map"]) for own in printed["slices"]] == [("a\x1b[2J", 0), ("b", 0)]
+    assert [(entry["value"], entry["metrics"]["map"]) for entry in printed["slices"]] == [
+        ("a\x1b[2J", 0),
+        ("b", 0),
+    ]
     assert "line 1" in run("trec", "run", "qrels", status=2).stderr
 
 
@@ -189,7 +192,7 @@ def test_slices_and_windows_are_printed_saved_and_merged(run, tmp_path):
     (tmp_path / "copy").write_bytes((tmp_path / "state").read_bytes())
     printed = json.loads(run("merge", "state", "copy", "--json").stdout)
     assert_close(printed["metrics"], {"count": 8, "roc_auc": 0.75})
-    slices = [(own["column"], own["value"], own["metrics"]["count"]) for own in printed["slices"]]
+    slices = [(entry["column"], entry["value"], entry["metrics"]["count"]) for entry in printed["slices"]]
     assert slices == [("c", "a", 4), ("c", "b\x1b", 2), ("c", None, 2)]
     first, last = printed["windows"]
     assert (first["start"], first["end"]) == ("2024-03-01T00:00:00+00:00", "2024-03-02T00:00:00+00:00")
@@ -227,7 +230,7 @@ def test_letter_case_can_matter(run):
     ],
 )
 def test_requirements_set_the_status(run, requirements, status, message):
-    flags = [own if own.startswith("-") else f"--require={own}" for own in requirements]
+    flags = [word if word.startswith("-") else f"--require={word}" for word in requirements]
     result = run("evaluate", "a.csv", "b.csv", *COLUMNS, *flags, status=status)
     assert (message in result.stderr, "accuracy" in result.stdout) == (True, True)
 

@@ -29,16 +29,16 @@ def test_the_best_threshold_under_a_limit_or_a_cost(call):
     assert best["recall"] == pytest.approx(recall[precision >= 0.8].max())
     cut = re.search(r"flag scores from (\S+) up", call(f"{PLAIN} --cost fp=1,fn=10 --by z"))[1]
     there = call(f"{PLAIN} --threshold {cut} --json")["metrics"]
-    least = min(((ROWS.p >= own) & (ROWS.y == 0)).sum() + 10 * ROWS.y[ROWS.p < own].sum() for own in ROWS.p)
+    least = min(((ROWS.p >= cut) & (ROWS.y == 0)).sum() + 10 * ROWS.y[ROWS.p < cut].sum() for cut in ROWS.p)
     assert there["fp"] + 10 * there["fn"] == least
     assert "flag nothing" in call(f"{PLAIN} --cost fp=1,tp=1")
 
 
 def test_each_labels_threshold_can_be_passed_back(call):
     task = "evaluate a.csv --multilabel --label y --label z --score p q --beta 2"
-    best = [own["metrics"] for own in call(f"{task} --maximize f2 --json")["best_thresholds"]]
+    best = [entry["metrics"] for entry in call(f"{task} --maximize f2 --json")["best_thresholds"]]
     tuned = call(f"{task} --threshold {best[0]['threshold']},{best[1]['threshold']} --json --html a.html")
-    assert tuned["metrics"]["f2_macro"] == pytest.approx(np.mean([own["f2"] for own in best]))
+    assert tuned["metrics"]["f2_macro"] == pytest.approx(np.mean([report["f2"] for report in best]))
 
 
 @pytest.mark.parametrize("goal", [{"maximize": "f1"}, {"maximize": "recall", "min_precision": 0.99}])
@@ -50,7 +50,7 @@ def test_a_label_with_no_threshold_flags_nothing_as_in_the_library(call, goal):
     evaluator = filled(se.MultilabelEvaluator(names), rows[names], rows[["p", "q", "p"]].to_numpy())
     with pytest.warns(RuntimeWarning, match="These get inf.*'never'"):
         expected = evaluator.best_thresholds(**goal)
-    flags = (f"--{name.replace('_', '-')} {own}" for name, own in goal.items())
+    flags = (f"--{name.replace('_', '-')} {value}" for name, value in goal.items())
     text = call(" ".join([task, *flags]), status=int("min_precision" in goal))
     table = text.partition("Best thresholds")[2]
     assert {name: float(re.search(rf" {name} (\S+)", table)[1]) for name in names} == expected
@@ -71,22 +71,22 @@ def test_calibration_and_the_worst_rows_reach_text_json_and_the_page(call):
     expected = calibration_curve(ROWS.y, ROWS.p, n_bins=15, strategy="quantile")
     assert found["calibration"]["prob_pred"] == pytest.approx(expected[1])
     worst = [*ROWS[ROWS.y == 0].nlargest(2, "p").n, *ROWS[ROWS.y == 1].nsmallest(2, "p").n]
-    assert [own["id"] for own in found["mistakes"]] == worst
+    assert [row["id"] for row in found["mistakes"]] == worst
     assert worst[3] in call(f"{PLAIN} {flags}")
     page = Path("a.html").read_text("utf-8")
     assert all(
-        own in page for own in (worst[0].replace("<b>", "&lt;b&gt;"), "by quantile", "flag scores from")
+        text in page for text in (worst[0].replace("<b>", "&lt;b&gt;"), "by quantile", "flag scores from")
     )
     assert call("merge a.state --calibration --json")["calibration"] == found["calibration"]
     many = call("evaluate a.csv --label y --score rest p --classes 2 --id n --worst 2 --calibration --json")
-    assert [own["id"] for own in many["mistakes"]] == worst
+    assert [row["id"] for row in many["mistakes"]] == worst
 
 
 def test_a_monitor_gives_them_for_its_span(call):
     call("monitor init m.db --label y --score p --time t")
     call("monitor ingest m.db a.csv")
     ours, theirs = (
-        call(f"{own} --max-fpr 0.1 --json --html a.html") for own in ("monitor report m.db", PLAIN)
+        call(f"{command} --max-fpr 0.1 --json --html a.html") for command in ("monitor report m.db", PLAIN)
     )
     assert ours["best_threshold"] == theirs["best_threshold"]
 

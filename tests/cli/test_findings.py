@@ -86,7 +86,7 @@ def test_a_reference_that_cannot_be_used_is_an_error_and_costs_no_result(run, ro
 def test_ranges_slice_a_number_at_their_edges(run, rows):
     slices = json.loads(run(*EVALUATE, "--ranges", "amount=10,100", "--json").stdout)["slices"]
     expected = {"[-inf, 10)": 1200, "[10, 100)": 10_800, "[100, inf]": 12_000}
-    assert [(own["value"], own["metrics"]["count"]) for own in slices] == list(expected.items())
+    assert [(entry["value"], entry["metrics"]["count"]) for entry in slices] == list(expected.items())
 
 
 def test_drift_needs_no_labels_in_the_current_files(run, rows, tmp_path):
@@ -99,7 +99,7 @@ def test_drift_needs_no_labels_in_the_current_files(run, rows, tmp_path):
     assert result["metrics"]["estimated_roc_auc"] == pytest.approx(se.estimate(*sides)["roc_auc"], abs=1e-4)
     assert result["reference"]["metrics"]["roc_auc"] == pytest.approx(roc_auc_score(rows.y, rows.p))
     assert any("cannot see" in note for note in result["notes"])
-    assert [own["metrics"]["count"] for own in result["slices"]] == current.groupby("os").size().tolist()
+    assert [entry["metrics"]["count"] for entry in result["slices"]] == current.groupby("os").size().tolist()
     output = run(*command, "--require", "psi<0.25", status=1)
     assert output.stdout.startswith("On the whole, the scores have moved a lot")
 

@@ -55,7 +55,7 @@ def test_from_files_to_a_report(run, tmp_path):
     assert run(*command, status=1).stdout.startswith("ROC AUC fell in g = 7: 0.500 on 2025-01-06")
     result = json.loads(run(*command, "--from", "2025-01-04", "--to", "2025-01-06", "--json").stdout)
     assert result["metrics"]["count"] == rows.ts.between(START + 3 * DAY, START + 5 * DAY, "left").sum()
-    assert [own["provisional"] for own in result["windows"]] == [False, True]
+    assert [window["provisional"] for window in result["windows"]] == [False, True]
     assert (result["findings"], len(result["drift"]), result["status"]["late"]) == ([], 1, 0)
     assert "no later window" in run("monitor", "report", "m.db", "--reference", "9d", status=2).stderr
 
@@ -94,8 +94,10 @@ def test_a_backfill_may_bring_its_halves_in_two_commands(ingest, monitor, tmp_pa
 def test_a_last_line_without_its_end_counts_once_the_file_is_finished(ingest, monitor, tmp_path):
     rows = traffic(300)
     for part, name in enumerate(["old", "said", "json"]):
-        own = rows[part::3]
-        text = own.to_json(orient="records", lines=True, double_precision=15) if part == 2 else own.to_csv()
+        share = rows[part::3]
+        text = (
+            share.to_json(orient="records", lines=True, double_precision=15) if part == 2 else share.to_csv()
+        )
         (tmp_path / name).write_text(text.rstrip())
     os.utime(tmp_path / "old", (0, 0))
     ingest("old", "json", *COLUMNS)

@@ -56,7 +56,9 @@ def test_each_table_gives_its_known_values(evaluate, command):
 
 
 def test_the_census_by_year(evaluate):
-    found = {own["value"]: own["metrics"]["roc_auc"] for own in evaluate(f"{CENSUS} --by year")["slices"]}
+    found = {
+        entry["value"]: entry["metrics"]["roc_auc"] for entry in evaluate(f"{CENSUS} --by year")["slices"]
+    }
     assert found == pytest.approx(
         {2015: 0.903360969060, 2016: 0.902026439437, 2017: 0.905075626303, 2018: 0.905704492429}, abs=1e-11
     )
@@ -65,8 +67,8 @@ def test_the_census_by_year(evaluate):
 def test_the_taxis_by_day(evaluate, real_data):
     rows = pd.read_csv(real_data / "numenta_nyc_taxi.csv")
     expected = {
-        day: roc_auc_score(own.label, own.anomaly_score) if own.label.nunique() == 2 else None
-        for day, own in rows.groupby(rows.timestamp.str[:10])
+        day: roc_auc_score(group.label, group.anomaly_score) if group.label.nunique() == 2 else None
+        for day, group in rows.groupby(rows.timestamp.str[:10])
     }
     windows = evaluate(f"{TAXI} --time timestamp --window 1d")["windows"]
-    assert {own["start"][:10]: own["metrics"]["roc_auc"] for own in windows} == pytest.approx(expected)
+    assert {entry["start"][:10]: entry["metrics"]["roc_auc"] for entry in windows} == pytest.approx(expected)

@@ -16,12 +16,12 @@ from streameval import cli
 RANDOM, NAMES = np.random.default_rng(0), np.array(["cat", "dog", "emu"])
 MARKS, CLASSES = RANDOM.integers(2, size=(90, 3)), np.arange(90) % 3
 SCORES, OTHERS = RANDOM.dirichlet([1] * 3, (2, 90)).round(3)
-SCORES[:, 2], OTHERS[:, 2] = (np.abs(1 - own[:, :2].sum(axis=1)).round(3) for own in (SCORES, OTHERS))
+SCORES[:, 2], OTHERS[:, 2] = (np.abs(1 - matrix[:, :2].sum(axis=1)).round(3) for matrix in (SCORES, OTHERS))
 FLAGGED = (SCORES >= 0.5).astype(int)
 
 
 def spread(pattern, values):
-    return {pattern.format(name): own for name, own in zip(NAMES, values.T, strict=True)}
+    return {pattern.format(name): column for name, column in zip(NAMES, values.T, strict=True)}
 
 
 ROWS = pd.DataFrame(
@@ -35,9 +35,9 @@ ROWS = pd.DataFrame(
         "hot": np.eye(3, dtype=int)[CLASSES].tolist(),
         "marks": MARKS.tolist(),
         "flagged": FLAGGED.tolist(),
-        "tags": [NAMES[own == 1].tolist() for own in MARKS],
-        "piped": ["|".join(RANDOM.permutation(NAMES[own == 1])) for own in MARKS],
-        "piped_guess": ["|".join(NAMES[own == 1]) for own in FLAGGED],
+        "tags": [NAMES[marks == 1].tolist() for marks in MARKS],
+        "piped": ["|".join(RANDOM.permutation(NAMES[marks == 1])) for marks in MARKS],
+        "piped_guess": ["|".join(NAMES[marks == 1]) for marks in FLAGGED],
         **spread("{}", MARKS),
         **spread("is_{}", np.eye(3, dtype=int)[CLASSES]),
         **spread("{}_prob", SCORES),
@@ -99,7 +99,7 @@ def test_evaluate_does_every_task_from_every_format(call, flags):
 @pytest.mark.parametrize("flags", TASKS)
 def test_a_monitor_does_them_too(call, flags):
     ROWS.to_parquet("a.parquet")
-    is_named = any(own in flags for own in ("--classes", "_prob", "p(", "--label cat"))
+    is_named = any(word in flags for word in ("--classes", "_prob", "p(", "--label cat"))
     classes = "" if is_named else ALL if "piped" in flags else "--classes 0 1 2"
     classes = ALL if "emu --score vector" in flags else classes
     call(f"monitor init m.db {flags.replace('--max-memory 64MB', '')} {classes} --time at")
@@ -123,8 +123,8 @@ def test_a_monitor_does_them_too(call, flags):
 def test_compare_does_them_too(call, flags, truth):
     ROWS.to_csv("a.csv")
     found = call(f"compare a.csv {flags} --json")["models"].values()
-    expected = [metrics.roc_auc_score(truth, own, multi_class="ovr") for own in (SCORES, OTHERS)]
-    assert [own["metrics"]["roc_auc_macro"] for own in found] == pytest.approx(expected)
+    expected = [metrics.roc_auc_score(truth, scores, multi_class="ovr") for scores in (SCORES, OTHERS)]
+    assert [model["metrics"]["roc_auc_macro"] for model in found] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -141,11 +141,11 @@ def test_drift_follows_each_class_as_it_would_alone(call, flags, labels):
     ROWS.to_csv("a.csv")
     ROWS.nlargest(60, "dog_prob").drop(columns=["animal", "number", "piped"]).to_csv("b.csv")
     found, key = call(f"drift a.csv b.csv {flags} --json"), "estimated_roc_auc" if labels else "ks"
-    for name, own in zip(NAMES, found["classes"], strict=True):
+    for name, entry in zip(NAMES, found["classes"], strict=True):
         label = f"--label {labels.format(name)}" if labels else ""
         alone = call(f"drift a.csv b.csv --score {name}_prob {label} --json")["metrics"]
-        assert_has(own["metrics"], {"psi": alone["psi"], key: alone[key]}, 60)
-    drift = {key: own for key, own in found["metrics"].items() if not key.startswith("estimated_")}
+        assert_has(entry["metrics"], {"psi": alone["psi"], key: alone[key]}, 60)
+    drift = {key: value for key, value in found["metrics"].items() if not key.startswith("estimated_")}
     assert drift.items() <= found["classes"][1]["metrics"].items()
     assert "moved most" in call(f"drift a.csv b.csv {flags} --html a.html --require psi<0.25", 1)
 
@@ -275,9 +275,9 @@ def test_output_that_cannot_be_written_is_no_failed_check(tmp_path, line):
 def test_a_page_is_written_from_a_checkout_that_is_not_installed(tmp_path):
     (tmp_path / "a.csv").write_text("y,p\n0,.1\n1,.9\n")
     (packages := tmp_path / "packages").mkdir()
-    for own in Path(np.__file__).parents[1].iterdir():
-        if "streameval" not in own.name:
-            (packages / own.name).symlink_to(own)
+    for package in Path(np.__file__).parents[1].iterdir():
+        if "streameval" not in package.name:
+            (packages / package.name).symlink_to(package)
     paths = os.pathsep.join(map(str, [packages, Path(cli.__file__).parents[2]]))
     command = [sys.executable, "-S", "-m", "streameval", "evaluate", "a.csv", *PLAIN.split(), "--html=a.html"]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": paths}, check=True)

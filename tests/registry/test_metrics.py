@@ -23,8 +23,8 @@ def test_every_key_has_a_description_and_values_on_its_scale():
 
 @pytest.mark.parametrize("template", [se.BinaryEvaluator(at_fpr=[0.1], at_top=[0.1]), se.RankingEvaluator()])
 def test_each_direction_is_the_way_that_a_better_model_moves(template):
-    labels, logits = (own.reshape(-1, 20) for own in model_scores(4000))
-    good, bad = (filled(template.fresh(), labels, sigmoid(own)).compute() for own in (logits, -logits))
+    labels, logits = (array.reshape(-1, 20) for array in model_scores(4000))
+    good, bad = (filled(template.fresh(), labels, sigmoid(scores)).compute() for scores in (logits, -logits))
     directed = [key for key in good if describe(key).higher_is_better is not None and key != "ks"]
     assert len(directed) > 15
     assert [key for key in directed if (good[key] > bad[key]) != describe(key).higher_is_better] == []
