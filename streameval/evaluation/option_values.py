@@ -30,6 +30,13 @@ def text(value: Any) -> str:
     return str(value)
 
 
+def column_name(value: Any) -> str:
+    """Refuse an empty name, as from an unset shell variable. It would select the index that pandas writes."""
+    if (name := text(value)) == "":
+        raise BadValueError("'' is not the name of a column.")
+    return name
+
+
 def on_off(value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise BadValueError(f"{show(value)} is not True or False.")

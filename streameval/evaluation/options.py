@@ -95,7 +95,7 @@ def _option(
     return field(default=default, metadata={"option": option})
 
 
-_column = partial(_option, section="Columns", metavar="COL")
+_column = partial(_option, section="Columns", metavar="COL", convert=values.column_name)
 _columns = partial(_option, section="Columns", metavar="COL [COL...]", default=(), repeat="words")
 _labels = partial(_option, section="Classes and labels")
 _metric = partial(_option, section="Metrics", is_setting=True)
@@ -249,6 +249,7 @@ class Options:
         _SCORED,
         "Also report each value of this column. You can name several.",
         "COL",
+        values.column_name,
         default=(),
         repeat="words",
     )
@@ -261,7 +262,10 @@ class Options:
     )
     cross: bool = _grouping(_SCORED, "Also report each pair of those columns.")
     time: str | None = _grouping(
-        _READING, "The column of the predictions' times, to report each --window too.", "COL"
+        _READING,
+        "The column of the predictions' times, to report each --window too.",
+        "COL",
+        values.column_name,
     )
     window: float | str | None = _grouping(
         "evaluate compare drift report serve",

@@ -251,7 +251,7 @@ def test_a_two_class_model_may_have_a_one_hot_label(call):
 
 @pytest.mark.parametrize("flag", ["--weight", "--id", "--unit", "--by", "--query", "--maximize"])
 def test_an_empty_value_is_refused_and_not_taken_for_no_option(call, flag):
-    assert "''" in call(f"evaluate a.csv --label y --score p {flag} ''", 2)
+    assert "''" in call(f"evaluate a.csv --label y --score p {flag} ''", 2, csv=",y,p\n0,0,0.2\n1,1,0.7\n")
 
 
 def test_trec_says_what_is_wrong_with_its_files(call):
