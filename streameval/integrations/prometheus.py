@@ -5,7 +5,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 from streameval._extras import needs_extra
 from streameval._text import escape_surrogates
@@ -25,9 +25,11 @@ with needs_extra("prometheus"):
 
 __all__ = ["Collector"]
 
+MetricFamily: TypeAlias = Any  # That of `prometheus_client`, which mypy does not follow here.
+
 
 class Collector:
-    """Register it with `prometheus_client`. Each scrape computes the result afresh.
+    """A collector to register with `prometheus_client`. Each scrape computes the result afresh.
 
     Args:
         source: An accumulator, or a function that returns one, a report or findings.
@@ -43,89 +45,92 @@ class Collector:
             )
         self._source, self._prefix = source, prefix.removesuffix("_")
 
-    def describe(self) -> list[Any]:
-        """The metrics that it has now, by which a registry filters a scrape and refuses a clash of names."""
+    def describe(self) -> list[MetricFamily]:
+        """Return the current metrics, by which a registry filters a scrape and refuses a clash of names."""
         try:
             return [*self.collect()]
         except Exception:  # A function may have nothing to give until the service is up.
             return []
 
-    def collect(self) -> Iterator[Any]:
-        """A metric per key, bound and interval's end. The labels are `column` and `value`, and `model`."""
-        result = self._source if isinstance(self._source, Accumulator) else self._source()
-        if isinstance(result, Accumulator):
-            # A user's `compute` may change it, which must not happen under another thread's update.
-            result = (result if isinstance(result, Evaluator | JoinerBase) else result.copy()).compute()
-        return self._of_findings(result) if isinstance(result, Findings) else self._of_reports(result)
+    def collect(self) -> Iterator[MetricFamily]:
+        """Return a metric for each key, and for each end of its bounds and its interval.
 
-    def _of_findings(self, findings: Findings) -> Iterator[Any]:
-        yield GaugeMetricFamily(f"{self._prefix}_findings", "How many findings there are.", len(findings))
-        each = GaugeMetricFamily(
-            f"{self._prefix}_finding", "A finding's observed value less the expected one."
-        )
-        labels = iter(slice_labels((own.column, own.value) for own in findings if own.column is not None))
-        for own in findings:
-            place = {} if own.column is None else dict(zip(("column", "value"), next(labels), strict=True))
-            each.add_sample(
-                each.name, {"key": escape_surrogates(own.key), **place}, own.observed - own.expected
-            )
-        yield each
-
-    def _of_reports(self, result: Any) -> Iterator[Any]:
-        families: dict[str, Any] = {}
-        reports = [*_reports(result)]
-        names = _metric_names({key for _, report in reports for key in report})
-        for labels, report in reports:
-            for key, value in report.items():
-                if not isinstance(value, Real):
-                    continue
-                grows = describe(key).scale is Scale.TOTAL
-                ends = zip(("_lower_bound", "_upper_bound"), report.bounds.get(key, ()), strict=False)
-                interval = zip(
-                    ("_interval_low", "_interval_high"), report.intervals.get(key, ()), strict=False
-                )
-                for suffix, number in [("", value), *ends, *interval]:
-                    name = f"{self._prefix}_{names[key]}{suffix}"
-                    if name not in families:
-                        kind = CounterMetricFamily if grows else GaugeMetricFamily
-                        families[name] = kind(name, _help(key, suffix))
-                    families[name].add_sample(name + "_total" * grows, labels, number)
-        return iter(families.values())
+        A slice has the labels `column` and `value`, and a compared model has the label `model`.
+        """
+        source = self._source if isinstance(self._source, Accumulator) else self._source()
+        return metric_families(source, self._prefix)
 
 
-def _reports(whole: Any) -> Iterator[tuple[dict[str, str], Report]]:
-    for labels, result in _results(whole):
-        for model, report in reports_with_differences(result).items():
+def metric_families(source: object, prefix: str) -> Iterator[MetricFamily]:
+    """Return the metrics of an accumulator, of what `compute` gave, or of some findings."""
+    if isinstance(source, Accumulator):
+        # A user's `compute` may change the accumulator, which must not happen during another thread's update.
+        source = (source if isinstance(source, Evaluator | JoinerBase) else source.copy()).compute()
+    if isinstance(source, Findings):
+        return _finding_families(source, prefix)
+    return _report_families(list(_labelled_reports(source)), prefix)
+
+
+def _finding_families(findings: Findings, prefix: str) -> Iterator[MetricFamily]:
+    yield GaugeMetricFamily(f"{prefix}_findings", "How many findings there are.", len(findings))
+    family = GaugeMetricFamily(f"{prefix}_finding", "A finding's observed value less the expected one.")
+    slices = iter(slice_labels((item.column, item.value) for item in findings if item.column is not None))
+    for finding in findings:
+        labels = {"key": escape_surrogates(finding.key)}
+        if finding.column is not None:
+            labels["column"], labels["value"] = next(slices)
+        family.add_sample(family.name, labels, finding.observed - finding.expected)
+    yield family
+
+
+def _report_families(reports: list[tuple[dict[str, str], Report]], prefix: str) -> Iterator[MetricFamily]:
+    families: dict[str, MetricFamily] = {}
+    names = _metric_names({key for _, report in reports for key in report})
+    for labels, report in reports:
+        for key, value in report.items():
+            if not isinstance(value, Real):
+                continue
+            is_counter = describe(key).scale is Scale.TOTAL
+            bounds = zip(("_lower_bound", "_upper_bound"), report.bounds.get(key, ()), strict=False)
+            interval = zip(("_interval_low", "_interval_high"), report.intervals.get(key, ()), strict=False)
+            for suffix, number in [("", value), *bounds, *interval]:
+                name = f"{prefix}_{names[key]}{suffix}"
+                if name not in families:
+                    family_type = CounterMetricFamily if is_counter else GaugeMetricFamily
+                    families[name] = family_type(name, _help_text(key, suffix))
+                families[name].add_sample(f"{name}_total" if is_counter else name, labels, number)
+    return iter(families.values())
+
+
+def _labelled_reports(result: object) -> Iterator[tuple[dict[str, str], Report]]:
+    """Yield each model's report on all rows and on each slice, after its Prometheus labels."""
+    groups: list[tuple[dict[str, str], object]] = [({}, result)]
+    if isinstance(result, SlicedReport):
+        groups = [({}, result.overall)]
+        for (column, value), of_slice in zip(slice_labels(result), result.values(), strict=True):
+            groups.append(({"column": column, "value": value}, of_slice))
+    for labels, group in groups:
+        for model, report in reports_with_differences(group).items():
             yield labels if model is None else labels | {"model": escape_surrogates(model)}, report
 
 
-def _results(result: Any) -> Iterator[tuple[dict[str, str], Any]]:
-    if not isinstance(result, SlicedReport):
-        yield {}, result
-        return
-    yield {}, result.overall
-    for (column, value), own in zip(slice_labels(result), result.values(), strict=True):
-        yield {"column": column, "value": value}, own
-
-
-def _help(key: str, suffix: str) -> str:
+def _help_text(key: str, suffix: str) -> str:
+    """Return a metric's title and meaning. The suffix "_lower_bound" adds ", lower bound" to the title."""
     title = describe(key).title + suffix.replace("_", ", ", 1).replace("_", " ")
     return escape_surrogates(f"{title}. {describe(key).meaning}".strip())
 
 
 def _metric_names(keys: set[str]) -> dict[str, str]:
-    """Keys that would share a name, as those in another script do, each get a checksum after it."""
+    """Return a distinct name for each key. Names that would clash, as non-Latin ones do, get a checksum."""
     names = {key: _metric_name(key) for key in keys}
     uses = Counter(names.values())
-    return {
-        key: name
-        if uses[name] == 1 or name == key
-        else f"{name}_{zlib.crc32(escape_surrogates(str(key)).encode()):08x}"
-        for key, name in names.items()
-    }
+    for key, name in names.items():
+        if uses[name] > 1 and name != key:
+            names[key] = f"{name}_{zlib.crc32(escape_surrogates(str(key)).encode()):08x}"
+    return names
 
 
 def _metric_name(key: str) -> str:
-    """Prometheus keeps some endings for its own types."""
+    """Return a key in the characters that Prometheus allows, and without an ending that it reserves."""
     name = "rows" if key == "count" else re.sub("[^a-zA-Z0-9_]", "_", str(key))
     return f"{name}_value" if re.search("(^|_)(count|sum|bucket|total)$", name) else name

@@ -1,11 +1,10 @@
 """A monitor's `Results` over a span of time, with its findings, its drift and the health of its join."""
 
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from streameval._formatting import format_number
 from streameval._text import join_with_and
@@ -28,6 +27,7 @@ from streameval.registry.metrics import ESTIMATED, describe
 from streameval.report import Heading, Report, report_as_json
 from streameval.slicing.sliced import narrowed_state
 from streameval.slicing.timeline import timeline_of
+from streameval.slicing.windowed import Duration
 from streameval.statistics.findings.finding import Findings, findings_in_slice
 from streameval.statistics.findings.variance import keys_to_test
 from streameval.statistics.findings.weak_slices import weak_slices
@@ -41,90 +41,62 @@ _STATUS_TIMES = {
     "newest_label": "Newest label",
 }
 
+_Windows: TypeAlias = Mapping[int, list[Pane]]  # The panes of each window, by the window's number.
+
 
 @dataclass(frozen=True)
 class Query:
     """What to report from a monitor. The times are as the user gave them."""
 
-    window: Any
+    window: Duration
     start: Any = None
     end: Any = None
     reference: Any = None
     key: str | None = None
     slice: SliceKey | None = None  # If set, this slice stands in the place of all rows.
-    is_recent: bool = False  # Without a start, only the last few windows are taken.
-    tested_window: Any = None  # The window for findings, if the reference would cut through one `window`.
+    recent_only: bool = False  # Whether a query without a start takes only the last few windows.
+    fallback_window: Duration | None = None  # Findings use it if the reference would cut through a `window`.
+
+
+class _Reference(NamedTuple):
+    """A query's reference period, as the monitor holds it."""
+
+    pin_name: str
+    span: Span
+    panes: list[Pane]
+    report: Report  # Of its labelled rows, in the query's slice.
 
 
 def monitor_results(store: Store, query: Query) -> Results:
     """Return the results of the windows in a query's span, all from one snapshot of the monitor."""
-    layout, key = store.layout, checked_key(store.layout, query.key)
+    layout = store.layout
+    checked_key(layout, query.key)
     with store.database.reading() as session:
         span = queries.pane_span(layout, query.start, query.end, names=("from", "to"))
-        if query.is_recent and query.start is None:
+        if query.recent_only and query.start is None:
             span = recent_span(session, store, query.window, span[1])
-        panes = panes_between(session, *span)
-        panes_by_window = store.by_window(query.window, panes)
-        _require_few_windows(session, len(panes_by_window))
-        contents = {
-            index: _narrowed(layout, store.contents(session, its_panes), query.slice)
-            for index, its_panes in panes_by_window.items()
-        }
-        held = [pane for its_panes in panes_by_window.values() for pane in its_panes]
-        notes = provisional_notes(layout, held)
-        if len(held) < len(panes):
-            notes.append("Some windows of this span were evicted, and are in none of these figures.")
-        accumulator = windowed_of(layout.windowed(query.window), contents)
-        results = Results.of(accumulator, source=store.database.path.name, input_notes=notes, key=key)
+        results, windows = _read_windows(session, store, query, span)
         if layout.spec.models:
             return results
-
-        grid, status = layout.windows(query.window).grid, read_status(session, store)
-        unsettled = {
-            index: its_panes for index, its_panes in panes_by_window.items() if any_provisional(its_panes)
-        }
-        results.monitor = MonitorSpan(
-            period=(
-                layout.grid.start_datetime(held[0].number),
-                layout.grid.start_datetime(held[-1].number + 1),
-            )
-            if held
-            else None,
-            provisional=[(grid.start_datetime(index), grid.start_datetime(index + 1)) for index in unsettled],
-            pending=status["pending"],
-        )
-        results.findings_requested = query.reference is not None or key is not None
-        drift, before, pin = {}, None, None
+        status = read_status(session, store)
+        results.monitor = _monitor_span(layout, query.window, windows, status["pending"])
+        results.findings_requested = query.reference is not None or query.key is not None
+        reference, drift = None, {}
         try:
             if query.reference is not None:
-                name, reference = queries.resolve_reference(
-                    session, store, query.reference, query.tested_window or query.window
-                )
-                earlier = queries.retained_panes(session, layout, reference)
-                if query.slice is None:
-                    later = {
-                        grid.start_datetime(index): its_panes
-                        for index, its_panes in unsettled.items()
-                        if its_panes[0].number >= reference[1]
-                    }
-                    drift = _drift_by_window(session, store, earlier, later)
-                state = _narrowed(layout, store.contents(session, earlier), query.slice).labelled.overall
-                before = queries.evaluator_with_state(layout, state).compute()
-                findings = findings_of(session, store, query, reference, span)
-                results.findings = (
-                    findings if query.slice is None else findings_in_slice(findings, query.slice)
-                )
-                results.reference, pin = (
-                    _reference_period(results, layout, reference, before),
-                    (name, reference),
-                )
-            elif layout.by and held:
-                results.findings = weak_slices(accumulator, key)
+                reference = _read_reference(session, store, query)
+                drift = _drift_by_window(session, store, query, reference, windows)
+                found = cached_findings(session, store, query, reference.span, span)
+                results.findings = found if query.slice is None else findings_in_slice(found, query.slice)
+                results.reference = _reference_period(results, layout, reference)
+            elif layout.by and windows:
+                results.findings = weak_slices(results.accumulator, query.key)
         except InputError as error:
             results.findings_error = message_of(error)
-    if pin:  # A reference that proved usable stays where it is, even if older rows come later.
-        queries.pin_reference(store, *pin)
-    results.sections = [_drift_section(results, drift, before), _health_section(results, status)]
+    # A reference that proved usable stays where it is, even if older rows come later.
+    if reference is not None and results.findings_error is None:
+        queries.pin_reference(store, reference.pin_name, reference.span)
+    results.sections = [_drift_section(results, drift, reference), _health_section(results, status)]
     return results
 
 
@@ -135,15 +107,13 @@ def checked_key(layout: Layout, key: str | None) -> str | None:
     return key
 
 
-def recent_span(session: Session, store: Store, window: Any, stop: int = END_OF_TIME) -> Span:
-    """Return the panes of the last 14 windows that hold rows before `stop`, or 48 if they are under a day.
+def recent_span(session: Session, store: Store, window: Duration, stop: int = END_OF_TIME) -> Span:
+    """Return the span of the last 14 windows that hold rows before `stop`, or 48 if they are under a day.
 
     Windows in the future count only if there are no others.
     """
-    layout, count = (
-        store.layout,
-        14 if times.max_seconds(times.parse_length("window", window)) >= 86_400 else 48,
-    )
+    layout = store.layout
+    count = 14 if times.max_seconds(times.parse_length("window", window)) >= 86_400 else 48
     last_pane_before = "SELECT max(pane) FROM panes WHERE pane < ? AND stage != 'evicted'"
     grid = layout.windows(window).grid
     next_window = layout.grid.index(grid.start(grid.index(layout.tick("now", None)) + 1))
@@ -156,39 +126,60 @@ def recent_span(session: Session, store: Store, window: Any, stop: int = END_OF_
     return first, stop
 
 
-def findings_of(session: Session, store: Store, query: Query, reference: Span, span: Span) -> Findings:
-    """Return the changes since the reference in the whole windows of a span. They are cached."""
+def cached_findings(session: Session, store: Store, query: Query, reference: Span, span: Span) -> Findings:
+    """Return the changes since the reference in the whole windows of a span."""
     layout, window = store.layout, query.window
-    if query.tested_window is not None and any(
-        _first_pane_of_window(layout, window, edge) != edge for edge in reference
-    ):
-        window = query.tested_window
+    if any(_first_pane_of_window(layout, window, edge) != edge for edge in reference):
+        window = query.fallback_window or window
     stop = span[1] if span[1] == END_OF_TIME else _first_pane_of_window(layout, window, span[1])
     current_window = layout.windows(window).grid.index(layout.tick("now", None))
     panes = panes_between(session, *reference) + panes_between(session, max(span[0], reference[1]), stop)
     return store.cached(
-        ("findings", str(window), query.key, reference, span[0], stop, current_window),
-        versions_of(panes),
-        lambda: queries.find_changes(session, store, window, reference, (span[0], stop), query.key),
-        lambda findings: 0,
+        key=("findings", str(window), query.key, reference, span[0], stop, current_window),
+        versions=versions_of(panes),
+        compute=lambda: queries.find_changes(session, store, window, reference, (span[0], stop), query.key),
+        nbytes_of=lambda findings: 0,
     )
 
 
-def _first_pane_of_window(layout: Layout, window: Any, pane: int) -> int:
+def _first_pane_of_window(layout: Layout, window: Duration, pane: int) -> int:
     """Return the first pane of the window that holds `pane`."""
     grid = layout.windows(window).grid
     return layout.grid.index(grid.start(grid.index(layout.grid.start(pane))))
 
 
-def _require_few_windows(session: Session, windows: int) -> None:
-    limit = min(
-        _MAX_WINDOWS, _MAX_WINDOWS_TIMES_SLICES // (1 + session.scalar("SELECT count(*) FROM slices"))
-    )
-    if windows > limit:
+def _read_windows(session: Session, store: Store, query: Query, span: Span) -> tuple[Results, _Windows]:
+    """Return the metrics of a span, without findings, and the panes of its windows that were not evicted."""
+    layout, panes = store.layout, panes_between(session, *span)
+    windows = store.by_window(query.window, panes)
+    slice_count = session.scalar("SELECT count(*) FROM slices")
+    if len(windows) > (limit := min(_MAX_WINDOWS, _MAX_WINDOWS_TIMES_SLICES // (1 + slice_count))):
         raise InputError(
-            f"This span has {windows:,} windows, and one report on this monitor takes {limit:,}.\n"
+            f"This span has {len(windows):,} windows, and one report on this monitor takes {limit:,}.\n"
             "Pass a longer window, or a shorter span."
         )
+    contents = {
+        index: _narrowed(layout, store.contents(session, windows[index]), query.slice) for index in windows
+    }
+    retained = [pane for window in windows.values() for pane in window]
+    notes = provisional_notes(layout, retained)
+    if len(retained) < len(panes):
+        notes.append("Some windows of this span were evicted, and are in none of these figures.")
+    accumulator = windowed_of(layout.windowed(query.window), contents)
+    return Results.of(accumulator, source=store.database.path.name, input_notes=notes, key=query.key), windows
+
+
+def _monitor_span(layout: Layout, window: Duration, windows: _Windows, pending: int) -> MonitorSpan:
+    if not windows:
+        return MonitorSpan(None, [], pending)
+    pane_start, window_start = layout.grid.start_datetime, layout.windows(window).grid.start_datetime
+    first, last = windows[min(windows)][0], windows[max(windows)][-1]
+    provisional = [index for index, panes in windows.items() if any_provisional(panes)]
+    return MonitorSpan(
+        period=(pane_start(first.number), pane_start(last.number + 1)),
+        provisional=[(window_start(index), window_start(index + 1)) for index in provisional],
+        pending=pending,
+    )
 
 
 def _narrowed(layout: Layout, contents: Contents, key: SliceKey | None) -> Contents:
@@ -199,59 +190,73 @@ def _narrowed(layout: Layout, contents: Contents, key: SliceKey | None) -> Conte
     return Contents(state, contents.rows if state.slices.positions else 0)
 
 
-def _reference_period(results: Results, layout: Layout, reference: Span, report: Report) -> ReferencePeriod:
+def _read_reference(session: Session, store: Store, query: Query) -> _Reference:
+    layout, window = store.layout, query.fallback_window or query.window
+    name, span = queries.resolve_reference(session, store, query.reference, window)
+    panes = queries.retained_panes(session, layout, span)
+    state = _narrowed(layout, store.contents(session, panes), query.slice).labelled.overall
+    return _Reference(name, span, panes, queries.evaluator_with_state(layout, state).compute())
+
+
+def _reference_period(results: Results, layout: Layout, reference: _Reference) -> ReferencePeriod:
     """Return the reference, which may lie outside the span, with the report of the windows after it."""
     timeline = timeline_of(results.accumulator)
     assert timeline is not None
-    first_after = timeline.task.grid.index(layout.grid.start(reference[1]) - 1) + 1
-    start, end = map(layout.grid.start_datetime, reference)
-    return ReferencePeriod(start, end, report, timeline.accumulator_between(first_after, None).compute())
+    first_after = timeline.task.grid.index(layout.grid.start(reference.span[1]) - 1) + 1
+    report_since = timeline.accumulator_between(first_after, None).compute()
+    start, end = map(layout.grid.start_datetime, reference.span)
+    return ReferencePeriod(start, end, reference.report, report_since)
 
 
 def _drift_by_window(
-    session: Session, store: Store, reference: list[Pane], windows: Mapping[datetime, list[Pane]]
+    session: Session, store: Store, query: Query, reference: _Reference, windows: _Windows
 ) -> dict[datetime, Report]:
-    """Return the drift of the newest few windows, by their start. Only the last one gets intervals."""
-    newest = list(windows)[-_MAX_DRIFT_WINDOWS:]
-    with suppress(InputError):  # Only two-class scores have drift.
+    """Return the drift of the newest few provisional windows, by their start. Only the last has intervals."""
+    if query.slice is not None:  # The scores of unlabelled rows are not kept by slice.
+        return {}
+    grid, (_, reference_stop) = store.layout.windows(query.window).grid, reference.span
+    later = [
+        index
+        for index, panes in windows.items()
+        if any_provisional(panes) and panes[0].number >= reference_stop
+    ]
+    try:
         return {
-            start: queries.cached_drift_report(
-                session, store, reference, windows[start], has_intervals=start == newest[-1]
+            grid.start_datetime(index): queries.cached_drift_report(
+                session, store, reference.panes, windows[index], has_intervals=index == later[-1]
             )
-            for start in newest
+            for index in later[-_MAX_DRIFT_WINDOWS:]
         }
-    return {}
+    except InputError:  # Only two-class scores have drift.
+        return {}
 
 
-def _drift_section(results: Results, drift: Mapping[datetime, Report], before: Report | None) -> Section:
+def _drift_section(results: Results, drift: dict[datetime, Report], reference: _Reference | None) -> Section:
     """Return what the scores alone say about the windows whose labels are not all in."""
-    json = {
-        "drift": [{"start": start.isoformat()} | report_as_json(report) for start, report in drift.items()]
-    }
-    if not drift:
-        return Section(json)
+    entries = [{"start": start.isoformat()} | report_as_json(report) for start, report in drift.items()]
+    if reference is None or not drift:
+        return Section({"drift": entries})
     keys = "count", "psi", ESTIMATED + "roc_auc"
+    header = [group_heading(results, "window"), *map(Heading.of_metric, keys)]
     rows = [
         [times.moment_text(start), *(format_number(report.get(key, math.nan)) for key in keys)]
         for start, report in drift.items()
     ]
-    table = Table(
-        "Before the labels are in", [group_heading(results, "window"), *map(Heading.of_metric, keys)], rows
-    )
     start, newest = list(drift.items())[-1]
-    statements: Sequence[Statement] = []
-    if has_rows_on_both_sides(newest):
-        sentences = [f"The window from {times.moment_text(start)} does not have all its labels yet."]
-        if math.isnan(psi := newest["psi"]):
-            sentences.append("There are too few rows to say whether its scores have moved.")
-        else:
-            sentences.append(f"Its scores have {how_far_moved(newest)} from the reference (PSI {psi:.3f}).")
-        if before is not None and (estimate := estimate_sentence(newest, before, "roc_auc")):
-            sentences.append(estimate)
-            if results.findings:
-                sentences.append("That is from the scores alone, which need not show a finding.")
-        statements = [Statement(" ".join(sentences), "bad" if psi >= LARGE_PSI else "plain")]
-    return Section(json, table._replace(notes=newest.notes), statements)
+    table = Table("Before the labels are in", header, rows, notes=newest.notes)
+    if not has_rows_on_both_sides(newest):
+        return Section({"drift": entries}, table)
+    sentences = [f"The window from {times.moment_text(start)} does not have all its labels yet."]
+    if math.isnan(psi := newest["psi"]):
+        sentences.append("There are too few rows to say whether its scores have moved.")
+    else:
+        sentences.append(f"Its scores have {how_far_moved(newest)} from the reference (PSI {psi:.3f}).")
+    if estimate := estimate_sentence(newest, reference.report, "roc_auc"):
+        sentences.append(estimate)
+        if results.findings:
+            sentences.append("That is from the scores alone, which need not show a finding.")
+    statement = Statement(" ".join(sentences), "bad" if psi >= LARGE_PSI else "plain")
+    return Section({"drift": entries}, table, [statement])
 
 
 def _health_section(results: Results, status: Status) -> Section:
@@ -269,10 +274,6 @@ def _health_section(results: Results, status: Status) -> Section:
         for key, value in status.items()
         if isinstance(value, int) and (value or key in ("joined", "pending"))
     ]
-    return Section(
-        json,
-        Table(title, ["the join", ""], counts, notes=status.notes),
-        page_table=Table(
-            title, ["All time", "Value", "Meaning"], explained, notes=status.notes, prose_columns=[2]
-        ),
-    )
+    table = Table(title, ["the join", ""], counts, notes=status.notes)
+    page_table = table._replace(header=["All time", "Value", "Meaning"], rows=explained, prose_columns=[2])
+    return Section(json, table, page_table=page_table)

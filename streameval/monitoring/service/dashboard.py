@@ -1,12 +1,12 @@
-"""The live page. All that it shows follows from its address, so the address can be shared."""
+"""The dashboard, and the URL parameters that choose what it shows. Any view can be shared by its URL."""
 
 import json
+import re
 import shlex
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
 from urllib.parse import urlencode
 
 from streameval._text import join_with_and, show
@@ -16,130 +16,150 @@ from streameval.inputs.slices import SliceKey, component_slices, with_crossed_sl
 from streameval.monitoring.report import Query, monitor_results
 from streameval.monitoring.service.wording import for_clients
 from streameval.monitoring.store import queries
+from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.store import Store
 from streameval.monitoring.store.validation import slice_value_text
 from streameval.output.compose import to_document
 from streameval.output.document import Document, Statement
 from streameval.output.html import to_html
 from streameval.registry.metrics import describe
+from streameval.slicing.timeline import ALL_ROWS
 from streameval.statistics.findings.finding import slice_titles
 from streameval.statistics.findings.variance import keys_to_test
 
-_BY = "by."
-_FRESH_FOR = 300  # Seconds. With no new rows, a page still changes when a window closes.
-_WINDOWS = {"1h": "An hour", "6h": "Six hours", "1d": "A day", "7d": "A week", "1mo": "A month"}
-_DRAWING = threading.Lock()  # matplotlib's styles are global, and a page that waits may find its work done.
+_SLICE_PREFIX = "by."  # The parameter by.country=NZ chooses a slice.
+_MAX_PAGE_AGE_SECONDS = 300  # Even with no new rows, a page changes when a window closes.
+_WINDOW_TITLES = {"1h": "An hour", "6h": "Six hours", "1d": "A day", "7d": "A week", "1mo": "A month"}
+# Matplotlib's styles are global. And a request that waits here may then find its page in the cache.
+_DRAWING_LOCK = threading.Lock()
 
 
-def query_of(store: Store, usual: Query, given: Mapping[str, str]) -> Query:
-    layout = store.layout
-    known = ["from", "to", "window", "key", *(_BY + own for own in layout.by)]
-    for name in given.keys() - {*known}:
-        raise InputError(f"There is no parameter {show(name)}.\nUse {join_with_and(known)}.")
-    by = [
-        (name.removeprefix(_BY), slice_value_text(own)) for name, own in given.items() if name.startswith(_BY)
+def parse_query(layout: Layout, defaults: Query, parameters: Mapping[str, str]) -> Query:
+    """Return the query that a URL's parameters ask for. An empty parameter leaves the default."""
+    allowed = ["from", "to", "window", "key", *(_SLICE_PREFIX + column for column in layout.by)]
+    if unknown := [name for name in parameters if name not in allowed]:
+        raise InputError(f"There is no parameter {show(unknown[0])}.\nUse {join_with_and(allowed)}.")
+    slices = [
+        (name.removeprefix(_SLICE_PREFIX), slice_value_text(value))
+        for name, value in parameters.items()
+        if name.startswith(_SLICE_PREFIX)
     ]
-    if len(by) > 1 + layout.cross:
-        raise InputError(f"No slice of this monitor has {len(by)} columns.\nName fewer.")
+    if len(slices) > (2 if layout.cross else 1):
+        raise InputError(f"No slice of this monitor has {len(slices)} columns.\nName fewer.")
     return replace(
-        usual,
-        start=_time(given.get("from")),
-        end=_time(given.get("to")),
-        window=times.length_text(times.parse_length("window", given.get("window") or usual.window)),
-        key=given.get("key") or usual.key,
-        slice=with_crossed_slices(by)[-1] if by else None,
-        tested_window=usual.window,
+        defaults,
+        start=_seconds_or_text(parameters.get("from", "")),
+        end=_seconds_or_text(parameters.get("to", "")),
+        window=times.length_text(times.parse_length("window", parameters.get("window") or defaults.window)),
+        key=parameters.get("key") or defaults.key,
+        slice=with_crossed_slices(slices)[-1] if slices else None,
+        fallback_window=defaults.window,
     )
 
 
-def _time(text: str | None) -> Any:
+def _seconds_or_text(time: str) -> float | str | None:
     try:
-        return float(text or "")
+        return float(time)
     except ValueError:
-        return text or None
+        return time or None
 
 
-def dashboard(
-    store: Store, usual: Query, given: Mapping[str, str], origin: str, title: str | None
+def dashboard_page(
+    store: Store, defaults: Query, parameters: Mapping[str, str], base_url: str, title: str | None
 ) -> tuple[str, int]:
-    with _DRAWING:
+    """Return the dashboard's HTML and HTTP status. They are cached until the monitor changes."""
+    with _DRAWING_LOCK:
         with store.database.reading() as session:
             commits, is_empty = session.get_fact("commits"), session.scalar("SELECT 1 FROM panes") is None
+        examples = _example_commands(store, base_url) if is_empty else []
         return store.cached(
-            ("page", *given.items(), origin * is_empty),
-            (commits, times.now() // _FRESH_FOR),
-            lambda: _page(store, usual, given, _examples(store, origin) if is_empty else [], title),
-            lambda own: len(own[0]),
+            key=("page", *parameters.items(), base_url if is_empty else ""),
+            versions=(commits, times.now() // _MAX_PAGE_AGE_SECONDS),
+            compute=lambda: _render(store, defaults, parameters, examples, title),
+            nbytes_of=lambda response: len(response[0]),
         )
 
 
-def _page(
-    store: Store, usual: Query, given: Mapping[str, str], examples: list[str], title: str | None
+def _render(
+    store: Store, defaults: Query, parameters: Mapping[str, str], examples: list[str], title: str | None
 ) -> tuple[str, int]:
-    """`examples` are for a monitor that is empty."""
-    kept = {name: own for name, own in given.items() if own and not name.startswith(_BY)}
-
-    def address(key: SliceKey) -> str:
-        by = {} if key[0] is None else {_BY + column: value or "" for column, value in component_slices(key)}
-        return "?" + urlencode(kept | by, errors="replace")
-
-    name, page, status, query = store.database.path.name, Document("Monitor"), 200, usual
+    """Return the HTML and the status. A monitor with no rows shows `examples` in place of results."""
+    link = partial(_slice_url, parameters)
+    document, status, query = Document("Monitor"), 200, defaults
     try:
-        query = query_of(store, usual, given)
+        query = parse_query(store.layout, defaults, parameters)
         if not examples:
-            results = monitor_results(store, replace(query, is_recent=True))
-            page = to_document(replace(results, wording=for_clients), for_page=True, link=address)
+            results = monitor_results(store, replace(query, recent_only=True))
+            document = to_document(replace(results, wording=for_clients), for_page=True, link=link)
     except InputError as error:
-        page, status = replace(page, statements=[Statement(message_of(error).replace("\n", " "), "bad")]), 400
-    page = replace(page, title=slice_titles([query.slice])[0] if query.slice else title or page.title)
-    values = {
-        "back": query.slice and address((None, None)),
-        "form": _form(store, query, given),
-    }
-    return to_html(
-        page, for_clients, "dashboard.html", tab=f"{page.title}: {name}", examples=examples, **values
-    ), status
+        document = Document("Monitor", statements=[Statement(message_of(error).replace("\n", " "), "bad")])
+        status = 400
+    title = slice_titles([query.slice])[0] if query.slice else title or document.title
+    page = to_html(
+        replace(document, title=title),
+        for_clients,
+        "dashboard.html",
+        tab=f"{title}: {store.database.path.name}",
+        examples=examples,
+        all_rows_url=link(ALL_ROWS) if query.slice else None,
+        form=_form_fields(store, query, parameters),
+    )
+    return page, status
 
 
-def _form(store: Store, query: Query, given: Mapping[str, str]) -> dict[str, Any]:
-    window = times.length_text(times.parse_length("window", query.window))
-    windows = [own for own in _WINDOWS | {window: window} if own == window or _fits(store, own)]
-    keys = [(own, describe(own).title) for own in keys_to_test(store.layout.spec)]
-    start, end = given.get("from", ""), given.get("to", "")
+def _slice_url(parameters: Mapping[str, str], key: SliceKey) -> str:
+    """Return the relative URL of the same view for another slice, or for all rows."""
+    kept = {name: value for name, value in parameters.items() if value and not name.startswith(_SLICE_PREFIX)}
+    if key != ALL_ROWS:
+        kept |= {_SLICE_PREFIX + column: value or "" for column, value in component_slices(key)}
+    return "?" + urlencode(kept, errors="replace")
+
+
+def _form_fields(store: Store, query: Query, parameters: Mapping[str, str]) -> dict[str, object]:
+    """Return what the form in dashboard.html needs. A menu is its name, title, current value and choices."""
+    current = times.length_text(times.parse_length("window", query.window))
+    windows = [
+        (window, _WINDOW_TITLES.get(window, window))
+        for window in dict.fromkeys([*_WINDOW_TITLES, current])
+        if window == current or _holds_whole_panes(store, window)
+    ]
+    keys = [(key, describe(key).title) for key in keys_to_test(store.layout.spec)]
+    start, end = parameters.get("from", ""), parameters.get("to", "")
+    # A browser's date picker would drop any other form of time.
+    are_dates = all(re.fullmatch(r"\d{4}-\d\d-\d\d", time) for time in (start, end) if time)
     return {
         "start": start,
         "end": end,
-        "kind": "date"
-        if {len(start), len(end)} <= {0, 10} and (start + end).count("-") == len(start + end) / 5
-        else "text",
+        "input_type": "date" if are_dates else "text",
         "menus": [
-            ("window", "Window", window, [(own, _WINDOWS.get(own, own)) for own in windows]),
+            ("window", "Window", current, windows),
             ("key", "Metric", query.key or queries.default_key(store.layout), keys),
         ],
-        "hidden": [own for own in given.items() if own[0].startswith(_BY)],
+        "hidden": [(name, value) for name, value in parameters.items() if name.startswith(_SLICE_PREFIX)],
     }
 
 
-def _fits(store: Store, window: str) -> bool:
-    with suppress(InputError):
-        return not store.by_window(window, []) and times.max_seconds(
-            times.parse_length("window", window)
-        ) >= times.max_seconds(store.layout.step)
-    return False
+def _holds_whole_panes(store: Store, window: str) -> bool:
+    try:
+        store.by_window(window, [])
+    except InputError:
+        return False
+    return times.max_seconds(times.parse_length("window", window)) >= times.max_seconds(store.layout.step)
 
 
-def _examples(store: Store, origin: str) -> list[str]:
+def _example_commands(store: Store, base_url: str) -> list[str]:
+    """Return three shell commands, which post a prediction, post its label, and ingest a file."""
     layout, now = store.layout, round(times.now())
     label, score = layout.reader.schema.example if layout.takes_ids else (1, 0.5)
     by = {"by": dict.fromkeys(layout.by, "some value")} if layout.by else {}
     bodies = {
-        "predictions": {"scores": [score], "time": now, **by},
-        "labels": {"labels": [label], "time": now},
+        "predictions": {"ids": ["a1"], "scores": [score], "time": now, **by},
+        "labels": {"ids": ["a1"], "labels": [label], "time": now},
     }
     headers = '-H "Authorization: Bearer $STREAMEVAL_TOKEN" -H "Content-Type: application/json"'
-    curls = [
-        f"curl {shlex.quote(origin + route)} {headers} -d {shlex.quote(json.dumps({'ids': ['a1'], **body}))}"
+    posts = [
+        f"curl {shlex.quote(base_url + route)} {headers} -d {shlex.quote(json.dumps(body))}"
         for route, body in bodies.items()
     ]
-    ingest = ["streameval", "monitor", "ingest", store.database.path.name, "rows.csv"]
-    return [*curls, f"{shlex.join(ingest)} --label y --score p --time ts"]
+    path = shlex.quote(store.database.path.name)
+    return [*posts, f"streameval monitor ingest {path} rows.csv --label y --score p --time ts"]

@@ -1,4 +1,4 @@
-"""Who may use the service."""
+"""Decides which requests the service answers, and adds the headers that protect its responses."""
 
 import hmac
 import ipaddress
@@ -9,7 +9,7 @@ from flask import Response, abort, request
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Unauthorized
 
-_HEADERS = {
+_SECURITY_HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'; form-action 'self'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -19,21 +19,22 @@ _HEADERS = {
 
 
 def is_loopback(host: str | None) -> bool:
+    """Return whether a host name or address can only mean this machine."""
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
         return False
 
 
-def admit(token: str | None) -> Response | None:
-    """Refuse a request that may not be served. A response that is returned replaces the route's."""
+def authorize(token: str | None) -> Response | None:
+    """Abort the current request unless it may be served. Return a redirect if it signs a browser in."""
     if token is None:
-        # Another site can point a name of its own at this address, and would then count as the same origin.
+        # Another site could point its own name at this address (DNS rebinding), and be the same origin.
         if not is_loopback(urlsplit(f"//{request.host}").hostname):
             abort(403, "With --no-token, this answers only to localhost and loopback addresses.")
     elif request.path == "/" and _matches(request.args.get("token", "").encode(), token):
-        return _signed_in(token)
-    elif request.path != "/health" and not _is_authorized(token):
+        return _sign_in(token)
+    elif request.path != "/health" and not _has_credentials(token):
         advice = (
             "Send the header Authorization: Bearer TOKEN. In a browser, open the address that the service "
             "printed, or give the token as the password."
@@ -45,7 +46,8 @@ def admit(token: str | None) -> Response | None:
     return None
 
 
-def _is_authorized(token: str) -> bool:
+def _has_credentials(token: str) -> bool:
+    """Return whether the request has the token as a bearer token or password, or only reads with a cookie."""
     cookie = request.cookies.get(_cookie_name(), "")
     if request.method in ("GET", "HEAD") and _matches(cookie.encode(), _cookie_value(token)):
         return True
@@ -61,7 +63,7 @@ def _matches(given: bytes, secret: str) -> bool:
     return hmac.compare_digest(given, os.fsencode(secret))
 
 
-def _signed_in(token: str) -> Response:
+def _sign_in(token: str) -> Response:
     """Swap the token in the address for a cookie, so that the page's address is safe to share."""
     query = urlencode([(name, value) for name, value in request.args.items(multi=True) if name != "token"])
     response = Response(status=303, headers={"Location": f"./?{query}" if query else "./"})
@@ -78,6 +80,7 @@ def _cookie_value(token: str) -> str:
     return hmac.new(os.fsencode(token), b"dashboard", "sha256").hexdigest()
 
 
-def sealed(response: Response) -> Response:
-    response.headers.update(_HEADERS)
+def add_security_headers(response: Response) -> Response:
+    """Keep a response out of caches, and out of other sites' pages."""
+    response.headers.update(_SECURITY_HEADERS)
     return response

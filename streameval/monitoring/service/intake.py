@@ -1,8 +1,8 @@
-"""From the body of a POST to a commit. A refusal names the field and the row."""
+"""Adds the rows in the JSON body of a POST to the monitor. An error names the field and the row."""
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from flask import abort, request
 
@@ -12,9 +12,9 @@ from streameval.monitoring.service.wording import for_clients
 from streameval.monitoring.store.monitor import add_labels, add_predictions, late_notes
 from streameval.monitoring.store.store import Store
 
-LARGEST_BODY = 16_000_000
-# Each field's argument, in the order of the call.
-_PREDICTIONS = {
+MAX_BODY_BYTES = 16_000_000
+# The fields of each body, with the argument that each one fills, in the order of the arguments.
+_PREDICTION_FIELDS = {
     "ids": "ids",
     "scores": "y_score",
     "time": "time",
@@ -22,45 +22,51 @@ _PREDICTIONS = {
     "weights": "sample_weight",
     "units": "unit",
 }
-_LABELS = {"ids": "ids", "labels": "y_true", "time": "time"}
-Answer = tuple[dict[str, Any], int]
+_LABEL_FIELDS = {"ids": "ids", "labels": "y_true", "time": "time"}
+
+_Response: TypeAlias = tuple[dict[str, object], int]  # The JSON and the HTTP status.
 
 
-def post_predictions(store: Store) -> Answer:
-    return _posted(store, add_predictions, _PREDICTIONS, required=3)
+def post_predictions(store: Store) -> _Response:
+    return _add_rows(store, add_predictions, _PREDICTION_FIELDS, required=["ids", "scores", "time"])
 
 
-def post_labels(store: Store) -> Answer:
-    return _posted(store, add_labels, _LABELS, required=2)
+def post_labels(store: Store) -> _Response:
+    return _add_rows(store, add_labels, _LABEL_FIELDS, required=["ids", "labels"])
 
 
-def _posted(
-    store: Store, add: Callable[..., dict[str, int]], fields: dict[str, str], required: int
-) -> Answer:
-    body = _body()
-    for name in body.keys() - fields.keys():
-        return _refusal(f"There is no field {show(name)}.\nSend {join_with_and(list(fields))}.", name)
-    for name in (own for own in list(fields)[:required] if body.get(own) is None):
-        return _refusal(
-            f"The body lacks {name}.\nSend at least {join_with_and(list(fields)[:required])}.", name
-        )
+def _add_rows(
+    store: Store, add: Callable[..., dict[str, int]], fields: dict[str, str], required: list[str]
+) -> _Response:
+    """Call `add` with the fields of the request's body, and respond with its counts once they are stored."""
+    body = _json_body()
+    if unknown := [name for name in body if name not in fields]:
+        name = unknown[0]
+        return _bad_request(f"There is no field {show(name)}.\nSend {join_with_and(list(fields))}.", name)
+    if missing := [name for name in required if body.get(name) is None]:
+        name = missing[0]
+        return _bad_request(f"The body lacks {name}.\nSend at least {join_with_and(required)}.", name)
     try:
-        tallies = add(store, *map(body.get, fields))
+        counts = add(store, *map(body.get, fields))
     except InputError as error:
-        names = {argument: name for name, argument in fields.items()}
-        if (fault := fault_of(error)) is None or (field := names.get(fault.argument)) is None:
-            renamed = [
-                f"{argument} is {name}"
-                for argument, name in names.items()
-                if argument != name and name in body
-            ]
-            return _refusal(f"{error}\nIn the body, {join_with_and(renamed)}.")
-        place = "".join(f"[{own!r}]" for own in (fault.key, *fault.position) if own not in (None, ":"))
-        return _refusal(for_clients(fault.to_message(field + place)), field, *fault.position[:1])
-    return {**tallies, "notes": late_notes(tallies)}, 200
+        return _restate(error, {argument: name for name, argument in fields.items()}, body)
+    return {**counts, "notes": late_notes(counts)}, 200
 
 
-def _body() -> dict[str, Any]:
+def _restate(error: InputError, field_by_argument: dict[str, str], body: dict[str, Any]) -> _Response:
+    """Return the response to an error that names Python arguments, in terms of the body's fields."""
+    if (fault := fault_of(error)) is None or (field := field_by_argument.get(fault.argument)) is None:
+        renamed = [
+            f"{argument} is {name}"
+            for argument, name in field_by_argument.items()
+            if argument != name and name in body
+        ]
+        return _bad_request(f"{error}\nIn the body, {join_with_and(renamed)}.")
+    indexes = "".join(f"[{index!r}]" for index in (fault.key, *fault.position) if index not in (None, ":"))
+    return _bad_request(for_clients(fault.to_message(field + indexes)), field, *fault.position[:1])
+
+
+def _json_body() -> dict[str, Any]:
     if not request.is_json:  # A form on another site can send any other type.
         abort(415, "Send JSON, with the header Content-Type: application/json.")
     try:
@@ -72,5 +78,5 @@ def _body() -> dict[str, Any]:
     return body
 
 
-def _refusal(message: str, field: str | None = None, row: int | str | None = None) -> Answer:
+def _bad_request(message: str, field: str | None = None, row: int | str | None = None) -> _Response:
     return {"error": message, "field": field, "row": row if isinstance(row, int) else None}, 400

@@ -1,74 +1,78 @@
-"""What Prometheus scrapes: the latest windows, the findings and the join's tallies."""
+"""What Prometheus scrapes from a monitor: the join's counts, the latest windows, drift and findings."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
-from typing import Any
 
+from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import evaluator_with_state
 from streameval.errors import InputError
-from streameval.integrations.prometheus import Collector
-from streameval.monitoring.report import Query, findings_of, recent_span
+from streameval.integrations.prometheus import MetricFamily, metric_families
+from streameval.monitoring.report import Query, cached_findings, recent_span
 from streameval.monitoring.store import queries
 from streameval.monitoring.store.database import Session
-from streameval.monitoring.store.panes import any_provisional, panes_between
+from streameval.monitoring.store.panes import Pane, any_provisional, panes_between
 from streameval.monitoring.store.status import read_status, status_counts
 from streameval.monitoring.store.store import Store
 from streameval.report import Report
 
 
-class Metrics:
-    def __init__(self, store: Store, query: Query, names: Collection[str] = ()) -> None:
-        """With `names`, it gives only those metrics."""
+class MonitorCollector:
+    """A Prometheus collector for one scrape. If there are `names`, it gives only those metrics."""
+
+    def __init__(self, store: Store, query: Query, names: Collection[str]) -> None:
         self._store, self._query, self._names = store, query, names
 
-    def collect(self) -> Iterator[Any]:
-        pins: list[Any] = []
-        with self._store.database.reading() as session:
-            results = list(self._results(session, pins))
-        for pin in pins:
-            queries.pin_reference(self._store, *pin)
-        for name, result in results:
-            for family in Collector(partial(lambda own: own, result), f"streameval_{name}").collect():
+    def collect(self) -> Iterator[MetricFamily]:
+        for prefix, source in self._read_sources():
+            for family in metric_families(source, prefix):
                 if not self._names or any(sample.name in self._names for sample in family.samples):
                     yield family
 
-    def _results(self, session: Session, pins: list[Any]) -> Iterator[tuple[str, Any]]:
-        store, query, layout = self._store, self._query, self._store.layout
-        status, span = read_status(session, store), recent_span(session, store, query.window)
-        moments = {
-            f"{key}_seconds": own.timestamp() for key, own in status.items() if isinstance(own, datetime)
-        }
-        yield "join", Report(status_counts(status) | moments)
-        groups, grid = (
-            store.by_window(query.window, panes_between(session, *span)),
-            layout.windows(query.window).grid,
-        )
-        closed = [own for own in groups if own < grid.index(layout.tick("now", None))] or list(groups)
-        settled = [own for own in closed if not any_provisional(groups[own])]
-        for name, indexes in (("", closed), ("settled_", settled)):
-            for index in indexes[-1:]:
-                yield (
-                    name,
-                    evaluator_with_state(layout.sliced, store.contents(session, groups[index]).labelled),
-                )
-                facts = {
-                    "start_seconds": grid.start_datetime(index).timestamp(),
-                    "provisional": int(any_provisional(groups[index])),
-                }
-                yield f"{name}window", Report(facts)
-        # Where there is too little to test, a gauge is absent. A zero would say that all is well.
-        with suppress(InputError):
-            name, reference = queries.resolve_reference(session, store, query.reference, query.window)
-            earlier = queries.retained_panes(session, layout, reference)
+    def _read_sources(self) -> list[tuple[str, object]]:
+        """Return each thing to serve after the prefix of its metrics, all from one snapshot."""
+        store, query, pin = self._store, self._query, None
+        with store.database.reading() as session:
+            sources: list[tuple[str, object]] = [("streameval_join", _join_report(session, store))]
+            span = recent_span(session, store, query.window)
+            windows = store.by_window(query.window, panes_between(session, *span))
+            current = store.layout.windows(query.window).grid.index(store.layout.tick("now", None))
+            # A window that has not ended is served only if no other has rows.
+            ended = {index: panes for index, panes in windows.items() if index < current} or windows
+            settled = {index: panes for index, panes in ended.items() if not any_provisional(panes)}
+            sources += self._newest_window(session, "streameval", ended)
+            sources += self._newest_window(session, "streameval_settled", settled)
+
+            # If there is too little to test, the gauges are left out. A zero would say that all is well.
             with suppress(InputError):
-                for own in [own for own in map(groups.get, closed) if own and own[0].number >= reference[1]][
-                    -1:
-                ]:
-                    yield (
-                        "drift",
-                        queries.cached_drift_report(session, store, earlier, own, has_intervals=False),
-                    )
-            yield "", findings_of(session, store, query, reference, span)
-            pins.append((name, reference))
+                name, reference = queries.resolve_reference(session, store, query.reference, query.window)
+                earlier = queries.retained_panes(session, store.layout, reference)
+                if later := [panes for panes in ended.values() if panes[0].number >= reference[1]]:
+                    with suppress(InputError):  # Only two-class scores have drift.
+                        drift = queries.cached_drift_report(
+                            session, store, earlier, later[-1], has_intervals=False
+                        )
+                        sources.append(("streameval_drift", drift))
+                sources.append(("streameval", cached_findings(session, store, query, reference, span)))
+                pin = name, reference
+        if pin:
+            queries.pin_reference(store, *pin)
+        return sources
+
+    def _newest_window(
+        self, session: Session, prefix: str, windows: dict[int, list[Pane]]
+    ) -> Iterator[tuple[str, Accumulator | Report]]:
+        """Yield the rows of the newest of these windows, if any, and then the facts about that window."""
+        if windows:
+            layout, newest = self._store.layout, max(windows)
+            panes, start = windows[newest], layout.windows(self._query.window).grid.start_datetime(newest)
+            yield prefix, evaluator_with_state(layout.sliced, self._store.contents(session, panes).labelled)
+            facts = {"start_seconds": start.timestamp(), "provisional": int(any_provisional(panes))}
+            yield f"{prefix}_window", Report(facts)
+
+
+def _join_report(session: Session, store: Store) -> Report:
+    """Return the counts of the monitor's status, and its times in epoch seconds."""
+    status = read_status(session, store)
+    times = {f"{key}_seconds": time.timestamp() for key, time in status.items() if isinstance(time, datetime)}
+    return Report(status_counts(status) | times)

@@ -1,14 +1,15 @@
-"""The library's messages, for those who cannot change a monitor's settings."""
+"""Rewords the library's messages for the service's clients, who cannot change a monitor's settings."""
 
 from streameval._sentences import Advice, Mention, Setting, reworded
 
 
 def for_clients(message: str) -> str:
-    return reworded(message, _for_clients)
+    """Return a message without its optional advice, and say when a setting that it suggests can be set."""
 
+    def reword(mention: Mention) -> str | Mention:
+        if isinstance(mention, Advice):
+            return mention.otherwise
+        suggests_value = isinstance(mention, Setting) and mention.value is not None
+        return f"{mention} (when the monitor is made)" if suggests_value else mention
 
-def _for_clients(mention: Mention) -> str | Mention:
-    if isinstance(mention, Advice):
-        return mention.otherwise
-    is_offered = isinstance(mention, Setting) and mention.value is not None
-    return f"{mention} (when the monitor is made)" if is_offered else mention
+    return reworded(message, reword)
