@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from streameval._sentences import Sentence
 
-Cell: TypeAlias = str | float  # One entry of a table. Each medium gives a number its own digits.
+Cell: TypeAlias = str | float  # One entry of a table. Text and pages round a number differently.
 
 
 def format_number(value: float, rounding: str = ROUND_HALF_EVEN) -> str:
@@ -53,9 +53,9 @@ def interval_text(interval: tuple[float, float] | None, sign: str = "") -> str:
     if interval is None:
         return ""
     low, high = interval
-    return (
-        "none" if math.isnan(low) else " to ".join(format_estimate(end, high - low, sign) for end in interval)
-    )
+    if math.isnan(low):
+        return "none"
+    return " to ".join(format_estimate(end, high - low, sign) for end in interval)
 
 
 def interval_title(level: float) -> str:
@@ -68,32 +68,27 @@ def bounds_text(bounds: tuple[float, float] | None) -> str:
     if bounds is None or math.isnan(bounds[0]):
         return ""
     low, high = bounds
-    return (
-        "exact"
-        if low == high
-        else f"[{format_number(low, ROUND_FLOOR)}, {format_number(high, ROUND_CEILING)}]"
-    )
+    if low == high:
+        return "exact"
+    return f"[{format_number(low, ROUND_FLOOR)}, {format_number(high, ROUND_CEILING)}]"
 
 
 def text_table(rows: Sequence[Sequence[Cell]], alignment: str = "<") -> str:
     """Return rows in columns. `alignment` has "<" or ">" for the first columns, and the rest go right."""
     texts = [[*map(_cell_text, row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
-    formats = [
-        f"{side}{width}" for side, width in zip(alignment.ljust(len(widths), ">"), widths, strict=False)
-    ]
+    sides = alignment.ljust(len(widths), ">")
+    formats = [f"{side}{width}" for side, width in zip(sides, widths, strict=False)]
     return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in texts)
 
 
 def html_table(rows: Sequence[Sequence[Cell]]) -> str:
     """Return a plain HTML table for a notebook. The first row is the header."""
-
-    def html_row(row: Sequence[Cell], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(_cell_text(cell))}</{tag}>" for cell in row) + "</tr>"
-
-    return (
-        "<table>" + "".join(html_row(row, "td" if at else "th") for at, row in enumerate(rows)) + "</table>"
-    )
+    html_rows = []
+    for index, row in enumerate(rows):
+        tag = "th" if index == 0 else "td"
+        html_rows.append("".join(f"<{tag}>{html.escape(_cell_text(cell))}</{tag}>" for cell in row))
+    return "<table>" + "".join(f"<tr>{row}</tr>" for row in html_rows) + "</table>"
 
 
 def html_paragraphs(lines: Iterable[str]) -> str:

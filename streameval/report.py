@@ -65,14 +65,12 @@ class Report(dict[str, float]):
 
     def __missing__(self, key: str) -> float:
         our_name = SYNONYMS.get(key, key)
-        close = [known for known in self if f"{known}_".startswith(f"{our_name}_")]
-        close = close or difflib.get_close_matches(str(key), self)
+        variants = [name for name in self if f"{name}_".startswith(f"{our_name}_")]  # f1_macro, for f1.
         error = KeyError(key)
-        error.add_note(
-            f"The closest keys are {join_with_and(close)}."
-            if close
-            else f"The keys are {join_with_and([*self], 50)}."
-        )
+        if close := variants or difflib.get_close_matches(str(key), self):
+            error.add_note(f"The closest keys are {join_with_and(close)}.")
+        else:
+            error.add_note(f"The keys are {join_with_and([*self], 50)}.")
         raise error
 
     def to_dict(
@@ -95,9 +93,9 @@ class Report(dict[str, float]):
 
         ranges_by_prefix = {"bound_": self.bounds} | ({"": self.intervals} if self.intervals else {})
         columns = {
-            f"{prefix}{end}": [ranges.get(key, (math.nan, math.nan))[at] for key in self]
+            f"{prefix}{end}": [ranges.get(key, (math.nan, math.nan))[index] for key in self]
             for prefix, ranges in ranges_by_prefix.items()
-            for at, end in enumerate(("low", "high"))
+            for index, end in enumerate(("low", "high"))
         }
         return pd.DataFrame({"value": list(self.values()), **columns}, pd.Index(list(self), name="metric"))
 
@@ -170,6 +168,7 @@ def select_values(
     if keys is not None:
         report = values if isinstance(values, Report) else Report(values)  # Its KeyError names close keys.
         values = {key: report[key] for key in ([keys] if isinstance(keys, str) else keys)}
+    # Only nan differs from itself. `math.isnan` would refuse a user's value that is not a number.
     if isinstance(nan, str):
         return {prefix + key: value for key, value in values.items() if value == value}
     return {prefix + key: value if value == value else nan for key, value in values.items()}
@@ -178,12 +177,8 @@ def select_values(
 def report_as_json(report: Report) -> dict[str, Any]:
     """Return a report's metrics, bounds, intervals and notes as the command's JSON has them."""
     intervals = {"intervals": dict(report.intervals)} if report.intervals else {}
-    return {
-        "metrics": dict(report),
-        "bounds": report.bounds,
-        **intervals,
-        "notes": notes_with_mentions(report),
-    }
+    notes = notes_with_mentions(report)
+    return {"metrics": dict(report), "bounds": report.bounds, **intervals, "notes": notes}
 
 
 def as_count(weight: float) -> float:
@@ -198,12 +193,10 @@ def as_count(weight: float) -> float:
 def add_notes(report: Report, notes: Iterable[str], *, first: bool = False) -> None:
     """Add notes to a report. Unlike `report.notes +=`, this keeps the settings that a `Sentence` mentions."""
     if notes := list(notes):
-        at = 0 if first else len(report.notes)
-        report.notes[at:at] = [str(note) if isinstance(note, Sentence) else note for note in notes]
-        report._sentences = {
-            **report._sentences,
-            **{note: note for note in notes if isinstance(note, Sentence)},
-        }
+        index = 0 if first else len(report.notes)
+        report.notes[index:index] = [str(note) if isinstance(note, Sentence) else note for note in notes]
+        sentences: dict[str, Sentence] = {note: note for note in notes if isinstance(note, Sentence)}
+        report._sentences = {**report._sentences, **sentences}
 
 
 def notes_with_mentions(report: Report) -> list[str]:
@@ -238,7 +231,7 @@ def nan_because(keys: tuple[str, ...], reason: str) -> Sentence:
 
 
 class Heading(str):
-    """The name of a column or a row, which a page spells otherwise. By default a page capitalizes it."""
+    """The name of a column or a row in text. A page shows `on_page`, or else capitalizes the text."""
 
     on_page: str
 

@@ -4,7 +4,7 @@ import math
 
 from streameval._formatting import format_estimate, interval_text, interval_title, short_number
 from streameval.output.document import Card
-from streameval.output.results import Results
+from streameval.output.results import Results, all_findings
 from streameval.output.statements import leading_differences, leading_key, tone_of
 from streameval.registry.metrics import ESTIMATED, card_keys, describe
 from streameval.report import Report, first_report
@@ -36,26 +36,17 @@ def cards_of(results: Results) -> list[Card]:
 def _metric_card(results: Results, key: str) -> Card:
     metric, lines = describe(key), _interval_lines(results.overall, key)
     if metric.trivial_model is not None:
-        how, score = metric.trivial_model(results.overall, list(results.classes.values()))
+        strategy, score = metric.trivial_model(results.overall, list(results.classes.values()))
         if math.isfinite(score):
-            lines.append(f"{how} scores {short_number(score)}")
+            lines.append(f"{strategy} scores {short_number(score)}")
     if (reference := results.reference) is not None:
         since = reference.report_since[key]
         if math.isfinite(change := since - reference.report[key]):
             provisional = ", provisional" if results.monitor and results.monitor.provisional else ""
             lines.append(f"Since the reference: {short_number(since)} ({change:+z.3f}{provisional})")
-    has_finding = any(
-        finding.key == key and finding.column is None
-        for leader in results.findings or ()
-        for finding in (leader, *leader.related)
-    )
-    return Card(
-        metric.title,
-        short_number(results.overall[key]),
-        lines,
-        metric.meaning,
-        "bad" if has_finding else "plain",
-    )
+    has_finding = any(finding.key == key and finding.column is None for finding in all_findings(results))
+    value = short_number(results.overall[key])
+    return Card(metric.title, value, lines, metric.meaning, "bad" if has_finding else "plain")
 
 
 def _difference_card(comparison: Comparison, difference: Difference) -> Card:

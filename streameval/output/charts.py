@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 from streameval import plots
 from streameval._cached import cached
+from streameval.core.accumulator import Accumulator
 from streameval.errors import InputError
 from streameval.inputs.slices import SliceKey
 from streameval.output.document import Chart
-from streameval.output.results import DriftReference, Results, named_groups
+from streameval.output.results import DriftReference, NamedResults, Results, named_groups, named_slices
 from streameval.output.statements import leading_differences, leading_key
 from streameval.plots.canvas import GUIDE_LINE, Axes, add_legend, safe_text
 from streameval.plots.curves import by_cutoff
-from streameval.plots.distributions import shift
+from streameval.plots.distributions import score_shift
 from streameval.plots.groups import MAX_ROWS, dot_plot, time_series
 from streameval.registry.metrics import ESTIMATED, class_key, main_key, size_key
 from streameval.report import Report, first_report
 from streameval.slicing import selection
 from streameval.slicing.selection import Window
-from streameval.slicing.slice_names import slice_names
 from streameval.slicing.timeline import ALL_ROWS
 from streameval.statistics.comparison.closed_forms import with_closed_intervals
 from streameval.statistics.findings.finding import Finding, slice_titles, worst_span
@@ -34,14 +34,14 @@ _FINDING_STYLE, _REFERENCE_STYLE = {"color": "#c62828", "alpha": 0.13}, {"color"
 _PROVISIONAL_STYLE = {"facecolor": "none", "edgecolor": "0.75", "hatch": "//"}
 
 
-def _calibration(accumulator: Any, ax: Axes) -> Axes:
+def _calibration(accumulator: Accumulator, ax: Axes) -> Axes:
     try:
         return plots.calibration(accumulator, ax, strategy="quantile")
-    except InputError:  # It keeps no scores, but may have the equal-width bins of `ece`.
+    except InputError:  # The evaluator keeps no scores, but may have the equal-width bins of `ece`.
         return plots.calibration(accumulator, ax)
 
 
-# Every page tries all of these, and each declines a model that it does not suit.
+# Every page tries all of these, and each raises InputError for a model that it does not suit.
 _CAPTIONS: dict[Callable[..., Axes], str] = {
     plots.roc: "Positives found against false alarms. The top left is best; the dotted line is chance.",
     plots.pr: "What finding more costs in precision. Nearer the top right is better.",
@@ -81,16 +81,13 @@ class Charts:
 
     def of_finding(self, finding: Finding) -> Chart:
         """Return the chart that stands beside a finding: its slice over time, or beside the other slices."""
-        caption = (
-            f"The dotted line is the value {'in the reference' if finding.start else 'of the other slices'}."
-        )
+        baseline = "in the reference" if finding.start else "of the other slices"
+        caption, slice_key = f"The dotted line is the value {baseline}.", (finding.column, finding.value)
         if self._results.windows:
-            draw = partial(
-                self._over_time, finding.key, (finding.column, finding.value), finding, finding.expected
-            )
+            draw = partial(self._over_time, finding.key, slice_key, finding, finding.expected)
             return Chart(draw, f"{_BAND} {caption}", height=2.7)
         in_column = {key: report for key, report in self._slices.items() if key[0] == finding.column}
-        return _dot_chart(_named(in_column), finding.key, "slice", finding.expected, caption)
+        return _dot_chart(named_slices(in_column), finding.key, "slice", finding.expected, caption)
 
     def _of_one_model(self, key: str) -> Iterator[Chart]:
         results, overall = self._results, self._results.overall
@@ -112,37 +109,34 @@ class Charts:
             yield _dot_chart(classes, rate, "class", overall.get(f"{rate}_macro", math.nan), caption)
         if self._slices:
             caption = "The dotted line is all rows. Small slices stray furthest by chance."
-            yield _dot_chart(_named(self._slices), key, "slice", overall[key], caption)
+            yield _dot_chart(named_slices(self._slices), key, "slice", overall[key], caption)
 
     def _of_comparison(self) -> Iterator[Chart]:
         results = self._results
-        yield Chart(
-            partial(plots.differences, self._all_rows), "A line that stays clear of 0 is a clear difference."
-        )
+        caption = "A line that stays clear of 0 is a clear difference."
+        yield Chart(partial(plots.differences, self._all_rows), caption)
         for plot in (plots.roc, plots.pr, _calibration):
             yield Chart(partial(plot, self._all_rows), _CAPTIONS[plot])
         if results.windows:
             yield Chart(partial(plots.over_time, results.accumulator, key=results.key), _BAND)
         if results.slices:
             caption = "Each line is a slice's 95% interval. The dotted line is all rows."
-            yield Chart(
-                partial(plots.by_slice, self._pooled, key=results.key), caption, _height_for(results.slices)
-            )
+            draw = partial(plots.by_slice, self._pooled, key=results.key)
+            yield Chart(draw, caption, _height_for(results.slices))
 
     def _of_drift(self, reference: DriftReference) -> Iterator[Chart]:
         results = self._results
-        yield Chart(
-            partial(shift, reference.scores, self._all_rows), "Where the scores lay, and where they lie now."
-        )
-        lines = {"psi": (LARGE_PSI, "the usual mark of a large shift")}
+        caption = "Where the scores lay, and where they lie now."
+        yield Chart(partial(score_shift, reference.scores, self._all_rows), caption)
+        dotted_lines = {"psi": (LARGE_PSI, "the usual mark of a large shift")}
         if (key := main_key(results.overall)).startswith(ESTIMATED):
-            lines[key] = reference.report[key.removeprefix(ESTIMATED)], "the reference's"
-        for key, (level, meaning) in lines.items():
+            dotted_lines[key] = reference.report[key.removeprefix(ESTIMATED)], "the reference's"
+        for key, (level, meaning) in dotted_lines.items():
             caption = f"The dotted line is {meaning}."
             if results.windows:
                 yield Chart(partial(self._drift_over_time, key, level), caption)
             if results.slices:
-                yield _dot_chart(_named(results.slices), key, "slice", level, caption)
+                yield _dot_chart(named_slices(results.slices), key, "slice", level, caption)
 
     @cached
     def _slices(self) -> dict[SliceKey, Report]:
@@ -151,18 +145,16 @@ class Charts:
         if len(slices) > _MAX_SLICES_WITH_INTERVALS or not self._results.spec.has_slices or key is None:
             return slices
         return {
-            where: with_closed_intervals(selection.one_slice(self._pooled, where), report, [key])
-            for where, report in slices.items()
+            slice_key: with_closed_intervals(selection.one_slice(self._pooled, slice_key), report, [key])
+            for slice_key, report in slices.items()
         }
 
     def _over_time(
-        self, key: str, where: SliceKey, finding: Finding | None, expected: float, ax: Axes
+        self, key: str, slice_key: SliceKey, finding: Finding | None, expected: float, ax: Axes
     ) -> Axes:
         """Draw a metric of all rows or of one slice, and shade the reference and the finding."""
-        windows = []
-        for start, end, rows in selection.each_window(
-            self._results.accumulator, None if where == ALL_ROWS else where
-        ):
+        windows, one_slice = [], None if slice_key == ALL_ROWS else slice_key
+        for start, end, rows in selection.each_window(self._results.accumulator, one_slice):
             report = with_closed_intervals(rows, first_report(rows.compute()), [key])
             if report.get("count") != 0:
                 windows.append(Window(start, end, report))
@@ -173,8 +165,8 @@ class Charts:
         if first is not None and last is not None:
             shades.append(_Shade(first, last, "Finding", _FINDING_STYLE))
         ax = self._shaded(windows, key, shades, ax)
-        if where != ALL_ROWS:
-            ax.set_title(safe_text(slice_titles([where])[0], max_length=44))
+        if one_slice is not None:
+            ax.set_title(safe_text(slice_titles([one_slice])[0], max_length=44))
         if windows and math.isfinite(expected):
             ax.axhline(expected, **_DARK_LINE)
         return ax
@@ -192,8 +184,8 @@ class Charts:
         provisional = _joined_spans([span for span in self._provisional if span[0] <= windows[-1].start])
         # Matplotlib's legend leaves out a label that starts with an underscore.
         shades = shades + [
-            _Shade(*span, "_Provisional" if at else "Provisional", _PROVISIONAL_STYLE)
-            for at, span in enumerate(provisional)
+            _Shade(*span, "Provisional" if index == 0 else "_Provisional", _PROVISIONAL_STYLE)
+            for index, span in enumerate(provisional)
         ]
         half = (windows[0].end - windows[0].start) / 2  # A window's point stands at its start.
         for shade in shades:
@@ -203,15 +195,13 @@ class Charts:
         return ax
 
 
-def _named(slices: Any) -> list[tuple[str, Report]]:
-    return list(zip(slice_names(slices), slices.values(), strict=True))
-
-
-def _dot_chart(named: Sequence[tuple[str, Report]], key: str, kind: str, line: float, caption: str) -> Chart:
-    return Chart(partial(dot_plot, named, key=key, kind=kind, overall=line), caption, _height_for(named))
+def _dot_chart(named: NamedResults, key: str, kind: str, dotted_line: float, caption: str) -> Chart:
+    draw = partial(dot_plot, named, key=key, kind=kind, dotted_line=dotted_line)
+    return Chart(draw, caption, _height_for(named))
 
 
 def _height_for(rows: Sized) -> float:
+    """Return the height of a dot plot, in inches."""
     return 1.4 + 0.18 * min(len(rows), MAX_ROWS)
 
 

@@ -26,35 +26,32 @@ def to_document(results: Results, *, for_page: bool, link: SliceLink | None = No
     A page has room for more than a terminal, and so takes longer to make. `link` gives the address of a
     slice's own page, if slices have one.
     """
-    if not for_page:
-        opening = statements.opening(results)
-        return Document(
-            _title(results),
-            statements=opening.statements,
-            caveats=opening.caveats,
-            notes=_text_notes(results),
-            tables=tables.for_text(results),
-        )
+    if for_page:
+        return _page(results, link)
+    opening, caveats = statements.text_opening(results)
+    notes, text_tables = _text_notes(results), tables.for_text(results)
+    return Document(_title(results), statements=opening, caveats=caveats, notes=notes, tables=text_tables)
+
+
+def _page(results: Results, link: SliceLink | None) -> Document:
     from streameval.output.charts import Charts  # This imports Matplotlib.
 
     results, interval_notes = _with_intervals(results)
     charts = Charts(results)
-    opening = statements.page_opening(results, charts.of_finding, link)
+    opening, caveats = statements.page_opening(results, charts.of_finding, link)
     checks = [
         Statement(check.line(results.wording), "good" if check.passed else "bad") for check in results.checks
     ]
     page = Document(
         _title(results),
         scope=list(_scope(results)),
-        statements=[*opening.statements, *checks],
+        statements=[*opening, *checks],
         tables=tables.for_page(results, link),
     )
     if statements.is_empty_span(results):
         return page
-    notes = [note for note in overall_notes(results) + interval_notes if note not in opening.caveats]
-    return replace(
-        page, caveats=opening.caveats, cards=cards.cards_of(results), notes=notes, charts=charts.gallery()
-    )
+    notes = [note for note in overall_notes(results) + interval_notes if note not in caveats]
+    return replace(page, caveats=caveats, cards=cards.cards_of(results), notes=notes, charts=charts.gallery())
 
 
 def _title(results: Results) -> str:
@@ -72,11 +69,10 @@ def _title(results: Results) -> str:
 def _text_notes(results: Results) -> list[str]:
     """Return the notes on all rows, a summary of those on the slices and windows, and the tables' notes."""
     notes, groups = overall_notes(results), named_groups(results)
+    hint = results.wording(either(" (--json lists them)", " (to_json() lists them)"))
     for kind, named in groups.items():
         if kind != "class":
-            notes += summarize_group_notes(
-                kind, named, notes, results.wording(either(" (--json lists them)", " (to_json() lists them)"))
-            )
+            notes += summarize_group_notes(kind, named, notes, hint)
     notes += [note for section in results.sections if section.table for note in section.table.notes]
     return [*notes, Q_VALUE_NOTE] if results.spec.models and groups else notes
 
@@ -104,7 +100,7 @@ def _scope(results: Results) -> Iterator[str]:
     if statements.is_empty_span(results):
         yield f"{results.source}{when}."
         return
-    yield f"{_amount(overall)} of {results.source}{when}."
+    yield f"{_size_text(overall)} of {results.source}{when}."
     if overall.get("skipped"):
         yield f"{overall['skipped']:,} more had a missing value, and were left out."
     if settings.get("pos_label") is not None:
@@ -121,7 +117,7 @@ def _scope(results: Results) -> Iterator[str]:
         yield f"The reference is {results.drift.report['count']:,} rows of {results.drift.source}."
 
 
-def _amount(report: Report) -> str:
+def _size_text(report: Report) -> str:
     """Return a report's size in words, such as "1,000 rows" or "1 query"."""
     if (size := size_key(report)) is None:
         return "Results"

@@ -1,4 +1,4 @@
-"""`Document`: sentences, tables and charts in the order that a reader should meet them, in no medium yet."""
+"""`Document`: the sentences, tables and charts to show, in order, before they become text or HTML."""
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class Card(NamedTuple):
 
 
 class Table(NamedTuple):
-    """A table. As text it has its title only if it has an `explanation`, since its header says enough."""
+    """A table. As text, its title is shown only if it has an `explanation`."""
 
     title: str
     header: Sequence[Cell]
@@ -50,8 +50,8 @@ class Table(NamedTuple):
     explanation: str = ""  # How to read it.
     footnote: str = ""  # What it leaves out.
     notes: Sequence[str] = ()  # A page has them under the table, and text among the document's notes.
-    alignment: str = "<"  # That of the first columns, as text. The other columns are aligned right.
-    prose_columns: Container[int] = ()  # A page wraps the words in these.
+    alignment: str = "<"  # In text, "<" or ">" for each of the first columns. The rest are aligned right.
+    prose_columns: Container[int] = ()  # The columns of sentences, which a page aligns left and wraps.
     row_links: Sequence[str] = ()
     rows_with_findings: Container[int] = ()
 

@@ -4,7 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streameval._extras import needs_extra
 from streameval._formatting import Cell, short_number
@@ -52,16 +52,17 @@ class _Image(NamedTuple):
 
 
 def to_html(
-    document: Document, wording: Callable[[str], str], template: str = "page.html", **values: Any
+    document: Document, wording: Callable[[str], str], template: str = "page.html", **values: object
 ) -> str:
     """Return the page, with the settings that its notes mention as `wording` names them.
 
     `values` go to the template, which needs at least `tab`, the title of the browser's tab.
     """
 
-    def finalize(value: Any) -> Any:
-        is_text = isinstance(value, str) and not isinstance(value, Markup)
-        return printable(wording(reworded(value, _with_titles))) if is_text else value
+    def finalize(value: object) -> object:
+        if not isinstance(value, str) or isinstance(value, Markup):
+            return value
+        return printable(wording(reworded(value, _with_titles)))
 
     templates = _TEMPLATES.overlay(finalize=finalize)
     templates.filters = {**templates.filters, "draw": _draw, "cell_text": _cell_text}
@@ -96,6 +97,5 @@ def _draw(chart: Chart | None) -> _Image | None:
         TightLayoutEngine(pad=0.6).execute(figure)  # A figure that has a layout engine is drawn twice.
         svg = io.BytesIO()
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-    return _Image(
-        base64.b64encode(svg.getvalue()).decode(), " ".join(axes.get_title().split()), chart.caption
-    )
+    title = " ".join(axes.get_title().split())
+    return _Image(base64.b64encode(svg.getvalue()).decode(), title, chart.caption)

@@ -5,7 +5,7 @@ from typing import Any
 
 from streameval.inputs.slices import SliceKey
 from streameval.output.results import Results, overall_notes, windows_with_slices
-from streameval.report import report_as_json
+from streameval.report import Result, report_as_json
 from streameval.statistics.comparison.differences import json_ready_comparison, uneven_skips
 from streameval.statistics.comparison.sliced import json_ready_groups
 from streameval.statistics.findings.finding import json_ready_finding
@@ -13,38 +13,37 @@ from streameval.statistics.findings.finding import json_ready_finding
 
 def as_json(results: Results) -> dict[str, Any]:
     """Return the results in the layout that docs/guides/command-line.md describes."""
-    whole: dict[str, Any] = {}
+    output: dict[str, Any] = {}
     if results.findings is not None:
-        whole["findings"] = [json_ready_finding(finding) for finding in results.findings]
-        whole["findings_notes"] = results.findings.notes
+        output["findings"] = [json_ready_finding(finding) for finding in results.findings]
+        output["findings_notes"] = results.findings.notes
     if results.drift is not None and results.drift.leading_class is not None:
-        whole["class"] = results.drift.leading_class
+        output["class"] = results.drift.leading_class
     if results.spec.models:
-        whole |= json_ready_comparison(results.overall) | {
-            "notes": uneven_skips(results.overall) + overall_notes(results)
-        }
+        notes = uneven_skips(results.overall) + overall_notes(results)
+        output |= json_ready_comparison(results.overall) | {"notes": notes}
     else:
-        whole |= report_as_json(results.overall) | {"notes": overall_notes(results)}
+        output |= report_as_json(results.overall) | {"notes": overall_notes(results)}
     if results.drift is not None:
-        whole["reference"] = report_as_json(results.drift.report)
+        output["reference"] = report_as_json(results.drift.report)
         if results.classes:
-            whole["classes"] = [
+            output["classes"] = [
                 {"class": label} | report_as_json(report) for label, report in results.classes.items()
             ]
     for section in results.sections:
-        whole |= section.json
-    whole |= _slices(results, results.slices)
+        output |= section.json
+    output |= _slices(results, results.slices)
     if results.windows is not None:
-        whole["windows"] = _windows(results)
-    return whole
+        output["windows"] = _windows(results)
+    return output
 
 
 def _groups(results: Results, groups: Sequence[Any]) -> list[dict[str, Any]]:
-    """Return the JSON of several slices or windows. Comparisons are adjusted for their number."""
+    """Return the JSON of several slices or windows. The verdicts of comparisons allow for their number."""
     return json_ready_groups(groups) if results.spec.models else [report_as_json(report) for report in groups]
 
 
-def _slices(results: Results, slices: Mapping[SliceKey, Any] | None) -> dict[str, Any]:
+def _slices(results: Results, slices: Mapping[SliceKey, Result] | None) -> dict[str, Any]:
     if slices is None:
         return {}
     pairs = zip(slices, _groups(results, list(slices.values())), strict=True)
@@ -54,11 +53,8 @@ def _slices(results: Results, slices: Mapping[SliceKey, Any] | None) -> dict[str
 def _windows(results: Results) -> list[dict[str, Any]]:
     windows, entries = windows_with_slices(results), []
     for window, group in zip(windows, _groups(results, [window.result for window in windows]), strict=True):
-        entry = (
-            {"start": window.start.isoformat(), "end": window.end.isoformat()}
-            | group
-            | _slices(results, window.slices)
-        )
+        entry: dict[str, Any] = {"start": window.start.isoformat(), "end": window.end.isoformat()}
+        entry |= group | _slices(results, window.slices)
         if results.monitor is not None:
             entry["provisional"] = any(start == window.start for start, _ in results.monitor.provisional)
         entries.append(entry)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from streameval._extras import needs_extra
 from streameval._formatting import strict_json
@@ -27,10 +27,14 @@ from streameval.slicing.slice_names import lookalike_notes, slice_names
 from streameval.statistics.comparison.differences import Difference, reports_with_differences
 from streameval.statistics.comparison.resampled import first_model
 from streameval.statistics.comparison.sliced import all_notes
-from streameval.statistics.findings.finding import Findings
+from streameval.statistics.findings.finding import Finding, Findings
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# The name of each class, slice or window, with its `Report` or its `Comparison`.
+NamedResults: TypeAlias = Sequence[tuple[str, Any]]
+_FRAME_COLUMNS = ["model", "window", "column", "value", "class", "metric", "estimate", "low", "high"]
 
 
 class Check(NamedTuple):
@@ -52,7 +56,7 @@ class Section(NamedTuple):
     statements: Sequence[Statement] = ()
     notes: Sequence[str] = ()
     checks: Sequence[Check] = ()
-    page_table: Table | None = None  # If a page should show more than `table`.
+    page_table: Table | None = None  # If set, a page shows this in place of `table`.
 
 
 class ReferencePeriod(NamedTuple):
@@ -81,20 +85,6 @@ class MonitorSpan(NamedTuple):
     pending: int  # The predictions that wait for a label.
 
 
-class Row(NamedTuple):
-    """One value of the results. A field that does not apply, such as `window` for all time, is None."""
-
-    model: str | None
-    window: datetime | None
-    column: str | tuple[str, str] | None
-    value: Any
-    label: Label | None
-    metric: str
-    estimate: float
-    low: float
-    high: float
-
-
 @dataclass(repr=False, eq=False)
 class Results:
     """All that `evaluate` or `compare` found. It prints as the command does, and a notebook shows its page.
@@ -121,15 +111,15 @@ class Results:
     title: str | None = None
     source: str = "the data"  # The names of the files.
     input_notes: Sequence[str] = ()  # On how the rows were read.
-    key: str | None = None  # The metric that leads, if not the main one.
+    key: str | None = None  # The metric to show first, if not the main one.
     findings_requested: bool = False  # Otherwise the text is silent on a search that found nothing.
     findings_error: str | None = None  # Why a search that was requested could not be made.
     sections: Sequence[Section] = ()
     reference: ReferencePeriod | None = None
     drift: DriftReference | None = None
     monitor: MonitorSpan | None = None
-    resampled: Accumulator | None = None  # The same rows in a `Resampled`, which lends a page its intervals.
-    wording: Callable[[str], str] = str  # Puts the settings that a note mentions in the reader's terms.
+    resampled: Accumulator | None = None  # The same rows in a `Resampled`, for the intervals on a page.
+    wording: Callable[[str], str] = str  # Rewrites a note's settings, as flags or as keywords.
 
     def __post_init__(self) -> None:
         self.spec = Spec.of(self.accumulator)
@@ -179,13 +169,10 @@ class Results:
             import pandas as pd
 
         # As objects first, so that a slice value of 1 beside a null does not turn into 1.0.
-        frame = pd.DataFrame(list(long_table(self)), columns=Row._fields, dtype=object)
-        frame["window"] = pd.to_datetime(frame["window"], utc=True).dt.tz_convert(
-            parse_zone(self.spec.timezone)
-        )
-        return frame.astype(dict.fromkeys(["estimate", "low", "high"], float)).rename(
-            columns={"label": "class"}
-        )
+        frame = pd.DataFrame(list(_frame_rows(self)), columns=_FRAME_COLUMNS, dtype=object)
+        zone = parse_zone(self.spec.timezone)
+        frame["window"] = pd.to_datetime(frame["window"], utc=True).dt.tz_convert(zone)
+        return frame.astype({"estimate": float, "low": float, "high": float})
 
     def to_json(self) -> str:
         """Return strict JSON, as the command prints with `--json`."""
@@ -211,13 +198,8 @@ class Results:
         from streameval.output.text import note_lines, to_text
 
         document = to_document(self, for_page=False)
-        return "\n".join(
-            [
-                to_text(document),
-                *note_lines(document, self.wording),
-                *(check.line(self.wording) for check in self.checks),
-            ]
-        )
+        checks = [check.line(self.wording) for check in self.checks]
+        return "\n".join([to_text(document), *note_lines(document, self.wording), *checks])
 
     def _repr_html_(self) -> str:
         try:
@@ -236,14 +218,19 @@ def overall_notes(results: Results) -> list[str]:
 
 
 def windows_with_slices(results: Results) -> Sequence[Window]:
-    """Return the windows, each with the results of its slices. Only programs read so many."""
+    """Return the windows, each with the results of its slices. Only the JSON and the frame have those."""
     if results.windows and results.spec.has_slices and results.drift is None:
         return selection.window_results(results.accumulator, with_slices=True) or ()
     return results.windows or ()
 
 
-def long_table(results: Results) -> Iterator[Row]:
-    """Yield every value: those of all rows first, and then those of each class, slice and window."""
+def all_findings(results: Results) -> list[Finding]:
+    """Return the findings, each followed by the related ones that are reported under it."""
+    return [finding for main in results.findings or () for finding in (main, *main.related)]
+
+
+def _frame_rows(results: Results) -> Iterator[tuple[object, ...]]:
+    """Yield `_FRAME_COLUMNS` for every value of all rows, and then of each class, slice and window."""
     yield from _rows_of(results.overall)
     for label, report in results.classes.items():
         yield from _rows_of(report, label=label)
@@ -257,37 +244,39 @@ def long_table(results: Results) -> Iterator[Row]:
 
 def _rows_of(
     result: Result, window: datetime | None = None, key: SliceKey = (None, None), label: Label | None = None
-) -> Iterator[Row]:
+) -> Iterator[tuple[object, ...]]:
     for model, report in reports_with_differences(result).items():
         for metric, estimate in report.items():
             interval = report.intervals.get(metric, (math.nan, math.nan))
-            yield Row(model, window, *key, label, metric, estimate, *interval)
+            yield model, window, *key, label, metric, estimate, *interval
 
 
-def named_groups(results: Results) -> dict[str, list[tuple[str, Any]]]:
-    """Return the name and result of each class, slice and window, under those three words."""
-    groups: dict[str, list[tuple[str, Any]]] = {}
+def named_groups(results: Results) -> dict[str, NamedResults]:
+    """Return the named results under the keys "class", "slice" and "window", for those that there are."""
+    groups: dict[str, NamedResults] = {}
     if results.classes:
         groups["class"] = [(printable(str(label)), report) for label, report in results.classes.items()]
     if results.slices:
-        groups["slice"] = list(zip(slice_names(results.slices), results.slices.values(), strict=True))
+        groups["slice"] = named_slices(results.slices)
     if results.windows:
-        groups["window"] = list(
-            zip(_window_names(results), (window.result for window in results.windows), strict=True)
-        )
+        groups["window"] = _named_windows(results, results.windows)
     return groups
 
 
-def _window_names(results: Results) -> list[str]:
-    starts = [window.start for window in results.windows or ()]
+def named_slices(slices: Mapping[SliceKey, Result]) -> NamedResults:
+    return list(zip(slice_names(slices), slices.values(), strict=True))
+
+
+def _named_windows(results: Results, windows: Sequence[Window]) -> NamedResults:
+    starts = [window.start for window in windows]
     has_hours = any(start.time() != datetime.min.time() for start in starts)
     names = [str(start.replace(tzinfo=None) if has_hours else start.date()) for start in starts]
     if len(set(names)) < len(names):  # An hour was repeated at the end of summer time.
         names = [f"{name} {start.tzname()}" for name, start in zip(names, starts, strict=True)]
     provisional = {start for start, _ in results.monitor.provisional} if results.monitor else set()
     return [
-        f"{name} (provisional)" if start in provisional else name
-        for name, start in zip(names, starts, strict=True)
+        (f"{name} (provisional)" if window.start in provisional else name, window.result)
+        for name, window in zip(names, windows, strict=True)
     ]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from streameval._flags import about_options
 from streameval._formatting import format_estimate, interval_text, interval_title, short_number
@@ -11,13 +11,8 @@ from streameval.inputs.slices import SliceKey
 from streameval.output.document import Chart, Statement, Tone
 from streameval.output.results import DriftReference, Results, named_groups, overall_notes
 from streameval.registry.metrics import ESTIMATED, describe, main_key
-from streameval.report import Report
-from streameval.statistics.comparison.differences import (
-    Difference,
-    differences_of,
-    uneven_skips,
-    verdict_sentences,
-)
+from streameval.report import Report, first_report
+from streameval.statistics.comparison.differences import Difference, differences_of, uneven_skips
 from streameval.statistics.comparison.sliced import worse_group_sentences
 from streameval.statistics.findings.finding import (
     Finding,
@@ -30,7 +25,9 @@ from streameval.statistics.findings.finding import (
 from streameval.statistics.unlabelled.drift import LARGE_PSI, MODERATE_PSI, effective_rows
 from streameval.statistics.unlabelled.estimate import ESTIMATE_CAVEAT
 
-SliceLink: TypeAlias = Callable[[SliceKey], str]
+SliceLink: TypeAlias = Callable[[SliceKey], str]  # Gives the URL of a slice's own page.
+# The statements at the top of a document, and the caveats that qualify them.
+_Opening: TypeAlias = tuple[list[Statement], Sequence[str]]
 
 _MAX_FINDINGS_WITH_CHARTS = 10
 _CHI_SQUARED_99 = 21.67  # The 99th percentile with 9 degrees of freedom, which PSI's 10 bins have.
@@ -41,50 +38,42 @@ _EMPTY_SPAN = "No row with a label is in this span."
 _UNCLEAR = '"Unclear" does not mean equal. The true difference may lie anywhere in its interval.'
 
 
-class Opening(NamedTuple):
-    """The statements at the top of a document, and the notes that qualify them."""
-
-    statements: Sequence[Statement]
-    caveats: Sequence[str] = ()
-
-
-def opening(results: Results) -> Opening:
+def text_opening(results: Results) -> _Opening:
     """Return the opening of the text, which is silent on a search that nobody asked for and found nothing."""
     if results.spec.models:
-        return Opening(_verdicts(results))
+        return _verdicts(results), []
     if results.drift is not None:
-        return Opening(_drift(results, results.drift))
-    statements, caveats = [Statement(_EMPTY_SPAN)] if is_empty_span(results) else [], []
+        return _drift(results, results.drift), []
+    statements, caveats = [], []
+    if is_empty_span(results):
+        statements.append(Statement(_EMPTY_SPAN))
     if results.findings is not None and (results.findings or results.findings_requested):
         statements += map(Statement, lines_of(results.findings))
         caveats = results.findings.notes
-    return Opening([*statements, *_of_sections(results)], caveats)
+    statements += [statement for section in results.sections for statement in section.statements]
+    return statements, caveats
 
 
-def page_opening(results: Results, chart_of: Callable[[Finding], Chart], link: SliceLink | None) -> Opening:
+def page_opening(results: Results, chart_of: Callable[[Finding], Chart], link: SliceLink | None) -> _Opening:
     """Return the opening of a page, which always says something, and shows each finding in a chart."""
     if results.spec.models:
         is_unclear = any(difference.verdict == "unclear" for difference in leading_differences(results))
-        return Opening(_verdicts(results), [_UNCLEAR] if is_unclear else [])
+        return _verdicts(results), [_UNCLEAR] if is_unclear else []
     if results.drift is not None:
-        return Opening(
-            _drift(results, results.drift),
-            [ESTIMATE_CAVEAT] if ESTIMATE_CAVEAT in overall_notes(results) else [],
-        )
+        has_estimate = ESTIMATE_CAVEAT in overall_notes(results)
+        return _drift(results, results.drift), [ESTIMATE_CAVEAT] if has_estimate else []
+    of_sections = [statement for section in results.sections for statement in section.statements]
     if results.monitor is not None and is_empty_span(results):
         pending = results.monitor.pending
         hint = f"Predictions that wait for one: {pending:,}." if pending else "Pick other dates."
-        return Opening([Statement(f"{_EMPTY_SPAN} {hint}"), *_of_sections(results)])
+        return [Statement(f"{_EMPTY_SPAN} {hint}"), *of_sections], []
     if results.findings is not None:
-        return Opening(
-            [*_findings(results.findings, chart_of, link), *_of_sections(results)], results.findings.notes
-        )
+        return [*_findings(results.findings, chart_of, link), *of_sections], results.findings.notes
     caveat: str = _NO_SEARCH
     if results.findings_error is not None:
-        caveat = "There was no search for findings. " + results.wording(results.findings_error).replace(
-            "\n", " "
-        )
-    return Opening([*_main_value(results), *_of_sections(results)], [caveat])
+        reason = results.wording(results.findings_error).replace("\n", " ")
+        caveat = f"There was no search for findings. {reason}"
+    return [*_leading_value(results), *of_sections], [caveat]
 
 
 def is_empty_span(results: Results) -> bool:
@@ -93,23 +82,19 @@ def is_empty_span(results: Results) -> bool:
 
 
 def leading_key(results: Results) -> str | None:
-    """Return the metric that leads one model's results, or None if its report is empty."""
+    """Return the metric to show first in one model's results, or None if its report is empty."""
     return results.key or (main_key(results.overall) if results.overall else None)
 
 
 def leading_differences(results: Results) -> list[Difference]:
     """Return each challenger's difference on the leading metric, if the models have any to compare on."""
-    return differences_of(results.overall, results.key) if verdict_sentences(results.overall) else []
+    return differences_of(results.overall, results.key) if first_report(results.overall).intervals else []
 
 
 def tone_of(difference: Difference) -> Tone:
     """Return whether a difference is good news, bad news or neither."""
     tones: dict[str, Tone] = {"better": "good", "worse": "bad"}
     return tones.get(difference.verdict, "plain")
-
-
-def _of_sections(results: Results) -> list[Statement]:
-    return [statement for section in results.sections for statement in section.statements]
 
 
 def _findings(
@@ -128,7 +113,7 @@ def _findings(
         )
 
 
-def _main_value(results: Results) -> Iterator[Statement]:
+def _leading_value(results: Results) -> Iterator[Statement]:
     if (key := leading_key(results)) is not None:
         low, high = results.overall.intervals.get(key, (math.nan, math.nan))
         interval = f" ({interval_title(0.95)} {interval_text((low, high))})" if low < high else ""
@@ -138,39 +123,31 @@ def _main_value(results: Results) -> Iterator[Statement]:
 def _verdicts(results: Results) -> list[Statement]:
     """Return the verdict on each challenger, and then the slices or windows in which it is worse."""
     statements = [Statement(line, "bad") for line in uneven_skips(results.overall)]
-    statements += [
-        Statement(str(difference), tone_of(difference)) for difference in leading_differences(results)
-    ]
+    for difference in leading_differences(results):
+        statements.append(Statement(str(difference), tone_of(difference)))
     for kind, named in named_groups(results).items():
-        statements += [
-            Statement(line, "bad")
-            for line in worse_group_sentences(results.overall, kind, named, results.key)
-        ]
+        lines = worse_group_sentences(results.overall, kind, named, results.key)
+        statements += [Statement(line, "bad") for line in lines]
     return statements
 
 
 def _drift(results: Results, reference: DriftReference) -> list[Statement]:
-    """Return how far the scores moved, on the whole and in parts, with the worse news first."""
+    """Return how far the scores moved, in all rows and in each group, with the worse news first."""
     overall: Report = results.overall
     if not has_rows_on_both_sides(overall):
         return [Statement("There is nothing to compare, since one side has no rows.")]
     psi = overall["psi"]
     tone: Tone = "bad" if psi >= LARGE_PSI else "plain"
-    whole = Statement("There are too few rows to say whether the scores have moved.")
+    verdict = Statement("There are too few rows to say whether the scores have moved.")
     if not math.isnan(psi):
         scale = f"under {MODERATE_PSI} is usually read as stable, and over {LARGE_PSI} as a large shift"
-        whole = Statement(
-            f"On the whole, the scores have {how_far_moved(overall)} from the reference: "
-            f"PSI is {psi:.3f} ({scale}).",
-            tone,
-        )
+        claim = f"On the whole, the scores have {how_far_moved(overall)} from the reference"
+        verdict = Statement(f"{claim}: PSI is {psi:.3f} ({scale}).", tone)
     alarms = [Statement(line, "bad") for line in _drift_alarms(results)]
-    statements = [whole, *alarms] if tone == "bad" else [*alarms, whole]
+    statements = [verdict, *alarms] if tone == "bad" else [*alarms, verdict]
     if reference.leading_class is not None:
-        leader = (
-            f"The class {show(reference.leading_class)} moved most. The figures of drift are of its scores."
-        )
-        statements.insert(0, Statement(leader, tone))
+        claim = f"The class {show(reference.leading_class)} moved most."
+        statements.insert(0, Statement(f"{claim} The figures of drift are of its scores.", tone))
     if estimate := estimate_sentence(overall, reference.report, main_key(reference.report)):
         statements.append(Statement(estimate))
     return statements
@@ -208,6 +185,5 @@ def estimate_sentence(drift: Report, reference: Report, key: str) -> str:
         return ""
     ends = drift.intervals.get(ESTIMATED + key)
     interval = f" ({interval_title(0.95)} {interval_text(ends)})" if ends else ""
-    before = format_estimate(reference.get(key, math.nan), 1)
-    now = format_estimate(estimate, 1)
-    return f"{describe(key).title} is estimated at {now}{interval}, against {before} in the reference."
+    value, before = format_estimate(estimate, width=1), format_estimate(reference.get(key, math.nan), width=1)
+    return f"{describe(key).title} is estimated at {value}{interval}, against {before} in the reference."

@@ -2,23 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
 
 from streameval._flags import either
 from streameval._text import join_with_and
 from streameval.output.document import Table
-from streameval.output.results import Results, named_groups, overall_notes
+from streameval.output.results import NamedResults, Results, all_findings, named_groups, overall_notes
 from streameval.output.statements import SliceLink, is_empty_span
 from streameval.registry.metrics import class_key, describe
 from streameval.report import Heading, Report, metric_header, metric_rows, side_by_side
 from streameval.statistics.comparison.differences import comparison_table
 from streameval.statistics.comparison.sliced import Q_VALUE_NOTE, all_notes, group_table
 
-_Named: TypeAlias = Sequence[tuple[str, Any]]  # The name and the result of each class, slice or window.
-
 _MAX_CLASSES_IN_TEXT = 30
 _MAX_NOTES = 10
-_BINNED = "Close scores were grouped to save memory. The exact value lies within the bounds."
+_BINNED_NOTE = "Close scores were grouped to save memory. The exact value lies within the bounds."
 
 
 def for_text(results: Results) -> list[Table]:
@@ -44,7 +41,7 @@ def for_page(results: Results, link: SliceLink | None) -> list[Table]:
     of_sections = [table for section in results.sections if (table := section.page_table or section.table)]
     if is_empty_span(results):
         return of_sections
-    whole = _differences(results) if results.spec.models else _explained("All metrics", results.overall)
+    overall = _differences(results) if results.spec.models else _explained("All metrics", results.overall)
     of_groups = []
     for kind, named in named_groups(results).items():
         notes = [Q_VALUE_NOTE] if results.spec.models else []
@@ -52,10 +49,10 @@ def for_page(results: Results, link: SliceLink | None) -> list[Table]:
         table = _groups(results, kind, named, extra_key=results.key)._replace(notes=notes)
         of_groups.append(_with_slice_marks(results, table, link) if kind == "slice" else table)
     if results.drift is not None:
-        return [whole, *of_groups, _explained("The reference", results.drift.report)]
+        return [overall, *of_groups, _explained("The reference", results.drift.report)]
     if results.monitor is not None:  # Someone who watches a model wants the latest news first.
-        return [*of_sections, *reversed(of_groups), whole]
-    return [whole, *of_groups, *of_sections]
+        return [*of_sections, *reversed(of_groups), overall]
+    return [overall, *of_groups, *of_sections]
 
 
 def group_heading(results: Results, kind: str) -> Heading:
@@ -77,11 +74,11 @@ def _explained(title: str, report: Report) -> Table:
         for key, value, *ranges in metric_rows(report)
     ]
     is_binned = any(low < high for low, high in report.bounds.values())
-    notes = [_BINNED] if is_binned else []
+    notes = [_BINNED_NOTE] if is_binned else []
     return Table(title, header, rows, notes=notes, prose_columns=range(len(header) - 2, len(header)))
 
 
-def _groups(results: Results, kind: str, named: _Named, extra_key: str | None = None) -> Table:
+def _groups(results: Results, kind: str, named: NamedResults, extra_key: str | None = None) -> Table:
     """Return a row for each class, slice or window, with the leading metrics or each model's difference."""
     heading = group_heading(results, kind)
     header, *rows = (
@@ -92,7 +89,7 @@ def _groups(results: Results, kind: str, named: _Named, extra_key: str | None = 
     return Table(f"By {kind} ({len(named):,})", header, rows)
 
 
-def _weakest_classes(results: Results, named: _Named) -> Table:
+def _weakest_classes(results: Results, named: NamedResults) -> Table:
     key = class_key(named[0][1])
     weakest = sorted(named, key=lambda pair: (math.isnan(pair[1][key]), pair[1][key]))[:_MAX_CLASSES_IN_TEXT]
     footnote = f"These are the {len(weakest)} of {len(named):,} classes with the lowest {key}. "
@@ -105,18 +102,14 @@ def _with_slice_marks(results: Results, table: Table, link: SliceLink | None) ->
     if results.spec.models:  # A slice then has a row for each challenger.
         return table
     keys = list(results.slices or ())
-    found = {
-        (finding.column, finding.value)
-        for leader in results.findings or ()
-        for finding in (leader, *leader.related)
-    }
+    found = {(finding.column, finding.value) for finding in all_findings(results)}
     return table._replace(
         row_links=[link(key) for key in keys] if link else (),
         rows_with_findings={row for row, key in enumerate(keys) if key in found},
     )
 
 
-def _notes_on_groups(named: _Named, already_said: Sequence[str]) -> list[str]:
+def _notes_on_groups(named: NamedResults, already_said: Sequence[str]) -> list[str]:
     """Return each distinct note once, after the names of the first few groups that have it."""
     names_by_note: dict[str, list[str]] = {}
     for name, result in named:

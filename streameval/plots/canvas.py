@@ -20,6 +20,7 @@ Axes: TypeAlias = Any  # Matplotlib's, which mypy does not follow here.
 TWO_CLASS_EVALUATORS = (BinaryEvaluator, ScoreHistogram, ScoreBuffer)
 GUIDE_LINE = {"color": "0.6", "linewidth": 1, "linestyle": ":", "zorder": 1}
 ZERO_TO_ONE = (-0.02, 1.02)  # The limits of an axis, with a little space at each end.
+MAX_DRAWABLE = 1e300  # Matplotlib overflows on larger scores.
 
 
 def prepare_axes(ax: Axes | None, *, grid: bool = True, **properties: Any) -> Axes:
@@ -33,6 +34,11 @@ def prepare_axes(ax: Axes | None, *, grid: bool = True, **properties: Any) -> Ax
         ax.grid(color="0.92")
         ax.set_axisbelow(True)
     return ax
+
+
+def unit_square_axes(ax: Axes | None, title: str, xlabel: str, ylabel: str) -> Axes:
+    """Like `prepare_axes`, for a figure in which both axes run from 0 to 1."""
+    return prepare_axes(ax, title=title, xlabel=xlabel, ylabel=ylabel, xlim=ZERO_TO_ONE, ylim=ZERO_TO_ONE)
 
 
 def evaluator_for_plot(accumulator: Accumulator, kinds: tuple[type, ...], wanted: str) -> Any:
@@ -52,7 +58,8 @@ def for_each_model(plot: Callable[P, Axes]) -> Callable[P, Axes]:
         accumulator: Accumulator, ax: Axes = None, *, label: str | None = None, **options: Any
     ) -> Axes:
         for name, evaluator in models_of(accumulator).items():
-            ax = plot(evaluator, ax, label=", ".join(filter(None, (label, name))) or label, **options)  # type: ignore[arg-type]
+            model_label = ", ".join(filter(None, (label, name))) or label
+            ax = plot(evaluator, ax, label=model_label, **options)  # type: ignore[arg-type]
         return ax
 
     return overlay  # type: ignore[return-value]

@@ -14,8 +14,8 @@ from streameval.evaluators.scores import ranking_of
 from streameval.formulas.blocks import RankedBlocks
 from streameval.plots.canvas import (
     GUIDE_LINE,
+    MAX_DRAWABLE,
     TWO_CLASS_EVALUATORS,
-    ZERO_TO_ONE,
     Axes,
     add_legend,
     evaluator_for_plot,
@@ -23,10 +23,10 @@ from streameval.plots.canvas import (
     legend_entry,
     prepare_axes,
     show_message,
+    unit_square_axes,
 )
 
 _BARS = 40
-_MAX_DRAWABLE = 1e300  # Matplotlib overflows on larger scores.
 
 
 @for_each_model
@@ -47,12 +47,10 @@ def calibration(
         accumulator, kinds, "a BinaryEvaluator, a MulticlassEvaluator or a MultilabelEvaluator"
     )
     observed, predicted, weight = evaluator.calibration_curve(bins=bins, strategy=strategy)
-    x_label, y_label = ("Predicted probability", "Share of positives")
     if isinstance(evaluator, MulticlassEvaluator):
-        x_label, y_label = ("Confidence in the predicted class", "Share that was right")
-    ax = prepare_axes(
-        ax, title="Calibration", xlabel=x_label, ylabel=y_label, xlim=ZERO_TO_ONE, ylim=ZERO_TO_ONE
-    )
+        ax = unit_square_axes(ax, "Calibration", "Confidence in the predicted class", "Share that was right")
+    else:
+        ax = unit_square_axes(ax, "Calibration", "Predicted probability", "Share of positives")
     (line,) = ax.plot(predicted, observed, label=legend_entry(label))
     ax.scatter(predicted, observed, 8 + 90 * np.sqrt(weight / weight.max(initial=0)), color=line.get_color())
     if strategy == "quantile":
@@ -73,29 +71,29 @@ def scores(accumulator: Accumulator, ax: Axes = None, *, label: str | None = Non
         accumulator, (*TWO_CLASS_EVALUATORS, ScoreDistribution), "a BinaryEvaluator or a ScoreDistribution"
     )
     ranking, has_labels = ranking_of(evaluator), isinstance(evaluator, TWO_CLASS_EVALUATORS)
-    ax = prepare_axes(
-        ax, title="Scores", xlabel="Score", ylabel="Share of the class" if has_labels else "Share of the rows"
-    )
+    ylabel = "Share of the class" if has_labels else "Share of the rows"
+    ax = prepare_axes(ax, title="Scores", xlabel="Score", ylabel=ylabel)
     if not ranking.positives + ranking.negatives:
         return show_message(ax, "No rows have been counted.")
-    weights = _histogram(ranking, edges := _bar_edges([ranking]))
-    named = (
-        zip(("Negatives", "Positives"), weights, strict=True) if has_labels else [(None, weights.sum(axis=0))]
-    )
-    for name, bars in named:
-        if bars.any():
-            ax.stairs(bars / bars.sum(), edges, fill=True, alpha=0.55, label=legend_entry(label, name))
-    add_legend(ax)
-    return ax
+    edges = _bar_edges([ranking])
+    negatives, positives = _histogram(ranking, edges)
+    bars = {"Negatives": negatives, "Positives": positives} if has_labels else {None: negatives + positives}
+    return _draw_bars(ax, edges, [(legend_entry(label, name), weights) for name, weights in bars.items()])
 
 
-def shift(reference: Any, current: Any, ax: Axes) -> Axes:
-    """Draw the scores of a reference and of the current rows, as two histograms that ignore any labels."""
+def score_shift(reference: Any, current: Any, ax: Axes) -> Axes:
+    """Draw the scores of a reference's evaluator and of the current one, and ignore any labels."""
     ax = prepare_axes(ax, title="Scores", xlabel="Score", ylabel="Share of the rows")
-    edges = _bar_edges(rankings := [ranking_of(reference), ranking_of(current)])
-    for name, ranking in zip(("Reference", "Now"), rankings, strict=True):
-        if (bars := _histogram(ranking, edges).sum(axis=0)).any():
-            ax.stairs(bars / bars.sum(), edges, fill=True, alpha=0.55, label=name)
+    rankings = [ranking_of(reference), ranking_of(current)]
+    edges = _bar_edges(rankings)
+    before, after = (_histogram(ranking, edges).sum(axis=0) for ranking in rankings)
+    return _draw_bars(ax, edges, [("Reference", before), ("Now", after)])
+
+
+def _draw_bars(ax: Axes, edges: Floats, histograms: list[tuple[str, Floats]]) -> Axes:
+    for label, weights in histograms:
+        if weights.any():
+            ax.stairs(weights / weights.sum(), edges, fill=True, alpha=0.55, label=label)
     add_legend(ax)
     return ax
 
@@ -103,11 +101,11 @@ def shift(reference: Any, current: Any, ax: Axes) -> Axes:
 def _bar_edges(rankings: list[RankedBlocks]) -> Floats:
     """Return the edges of equal bars that cover all the finite scores."""
     low, high = np.inf, -np.inf
-    for page in (page for ranking in rankings for page in ranking.blocks()):
-        ends = np.concatenate([page.lowest, page.highest])
-        ends = ends[np.abs(ends) < _MAX_DRAWABLE]
+    for blocks in (blocks for ranking in rankings for blocks in ranking.blocks()):
+        ends = np.concatenate([blocks.lowest, blocks.highest])
+        ends = ends[np.abs(ends) < MAX_DRAWABLE]
         low, high = ends.min(initial=low), ends.max(initial=high)
-    if not high - low > 1e-12 * max(abs(low), abs(high)):
+    if not high - low > 1e-12 * max(abs(low), abs(high)):  # There are no scores, or all are about equal.
         middle = low if low <= high else 0.0
         low, high = middle - max(abs(middle), 1) / 20, middle + max(abs(middle), 1) / 20
     return np.linspace(low, high, _BARS + 1)
@@ -116,7 +114,8 @@ def _bar_edges(rankings: list[RankedBlocks]) -> Floats:
 def _histogram(ranking: RankedBlocks, edges: Floats) -> Floats:
     """Return the weight of the negatives in each bar, and that of the positives."""
     weights, low, high = np.zeros((2, _BARS)), edges[0], edges[-1]
-    for page in ranking.blocks():
-        middles = (page.lowest.clip(low, high) + page.highest.clip(low, high)) / 2
-        weights += [np.histogram(middles, edges, weights=side)[0] for side in (page.negative, page.positive)]
+    for blocks in ranking.blocks():
+        middles = (blocks.lowest.clip(low, high) + blocks.highest.clip(low, high)) / 2
+        weights[0] += np.histogram(middles, edges, weights=blocks.negative)[0]
+        weights[1] += np.histogram(middles, edges, weights=blocks.positive)[0]
     return weights

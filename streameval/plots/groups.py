@@ -83,14 +83,11 @@ def differences(accumulator: Accumulator, ax: Axes = None, *, keys: Sequence[str
         report = comparison[baseline]
         keys = [key for key in headline_keys(report) if key in report.intervals and key != "prevalence"]
     keys = [keys] if isinstance(keys, str) else keys
-    ax = prepare_axes(
-        ax,
-        title=f"Difference from {safe_text(baseline)}",
-        xlabel="Model less baseline (a hollow dot is unclear)",
-    )
-    for at, name in enumerate(challengers):
+    title = f"Difference from {safe_text(baseline)}"
+    ax = prepare_axes(ax, title=title, xlabel="Model less baseline (a hollow dot is unclear)")
+    for index, name in enumerate(challengers):
         found = [comparison.difference(key, name) for key in keys]
-        heights = np.arange(len(keys)) + 0.6 * ((at + 0.5) / len(challengers) - 0.5)
+        heights = np.arange(len(keys)) + 0.6 * ((index + 0.5) / len(challengers) - 0.5)
         values, lows, highs = np.array([(each.value, each.low, each.high) for each in found]).reshape(-1, 3).T
         (line,) = ax.plot(values, heights, "o", label=legend_entry(name), zorder=3)
         ax.hlines(heights, lows, highs, color=line.get_color())
@@ -118,8 +115,9 @@ def time_series(windows: Sequence[Window], ax: Axes, key: str, zone: str, label:
     gaps = np.flatnonzero(np.diff(starts) > 1.5 * np.diff(starts).min(initial=np.inf)) + 1
     starts, values = np.insert(starts, gaps, starts[gaps]), np.insert(values, gaps, np.nan, axis=0)
     # Among many windows, only a point with no neighbour needs a marker to be seen.
-    known = np.pad(~np.isnan(values[:, 0]), 1)
-    marked = known[1:-1] & (~(known[:-2] | known[2:]) | (len(starts) <= _MAX_MARKED_WINDOWS))
+    has_value = np.pad(~np.isnan(values[:, 0]), 1)
+    is_alone = ~(has_value[:-2] | has_value[2:])
+    marked = has_value[1:-1] & (is_alone | (len(starts) <= _MAX_MARKED_WINDOWS))
     (line,) = ax.plot(starts, values[:, 0], marker=".", markevery=marked.tolist(), label=legend_entry(label))
     ax.fill_between(starts, values[:, 1], values[:, 2], color=line.get_color(), alpha=0.25, linewidth=0)
     last = starts[-1] if len(starts) > 1 else dates.date2num(windows[0].end)
@@ -141,10 +139,10 @@ def dot_plot(
     ax: Axes,
     key: str,
     kind: str,
-    overall: float,
+    dotted_line: float,
     label: str | None = None,
 ) -> Axes:
-    """Draw one key of some named reports as sorted dots, with a dotted line at `overall`.
+    """Draw one key of some named reports as sorted dots, with a line at the value `dotted_line`.
 
     `kind` is what the reports are of, such as "slice" or "class".
     """
@@ -169,8 +167,8 @@ def dot_plot(
     ax.hlines(names, low, high, color=line.get_color())
     if key.startswith(DELTA):
         ax.axvline(0, color="0.3", linewidth=1)
-    if math.isfinite(overall):
-        ax.axvline(overall, **GUIDE_LINE | {"color": line.get_color()})
+    if math.isfinite(dotted_line):
+        ax.axvline(dotted_line, **GUIDE_LINE | {"color": line.get_color()})
     ax.update_datalim([(end, 0) for end in _values_to_include(value, key)], updatey=False)
     ax.margins(y=0.6 / len(names))
     ax.locator_params(axis="x", nbins=4)
@@ -195,12 +193,12 @@ def _series(spec: Spec, key: str | None, label: str | None, result: Any = None) 
 
 def _values_to_include(values: Floats, key: str) -> list[float]:
     """Return values that an axis must include, since too close a zoom would make noise look like news."""
-    known = values[np.isfinite(values)]
+    finite = values[np.isfinite(values)]
     if describe(key).scale is Scale.SIZE or key.startswith(DELTA):
         return [0]
-    if not len(known) or known.min() < 0 or known.max() > 1:
+    if not len(finite) or finite.min() < 0 or finite.max() > 1:
         return []
-    middle = (known.min() + known.max()) / 2
+    middle = (finite.min() + finite.max()) / 2
     half_range = min(_MIN_HALF_RANGE, middle)
     return [middle - half_range, min(middle + half_range, 1)]
 

@@ -28,7 +28,7 @@ def confusion_matrix(accumulator: Accumulator, ax: Axes = None) -> Axes:
     else:
         labels, cells = task.labelled_matrix(read_state(evaluator))
         chosen = _most_confused(cells, len(labels))
-        names, counts = [safe_text(labels[at]) for at in chosen], _counts_among(cells, chosen)
+        names, counts = [safe_text(labels[index]) for index in chosen], _counts_among(cells, chosen)
         totals = np.bincount(cells.truth, cells.weights, len(labels))[chosen]
         if len(chosen) < len(labels):
             title = f"The {len(chosen)} most confused of {len(labels):,} classes"
@@ -44,9 +44,8 @@ def confusion_matrix(accumulator: Accumulator, ax: Axes = None) -> Axes:
     for (row, column), count in np.ndenumerate(counts):
         if count or len(names) <= 5:
             shade = "white" if shares[row, column] > 0.6 else "black"
-            ax.text(
-                column, row, _short_count(count, len(names)), ha="center", va="center", size=size, color=shade
-            )
+            text = _short_count(count, len(names))
+            ax.text(column, row, text, ha="center", va="center", size=size, color=shade)
     return ax
 
 
@@ -75,5 +74,6 @@ def _short_count(count: float, classes: int) -> str:
         return f"{count:,.0f}" if count.is_integer() or count >= 100 else f"{count:.2g}"
     for unit, size in (("k", 1e3), ("M", 1e6), ("G", 1e9), ("T", 1e12)):
         if count < 999.5 * size:
-            return f"{count / size:.{int(count < 9.95 * size)}f}{unit}"
+            places = 1 if count < 9.95 * size else 0
+            return f"{count / size:.{places}f}{unit}"
     return f"{count:.0e}"
