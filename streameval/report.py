@@ -275,8 +275,10 @@ def side_by_side(
         keys.append(extra_key)
     rows: list[list[Cell]] = [[heading, *map(Heading.of_metric, keys)]]
     rows += [[name, *(report.get(key, math.nan) for key in keys)] for name, report in reports]
-    if keys and first.intervals and (main := main_key(keys)) in keys:
+    # The first report may lack intervals that others have, as a slice that is new since a reference does.
+    level = next((report._level for _, report in reports if report.intervals), None)
+    if keys and level is not None and (main := main_key(keys)) in keys:
         intervals = [interval_text(report.intervals.get(main)) for _, report in reports]
-        for row, text in zip(rows, [interval_title(first._level), *intervals], strict=True):
+        for row, text in zip(rows, [interval_title(level), *intervals], strict=True):
             row.insert(keys.index(main) + 2, text)
     return rows

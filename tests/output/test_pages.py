@@ -49,7 +49,7 @@ def test_the_page_opens_with_the_finding_and_its_chart(browser, show):
     assert claim.startswith(f"ROC AUC fell in g = {LONG[:20]}")
     assert len(texts(browser, "#findings .bad img")) == 1
     auc, accuracy = (
-        next(own for own in texts(browser, ".card") if key in own) for key in ("AUC", "Accuracy")
+        next(card for card in texts(browser, ".card") if key in card) for key in ("AUC", "Accuracy")
     )
     assert ("95% interval" in auc, "Since the reference" in auc) == (True, True)
     assert "Flagging nothing scores 0.899" in accuracy
@@ -86,9 +86,9 @@ def test_the_page_shows_the_results_and_hostile_text_stays_text(browser, show, t
     assert "Times without a zone were read as UTC." in texts(browser, "li")[0]
     assert texts(browser, "td:first-child")[-5:] == [*HOSTILE, f"c = {HOSTILE[0]}", "2024-03-05"]
 
-    images = {own.get_attribute("alt"): own for own in browser.find_elements(By.TAG_NAME, "img")}
+    images = {image.get_attribute("alt"): image for image in browser.find_elements(By.TAG_NAME, "img")}
     assert len(images) == 8
-    assert all(own.get_property("naturalWidth") > 300 for own in images.values())
+    assert all(image.get_property("naturalWidth") > 300 for image in images.values())
     svg = ElementTree.fromstring(
         base64.b64decode(images["Confusion matrix"].get_attribute("src").split(",")[1])
     )
@@ -112,3 +112,15 @@ def test_a_page_of_no_rows_says_so():
 
 def test_skipped_rows_are_named_at_the_top():
     assert "5 more had a missing value" in page_of(cook("binary-named")).partition("<h2>")[0]
+
+
+def test_slices_keep_their_intervals_when_the_first_slice_is_not_in_the_reference(tmp_path):
+    labels, scores = rows_of(np.random.default_rng(0), 2000)
+    rows = pd.DataFrame({"y": labels, "p": scores, "g": ["a", "b"] * 1000})
+    rows[rows.g == "b"].to_csv(reference := tmp_path / "reference.csv")
+    rows.to_csv(current := tmp_path / "current.csv")
+    options = "--label y --score p --by g --html"
+    text = run_command("drift", str(reference), str(current), *options.split(), str(tmp_path / "page.html"))
+    _, _, from_slices_on = (tmp_path / "page.html").read_text().partition("By slice")
+    assert "95% interval" in from_slices_on.partition("</thead>")[0]
+    assert "95% interval" in next(line for line in text.splitlines() if line.startswith("slice"))
