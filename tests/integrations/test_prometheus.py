@@ -57,7 +57,11 @@ def test_intervals_and_models_are_served():
     registry, result = CollectorRegistry(), pair.compute()
     registry.register(Collector(pair))
     families = text_string_to_metric_families(generate_latest(registry).decode())
-    found = {(own.name, own.labels["model"]): own.value for family in families for own in family.samples}
+    found = {
+        (sample.name, sample.labels["model"]): sample.value
+        for family in families
+        for sample in family.samples
+    }
     assert found["streameval_log_loss_interval_low", "old"] == result["old"].intervals["log_loss"][0]
     assert found["streameval_delta_log_loss_interval_high", HOSTILE] == result.difference().high
 

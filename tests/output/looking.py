@@ -4,22 +4,22 @@ from selenium.webdriver.common.by import By
 
 _MISFITS = """
 const width = document.documentElement.clientWidth;
-const lines = own => {
+const lines = node => {
     const range = document.createRange();
-    range.selectNodeContents(own);
+    range.selectNodeContents(node);
     return new Set([...range.getClientRects()].map(box => Math.round(box.top))).size;
 };
-return [...document.body.querySelectorAll("*")].filter(own => own.checkVisibility() && (
-    own.getBoundingClientRect().right > width + 1
-    || /auto|scroll/.test(getComputedStyle(own).overflow)
-    || own.matches("td, h1, h2, p") && lines(own) > 1 && own.textContent.length / lines(own) < 6
-)).map(own => own.outerHTML.slice(0, 120));
+return [...document.body.querySelectorAll("*")].filter(node => node.checkVisibility() && (
+    node.getBoundingClientRect().right > width + 1
+    || /auto|scroll/.test(getComputedStyle(node).overflow)
+    || node.matches("td, h1, h2, p") && lines(node) > 1 && node.textContent.length / lines(node) < 6
+)).map(node => node.outerHTML.slice(0, 120));
 """
 
 
 def texts(browser, selector):
     found = browser.find_elements(By.CSS_SELECTOR, selector)
-    return [" ".join(own.get_property("textContent").split()) for own in found]
+    return [" ".join(element.get_property("textContent").split()) for element in found]
 
 
 def resize(browser, width):

@@ -42,7 +42,7 @@ def test_models_overlay(ax):
     assert plots.roc(BINARY, ax=ax, label="new") is ax
     plots.roc(filled(se.ScoreBuffer(), LABELS, -SCORES), ax=ax, label="old")
     auc = metrics.roc_auc_score(LABELS, SCORES)
-    assert [own.get_text() for own in ax.get_legend().texts] == [
+    assert [text.get_text() for text in ax.get_legend().texts] == [
         f"new (AUC {auc:.3f})",
         f"old (AUC {1 - auc:.3f})",
     ]
@@ -80,13 +80,13 @@ def test_calibration_is_scikit_learns(ax):
 def test_scores_are_each_classs_histogram(ax):
     for label, bars in enumerate(plots.scores(BINARY, ax).patches):
         shares, edges, _ = bars.get_data()
-        own = SCORES[label == LABELS]
-        np.testing.assert_allclose(shares, np.histogram(own, edges)[0] / len(own))
+        of_class = SCORES[label == LABELS]
+        np.testing.assert_allclose(shares, np.histogram(of_class, edges)[0] / len(of_class))
 
 
 def test_the_matrix_has_true_classes_in_rows(ax):
     plots.confusion_matrix(filled(se.ConfusionMatrix(), ["a", "a", "a", "b"], ["a", "b", "b", "b"]), ax)
-    assert {own.get_position(): own.get_text() for own in ax.texts} == {
+    assert {text.get_position(): text.get_text() for text in ax.texts} == {
         (0, 0): "1",
         (1, 0): "2",
         (0, 1): "0",
@@ -105,8 +105,8 @@ def test_slices_are_in_order_of_their_value(ax):
     values, names = plots.by_slice(monitored(), ax, key="log_loss").lines[0].get_data()
     expected = sorted((metrics.log_loss(LABELS[n::3], SCORES[n::3]), f"c = {n}") for n in range(3))
     assert (list(values), list(names)) == (
-        pytest.approx([own[0] for own in expected]),
-        [own[1] for own in expected],
+        pytest.approx([pair[0] for pair in expected]),
+        [pair[1] for pair in expected],
     )
 
 
@@ -119,7 +119,7 @@ def test_a_thousand_classes_or_slices_stay_legible(ax, plot):
         logits = np.random.default_rng(0).normal(size=(4000, 1000))
         source = filled(se.MulticlassEvaluator(1000, score_type="logit"), rows % 1000, logits)
     plot(source, ax).figure.draw_without_rendering()
-    boxes = [own.get_window_extent() for own in ax.get_yticklabels()]
+    boxes = [text.get_window_extent() for text in ax.get_yticklabels()]
     assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
     assert (len(ax.lines) < 70, "of 1,000" in ax.get_title()) == (True, True)
 
@@ -155,7 +155,7 @@ def test_a_comparison_draws_its_differences_and_both_models_curves():
     np.testing.assert_allclose(ax.collections[0].get_segments()[0][:, 0], [found.low, found.high])
     assert "(lower is better)" in svg_of(plots.differences(pair, Figure().add_subplot()))
     ax = plots.roc(pair, Figure().add_subplot())
-    assert [own.get_text().split()[0] for own in ax.get_legend().get_texts()] == ["old", r"\$new"]
+    assert [text.get_text().split()[0] for text in ax.get_legend().get_texts()] == ["old", r"\$new"]
     for plot in (plots.by_slice, plots.over_time):
         assert "Difference in ROC AUC" in svg_of(plot(monitor, Figure().add_subplot()))
     with pytest.raises(se.InputError, match="Pass a Compared"):
@@ -168,6 +168,6 @@ def test_slices_show_their_intervals(ax):
         se.Resampled(se.BinaryEvaluator()).step(LABELS[at::3], SCORES[at::3]).intervals["roc_auc"]
         for at in range(3)
     ]
-    drawn = [tuple(own[:, 0]) for own in plots.by_slice(monitor, ax).collections[0].get_segments()]
+    drawn = [tuple(segment[:, 0]) for segment in plots.by_slice(monitor, ax).collections[0].get_segments()]
     np.testing.assert_allclose(sorted(drawn), sorted(expected))
     assert plots.calibration(monitor, Figure().add_subplot()).lines

@@ -49,7 +49,9 @@ def test_prometheus_fires_on_the_planted_failure_and_on_an_inverted_model(broken
             name: stack.enter_context(serving(tmp_path / name, "--reference=3d"))[0]
             for name in ("healthy", "inverted")
         }
-        names = {own.split("/")[-1]: name for name, own in (addresses | {"planted": broken[0]}).items()}
+        names = {
+            address.split("/")[-1]: name for name, address in (addresses | {"planted": broken[0]}).items()
+        }
         subprocess.run(
             ["promtool", "check", "metrics"], input=ask(f"{broken[0]}/metrics")[1].encode(), check=True
         )
@@ -62,13 +64,16 @@ def test_prometheus_fires_on_the_planted_failure_and_on_an_inverted_model(broken
         flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={server}"]
         stack.callback(stack.enter_context(subprocess.Popen(["prometheus", *flags], cwd=tmp_path)).kill)
         counts = {
-            names[own["metric"]["instance"]]: own["value"][1] for own in query("streameval_findings", 3)
+            names[series["metric"]["instance"]]: series["value"][1]
+            for series in query("streameval_findings", 3)
         }
-        alerts = [own["metric"] for own in query('ALERTS{alertname="ModelGotWorse", alertstate="firing"}', 2)]
+        alerts = [
+            series["metric"] for series in query('ALERTS{alertname="ModelGotWorse", alertstate="firing"}', 2)
+        ]
         (auc,) = query(f'streameval_roc_auc{{value="b", instance="{broken[0].split("/")[-1]}"}}', 1)
         assert query('ALERTS{alertname="ScoresDrifted"}', 1)[0]["metric"]["instance"] in addresses["inverted"]
     assert counts == {"healthy": "0", "inverted": "1", "planted": "1"}
-    assert {names[own["instance"]]: own.get("value") for own in alerts} == {
+    assert {names[alert["instance"]]: alert.get("value") for alert in alerts} == {
         "inverted": None,
         "planted": HOSTILE,
     }
@@ -106,4 +111,4 @@ def test_drift_from_a_tiny_reference_is_no_alert(tmp_path):
 
 def test_the_service_gives_the_names_that_are_asked_for(broken):
     lines = ask(f"{broken[0]}/metrics?name[]=streameval_drift_reference_rows")[1].splitlines()
-    assert [own.split()[0] for own in lines if own[0] != "#"] == ["streameval_drift_reference_rows"]
+    assert [line.split()[0] for line in lines if line[0] != "#"] == ["streameval_drift_reference_rows"]

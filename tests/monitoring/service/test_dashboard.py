@@ -25,27 +25,27 @@ def test_from_a_finding_to_its_slice_and_on_to_other_dates(browser, broken):
     browser.get(f"{address}/?token={quote(TOKEN)}")
     assert browser.current_url == f"{address}/"
     assert_reads_well(browser)
-    finding, outlook = texts(browser, ".claim")
+    finding, drift = texts(browser, ".claim")
     assert finding.startswith(f"ROC AUC fell in g = {HOSTILE}: ")
-    assert "does not have all its labels yet" in outlook
+    assert "does not have all its labels yet" in drift
     assert {"2025-01-04", "2025-01-06 (provisional)", "Settled until"} <= set(texts(browser, "td"))
     assert (texts(browser, ".marked a"), texts(browser, "script, td b")) == ([f"g = {HOSTILE}"], [])
 
     follow(browser, browser.find_element(By.LINK_TEXT, "Open this slice"), "by.g=")
-    own = rows[rows.g == HOSTILE]
+    shown = rows[rows.g == HOSTILE]
     assert (texts(browser, "h1"), texts(browser, ".claim")) == ([f"g = {HOSTILE}"], [finding])
-    assert texts(browser, ".card b")[0] == f"{roc_auc_score(own.y, own.p):.3f}"
+    assert texts(browser, ".card b")[0] == f"{roc_auc_score(shown.y, shown.p):.3f}"
 
     for name, date in (("from", "2025-01-02"), ("to", "2025-01-05")):
         browser.execute_script("arguments[0].value = arguments[1]", browser.find_element(By.NAME, name), date)
     Select(browser.find_element(By.NAME, "window")).select_by_visible_text("Six hours")
     Select(browser.find_element(By.NAME, "key")).select_by_visible_text("Recall")
     follow(browser, browser.find_element(By.TAG_NAME, "button"), "key=recall")
-    shared, own = browser.current_url, own[own.ts.between(START + DAY, START + 4 * DAY, "left")]
+    shared, shown = browser.current_url, shown[shown.ts.between(START + DAY, START + 4 * DAY, "left")]
     browser.get("about:blank")
     browser.get(shared)
     assert_reads_well(browser)
-    assert texts(browser, ".card b")[0] == f"{recall_score(own.y, own.p >= 0.5):.3f}"
+    assert texts(browser, ".card b")[0] == f"{recall_score(shown.y, shown.p >= 0.5):.3f}"
     assert ("By window (12)" in texts(browser, "h2"), texts(browser, ".claim")) == (
         True,
         ["No findings in this slice."],

@@ -30,8 +30,8 @@ def test_the_report_takes_a_span_a_window_and_a_slice(broken):
     status, result = ask(f"{address}/report")
     assert (status, result["findings"][0]["value"], result["status"]["joined"]) == (200, HOSTILE, len(rows))
     result = ask(f"{address}/report?from=2025-01-02&to=2025-01-04&window=12h&by.g=b")[1]
-    own = rows[rows.ts.between(START + DAY, START + 3 * DAY, "left") & (rows.g == "b")]
-    assert result["metrics"]["roc_auc"] == pytest.approx(roc_auc_score(own.y, own.p))
+    chosen = rows[rows.ts.between(START + DAY, START + 3 * DAY, "left") & (rows.g == "b")]
+    assert result["metrics"]["roc_auc"] == pytest.approx(roc_auc_score(chosen.y, chosen.p))
     assert len(result["windows"]) == 4
 
 
@@ -85,11 +85,11 @@ def test_no_body_and_no_query_gives_a_server_error(broken):
         [],
         7,
     ]
-    assert [own for own in bodies if ask(f"{address}/predictions", own)[0] != 400] == []
+    assert [body for body in bodies if ask(f"{address}/predictions", body)[0] != 400] == []
     bodies = [
         {"ids": [1, 2], "labels": [1, 1], name: value} for name in ("ids", "labels", "time") for value in odd
     ]
-    assert [own for own in bodies if ask(f"{address}/labels", own)[0] != 400] == []
+    assert [body for body in bodies if ask(f"{address}/labels", body)[0] != 400] == []
     words = [
         "",
         "0",
@@ -104,9 +104,11 @@ def test_no_body_and_no_query_gives_a_server_error(broken):
         "%00",
         "99999w",
     ]
-    queries = [f"{name}={own}" for name in ("from", "to", "window", "key", "by.h") for own in words]
+    queries = [f"{name}={word}" for name in ("from", "to", "window", "key", "by.h") for word in words]
     assert [
-        own for own in queries if ask(f"{address}/{chance.choice(['', 'report'])}?{own}")[0] not in (200, 400)
+        query
+        for query in queries
+        if ask(f"{address}/{chance.choice(['', 'report'])}?{query}")[0] not in (200, 400)
     ] == []
 
 
@@ -139,9 +141,10 @@ def test_with_a_token_every_route_but_health_needs_it(tmp_path):
         for route, body in (("", None), ("report", None), ("metrics", None), ("predictions", GOOD)):
             headers = [
                 {"Authorization": None},
-                *({"Authorization": own} for own in ("Bearer wröng", "Bearer secret", basic)),
+                *({"Authorization": value} for value in ("Bearer wröng", "Bearer secret", basic)),
             ]
-            assert [ask(f"{address}/{route}", body, **own)[0] for own in headers] == [401, 401, 200, 200]
+            statuses = [ask(f"{address}/{route}", body, **header)[0] for header in headers]
+            assert statuses == [401, 401, 200, 200]
         process.terminate()
         assert process.wait(30) == 0
 
@@ -202,10 +205,10 @@ def test_what_was_answered_counts_once_though_the_server_is_killed(tmp_path):
         with serving(tmp_path / "0.db", f"--port={port}") as (address, _):
             port, deadline = address.rpartition(":")[2], time.monotonic() + 120
             writers = writers or [
-                started(killing.write, tmp_path, own, batches_of(rows, own), address)
-                for own in range(WRITERS)
+                started(killing.write, tmp_path, number, batches_of(rows, number), address)
+                for number in range(WRITERS)
             ]
-            while min(acknowledged(tmp_path, own) for own in range(WRITERS)) < min(11 * (kill + 1), 50):
+            while min(acknowledged(tmp_path, number) for number in range(WRITERS)) < min(11 * (kill + 1), 50):
                 assert time.monotonic() < deadline
                 time.sleep(0.002)
             time.sleep(chance.random() / 50)
