@@ -27,7 +27,6 @@ from streameval.summaries.base import array_bytes
 A = TypeVar("A", bound="Accumulator")
 
 _CLASSES_BY_KIND: dict[str, type["Accumulator"]] = {}  # Every subclass, by its name in saved state.
-_COMPARABLE_TYPES = Number, list, dict, set, np.ndarray
 
 
 class Accumulator(ABC):
@@ -60,8 +59,8 @@ class Accumulator(ABC):
     _wrapper_role: Literal["intervals", "slices", "windows"] | None = None
     # Settings that change no result, such as a memory budget. They never block a merge.
     _local_settings: tuple[str, ...] = ()
-    # Settings that may differ in a merge or a load, because saved state does not say whether the user chose
-    # them. The receiving accumulator keeps its values.
+    # Settings that are free to differ in a merge or a load, because saved state does not say whether the user
+    # chose them. The receiving accumulator keeps its values.
     _free_settings: tuple[str, ...] = ()
     # The attributes that belong to the library, as opposed to those that a user's subclass adds.
     _internal_attributes: tuple[str, ...] = ("_settings",)
@@ -228,11 +227,8 @@ class Accumulator(ABC):
 
     def _shared_settings(self) -> State:
         """Return the settings that two accumulators must share in order to merge."""
-        return {
-            name: value
-            for name, value in self._complete_settings().items()
-            if name not in self._local_settings and name not in self._free_settings
-        }
+        may_differ = *self._local_settings, *self._free_settings
+        return {name: value for name, value in self._complete_settings().items() if name not in may_differ}
 
 
 def merge(parts: Iterable[A]) -> A:
@@ -283,11 +279,8 @@ def user_attributes_of(accumulator: Accumulator) -> State:
     """Return the attributes that a user's subclass has added to a built-in accumulator."""
     if is_built_in(type(accumulator)):
         return {}
-    return {
-        name: value
-        for name, value in vars(accumulator).items()
-        if name not in accumulator._internal_attributes
-    }
+    internal = accumulator._internal_attributes
+    return {name: value for name, value in vars(accumulator).items() if name not in internal}
 
 
 def dump_state(accumulator: Accumulator) -> State:
@@ -325,22 +318,24 @@ def require_same_settings(ours: Accumulator, theirs: object, verb: str = "merge"
         raise MergeError(f"Cannot {verb} other settings: {details}.\nCreate both with the same settings.")
 
 
-def require_unchanged_attributes(cls: type, attributes: State, initial: State) -> None:
+def require_unchanged_attributes(accumulator: Accumulator) -> None:
     """Refuse a merge that would drop the attributes which a subclass has changed since its constructor."""
+    initial = user_attributes_of(accumulator.fresh())
     changed = [
         name
-        for name, value in attributes.items()
-        if isinstance(value, _COMPARABLE_TYPES) and any(_differences("", value, initial.get(name)))
+        for name, value in user_attributes_of(accumulator).items()
+        if isinstance(value, Number | list | dict | set | np.ndarray)  # Other types may compare by identity.
+        and any(_differences("", value, initial.get(name)))
     ]
     if changed:
         raise MergeError(
-            f"This merge would leave out the other {cls.__name__}'s {join_with_and(changed)}.\n"
+            f"This merge would leave out the other {type(accumulator).__name__}'s {join_with_and(changed)}.\n"
             "Override _merge: call super()._merge(other), and then add in any attributes that count rows."
         )
 
 
 def _rebuild(stored: StoredAccumulator) -> Accumulator:
-    """Return the accumulator that an archive describes, or raise `FormatError`."""
+    """Return the accumulator that a saved file describes, or raise `FormatError`."""
     cls = _CLASSES_BY_KIND.get(str(stored.kind))
     if cls is None:
         raise FormatError(
@@ -353,7 +348,10 @@ def _rebuild(stored: StoredAccumulator) -> Accumulator:
                 f"This state has settings from a newer release: {show(unknown)}.\nUpgrade streameval."
             )
         arguments = _constructor_arguments(cls, stored.settings)
-        accumulator = cls(**_without_unusable_spill_dir(cls, arguments))
+        spill_dir = arguments.get("spill_dir") if "spill_dir" in cls._local_settings else None
+        if spill_dir is not None and not os.access(spill_dir, os.W_OK):
+            arguments["spill_dir"] = None  # The state may come from another machine, so use the default.
+        accumulator = cls(**arguments)
         # A subclass may fix a setting of its parent, which must then have the saved value.
         for name in sorted(stored.settings.keys() - {*arguments, *cls._local_settings}):
             if any(_differences(name, stored.settings[name], accumulator._settings.get(name, ...))):
@@ -365,12 +363,6 @@ def _rebuild(stored: StoredAccumulator) -> Accumulator:
     except (ArithmeticError, AttributeError, InputError, LookupError, TypeError, ValueError) as error:
         raise damaged_state_error(f"its contents do not fit {cls.__name__} ({error!r})") from error
     return accumulator
-
-
-def _without_unusable_spill_dir(cls: type[Accumulator], settings: State) -> State:
-    """Return saved settings with the default spill folder, if this machine cannot write to the saved one."""
-    folder = settings.get("spill_dir") if "spill_dir" in cls._local_settings else None
-    return settings if folder is None or os.access(folder, os.W_OK) else settings | {"spill_dir": None}
 
 
 def _constructor_arguments(cls: type, settings: Mapping[str, Any]) -> State:

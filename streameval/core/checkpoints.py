@@ -27,7 +27,7 @@ class Origin(NamedTuple):
     rank: int
     ranks: int  # The world size when the state was saved.
     checksum: int | None  # None if there were no rows.
-    is_synced: bool = False
+    is_synced: bool = False  # Whether `sync` gathered them, so that they are the rows of all ranks.
 
 
 # The key is the accumulator's id. An attribute would be saved with a user's state, and a user's class may
@@ -64,11 +64,13 @@ def pack_state_dict(state: bytes, *, has_all_ranks: bool) -> dict[str, Any]:
     if world_size > 1 and not has_all_ranks:
         # The mark is the archive's comment. torch.distributed.checkpoint would fail to find a second key
         # in older checkpoints.
-        with Archive(stream := io.BytesIO(state), "a") as archive:
+        stream = io.BytesIO(state)
+        with Archive(stream, "a") as archive:
             archive.comment = b"rank %d of %d" % (rank, world_size)
         state = stream.getvalue()
     # Before 2.5, torch.load(weights_only=True) takes text and refuses bytes.
-    takes_bytes = (torch := sys.modules.get("torch")) is None or torch.__version__ >= (2, 5)
+    torch = sys.modules.get("torch")
+    takes_bytes = torch is None or torch.__version__ >= (2, 5)
     return {_STATE_DICT_KEY: state if takes_bytes else state.decode("latin-1")}
 
 
@@ -84,7 +86,7 @@ def read_origin(state: bytes, empty_state: bytes) -> Origin:
     """Return the origin of saved state, and warn if there are now fewer ranks than when it was saved."""
     comment = _RANK_COMMENT.search(state[-_MAX_COMMENT_BYTES:])
     rank, saved_world_size = map(int, comment.groups()) if comment else (0, 1)
-    is_empty = state.startswith(empty_state[:-2])  # The last two bytes give the comment's length.
+    is_empty = state.startswith(empty_state[:-2])  # A zip ends with its comment's length, in two bytes.
     _, world_size = rank_and_world_size()
     if saved_world_size > world_size and not is_empty:
         warn(

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from streameval._text import join_with_and, show, show_all
 from streameval.core.accumulator import Accumulator
 from streameval.core.user_adapter import schema_of
+from streameval.core.wrapping import not_a_template_error
 from streameval.errors import Fault, InputError, fault_of
 from streameval.inputs.arrays import stack_columns
 from streameval.inputs.column_names import require_column_order
@@ -20,6 +21,7 @@ _Source: TypeAlias = "str | list[str] | dict[str, _Source]"
 _ColumnGetter: TypeAlias = Callable[[str, str], Any]
 
 _DEFAULT_COLUMNS = {"y_true": "label", "y_score": "score"}
+# How errors refer to some arguments.
 _LIST_DESCRIPTIONS = {
     "y_true": "The list of labels",
     "y_score": "The list of scores",
@@ -37,7 +39,7 @@ class ColumnMapping:
     """The column or columns that feed each argument of an accumulator's `update`.
 
     A list of columns makes a matrix, such as a score for each class. `by` takes a column, a list or a dict.
-    For a comparison, a dict gives each model's column or columns. By default each has the column of its name.
+    For a comparison, a dict gives each model's columns. By default a model's column is named after it.
 
     Attributes:
         names: Every column that is used, once each.
@@ -45,9 +47,7 @@ class ColumnMapping:
 
     def __init__(self, template: Accumulator | Schema, **columns: Any) -> None:
         if not isinstance(template, Accumulator | Schema):
-            raise InputError(
-                f"template is {show(template)}.\nPass an accumulator, such as BinaryEvaluator()."
-            )
+            raise not_a_template_error(template)
         self.schema = schema = template if isinstance(template, Schema) else schema_of(template)
         self._sources: dict[str, _Source] = {}
         for argument, names in columns.items():
@@ -67,16 +67,16 @@ class ColumnMapping:
             for name in self.names_for(argument):
                 self.refuse_as_label(name, description)
 
-    def refuse_as_label(self, name: str, what: str) -> None:
+    def refuse_as_label(self, name: str, contents: str) -> None:
         """Refuse a column that also holds the true labels, since any model would then look perfect."""
         if str(name) in map(str, self.names_for("y_true")):
             raise InputError(
-                f"The true labels and {what} are the same column, {show(name)}.\nName a column for each."
+                f"The true labels and {contents} are the same column, {show(name)}.\nName a column for each."
             )
 
-    def require_in(self, present: Iterable[object]) -> None:
+    def require_in(self, frame_columns: Iterable[object]) -> None:
         """Raise unless each mapped column is among a frame's column names exactly once."""
-        frame_columns = list(present)
+        frame_columns = list(frame_columns)
         for name in self.names:
             if frame_columns.count(name) > 1:
                 raise InputError(f"The frame has several columns named {show(name)}.\nRename all but one.")
@@ -189,9 +189,9 @@ def _checked_source(argument: str, names: Any) -> _Source:
 
 def _sources_by_model(argument: str, names: Any, models: Sequence[str]) -> _Source:
     """Check what a user passed to name the column or columns of each compared model."""
-    if names == _DEFAULT_COLUMNS.get(argument) or (
-        isinstance(names, list | tuple) and set(names) == set(models)
-    ):
+    if names == _DEFAULT_COLUMNS.get(argument):
+        names = list(models)
+    if isinstance(names, list | tuple) and set(names) == set(models):
         return {model: model for model in models}
     if not isinstance(names, Mapping) or set(names) != set(models):
         raise InputError(

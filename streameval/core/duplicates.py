@@ -24,6 +24,7 @@ _NEGLIGIBLE_CHANCE = 1e-6
 _CHANCE_OF_SAME_SCORE = 0.01
 _SAMPLE_SIZE = 1000
 _SCORE_FIELDS = ("lowest", "highest", "scores", "score")
+# The stored state of an evaluator is recognized by these fields.
 _CLASSIFIER_FIELDS = {"labels", "skipped", "weight", "weighted"}
 _RANKING_FIELDS = {"means", "open", "unanswered"}
 
@@ -70,8 +71,8 @@ def fingerprint(accumulator: Accumulator) -> Fingerprint:
     for name, value in _walk_fields("", accumulator):
         digest.update(repr(name).encode())
         if not isinstance(value, dict):
-            for piece in _as_bytes(name, value):
-                digest.update(piece)
+            for chunk in _as_bytes(name, value):
+                digest.update(chunk)
         elif value.keys() >= _CLASSIFIER_FIELDS or value.keys() >= _RANKING_FIELDS:
             # The parts of a state describe the same rows, so their chances do not multiply.
             chance = min([chance, *_match_chances(value, class_count)])
@@ -93,15 +94,15 @@ def _walk_fields(name: object, value: Any) -> Iterator[tuple[object, Any]]:
 
 
 def _as_bytes(name: object, value: object) -> Iterator[bytes]:
-    """Yield the bytes to hash for one value of a state."""
+    """Yield the bytes to hash for the value of the field `name`."""
     if not isinstance(value, StreamedArray | np.ndarray | float):
         yield repr(value).encode()
         return
-    for piece in value.pieces() if isinstance(value, StreamedArray) else [np.asarray(value)]:
+    for chunk in value.pieces() if isinstance(value, StreamedArray) else [np.asarray(value)]:
         # Round each sum, since its last bits depend on the order of the rows. Scores and counts do not.
-        is_sum = piece.dtype.kind == "f" and name not in _SCORE_FIELDS and (piece != piece.round()).any()
+        is_sum = chunk.dtype.kind == "f" and name not in _SCORE_FIELDS and (chunk != chunk.round()).any()
         with np.errstate(over="ignore"):
-            data = (piece.astype(np.float32) if is_sum else piece).tobytes()
+            data = (chunk.astype(np.float32) if is_sum else chunk).tobytes()
         yield data
 
 
@@ -115,21 +116,21 @@ def _match_chances(state: State, class_count: int) -> Iterator[float]:
 
     has_scores = False
     for name, part in _walk_fields("", state):
-        if name in ("bins", "classes") and isinstance(part, dict) and "lowest" in part:
+        if name in ("bins", "classes") and isinstance(part, dict) and "lowest" in part:  # Binned scores.
             has_scores = True
             yield _chance_of_same_score_counts(row_counts(part["negative"]), row_counts(part["positive"]))
-        elif name in ("", "runs", "classes") and isinstance(part, dict) and "positive" in part:
+        elif name in ("", "runs", "classes") and isinstance(part, dict) and "positive" in part:  # Exact ones.
             negative, positive = _sample_scores(part["negative"]), _sample_scores(part["positive"])
             has_scores |= len(negative) + len(positive) > 0
             yield _chance_of_same_rows(negative, positive)
-    if cells := state.get("cells"):
+    if cells := state.get("cells"):  # A confusion matrix.
         order = np.argsort(cells["truth"], kind="stable")
         starts = np.flatnonzero(np.diff(cells["truth"][order])) + 1
         yield _chance_of_same_counts(np.split(row_counts(cells["weights"])[order], starts))
     if outcomes := state.get("label_outcomes"):
         by_label = outcomes["sums"][:-1]  # The last entry is the total of all labels.
         yield _chance_of_same_counts(row_counts(by_label).reshape(-1, 2))
-    if queries := state.get("open"):
+    if queries := state.get("open"):  # The items of a ranking's queries that may yet get more.
         scores, is_relevant = queries["score"][:_SAMPLE_SIZE], queries["grade"][:_SAMPLE_SIZE] > 0
         yield _chance_of_same_rows(scores[~is_relevant], scores[is_relevant])
         hits_by_rank = state["means"]["hits"] * state["means"]["queries"]
@@ -144,17 +145,15 @@ def _sample_scores(runs: State | list[State]) -> Array:
     samples = [np.zeros(0)]
     for run in runs if isinstance(runs, list) else [runs]:
         scores = run["scores"]
-        for piece in scores.pieces() if isinstance(scores, StreamedArray) else [scores]:
-            samples.append(piece[:: max(scores.size // _SAMPLE_SIZE, 1)].copy())
+        for chunk in scores.pieces() if isinstance(scores, StreamedArray) else [scores]:
+            samples.append(chunk[:: max(scores.size // _SAMPLE_SIZE, 1)].copy())
     return np.concatenate(samples)
 
 
 def _chance_of_same_rows(negative_scores: Array, positive_scores: Array) -> float:
     """Return the chance that another shard has the same scores in each class."""
-    distinct, score_numbers = np.unique(
-        np.concatenate([negative_scores, positive_scores]), return_inverse=True
-    )
-    by_class = np.split(score_numbers, [len(negative_scores)])
+    distinct, codes = np.unique(np.concatenate([negative_scores, positive_scores]), return_inverse=True)
+    by_class = np.split(codes, [len(negative_scores)])
     return _chance_of_same_score_counts(*(np.bincount(part, minlength=len(distinct)) for part in by_class))
 
 

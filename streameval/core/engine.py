@@ -7,6 +7,7 @@ statements here matters: nothing may be assigned to the engine until all that ca
 
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from streameval._tuning import TUNING
@@ -24,16 +25,16 @@ _END_OF_LIST = slice(sys.maxsize, None)  # Assigning to this slice appends.
 _BYTES_PER_EVENT_VALUE = 16  # An estimate: a pointer, and a share of the Python objects.
 
 
+@dataclass(slots=True, eq=False)
 class Snapshot:
     """A state, the buffered rows that are not in it yet, and the constraints that follow from both.
 
-    Nobody changes a snapshot. It is not a NamedTuple only because slots are quicker to build.
+    Nobody changes a snapshot. It is not frozen only because that would make it slower to build.
     """
 
-    __slots__ = ("buffer", "constraints", "state")
-
-    def __init__(self, state: TaskState, constraints: TaskConstraints, waiting: RowBuffer) -> None:
-        self.state, self.constraints, self.buffer = state, constraints, waiting
+    state: TaskState
+    constraints: TaskConstraints
+    buffer: RowBuffer
 
 
 class Draft(NamedTuple):
@@ -50,33 +51,28 @@ class Engine(LockOwner, Generic[TaskT]):
     that snapshot's buffer, and `events`.
 
     An *event* is a single row of Python scalars that is plainly valid, and `events` is a flat list of their
-    values. Anyone may add a whole event to its end in one step without the lock, which would double the cost.
-    Only the lock's holder takes events off its front.
+    values. Taking the lock would double an event's cost, so any thread may append a whole event without it,
+    in one step. Only the lock's holder takes events off the front.
     """
 
     def __init__(self, task: TaskT, state: TaskState, notes: tuple[Note, ...] = ()) -> None:
         super().__init__()
         self.task = task
         self.reader: Any = task.reader  # Wrappers use the attributes of their particular reader.
-        # These are copied here for the evaluators that check an event inline.
-        self.score_low, self.score_high = (
-            task.reader.event_score_range
-        )  # A score strictly between them is valid.
+        # Some evaluators check an event inline, where a score strictly between these two is valid.
+        self.score_low, self.score_high = task.reader.event_score_range
         self.max_event_values = TUNING.max_event_values  # The limit on `len(events)`.
         self.current = self._snapshot_of(state)
         self.events: list[Any] = []
         self.notes = notes
-        self.cache: dict[
-            str, Any
-        ] = {}  # The evaluator's cache of what it derives from the rows. Never saved.
+        self.cache: dict[str, Any] = {}  # What the evaluator derives from the rows. It is never saved.
 
     def update(self, call: UpdateCall) -> None:
         """Add the rows of one call to the evaluator's `update`, or raise and change nothing."""
         # Take the list first. If a reset replaces it, this event goes with the rows it was checked against.
         events = self.events
-        if (event := self.reader.event(self.current.constraints, call)) and len(
-            events
-        ) < self.max_event_values:
+        event = self.reader.event(self.current.constraints, call)
+        if event and len(events) < self.max_event_values:
             events += event
         else:
             require_aligned_call(call, self.reader.schema)
@@ -106,12 +102,12 @@ class Engine(LockOwner, Generic[TaskT]):
 
     def commit_assignments(self, draft: Draft) -> list[Assignment]:
         """Return the assignments that commit a draft, for `assign_atomically`."""
-        return [
-            (self.events, _END_OF_LIST, draft.event) if draft.event else (self, "current", draft.snapshot)
-        ]
+        if draft.event:
+            return [(self.events, _END_OF_LIST, draft.event)]
+        return [(self, "current", draft.snapshot)]
 
     def takeover_assignments(self, other: "Engine[TaskT]") -> list[Assignment]:
-        """Return the assignments that replace this engine's rows with those of an engine that is done."""
+        """Return the assignments that give this engine the rows of `other`, which nobody uses again."""
         return [
             (self, "current", other.current),
             (self, "events", other.events),
@@ -131,7 +127,7 @@ class Engine(LockOwner, Generic[TaskT]):
 
         The buffered rows are added outside the lock, so that writers can go on meanwhile.
         """
-        if self.is_held():
+        if self.is_held():  # This read is inside another call, such as one that a signal interrupted.
             state = self._state_without_committing()
             return self.task.compacted(state) if compacted else state
         with self.lock:
@@ -180,7 +176,6 @@ class Engine(LockOwner, Generic[TaskT]):
     # The methods below commit nothing.
 
     def _snapshot_of(self, state: TaskState) -> Snapshot:
-        """Return a snapshot of a state, with no buffered rows."""
         return Snapshot(state, self.task.constraints(state), EMPTY_BUFFER)
 
     def _with_rows(self, snapshot: Snapshot, rows: Rows) -> Snapshot:
@@ -195,9 +190,8 @@ class Engine(LockOwner, Generic[TaskT]):
                 return Snapshot(snapshot.state, constraints, buffer.reallocated(rows, max_rows))
             if buffer.stop:  # The buffer is full, so empty it and try again.
                 return self._with_rows(self._snapshot_of(self._flushed_state(snapshot, may_spill=True)), rows)
-        return self._snapshot_of(
-            self.task.update(self._flushed_state(snapshot, may_spill=True), rows, constraints, may_spill=True)
-        )
+        state = self._flushed_state(snapshot, may_spill=True)
+        return self._snapshot_of(self.task.update(state, rows, constraints, may_spill=True))
 
     def _with_events(self, snapshot: Snapshot, values: Sequence[object], count: int) -> Snapshot:
         """Return a snapshot with the events in `values[:count]` buffered, even beyond the buffer's limit."""

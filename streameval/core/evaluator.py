@@ -35,7 +35,7 @@ class Evaluator(Accumulator):
     _engine: Engine[Any]
 
     def __init__(self, task: AnyTask, **template: Accumulator) -> None:
-        """A wrapper passes `template=`, which takes the place of its task's `inner` among the settings."""
+        """Take the task's fields as the settings. A wrapper passes `template=` to stand in for `inner`."""
         fields = dataclasses.fields(task)  # type: ignore[arg-type]
         settings = {field.name: getattr(task, field.name) for field in fields if field.name != "inner"}
         super().__init__(**template, **settings)
@@ -45,7 +45,6 @@ class Evaluator(Accumulator):
         merge_into(self, other, within_limits=True)
 
     def copy(self) -> Self:
-        """Return an independent copy."""
         if is_built_in(type(self)):
             return evaluator_with_state(self, self._engine.current_state(), self._engine.notes)
         duplicate = self.fresh()
@@ -59,16 +58,16 @@ class Evaluator(Accumulator):
 
     def _takeover_assignments(self, other: Self) -> list[Assignment]:
         # The engine itself stays, since other threads may be waiting for its lock.
-        internals = {name: getattr(self, name) for name in self._internal_attributes}
         assignments = self._engine.takeover_assignments(other._engine)
         if not is_built_in(type(self)):
+            internals = {name: getattr(self, name) for name in self._internal_attributes}
             assignments.append((self, "__dict__", vars(other) | internals))
         return assignments
 
     def _dump(self) -> State:
         optional = {"added": user_attributes_of(self), "notes": [*map(list, self._engine.notes)]}
-        present = {name: value for name, value in optional.items() if value}
-        return {**self._engine.task.dump(self._engine.current_state()), **present}
+        stored: State = self._engine.task.dump(self._engine.current_state())
+        return stored | {name: value for name, value in optional.items() if value}
 
     def _restore(self, state: State) -> None:
         if not is_built_in(type(self)):
@@ -78,7 +77,6 @@ class Evaluator(Accumulator):
 
     @property
     def nbytes(self) -> int:
-        """The number of bytes in the arrays that this accumulator holds now."""
         return self._engine.nbytes
 
 
@@ -110,8 +108,8 @@ def evaluator_with_state(template: E, state: TaskState, notes: tuple[Note, ...] 
 
 def merge_into(ours: Evaluator, theirs: Evaluator, *, within_limits: bool) -> None:
     """Add the rows and notes of `theirs` to `ours`. `Task.merge` explains `within_limits`."""
-    if (attributes := user_attributes_of(theirs)) and uses_built_in_methods(theirs, "_merge"):
-        require_unchanged_attributes(type(theirs), attributes, user_attributes_of(theirs.fresh()))
+    if user_attributes_of(theirs) and uses_built_in_methods(theirs, "_merge"):
+        require_unchanged_attributes(theirs)
     state = with_free_settings_of(ours, theirs)._engine.current_state()
     ours._engine.merge(state, within_limits=within_limits, notes=theirs._engine.notes)
 

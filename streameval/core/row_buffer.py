@@ -1,6 +1,7 @@
 """`RowBuffer` holds copies of validated rows until there are enough to be worth adding to the state."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import count, filterfalse
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ class _Codebook(NamedTuple):
     translation_cache: dict[range, Array]  # For `Categorical.recode`.
 
 
+@dataclass(slots=True, eq=False)
 class RowBuffer:
     """The rows from `start` up to `stop` of preallocated arrays, one array for each column.
 
@@ -24,18 +26,11 @@ class RowBuffer:
     past `stop`, where the old one never looks. So the rows count only once the engine keeps the new buffer.
     """
 
-    __slots__ = ("arrays", "capacity", "codebooks", "start", "stop")
-
-    def __init__(
-        self,
-        arrays: dict[Hashable, Array],
-        codebooks: dict[Hashable, _Codebook],
-        capacity: int,
-        start: int,
-        stop: int,
-    ) -> None:
-        self.arrays, self.codebooks = arrays, codebooks
-        self.capacity, self.start, self.stop = capacity, start, stop
+    arrays: dict[Hashable, Array]  # By the column's name, as in `Rows.columns`.
+    codebooks: dict[Hashable, _Codebook]  # For the categorical columns, whose arrays hold codes.
+    capacity: int
+    start: int
+    stop: int
 
     def appended(self, rows: Rows) -> "RowBuffer | None":
         """Return the buffer with rows added, or None if they need larger arrays, new ones or wider dtypes."""
@@ -50,7 +45,7 @@ class RowBuffer:
             if values.dtype is not array.dtype and not np.can_cast(values.dtype, array.dtype):
                 return None
             array[start:stop] = values
-        if len(arrays) > len(rows.columns):
+        if len(arrays) > len(rows.columns):  # These rows lack an optional column, such as the weights.
             for name in arrays.keys() - rows.columns.keys():
                 arrays[name][start:stop] = default_of(name)
         return RowBuffer(arrays, self.codebooks, self.capacity, self.start, stop)

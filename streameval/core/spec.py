@@ -11,7 +11,7 @@ from streameval.registry.kinds import ModelKind, kind_of
 class Wrapper(NamedTuple):
     """A class such as `Sliced`, and its settings other than the template."""
 
-    kind: type[Accumulator]
+    wrapper_class: type[Accumulator]
     settings: Mapping[str, Any]
 
 
@@ -44,17 +44,17 @@ class Spec:
     def build(self) -> Accumulator:
         """Return a new, empty accumulator that fits this description."""
         accumulator = self.evaluator.fresh()
-        for wrapper in self.wrappers:
-            accumulator = wrapper.kind(template=accumulator, **wrapper.settings)
+        for wrapper_class, settings in self.wrappers:
+            accumulator = wrapper_class(template=accumulator, **settings)
         return accumulator
 
-    def wrapped_in(self, kind: type[Accumulator], **settings: Any) -> "Spec":
+    def wrapped_in(self, wrapper_class: type[Accumulator], **settings: Any) -> "Spec":
         """Return this description with one more wrapper on the outside."""
-        return replace(self, wrappers=(*self.wrappers, Wrapper(kind, settings)))
+        return replace(self, wrappers=(*self.wrappers, Wrapper(wrapper_class, settings)))
 
     def of_one_group(self) -> "Spec":
-        """Return the description of what one slice of one window holds."""
-        kept = (wrapper for wrapper in self.wrappers if wrapper.kind._wrapper_role == "intervals")
+        """Return this description without slices and windows, which describes one slice of one window."""
+        kept = (wrapper for wrapper in self.wrappers if wrapper.wrapper_class._wrapper_role == "intervals")
         return replace(self, wrappers=tuple(kept))
 
     @property
@@ -75,27 +75,26 @@ class Spec:
     @property
     def has_intervals(self) -> bool:
         """Whether it keeps jackknife groups, as `Resampled` and `Compared` do."""
-        return self._settings_for("intervals") is not None
+        return "intervals" in self._settings_by_role
 
     @property
     def models(self) -> tuple[str, ...]:
         """The names of the compared models, with the baseline first. It is empty for a single model."""
-        return tuple((self._settings_for("intervals") or {}).get("models", ()))
+        return tuple(self._settings_by_role.get("intervals", {}).get("models", ()))
 
     @property
     def has_slices(self) -> bool:
-        return self._settings_for("slices") is not None
+        return "slices" in self._settings_by_role
 
     @property
     def has_windows(self) -> bool:
-        return self._settings_for("windows") is not None
+        return "windows" in self._settings_by_role
 
     @property
     def timezone(self) -> str:
         """The time zone in which the windows begin."""
-        return (self._settings_for("windows") or {}).get("timezone") or "UTC"
+        return self._settings_by_role.get("windows", {}).get("timezone") or "UTC"
 
-    def _settings_for(self, role: str) -> Mapping[str, Any] | None:
-        return next(
-            (wrapper.settings for wrapper in self.wrappers if wrapper.kind._wrapper_role == role), None
-        )
+    @property
+    def _settings_by_role(self) -> dict[str | None, Mapping[str, Any]]:
+        return {wrapper_class._wrapper_role: settings for wrapper_class, settings in reversed(self.wrappers)}

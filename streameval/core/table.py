@@ -53,7 +53,6 @@ class Table(ABC):
         return self.task.constraints(self.state(key))
 
     def items(self) -> Iterator[tuple[GroupKey, TaskState]]:
-        """Yield each group's key and state, in order."""
         return zip(self.positions, self.states(), strict=True)
 
     @abstractmethod
@@ -80,7 +79,10 @@ class Table(ABC):
 
     @abstractmethod
     def regrouped(self, *moves: Callable[[GroupKey], GroupKey]) -> Self:
-        """Return a table in which each group is merged into `move(key)` for each move. Keep it small."""
+        """Return a table in which each group is merged into the group `move(key)`, for each of the moves.
+
+        This is meant for small tables.
+        """
 
     def closed(self) -> Self:
         """Return the table with `Task.closed` applied to each group."""
@@ -98,10 +100,10 @@ class Table(ABC):
 
     @abstractmethod
     def dump(self, name: str, entries: Iterable[list[Any]]) -> State:
-        """Return the stored form. Under `name` it has a list for each group, starting with that entry."""
+        """Return the stored form. Under `name` is each group's list from `entries`, with any state added."""
 
     @abstractmethod
-    def restored(self, keys: list[GroupKey], states: list[State], sheets: list[State]) -> Self:
+    def restored(self, keys: list[GroupKey], states: list[State], grouped_states: list[State]) -> Self:
         """Return this empty table filled from a stored state for each key, or from stored grouped states."""
 
     @property
@@ -111,7 +113,6 @@ class Table(ABC):
 
 
 def positions_of(keys: Iterable[GroupKey]) -> dict[GroupKey, int]:
-    """Return a dict from each key to its position."""
     return {key: position for position, key in enumerate(keys)}
 
 
@@ -134,16 +135,15 @@ class StateTable(Table):
     groups: Sequence[tuple[TaskState, ResultCache]] = ()
 
     @classmethod
-    def of(cls, task: AnyTask, in_order: SortKeys, states: dict[GroupKey, TaskState]) -> Self:
-        """Return a table of these states."""
-        return cls(task, in_order)._with_states(states)
+    def of(cls, task: AnyTask, sort_keys: SortKeys, states: dict[GroupKey, TaskState]) -> Self:
+        return cls(task, sort_keys)._with_states(states)
 
     def states(self) -> Iterator[TaskState]:
         return (state for state, _ in self.groups)
 
     def merge_range(self, start: int, stop: int) -> TaskState:
-        states = [state for state, _ in self.groups[start:stop]] or [self.task.empty]
-        return states[0] if len(states) == 1 else self.task.merge(states, within_limits=False)
+        states = [state for state, _ in self.groups[start:stop]]
+        return self._merge(states or [self.task.empty], within_limits=False)
 
     def updated(
         self,
@@ -167,14 +167,15 @@ class StateTable(Table):
                     # Within limits, even a new group goes into our empty state, which has our memory budget.
                     to_merge[key] = [self.state(key)] if within_limits or key in self.positions else []
                 to_merge[key].append(state)
-        return self._with_merges(to_merge, within_limits=within_limits)
+        return self._with_states({key: self._merge(parts, within_limits) for key, parts in to_merge.items()})
 
     def regrouped(self, *moves: Callable[[GroupKey], GroupKey]) -> Self:
         to_merge: dict[GroupKey, list[TaskState]] = {}
         for key, state in self.items():
             for move in moves:
                 to_merge.setdefault(move(key), []).append(state)
-        return replace(self, positions={}, groups=())._with_merges(to_merge, within_limits=False)
+        merged = {key: self._merge(parts, within_limits=False) for key, parts in to_merge.items()}
+        return self.of(self.task, self.sort_keys, merged)
 
     def closed(self) -> Self:
         return replace(self, groups=[(self.task.closed(state), {}) for state in self.states()])
@@ -194,8 +195,8 @@ class StateTable(Table):
         pairs = zip(entries, self.states(), strict=True)
         return {name: [[*entry, self.task.dump(state)] for entry, state in pairs]}
 
-    def restored(self, keys: list[GroupKey], states: list[State], sheets: list[State]) -> Self:
-        if sheets:
+    def restored(self, keys: list[GroupKey], states: list[State], grouped_states: list[State]) -> Self:
+        if grouped_states:
             raise FormatError(
                 "This state does not fit its template, whose class may have gained an update, a _merge or "
                 "attributes since it was saved.\nLoad it with the class as it was then."
@@ -220,10 +221,5 @@ class StateTable(Table):
             ]
         return replace(self, positions=positions, groups=groups)
 
-    def _with_merges(self, to_merge: dict[GroupKey, list[TaskState]], *, within_limits: bool) -> Self:
-        """Return the table with each of these groups set to the merge of its list of states."""
-        merged = {
-            key: states[0] if len(states) == 1 else self.task.merge(states, within_limits=within_limits)
-            for key, states in to_merge.items()
-        }
-        return self._with_states(merged)
+    def _merge(self, states: list[TaskState], within_limits: bool) -> TaskState:
+        return states[0] if len(states) == 1 else self.task.merge(states, within_limits=within_limits)

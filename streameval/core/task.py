@@ -40,7 +40,7 @@ class Task(ABC, Generic[StateT]):
 
     @property
     def validates_each_group(self) -> bool:
-        """Whether it can refuse some of the rows that it accepts together. If so, each slice is validated."""
+        """Whether a batch that is valid as a whole may yet be refused in one slice, so each is validated."""
         return False
 
     @cached
@@ -82,9 +82,9 @@ class Task(ABC, Generic[StateT]):
         """Return how many bytes of rows to buffer for one of many slices or panes."""
         return MIN_BUFFER_BYTES
 
-    def max_buffer_bytes(self, held: int) -> int:
-        """Return the limit on the buffer of all slices or panes together, whose states take `held` bytes."""
-        return max(128 << 20, held)
+    def max_buffer_bytes(self, state_bytes: int) -> int:
+        """Return the limit on the buffer of all slices or panes together, given their states' size."""
+        return max(128 << 20, state_bytes)
 
     @abstractmethod
     def update(self, state: StateT, rows: Rows, constraints: TaskConstraints, *, may_spill: bool) -> StateT:
@@ -109,7 +109,7 @@ class Task(ABC, Generic[StateT]):
         return None
 
     def closed(self, state: StateT) -> StateT:
-        """Return a state that will take no more rows in a form that merges quickly, with the same result."""
+        """Return the same state in a form that merges quickly. It must get no more rows."""
         return state
 
     def compacted(self, state: StateT) -> StateT:
@@ -128,9 +128,9 @@ class Task(ABC, Generic[StateT]):
     def nbytes(self, state: StateT) -> int:
         """Return the number of bytes in a state's arrays."""
 
-    def table(self, in_order: SortKeys) -> Table:
-        """Return an empty table for the states of many slices or panes, whose keys `in_order` sorts."""
-        return StateTable(self, in_order)
+    def table(self, sort_keys: SortKeys) -> Table:
+        """Return an empty table for the states of many slices or panes, whose keys `sort_keys` sorts."""
+        return StateTable(self, sort_keys)
 
 
 AnyTask: TypeAlias = Task[TaskState]

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeGuard, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from streameval.core.evaluator import (
     merge_into,
     uses_built_in_methods,
 )
-from streameval.core.task import AnyTask, Task, TaskConstraints, TaskState
+from streameval.core.task import AnyTask, Task, TaskState
 from streameval.errors import InputError, bad_value, fault_of
 from streameval.inputs import times
 from streameval.inputs.arrays import to_array
@@ -30,19 +30,14 @@ from streameval.inputs.schema import Argument, Schema
 _CALL_COLUMN = "call"
 
 
-def task_of(template: Accumulator) -> AnyTask:
-    """Return the task that a wrapper runs for each of its groups.
+def uses_built_in_task(template: Accumulator) -> TypeGuard[Evaluator]:
+    """Return whether a template is built in, or is a subclass that changes only how results are read."""
+    return uses_built_in_methods(template) and not user_attributes_of(template)
 
-    A subclass that changes only how results are read keeps its parent's task, and so its speed.
-    """
-    if (
-        isinstance(template, Evaluator)
-        and uses_built_in_methods(template)
-        and not user_attributes_of(template)
-    ):
-        task: AnyTask = engine_of(template).task
-        return task
-    return UserAccumulatorAdapter(template)
+
+def task_of(template: Accumulator) -> AnyTask:
+    """Return the task that a wrapper runs for each of its groups. A built-in task is far faster."""
+    return engine_of(template).task if uses_built_in_task(template) else UserAccumulatorAdapter(template)
 
 
 def accumulator_of(template: Any, state: TaskState) -> Any:
@@ -68,7 +63,7 @@ def schema_of(accumulator: Accumulator) -> Schema:
     if takes_any := any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         for name in parent.arguments:
             arguments.setdefault(name, Argument(parent.role(name), required=False))
-    # A file's yes and no are read as 1 and 0, unless they are compared with predicted labels.
+    # For a user's class, a file's yes and no are read as 1 and 0, unless they go with predicted labels.
     labels = parent.labels if isinstance(accumulator, Evaluator) or "y_pred" in arguments else (0, 1)
     return replace(parent, arguments=arguments, takes_any=takes_any, labels=labels)
 
@@ -126,7 +121,7 @@ class UserAccumulatorAdapter(Task[Accumulator]):
             updated.update(*call.batch, **call.named)
         except InputError as error:
             fault = fault_of(error)
-            if POSITIONS not in rows.columns or not fault or fault.position[:1] in ((), (":",)):
+            if POSITIONS not in rows.columns or not fault or not fault.position or fault.position[0] == ":":
                 raise
             # The error names a row of one group. Name that row's position in the caller's batch instead.
             position = (*rows.position(fault.position[0]), *fault.position[1:])
@@ -151,12 +146,8 @@ class UserAccumulatorAdapter(Task[Accumulator]):
     def merge(self, states: Sequence[Accumulator], *, within_limits: bool) -> Accumulator:
         total = states[0].copy()
         for state in states[1:]:
-            if (
-                isinstance(total, Evaluator)
-                and isinstance(state, Evaluator)
-                and uses_built_in_methods(total, "_merge")
-            ):
-                merge_into(total, state, within_limits=within_limits)
+            if uses_built_in_methods(total, "_merge"):
+                merge_into(cast(Evaluator, total), cast(Evaluator, state), within_limits=within_limits)
             else:
                 total.merge(state.copy())  # A user's `_merge` might change or keep its argument.
         return total
@@ -180,7 +171,5 @@ class _JackknifeGroupAdapter(UserAccumulatorAdapter):
     A user's rows are never buffered, so a refusal here still comes before anything is committed.
     """
 
-    def update(
-        self, state: Accumulator, rows: Rows, constraints: TaskConstraints, *, may_spill: bool
-    ) -> Accumulator:
+    def update(self, state: Accumulator, rows: Rows, constraints: object, *, may_spill: bool) -> Accumulator:
         return self.validate(state, rows)

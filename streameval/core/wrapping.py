@@ -8,7 +8,7 @@ from streameval.core.evaluator import Evaluator, engine_of, uses_built_in_method
 from streameval.core.notes import Note
 from streameval.core.table import ComputeResult, Table
 from streameval.core.task import TaskState
-from streameval.core.user_adapter import UserAccumulatorAdapter, accumulator_of, schema_of, task_of
+from streameval.core.user_adapter import accumulator_of, schema_of, uses_built_in_task
 from streameval.errors import InputError
 
 
@@ -16,10 +16,14 @@ class JoinerBase(Accumulator):
     """The base by which wrappers recognize a `LabelJoiner`, whose rows do not come through `update`."""
 
 
+def not_a_template_error(template: object) -> InputError:
+    return InputError(f"template is {show(template)}.\nPass an accumulator, such as BinaryEvaluator().")
+
+
 def checked_template(template: object, wrapper: str, argument: str | None) -> Accumulator:
     """Return an empty copy of a template, or raise if the named wrapper cannot add `argument` to it."""
     if not isinstance(template, Accumulator):
-        raise InputError(f"template is {show(template)}.\nPass an accumulator, such as BinaryEvaluator().")
+        raise not_a_template_error(template)
     if isinstance(template, JoinerBase):
         raise InputError(f"A LabelJoiner cannot be a template.\nMake the {wrapper} its target.")
     if argument in schema_of(template).arguments:
@@ -39,15 +43,13 @@ def group_accumulator(wrapper: Evaluator, state: TaskState, notes: tuple[Note, .
 
 def has_built_in_compute(template: Accumulator) -> bool:
     """Return whether `compute` runs no user's code, so that its result depends only on state and options."""
-    if isinstance(task_of(template), UserAccumulatorAdapter):
-        return False
-    if not uses_built_in_methods(template, "compute"):
+    if not uses_built_in_task(template) or not uses_built_in_methods(template, "compute"):
         return False
     settings = settings_of(template)
     return "template" not in settings or has_built_in_compute(settings["template"])
 
 
 def group_results(wrapper: Evaluator, table: Table, named: dict[str, Any]) -> list[ComputeResult]:
-    """Return the template's `compute(**named)` for each group. They are cached, so they lack the notes."""
+    """Return the template's `compute(**named)` for each group, without the notes, which are never cached."""
     options = named if has_built_in_compute(settings_of(wrapper)["template"]) else None
     return table.results(lambda state: group_accumulator(wrapper, state, notes=()).compute(**named), options)

@@ -35,9 +35,9 @@ class Tagged(se.Accumulator):
 def test_a_users_accumulator_gets_everything_from_three_methods(tmp_path):
     original = filled(filled(Tagged(3), 7), ("a", 1.5))
     original.save(tmp_path / "state")
-    for twin in (se.load(tmp_path / "state"), pickle.loads(pickle.dumps(original)), original.copy()):
-        assert twin.compute() == original.compute()
-        assert filled(twin + original, 7).compute()[:2] == ([[5] * 3] * 2, {7: 3, ("a", 1.5): 2})
+    for clone in (se.load(tmp_path / "state"), pickle.loads(pickle.dumps(original)), original.copy()):
+        assert clone.compute() == original.compute()
+        assert filled(clone + original, 7).compute()[:2] == ([[5] * 3] * 2, {7: 3, ("a", 1.5): 2})
     assert original.step("b")[1] == {"b": 1}
     assert (original.nbytes, repr(original)) == (28, "Tagged(width=3)")
     original.reset()
@@ -147,7 +147,8 @@ def test_a_subclass_of_an_evaluator_keeps_its_own_attributes():
 
     counting = filled(Counting(exact=True), 1, 0.9)
     assert [
-        (twin.calls, twin.compute()["tp"]) for twin in (counting.copy(), se.from_bytes(counting.to_bytes()))
+        (clone.calls, clone.compute()["tp"])
+        for clone in (counting.copy(), se.from_bytes(counting.to_bytes()))
     ] == [(1, 1)] * 2
 
 
