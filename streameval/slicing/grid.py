@@ -105,6 +105,14 @@ class LocalGrid(PaneGrid):
         return max(clock - change.after, change.tick)  # The clock may have jumped over the pane's start.
 
 
+def panes_in(length: float | str, step: float | str) -> int | None:
+    """Return how many panes of `step` make up a length, or None if no whole number of them does."""
+    if type(length) is not type(step):  # One is in seconds, and the other is text for calendar months.
+        return None
+    count, remainder = divmod(times.ticks_or_months(length), times.ticks_or_months(step))
+    return None if remainder else count
+
+
 def make_grid(size: float | str, step: float | str, zone: str | None) -> PaneGrid:
     """Return the grid for the settings of a `Windowed`. A length is in seconds, or is text for months."""
     step_length = times.ticks_or_months(step)

@@ -19,7 +19,7 @@ from streameval._sentences import POS_LABEL, Sentence
 from streameval._text import show_all
 from streameval._types import Label, State
 from streameval.core.table import Table
-from streameval.core.task import AnyTask, Task, TaskConstraints, UpdateCall
+from streameval.core.task import TaskConstraints, UpdateCall
 from streameval.errors import Error, InputError, MergeError, expect
 from streameval.inputs import times
 from streameval.inputs.arrays import pack_numbers
@@ -29,7 +29,7 @@ from streameval.inputs.schema import Argument, Role
 from streameval.inputs.times import SECOND, TimeReader
 from streameval.inputs.units import all_or_no_units
 from streameval.slicing.grid import PaneGrid, make_grid
-from streameval.slicing.groups import buffer_bytes_for_groups, split_stored_entries, validate_groups
+from streameval.slicing.groups import GroupingTask, split_stored_entries
 from streameval.slicing.slices import EventCache, SliceConstraints
 
 _TIME = "time"
@@ -56,7 +56,7 @@ class LatestPane:
     end: float = 0
     tick: int = 0  # The pane's start, which is recorded as the time of such an event.
     constraints: TaskConstraints = None  # The inner task's constraints for this pane.
-    event_cache: EventCache | None = None  # The cache of those constraints, if the pane has slices.
+    event_cache: EventCache | None = None  # `constraints.event_cache`, if the pane has slices.
 
 
 class PaneConstraints(NamedTuple):
@@ -65,8 +65,8 @@ class PaneConstraints(NamedTuple):
     first_kept: int
     table: Table  # The panes of the state, which lacks the buffered rows.
     buffered: LayeredDict[int, TaskConstraints]  # The constraints of each pane that has buffered rows.
-    negatives: dict[Label, int]  # The label other than pos_label, with the newest pane that has it.
-    has_units: bool | None
+    negatives: dict[Label, int]  # At most one entry: the label beside pos_label, and its newest pane.
+    has_units: bool | None  # Whether the rows came with `unit`. None allows either.
     buffered_pane_count: int = 0
     buffer_bytes_per_pane: int = 0  # The largest buffer that any of those panes asks for.
     latest: LatestPane = LatestPane()
@@ -93,8 +93,8 @@ class WindowedReader(Reader):
         columns = {_TIME: rows.broadcast("time", ticks)}
         if rows.shape and rows.size > rows.shape[0]:
             # One entry of the batch, such as an image, became many rows. Only its first row is counted.
-            follows = np.arange(rows.size) % (rows.size // rows.shape[0]) > 0
-            columns[MARKS] = rows.columns.get(MARKS, 0) | follows * np.uint8(SAME_EXAMPLE)
+            is_later_row = np.arange(rows.size) % (rows.size // rows.shape[0]) > 0
+            columns[MARKS] = rows.columns.get(MARKS, 0) | is_later_row * np.uint8(SAME_EXAMPLE)
         return rows.with_columns(columns)
 
     def event(self, constraints: PaneConstraints, call: UpdateCall) -> tuple[object, ...] | None:
@@ -138,13 +138,12 @@ class WindowedReader(Reader):
 
 
 @dataclass(frozen=True)
-class WindowedTask(Task[PaneStates]):
+class WindowedTask(GroupingTask[PaneStates]):
     """A task that runs an inner task on each pane of time, and evicts old panes.
 
     See `Windowed` for the settings. Here a length is in seconds, or is text for calendar months.
     """
 
-    inner: AnyTask
     size: float | str
     keep: float | None
     step: float | str
@@ -158,17 +157,14 @@ class WindowedTask(Task[PaneStates]):
 
     @cached
     def grid(self) -> PaneGrid:
-        """The division of time into panes."""
         return make_grid(self.size, self.step, self.timezone)
 
     @cached
     def keep_ticks(self) -> int | None:
-        """The setting `keep` in ticks."""
         return None if self.keep is None else round(self.keep * SECOND)
 
     @cached
     def panes_per_window(self) -> int:
-        """The number of panes in a window."""
         return times.ticks_or_months(self.size) // times.ticks_or_months(self.step)
 
     @cached
@@ -204,42 +200,34 @@ class WindowedTask(Task[PaneStates]):
             (index, self.pane_constraints(constraints, index), pane_rows)
             for index, pane_rows in inner_rows.split(indexes)
         )
-        changed = validate_groups(self.inner, groups)
+        changed = self._validate_groups(groups)
         first_kept = max(constraints.first_kept, self._first_kept_after(rows))
         new_negatives = [
             {label: index} for index, pane in changed.items() for label in self.inner.negative_labels(pane)
         ]
+        has_units = [constraints.has_units, *map(self.inner.has_units, changed.values())]
+        new_panes = constraints.buffered.missing_keys(changed)
+        wanted_bytes = max(map(self.inner.buffer_bytes_per_group, changed.values()))
         newest = max(changed)
         return PaneConstraints(
             first_kept=first_kept,
             table=constraints.table,
             buffered=constraints.buffered.updated(changed),
             negatives=_merge_negatives([constraints.negatives, *new_negatives], first_kept, InputError),
-            has_units=all_or_no_units(
-                [constraints.has_units, *map(self.inner.has_units, changed.values())], InputError
-            ),
-            buffered_pane_count=constraints.buffered_pane_count
-            + len(constraints.buffered.missing_keys(changed)),
-            buffer_bytes_per_pane=max(
-                constraints.buffer_bytes_per_pane, *map(self.inner.buffer_bytes_per_group, changed.values())
-            ),
+            has_units=all_or_no_units(has_units, InputError),
+            buffered_pane_count=constraints.buffered_pane_count + len(new_panes),
+            buffer_bytes_per_pane=max(constraints.buffer_bytes_per_pane, wanted_bytes),
             latest=self.reader.latest_pane(newest, first_kept, changed[newest]),
         )
 
     def negative_labels(self, constraints: PaneConstraints) -> tuple[Label, ...]:
         return tuple(constraints.negatives)
 
-    def buffer_bytes(self, state: PaneStates, constraints: PaneConstraints) -> int:
-        return buffer_bytes_for_groups(self, state, constraints)
-
     def buffer_bytes_per_group(self, constraints: PaneConstraints) -> int:
         pane_count = constraints.buffered_pane_count
         if self.keep is not None:
             pane_count = min(pane_count, 1 + int(self.keep / times.max_seconds(self.step)))
         return pane_count * constraints.buffer_bytes_per_pane
-
-    def max_buffer_bytes(self, held: int) -> int:
-        return self.inner.max_buffer_bytes(held)
 
     def update(
         self, state: PaneStates, rows: Rows, constraints: PaneConstraints, *, may_spill: bool
@@ -248,8 +236,8 @@ class WindowedTask(Task[PaneStates]):
         first_kept = constraints.first_kept
         state = _evict_before(state, first_kept)
         codes = indexes.codes
-        if MARKS in inner_rows.columns:
-            codes = codes[inner_rows.columns[MARKS] & SAME_EXAMPLE == 0]
+        if MARKS in inner_rows.columns:  # Count only the first row of each example.
+            codes = codes[(inner_rows.columns[MARKS] & SAME_EXAMPLE) == 0]
         new_row_counts = np.bincount(codes, minlength=len(indexes.values)).tolist()
         row_counts, dropped = dict(state.row_counts), state.dropped
         for code in indexes.used_codes():
@@ -278,10 +266,8 @@ class WindowedTask(Task[PaneStates]):
         return PaneStates(panes, row_counts, first_kept, sum(state.dropped for state in states))
 
     def dump(self, state: PaneStates) -> State:
-        panes = state.panes.dump(
-            "panes", ([index, state.row_counts[index]] for index in state.panes.positions)
-        )
-        return {"first": state.first_kept, "dropped": state.dropped, **panes}
+        entries = ([index, state.row_counts[index]] for index in state.panes.positions)
+        return {"first": state.first_kept, "dropped": state.dropped, **state.panes.dump("panes", entries)}
 
     def restore(self, stored: State) -> PaneStates:
         first_kept, dropped = stored["first"], stored["dropped"]
@@ -325,7 +311,7 @@ class WindowedTask(Task[PaneStates]):
 
 def _evict_before(state: PaneStates, first_kept: int) -> PaneStates:
     """Return the state without the panes before `first_kept`, whose rows then count as dropped."""
-    if not (evicted := list(takewhile(first_kept.__gt__, state.panes.positions))):
+    if not (evicted := list(takewhile(lambda index: index < first_kept, state.panes.positions))):
         return state._replace(first_kept=first_kept)
     row_counts = dict(state.row_counts)
     dropped = state.dropped + sum(map(row_counts.pop, evicted))

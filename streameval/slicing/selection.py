@@ -13,7 +13,7 @@ from streameval.inputs.slices import SliceKey
 from streameval.report import ModelReports, Result, as_report
 from streameval.slicing import sliced, windowed
 from streameval.slicing.sliced import Sliced
-from streameval.slicing.windowed import Windowed
+from streameval.slicing.windowed import Windowed, all_panes
 
 
 class Window(NamedTuple):
@@ -28,9 +28,7 @@ class Window(NamedTuple):
 def all_rows(accumulator: Accumulator) -> Accumulator:
     """Return an accumulator without slices or windows that holds every row which has not been evicted."""
     while isinstance(accumulator, Sliced | Windowed):
-        accumulator = (
-            accumulator.overall if isinstance(accumulator, Sliced) else windowed.all_panes(accumulator)
-        )
+        accumulator = accumulator.overall if isinstance(accumulator, Sliced) else all_panes(accumulator)
     return accumulator
 
 
@@ -42,8 +40,8 @@ def last_window(accumulator: Accumulator) -> Accumulator:
 
 
 def pooled_over_time(accumulator: Accumulator) -> Accumulator:
-    """Return an accumulator from which `all_rows` and each slice can be read without merging panes again."""
-    return windowed.all_panes(accumulator) if isinstance(accumulator, Windowed) else accumulator
+    """Merge all the panes of a `Windowed`, so that many reads need not. Anything else is returned as is."""
+    return all_panes(accumulator) if isinstance(accumulator, Windowed) else accumulator
 
 
 def one_slice(accumulator: Accumulator, key: SliceKey) -> Accumulator:

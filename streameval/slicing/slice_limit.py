@@ -1,6 +1,6 @@
 """Finds the limit on the number of slices in a task, for callers that must reserve slices in advance."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from streameval.core.task import AnyTask, TaskConstraints
 from streameval.slicing.panes import WindowedTask
@@ -8,7 +8,7 @@ from streameval.slicing.slices import SliceConstraints, SlicedTask
 
 
 class SliceLimit(NamedTuple):
-    """The task that enforces `max_slices`, and the panes around it, if each pane has the limit to itself."""
+    """The task that enforces `max_slices`, and any windows around it. Then the limit is for each pane."""
 
     slices: SlicedTask
     panes: WindowedTask | None
@@ -24,8 +24,7 @@ class SliceLimit(NamedTuple):
         return 0 if self.panes is None else self.panes.grid.index(time)
 
     def slices_in(self, constraints: TaskConstraints, pane: int) -> SliceConstraints:
-        """Return the constraints that know a pane's slices so far, given those of the whole task."""
-        in_pane: SliceConstraints = (
-            constraints if self.panes is None else self.panes.pane_constraints(constraints, pane)
-        )
-        return in_pane
+        """Return the constraints that hold one pane's slices so far, given those of the whole task."""
+        if self.panes is not None:
+            constraints = self.panes.pane_constraints(constraints, pane)
+        return cast(SliceConstraints, constraints)

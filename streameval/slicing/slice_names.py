@@ -38,11 +38,11 @@ def slice_names(keys: Iterable[SliceKey]) -> list[str]:
     >>> slice_names([("zip", None), (("os", "zip"), ("iOS", 7))])
     ['zip = (missing)', 'os = iOS, zip = 7']
     """
-    members_by_slice = [*map(component_slices, keys)]
-    names = _value_names(chain.from_iterable(members_by_slice))
+    components_by_slice = [*map(component_slices, keys)]
+    names = _value_names(chain.from_iterable(components_by_slice))
     return [
-        printable(", ".join(f"{column} = {names[column, value]}" for column, value in slice_members))
-        for slice_members in members_by_slice
+        printable(", ".join(f"{column} = {names[column, value]}" for column, value in components))
+        for components in components_by_slice
     ]
 
 
@@ -52,33 +52,32 @@ def slice_labels(keys: Iterable[SliceKey]) -> list[tuple[str, str]]:
     >>> slice_labels([("zip", 1), ("zip", "1"), (("os", "zip"), ("iOS", 1))])
     [('zip', '1'), ('zip', '"1"'), ('os,zip', 'iOS,1')]
     """
-    members_by_slice = [*map(component_slices, keys)]
-    names = _value_names(chain.from_iterable(members_by_slice))
+    components_by_slice = [*map(component_slices, keys)]
+    names = _value_names(chain.from_iterable(components_by_slice))
     return _quote_clashes(
         (
-            ",".join(escape_surrogates(column) for column, _ in slice_members),
-            ",".join(names[member] for member in slice_members),
+            ",".join(escape_surrogates(column) for column, _ in components),
+            ",".join(names[component] for component in components),
         )
-        for slice_members in members_by_slice
+        for components in components_by_slice
     )
 
 
-def refuse_misspelt(key: SliceKey, known: Collection[SliceKey]) -> None:
-    """Raise if a slice that has no rows names an unknown column, or a known value in the wrong type."""
-    columns = sorted({column for column, _ in known if type(column) is str})
+def refuse_misspelt(key: SliceKey, existing: Collection[SliceKey]) -> None:
+    """Raise if a slice that has no rows names an unknown column, or an existing value in the wrong type."""
+    columns = sorted({column for column, _ in existing if type(column) is str})
     for column, value in component_slices(key):
         if columns and column not in columns:
             raise InputError(
                 f"There is no slice column {show(column)}.\nPass one of {show_all(columns, 50)}."
             )
-        if (column, value) in known or (label := as_label(value)) is None:
+        if (column, value) in existing or (label := as_label(value)) is None:
             continue
-        for known_column, known_value in known:
-            if known_column == column and differ_only_in_type(label, known_value):
+        for existing_column, existing_value in existing:
+            if existing_column == column and differ_only_in_type(label, existing_value):
                 raise InputError(
-                    f"The column {show(column)} has {show_with_type(known_value)}, "
-                    f"but not {show_with_type(label)}.\n"
-                    f"Pass {show(known_value)}."
+                    f"The column {show(column)} has {show_with_type(existing_value)}, "
+                    f"but not {show_with_type(label)}.\nPass {show(existing_value)}."
                 )
 
 

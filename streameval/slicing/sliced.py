@@ -14,7 +14,7 @@ from streameval.errors import InputError
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey, component_slices, slice_key
 from streameval.slicing.slice_names import lookalike_notes, refuse_misspelt, sort_slices
-from streameval.slicing.sliced_report import SlicedReport, add_overall_notes, sliced_report
+from streameval.slicing.sliced_report import SlicedReport, sliced_report
 from streameval.slicing.slices import SlicedTask, SliceStates
 
 
@@ -57,8 +57,10 @@ class Sliced(Evaluator):
         overall, slices = read_state(self)
         overall_result = group_accumulator(self, overall).compute(**named)
         slice_results = dict(zip(slices.positions, group_results(self, slices, named), strict=True))
-        report = sliced_report(overall_result, slice_results)
-        return add_overall_notes(annotate(report, self._engine.notes), lookalike_notes(slices.positions))
+        report = annotate(sliced_report(overall_result, slice_results), self._engine.notes)
+        if hasattr(report.overall, "notes"):  # A user's result may be anything.
+            report.overall.notes.extend(lookalike_notes(slices.positions))
+        return report
 
     @property
     def overall(self) -> Any:
@@ -81,7 +83,7 @@ class Sliced(Evaluator):
 
 
 def slice_or_empty(sliced: Sliced, key: SliceKey) -> Any:
-    """Return a copy of one slice's accumulator, for a key that comes from another `Sliced`."""
+    """Return a copy of one slice's accumulator. Unlike `Sliced.slice`, this never refuses the key."""
     return group_accumulator(sliced, read_state(sliced).slices.state(key))
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import singledispatch
-from typing import Any, TypeVar
+from typing import Any
 
 from streameval._extras import needs_extra
 from streameval._formatting import html_paragraphs, html_table, text_table
@@ -13,8 +13,6 @@ from streameval.errors import InputError
 from streameval.inputs.slices import SliceKey, slice_key
 from streameval.report import Report, as_report, select_values, side_by_side
 from streameval.slicing.slice_names import slice_labels, slice_names
-
-T = TypeVar("T")
 
 
 class SlicedReport(dict[SliceKey, Any]):
@@ -58,9 +56,8 @@ class SlicedReport(dict[SliceKey, Any]):
 
     def _table_rows(self) -> list[list[Any]]:
         """Return the text of the printed table: a header, a row for all rows, and one for each slice."""
-        names = slice_names(self)
         results = map(as_report, [self.overall, *self.values()])
-        return side_by_side("slice", list(zip(["overall", *names], results, strict=True)))
+        return side_by_side("slice", list(zip(["overall", *slice_names(self)], results, strict=True)))
 
     def __eq__(self, other: object) -> bool:
         return super().__eq__(other) is True and self.overall == getattr(other, "overall", self.overall)
@@ -69,9 +66,8 @@ class SlicedReport(dict[SliceKey, Any]):
         return not self == other
 
     def __str__(self) -> str:
-        return "\n".join(
-            [text_table(self._table_rows()), *(f"Note: {note}" for note in as_report(self.overall).notes)]
-        )
+        notes = (f"Note: {note}" for note in as_report(self.overall).notes)
+        return "\n".join([text_table(self._table_rows()), *notes])
 
     def _repr_html_(self) -> str:
         return html_table(self._table_rows()) + html_paragraphs(as_report(self.overall).notes)
@@ -88,12 +84,6 @@ def copy_result(result: Any) -> Any:
     if not isinstance(result, SlicedReport):
         return result.copy()
     return type(result)({key: report.copy() for key, report in result.items()}, result.overall.copy())
-
-
-def add_overall_notes(result: T, notes: list[str]) -> T:
-    """Add notes to the result of all rows, unless it is a user's result without notes. Return the result."""
-    getattr(getattr(result, "overall", result), "notes", []).extend(notes)
-    return result
 
 
 def _with_interval_ends(report: Report) -> Mapping[str, float]:

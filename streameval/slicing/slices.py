@@ -13,13 +13,13 @@ from streameval._sentences import Advice, Sentence
 from streameval._text import show
 from streameval._types import Array, Label, State
 from streameval.core.table import Table
-from streameval.core.task import AnyTask, Task, TaskConstraints, TaskState, UpdateCall
+from streameval.core.task import TaskConstraints, TaskState, UpdateCall
 from streameval.errors import Fault, InputError, MergeError, bad_value, expect
 from streameval.inputs.reader import Reader
 from streameval.inputs.rows import ABSENT, Categorical, Rows
 from streameval.inputs.schema import Argument, Role
 from streameval.inputs.slices import SliceKey, component_slices, read_by, with_crossed_slices
-from streameval.slicing.groups import buffer_bytes_for_groups, split_stored_entries, validate_groups
+from streameval.slicing.groups import GroupingTask, split_stored_entries
 from streameval.slicing.slice_names import sort_slices
 
 ColumnName: TypeAlias = str | tuple[str, str]  # A crossed column has the names of its two columns.
@@ -57,7 +57,7 @@ class SliceConstraints(NamedTuple):
     # The constraints of each slice with buffered rows, if the inner task validates each slice. If it does
     # not, this has True for each slice that is not in the table yet.
     buffered: LayeredDict[SliceKey, TaskConstraints]
-    size: int  # The number of slices in both.
+    size: int  # The number of slices, in the table or buffered.
     event_cache: EventCache
     integer_cache: dict[ColumnName, dict[range, Array]]  # By column, the integers known to add no slice.
 
@@ -75,7 +75,7 @@ class SliceConstraints(NamedTuple):
         def look_up(values: Sequence[int]) -> list[int]:
             new.extend(self.absent(zip(repeat(name), values)))
             new_values = {value for _, value in new}
-            # -1 is never cached, which matters because this batch may yet be refused.
+            # `recode` caches 0 and never -1, so a new value stays new if this batch is refused.
             return [-1 if value in new_values else 0 for value in values]
 
         column.recode(look_up, self.integer_cache.setdefault(name, {}))
@@ -87,13 +87,18 @@ class SliceConstraints(NamedTuple):
         return self.table.constraints(key) if constraints is None else constraints
 
 
+@dataclass(slots=True, eq=False)
 class _EventSlices:
     """The items of a single event's `by`. It hashes by identity, several times faster than a tuple."""
 
-    __slots__ = ("keys",)
+    keys: tuple[SliceKey, ...]
 
-    def __init__(self, keys: tuple[SliceKey, ...]) -> None:
-        self.keys = keys
+    def to_plain_dict(self) -> dict[str, object]:
+        """Return the items without NumPy's types or subclasses of str, such as an enum's members."""
+        return {
+            str.__str__(name): value.item() if isinstance(value, np.generic) else value
+            for name, value in self.keys
+        }
 
 
 def _cache_event_slices(cache: EventCache, keys: tuple[SliceKey, ...]) -> _EventSlices:
@@ -117,10 +122,8 @@ class SlicedReader(Reader):
         self._validates_each_slice = task.inner.validates_each_group
         self.schema = task.inner.schema.with_argument("by", Argument(Role.SLICE))
         self.event_size = self.inner.event_size + 1
-        # The base class's range is empty, which turns off the inline check of events.
-        self.event_score_range = (
-            Reader.event_score_range if self._validates_each_slice else self.inner.event_score_range
-        )
+        if not self._validates_each_slice:  # Otherwise the range stays empty, so no event is checked inline.
+            self.event_score_range = self.inner.event_score_range
 
     def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> UpdateCall:
         by = named.pop("by", None)
@@ -162,14 +165,7 @@ class SlicedReader(Reader):
     def read_events(self, events: list[Sequence[Any]]) -> Rows:
         *inner_events, event_slices = events
         distinct = Categorical.of(event_slices)
-        by_dicts = [
-            {
-                # str.__str__ turns a subclass of str, such as an enum's member, into ordinary text.
-                str.__str__(name): value.item() if isinstance(value, np.generic) else value
-                for name, value in slices.keys
-            }
-            for slices in distinct.values
-        ]
+        by_dicts = [slices.to_plain_dict() for slices in distinct.values]
         columns = {
             _SliceColumn(name): Categorical.of([by.get(name, ABSENT) for by in by_dicts])[distinct.codes]
             for name in dict.fromkeys(name for by in by_dicts for name in by)
@@ -178,10 +174,9 @@ class SlicedReader(Reader):
 
 
 @dataclass(frozen=True)
-class SlicedTask(Task[SliceStates]):
+class SlicedTask(GroupingTask[SliceStates]):
     """A task that runs an inner task on all rows and on each slice. See `Sliced` for the settings."""
 
-    inner: AnyTask
     max_slices: int
     cross: bool
 
@@ -214,8 +209,8 @@ class SlicedTask(Task[SliceStates]):
         for name, column in by.items():
             new += constraints.new_slices(name, column)
             if len(new) > slices_left:
-                _, value = key = new[slices_left]
-                raise self.too_many_slices_error(key, rows.position(column.first_row(value))[:1])
+                _, value = new[slices_left]
+                raise self.too_many_slices_error((name, value), rows.position(column.first_row(value))[:1])
         overall = self.inner.validate(constraints.overall, inner_rows)
         if self.inner.validates_each_group:
             inner_rows = inner_rows.with_positions()
@@ -224,7 +219,7 @@ class SlicedTask(Task[SliceStates]):
                 for name, column in by.items()
                 for value, slice_rows in inner_rows.split(column)
             )
-            changed = validate_groups(self.inner, groups)
+            changed = self._validate_groups(groups)
         else:
             changed = dict.fromkeys(new, True)
         # The new constraints may never be committed, so they share the caches only if no slice is new.
@@ -246,14 +241,8 @@ class SlicedTask(Task[SliceStates]):
     def has_units(self, constraints: SliceConstraints) -> bool | None:
         return self.inner.has_units(constraints.overall)
 
-    def buffer_bytes(self, state: SliceStates, constraints: SliceConstraints) -> int:
-        return buffer_bytes_for_groups(self, state, constraints)
-
     def buffer_bytes_per_group(self, constraints: SliceConstraints) -> int:
         return (1 + constraints.size) * self.inner.buffer_bytes_per_group(constraints.overall)
-
-    def max_buffer_bytes(self, held: int) -> int:
-        return self.inner.max_buffer_bytes(held)
 
     def update(
         self, state: SliceStates, rows: Rows, constraints: SliceConstraints, *, may_spill: bool
@@ -312,10 +301,9 @@ def _as_slice_keys(name: ColumnName, column: Categorical) -> Categorical:
 
 def _cross_columns(first: Categorical, second: Categorical) -> Categorical:
     """Return a column with each row's pair of values, or `ABSENT` where either is absent."""
-    combined = Categorical.of_integers(
-        first.codes.astype(np.int64) * len(second.values) + second.codes
-    ).without_unused()
-    code_pairs = (divmod(number, len(second.values)) for number in combined.values)
+    pair_codes = first.codes.astype(np.int64) * len(second.values) + second.codes
+    combined = Categorical.of_integers(pair_codes).without_unused()
+    code_pairs = (divmod(pair_code, len(second.values)) for pair_code in combined.values)
     pairs = ((first.values[first_code], second.values[second_code]) for first_code, second_code in code_pairs)
     return Categorical.of([ABSENT if ABSENT in pair else pair for pair in pairs])[combined.codes]
 

@@ -1,8 +1,9 @@
 """Lists the sliding windows over some panes, and shares each merge among the windows that need it."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice, repeat
+from itertools import islice, repeat
 
 from streameval._text import pluralize
 from streameval.core.task import AnyTask, TaskState
@@ -47,7 +48,7 @@ def merge_windows(
     Neighbouring windows share most of their states. So merge what a run of windows shares, and then hand that
     to each half of the run. This takes two merges for each window, and holds one state for each halving.
     """
-    repeats = {window: len(list(same)) for window, same in groupby(windows)}
+    repeats = Counter(windows)
     distinct = list(repeats)
     unread = enumerate(states)
     loaded: dict[int, TaskState] = {}
@@ -60,9 +61,9 @@ def merge_windows(
     def merge_run(first: int, stop: int, covered: range, merged: list[TaskState]) -> Iterator[TaskState]:
         """Yield the states of `distinct[first:stop]`. `merged` holds the merge of `covered`, if any."""
         shared = range(distinct[stop - 1].start, distinct[first].stop)
-        missing = (
-            [*range(shared.start, covered.start), *range(covered.stop, shared.stop)] if covered else shared
-        )
+        missing: Sequence[int] = shared
+        if covered:
+            missing = [*range(shared.start, covered.start), *range(covered.stop, shared.stop)]
         merged = [*merged, *map(state_at, missing)]
         if len(merged) > 1:
             merged = [task.merge(merged, within_limits=False)]

@@ -2,6 +2,7 @@
 
 import calendar
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from streameval.core.user_adapter import accumulator_of, task_of
 from streameval.errors import InputError
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey
+from streameval.slicing.grid import panes_in
 from streameval.slicing.panes import PaneStates, WindowedTask
 from streameval.slicing.slice_names import sort_slices
 from streameval.slicing.slices import SlicedTask, SliceStates
@@ -60,18 +62,18 @@ class Timeline:
         """Describe the period of a range of panes, for a message."""
         return times.period_text(self.task.grid.start_datetime(start), self.task.grid.start_datetime(stop))
 
-    def reference_range(self, given: Any) -> tuple[int, int]:
+    def reference_range(self, reference: Any) -> tuple[int, int]:
         """Return the range of panes for a reference period: two times, "start..end", or a length."""
-        if isinstance(given, str) and ".." in given:
-            given = [*map(str.strip, given.split(".."))]
-        elif not isinstance(given, tuple | list):
+        if isinstance(reference, str) and ".." in reference:
+            reference = [*map(str.strip, reference.split(".."))]
+        elif not isinstance(reference, tuple | list):
             if self.state.dropped:
                 raise InputError("The first windows were evicted.\nPass the reference's start and end.")
             start = next(iter(self.state.panes.positions), 0)
-            return start, pane_after_reference(self.task, start, given)
-        if len(given) != 2 or given[1] is None:
-            raise settings.setting_error("reference", given, REFERENCE_FORMS)
-        return pane_range_between(self.task, self.state, given[0], given[1], of="The reference's ")
+            return start, pane_after_reference(self.task, start, reference)
+        if len(reference) != 2 or reference[1] is None:
+            raise settings.setting_error("reference", reference, REFERENCE_FORMS)
+        return pane_range_between(self.task, self.state, reference[0], reference[1], of="The reference's ")
 
     def closed_stop(self, at: Any) -> int | None:
         """Return the `stop` of the panes that have closed by the time `at`, and so may be tested.
@@ -80,9 +82,7 @@ class Timeline:
         """
         current = self.task.grid.index(read_tick(self.task, "at", None))
         if at is None:
-            return next(
-                (index + 1 for index in reversed(self.state.panes.positions) if index < current), None
-            )
+            return max((index + 1 for index in self.panes if index < current), default=None)
         stop = self.task.grid.index(read_tick(self.task, "at", at))
         if stop > current and current in self.state.row_counts:
             raise InputError(
@@ -98,19 +98,15 @@ def pane_after_reference(task: WindowedTask, first: int, reference: Any) -> int:
         length = times.parse_length("reference", reference)
     except InputError:
         raise settings.setting_error("reference", reference, REFERENCE_FORMS) from None
-    if type(length) is type(task.step) and not times.ticks_or_months(length) % times.ticks_or_months(
-        task.step
-    ):
-        return first + times.ticks_or_months(length) // times.ticks_or_months(task.step)
+    if (pane_count := panes_in(length, task.step)) is not None:
+        return first + pane_count
     if isinstance(length, str) and task.grid.zone is not None:  # The length is in months, and panes are not.
         start = task.grid.start_datetime(first)
         year, month = divmod(start.year * 12 + start.month - 1 + times.ticks_or_months(length), 12)
         day = min(start.day, calendar.monthrange(year, month + 1)[1])
         return pane_starting_at(task, "The reference's end", start.replace(year, month + 1, day, tzinfo=None))
-    pane_length = times.length_text(task.step)
-    raise settings.setting_error(
-        "reference", reference, f"a whole number of panes, which are {pane_length} long"
-    )
+    expected = f"a whole number of panes, which are {times.length_text(task.step)} long"
+    raise settings.setting_error("reference", reference, expected)
 
 
 def timeline_of(accumulator: object) -> Timeline | None:
@@ -140,13 +136,11 @@ def template_and_tables(accumulator: Evaluator) -> tuple[Accumulator, list[Slice
 
 def _regroup_by_pane(inner: AnyTask, state: SliceStates) -> dict[int, SliceStates]:
     """Turn the state of a `Sliced(Windowed(...))`, with panes in each slice, into slices in each pane."""
-    slices_by_pane: dict[int, dict[SliceKey, TaskState]] = {
-        index: {} for index in state.overall.panes.positions
-    }
+    slices_by_pane: dict[int, dict[SliceKey, TaskState]] = defaultdict(dict)
     for key, slice_state in state.slices.items():
         for index, pane in slice_state.panes.items():
-            if index in slices_by_pane:  # A quiet slice keeps panes that the overall state has evicted.
-                slices_by_pane[index][key] = pane
+            slices_by_pane[index][key] = pane
+    # A quiet slice keeps panes that the overall state has evicted, and those are left out.
     return {
         index: SliceStates(overall, StateTable.of(inner, sort_slices, slices_by_pane[index]))
         for index, overall in state.overall.panes.items()

@@ -22,6 +22,7 @@ from streameval.inputs import settings, times
 from streameval.inputs.times import TimeReader, moment_text
 from streameval.registry.metrics import size_key
 from streameval.report import ModelReports, Report
+from streameval.slicing.grid import panes_in
 from streameval.slicing.panes import PaneStates, WindowedTask
 from streameval.slicing.sliced_report import copy_result
 from streameval.slicing.sliding import list_windows, merge_windows
@@ -83,11 +84,8 @@ class Windowed(Evaluator):
             naive_timezone=times.zone_name(naive_timezone),
             timezone=times.zone_name(timezone, "timezone"),
         )
-        # A length in calendar months is text, and any other is in seconds.
-        is_in_months = isinstance(window_length, str)
-        if type(pane_length) is not type(window_length) or times.ticks_or_months(
-            task.size
-        ) % times.ticks_or_months(task.step):
+        is_in_months = isinstance(window_length, str)  # Any other length is a number of seconds.
+        if panes_in(window_length, pane_length) is None:
             size_text = window_length if is_in_months else f"{window_length:g} s"
             raise settings.setting_error("step", step, f"a step that divides the size, which is {size_text}")
         if is_in_months and timezone is None:
@@ -123,7 +121,7 @@ class Windowed(Evaluator):
                 and pane.start <= time < pane.end
                 and len(events) < engine.max_event_values
             ):
-                if (node := pane.event_cache) is None:
+                if (node := pane.event_cache) is None:  # The template has no slices.
                     if not named:
                         events += label, score, 1.0, pane.tick
                         return
@@ -197,9 +195,8 @@ def history(windowed: Windowed, named: dict[str, Any]) -> list[tuple[datetime, d
         if may_reuse_results and window_state is previous_state:
             result = copy_result(result)
         else:
-            result = group_accumulator(windowed, window_state, _window_notes(windowed, start)).compute(
-                **named
-            )
+            window = group_accumulator(windowed, window_state, _window_notes(windowed, start))
+            result = window.compute(**named)
         windows.append((*_window_period(task, start), result))
         previous_state = window_state
     return windows
@@ -226,7 +223,7 @@ def with_panes(empty: Windowed, states: dict[int, TaskState], row_counts: dict[i
 
 
 def read_tick(task: WindowedTask, name: str, time: Any) -> int:
-    """Return one time that a user passed as the argument `name`, in microseconds since 1970. None is now."""
+    """Return the time that a user passed as `name` as a tick (microseconds since 1970). None is now."""
     # Panes without a zone count from midnight in UTC, so that is where a bare date begins.
     zone = task.timezone or task.naive_timezone or ("UTC" if _DATE.fullmatch(str(time)) else None)
     ticks = TimeReader(None, zone).read(time, name)
@@ -240,10 +237,8 @@ def pane_starting_at(task: WindowedTask, name: str, time: Any) -> int:
     tick = read_tick(task, name, time)
     index = task.grid.index(tick)
     if task.grid.start(index) != tick:
-        start, end = (
-            moment_text(task.grid.start_datetime(index)),
-            moment_text(task.grid.start_datetime(index + 1)),
-        )
+        start = moment_text(task.grid.start_datetime(index))
+        end = moment_text(task.grid.start_datetime(index + 1))
         raise InputError(
             f"{name} is {show(str(time))}, inside the pane from {start} to {end}.\n"
             "A pane cannot be cut. Pass one of its ends, or evaluate with shorter panes."
@@ -290,11 +285,8 @@ def _window_period(task: WindowedTask, first_pane: int) -> tuple[datetime, datet
 
 def _window_notes(windowed: Windowed, first_pane: int) -> tuple[Note, ...]:
     engine = engine_of(windowed)
-    return (
-        notes_between(engine.notes, first_pane, first_pane + engine.task.panes_per_window)
-        if engine.notes
-        else ()
-    )
+    stop = first_pane + engine.task.panes_per_window
+    return notes_between(engine.notes, first_pane, stop) if engine.notes else ()
 
 
 def _last_closed_window(windowed: Windowed, state: PaneStates, at: Any) -> tuple[Any, bool]:
