@@ -20,8 +20,10 @@ def show(value: Any) -> str:
 
 def show_all(values: Sequence[Any], most: int = 8) -> str:
     """Return the first `most` values as a list of literals for a message, and count the others."""
-    hidden = [""] * (len(values) - most)  # These are only counted, so they need no formatting.
-    return join_with_and([*map(show, values[:most]), *hidden], most)
+    shown = [show(value) for value in values[:most]]
+    if len(values) > most:
+        shown.append(f"{len(values) - most:,} more")
+    return join_with_and(shown, limit=len(shown))
 
 
 def join_with_and(items: Sequence[str], limit: int = 20) -> str:

@@ -16,6 +16,7 @@ from streameval.saving import migrations
 from streameval.saving.encoding import (
     CHUNK_BYTES,
     STORABLE_DTYPE_KINDS,
+    ArrayReaders,
     Encoder,
     Json,
     PoolReader,
@@ -48,20 +49,17 @@ _PARSE_ERRORS = (
 class Archive(zipfile.ZipFile):
     """A `ZipFile` without a finaliser, for a stream that the caller closes."""
 
-    # ZipFile's finaliser is Python code, and a Ctrl-C that lands in one is dropped. This does nothing, in C.
+    # ZipFile's finaliser is Python code, and a Ctrl-C that lands in one is dropped. This one is a C no-op.
     __del__ = object.__init__
 
 
 def write(
-    stream: IO[bytes], stored: StoredAccumulator, disassemble: Callable[[object], StoredAccumulator | None]
+    stream: IO[bytes], stored: StoredAccumulator, store_nested: Callable[[object], StoredAccumulator | None]
 ) -> None:
-    """Write an accumulator. `disassemble` gives the stored form of any accumulator nested in it."""
-    encoder = Encoder(disassemble)
-    header = {
-        "format": "streameval",
-        "version": migrations.current_version(),
-        **encoder.encode(stored._asdict()),
-    }
+    """Write an accumulator. `store_nested` gives the stored form of any accumulator nested in it."""
+    encoder = Encoder(store_nested)
+    fields = encoder.encode(stored._asdict())
+    header = {"format": "streameval", "version": migrations.current_version(), **fields}
     members = {f"{number}.npy": array for number, array in enumerate(encoder.arrays)}
     if encoder.pool.nbytes:
         members[_POOL] = StreamedArray(np.dtype(np.uint8), encoder.pool.nbytes, encoder.pool.chunks)
@@ -82,36 +80,43 @@ def _write_array(file: IO[bytes], array: Array | StreamedArray) -> None:
     if isinstance(array, StreamedArray):
         header = {"descr": little_endian.str, "fortran_order": False, "shape": (array.size,)}
         np.lib.format.write_array_header_1_0(file, header)
-        for piece in array.pieces():
-            file.write(piece.astype(little_endian, copy=False).data)
+        for chunk in array.pieces():
+            file.write(chunk.astype(little_endian, copy=False).data)
     else:
         values = array.astype(little_endian, order="C", copy=False)
         np.lib.format.write_array(file, values, version=(1, 0), allow_pickle=False)
 
 
-def read(stream: IO[bytes], assemble: Callable[[StoredAccumulator], T]) -> T:
+def read(stream: IO[bytes], rebuild: Callable[[StoredAccumulator], T]) -> T:
     """Read an accumulator of any format version, or raise `FormatError`.
 
-    `assemble` builds each accumulator, the nested ones first, from its stored form in the current version.
+    `rebuild` makes each accumulator, the nested ones first, from its stored form in the current version.
     Arrays never take more memory than the stream has bytes, whatever its headers claim.
     """
     size = stream.seek(0, io.SEEK_END)
     try:
         with Archive(stream) as archive:
-            return _read_archive(archive, size, assemble)
+            return _read_archive(archive, size, rebuild)
     except SpillError:  # It is an OSError, but the fault lies with the scratch disk and not with the file.
         raise
     except _PARSE_ERRORS as error:
         raise damaged_state_error(f"it is cut off, altered or another kind of file ({error!r})") from error
 
 
-def _read_archive(archive: Archive, size: int, assemble: Callable[[StoredAccumulator], T]) -> T:
+def _read_archive(archive: Archive, size: int, rebuild: Callable[[StoredAccumulator], T]) -> T:
     unread = {member.filename: member for member in archive.infolist()}
     expect(all(member.compress_type == zipfile.ZIP_STORED for member in unread.values()), "it is compressed")
     expect(sum(member.file_size for member in unread.values()) <= size, "it is shorter than its contents")
     expect(_HEADER in unread, "it has no header")
     header = json.loads(archive.read(unread.pop(_HEADER)))
-    version = _checked_version(header)
+    version, newest = header["version"], migrations.current_version()
+    is_ours = header["format"] == "streameval" and type(version) is int and version >= 1
+    expect(is_ours, "its header is foreign")
+    if version > newest:
+        raise FormatError(
+            f"This state has format version {version}, and this release reads up to {newest}.\n"
+            "Upgrade streameval."
+        )
     pool = PoolReader(_read_array(archive, unread.pop(_POOL)) if _POOL in unread else np.zeros(0))
 
     def read_array(number: int) -> Array:
@@ -121,28 +126,13 @@ def _read_archive(archive: Archive, size: int, assemble: Callable[[StoredAccumul
         number, dtype_name, length = entry
         return _stream_array(archive, unread.pop(f"{number}.npy"), np.dtype(dtype_name), length)
 
-    def migrate_and_assemble(stored: StoredAccumulator) -> T:
-        return assemble(migrations.migrate(stored, version))
+    def migrate_and_rebuild(stored: StoredAccumulator) -> T:
+        return rebuild(migrations.migrate(stored, version))
 
-    fields = decode(
-        header, {"$array": read_array, "$pooled": pool.take, "$stream": stream_array}, migrate_and_assemble
-    )
+    readers: ArrayReaders = {"$array": read_array, "$pooled": pool.take, "$stream": stream_array}
+    fields = decode(header, readers, migrate_and_rebuild)
     expect(not unread and not len(pool.unread), "it holds arrays that its header does not mention")
-    return migrate_and_assemble(StoredAccumulator(fields["kind"], fields["settings"], fields["state"]))
-
-
-def _checked_version(header: Json) -> int:
-    """Return the file's format version, or raise `FormatError` if this release cannot read it."""
-    version, newest = header["version"], migrations.current_version()
-    expect(
-        header["format"] == "streameval" and type(version) is int and version >= 1, "its header is foreign"
-    )
-    if version > newest:
-        raise FormatError(
-            f"This state has format version {version}, and this release reads up to {newest}.\n"
-            "Upgrade streameval."
-        )
-    return int(version)
+    return migrate_and_rebuild(StoredAccumulator(fields["kind"], fields["settings"], fields["state"]))
 
 
 def _read_array(archive: Archive, member: zipfile.ZipInfo) -> Array:
@@ -151,7 +141,7 @@ def _read_array(archive: Archive, member: zipfile.ZipInfo) -> Array:
     with archive.open(member) as file:
         for start in range(0, len(data), CHUNK_BYTES):
             chunk = data[start : start + CHUNK_BYTES]
-            # The reshape raises if the member ends early, where one last byte would be broadcast.
+            # The reshape raises if the member ends early. Without it, one last byte would be broadcast.
             chunk[:] = np.frombuffer(file.read(CHUNK_BYTES), np.uint8).reshape(chunk.shape)
     header = io.BytesIO(data[:_MAX_NPY_HEADER_BYTES].tobytes())
     expect(np.lib.format.read_magic(header) == (1, 0), "an array has an unknown layout")
@@ -165,9 +155,9 @@ def _read_array(archive: Archive, member: zipfile.ZipInfo) -> Array:
 def _stream_array(
     archive: Archive, member: zipfile.ZipInfo, dtype: np.dtype[np.generic], size: int
 ) -> StreamedArray:
-    """Return an array that reads a member in pieces, for as long as the archive is open.
+    """Return an array that reads a member in chunks, for as long as the archive is open.
 
-    The checksum is verified only with the last piece, so the `.npy` header is skipped and not parsed.
+    The checksum is verified only with the last chunk, so the `.npy` header is skipped and not parsed.
     """
     header_bytes = member.file_size - size * dtype.itemsize
     is_valid = dtype.kind in STORABLE_DTYPE_KINDS and type(size) is int and size > 0

@@ -34,7 +34,7 @@ class StoredAccumulator(NamedTuple):
 
 @dataclass(frozen=True)
 class StreamedArray:
-    """A one-dimensional array that may not fit in memory. Calling `pieces` yields its values in order."""
+    """A one-dimensional array that may not fit in memory. Calling `pieces` yields it in chunks."""
 
     dtype: np.dtype[Any]
     size: int
@@ -86,11 +86,11 @@ class PoolReader:
 class Encoder:
     """Converts values to JSON, and sets their arrays aside in `arrays` and `pool`.
 
-    `disassemble` returns the stored form of a nested accumulator, and None for any other object.
+    `store_nested` returns the stored form of a nested accumulator, and None for any other object.
     """
 
-    def __init__(self, disassemble: Callable[[object], StoredAccumulator | None]) -> None:
-        self._disassemble = disassemble
+    def __init__(self, store_nested: Callable[[object], StoredAccumulator | None]) -> None:
+        self._store_nested = store_nested
         self.arrays: list[Array | StreamedArray] = []
         self.pool = PoolWriter()
 
@@ -101,58 +101,57 @@ class Encoder:
                 return {"$scalar": self.encode(np.asarray(value))}
             return self.encode(value.item())
         # Types must match exactly, since a subclass such as Counter would be loaded as its parent.
-        kind = type(value)
-        if value is None or kind in (bool, int, str):
+        value_type = type(value)
+        if value is None or value_type in (bool, int, str):
             return value
-        if kind is float:
+        if value_type is float:
             return value if math.isfinite(value) else {"$float": repr(value)}
-        if kind is np.ndarray and value.dtype.kind in STORABLE_DTYPE_KINDS:
+        if value_type is np.ndarray and value.dtype.kind in STORABLE_DTYPE_KINDS:
             if len(self.arrays) >= _ARRAYS_BEFORE_POOLING and value.nbytes < _SMALL_ARRAY_BYTES:
                 return {"$pooled": self.pool.add(value)}
             self.arrays.append(value)
             return {"$array": len(self.arrays) - 1}
-        if kind is StreamedArray:
+        if value_type is StreamedArray:
             self.arrays.append(value)
             return {"$stream": [len(self.arrays) - 1, value.dtype.name, value.size]}
-        if kind is list:
+        if value_type is list:
             if {*map(type, value)} <= {int, str}:  # A shortcut for long lists of ids.
                 return value
             return [self.encode(item) for item in value]
-        if kind is tuple:
+        if value_type is tuple:
             return {"$tuple": self.encode(list(value))}
-        if kind is dict and all(type(key) is str and not key.startswith("$") for key in value):
+        if value_type is dict and all(type(key) is str and not key.startswith("$") for key in value):
             return {key: self.encode(item) for key, item in value.items()}
-        if kind is dict:
+        if value_type is dict:
             return {"$dict": self.encode([list(pair) for pair in value.items()])}
-        if (stored := self._disassemble(value)) is not None:
+        if (stored := self._store_nested(value)) is not None:
             return {"$accumulator": self.encode(stored._asdict())}
         raise TypeError(
-            f"Cannot store a {kind.__name__}. An accumulator's settings and attributes may hold None, "
+            f"Cannot store a {value_type.__name__}. An accumulator's settings and attributes may hold None, "
             "numbers, text, numeric arrays, accumulators, and plain lists, tuples and dicts of those."
         )
 
 
-def decode(
-    document: Json,
-    array_readers: Mapping[str, Callable[[Json], Array | StreamedArray]],
-    assemble: Callable[[StoredAccumulator], object],
-) -> Any:
+# A function for each of the tags `$array`, `$pooled` and `$stream`, which reads the array from the file.
+ArrayReaders: TypeAlias = Mapping[str, Callable[[Json], Array | StreamedArray]]
+
+
+def decode(document: Json, readers: ArrayReaders, rebuild: Callable[[StoredAccumulator], object]) -> Any:
     """Return the value that `Encoder.encode` turned into this JSON.
 
-    `array_readers` has a function for each of the tags `$array`, `$pooled` and `$stream`. `assemble` builds
-    a nested accumulator from its stored form.
+    `rebuild` makes a nested accumulator from its stored form.
     """
     builders: dict[str, Callable[[Any], object]] = {
-        **array_readers,
+        **readers,
         "$float": float,
         "$scalar": lambda array: array[()],
         "$tuple": tuple,
         "$dict": dict,
-        "$accumulator": lambda fields: assemble(StoredAccumulator(**fields)),
+        "$accumulator": lambda fields: rebuild(StoredAccumulator(**fields)),
     }
 
     def decode_node(node: Json) -> object:
-        if isinstance(node, list) and {*map(type, node)} & {list, dict}:
+        if isinstance(node, list) and {*map(type, node)} & {list, dict}:  # A flat list needs no decoding.
             return [decode_node(child) for child in node]
         if not isinstance(node, dict):
             return node

@@ -54,11 +54,9 @@ def _file_to_share(folder: str | None) -> _TemporaryFile | None:
     files = [file for reference in _OPEN_FILES.valuerefs() if (file := reference())]
     if len(files) < _FILES_BEFORE_SHARING or not hasattr(os, "pwrite"):
         return None
-    newest = next(
-        (file for file in reversed(files) if file.process_and_folder == (os.getpid(), folder)), None
-    )
-    if newest is not None and newest.size * _SHARED_FILE_DIVISOR < sum(file.size for file in files):
-        return newest
+    in_folder = [file for file in files if file.process_and_folder == (os.getpid(), folder)]
+    if in_folder and in_folder[-1].size * _SHARED_FILE_DIVISOR < sum(file.size for file in files):
+        return in_folder[-1]
     return None
 
 
@@ -96,9 +94,8 @@ class SpillFile:
             return values
         # The system has no preadv, or the read fell short. A memory map must start at an aligned offset.
         padding = offset % mmap.ALLOCATIONGRANULARITY
-        with mmap.mmap(
-            descriptor, padding + values.nbytes, offset=offset - padding, access=mmap.ACCESS_READ
-        ) as mapped:
+        length = padding + values.nbytes
+        with mmap.mmap(descriptor, length, offset=offset - padding, access=mmap.ACCESS_READ) as mapped:
             return np.frombuffer(mapped[padding:], dtype)
 
     @contextmanager

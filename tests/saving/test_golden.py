@@ -97,9 +97,11 @@ def test_a_golden_file_opens_whole(path):
 def test_a_golden_file_goes_on_and_merges_with_new_state(path):
     def assert_alike(ours, theirs):
         ours, theirs = result_of(ours), comparable(result_of(theirs), path)
-        assert_close(ours, {key: theirs[key] for key in theirs if key in known or ours[key] == ours[key]})
+        assert_close(
+            ours, {key: theirs[key] for key in theirs if key in recorded_keys or ours[key] == ours[key]}
+        )
 
-    name, known = path.stem, recorded(path)
+    name, recorded_keys = path.stem, recorded(path)
     assert_alike(feed(se.load(path), name, again=True), feed(cook(name), name, again=True))
     if name not in ("joiner", "rolling"):  # These never merge.
         new = feed(RECIPES[name][0].fresh(), name, again=True)
