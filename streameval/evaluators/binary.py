@@ -35,10 +35,9 @@ from streameval.summaries.binary_totals import (
     confusion_columns,
 )
 from streameval.summaries.bins import COARSE_BINS, DEFAULT_MAX_BINS
-from streameval.summaries.confusion import as_counts
 from streameval.summaries.exact_scores import ExactScores
 from streameval.summaries.grouped_state import GroupedState
-from streameval.summaries.report_columns import ReportColumns
+from streameval.summaries.report_columns import ReportColumns, as_counts
 from streameval.summaries.score_summary import ScoreSummary, estimate_columns
 
 
@@ -67,11 +66,10 @@ class BinaryTask(TwoClassTask):
 
     def summaries(self) -> list[Summary]:
         logits = self.score_type == "logit"
-        parts: list[Summary] = []
         if self.exact:
-            parts.append(ExactScores(self.max_memory, self.spill_dir))
+            parts: list[Summary] = [ExactScores(self.max_memory, self.spill_dir)]
         else:
-            parts.append(empty_bins(self.score_type, self.max_bins, self.adaptive))
+            parts = [empty_bins(self.score_type, self.max_bins, self.adaptive)]
         if self.threshold is not None:
             parts.append(BinaryConfusion(self.threshold))
         if self.score_type != "raw":
@@ -81,13 +79,13 @@ class BinaryTask(TwoClassTask):
     def report_columns(self, state: GroupedState, prevalence: float | None = None) -> ReportColumns:
         prevalence = settings.prevalence(prevalence)
         score_summary = state[ScoreSummary]  # type: ignore[type-abstract]
-        class_weights, matrices = score_summary.class_weights, None
+        class_weights = score_summary.class_weights
+        matrices = None if self.threshold is None else state[BinaryConfusion].sums
         if prevalence is None:
             metrics = ReportColumns({"prevalence": ratio(class_weights[:, 1], class_weights.sum(axis=1))})
         else:
             metrics = ReportColumns({"prevalence": np.full(len(state), prevalence)})
-        if self.threshold is not None:
-            matrices = state[BinaryConfusion].sums
+        if matrices is not None:
             metrics |= confusion_columns(matrices, prevalence, self.beta)
         if self.score_type != "raw":
             metrics |= state[BinaryLosses].columns(prevalence)
@@ -275,15 +273,8 @@ class BinaryEvaluator(Evaluator):
             cost: In place of `maximize`, the cost of one of each outcome, such as `{"fp": 1, "fn": 10}`. A
                 gain is a negative cost. The report then has the total `cost`, and its threshold may be inf.
         """
-        goal = decisions.parse_goal(
-            maximize,
-            min_precision=min_precision,
-            min_recall=min_recall,
-            max_fpr=max_fpr,
-            cost=cost,
-            betas=self._engine.task.beta,
-            prevalence=prevalence,
-        )
+        betas = self._engine.task.beta
+        goal = decisions.parse_goal(maximize, min_precision, min_recall, max_fpr, cost, betas, prevalence)
         return decisions.best_threshold_report(scores.ranking_of(self), goal)
 
     def confidence_interval(
@@ -296,7 +287,7 @@ class BinaryEvaluator(Evaluator):
             level: The confidence level, between 0 and 1.
             weights: Weighted rows need "frequency", which says that a weight of k means k independent rows.
         """
-        proportions = {
+        proportions = {  # Each rate's cells of the confusion matrix, as (those of its hits, of its misses).
             name: metric.variance
             for name, metric in METRICS.items()
             if metric.reads is not None and isinstance(metric.variance, Binomial)

@@ -24,7 +24,7 @@ _MAX_CURVE_BINS = 100_000
 
 
 class CurveBinning(NamedTuple):
-    """The bins of a calibration curve."""
+    """How a calibration curve divides the rows: into `bins` ranges of equal width, or of equal weight."""
 
     bins: int
     by_quantile: bool
@@ -44,7 +44,6 @@ class CurveBinning(NamedTuple):
         return self.bins == ECE_BINS and not self.by_quantile
 
     def curve(self, ranking: RankedBlocks, *, logits: bool) -> CalibrationCurve:
-        """Return the calibration curve of some scores in these bins."""
         to_probability = sigmoid if logits else lambda scores: scores.clip(0, 1)
         return calibration_curve_from_blocks(ranking, self.bins, self.by_quantile, to_probability)
 

@@ -1,24 +1,17 @@
-"""How an evaluator with many classes reports them: by what names, in which averages, and one by one."""
+"""The settings that say by what names an evaluator reports its classes, and which of them it averages."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import compress
 from typing import Any, TypedDict
 
 import numpy as np
 
 from streameval._text import show_all
-from streameval._types import Floats, Label, Mask
-from streameval.formulas.arithmetic import ratio
+from streameval._types import Label, Mask
 from streameval.inputs import settings
 from streameval.inputs.labels import as_label, sort_labels
-from streameval.report import Report
-from streameval.summaries.binary_totals import absent_class_reasons, confusion_columns
-from streameval.summaries.report_columns import ReportColumns, count_column, with_nan_notes
 
 
 class ClassSettings(TypedDict):
-    """The checked settings that say how classes are reported."""
-
     beta: list[float]
     average_over: list[Label] | None
     class_names: list[str] | None
@@ -44,9 +37,8 @@ def _parse_class_names(given: Any, labels: list[Label] | None) -> list[str]:
     elif isinstance(given, Iterable) and not isinstance(given, str | set):
         names = list(given)
     if not all(isinstance(name, str) for name in names) or not len({*names}) == len(names) == len(labels):
-        raise settings.setting_error(
-            "class_names", given, f"a distinct text for each of the {len(labels):,} classes"
-        )
+        expected = f"a distinct text for each of the {len(labels):,} classes"
+        raise settings.setting_error("class_names", given, expected)
     return [*map(str.__str__, names)]  # This turns a subclass of str, such as NumPy's, into a str.
 
 
@@ -60,9 +52,8 @@ def _parse_average_over(given: Any, labels: list[Label] | None, names: list[str]
     columns = class_columns(labels, names)
     for label in wanted:
         if label not in columns:
-            raise settings.setting_error(
-                "An entry of average_over", label, f"one of {show_all(names or labels)}"
-            )
+            expected = f"one of {show_all(names or labels)}"
+            raise settings.setting_error("An entry of average_over", label, expected)
     return [labels[column] for column in sorted({columns[label] for label in wanted})]
 
 
@@ -81,34 +72,3 @@ def class_mask(labels: Sequence[Label], chosen: list[Label] | None, ignore_label
     """Return whether each label is chosen and not ignored. If `chosen` is None, every label is chosen."""
     included = {*(labels if chosen is None else chosen)} - {ignore_label}
     return np.array([label in included for label in labels], bool)
-
-
-def not_averaged_notes(names: Sequence[Label], is_averaged: Mask, is_shown: Mask) -> list[str]:
-    """Return a note that names the classes which `average_over` leaves out, if there are any."""
-    is_left_out = is_shown & ~is_averaged
-    if not is_left_out.any():
-        return []
-    return [f"Left out of the averages, as asked: {show_all([*compress(names, is_left_out)])}."]
-
-
-def per_class_reports(
-    names: Sequence[Label],
-    is_shown: Mask,
-    class_weights: Floats,
-    matrices: Floats | None,
-    betas: Sequence[float],
-    curve_metrics: ReportColumns | None = None,
-) -> dict[Label, Report]:
-    """Return the report of each shown class against the rest, by its name.
-
-    `class_weights` has the weight of each class's negatives and positives, and `matrices` its 2 by 2 matrix.
-    """
-    support = class_weights[:, 1]
-    prevalence = ratio(support, class_weights.sum(axis=1))
-    columns = ReportColumns({"support": count_column(support), "prevalence": prevalence})
-    if matrices is not None:
-        columns |= confusion_columns(matrices, betas=betas)
-    if curve_metrics is not None:
-        columns |= curve_metrics
-    reports = with_nan_notes(columns, absent_class_reasons(class_weights, matrices)).reports()
-    return dict(compress(zip(names, reports, strict=True), is_shown))

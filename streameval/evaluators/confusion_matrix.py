@@ -17,13 +17,7 @@ from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, read_state, report_of
 from streameval.core.task import RowCorrectness
 from streameval.errors import expect
-from streameval.evaluators.class_settings import (
-    class_mask,
-    not_averaged_notes,
-    parse_class_settings,
-    per_class_reports,
-    refuse_empty_average,
-)
+from streameval.evaluators.class_settings import class_mask, parse_class_settings, refuse_empty_average
 from streameval.evaluators.summary_task import Constraints, SummaryTask
 from streameval.formulas.arithmetic import ratio
 from streameval.formulas.class_rates import ClassCounts
@@ -34,7 +28,13 @@ from streameval.inputs.rows import DROPPED, PREDICTION, TRUTH, WEIGHTS, Rows
 from streameval.report import Report, combine_reports, nan_because
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.binary_totals import absent_class_reasons, confusion_columns
-from streameval.summaries.class_report import ONE_CLASS_REASON, class_report
+from streameval.summaries.class_report import (
+    NEVER_OCCURS,
+    ONE_CLASS_REASON,
+    class_report,
+    not_averaged_notes,
+    per_class_reports,
+)
 from streameval.summaries.confusion import LabelRows, SparseConfusion
 from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.report_columns import ReportColumns
@@ -71,9 +71,9 @@ class ConfusionMatrixTask(SummaryTask):
         return RowCorrectness(truth == prediction, is_positive)
 
     def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
-        if not constraints.weight:
+        if not constraints.weight:  # No rows have been counted yet.
             self.reader.check_first_batch(rows)
-            if WEIGHTS not in rows.columns:  # The base class adds up only the weights that are given.
+            if WEIGHTS not in rows.columns:  # The base class would leave the weight at 0.
                 constraints = Constraints(constraints.labels, rows.size - rows.count_marked(DROPPED))
         return super().validate(constraints, rows)
 
@@ -89,17 +89,15 @@ class ConfusionMatrixTask(SummaryTask):
 
     def _merge_pair(self, ours: Summaries, theirs: Summaries) -> Summaries:
         """Merge two states, whose class numbers may differ because their labels came in different orders."""
-        number_of = self.class_numbers(
-            replace(ours, labels=tuple(dict.fromkeys(ours.labels + theirs.labels)))
-        )
+        all_labels = tuple(dict.fromkeys(ours.labels + theirs.labels))
+        number_of = self.class_numbers(replace(ours, labels=all_labels))
         new_numbers = np.array([number_of[label] for label in self.class_numbers(theirs)], np.intp)
         return ours.merged(replace(theirs, parts=(theirs[SparseConfusion].renumbered(new_numbers),)))
 
     def restore(self, stored: State) -> Summaries:
         state = super().restore(stored)
-        expect(
-            state[SparseConfusion].min_class_count <= len(self.class_numbers(state)), "a cell has no label"
-        )
+        class_count = len(self.class_numbers(state))
+        expect(state[SparseConfusion].min_class_count <= class_count, "a cell has no label")
         return state
 
     def _confusion(self, state: Summaries) -> SparseConfusion:
@@ -110,24 +108,24 @@ class ConfusionMatrixTask(SummaryTask):
 
     def reported_classes(self, state: Summaries) -> tuple[list[Label], Array]:
         """Return the labels that the user sees, in the order of the matrix, and their class numbers."""
-        numbers, confusion = self.class_numbers(state), self._confusion(state)
+        number_of, confusion = self.class_numbers(state), self._confusion(state)
         if self.classes is not None:
-            return list(numbers), np.arange(len(numbers))
-        is_shown = np.zeros(len(numbers), bool)
+            return list(number_of), np.arange(len(number_of))
+        is_shown = np.zeros(len(number_of), bool)
         is_shown[confusion.truth] = is_shown[confusion.prediction] = True
         if self.pos_label is not None:
-            is_shown[0] = True
+            is_shown[0] = True  # This is pos_label.
             # Before any negative row has come, a pos_label of 0 or 1 implies the other of the two.
             if not is_shown[1:].any() and self.pos_label in (0, 1) and self.ignore_label not in (0, 1):
-                numbers, is_shown = {self.pos_label: 0, int(not self.pos_label): 1}, np.ones(2, bool)
-        labels = sort_labels(compress(numbers, is_shown))
-        return labels, np.array([numbers[label] for label in labels], np.intp)
+                number_of, is_shown = {self.pos_label: 0, int(not self.pos_label): 1}, np.ones(2, bool)
+        labels = sort_labels(compress(number_of, is_shown))
+        return labels, np.array([number_of[label] for label in labels], np.intp)
 
     def labelled_matrix(self, state: Summaries) -> tuple[Sequence[Label], SparseConfusion]:
         """Return the names of the classes that the user sees, and the counts in that order."""
-        labels, numbers = self.reported_classes(state)
+        labels, class_numbers = self.reported_classes(state)
         positions = np.zeros(self._class_count(state), np.intp)
-        positions[numbers] = np.arange(len(numbers))
+        positions[class_numbers] = np.arange(len(labels))
         return self.class_names or labels, self._confusion(state).renumbered(positions)
 
     def _class_count(self, state: Summaries) -> int:
@@ -135,26 +133,21 @@ class ConfusionMatrixTask(SummaryTask):
 
     def _class_counts(self, state: Summaries) -> tuple[list[Label], ClassCounts]:
         """Return the labels that the user sees, and their tp, fp and fn."""
-        labels, numbers = self.reported_classes(state)
+        labels, class_numbers = self.reported_classes(state)
         counts = self._confusion(state).class_counts(self._class_count(state))
-        return labels, ClassCounts(*(column[numbers] for column in counts))
+        return labels, ClassCounts(*(column[class_numbers] for column in counts))
 
     def report(self, state: Summaries) -> Report:
         if self.pos_label is not None:
             return self._binary_report(state, self.pos_label)
         labels, counts = self._class_counts(state)
-        names, is_averaged = (
-            self.class_names or labels,
-            class_mask(labels, self.average_over, self.ignore_label),
-        )
-        report = class_report(
-            counts, names, is_averaged, self.beta, micro=self.micro or bool(self.average_over)
-        )
+        names = self.class_names or labels
+        is_averaged = class_mask(labels, self.average_over, self.ignore_label)
+        micro = self.micro or bool(self.average_over)
+        report = class_report(counts, names, is_averaged, self.beta, micro=micro)
         report.notes += not_averaged_notes(names, is_averaged, class_mask(labels, None, self.ignore_label))
         if labels and (absent := [label for label in self.average_over or () if label not in labels]):
-            report.notes.append(
-                f"Neither a true label nor predicted, so left out of the averages: {show_all(absent)}."
-            )
+            report.notes.append(f"{NEVER_OCCURS}: {show_all(absent)}.")
         kappas = self._weighted_kappas(state, labels) if self.ordinal else {}
         report = self._complete_report(state, report, Report(kappas or {}), why_undefined=ONE_CLASS_REASON)
         if kappas is not None:
@@ -186,18 +179,16 @@ class ConfusionMatrixTask(SummaryTask):
         metrics = ReportColumns({"prevalence": ratio(class_weights[:, 1], class_weights.sum())})
         metrics |= confusion_columns(matrices, betas=self.beta)
         metrics |= self._no_positive_notes(one_group, pos_label, class_weights)
-        return self._complete_columns(
-            one_group, metrics, absent_class_reasons(class_weights, matrices)
-        ).report()
+        why_undefined = absent_class_reasons(class_weights, matrices)
+        return self._complete_columns(one_group, metrics, why_undefined).report()
 
     def per_class(self, state: Summaries) -> dict[Label, Report]:
         labels, counts = self._class_counts(state)
         if not labels:
             return {}
         is_shown, matrices = class_mask(labels, None, self.ignore_label), counts.matrices()
-        return per_class_reports(
-            self.class_names or labels, is_shown, matrices.sum(axis=2), matrices, self.beta
-        )
+        names = self.class_names or labels
+        return per_class_reports(names, is_shown, matrices.sum(axis=2), matrices, self.beta)
 
 
 class ConfusionMatrix(Evaluator):
@@ -252,11 +243,11 @@ class ConfusionMatrix(Evaluator):
         refuse_empty_average(task.average_over, ignore_label)
         if pos_label is not None and (task.ordinal or task.average_over or task.micro):
             raise settings.setting_error("pos_label", pos_label, "none with the settings for many classes")
-        known = task.reader.known_labels
-        if labels is not None and pos_label is not None and (len(known) != 2 or pos_label not in known):
-            raise settings.setting_error(
-                "pos_label", pos_label, "one of exactly two classes, or no pos_label"
-            )
+        if labels is not None and pos_label is not None:
+            listed = task.reader.known_labels
+            if len(listed) != 2 or pos_label not in listed:
+                expected = "one of exactly two classes, or no pos_label"
+                raise settings.setting_error("pos_label", pos_label, expected)
         super().__init__(task)
 
     def update(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:

@@ -16,22 +16,11 @@ from streameval.report import Report, add_notes, as_count, undefined_notes
 from streameval.summaries.binary_totals import COUNT_KEYS, absent_class_reason
 from streameval.summaries.score_summary import WIDE_BOUNDS, estimate_columns
 
-MAXIMIZABLE = (
-    "f1",
-    "iou",
-    "mcc",
-    "accuracy",
-    "balanced_accuracy",
-    "precision",
-    "recall",
-    "specificity",
-    "npv",
-)
+MAXIMIZABLE = "f1", "iou", "mcc", "accuracy", "balanced_accuracy", "precision", "recall", "specificity", "npv"
 
 
 def parse_goal(
     maximize: object,
-    *,
     min_precision: object,
     min_recall: object,
     max_fpr: object,
@@ -46,9 +35,8 @@ def parse_goal(
         (beta,) = settings.betas(float(maximize[1:].replace("_", ".")))
         maximize, betas = f"f{number_for_key(beta)}", sorted({*betas, beta})
     elif not isinstance(maximize, str) or maximize not in MAXIMIZABLE:
-        raise settings.setting_error(
-            "maximize", maximize, f'one of {show_all(MAXIMIZABLE, 20)}, or an F such as "f2"'
-        )
+        expected = f'one of {show_all(MAXIMIZABLE, 20)}, or an F such as "f2"'
+        raise settings.setting_error("maximize", maximize, expected)
     return thresholds.ThresholdGoal(
         maximize if cost is None else "cost",
         min_precision=settings.optional_rate("min_precision", min_precision),
@@ -79,7 +67,6 @@ def threshold_report(
 
 
 def best_threshold_report(ranking: RankedBlocks, goal: thresholds.ThresholdGoal) -> Report:
-    """Find the best threshold for the goal, and return the report at that threshold."""
     return chosen_threshold_report(ranking, goal, thresholds.best_threshold(ranking, goal))
 
 
@@ -100,9 +87,8 @@ def chosen_threshold_report(
     if math.isnan(choice.threshold):
         report.update(dict.fromkeys(report, math.nan))
         report.bounds = dict.fromkeys(report.bounds, (math.nan, math.nan))
-        report.notes = [
-            f"No threshold meets the limits with a defined {goal.maximize}, so every value is nan."
-        ]
+        problem = f"No threshold meets the limits with a defined {goal.maximize}"
+        report.notes = [f"{problem}, so every value is nan."]
     if choice.ceiling > choice.value + tolerance:
         problem = f"A threshold inside a crowded bin might reach {best_case}. "
         add_notes(report, [Sentence(problem, "To search them all, evaluate with ", EXACT, ".")])

@@ -47,9 +47,8 @@ class DistributionTask(TwoClassTask):
         return replace(self, max_bins=min(self.max_bins, COARSE_BINS))
 
     def report_columns(self, state: GroupedState) -> ReportColumns:
-        by_group = np.array(
-            [_quantiles(state[Bins].group_range(group, group + 1)) for group in range(len(state))]
-        )
+        bins = state[Bins]
+        by_group = np.array([_quantiles(bins.group_range(group, group + 1)) for group in range(len(state))])
         quantiles = {key: Estimate(*by_group[:, index].T) for index, key in enumerate(_QUANTILES)}
         metrics = ReportColumns({"mean": state[MeanScore].values}) | estimate_columns(quantiles)
         return self._complete_columns(state, metrics, lambda _: "the scores hold infinities of both signs")
@@ -88,9 +87,8 @@ class ScoreDistribution(Evaluator):
         adaptive: bool = True,
         missing: Missing = "raise",
     ) -> None:
-        super().__init__(
-            DistributionTask(*settings.binning(score_type, max_bins, adaptive), settings.missing(missing))
-        )
+        binning = settings.binning(score_type, max_bins, adaptive)
+        super().__init__(DistributionTask(*binning, settings.missing(missing)))
 
     def update(self, y_score: Any, *, sample_weight: Any = None) -> None:
         """Add a batch of scores, or one score. Bad input raises `InputError` and changes nothing.

@@ -12,10 +12,11 @@ import numpy as np
 from streameval._cached import cached
 from streameval._tuning import TUNING
 from streameval._types import Array, State
-from streameval.core.table import ComputeOptions, Table, cached_result, positions_of
+from streameval.core.table import ComputeOptions, GroupKey, Table, cached_result, positions_of
 from streameval.errors import expect
 from streameval.evaluators.summary_task import Constraints
 from streameval.inputs.rows import ABSENT, Categorical, Rows
+from streameval.report import Report
 from streameval.summaries.base import Summaries
 from streameval.summaries.grouped_state import GroupedState, MergeSource
 from streameval.summaries.report_columns import ReportColumns
@@ -32,7 +33,7 @@ class GroupedTable(Table):
     """
 
     task: "TwoClassTask"
-    chunks: Sequence[GroupedState] = ()  # The chunks.
+    chunks: Sequence[GroupedState] = ()
 
     @cached
     def _chunk_starts(self) -> list[int]:
@@ -52,8 +53,8 @@ class GroupedTable(Table):
             parts.append(chunk.group_range(max(start - offset, 0), min(stop - offset, len(chunk))))
         return parts
 
-    def _as_sources(self, positions: dict[Any, int]) -> list[MergeSource]:
-        """Return the chunks as sources of a merge into a table with these keys, a superset of ours."""
+    def _as_sources(self, positions: dict[GroupKey, int]) -> list[MergeSource]:
+        """Return the chunks as sources of a merge into a table with these keys, which include all of ours."""
         if len(positions) == len(self.positions):
             targets = np.arange(len(positions))
         else:
@@ -61,14 +62,13 @@ class GroupedTable(Table):
         spans = zip(self.chunks, pairwise(self._chunk_starts), strict=True)
         return [MergeSource(chunk, targets[start:stop]) for chunk, (start, stop) in spans]
 
-    def constraints(self, key: Any) -> Constraints:
+    def constraints(self, key: GroupKey) -> Constraints:
         if (position := self.positions.get(key)) is None:
             return Constraints((), 0.0)
-        index = bisect_right(self._chunk_starts, position) - 1
+        index = self._chunk_index(position)
         chunk, group = self.chunks[index], position - self._chunk_starts[index]
-        return Constraints(
-            chunk.labels if chunk.counts.learned[group] else (), float(chunk.counts.weight[group])
-        )
+        labels = chunk.labels if chunk.counts.learned[group] else ()
+        return Constraints(labels, float(chunk.counts.weight[group]))
 
     def states(self) -> Iterator[Summaries]:
         return (state for chunk in self.chunks for state in chunk.states())
@@ -76,15 +76,14 @@ class GroupedTable(Table):
     def merge_range(self, start: int, stop: int) -> Summaries:
         return self.task.merge_all_groups(self._group_range(start, stop))
 
-    def regrouped(self, *moves: Callable[[Any], Any]) -> Self:
+    def regrouped(self, *moves: Callable[[GroupKey], GroupKey]) -> Self:
         new_keys = [[*map(move, self.positions)] for move in moves]
         positions = positions_of(self.sort_keys({key for keys in new_keys for key in keys}))
         sources = []
         for keys in new_keys:
             targets = np.array([positions[key] for key in keys], np.intp)
-            sources += [
-                MergeSource(chunk, targets[groups]) for chunk, groups in self._as_sources(self.positions)
-            ]
+            for chunk, groups in self._as_sources(self.positions):
+                sources.append(MergeSource(chunk, targets[groups]))
         chunks = [self.task.merge_groups(sources, len(positions))] if sources else []
         return replace(self, positions=positions, chunks=chunks)
 
@@ -96,10 +95,11 @@ class GroupedTable(Table):
         self,
         columns: Sequence[Categorical],
         rows: Rows,
-        constraints_of: Callable[[Any], Any],
+        constraints_of: Callable[[GroupKey], Constraints],
         may_spill: bool,
     ) -> Self:
         table = self
+        # A huge batch is added about two buffers' worth at a time, to bound the peak memory.
         step = max(2 * self.task.max_buffer_bytes(self.nbytes) // (rows.row_bytes + 2 * len(columns)), 1)
         for start in range(0, rows.size, step):
             batch = slice(start, start + step)
@@ -135,7 +135,7 @@ class GroupedTable(Table):
             self.task.check_merged_weight(np.bincount(targets, weights).max())
         return self._merge_in(sources, positions)
 
-    def _merge_in(self, sources: Sequence[MergeSource], positions: dict[Any, int]) -> Self:
+    def _merge_in(self, sources: Sequence[MergeSource], positions: dict[GroupKey, int]) -> Self:
         """Return a table with these keys, and the sources merged in. The targets of each source ascend."""
         if not sources:
             return self
@@ -163,7 +163,7 @@ class GroupedTable(Table):
                 chunks.append(self.task.merge_groups(inputs, int(end - first)))
         return replace(self, positions=positions, chunks=chunks)
 
-    def results(self, compute: Callable[[Any], Any], options: ComputeOptions) -> list[Any]:
+    def results(self, compute: Callable[[Summaries], Report], options: ComputeOptions) -> list[Report]:
         if options is None:
             return [*map(compute, self.states())]
 
@@ -180,7 +180,7 @@ class GroupedTable(Table):
         # The stored format calls the chunks "sheets".
         return {name: list(entries), "sheets": [chunk.dump() for chunk in self.chunks]}
 
-    def restored(self, keys: list[Any], states: list[State], grouped_states: list[State]) -> Self:
+    def restored(self, keys: list[GroupKey], states: list[State], grouped_states: list[State]) -> Self:
         positions, chunks = self.positions_with(keys), [*map(self.task.restore_groups, grouped_states)]
         expect(len(keys) == len(states) + sum(map(len, chunks)), "its groups are miscounted")
         if chunks:
@@ -196,7 +196,7 @@ class GroupedTable(Table):
 
 
 def _split_chunk(entries: Array) -> Array:
-    """Return the edges at which to split a chunk, once its groups add up to twice the usual size."""
+    """Return the edges of a chunk's parts, given its groups' entries. It splits at twice the usual size."""
     before = entries.cumsum() - entries
     if before[-1] + entries[-1] < 2 * TUNING.grouped_state_entries:
         return np.array([0, len(entries)])

@@ -89,7 +89,6 @@ class WorstRows(dict[Label, list[Mistake]]):
 
 
 def mistake_records(worst: WorstRows) -> list[dict[str, Label | float | None]]:
-    """Return a dict for each mistake."""
     return [mistake._asdict() for mistakes in worst.values() for mistake in mistakes]
 
 
@@ -97,10 +96,9 @@ def mistake_table(worst: WorstRows) -> list[list[str]]:
     """Return a header, and a row of text for each mistake."""
     table = [list(Mistake._fields)]
     for mistakes in worst.values():
-        for *names, score in mistakes:
-            table.append(
-                [*(printable("" if name is None else str(name)) for name in names), format_number(score)]
-            )
+        for *id_and_labels, score in mistakes:
+            cells = [printable("" if value is None else str(value)) for value in id_and_labels]
+            table.append([*cells, format_number(score)])
     return table
 
 
@@ -117,24 +115,25 @@ class _PredictionReader(Reader):
 
     def __init__(self, task: "MistakesTask") -> None:
         self._task = task
-        self._inner: Reader
-        if task.classes is None:
-            self._inner = BinaryReader(task.score_type, task.pos_label, task.ignore_label, task.missing)
+        classes, score_type = task.classes, task.score_type
+        if classes is None:
+            self._inner: Reader = BinaryReader(score_type, task.pos_label, task.ignore_label, task.missing)
         else:
-            self._inner = ClassScoreReader(
-                task.classes, task.score_type, None, task.ignore_label, task.missing
-            )
+            self._inner = ClassScoreReader(classes, score_type, None, task.ignore_label, task.missing)
         self.known_labels = self._inner.known_labels
         self.schema = self._inner.schema.with_argument("ids", Argument(Role.ID), example=())
 
-    def call(self, y_true: Any, y_score: Any, sample_weight: Any = None, *, ids: Any = None) -> Any:
+    def call(
+        self, y_true: Any, y_score: Any, sample_weight: Any = None, *, ids: Any = None
+    ) -> tuple[Any, ...]:
         return y_true, y_score, sample_weight, ids
 
-    def read(self, call: Any) -> Rows:
+    def read(self, call: tuple[Any, ...]) -> Rows:
         y_true, y_score, sample_weight, ids = call
         if ids is None:
             raise InputError("ids is None.\nPass ids= with one for each row, by which you can look it up.")
-        rows, ids = self._inner.read((y_true, y_score, sample_weight)), to_array(ids, "ids")
+        rows = self._inner.read((y_true, y_score, sample_weight))
+        ids = to_array(ids, "ids")
         if ids.ndim > 1 and ids.size != rows.size:
             raise InputError(f"ids has shape {ids.shape}.\nPass one for each row.")
         predictions, scores = np.zeros(rows.size, PREDICTION_DTYPE), rows.columns[PREDICTION]
@@ -145,10 +144,9 @@ class _PredictionReader(Reader):
             predictions["prediction"] = is_predicted
             predictions["confidence"] = np.where(is_predicted, scores, -scores)
         elif rows.size:
+            scorer = RowScorer(self._task.score_type, 0, log_odds=True)
             with np.errstate(all="ignore"):
-                sums = RowScorer(self._task.score_type, 0, log_odds=True).sums(
-                    np.zeros(rows.size, int), scores
-                )
+                sums = scorer.sums(np.zeros(rows.size, int), scores)  # Any true class gives the same top.
             predictions["prediction"] = sums.prediction
             predictions["confidence"] = sums.top_log_odds if self._task.score_type == "logit" else sums.top
         # The rows are not buffered, since so few of them are kept.

@@ -67,11 +67,10 @@ class MulticlassTask(OneVsRestTask):
 
     @cached
     def reader(self) -> Reader:
+        common = self.class_axis, self.ignore_label, self.missing
         if self.curves:
-            return ClassScoreReader(
-                self.classes, self.score_type, self.class_axis, self.ignore_label, self.missing
-            )
-        return ReducingReader(self.classes, self._scorer, self.class_axis, self.ignore_label, self.missing)
+            return ClassScoreReader(self.classes, self.score_type, *common)
+        return ReducingReader(self.classes, self._scorer, *common)
 
     @property
     def _scorer(self) -> RowScorer:
@@ -115,9 +114,8 @@ class MulticlassTask(OneVsRestTask):
 
     def report(self, state: Summaries) -> Report:
         micro_rates = self.micro or self.average_over is not None
-        parts = [
-            class_report(self._class_counts(state), self.names, self.averaged, self.beta, micro=micro_rates)
-        ]
+        counts = self._class_counts(state)
+        parts = [class_report(counts, self.names, self.averaged, self.beta, micro=micro_rates)]
         if self.ordinal:
             parts.append(Report(state[SparseConfusion].ordinal_kappas(self.width)))
         if TopKHits in state:
@@ -224,9 +222,8 @@ class MulticlassEvaluator(Evaluator):
             micro=settings.flag("micro", micro),
         )
         if task.ordinal and task.width > _MAX_CLASSES_WITH_MATRIX:
-            raise settings.setting_error(
-                "ordinal", ordinal, f"it only up to {_MAX_CLASSES_WITH_MATRIX:,} classes"
-            )
+            expected = f"it only up to {_MAX_CLASSES_WITH_MATRIX:,} classes"
+            raise settings.setting_error("ordinal", ordinal, expected)
         refuse_empty_average(task.average_over, task.ignore_label)
         super().__init__(task)
 

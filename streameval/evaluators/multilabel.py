@@ -30,9 +30,9 @@ from streameval.inputs.rows import PREDICTION, TRUTH, Rows
 from streameval.report import Report
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.class_report import averaged_rates
-from streameval.summaries.confusion import as_counts
 from streameval.summaries.multilabel import LabelConfusion, MultilabelLosses, MultilabelRows, SampleAverages
 from streameval.summaries.per_class import PerClassScores
+from streameval.summaries.report_columns import as_counts
 
 _MIN_SUSPICIOUS_LOGITS = 30  # This many logits are unlikely to be all 0 or more by chance.
 
@@ -114,7 +114,7 @@ class MultilabelTask(OneVsRestTask):
         return binning.curve(ranking, logits=self.score_type == "logit")
 
     def _logit_notes(self, matrices: Floats) -> list[str]:
-        """Return a note if every logit is above the threshold of 0, as probabilities read as logits are."""
+        """Return a note if no logit is below 0, which suggests that the scores are really probabilities."""
         below, above = matrices.sum(axis=(0, 1))
         if self.score_type != "logit" or self.threshold != 0 or below or above < _MIN_SUSPICIOUS_LOGITS:
             return []
@@ -137,9 +137,8 @@ def _parse_thresholds(
     if given is None or isinstance(given, Real | str) or not (array := to_array(given, "threshold")).ndim:
         return settings.threshold(given, score_type)
     if array.shape != (len(labels),):
-        raise settings.setting_error(
-            "threshold", given, f"one number, or one for each of the {len(labels):,} labels"
-        )
+        expected = f"one number, or one for each of the {len(labels):,} labels"
+        raise settings.setting_error("threshold", given, expected)
     thresholds = [settings.explicit_threshold(threshold, score_type) for threshold in array.tolist()]
     return thresholds if len({*thresholds}) > 1 else thresholds[0]
 
@@ -191,13 +190,14 @@ class MultilabelEvaluator(Evaluator):
         class_names: Sequence[str] | Mapping[Any, str] | None = None,
         log_loss_eps: float = 2**-52,
     ) -> None:
-        classes, score_type = settings.classes(labels, "labels", least=1), settings.score_type(score_type)
+        classes = settings.classes(labels, "labels", least=1)
+        score_type = settings.score_type(score_type)
         reporting = parse_class_settings(classes, beta, average_over, class_names)
-        known = range(classes) if isinstance(classes, int) else classes
+        all_labels = range(classes) if isinstance(classes, int) else classes
         task = MultilabelTask(
             labels=classes,
             score_type=score_type,
-            threshold=_parse_thresholds(threshold, score_type, known, reporting["class_names"]),
+            threshold=_parse_thresholds(threshold, score_type, all_labels, reporting["class_names"]),
             **parse_curve_settings(classes, exact, max_bins, curves, adaptive),
             class_axis=settings.class_axis(class_axis),
             ignore_label=settings.label("ignore_label", ignore_label),

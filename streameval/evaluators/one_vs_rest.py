@@ -15,12 +15,7 @@ from streameval.core.evaluator import Evaluator, engine_of, read_state
 from streameval.errors import InputError, warn
 from streameval.evaluators import decisions
 from streameval.evaluators.calibrating import Calibrator, CurveBinning, fit_calibrator
-from streameval.evaluators.class_settings import (
-    class_columns,
-    class_mask,
-    not_averaged_notes,
-    per_class_reports,
-)
+from streameval.evaluators.class_settings import class_columns, class_mask
 from streameval.evaluators.summary_task import Constraints, SummaryTask
 from streameval.formulas import curves, thresholds
 from streameval.formulas.blocks import RankedBlocks
@@ -31,6 +26,7 @@ from streameval.report import Report
 from streameval.summaries.adaptive_bins import empty_bins
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.bins import COARSE_BINS, DEFAULT_MAX_BINS, MAX_BYTES_PER_BIN
+from streameval.summaries.class_report import not_averaged_notes, per_class_reports
 from streameval.summaries.exact_scores import ExactScores
 from streameval.summaries.per_class import PerClassScores
 from streameval.summaries.score_summary import estimate_columns
@@ -38,8 +34,7 @@ from streameval.summaries.score_summary import estimate_columns
 # Buffered rows get what the summaries leave of the budget, since each update has a fixed cost per class.
 _MEMORY_BUDGET = 92_000_000
 _MIN_BUFFER_BYTES = 24_000_000
-# By default, all the classes together have this many bins.
-_TOTAL_BINS = 52_000_000 // MAX_BYTES_PER_BIN
+_TOTAL_BINS = 52_000_000 // MAX_BYTES_PER_BIN  # By default, all the classes together have this many bins.
 _TOTAL_COARSE_BINS = 1 << 15
 _MIN_COARSE_BINS = 64  # For each class.
 _MAX_CLASSES_WITH_CURVES = 2000
@@ -47,8 +42,6 @@ LOG_ODDS_NOTE = "A threshold here is not on the logit, but on the log-odds of th
 
 
 class CurveSettings(TypedDict):
-    """The checked settings that say whether and how each class's scores are kept."""
-
     exact: bool
     max_bins: int
     curves: bool
@@ -104,7 +97,7 @@ class OneVsRestTask(SummaryTask):
 
     @property
     def ignored_class(self) -> Label | None:
-        """The label of a class that is left out of the reports, if it is among the classes."""
+        """The label of a class that gets no report and is in no average, if there is one."""
         return None
 
     @cached
@@ -127,7 +120,7 @@ class OneVsRestTask(SummaryTask):
         return class_columns(self.reader.known_labels, self.class_names)
 
     def _curve_summaries(self, *, every_row: bool) -> list[Summary]:
-        """Return the empty summary of each class's scores in a list, which is empty without `curves`."""
+        """Return the summaries that the curves need: an empty `PerClassScores`, or none without `curves`."""
         if not self.curves:
             return []
         template = ExactScores() if self.exact else empty_bins(self.score_type, self.max_bins, self.adaptive)
@@ -135,7 +128,8 @@ class OneVsRestTask(SummaryTask):
 
     def coarse(self) -> Self:
         limit = min(max(_TOTAL_COARSE_BINS // self.width, _MIN_COARSE_BINS), COARSE_BINS)
-        return replace(self, exact=False, max_bins=limit if self.exact else min(self.max_bins, limit))  # type: ignore[type-var]
+        max_bins = limit if self.exact else min(self.max_bins, limit)
+        return replace(self, exact=False, max_bins=max_bins)  # type: ignore[type-var]
 
     def buffer_bytes(self, state: Summaries, constraints: Constraints) -> int:
         if not self.curves:
@@ -178,14 +172,7 @@ def best_threshold_reports(
     """Return each class's report at its best threshold, and a warning if some classes have none."""
     task: OneVsRestTask = engine_of(evaluator).task
     state = read_state(evaluator)
-    goal = decisions.parse_goal(
-        maximize,
-        min_precision=min_precision,
-        min_recall=min_recall,
-        max_fpr=max_fpr,
-        cost=cost,
-        betas=task.beta,
-    )
+    goal = decisions.parse_goal(maximize, min_precision, min_recall, max_fpr, cost, task.beta)
     reports, without_threshold = {}, []
     for name in compress(task.names, task.is_shown):
         ranking = task.ranking(state, name)
@@ -198,6 +185,11 @@ def best_threshold_reports(
             reports[name].notes.append(LOG_ODDS_NOTE)
     problem = "These get inf, which flags nothing, since no positive can be found within the limits"
     return reports, [f"{problem}: {show_all(without_threshold)}."] if without_threshold else []
+
+
+def _ranking_of(evaluator: Evaluator, label: Label) -> RankedBlocks:
+    task: OneVsRestTask = engine_of(evaluator).task
+    return task.ranking(read_state(evaluator), label)
 
 
 # The functions below are methods of both `MulticlassEvaluator` and `MultilabelEvaluator`.
@@ -216,9 +208,7 @@ def roc_curve(self: Evaluator, label: Label, max_points: int | None = None) -> c
         label: The class's label, or its name in `class_names`.
         max_points: Thin the curve to at most this many points. By default it has every threshold.
     """
-    return curves.roc_curve(
-        engine_of(self).task.ranking(read_state(self), label), settings.max_points(max_points)
-    )
+    return curves.roc_curve(_ranking_of(self, label), settings.max_points(max_points))
 
 
 def pr_curve(self: Evaluator, label: Label, max_points: int | None = None) -> curves.PrCurve:
@@ -228,9 +218,7 @@ def pr_curve(self: Evaluator, label: Label, max_points: int | None = None) -> cu
         label: The class's label, or its name in `class_names`.
         max_points: Thin the curve to at most this many points. By default it has every threshold.
     """
-    return curves.pr_curve(
-        engine_of(self).task.ranking(read_state(self), label), settings.max_points(max_points)
-    )
+    return curves.pr_curve(_ranking_of(self, label), settings.max_points(max_points))
 
 
 def best_threshold(
@@ -258,15 +246,8 @@ def best_threshold(
         cost: In place of `maximize`, the cost of one of each outcome, such as `{"fp": 1, "fn": 10}`.
     """
     task: OneVsRestTask = engine_of(self).task
-    goal = decisions.parse_goal(
-        maximize,
-        min_precision=min_precision,
-        min_recall=min_recall,
-        max_fpr=max_fpr,
-        cost=cost,
-        betas=task.beta,
-    )
-    report = decisions.best_threshold_report(task.ranking(read_state(self), label), goal)
+    goal = decisions.parse_goal(maximize, min_precision, min_recall, max_fpr, cost, task.beta)
+    report = decisions.best_threshold_report(_ranking_of(self, label), goal)
     if task.ranks_by_log_odds:
         report.notes.append(LOG_ODDS_NOTE)
     return report
@@ -311,7 +292,7 @@ def calibration_curve(
     binning = CurveBinning.parse(task.score_type, bins, strategy)
     if label is None:
         return task.overall_calibration_curve(read_state(self), binning)
-    return binning.curve(task.ranking(read_state(self), label), logits=task.score_type == "logit")
+    return binning.curve(_ranking_of(self, label), logits=task.score_type == "logit")
 
 
 def calibrator(self: Evaluator, label: Label) -> Calibrator:
@@ -323,7 +304,7 @@ def calibrator(self: Evaluator, label: Label) -> Calibrator:
         label: The class's label, or its name in `class_names`.
     """
     task: OneVsRestTask = engine_of(self).task
-    ranking = task.ranking(read_state(self), label)
+    ranking = _ranking_of(self, label)
     if task.ranks_by_log_odds:
         return fit_calibrator(logits_to_probabilities(ranking), "probability")
     return fit_calibrator(ranking, task.score_type)

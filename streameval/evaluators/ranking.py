@@ -89,7 +89,7 @@ class RankingTask(Task[RankingState]):
     def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
         complete_weight, open_weights = constraints
         if QUERY in rows.columns:
-            rows = _counted_rows(rows)
+            rows = _kept_rows(rows)
             ids = rows.columns[QUERY].without_unused()
             weights = weights_by_query(ids, rows.columns.get(WEIGHTS))
             require_one_weight(rows, ids, weights)
@@ -112,7 +112,7 @@ class RankingTask(Task[RankingState]):
     def update(
         self, state: RankingState, rows: Rows, constraints: Constraints, *, may_spill: bool
     ) -> RankingState:
-        columns = _counted_rows(rows).columns
+        columns = _kept_rows(rows).columns
         if QUERY in columns:  # Each row is one item, with its query's id.
             ids = columns[QUERY].without_unused()
             scores = columns[PREDICTION] + 0  # This is a copy, with no -0.0.
@@ -122,9 +122,8 @@ class RankingTask(Task[RankingState]):
         if LISTS in columns:  # Each row is a query from `update_lists`, with its ranked items first.
             lists = columns[LISTS]
             query, position = groups_and_offsets(lists.lengths)
-            items = single_items(
-                query, np.where(position < lists.ranked_lengths[query], -position, -np.inf), lists.grades
-            )
+            scores = np.where(position < lists.ranked_lengths[query], -position, -np.inf)
+            items = single_items(query, scores, lists.grades)
             return state._replace(means=state.means.updated(CompleteQueries(items, columns[WEIGHTS])))
         # Each row is a query, with a score for every item.
         grades = columns[GRADES]
@@ -149,9 +148,8 @@ class RankingTask(Task[RankingState]):
     def restore(self, stored: State) -> RankingState:
         counts = stored["unanswered"], stored["unjudged"]
         expect(all(type(count) is int and count >= 0 for count in counts), "its counts are malformed")
-        return RankingState(
-            self.empty.means.restored(stored["means"]), self.empty.open.restored(stored["open"]), *counts
-        )
+        means = self.empty.means.restored(stored["means"])
+        return RankingState(means, self.empty.open.restored(stored["open"]), *counts)
 
     def nbytes(self, state: RankingState) -> int:
         return state.means.nbytes + state.open.nbytes
@@ -170,9 +168,9 @@ class RankingTask(Task[RankingState]):
         return report
 
 
-def _counted_rows(rows: Rows) -> Rows:
-    """Drop the rows that do not count. The rest keep their original positions, for error messages."""
-    return rows if (counted := rows.kept_mask()) is None else rows.with_positions()[counted.nonzero()[0]]
+def _kept_rows(rows: Rows) -> Rows:
+    """Drop the rows of excluded items. The rest keep their original positions, for error messages."""
+    return rows if (kept := rows.kept_mask()) is None else rows.with_positions()[kept.nonzero()[0]]
 
 
 def unmatched_notes(unanswered: int, unjudged: int) -> list[str]:

@@ -32,21 +32,19 @@ class ReducingReader(ClassScoreReader):
     ) -> None:
         super().__init__(classes, scorer.score_type, class_axis, ignore_label, missing)
         self._scorer = scorer
-        if self.known_labels == [
-            *range(self.width)
-        ]:  # Then an accelerator can look up the true class's score.
+        # An accelerator can look up the true class's score only if each label is its column's number.
+        if self.known_labels == [*range(self.width)]:
             reduction = Reduction(-1 if class_axis is None else class_axis, scorer.ranks)
             self.schema = replace(self.schema, reduction=reduction)
 
-    def _reduce_scores(self, score: WideScores, numbers: Array, row_filter: RowFilter) -> tuple[Array, Array]:
-        """Return each row's results and sum, and leave only its extreme scores in `score` to be checked."""
-        results = np.zeros((self._scorer.width, len(numbers)))
-        checked = np.zeros((3, len(numbers)))  # Each row's highest score, lowest score and sum.
+    def _reduce_scores(self, score: WideScores, truth: Array, row_filter: RowFilter) -> tuple[Array, Array]:
+        """Return each row's `RowResults` and sum. `score` is left with each row's extremes, to be checked."""
+        results = np.zeros((self._scorer.width, len(truth)))
+        checked = np.zeros((3, len(truth)))  # Each row's highest score, lowest score and sum.
         with np.errstate(all="ignore"):
-            for rows, sums in self._row_sums(score, numbers, row_filter):
-                for column, values in zip(
-                    results, self._scorer.results_from_sums(numbers[rows], sums), strict=True
-                ):
+            for rows, sums in self._row_sums(score, truth, row_filter):
+                new_results = self._scorer.results_from_sums(truth[rows], sums)
+                for column, values in zip(results, new_results, strict=True):
                     column[rows] = values
                 low = sums.low
                 if self.score_type == "logit":
@@ -61,11 +59,11 @@ class ReducingReader(ClassScoreReader):
             refuse_signed_margins(score.name, score.source)
 
     def _row_sums(
-        self, score: WideScores, numbers: Array, row_filter: RowFilter
+        self, score: WideScores, truth: Array, row_filter: RowFilter
     ) -> Iterator[tuple[slice | Array, RowSums]]:
         """Yield some rows at a time with their sums, which an accelerator may have computed already."""
         if type(score.source) is ReducedScores:
             yield slice(None), RowSums(*to_array(score.source.sums, score.name).astype(np.float64))
         else:
             for rows, scores in score.float_chunks(row_filter):
-                yield rows, self._scorer.sums(numbers[rows], scores)
+                yield rows, self._scorer.sums(truth[rows], scores)

@@ -15,7 +15,7 @@ from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator
 from streameval.core.task import MIN_BUFFER_BYTES, Task
 from streameval.errors import expect, unmergeable_error
-from streameval.evaluators.scores import update
+from streameval.evaluators.scores import update as update_two_class
 from streameval.evaluators.summary_task import Constraints
 from streameval.inputs import settings
 from streameval.inputs.binary import BinaryReader
@@ -44,7 +44,7 @@ class _EventReader(BinaryReader):
         arguments = {name: argument for name, argument in self.schema.arguments.items() if argument.required}
         self.schema = replace(self.schema, arguments=arguments, merges=False)
 
-    def call(self, y_true: Any, y_score: Any) -> Any:  # type: ignore[override]
+    def call(self, y_true: Any, y_score: Any) -> tuple[Any, ...]:  # type: ignore[override]
         return y_true, y_score, None
 
 
@@ -132,18 +132,20 @@ class _SortedWindow:
                 self._by_class[label].remove(score)
             class_sizes[label] += sign
             below = others.bisect_left(score)
+            # A tie counts half, so this is doubled. Calling `__contains__` directly is faster than `in`.
             twice_below = below + (others.bisect_right(score) if others.__contains__(score) else below)
             self.doubled_wins += sign * (twice_below if label else 2 * class_sizes[1] - twice_below)
 
     def catch_up(self, engine: Engine[RollingTask]) -> bool:
         """Add the engine's newer events. Return False if it was reset, or if a new sort would be faster."""
-        now, events = engine.current, self._engine_events
+        snapshot, events = engine.current, self._engine_events
         if engine.events is not events:
             return False
-        # This many of the listed values belong to events that have been added here already.
-        known = _VALUES_PER_EVENT * (self.total - now.state.total - now.buffer.stop + now.buffer.start)
-        new_values = events[known:]
-        if known < 0 or engine.current is not now:  # Some new rows are no longer in that list, or never were.
+        # The engine lists the single events that have come since its snapshot. Some are already added here.
+        snapshot_total = snapshot.state.total + snapshot.buffer.stop - snapshot.buffer.start
+        first_new = _VALUES_PER_EVENT * (self.total - snapshot_total)
+        new_values = events[first_new:]
+        if first_new < 0 or engine.current is not snapshot:  # Some new rows have left the list or skipped it.
             labels, scores, total = engine.current_state()
             new_count = total - self.total
             if not 0 <= new_count <= self._window // 16:
@@ -182,7 +184,7 @@ class RollingAUC(Evaluator):
             y_true: The true label of each event, which is 0 or 1.
             y_score: The score of each event.
         """
-        update(self, y_true, y_score)
+        update_two_class(self, y_true, y_score)
 
     @property
     def value(self) -> float:

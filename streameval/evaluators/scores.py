@@ -89,7 +89,7 @@ def update(self: Evaluator, y_true: Any, y_score: Any, sample_weight: Any = None
         sample_weight: A weight of 0 or more for each row, or one weight that applies to every row.
     """
     engine = self._engine
-    # The commonest event is handled inline, since the two calls of the general way would double its cost.
+    # The commonest event is handled inline, since the two calls of `engine.update` would double its cost.
     if type(y_score) is float and type(y_true) is int and sample_weight is None:
         events = engine.events
         if (

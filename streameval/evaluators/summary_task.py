@@ -75,9 +75,9 @@ class SummaryTask(Task[Summaries]):
             labels = learn_negative_label((*self.reader.known_labels, *constraints.labels), rows)
             constraints = Constraints(labels[1:], constraints.weight)
         if WEIGHTS in rows.columns:
-            weights, counted = rows.columns[WEIGHTS], rows.kept_mask()
+            weights, kept = rows.columns[WEIGHTS], rows.kept_mask()
             with np.errstate(over="ignore"):
-                weight = constraints.weight + float((weights if counted is None else weights[counted]).sum())
+                weight = constraints.weight + float((weights if kept is None else weights[kept]).sum())
             if weight > self.max_total_weight:
                 raise InputError(f"sample_weight {weight_overflow_text(self.max_total_weight)}")
             constraints = Constraints(constraints.labels, weight)
@@ -88,9 +88,7 @@ class SummaryTask(Task[Summaries]):
 
     def buffer_bytes(self, state: Summaries, constraints: Constraints) -> int:
         if ExactScores not in state:
-            return max(
-                TUNING.buffer_bytes, state.nbytes // 4
-            )  # An update copies the state, which may be large.
+            return max(TUNING.buffer_bytes, state.nbytes // 4)  # An update copies the whole state.
         if (budget := state[ExactScores].max_memory) is None:
             return TUNING.buffer_bytes
         return min(8 * TUNING.buffer_bytes, max(budget // 16, MIN_BUFFER_BYTES))  # Long runs merge faster.
@@ -101,8 +99,8 @@ class SummaryTask(Task[Summaries]):
     @cached
     def _buffer_bytes_per_group(self) -> int:
         """A size at which a group's buffered rows take no more memory than its bins may."""
-        alone = self.buffer_bytes(self.empty, self.constraints(self.empty))
-        return min(max(self.empty.max_bytes, MIN_BUFFER_BYTES), alone)
+        without_groups = self.buffer_bytes(self.empty, self.constraints(self.empty))
+        return min(max(self.empty.max_bytes, MIN_BUFFER_BYTES), without_groups)
 
     def update(self, state: Summaries, rows: Rows, constraints: Constraints, *, may_spill: bool) -> Summaries:
         if skipped := rows.count_marked(SKIPPED):
@@ -115,14 +113,14 @@ class SummaryTask(Task[Summaries]):
         return state
 
     def _add_chunk(self, state: Summaries, rows: Rows) -> Summaries:
-        if (counted := rows.kept_mask()) is not None:
-            rows = rows.without([MARKS])[counted.nonzero()[0]]
+        if (kept := rows.kept_mask()) is not None:
+            rows = rows.without([MARKS])[kept.nonzero()[0]]
         state, truth = self._encode_labels(state, rows.columns[TRUTH])
         state, prediction = self._encode_labels(state, rows.columns[PREDICTION])
         weights = rows.columns.get(WEIGHTS)
         if weights is not None and not weights.all():
-            kept = weights > 0
-            truth, prediction, weights = truth[kept], prediction[kept], weights[kept]
+            has_weight = weights > 0
+            truth, prediction, weights = truth[has_weight], prediction[has_weight], weights[has_weight]
         if weights is not None and (weights == 1).all():
             weights = None
         weight = float(len(truth) if weights is None else weights.sum())
@@ -133,23 +131,22 @@ class SummaryTask(Task[Summaries]):
         """Return the state with any new labels learned, and the column with class numbers for labels."""
         if not isinstance(column, Categorical):
             return state, column
-        column, numbers = column.without_unused(), self.class_numbers(state)
-        if new_labels := [label for label in column.values if label not in numbers]:
+        column, number_of = column.without_unused(), self.class_numbers(state)
+        if new_labels := [label for label in column.values if label not in number_of]:
             state = replace(state, labels=(*state.labels, *sort_labels(new_labels)))
-            numbers = self.class_numbers(state)
-        return state, np.array([numbers[label] for label in column.values], np.int32)[column.codes]
+            number_of = self.class_numbers(state)
+        return state, np.array([number_of[label] for label in column.values], np.int32)[column.codes]
 
     # Merging and storing
 
     def merge(self, states: Sequence[Summaries], *, within_limits: bool) -> Summaries:
         self.check_merged_weight(sum(state.weight for state in states))
         if self.schema.learns_negative:
-            one_per_negative = [*{state.labels: state for state in states if state.labels}.values()]
-            if len(one_per_negative) > 1:
-                here, there = (show_all(list(self.class_numbers(state))) for state in one_per_negative[:2])
-                raise MergeError(
-                    f"Cannot merge labels {there} into {here}.\nUse the same two labels in every part."
-                )
+            learned = dict.fromkeys(state.labels for state in states if state.labels)
+            if len(learned) > 1:
+                here, there, *_ = (show_all([*self.reader.known_labels, *labels]) for labels in learned)
+                remedy = "Use the same two labels in every part."
+                raise MergeError(f"Cannot merge labels {there} into {here}.\n{remedy}")
         return self._merge_checked(states)
 
     def check_merged_weight(self, weight: float) -> None:
@@ -174,9 +171,8 @@ class SummaryTask(Task[Summaries]):
 
     def _check_learned_labels(self, labels: tuple[Label, ...]) -> None:
         """Raise `FormatError` unless a state with these settings could have learned these labels."""
-        are_distinct = len({*self.reader.known_labels, *labels}) == len(self.reader.known_labels) + len(
-            labels
-        )
+        all_labels = [*self.reader.known_labels, *labels]
+        are_distinct = len(set(all_labels)) == len(all_labels)
         expect(are_distinct and len(labels) <= self.max_learned_labels, "its labels do not fit its settings")
 
     def nbytes(self, state: Summaries) -> int:
@@ -189,17 +185,13 @@ class SummaryTask(Task[Summaries]):
         return self._complete_report(state, why_undefined="its formula divides by 0")
 
     def _complete_report(self, state: Summaries, *parts: Report, why_undefined: str) -> Report:
-        """Join the parts of one state's report, and add to them what `_complete_columns` adds."""
+        """Join the parts of a state's report, and add row counts, registered metrics and notes on nans."""
         metrics = combine_reports(*parts)
         missing = [summary for summary in state if summary.name in state.missing_summaries]
         missing_keys = tuple(key for summary in missing for key in summary.report_keys)
         metrics.update(dict.fromkeys(missing_keys, np.nan))
-        columns = self._complete_columns(
-            GroupedState.of(state),
-            ReportColumns.of(metrics),
-            lambda _: why_undefined,
-            missing_keys=missing_keys,
-        )
+        one_group, columns = GroupedState.of(state), ReportColumns.of(metrics)
+        columns = self._complete_columns(one_group, columns, lambda _: why_undefined, missing_keys)
         if missing_keys:
             note = nan_because(missing_keys, "some rows were saved by a release that lacked it")
             columns |= ReportColumns(notes={0: [note]})
@@ -210,18 +202,14 @@ class SummaryTask(Task[Summaries]):
         state: GroupedState,
         metrics: ReportColumns,
         why_undefined: Callable[[int], str],
-        *,
         missing_keys: tuple[str, ...] = (),
+        *,
         is_reweighted: bool = False,
     ) -> ReportColumns:
         """Add the row counts, the registered metrics and a note about each nan to a task's own metrics.
 
-        Args:
-            state: The state that is reported.
-            metrics: The metrics that the task has computed.
-            why_undefined: Gives the reason for the nans of the group with some index.
-            missing_keys: The keys that are nan because their summary is missing. They get no note here.
-            is_reweighted: Leave out the registered metrics, whose formulas read a summary as it is.
+        `why_undefined(group)` gives the reason in that note. It does not cover `missing_keys`, which are nan
+        because their summary is missing. Registered formulas cannot reweight, so `is_reweighted` omits them.
         """
         if not is_reweighted:
             for summary in state.parts:

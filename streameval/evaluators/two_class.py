@@ -1,7 +1,7 @@
 """`TwoClassTask`: the base of the tasks with one score per row. It reports one state or many groups alike."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from streameval._cached import cached
 from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Label, Mask, State
-from streameval.core.table import Table
+from streameval.core.table import SortKeys, Table
 from streameval.errors import expect
 from streameval.evaluators.grouped_table import GroupedTable
 from streameval.evaluators.summary_task import SummaryTask
@@ -58,20 +58,20 @@ class TwoClassTask(SummaryTask):
 
     @cached
     def _no_groups(self) -> GroupedState:
-        """A state with these settings and no groups."""
         return GroupedState.of(self.empty).group_range(0, 0)
 
     @cached
     def _max_raw_rows(self) -> int:
         """The most raw rows of a group. It is at most the number of bins, so that memory stays bounded."""
-        return min(self.empty.max_bytes // MAX_BYTES_PER_BIN, _MAX_RAW_ROWS) or _MAX_RAW_ROWS_WITHOUT_BINS
+        max_bins = self.empty.max_bytes // MAX_BYTES_PER_BIN
+        return min(max_bins, _MAX_RAW_ROWS) if max_bins else _MAX_RAW_ROWS_WITHOUT_BINS
 
     @cached
     def max_entries_per_group(self) -> int:
         """An upper limit on a group's `GroupedState.entries`, however many rows it is given."""
         return self.empty.max_bytes // MAX_BYTES_PER_BIN + 2 * _MAX_RAW_ROWS_WITHOUT_BINS
 
-    def table(self, in_order: Callable[[Iterable[Any]], list[Any]]) -> Table:
+    def table(self, in_order: SortKeys) -> Table:
         return GroupedTable(self, in_order) if self._can_group else super().table(in_order)
 
     def max_buffer_bytes(self, held: int) -> int:
@@ -81,7 +81,6 @@ class TwoClassTask(SummaryTask):
         return max(TUNING.min_table_buffer_bytes, held // 4)
 
     def merge_groups(self, sources: Sequence[MergeSource], group_count: int) -> GroupedState:
-        """Merge the groups of the sources into a state with `group_count` groups."""
         return self._no_groups.merge_groups(sources, group_count, self._max_raw_rows)
 
     def merge_all_groups(self, states: Sequence[GroupedState]) -> Summaries:
@@ -104,10 +103,11 @@ class TwoClassTask(SummaryTask):
         def count_by_group(groups: Array) -> Array:
             return np.bincount(groups, minlength=group_count)
 
-        is_skipped = rows.columns[MARKS] & SKIPPED > 0 if MARKS in rows.columns else slice(0)
-        skipped = count_by_group(group_of_row[is_skipped])
-        if (counted := rows.kept_mask()) is not None:
-            group_of_row, rows = group_of_row[counted], rows[counted.nonzero()[0]]
+        skipped = np.zeros(group_count, np.intp)
+        if MARKS in rows.columns:
+            skipped = count_by_group(group_of_row[(rows.columns[MARKS] & SKIPPED) > 0])
+        if (kept := rows.kept_mask()) is not None:
+            group_of_row, rows = group_of_row[kept], rows[kept.nonzero()[0]]
         truth, scores, weights = rows.columns[TRUTH], rows.columns[PREDICTION], rows.columns.get(WEIGHTS)
         is_positive = self.is_positive(rows)
         labels: tuple[Label, ...] = ()
@@ -119,10 +119,11 @@ class TwoClassTask(SummaryTask):
             grouped = GroupedRows.from_rows(group_of_row, group_count, is_positive, Run(scores))
             row_counts, weighted = grouped.sizes, np.zeros(group_count, bool)
         else:
-            row_counts, kept = count_by_group(group_of_row), weights.nonzero()[0]
+            row_counts = count_by_group(group_of_row)
             weighted = count_by_group(group_of_row[(weights != 0) & (weights != 1)]) > 0
-            kept_rows = Run(scores, weights).take(kept)
-            grouped = GroupedRows.from_rows(group_of_row[kept], group_count, is_positive[kept], kept_rows)
+            nonzero = weights.nonzero()[0]  # A row of weight 0 is counted, but not kept.
+            run = Run(scores, weights).take(nonzero)
+            grouped = GroupedRows.from_rows(group_of_row[nonzero], group_count, is_positive[nonzero], run)
         weight = grouped.negative.weights + grouped.positive.weights
         counts = GroupCounts(row_counts, skipped, weight, weighted, learned)
         return GroupedState(counts, labels, np.zeros(group_count, bool), self._no_groups.parts, grouped)

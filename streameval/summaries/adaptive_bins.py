@@ -27,12 +27,10 @@ from streameval.summaries.binary_rows import GroupedRows, Run
 from streameval.summaries.binning import order_keys
 from streameval.summaries.bins import Bins
 
-_MAX_UNCOMPRESSED_SCORES = (
-    1 << 14
-)  # New rows with more distinct scores are compressed before they join a tree.
-_TOP_RESOLUTION = 2.0**16  # Nodes get smaller toward the top score, down to the top 1 / this of a class.
-# A tree aims to split the rows into `max_bins / _BINS_PER_SHARE` equal shares.
-_BINS_PER_SHARE = 8
+# New rows with more distinct scores than this are compressed before they join a tree.
+_MAX_UNCOMPRESSED_SCORES = 1 << 14
+_TOP_RESOLUTION = 2.0**16  # Nodes get smaller toward the top score, down to the top 2**-16 of a class.
+_BINS_PER_SHARE = 8  # A tree aims to split the rows into `max_bins / _BINS_PER_SHARE` equal shares.
 _MAX_NODES_PER_SHARE = 4
 
 
@@ -61,11 +59,6 @@ class AdaptiveBins(Bins):
         groups = np.flatnonzero(np.diff(ends)).tolist()
         return {group: crowded[ends[group] : ends[group + 1]] - self.edges[group] for group in groups}
 
-    def _stored_blocks(self, group: int) -> Blocks:
-        """Return a view of one group's bins, in the compact dtypes in which they are stored."""
-        bins = slice(self.edges[group], self.edges[group + 1])
-        return Blocks(self.lowest[bins], self.highest[bins], self.positive[bins], self.negative[bins])
-
     def _merge_groups(
         self, sources: Sequence[tuple[Self, Array]], group_count: int, rows: GroupedRows | None
     ) -> Self:
@@ -79,23 +72,22 @@ class AdaptiveBins(Bins):
         for source, targets in sources:
             for group in (needs_tree[targets] & (source.sizes > 0)).nonzero()[0].tolist():
                 origins[targets[group]].append((source, group))
-        return replace(
-            merged, trees={group: merged._build_tree(group, origins[group], rows) for group in origins}
-        )
+        trees = {group: merged._build_tree(group, origins[group], rows) for group in origins}
+        return replace(merged, trees=trees)
 
     def _build_tree(
         self, group: int, origins: Sequence[tuple[Self, int]], rows: GroupedRows | None
     ) -> Blocks:
-        """Build a group's tree from what made its bins: `origins`, as (summary, its group), and new rows."""
+        """Build a group's tree from new rows and from the (summary, group) pairs that were merged into it."""
         earlier_trees = [source.trees[origin] for source, origin in origins if origin in source.trees]
         regions = _regions_to_cover(self._stored_blocks(group), self._crowded_bins[group], earlier_trees)
         nodes = [tree.take(regions.index_of(tree.lowest) >= 0) for tree in earlier_trees]
         for source, origin in origins:
             bins = source._stored_blocks(origin)
             bins = bins.take(regions.positions_inside(bins.lowest)).as_float64()
-            nodes.append(
-                bins.take(~_is_covered(bins, source.trees[origin])) if origin in source.trees else bins
-            )
+            if origin in source.trees:
+                bins = bins.take(~_is_covered(bins, source.trees[origin]))
+            nodes.append(bins)
         for label, grouped in enumerate(rows or ()):
             run = grouped.group_range(group, group + 1).run
             nodes.append(_nodes_from_rows(run, label, regions, self.probability, self.max_bins))
@@ -111,8 +103,7 @@ class AdaptiveBins(Bins):
 
     @cached
     def _bins_only(self) -> Bins:
-        """The same bins without their trees."""
-        bins = Bins(**{each.name: getattr(self, each.name) for each in fields(Bins)})
+        bins = Bins(**{declared.name: getattr(self, declared.name) for declared in fields(Bins)})
         vars(bins).update(edges=self.edges, class_weights=self.class_weights)  # These are slow to recompute.
         return bins
 
@@ -164,15 +155,13 @@ class AdaptiveBins(Bins):
             if not self.class_weights[group].all():
                 continue
             margins = {ROC_AUC: TUNING.tree_auc_margin, AVERAGE_PRECISION: TUNING.tree_ap_margin}
-            for key, from_tree in overlapping_blocks.evaluate_overlapping(
-                blocks, metrics, prevalence
-            ).items():
+            from_tree = overlapping_blocks.evaluate_overlapping(blocks, metrics, prevalence)
+            for key in from_tree:
                 value, low, high = estimates[key]
                 from_bins = Estimate(value[group], low[group], high[group])
                 margin = margins.get(metrics[key], 0.0)
-                value[group], low[group], high[group] = overlapping_blocks.tighten_bounds(
-                    from_bins, from_tree, margin=margin
-                )
+                tightened = overlapping_blocks.tighten_bounds(from_bins, from_tree[key], margin=margin)
+                value[group], low[group], high[group] = tightened
         return estimates
 
     def split_at(self, threshold: float) -> thresholds.ThresholdSplit:
@@ -182,10 +171,8 @@ class AdaptiveBins(Bins):
         return split
 
     def distributions(self) -> list[Distribution]:
-        return [
-            *self._bins_only.distributions(),
-            *map(Distribution.of_overlapping, self._finer_blocks.values()),
-        ]
+        from_trees = map(Distribution.of_overlapping, self._finer_blocks.values())
+        return [*self._bins_only.distributions(), *from_trees]
 
     # Storing
 
@@ -228,7 +215,6 @@ class AdaptiveBins(Bins):
 
 
 def empty_bins(score_type: ScoreType, max_bins: int, adaptive: bool) -> Bins:
-    """Return the empty score bins of an evaluator with these settings."""
     return AdaptiveBins(score_type == "probability", max_bins, adaptive=adaptive)
 
 
@@ -264,9 +250,7 @@ def _overlapped_bins(bins: Blocks, nodes: Blocks) -> tuple[Array, Array]:
 
 def _is_covered(bins: Blocks, tree: Blocks) -> Mask:
     """Return whether each bin overlaps a node of the tree."""
-    opened, closed = (
-        np.bincount(ends, minlength=len(bins.lowest) + 1) for ends in _overlapped_bins(bins, tree)
-    )
+    opened, closed = (np.bincount(at, minlength=len(bins.lowest) + 1) for at in _overlapped_bins(bins, tree))
     return np.asarray((opened - closed).cumsum()[:-1] > 0)
 
 
@@ -280,7 +264,7 @@ def _regions_to_cover(bins: Blocks, crowded: Array, earlier_trees: Sequence[Bloc
         first, stop = _overlapped_bins(bins, tree.take(tree.lowest != tree.highest))
         if (crosses := stop - first > 1).any():
             covered = np.union1d(covered, concatenated_ranges(first[crosses], (stop - first)[crosses]))
-    starts = is_run_start(covered - np.arange(len(covered))).nonzero()[0]
+    starts = is_run_start(covered - np.arange(len(covered))).nonzero()[0]  # Where adjacent positions begin.
     lasts = np.append(starts[1:], len(covered)) - 1
     lowest, highest = bins.lowest[covered[starts]], bins.highest[covered[lasts]]
     return _Regions(lowest.astype(np.float64), highest.astype(np.float64))
@@ -322,7 +306,8 @@ def _nodes_from_rows(run: Run, label: int, regions: _Regions, probability: bool,
     edges = np.append(starts, run.size)
     weights = run.weights_between(edges)
     lowest, highest = (run.scores[rows].astype(np.float64) for rows in (starts, edges[1:] - 1))
-    return Blocks(lowest, highest, positive=weights * label, negative=weights * (1 - label))
+    zeros = np.zeros(len(weights))
+    return Blocks(lowest, highest, positive=weights if label else zeros, negative=zeros if label else weights)
 
 
 def _compress_nodes(nodes: Blocks, regions: _Regions, probability: bool, max_bins: int) -> Blocks:
@@ -358,14 +343,14 @@ def _share_count(max_bins: int) -> int:
 
 
 def _unsigned_keys(scores: Array, probability: bool) -> Array:
-    """Return the scores' keys as unsigned numbers, whose highest differing bit gives a key between two."""
+    """Return the scores' `order_keys` as unsigned numbers in the same order, as `_split_keys` needs."""
     return order_keys(scores, probability).view(np.uint64) ^ np.uint64(1 << 63)
 
 
 def _split_keys(lowest: Array, highest: Array) -> Array:
     """Return the key with the most trailing zeros in each (lowest, highest], or the key itself of a tie."""
     differing: Array = lowest ^ highest
-    for step in (1, 2, 4, 8, 16, 32):
+    for step in (1, 2, 4, 8, 16, 32):  # Set every bit below the highest one that differs.
         differing |= differing >> np.uint64(step)
     return np.asarray(highest & ~(differing >> np.uint64(1)))
 
@@ -377,9 +362,8 @@ def _mass_before(weights: Floats) -> Floats:
     """
     before = np.append(0, weights.cumsum())
     share_above = 1 - ratio(before, before[-1])
-    return np.asarray(
-        -share_above - np.log1p(share_above * _TOP_RESOLUTION) / (2 * np.log1p(_TOP_RESOLUTION))
-    )
+    top_emphasis = np.log1p(share_above * _TOP_RESOLUTION) / (2 * np.log1p(_TOP_RESOLUTION))
+    return np.asarray(-share_above - top_emphasis)
 
 
 def _node_starts(

@@ -16,7 +16,7 @@ from streameval.errors import expect
 
 @dataclass(frozen=True, eq=False)
 class Summary(ABC):
-    """One immutable digest of rows. The fields named in `stored` are its state, and the rest are settings."""
+    """One immutable part of a state. The fields named in `stored` are saved, and the rest are settings."""
 
     name: ClassVar[str]  # Its key in stored state.
     stored: ClassVar[tuple[str, ...]]
@@ -64,7 +64,7 @@ class Summary(ABC):
 
     @property
     def max_bytes(self) -> int:
-        """The size to which the score bins can grow, or 0 if the summary has no such bins."""
+        """The bytes to which the score bins can grow, or 0 if the summary has no such bins."""
         return 0
 
 
@@ -81,7 +81,7 @@ class WeightSums(Summary):
         """Return the sums of these rows alone."""
 
     def _partition(self) -> Floats:
-        """Return those of the sums that together hold each row exactly once."""
+        """Return the part of `sums` that counts each row once, and so adds up to the total weight."""
         return self.sums
 
     def updated(self, rows: Any) -> Self:
@@ -163,8 +163,8 @@ class Summaries:
     def restored(self, state: State) -> "Summaries":
         """Return this empty state filled from what `dump` gave, or raise `FormatError`."""
         count, skipped, weight, weighted = (state[name] for name in _COUNT_FIELDS)
-        is_well_formed = all(_has_same_form(state[name], getattr(self, name)) for name in _COUNT_FIELDS)
-        expect(is_well_formed, "its counts are malformed")
+        for name in _COUNT_FIELDS:
+            expect(type(state[name]) is type(getattr(self, name)), "its counts are malformed")
         expect(min(count, skipped) >= 0 and 0 <= weight < math.inf, "its counts are out of range")
         expect(count or not weight, "it has weight but no rows")
         labels = restored_labels(state["labels"])
@@ -181,7 +181,6 @@ class Summaries:
 
     @property
     def max_bytes(self) -> int:
-        """The size to which all the score bins together can grow."""
         return sum(part.max_bytes for part in self)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, pairwise
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from streameval.formulas.ragged import (
     stable_argsort,
 )
 
+_Thresholds: TypeAlias = Array | Sequence[float]
+_FloatDType: TypeAlias = np.dtype[np.floating]
+
 
 class Run(NamedTuple):
     """One class's scores, normally in ascending order and with no -0.0. Without weights, each weighs 1."""
@@ -40,7 +43,6 @@ class Run(NamedTuple):
 
     @property
     def weight(self) -> float:
-        """The total weight of the rows."""
         return float(self.size if self.weights is None else self.weights.sum())
 
     def row_range(self, start: int, stop: int) -> "Run":
@@ -64,11 +66,10 @@ class Run(NamedTuple):
             fits = weights.shape == scores.shape and weights.dtype == np.float64
             expect(fits and (weights > 0).all(), "its weights are malformed")
 
-    def rows_below(self, thresholds: Array | Sequence[float], *, inclusive: bool = False) -> Array:
+    def rows_below(self, thresholds: _Thresholds, *, inclusive: bool = False) -> Array:
         """Count the scores below each threshold (or at it, if `inclusive`), as if compared in float64."""
-        return self.scores.searchsorted(
-            _in_precision(thresholds, self.scores.dtype, inclusive), "right" if inclusive else "left"
-        )
+        thresholds = _in_precision(thresholds, self.scores.dtype, inclusive)
+        return self.scores.searchsorted(thresholds, "right" if inclusive else "left")
 
     def weights_between(self, edges: Array) -> Floats:
         """Return the total weight of the rows from each of the ascending positions to the next."""
@@ -88,10 +89,8 @@ def sort_rows(is_positive: Mask, scores: Array, weights: Floats | None) -> Sorte
     """Split rows by class and sort them by score, into new arrays."""
     if weights is None and scores.min(initial=0) >= 0:
         return _sort_with_label_as_sign(is_positive, scores)
-    by_class = (np.flatnonzero(mask) for mask in (~is_positive, is_positive))
-    return SortedRows(
-        *(_sort_run(scores[rows], None if weights is None else weights[rows]) for rows in by_class)
-    )
+    rows = Run(scores, weights)
+    return SortedRows(*(_sort_run(*rows.take(np.flatnonzero(mask))) for mask in (~is_positive, is_positive)))
 
 
 def merge_runs(runs: Sequence[Run]) -> Run:
@@ -128,16 +127,15 @@ def _sort_with_label_as_sign(is_positive: Mask, scores: Array) -> SortedRows:
     bits = values.view(f"u{values.itemsize}")
     sign = bits.dtype.type(1 << (8 * values.itemsize - 1))
     for start in range(0, len(bits), TUNING.chunk_rows):
-        bits[start : start + TUNING.chunk_rows] |= is_positive[start : start + TUNING.chunk_rows] * sign
+        chunk = slice(start, start + TUNING.chunk_rows)
+        bits[chunk] |= is_positive[chunk] * sign
     bits.sort()
-    negatives = bits.searchsorted(sign)
-    bits[negatives:] ^= sign
-    return SortedRows(Run(values[:negatives]), Run(values[negatives:]))
+    first_positive = bits.searchsorted(sign)
+    bits[first_positive:] ^= sign
+    return SortedRows(Run(values[:first_positive]), Run(values[first_positive:]))
 
 
-def _in_precision(
-    thresholds: Array | Sequence[float], dtype: np.dtype[np.floating], inclusive: bool
-) -> Array:
+def _in_precision(thresholds: _Thresholds, dtype: _FloatDType, inclusive: bool) -> Array:
     """Return equivalent thresholds in the scores' dtype, so that `searchsorted` need not widen the scores."""
     thresholds = np.asarray(thresholds)
     if thresholds.itemsize <= dtype.itemsize:
@@ -150,9 +148,7 @@ def _in_precision(
 
 
 @lru_cache(256)
-def _cached_in_precision(
-    thresholds: tuple[float, ...], dtype: np.dtype[np.floating], inclusive: bool
-) -> Array:
+def _cached_in_precision(thresholds: tuple[float, ...], dtype: _FloatDType, inclusive: bool) -> Array:
     return _in_precision(np.array(thresholds, float), dtype, inclusive) + 0  # Adding 0 removes any -0.0.
 
 
@@ -184,9 +180,11 @@ class GroupedRun:
         edges = self.edges[start : stop + 1]
         return GroupedRun(self.run.row_range(edges[0], edges[-1]), edges - edges[0])
 
-    def rows_of(self, is_chosen: Mask) -> Run:
-        """Return the rows of the chosen groups, end to end."""
-        return self.run if is_chosen.all() else self.run.take(is_chosen.repeat(self.sizes))
+    def take_groups(self, is_chosen: Mask, *, keep_empty: bool) -> "GroupedRun":
+        """Return the rows of the chosen groups. With `keep_empty`, the other groups stay, with no rows."""
+        sizes = self.sizes
+        run = self.run if is_chosen.all() else self.run.take(is_chosen.repeat(sizes))
+        return GroupedRun(run, prefix_sums(np.where(is_chosen, sizes, 0) if keep_empty else sizes[is_chosen]))
 
     def sort(self) -> None:
         """Sort each group by score in place. Call this only on arrays that no state shares yet."""
@@ -202,7 +200,7 @@ class GroupedRun:
     # The methods below need each group to be sorted.
 
     def search(self, thresholds: tuple[float, ...], *, inclusive: bool = False) -> Array:
-        """For each group and threshold, find where the scores below it (or at it, if `inclusive`) end."""
+        """Return where the scores below (or if `inclusive`, at) each threshold end, in a row per group."""
         scores, group_count = self.run.scores, len(self.edges) - 1
         wanted = _cached_in_precision(thresholds, scores.dtype, inclusive)
         side: Literal["left", "right"] = "right" if inclusive else "left"
@@ -217,9 +215,8 @@ class GroupedRun:
     @cached
     def _row_keys(self) -> Array:
         """A key for each row that sorts by group, and then by score."""
-        return group_sort_keys(
-            np.arange(len(self.edges) - 1, dtype=np.int64).repeat(self.sizes), self.run.scores
-        )
+        groups = np.arange(len(self.edges) - 1, dtype=np.int64).repeat(self.sizes)
+        return group_sort_keys(groups, self.run.scores)
 
     def split_at(self, thresholds: tuple[float, ...], *, inclusive: bool = False) -> "GroupedRun":
         """Split each group into n + 1 groups at n sorted thresholds. Ties go up, or down if `inclusive`."""
@@ -251,10 +248,8 @@ class GroupedRun:
                 means[:, groups.start] += np.divide(sums, totals[groups.start])
             else:
                 offsets = np.subtract(edges, edges[0])
-                means[:, groups] += [
-                    mean_contributions(values, weights, offsets, totals[groups])
-                    for values in values_of(scores)
-                ]
+                for mean, values in zip(means, values_of(scores), strict=True):
+                    mean[groups] += mean_contributions(values, weights, offsets, totals[groups])
         return means
 
     def _chunks(self) -> Iterator[tuple[slice, Array | tuple[int, int], bool]]:
@@ -293,6 +288,7 @@ class GroupedRows(NamedTuple):
     def from_rows(cls, group_of_row: Array, group_count: int, is_positive: Mask, rows: Run) -> "GroupedRows":
         """Arrange rows by class and by group. Within a group they keep their order, so are not sorted."""
         dtype = np.uint16 if group_count <= 1 << 15 else np.int64
+        # The negatives go into groups 0 to n - 1, and the positives into groups n to 2n - 1.
         keys = is_positive * np.array([group_count], dtype) + group_of_row.astype(dtype, copy=False)
         edges = prefix_sums(np.bincount(keys, minlength=2 * group_count))
         rows = rows.take(stable_argsort(keys))
@@ -322,17 +318,13 @@ class GroupedRows(NamedTuple):
 
     def extract(self, is_chosen: Mask) -> tuple["GroupedRows", "GroupedRows"]:
         """Return the chosen groups alone, and then all the groups with the chosen ones emptied."""
-        chosen = GroupedRows(
-            *(GroupedRun(run.rows_of(is_chosen), prefix_sums(run.sizes[is_chosen])) for run in self)
-        )
+        chosen = GroupedRows(*(grouped.take_groups(is_chosen, keep_empty=False) for grouped in self))
         if chosen.size == self.size:
             return chosen, GroupedRows.empty(len(is_chosen))
-        return chosen, GroupedRows(
-            *(GroupedRun(run.rows_of(~is_chosen), prefix_sums(run.sizes * ~is_chosen)) for run in self)
-        )
+        return chosen, GroupedRows(*(grouped.take_groups(~is_chosen, keep_empty=True) for grouped in self))
 
     def dump(self) -> State:
-        return {name: {**run.run.dump(), "sizes": run.sizes} for name, run in self._asdict().items()}
+        return {name: {**side.run.dump(), "sizes": side.sizes} for name, side in self._asdict().items()}
 
     @classmethod
     def restored(cls, stored: State, group_count: int) -> "GroupedRows":
@@ -349,14 +341,11 @@ class GroupedRows(NamedTuple):
 def expect_sizes(sizes: Array, group_count: int, total: int, name: str) -> None:
     """Raise `FormatError` unless there is a stored size for each group, and the sizes add up to `total`."""
     fits = sizes.shape == (group_count,) and sizes.dtype == np.int64
-    expect(
-        fits and ((sizes >= 0) & (sizes <= total)).all() and sizes.sum() == total,
-        f"its {name} are miscounted",
-    )
+    adds_up = fits and ((sizes >= 0) & (sizes <= total)).all() and sizes.sum() == total
+    expect(adds_up, f"its {name} are miscounted")
 
 
 def _merge_grouped_runs(sources: Sequence[tuple[GroupedRun, Array]], group_count: int) -> GroupedRun:
-    """Do `GroupedRows.merge_groups` for one class."""
     sources = [(source, targets) for source, targets in sources if source.run.size]
     if not sources:
         return GroupedRows.empty(group_count).negative

@@ -26,19 +26,18 @@ from streameval.summaries.grouped_summary import GroupedTotals, one_group
 from streameval.summaries.report_columns import ReportColumns, count_column
 
 COUNT_KEYS = ("tp", "fp", "fn", "tn")
-_ABSENT_CLASS_REASONS = [
-    f"no row is {side}" for side in ("negative", "positive", "predicted negative", "predicted positive")
-]
 
 # These split scores into five ranges: below 0, exactly 0, between 0 and 1, exactly 1, and above 1.
 _EXTREME_THRESHOLDS = (0, math.nextafter(0, 1), 1, math.nextafter(1, 2))
+_AT_0_OR_1, _OUTSIDE = slice(1, None, 2), slice(0, None, 4)  # These select from those five ranges.
 _MIN_SUSPICIOUS_LOGITS = 20  # This many logits are unlikely to lie in [0, 1] by chance.
 
 ECE_BINS = 15
 _INNER_EDGES = np.linspace(0, 1, ECE_BINS + 1)[1:-1]
 _PROBABILITY_EDGES = tuple(_INNER_EDGES.tolist())
 _LOGIT_EDGES = tuple(np.log(_INNER_EDGES / (1 - _INNER_EDGES)).tolist())
-_CROWDED_SHARE, _MIN_ROWS_FOR_CROWDED_NOTE = 0.8, 100
+_CROWDED_SHARE = 0.8
+_MIN_ROWS_FOR_CROWDED_NOTE = 100
 _CROWDED_NOTE = Sentence(
     f"Most rows share one of the {ECE_BINS} bins of ece, so it cannot see errors among them.",
     Advice("calibration", ' calibration_curve(strategy="quantile") can.'),
@@ -76,16 +75,16 @@ def confusion_columns(
 def absent_class_reason(true_weights: Floats, predicted_weights: Floats | None) -> str:
     """Say why a two-class metric is undefined, given the weights of (negatives, positives)."""
     weights = true_weights.tolist() + ([] if predicted_weights is None else predicted_weights.tolist())
-    pairs = zip(_ABSENT_CLASS_REASONS, weights, strict=False)
-    return " and ".join([reason for reason, weight in pairs if not weight])
+    pairs = zip(("negative", "positive", "predicted negative", "predicted positive"), weights, strict=False)
+    return " and ".join([f"no row is {side}" for side, weight in pairs if not weight])
 
 
 def absent_class_reasons(class_weights: Floats, matrices: Floats | None) -> Callable[[int], str]:
     """Return a function from a group's index to its `absent_class_reason`."""
-    predicted = None if matrices is None else matrices.sum(axis=1)
-    return lambda group: absent_class_reason(
-        class_weights[group], None if predicted is None else predicted[group]
-    )
+    if matrices is None:
+        return lambda group: absent_class_reason(class_weights[group], None)
+    predicted_weights = matrices.sum(axis=1)
+    return lambda group: absent_class_reason(class_weights[group], predicted_weights[group])
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,9 +116,9 @@ class BinaryLosses(GroupedTotals):
             weight=np.column_stack([run.weights for run in rows]),
             log_loss=log_loss,
             brier=brier,
-            saturated=np.stack([run.weights.reshape(-1, 5)[:, 1::2] for run in by_range], axis=1),
+            saturated=np.stack([run.weights.reshape(-1, 5)[:, _AT_0_OR_1] for run in by_range], axis=1),
             clipped=self._count_clipped(*rows),
-            outside=(by_range[0].sizes + by_range[1].sizes).reshape(-1, 5)[:, ::4].sum(axis=1),
+            outside=(by_range[0].sizes + by_range[1].sizes).reshape(-1, 5)[:, _OUTSIDE].sum(axis=1),
         )
 
     def _mean_losses(self, run: GroupedRun, positive: bool) -> Floats:
@@ -144,22 +143,21 @@ class BinaryLosses(GroupedTotals):
 
     def columns(self, prevalence: float | None = None) -> ReportColumns:
         """Return `log_loss` and `brier_score`, with notes about extreme scores."""
-        means, weight = np.array([self.log_loss, self.brier]), reweight_to_prevalence(self.weight, prevalence)
-        means = pooled_mean(means[..., 0], weight[:, 0], means[..., 1], weight[:, 1])
+        by_class = np.array([self.log_loss, self.brier])
+        weight = reweight_to_prevalence(self.weight, prevalence)
+        means = pooled_mean(by_class[..., 0], weight[:, 0], by_class[..., 1], weight[:, 1])
         log_loss, brier = np.where(weight.sum(axis=1) > 0, means, np.nan)
         if self.logits:
-            is_unusual = self.outside == 0
+            may_need_note = self.outside == 0
         else:
-            is_unusual = (self.clipped + self.outside > 0) | self.saturated.any(axis=(1, 2))
-        groups = (is_unusual | np.isinf(log_loss)).nonzero()[0].tolist()
+            may_need_note = (self.clipped + self.outside > 0) | self.saturated.any(axis=(1, 2))
+        groups = (may_need_note | np.isinf(log_loss)).nonzero()[0].tolist()
         notes = {group: self._notes(group, log_loss[group]) for group in groups}
         return ReportColumns({"log_loss": log_loss, "brier_score": brier}, notes=notes)
 
     def _notes(self, group: int, log_loss: float) -> list[str]:
         weight, clipped, outside = self.weight[group], int(self.clipped[group]), int(self.outside[group])
-        notes = loss_notes(
-            log_loss, logits=self.logits, eps=self.eps, weight=weight.sum(), clipped=clipped, outside=outside
-        )
+        notes = loss_notes(log_loss, self.logits, self.eps, weight.sum(), clipped, outside)
         if self.logits:
             return notes
         for probability, tied in enumerate(self.saturated[group].T):
@@ -173,7 +171,7 @@ class BinaryLosses(GroupedTotals):
 
 
 def loss_notes(
-    log_loss: float, *, logits: bool, eps: float, weight: float, clipped: int, outside: int
+    log_loss: float, logits: bool, eps: float, weight: float, clipped: int, outside: int
 ) -> list[str]:
     """Return notes about rows that were clipped or outside [0, 1], and about a likely wrong `score_type`."""
     notes: list[str] = []
@@ -186,9 +184,8 @@ def loss_notes(
     if logits and not outside and weight >= _MIN_SUSPICIOUS_LOGITS:
         notes.append("Every logit lies in [0, 1]. " + IF_PROBABILITIES)
     if outside and not logits:
-        notes.append(
-            f"{pluralize(outside, 'row')} had a probability just outside [0, 1], which the losses clip."
-        )
+        rows = pluralize(outside, "row")
+        notes.append(f"{rows} had a probability just outside [0, 1], which the losses clip.")
     if log_loss == math.inf:
         notes.append("log_loss is infinite because a row gave its true class no chance at all.")
     return notes
@@ -210,19 +207,19 @@ class CalibrationBins(GroupedTotals):
         weights, probabilities = zip(*map(self._bin_one_class, rows), strict=True)
         return replace(self, weight=np.stack(weights, axis=1), probability=np.stack(probabilities, axis=1))
 
-    def _bin_one_class(self, run: GroupedRun) -> tuple[Floats, Floats]:
+    def _bin_one_class(self, grouped: GroupedRun) -> tuple[Floats, Floats]:
         """Return the weight and the mean probability in each bin, both in shape (groups, bins)."""
         # A probability on an edge belongs to the lower bin, as in scikit-learn's calibration_curve.
-        bins = run.split_at(_LOGIT_EDGES if self.logits else _PROBABILITY_EDGES, inclusive=True)
-        scores, row_weights = run.run
-        if row_weights is None and not self.logits:
+        bins = grouped.split_at(_LOGIT_EDGES if self.logits else _PROBABILITY_EDGES, inclusive=True)
+        scores, row_weights = grouped.run
+        if self.logits:
+            (probability,) = bins.means(1, lambda chunk: [sigmoid(chunk)])
+        elif row_weights is not None:
+            (probability,) = bins.means(1, lambda chunk: [chunk.clip(0, 1)])
+        else:
             if scores.min(initial=0) < 0 or scores.max(initial=0) > 1:
                 scores = scores.clip(0, 1)
             probability = segment_sums(scores, bins.edges) / bins.weights.clip(1)
-        else:
-            (probability,) = bins.means(
-                1, lambda chunk: [sigmoid(chunk) if self.logits else chunk.clip(0, 1)]
-            )
         return bins.weights.reshape(-1, ECE_BINS), probability.reshape(-1, ECE_BINS)
 
     def check(self, weight: float | Floats) -> None:
@@ -239,18 +236,17 @@ class CalibrationBins(GroupedTotals):
     def columns(self, log_loss: Floats, prevalence: float | None) -> ReportColumns:
         """Return the calibration metrics, given each group's log loss."""
         weight = reweight_to_prevalence(self.weight, prevalence)
-        return ReportColumns(
-            {
-                "normalized_entropy": normalized_entropy(log_loss, weight.sum(axis=2)),
-                "calibration_ratio": calibration_ratio(weight, self.probability),
-                "ece": expected_calibration_error(weight, self.probability),
-            }
-        )
+        values = {
+            "normalized_entropy": normalized_entropy(log_loss, weight.sum(axis=2)),
+            "calibration_ratio": calibration_ratio(weight, self.probability),
+            "ece": expected_calibration_error(weight, self.probability),
+        }
+        return ReportColumns(values)
 
 
 @dataclass(frozen=True, eq=False)
 class MeanScore(GroupedTotals):
-    """The mean of unlabelled scores, which all arrive as negatives."""
+    """The mean of unlabelled scores. Their task passes every row as a negative."""
 
     name = "mean"
     stored = ("weight", "parts")

@@ -53,7 +53,8 @@ def bin_starts(
     `shifts[i]` up, that leaves it at most `max_bins` bins.
     """
     sizes = segment_lengths(edges)
-    group_starts, max_total_bins = edges[:-1][sizes > 0], max_bins * len(sizes)
+    group_starts = edges[:-1][sizes > 0]
+    max_total_bins = max_bins * len(sizes)
     if not shifts.any():
         if sizes.max() <= max_bins:  # Every distinct score can have a bin.
             opens_bin = is_run_start(scores)
@@ -61,7 +62,8 @@ def bin_starts(
             return opens_bin.nonzero()[0], shifts
         if (stride := len(scores) // (2 * max_total_bins)) > 2:
             # A sample never needs a larger shift than the whole, so it gives a head start.
-            _, shifts = bin_starts(scores[::stride], -(-edges // stride), probability, shifts, max_bins)
+            sample_edges = (edges + stride - 1) // stride
+            _, shifts = bin_starts(scores[::stride], sample_edges, probability, shifts, max_bins)
 
     # For each chunk, these lists get the starts of its bins, and the gap between the keys at each start.
     starts, gaps, start_count = [group_starts[:1]], [np.full(len(group_starts[:1]), _WIDEST_GAP)], 1
@@ -113,10 +115,9 @@ def _raise_shifts(
     levels = top.view(np.int64).astype(np.float64).view(np.int64)
     levels >>= 52
     levels -= 1022
-    counts = np.bincount(
-        levels + repeat_over_segments(64 * np.arange(len(shifts)), edges), minlength=64 * len(shifts)
-    )
-    bins_by_shift = counts.reshape(-1, 64)[:, :0:-1].cumsum(axis=1)
+    levels_by_group = levels + repeat_over_segments(64 * np.arange(len(shifts)), edges)
+    counts = np.bincount(levels_by_group, minlength=64 * len(shifts))
+    bins_by_shift = counts.reshape(-1, 64)[:, :0:-1].cumsum(axis=1)  # From the largest shift down to 0.
     shifts = np.maximum(shifts, (bins_by_shift > max_bins).sum(axis=1))
     kept = (levels > repeat_over_segments(shifts, edges)).nonzero()[0]
     return [starts[kept]], [gap[kept]], shifts

@@ -55,7 +55,7 @@ class Bins(GroupedSummary, ScoreSummary):
     max_bins: int
     # These have an entry for each group.
     shift: Array = one_group(dtype=np.int64)  # How coarse the bins are. See binning.py.
-    lightest: Floats = one_group(fill=1)  # The smallest weight of any row, or 1 if that is less.
+    lightest: Floats = one_group(fill=1)  # The smallest weight of any row, capped at 1.
     whole: Mask = one_group(dtype=bool, fill=True)  # Whether every weight is a whole number.
     sizes: Array = one_group(dtype=np.int64)  # The number of bins.
     # These have an entry for each bin: its lowest and highest score, and the weight of each class.
@@ -79,14 +79,17 @@ class Bins(GroupedSummary, ScoreSummary):
 
     @cached
     def class_weights(self) -> Floats:
-        return np.column_stack(
-            [segment_reduce(np.add, side, self.edges) for side in (self.negative, self.positive)]
-        )
+        totals = [segment_reduce(np.add, weights, self.edges) for weights in (self.negative, self.positive)]
+        return np.column_stack(totals)
+
+    def _stored_blocks(self, group: int) -> Blocks:
+        """Return a view of one group's bins, in the compact dtypes in which they are stored."""
+        bins = slice(self.edges[group], self.edges[group + 1])
+        return Blocks(self.lowest[bins], self.highest[bins], self.positive[bins], self.negative[bins])
 
     def group_blocks(self, group: int) -> Blocks:
         """Return one group's bins in new float64 arrays."""
-        bins = slice(self.edges[group], self.edges[group + 1])
-        return Blocks(*(getattr(self, name)[bins].astype(np.float64) for name in Blocks._fields))
+        return self._stored_blocks(group).as_float64()
 
     def group_range(self, start: int, stop: int) -> Self:
         if stop - start == self.group_count:
@@ -118,24 +121,23 @@ class Bins(GroupedSummary, ScoreSummary):
             _SourceBins(targets, bins.sizes, bins.lowest, bins.highest, {0: bins.negative, 1: bins.positive})
             for bins, targets in sources
         ]
-        for label, run in enumerate(rows or ()):
-            new_bins, shift = self._bin_rows(run, label, shift)
+        for label, grouped in enumerate(rows or ()):
+            new_bins, shift = self._bin_rows(grouped, label, shift)
             inputs.append(new_bins)
-            if (weights := run.run.weights) is not None:
-                groups = run.sizes.nonzero()[0]
-                lightest[groups] = np.minimum(
-                    lightest[groups], np.minimum.reduceat(weights, run.edges[groups])
-                )
-                whole &= segment_sums(weights != np.floor(weights), run.edges) == 0
+            if (weights := grouped.run.weights) is not None:
+                groups = grouped.sizes.nonzero()[0]
+                lightest_new = np.minimum.reduceat(weights, grouped.edges[groups])
+                lightest[groups] = np.minimum(lightest[groups], lightest_new)
+                whole &= segment_sums(weights != np.floor(weights), grouped.edges) == 0
         return replace(self, lightest=lightest, whole=whole, **self._merge_bins(inputs, shift))
 
-    def _bin_rows(self, run: GroupedRun, label: int, shift: Array) -> tuple[_SourceBins, Array]:
+    def _bin_rows(self, grouped: GroupedRun, label: int, shift: Array) -> tuple[_SourceBins, Array]:
         """Return the bins of one class's sorted rows, and each group's shift, which may have risen."""
-        scores, weights = run.run
-        starts, shift = bin_starts(scores, run.edges, self.probability, shift, self.max_bins)
-        sizes, edges = segment_lengths(starts.searchsorted(run.edges)), np.append(starts, len(scores))
+        scores, weights = run = grouped.run
+        starts, shift = bin_starts(scores, grouped.edges, self.probability, shift, self.max_bins)
+        sizes, edges = segment_lengths(starts.searchsorted(grouped.edges)), np.append(starts, len(scores))
         are_counts = weights is None and len(scores) < 2**32
-        totals = segment_lengths(edges).astype(np.uint32) if are_counts else run.run.weights_between(edges)
+        totals = segment_lengths(edges).astype(np.uint32) if are_counts else run.weights_between(edges)
         if len(starts) == len(scores):
             lowest = highest = scores
         else:
@@ -199,7 +201,7 @@ class Bins(GroupedSummary, ScoreSummary):
     def estimates(
         self, metrics: Mapping[str, CurveFormula], prevalence: float | None = None
     ) -> dict[str, Estimate]:
-        # Above shift 0, the estimate of average precision looks at a bin's neighbours, so they stay apart.
+        # Above shift 0, average precision is estimated from a bin's neighbours, so they cannot be joined.
         last_first = ScoreSummary.estimates(self._with_negatives_joined(self.shift == 0), metrics, prevalence)
         return {key: Estimate(*(values[::-1] for values in estimate)) for key, estimate in last_first.items()}
 
@@ -253,12 +255,10 @@ class Bins(GroupedSummary, ScoreSummary):
         expect(set(state) == {*Bins.stored, "sizes"}, "its bins have the wrong fields")
         for name in _GROUP_FIELDS:
             expect_groups(state[name], getattr(self, name), group_count, f"its bins have a malformed {name}")
-        for name, twin, dtypes in (
-            ("lowest", "highest", ("f4", "f8")),
-            ("positive", "negative", ("u2", "u4", "f8")),
-        ):
-            fits = state[name].dtype == state[twin].dtype and state[twin].dtype in dtypes
-            expect(fits and state[name].ndim == state[twin].ndim == 1, f"its bins have a malformed {name}")
+        allowed_dtypes = {("lowest", "highest"): ("f4", "f8"), ("positive", "negative"): ("u2", "u4", "f8")}
+        for (name, other), dtypes in allowed_dtypes.items():
+            fits = state[name].dtype == state[other].dtype and state[other].dtype in dtypes
+            expect(fits and state[name].ndim == state[other].ndim == 1, f"its bins have a malformed {name}")
         return replace(self, **state)
 
     def check(self, weight: float | Floats) -> None:
@@ -267,10 +267,8 @@ class Bins(GroupedSummary, ScoreSummary):
         expect(self.sizes.max() <= self.max_bins, "its bins are miscounted")
         shift_fits = (self.shift >= 0) & (self.shift <= LARGEST_SHIFT)
         expect((shift_fits & (self.lightest > 0) & (self.lightest <= 1)).all(), "its bins are out of range")
-        expect(
-            (np.minimum(self.positive, self.negative) >= 0).all(),
-            "its bins have a negative or missing weight",
-        )
+        smaller_weights = np.minimum(self.positive, self.negative)
+        expect((smaller_weights >= 0).all(), "its bins have a negative or missing weight")
         expect_weights(self.name, weight, self.class_weights)
         expect(np.maximum(self.positive, self.negative).all(), "it has an empty bin")
         ends = np.empty(2 * len(self.lowest), self.lowest.dtype)

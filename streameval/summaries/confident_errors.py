@@ -49,7 +49,6 @@ class ErrorRow(NamedTuple):
 
     @property
     def optional_id(self) -> Label | None:
-        """The row's id, or None if it was missing."""
         return None if self.id_kind == _NO_ID else self.id
 
 
@@ -58,7 +57,7 @@ class ConfidentErrors(Summary):
     """The `k` most confident errors on each true class, and the total weight of all errors."""
 
     name = "worst"
-    stored = ("wrong", "truth", "sureness", "ids", "prediction")
+    stored = ("wrong", "truth", "sureness", "ids", "prediction")  # Here "sureness" is the confidence.
 
     k: int
     class_count: int
@@ -98,10 +97,8 @@ class ConfidentErrors(Summary):
         by_class: dict[int, set[ErrorRow]] = {}
         for error in self.errors + other.errors:
             by_class.setdefault(error.truth, set()).add(error)
-        errors = tuple(
-            error for truth in sorted(by_class) for error in heapq.nsmallest(self.k, by_class[truth])
-        )
-        return replace(self, error_weight=error_weight, errors=errors)
+        errors = [error for truth in sorted(by_class) for error in heapq.nsmallest(self.k, by_class[truth])]
+        return replace(self, error_weight=error_weight, errors=tuple(errors))
 
     def dump(self) -> State:
         return {
@@ -115,9 +112,8 @@ class ConfidentErrors(Summary):
     def _with_state(self, state: State) -> Self:
         expect({*map(type, state["ids"])} <= {int, str, type(None)}, "an id is malformed")
         columns = (state[name].tolist() for name in ("truth", "prediction", "sureness"))
-        return replace(
-            self, error_weight=state["wrong"], errors=tuple(map(ErrorRow.of, *columns, state["ids"]))
-        )
+        errors = tuple(map(ErrorRow.of, *columns, state["ids"]))
+        return replace(self, error_weight=state["wrong"], errors=errors)
 
     def check(self, weight: float) -> None:
         expect(0 <= self.error_weight <= weight * (1 + 1e-6), "its errors outweigh its rows")

@@ -8,8 +8,10 @@ import numpy as np
 from streameval._types import Array, Floats
 from streameval.errors import InputError, expect
 from streameval.formulas.class_rates import ClassCounts, ordinal_kappas
+from streameval.formulas.ragged import is_run_start
 from streameval.summaries.base import Summary, expect_weights
 from streameval.summaries.multiclass import MulticlassRows
+from streameval.summaries.report_columns import as_counts
 
 _MAX_DENSE_CLASSES = 1 << 15
 
@@ -80,9 +82,9 @@ class SparseConfusion(Summary):
         else:
             order = cells.argsort(kind="stable")
             cells = cells[order]
-            starts = np.flatnonzero(np.diff(cells, prepend=-1))
+            starts = np.flatnonzero(is_run_start(cells))
             cells, sums = cells[starts], np.add.reduceat(weights[order], starts)
-        truth, prediction = (numbers.astype(np.int32) for numbers in np.divmod(cells, width))
+        truth, prediction = (classes.astype(np.int32) for classes in np.divmod(cells, width))
         return replace(self, truth=truth, prediction=prediction, weights=sums.astype(np.float64))
 
     def check(self, weight: float) -> None:
@@ -97,7 +99,6 @@ class SparseConfusion(Summary):
         return int(max(self.truth.max(initial=-1), self.prediction.max(initial=-1))) + 1
 
     def class_counts(self, class_count: int) -> ClassCounts:
-        """Return each class's tp, fp and fn."""
         return ClassCounts.of(self.truth, self.prediction, self.weights, class_count)
 
     def ordinal_kappas(self, class_count: int, gaps: Floats | None = None) -> dict[str, float]:
@@ -118,9 +119,3 @@ class SparseConfusion(Summary):
         matrix = np.zeros((class_count, class_count), counts.dtype)
         matrix[self.truth, self.prediction] = counts
         return matrix
-
-
-def as_counts(weights: Floats) -> Array:
-    """Return a copy of the weights: as integers if all are whole, and otherwise as floats."""
-    are_whole = weights.max(initial=0) <= 2**53 and (weights == np.floor(weights)).all()
-    return weights.astype(np.int64 if are_whole else np.float64)

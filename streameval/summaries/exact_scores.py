@@ -51,27 +51,23 @@ class SpilledRun:
                 yield read(start, min(start + TUNING.spill_chunk_rows, self.size))
 
         scores = StreamedArray(self.dtype, self.size, partial(chunks, self._read_scores))
-        weights = (
-            StreamedArray(_WEIGHT_DTYPE, self.size, partial(chunks, self._read_weights))
-            if self.weighted
-            else None
-        )
-        return {"scores": scores, "weights": weights}
+        weights = StreamedArray(_WEIGHT_DTYPE, self.size, partial(chunks, self._read_weights))
+        return {"scores": scores, "weights": weights if self.weighted else None}
 
     @classmethod
-    def restored(
-        cls, scores: StreamedArray, weights: StreamedArray | None, folder: str | None
-    ) -> "SpilledRun":
+    def restored(cls, scores: StreamedArray, weights: StreamedArray | None, folder: str | None) -> Self:
         """Copy a stored run into a new temporary file, or raise `FormatError`."""
         fits = weights is None or (weights.dtype, weights.size) == (_WEIGHT_DTYPE, scores.size)
         expect(fits and scores.dtype in (np.float32, np.float64), "a spilled run is malformed")
         columns = [scores] if weights is None else [scores, weights]
-        file, offset = SpillFile(folder, sum(column.size * column.dtype.itemsize for column in columns)), 0
+        file = SpillFile(folder, sum(column.size * column.dtype.itemsize for column in columns))
+        offset = 0
         for column in columns:
             for chunk in column.pieces():
                 file.write(offset, chunk)
                 offset += chunk.nbytes
-        run, weight = cls(file, scores.size, 0.0, scores.dtype, weights is not None), 0.0
+        run = cls(file, scores.size, 0.0, scores.dtype, weights is not None)
+        weight = 0.0
         for start in range(0, run.size, TUNING.spill_chunk_rows):
             overlap = min(start, 1)  # One row of the last chunk, so that the order across chunks is checked.
             rows = run.row_range(start - overlap, min(start + TUNING.spill_chunk_rows, run.size))
@@ -102,11 +98,8 @@ class ExactScores(ScoreSummary):
         return self.merged(replace(self, negative=(rows.negative.run,), positive=(rows.positive.run,)))
 
     def merged(self, other: Self) -> Self:
-        return replace(
-            self,
-            negative=_append_runs(self.negative, other.negative),
-            positive=_append_runs(self.positive, other.positive),
-        )
+        negative = _append_runs(self.negative, other.negative)
+        return replace(self, negative=negative, positive=_append_runs(self.positive, other.positive))
 
     def within_budget(self) -> Self:
         over_budget = self.max_memory is not None and self.nbytes > self.max_memory // 2
@@ -169,7 +162,7 @@ class ExactScores(ScoreSummary):
 
     @property
     def max_bytes(self) -> int:
-        """The size of the default bins. Exact scores have no limit, and this only sizes a buffer of rows."""
+        """Exact scores have no limit, so the default bins' size stands in. It only sizes a row buffer."""
         return MAX_BYTES_PER_BIN * DEFAULT_MAX_BINS
 
     def check(self, weight: float) -> None:
@@ -213,20 +206,20 @@ def _spill(runs: Sequence[AnyRun], folder: str | None, merge_rows: int) -> Spill
     return SpilledRun(file, size, sum(run.weight for run in runs), dtype, weighted)
 
 
-def _descending_chunks(runs: Sequence[AnyRun], rows: int) -> Iterator[list[Run]]:
-    """Yield parts of all runs, about `rows` rows at a time, from the top score down. A tie may be split."""
+def _descending_chunks(runs: Sequence[AnyRun], merge_rows: int) -> Iterator[list[Run]]:
+    """Yield the top unread rows of each run, about `merge_rows` in all at a time. A tie may be split."""
     unread = [run.size for run in runs]
     while total := sum(unread):
-        shares = [min(size, max(rows * size // total, TUNING.min_rows_read_per_file)) for size in unread]
-        tops = [
-            run.row_range(size - share, size) for run, size, share in zip(runs, unread, shares, strict=True)
-        ]
-        floors = [float(top.scores[0]) for top, size in zip(tops, unread, strict=True) if top.size < size]
+        tops = []
+        floors = []  # The lowest score that was read from each run which has more rows below.
+        for run, size in zip(runs, unread, strict=True):
+            start = max(size - max(merge_rows * size // total, TUNING.min_rows_read_per_file), 0)
+            tops.append(run.row_range(start, size))
+            if start:
+                floors.append(float(tops[-1].scores[0]))
         if floors:
             floor = [max(floors)]  # No unread row lies above this, so the rows from here up are complete.
-            tops = [
-                top.row_range(int(top.rows_below(floor)[0]), top.size) if top.size else top for top in tops
-            ]
+            tops = [top.row_range(top.rows_below(floor)[0], top.size) if top.size else top for top in tops]
         unread = [size - top.size for size, top in zip(unread, tops, strict=True)]
         yield tops
 
@@ -239,9 +232,9 @@ def _exact_pages(
     negative: Sequence[AnyRun], positive: Sequence[AnyRun], merge_rows: int, every_threshold: bool
 ) -> Iterator[Blocks]:
     """Yield the blocks of all rows, from the top score down. With `every_threshold`, every score is a cut."""
-    runs, boundary = [*negative, *positive], len(negative)
+    runs = [*negative, *positive]
     chunks: Iterable[SortedRows] = (
-        SortedRows(merge_runs(chunk[:boundary]), merge_runs(chunk[boundary:]))
+        SortedRows(merge_runs(chunk[: len(negative)]), merge_runs(chunk[len(negative) :]))
         for chunk in _descending_chunks(runs, merge_rows)
     )
     if sum(run.size for run in runs) > merge_rows:
@@ -316,7 +309,7 @@ def _blocks_at_cuts(rows: SortedRows, cuts: Array) -> Blocks:
         starts = positives.rows_below(cuts)
     positive[::2] = positives.weights_between(np.append(starts, positives.size))
     descending = np.flatnonzero(positive + negative > 0)[::-1].copy()
-    return Blocks(lowest[descending], highest[descending], positive[descending], negative[descending])
+    return Blocks(lowest, highest, positive, negative).take(descending)
 
 
 def _in_pages(batches: Iterable[Blocks], *, join_negatives: bool) -> Iterator[Blocks]:
@@ -330,11 +323,11 @@ def _in_pages(batches: Iterable[Blocks], *, join_negatives: bool) -> Iterator[Bl
             if join_negatives and not pending.positive[-1] and not blocks.positive[0]:
                 blocks.highest[0] = pending.highest[-1]
                 blocks.negative[0] += pending.negative[-1]
-                pending = Blocks(*(column[:-1] for column in pending))
+                pending = pending.take(slice(-1))
             blocks = Blocks.concatenate([pending, blocks])
         pending = blocks
         while len(pending.lowest) > TUNING.curve_page_blocks:
-            yield Blocks(*(column[: TUNING.curve_page_blocks] for column in pending))
-            pending = Blocks(*(column[TUNING.curve_page_blocks :] for column in pending))
+            yield pending.take(slice(TUNING.curve_page_blocks))
+            pending = pending.take(slice(TUNING.curve_page_blocks, None))
     if pending is not None:
         yield pending

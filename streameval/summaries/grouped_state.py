@@ -26,11 +26,11 @@ _NO_ROWS = GroupedRows.empty(1)
 class GroupCounts(NamedTuple):
     """The row counts that `Summaries` keeps, with an entry for each group. The field names are stored."""
 
-    counted: Array
+    counted: Array  # This is `Summaries.count`, a name that tuples already use.
     skipped: Array
     weight: Floats
     weighted: Mask
-    learned: Mask  # Whether the group has had a row with the state's learned label.
+    learned: Mask  # Whether the group has had a row with the negative label in `GroupedState.labels`.
 
     @classmethod
     def of(cls, state: Summaries) -> "GroupCounts":
@@ -59,15 +59,15 @@ class GroupedState:
     """
 
     counts: GroupCounts
-    labels: tuple[Label, ...]  # The labels that were learned from the rows.
-    large: Mask  # Whether each group is in `parts`, and not in `rows`.
+    labels: tuple[Label, ...]  # The labels that were learned from the rows, not given in the settings.
+    large: Mask  # Whether each group is in `parts` rather than in `rows`.
     parts: tuple[GroupedSummary, ...]  # These hold only the large groups.
     rows: GroupedRows  # This has every group, with the large ones empty. It is not sorted.
     memo: dict[str, Any] = field(default_factory=dict)  # A cache for the results that were read from it.
 
     @classmethod
     def of(cls, state: Summaries) -> "GroupedState":
-        """Return the state as one large group. Only grouped summaries can then be merged or split."""
+        """Return the state as one large group. It can be merged or split only if its parts are grouped."""
         parts = cast("tuple[GroupedSummary, ...]", state.parts)
         return cls(GroupCounts.of(state), state.labels, np.ones(1, bool), parts, _NO_ROWS)
 
@@ -115,16 +115,13 @@ class GroupedState:
         self, sources: Sequence[MergeSource], group_count: int, max_raw_rows: int
     ) -> "GroupedState":
         all_targets = np.concatenate([source.targets for source in sources])
-        columns = map(np.concatenate, zip(*(state.counts for state, _ in sources), strict=True))
-        counts = GroupCounts._make(
-            scatter_reduce(
-                np.bitwise_or if column.dtype.kind == "b" else np.add, column, all_targets, group_count
-            )
-            for column in columns
-        )
-        labels = next(
-            (state.labels for state, _ in sources if state.labels and state.counts.learned.any()), ()
-        )
+        totals = []
+        for column in map(np.concatenate, zip(*(state.counts for state, _ in sources), strict=True)):
+            operation = np.bitwise_or if column.dtype == bool else np.add
+            totals.append(scatter_reduce(operation, column, all_targets, group_count))
+        counts = GroupCounts._make(totals)
+        learned_labels = (state.labels for state, _ in sources if state.labels and state.counts.learned.any())
+        labels = next(learned_labels, ())
         rows = GroupedRows.merge_groups([(state.rows, targets) for state, targets in sources], group_count)
 
         large = rows.sizes > max_raw_rows
@@ -175,12 +172,10 @@ class GroupedState:
         counts = GroupCounts._make(stored[name] for name in GroupCounts._fields)
         rows = GroupedRows.restored(stored, len(large))
         in_range = (np.minimum(counts.counted, counts.skipped) >= 0) & (counts.weight < math.inf)
-        expect(
-            (in_range & ((counts.counted > 0) | (counts.weight == 0))).all(), "its counts are out of range"
-        )
-        expect_weights(
-            "rows", np.where(large, 0, counts.weight), np.column_stack([run.weights for run in rows])
-        )
+        in_range &= (counts.counted > 0) | (counts.weight == 0)
+        expect(in_range.all(), "its counts are out of range")
+        raw_weights = np.column_stack([grouped.weights for grouped in rows])
+        expect_weights("rows", np.where(large, 0, counts.weight), raw_weights)
         parts = list(self.parts)
         if large_count := int(np.count_nonzero(large)):
             for index, part in enumerate(self.parts):

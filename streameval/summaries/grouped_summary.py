@@ -56,9 +56,9 @@ class GroupedSummary(Summary):
             source, targets = sources[0]
             if np.array_equal(targets, np.arange(group_count)):
                 return source
-        return self._merge_groups(
-            sources or [(self.group_range(0, 0), np.zeros(0, np.intp))], group_count, rows
-        )
+        if not sources:
+            sources = [(self.group_range(0, 0), np.zeros(0, np.intp))]
+        return self._merge_groups(sources, group_count, rows)
 
     @abstractmethod
     def _merge_groups(
@@ -75,7 +75,7 @@ class GroupedSummary(Summary):
 
     @abstractmethod
     def check(self, weight: float | Floats) -> None:
-        """Raise `FormatError` unless rows of this total weight, for each group, could have given this."""
+        """Raise `FormatError` unless each restored group fits the total weight that is given for it."""
 
     def group_range(self, start: int, stop: int) -> Self:
         """Return a summary of only the groups from `start` up to `stop`."""
@@ -93,9 +93,8 @@ class GroupedSummary(Summary):
 
     def dump(self) -> State:
         """Return the stored form of a summary with one group, which leaves out the axis of groups."""
-        return {
-            name: array[0] if array.ndim > 1 else array.item() for name, array in self.dump_groups().items()
-        }
+        arrays = self.dump_groups()
+        return {name: array[0] if array.ndim > 1 else array.item() for name, array in arrays.items()}
 
     def _with_state(self, state: State) -> Self:
         return replace(self, **{name: np.array([state[name]], getattr(self, name).dtype) for name in state})
@@ -141,16 +140,11 @@ class GroupedTotals(GroupedSummary):
     ) -> Self:
         weight_field = self.stored[0]
         if rows is not None:
-            nonempty = [
-                (source, targets) for source, targets in sources if getattr(source, weight_field).any()
-            ]
-            return self.merge_groups(
-                [*nonempty, (self._from_rows(rows), np.arange(group_count))], group_count
-            )
+            sources = [(part, targets) for part, targets in sources if getattr(part, weight_field).any()]
+            sources.append((self._from_rows(rows), np.arange(group_count)))
+            return self.merge_groups(sources, group_count)
         targets = np.concatenate([targets for _, targets in sources])
-        fields = {
-            name: np.concatenate([getattr(source, name) for source, _ in sources]) for name in self.stored
-        }
+        fields = {name: np.concatenate([getattr(part, name) for part, _ in sources]) for name in self.stored}
         totals: State = {}
         for name, values in fields.items():
             if name in self.mean_fields:

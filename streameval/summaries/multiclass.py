@@ -37,7 +37,7 @@ class MulticlassRows:
 
     @cached
     def confidence_rows(self) -> SortedRows:
-        """Two-class rows whose score is the predicted class's probability, and label whether it was right."""
+        """Two-class rows: the score is the predicted class's probability, and a right one is positive."""
         return sort_rows(self.prediction == self.truth, self.results.confidence, self.weights)
 
     def by_class(self) -> Iterator[SortedRows]:
@@ -74,7 +74,10 @@ class ClassMargins(WeightSums):
 
 @dataclass(frozen=True, eq=False)
 class TopKHits(WeightSums):
-    """The weight of the rows whose true class first enters the top k at each cut-off, and then at none."""
+    """For each cut-off k, the weight of the rows whose true class is in the top k but in no smaller cut-off.
+
+    One more sum comes last, for the rows that miss every cut-off.
+    """
 
     name = "top_k"
 
@@ -108,9 +111,8 @@ class MulticlassLosses(Summary):
     def updated(self, rows: MulticlassRows) -> Self:
         results = rows.results
         weight, means = weighted_means([results.log_loss, results.brier], rows.weights)
-        clipped = (
-            0 if self.logits or not self.eps else int(np.count_nonzero(results.true_probability < self.eps))
-        )
+        is_clipping = not self.logits and self.eps > 0
+        clipped = int(np.count_nonzero(results.true_probability < self.eps)) if is_clipping else 0
         outside = int(results.outside.sum())
         return self.merged(replace(self, weight=weight, means=means, clipped=clipped, outside=outside))
 
@@ -130,14 +132,7 @@ class MulticlassLosses(Summary):
 
     def report(self) -> Report:
         log_loss, brier = self.means if self.weight else (np.nan, np.nan)
-        notes = loss_notes(
-            log_loss,
-            logits=self.logits,
-            eps=self.eps,
-            weight=self.weight,
-            clipped=self.clipped,
-            outside=self.outside,
-        )
+        notes = loss_notes(log_loss, self.logits, self.eps, self.weight, self.clipped, self.outside)
         return Report({"log_loss": log_loss, "brier_score": brier}, notes=notes)
 
 

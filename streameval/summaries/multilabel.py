@@ -36,9 +36,8 @@ class MultilabelRows:
 
     def by_class(self) -> Iterator[SortedRows]:
         """Yield the two-class rows of each label, without its ignored entries."""
-        for truth, scores in zip(
-            contiguous_columns(self.truth), contiguous_columns(self.scores), strict=True
-        ):
+        columns = zip(contiguous_columns(self.truth), contiguous_columns(self.scores), strict=True)
+        for truth, scores in columns:
             kept = truth != IGNORED if truth.min() == IGNORED else slice(None)
             weights = None if self.weights is None else self.weights[kept]
             yield sort_rows(truth[kept] == 1, scores[kept], weights)
@@ -55,9 +54,9 @@ class LabelConfusion(WeightSums):
 
     def _sums_of(self, rows: MultilabelRows) -> Floats:
         def sum_over_rows(mask: Mask) -> Array:
-            weights = rows.weights
-            total: Array = mask.sum(axis=0) if weights is None else np.einsum("i,i...->...", weights, mask)
-            return total
+            if rows.weights is None:
+                return np.asarray(mask.sum(axis=0))
+            return np.asarray(np.einsum("i,i...->...", rows.weights, mask))
 
         predicted, sums = rows.predicted, np.zeros_like(self.sums)
         for truth in (0, 1):
@@ -103,10 +102,10 @@ class SampleAverages(Summary):
         labels = slice(None) if self.is_averaged.all() else self.is_averaged
         truth, predicted = rows.truth[:, labels], rows.predicted[:, labels]
         masks = predicted & (truth == 1), predicted & (truth == 0), ~predicted & (truth == 1)
-        tp, fp, fn = (
-            np.einsum("ij->i", mask.view(np.uint8), dtype=np.uint32).astype(float) for mask in masks
-        )
-        rates = [*class_rates(ClassCounts(tp, fp, fn), self.betas).values(), 1.0 * (tp + fp + fn == 0)]
+        counts = [np.einsum("ij->i", mask.view(np.uint8), dtype=np.uint32) for mask in masks]  # A fast sum.
+        tp, fp, fn = (count.astype(float) for count in counts)
+        is_empty = (tp + fp + fn == 0).astype(float)
+        rates = [*class_rates(ClassCounts(tp, fp, fn), self.betas).values(), is_empty]
         weight, means = weighted_means([np.fmax(rate, 0) for rate in rates], rows.weights)
         return self.merged(replace(self, weight=weight, means=means))
 
@@ -121,9 +120,8 @@ class SampleAverages(Summary):
     def report(self) -> Report:
         *means, empty_share = np.minimum(self.means, 1) if self.weight else np.full(len(self.means), np.nan)
         note = "Rows with no true and no predicted label count as 0 in the keys that end in _samples."
-        return Report(
-            zip(_sample_keys(self.betas), means, strict=True), notes=[note] if empty_share > 0 else []
-        )
+        values = zip(_sample_keys(self.betas), means, strict=True)
+        return Report(values, notes=[note] if empty_share > 0 else [])
 
 
 def _sample_keys(betas: tuple[float, ...]) -> list[str]:
@@ -139,13 +137,13 @@ class MultilabelLosses(MulticlassLosses):
 
     def updated(self, rows: MultilabelRows) -> Self:  # type: ignore[override]
         row_count, label_count = rows.truth.shape
-        step, total = max(2 * TUNING.chunk_rows // label_count, 1), self
+        step = max(2 * TUNING.chunk_rows // label_count, 1)
+        total = self
         for start in range(0, row_count, step):
             chunk = slice(start, start + step)
             weights = None if rows.weights is None else rows.weights[chunk].repeat(label_count)
-            total = total.merged(
-                self._from_entries(rows.truth[chunk], rows.scores[chunk].astype(float), weights)
-            )
+            losses = self._from_entries(rows.truth[chunk], rows.scores[chunk].astype(float), weights)
+            total = total.merged(losses)
         return total
 
     def _from_entries(self, truth: Array, scores: Floats, weights: Floats | None) -> Self:
@@ -156,22 +154,19 @@ class MultilabelLosses(MulticlassLosses):
         clipped = outside = 0
         if scores.min() < 0 or scores.max() > 1:
             outside = int(((scores < 0) | (scores > 1)).any(axis=1).sum())
-        if (
-            not (self.logits or outside) and kept is None and weights is None
-        ):  # A fast path for the usual case.
-            true_probability = np.subtract(truth == 0, scores)
+        if not (self.logits or outside) and kept is None and weights is None:  # The usual case is faster.
+            true_probability = np.subtract(truth == 0, scores)  # It is 1 - p, or -p until `abs` below.
             if sums := true_class_loss_sums(np.abs(true_probability, out=true_probability).ravel(), self.eps):
                 means = np.divide(sums, truth.size)
                 return replace(self, weight=float(truth.size), means=means, clipped=0, outside=0)
         if self.logits:
-            log_loss, brier = logit_losses(
-                np.multiply(scores, 2 * truth - 1, out=scores).ravel(), positive=True
-            )
+            true_logit = np.multiply(scores, 2 * truth - 1, out=scores)  # The sign flips where truth is 0.
+            log_loss, brier = logit_losses(true_logit.ravel(), positive=True)
         else:
             true_probability = np.abs((truth == 0) - (scores.clip(0, 1) if outside else scores))
             if true_probability.min() < self.eps:
                 clipped = int((true_probability < self.eps).any(axis=1).sum())
-            log_loss, brier = probability_losses(true_probability.ravel(), True, self.eps)
+            log_loss, brier = probability_losses(true_probability.ravel(), positive=True, eps=self.eps)
         if kept is not None:
             kept = kept.ravel()
             log_loss, brier, weights = log_loss[kept], brier[kept], None if weights is None else weights[kept]

@@ -39,26 +39,27 @@ class PerClassScores(Summary):
 
     template: ScoreSummary  # An empty summary of one class.
     chunks: tuple[ScoreSummary, ...]  # Each has consecutive classes, and all but the last have equally many.
-    every_row: bool  # Whether every class has a score from every row.
+    class_count: int
+    every_row: bool  # Whether every class has a score from every row, as it does unless entries are ignored.
 
     @classmethod
     def empty(cls, template: ScoreSummary, class_count: int, *, every_row: bool) -> Self:
         if not isinstance(template, Bins):
-            return cls(template, (template,) * class_count, every_row)
+            return cls(template, (template,) * class_count, class_count, every_row)
         chunk_size = min(max(_MAX_BINS_PER_CHUNK // template.max_bins, 1), _MAX_CLASSES_PER_CHUNK)
         full_chunks, remainder = divmod(class_count, chunk_size)
         chunks = [template.merge_groups([], chunk_size)] * full_chunks
         if remainder:
             chunks.append(template.merge_groups([], remainder))
-        return cls(template, tuple(chunks), every_row)
+        return cls(template, tuple(chunks), class_count, every_row)
 
     def updated(self, rows: MulticlassRows | MultilabelRows) -> Self:
         return self._with_rows(rows.by_class())
 
     def _with_rows(self, by_class: Iterator[SortedRows]) -> Self:
-        chunks = (
-            chunk.updated(GroupedRows.of([*islice(by_class, chunk.group_count)])) for chunk in self.chunks
-        )
+        chunks = []
+        for chunk in self.chunks:
+            chunks.append(chunk.updated(GroupedRows.of([*islice(by_class, chunk.group_count)])))
         return replace(self, chunks=tuple(chunks))
 
     def merged(self, other: Self) -> Self:
@@ -76,17 +77,15 @@ class PerClassScores(Summary):
 
     def pooled(self, is_chosen: Mask) -> ScoreSummary:
         """Return the scores of the chosen classes in one group, as micro averages need."""
-        first, *rest = (
-            self.chunks if is_chosen.all() else map(self.of_class, np.flatnonzero(is_chosen).tolist())
-        )
+        chosen = np.flatnonzero(is_chosen).tolist()
+        first, *rest = self.chunks if is_chosen.all() else map(self.of_class, chosen)
         return first.pooled(rest).compacted()
 
     def dump(self) -> State:
-        class_count = sum(chunk.group_count for chunk in self.chunks)
-        return {"classes": [self.of_class(number).dump() for number in range(class_count)]}
+        return {"classes": [self.of_class(number).dump() for number in range(self.class_count)]}
 
     def restored(self, state: State) -> Self:
-        expect(len(state["classes"]) == len(self.class_weights), "its classes are miscounted")
+        expect(len(state["classes"]) == self.class_count, "its classes are miscounted")
         classes = map(self.template.restored, state["classes"])
         chunks = (self._restored_chunk([*islice(classes, chunk.group_count)]) for chunk in self.chunks)
         return replace(self, chunks=tuple(chunks))
@@ -112,7 +111,7 @@ class PerClassScores(Summary):
 
     @property
     def max_bytes(self) -> int:
-        return self.template.max_bytes * sum(chunk.group_count for chunk in self.chunks)
+        return self.template.max_bytes * self.class_count
 
     @property
     def class_weights(self) -> Floats:
@@ -123,7 +122,7 @@ class PerClassScores(Summary):
     def estimates(self) -> dict[str, Estimate]:
         """The AUC and average precision with their bounds, as arrays with an entry for each class."""
         by_chunk = [chunk.estimates(_METRICS) for chunk in self.chunks]
-        return {key: Estimate(*np.concatenate([each[key] for each in by_chunk], axis=1)) for key in _METRICS}
+        return {key: Estimate(*np.concatenate([part[key] for part in by_chunk], axis=1)) for key in _METRICS}
 
     def report(self, labels: Sequence[Label], is_averaged: Mask, *, micro: bool) -> Report:
         """Return the averages of AUC and AP over those of the chosen classes where each is defined."""
@@ -147,7 +146,7 @@ class PerClassScores(Summary):
 
 @dataclass(frozen=True, eq=False)
 class ConfidenceScores(PerClassScores):
-    """The scores of one pseudo-class: the predicted class's probability, against whether it was right."""
+    """The predicted class's probability against whether it was right, kept as if it were one class."""
 
     name = "top_class"
 

@@ -79,23 +79,23 @@ class QueryMeans(Summary):
         return cls(conventions, keys, means=np.zeros(len(keys)))
 
     def updated(self, rows: CompleteQueries) -> Self:
-        placement, values = _measure_queries(rows, self.conventions)
-        is_counted = (placement.relevant > 0) | (self.conventions.empty_queries == "zero")
+        table, values = _measure_queries(rows, self.conventions)
+        is_counted = (table.relevant > 0) | (self.conventions.empty_queries == "zero")
         weights = rows.weights * is_counted
         scaled = ratio(weights, weights.max(initial=0) or 1)  # Huge weights would overflow the sums.
         total = scaled.sum() or 1
-        slots = placement.slots
+        slots = table.slots
         hit_slots = np.flatnonzero((slots.rank <= self.conventions.max_cutoff) & (slots.hit > 0))
         query, rank = slots.query[hit_slots], slots.rank[hit_slots] - 1
         hits = slots.hit[hit_slots] * scaled[query] / total
         batch_means = replace(
             self,
             queries=int(is_counted.sum()),
-            empty=int(np.count_nonzero((placement.relevant == 0) & (rows.weights > 0))),
+            empty=int(np.count_nonzero((table.relevant == 0) & (rows.weights > 0))),
             weight=float(weights.sum()),
             means=(np.array(list(values.values())) * scaled).sum(axis=1) / total,
             hits=sum_by_group(rank, hits, 0),
-            recalled=sum_by_group(rank, hits / placement.relevant[query], 0),
+            recalled=sum_by_group(rank, hits / table.relevant[query], 0),
         )
         return self.merged(batch_means)
 
@@ -148,8 +148,8 @@ class QueryMeans(Summary):
         return summary
 
     def check(self, weight: float) -> None:
-        numbers = np.concatenate([[self.queries, self.empty, weight], self.means, self.hits, self.recalled])
-        expect(((numbers >= 0) & (numbers < np.inf)).all(), "its means are out of range")
+        values = np.concatenate([[self.queries, self.empty, weight], self.means, self.hits, self.recalled])
+        expect(((values >= 0) & (values < np.inf)).all(), "its means are out of range")
         expect(len(self.hits) == len(self.recalled) <= self.conventions.max_cutoff, "its ranks do not fit k")
         expect(self.queries or not weight, "it has weight but no queries")
 
@@ -157,21 +157,20 @@ class QueryMeans(Summary):
 def _measure_queries(
     queries: CompleteQueries, conventions: RankingConventions
 ) -> tuple[RankTable, dict[str, Floats]]:
-    """Rank each query's items. Return where they were placed, and each metric's value for each query."""
+    """Rank each query's items. Return the table of ranks, and each metric's value for each query."""
     depth = conventions.depth
-    placement = build_rank_table(
-        queries.items, len(queries.weights), depth, conventions.min_grade, conventions.gain
-    )
+    items, weights = queries
+    table = build_rank_table(items, len(weights), depth, conventions.min_grade, conventions.gain)
     values = {
         f"{name}_at_{k}": column
         for k in filter(None, conventions.k)
-        for name, column in retrieval.metrics_at_cutoff(placement, k, conventions.ap_denominator).items()
+        for name, column in retrieval.metrics_at_cutoff(table, k, conventions.ap_denominator).items()
     }
     if depth is None:
         # GAUC has weights of its own, so its numerator and denominator are averaged separately.
-        auc, weight = retrieval.group_auc(placement, conventions.gauc_weight)
-        values |= retrieval.whole_list_metrics(placement) | {"gauc": auc * weight, "gauc_weight": weight}
-    return placement, values
+        auc, weight = retrieval.group_auc(table, conventions.gauc_weight)
+        values |= retrieval.whole_list_metrics(table) | {"gauc": auc * weight, "gauc_weight": weight}
+    return table, values
 
 
 @lru_cache
@@ -196,16 +195,16 @@ class QueryWeights(NamedTuple):
     by_id: LayeredDict[Label, float] = LayeredDict()
     size: int = 0
     total: float = 0.0
-    all_one: bool = True
+    all_one: bool = True  # Whether every weight is 1.
 
     def first_conflict(self, ids: Sequence[Label], weights: Floats) -> int | None:
-        """Return the position of the first id that is already known with another weight, if there is one."""
+        """Return the position of the first id that came earlier with another weight, if there is one."""
         if self.all_one and (weights == 1).all():
             return None
-        pairs = zip(map(self.by_id.get, ids), weights.tolist(), strict=True)
-        return next(
-            (position for position, (known, new) in enumerate(pairs) if known not in (None, new)), None
-        )
+        for position, (query, weight) in enumerate(zip(ids, weights.tolist(), strict=True)):
+            if self.by_id.get(query) not in (None, weight):
+                return position
+        return None
 
     def updated(self, ids: Sequence[Label], weights: Floats) -> "QueryWeights":
         """Add the ids that are new. The others keep their weights."""
@@ -240,7 +239,7 @@ class OpenQueries:
     uncompacted_rows: int = 0
 
     def updated(self, batch: QueryBatch) -> "OpenQueries":
-        """Add a batch, whose arrays are kept without a copy. No weight may conflict with a known one."""
+        """Add a batch, whose arrays are kept without a copy. No weight may differ from an earlier one."""
         if not batch.ids:
             return self
         uncompacted_rows = self.uncompacted_rows + batch.items.size + _ROWS_PER_BATCH
@@ -268,7 +267,6 @@ class OpenQueries:
         return replace(self, batches=(batch,), uncompacted_rows=0)
 
     def as_batch(self) -> QueryBatch:
-        """Return all the queries as one batch."""
         return self.compacted().batches[0]
 
     def dump(self) -> State:
@@ -280,6 +278,7 @@ class OpenQueries:
         ids, weights, items = state["ids"], state["weights"], Items(*(state[name] for name in Items._fields))
         expect(type(ids) is list and {*map(type, ids)} <= {int, str}, "a query id is malformed")
         expect(weights.shape == (len(set(ids)),) == (len(ids),), "its queries are miscounted")
+        # The weights, scores and grades must be floats, and the queries and copies integers.
         dtype_kinds = "".join(column.dtype.kind for column in (weights, *items))
         expect(dtype_kinds in ("fiffu", "fiffi"), "its items are malformed")
         expect(all(column.shape == (items.size,) for column in items), "its items are miscounted")
@@ -287,9 +286,8 @@ class OpenQueries:
         in_range &= ~np.isnan(items.score) & np.isfinite(items.grade)
         expect(in_range.all(), "an item is out of range")
         expect(((weights >= 0) & (weights < np.inf)).all(), "a query's weight is out of range")
-        return OpenQueries(
-            self.depth, QueryWeights().updated(ids, weights), (QueryBatch(ids, weights, items),)
-        )
+        batch = QueryBatch(ids, weights, items)
+        return OpenQueries(self.depth, QueryWeights().updated(ids, weights), (batch,))
 
     @property
     def nbytes(self) -> int:

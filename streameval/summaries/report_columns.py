@@ -29,9 +29,8 @@ class ReportColumns:
 
     def __or__(self, other: "ReportColumns") -> "ReportColumns":
         extended = {group: [*self.notes.get(group, ()), *notes] for group, notes in other.notes.items()}
-        return ReportColumns(
-            {**self.values, **other.values}, {**self.bounds, **other.bounds}, {**self.notes, **extended}
-        )
+        notes = {**self.notes, **extended}
+        return ReportColumns({**self.values, **other.values}, {**self.bounds, **other.bounds}, notes)
 
     def reports(self) -> list[Report]:
         """Return a new report for each group. The reports share nothing, so a caller may change them."""
@@ -53,10 +52,16 @@ class ReportColumns:
         return self.reports()[0]
 
 
+def as_counts(weights: Floats) -> Array:
+    """Return a copy of the weights: as integers if all are whole, and otherwise as floats."""
+    are_whole = weights.max(initial=0) <= 2**53 and (weights == np.floor(weights)).all()
+    return weights.astype(np.int64 if are_whole else np.float64)
+
+
 def count_column(weights: Floats) -> Array:
     """Return sums of weights as a report shows them: an int where one is whole, and otherwise a float."""
-    if ((weights == np.floor(weights)) & (weights <= 2**53)).all():
-        return weights.astype(np.int64)
+    if (counts := as_counts(weights)).dtype == np.int64:
+        return counts
     return np.array([*map(as_count, weights.ravel().tolist())], object).reshape(weights.shape)
 
 

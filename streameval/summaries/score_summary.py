@@ -37,7 +37,7 @@ class ScoreSummary(Summary):
         """Return the blocks, top score first. Without `every_threshold`, adjacent negatives may be joined."""
 
     def likely_ranking(self, *, every_threshold: bool) -> RankedBlocks:
-        """Return the finest blocks that there are, in an order that may be a little off."""
+        """Like `ranking`, but blocks whose ranges overlap are put in their likely order, and not joined."""
         return self.ranking(every_threshold=every_threshold)
 
     def group_range(self, start: int, stop: int) -> Self:
@@ -45,7 +45,7 @@ class ScoreSummary(Summary):
         return self
 
     def pooled(self, others: Sequence[Self]) -> Self:
-        """Merge all groups of this summary and the others into one, at the best possible resolution."""
+        """Merge all groups of this summary and the others into one, which may keep more bins than each."""
         return reduce(type(self).merged, others, self)
 
     def estimates(
@@ -53,16 +53,18 @@ class ScoreSummary(Summary):
     ) -> dict[str, Estimate]:
         """Return each curve metric's value and error bounds, as arrays with an entry for each group."""
         estimates = evaluate_formulas(self.ranking(every_threshold=False), metrics, prevalence)
-        ones = np.ones(self.group_count)
-        return {key: Estimate(*ones * np.reshape(estimate, (3, -1))) for key, estimate in estimates.items()}
+        arrays = {key: np.reshape(estimate, (3, -1)) for key, estimate in estimates.items()}
+        # A formula may give one value for all the groups.
+        return {key: Estimate(*np.full((3, self.group_count), array, float)) for key, array in arrays.items()}
 
     def for_auc(self) -> "ScoreSummary":
-        """Return a summary, perhaps far smaller, that is good only for the same AUC and DeLong variance."""
+        """Return a summary that may be far smaller, for reading the AUC and its variance and nothing else."""
         return self
 
     def placement_variances(self) -> Floats:
         """Return DeLong's variance of one negative and of one positive, in shape (groups, 2)."""
-        return intervals.placement_variances(self.likely_ranking(every_threshold=False))[::-1]
+        ranking = self.likely_ranking(every_threshold=False)
+        return intervals.placement_variances(ranking)[::-1]  # A ranking has the last group first.
 
     def auc_interval(self, level: float) -> tuple[float, float]:
         """Return the confidence interval for the AUC of one group, whose weights count independent rows."""
@@ -77,7 +79,7 @@ class ScoreSummary(Summary):
         return thresholds.split_at(self.ranking(every_threshold=True), threshold)
 
     def distributions(self) -> list[Distribution]:
-        """Return one or two views of one group's scores. A second view tightens the bounds of the first."""
+        """Return one group's distribution of scores, and then any finer one that can tighten its bounds."""
         return [Distribution.of(self.ranking(every_threshold=True))]
 
 

@@ -262,16 +262,14 @@ class TestPitfalls:
 def test_excluded_items_are_in_no_key(k, container):
     random = np.random.default_rng(0)
     grades, scores = random.integers(3, size=(40, 12)), random.integers(9, size=(40, 12)).astype(float)
-    seen, queries = random.random((40, 12)) < 0.4, np.arange(40).repeat(12).reshape(40, 12)
-    scores[scores == 0], seen[0], template = -np.inf, True, se.RankingEvaluator(k=k)
-    expected, before = (
-        template.fresh().step(grades[~seen], scores[~seen], query_id=queries[~seen]),
-        scores.copy(),
-    )
-    assert_close(template.fresh().step(container(grades), scores, exclude=container(seen)), expected)
-    assert_close(template.fresh().step(grades, scores, query_id=queries, exclude=seen), expected)
+    excluded, queries = random.random((40, 12)) < 0.4, np.arange(40).repeat(12).reshape(40, 12)
+    scores[scores == 0], excluded[0], template = -np.inf, True, se.RankingEvaluator(k=k)
+    expected = template.fresh().step(grades[~excluded], scores[~excluded], query_id=queries[~excluded])
+    before = scores.copy()
+    assert_close(template.fresh().step(container(grades), scores, exclude=container(excluded)), expected)
+    assert_close(template.fresh().step(grades, scores, query_id=queries, exclude=excluded), expected)
     pair = se.Sliced(se.Compared(template, ["a", "b"]))
-    pair.update(grades, {"a": -scores, "b": scores}, exclude=container(seen), by={"all": [0] * 39 + [1]})
+    pair.update(grades, {"a": -scores, "b": scores}, exclude=container(excluded), by={"all": [0] * 39 + [1]})
     assert_close(pair.compute().overall["b"], expected)
     assert (scores == before).all()
 

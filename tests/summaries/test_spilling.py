@@ -65,10 +65,10 @@ def test_spill_files_are_few_and_go_with_their_last_owner(tmp_path):
         se.ScoreBuffer(max_memory=1000, spill_dir=tmp_path / "new"), *rows(400_000), size=3000
     )
     assert 0 < len(open_spill_files(tmp_path)) <= 64
-    twin, expected = buffer.copy(), buffer.compute()
+    duplicate, expected = buffer.copy(), buffer.compute()
     buffer.reset()
-    assert twin.compute() == expected
-    del twin
+    assert duplicate.compute() == expected
+    del duplicate
     assert open_spill_files(tmp_path) == list((tmp_path / "new").iterdir()) == []
 
 
