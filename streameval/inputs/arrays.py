@@ -37,12 +37,10 @@ def stack_columns(columns: list[Any], name: str) -> Array:
 
 
 def is_sparse(data: object) -> bool:
-    """Return whether `data` is a SciPy sparse matrix or array."""
     return type(data).__module__.startswith("scipy.sparse")
 
 
 def is_tensor(data: object) -> bool:
-    """Return whether `data` is a PyTorch tensor."""
     return (torch := sys.modules.get("torch")) is not None and isinstance(data, torch.Tensor)
 
 
@@ -59,12 +57,12 @@ def pack_numbers(numbers: Sequence[float], type_code: str) -> Array:
 
 
 def concatenated_ranges(starts: Array, lengths: Array) -> Array:
-    """Return the integers of several ranges, end to end.
+    """Return `arange(start, start + length)` for each start and length, in one array.
 
     >>> concatenated_ranges(np.array([5, 0]), np.array([2, 3])).tolist()
     [5, 6, 0, 1, 2]
     """
-    positions: Array = (starts + lengths - lengths.cumsum()).repeat(lengths)
+    positions: Array = (starts + lengths - lengths.cumsum(dtype=np.int64)).repeat(lengths)
     positions += np.arange(len(positions))
     return positions
 
@@ -94,8 +92,9 @@ def _convert(data: Any) -> Array:
     if array.dtype.kind == "O" and array.ndim == 1:
         first: Any = next((item for item in array if not is_missing(item)), None)
         if _is_sequence(first):  # A column of lists, as Arrow and pandas hold a matrix.
-            gap = np.full(np.shape(first), np.nan)
-            return _convert([item if _is_sequence(item) or not is_missing(item) else gap for item in array])
+            missing_row = np.full(np.shape(first), np.nan)
+            rows = [item if _is_sequence(item) or not is_missing(item) else missing_row for item in array]
+            return _convert(rows)
     if array.dtype.type.__module__.startswith("ml_dtypes"):
         return array.astype(np.float32)  # JAX's bfloat16 and float8.
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
@@ -115,8 +114,8 @@ def _from_tensor(tensor: Any) -> Array:
 def _from_masked(data: Array) -> Array:
     """Return the values of a masked array, with NaN or None in place of the masked ones."""
     values, mask = np.asarray(data), np.ma.getmaskarray(data)
-    gap: Any = np.nan if values.dtype.kind == "f" else None
-    return np.where(mask, gap, values) if mask.any() else values
+    missing_value: Any = np.nan if values.dtype.kind == "f" else None
+    return np.where(mask, missing_value, values) if mask.any() else values
 
 
 def _from_other(data: Any) -> Array:
@@ -128,10 +127,10 @@ def _from_other(data: Any) -> Array:
             return texts
     elif not hasattr(data, "__array__") and not hasattr(data, "__getitem__") and hasattr(data, "__iter__"):
         raise TypeError(f"it is a {type(data).__name__}.")  # Such as a set or an iterator.
-    elif isinstance(data, dict) and not is_sparse(data):
-        raise TypeError("it is a dict.")
-    elif is_sparse(data):
+    elif is_sparse(data):  # One kind of sparse matrix is a dict.
         data = data.toarray()
+    elif isinstance(data, dict):
+        raise TypeError("it is a dict.")
     elif hasattr(type(data), "as_py"):  # An Arrow scalar.
         data = data.as_py()
     elif hasattr(type(data), "column_names") or hasattr(type(data), "get_columns"):  # Arrow, Polars.
@@ -160,11 +159,11 @@ def _from_text_lists(data: Sequence[Any]) -> Array | None:
     NumPy's own string type would pad every value to the length of the longest.
     """
     items, depth = data, 1
-    while (kinds := {*map(type, items)}) and kinds <= {list, tuple} and depth < _MAX_NESTING:
+    while (types := {*map(type, items)}) and types <= {list, tuple} and depth < _MAX_NESTING:
         items, depth = [*chain.from_iterable(items)], depth + 1
-    if not any(issubclass(kind, str | bytes) for kind in kinds):
+    if not any(issubclass(item_type, str | bytes) for item_type in types):
         return None
-    if (array := np.array(data, object)).ndim < depth or kinds & {list, tuple, np.ndarray}:
+    if (array := np.array(data, object)).ndim < depth or types & {list, tuple, np.ndarray}:
         raise ValueError("its rows differ in length.")
     return array
 

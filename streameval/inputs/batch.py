@@ -1,4 +1,4 @@
-"""The tools with which every reader checks a batch: `Column` for an argument, `RowFilter` for its rows."""
+"""What every reader checks a batch with: `Column` holds an argument, and `RowFilter` drops rows."""
 
 from typing import Any, NamedTuple
 
@@ -57,10 +57,8 @@ class Column:
     def require_shape_of(self, other: "Column", remedy: str) -> None:
         """Raise unless the two columns line up or are both empty."""
         if not self.lines_up_with(other) and (len(self.values) or len(other.values)):
-            shapes = (
-                f"{other.name} has shape {other.given_shape}, but {self.name} has shape {self.given_shape}"
-            )
-            raise InputError(f"{shapes}.\n" + remedy)
+            problem = f"{other.name} has shape {other.given_shape}, but {self.name} has shape"
+            raise InputError(f"{problem} {self.given_shape}.\n" + remedy)
 
     def require_one_per_example(self, remedy: str, name: str | None = None) -> None:
         """Raise unless the column is a scalar, a vector, or a matrix with one column."""
@@ -89,28 +87,24 @@ class RowFilter:
     def __init__(self, missing: Missing, remedy_for_missing: str = _SKIP_MISSING) -> None:
         self._remedy_for_missing = remedy_for_missing
         self._skips_missing = missing == "skip"
-        self._kept: Mask | None = None  # None while every row is kept.
-        self.skipped_rows: Mask | None = None
+        self.kept: Mask | None = None  # None while every row is kept.
+        self.skipped: Mask | None = None
 
-    @property
-    def has_dropped_rows(self) -> bool:
-        return self._kept is not None
-
-    def drop(self, rows: Any) -> None:
+    def drop(self, rows: Mask) -> None:
         """Drop the rows where this mask is true."""
         if rows.any():
-            self._kept = ~rows if self._kept is None else self._kept & ~rows
+            self.kept = ~rows if self.kept is None else self.kept & ~rows
 
-    def skip(self, rows: Any) -> None:
+    def skip(self, rows: Mask) -> None:
         """Drop the rows where this mask is true, and record as skipped those that were kept until now."""
         rows = self.among_kept(rows)
-        self.skipped_rows = rows if self.skipped_rows is None else self.skipped_rows | rows
+        self.skipped = rows if self.skipped is None else self.skipped | rows
         self.drop(rows)
 
     def handle_missing(self, column: Column, missing: Mask) -> None:
         """Skip the rows with a missing value, or raise for the first, as the setting `missing` asks."""
         if self._skips_missing:
-            self.skip(missing if missing.ndim == 1 else missing.any(axis=1))
+            self.skip(missing if missing.ndim == 1 else np.asarray(missing.any(axis=1)))
         else:
             self.refuse(column, missing, "which is a missing value", self._remedy_for_missing)
 
@@ -126,7 +120,7 @@ class RowFilter:
 
     def among_kept(self, mask: Mask) -> Mask:
         """Return `mask`, whose first axis is the rows, with False in every dropped row."""
-        return mask if self._kept is None else (mask.T & self._kept).T
+        return mask if self.kept is None else (mask.T & self.kept).T
 
     def to_rows(
         self,
@@ -139,10 +133,10 @@ class RowFilter:
         columns = {TRUTH: truth, PREDICTION: prediction}
         if weights is not None:
             columns[WEIGHTS] = weights
-        if self._kept is not None:
-            marks = ~self._kept * np.uint8(DROPPED)
-            if self.skipped_rows is not None:
-                marks |= self.skipped_rows * np.uint8(SKIPPED)
+        if self.kept is not None:
+            marks = ~self.kept * np.uint8(DROPPED)
+            if self.skipped is not None:
+                marks |= self.skipped * np.uint8(SKIPPED)
             columns[MARKS] = marks
         return Rows(columns, len(truth), shape)
 

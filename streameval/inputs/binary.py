@@ -24,14 +24,10 @@ from streameval.inputs.schema import LABELS_AND_SCORES, SAMPLE_WEIGHT, Argument,
 # A single event takes the fast path only if its values have these types.
 _NUMBER_TYPES = frozenset({int, bool, float, np.bool_, np.int32, np.int64, np.float32, np.float64})
 _LABEL_TYPES = _NUMBER_TYPES | {str}
-_MAX_EVENT_WEIGHT = 1e15  # No number of events this light could overflow the total weight.
+_MAX_EVENT_WEIGHT = 1e15  # Events this light can never add up to an overflow of the total weight.
 _CONVERT_LABELS = "Convert the labels to 0 and 1, or name the positive one with "
-_ZERO_AND_ONE = Vocabulary(
-    [0, 1],
-    Explanation(
-        "which is not 0 or 1", Sentence(_CONVERT_LABELS, Setting("pos_label", ...), ".", NAME_THE_PADDING)
-    ),
-)
+_NOT_ZERO_OR_ONE = Sentence(_CONVERT_LABELS, Setting("pos_label", ...), ".", NAME_THE_PADDING)
+_ZERO_AND_ONE = Vocabulary([0, 1], Explanation("which is not 0 or 1", _NOT_ZERO_OR_ONE))
 
 
 class BinaryReader(Reader):
@@ -114,36 +110,35 @@ class BinaryReader(Reader):
     def _read_with_all_checks(self, truth: Column, score: Column, sample_weight: Any) -> Rows:
         self._check_shapes(truth, score)
         row_filter = RowFilter(self._missing)
-        positives: Any = positives_if_zero_one(truth.values) if self._expects_zero_one else None
+        targets: Any = positives_if_zero_one(truth.values) if self._expects_zero_one else None
         labels = None
-        if positives is None:
+        if targets is None:
             if _look_swapped(truth.values, score.values):
-                raise InputError(
-                    "y_true holds fractions, and y_score only 0s and 1s.\nPass the labels first."
-                )
+                problem = "y_true holds fractions, and y_score only 0s and 1s."
+                raise InputError(f"{problem}\nPass the labels first.")
             labels = LabelColumn(truth, row_filter, self._ignore_label)
         scores = ScoreColumn(score, row_filter)
         weights = read_weights(sample_weight, truth, row_filter)
         # Only now is it known which rows are dropped, and so which values must be valid.
         if labels is not None:
             if self._pos_label is None:
-                positives = _ZERO_AND_ONE.encode(labels, row_filter) == 1
+                targets = _ZERO_AND_ONE.encode(labels, row_filter) == 1
             else:
                 labels.require_type_of(self._pos_label, "pos_label", row_filter)
-                positives = labels.checked_categorical(row_filter)
+                targets = labels.checked_categorical(row_filter)
         scores.check_range(self.score_type)
         values = scores.values
         if values.ndim == 2:
             values = self._positive_class_scores(score, values, row_filter)
-        return row_filter.to_rows(truth.shape, positives, values, weights)
+        return row_filter.to_rows(truth.shape, targets, values, weights)
 
     def _check_shapes(self, truth: Column, score: Column) -> None:
         """Raise unless each label has one score or a pair of them. Pairs become the rows of `score`."""
         if score.lines_up_with(truth):
             refuse_one_hot_scores(truth, score, self.score_type)
             return
-        rows = len(truth.values)
-        if rows and score.shape == (rows, 2) and truth.shape in ((), (rows,), (rows, 1)):
+        count = len(truth.values)
+        if count and score.shape == (count, 2) and truth.shape in ((), (count,), (count, 1)):
             if self._pos_label is not None or self.score_type == "raw":
                 reason = "raw scores" if self._pos_label is None else POS_LABEL
                 raise InputError(
@@ -153,12 +148,11 @@ class BinaryReader(Reader):
                 )
             score.split_classes(1)
             return
-        if len(score.values) == rows:
+        if len(score.values) == count:
             remedy = "Give both one shape, with squeeze or reshape. Nothing is broadcast."
-        elif len(score.shape) == 2 and score.shape[0] == rows:
-            remedy = Sentence(
-                Advice("vectors", "For a score per class, use a MulticlassEvaluator, or pass classes=.")
-            )
+        elif len(score.shape) == 2 and score.shape[0] == count:
+            advice = "For a score per class, use a MulticlassEvaluator, or pass classes=."
+            remedy = Sentence(Advice("vectors", advice))
         else:
             remedy = "Pass one score per label. Nothing is broadcast."
         score.require_shape_of(truth, remedy)
@@ -183,9 +177,7 @@ class ScoreReader(BinaryReader):
         super().__init__(score_type, missing=missing)
         arguments = {"y_score": Argument(Role.SCORE)} | SAMPLE_WEIGHT
         self.schema = replace(self.schema, arguments=arguments, example=(0.5,))
-        self.event_score_range = (
-            Reader.event_score_range
-        )  # That shortcut is for calls with a label and a score.
+        self.event_score_range = Reader.event_score_range  # That shortcut needs a label in the call.
 
     def call(self, y_score: Any, *, sample_weight: Any = None) -> PackedCall:  # type: ignore[override]
         return 0, y_score, sample_weight
@@ -194,10 +186,8 @@ class ScoreReader(BinaryReader):
         _, y_score, sample_weight = call
         scores = to_array(y_score, "y_score")
         if scores.shape[1:] not in ((), (1,), (2,)):
-            raise InputError(
-                f"y_score has shape {scores.shape}.\n"
-                + Sentence(Advice("vectors", "Pass one score per row: one class's, or the top."))
-            )
+            remedy = Sentence(Advice("vectors", "Pass one score per row: one class's, or the top."))
+            raise InputError(f"y_score has shape {scores.shape}.\n" + remedy)
         negatives = np.zeros(scores.shape[:1], bool)
         # A table goes on as it came, so that the names of its columns are checked.
         return super().read((negatives, y_score if scores.ndim > 1 else scores, sample_weight))

@@ -1,6 +1,6 @@
 """The *call*: the arguments of one `update`, packed into one value by `Reader.bind`.
 
-Calls are made for every event, so most are bare tuples. A call has one of four forms:
+One is made for every event, so most are bare tuples, for speed. A call has one of four forms:
 
 - A built-in evaluator's is a tuple of three or more: `(y_true, y_score or y_pred, sample_weight, ...)`.
 - A wrapper's is a pair: `(inner call, the argument that the wrapper adds)`, such as `by`, `time` or `unit`.
@@ -37,7 +37,6 @@ class UserCall:
     names: tuple[str, ...]  # The names of the parameters of `update`, in order.
 
     def argument(self, name: str) -> Any:
-        """Return the argument with this name, or None if it was not passed."""
         return self.by_name().get(name)
 
     def by_name(self) -> dict[str, Any]:

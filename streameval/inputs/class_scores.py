@@ -20,7 +20,7 @@ from streameval.inputs.schema import LABELS_AND_SCORES, Schema
 
 # How far from 1 a row of probabilities may sum. It allows for half precision, and for rounding.
 _SUM_TOLERANCE = 0.02
-_MIN_DISTINCT_MARGINS = 4
+_MIN_DISTINCT_MARGINS = 4  # This many different pairs of logits are not all opposite by chance.
 _REMEDY_FOR_ONE_COLUMN = {
     "y_score": "Pass the labels first, then a score for each class. "
     "For predicted labels, use a ConfusionMatrix; for one score per row, a BinaryEvaluator.",
@@ -34,7 +34,7 @@ class ClassScoreReader(Reader):
     In its rows, `TRUTH` is the number of the true class, and `PREDICTION` has a column for each class.
     """
 
-    _score_column_type = Column  # The type that holds y_score. A subclass may use one that copies less.
+    _score_column_type = Column  # A subclass may hold y_score in a type that copies less.
 
     def __init__(
         self,
@@ -45,13 +45,14 @@ class ClassScoreReader(Reader):
         missing: Missing = "raise",
     ) -> None:
         self.vocabulary = Vocabulary.of_classes(classes)
-        self.known_labels = list(self.vocabulary.numbers)
+        self.known_labels = list(self.vocabulary.number_of)
         self.width = len(self.known_labels)
         self.score_type = score_type
         self._class_axis = class_axis
         self._ignore_label = ignore_label
         self._missing = missing
-        self._expects_class_numbers = isinstance(classes, int) and ignore_label not in self.vocabulary.numbers
+        ignores_a_class = ignore_label in self.vocabulary.number_of
+        self._expects_class_numbers = isinstance(classes, int) and not ignores_a_class
         example_label = self.known_labels[1] if self.known_labels[0] == ignore_label else self.known_labels[0]
         self.schema = Schema(
             LABELS_AND_SCORES,
@@ -97,9 +98,9 @@ class ClassScoreReader(Reader):
         return row_filter.to_rows(truth.shape, class_numbers, prediction, weights)
 
     def _reduce_scores(
-        self, score: Any, numbers: Array, row_filter: RowFilter
+        self, score: Any, class_numbers: Array, row_filter: RowFilter
     ) -> tuple[Array | None, Array | None]:
-        """Let a subclass reduce each row of scores to a few numbers, given the true class `numbers`.
+        """Let a subclass reduce each row of scores to a few numbers, given each row's true class.
 
         Return the `PREDICTION` column, and a matrix whose rows have the same sums as the probabilities.
         For either, None stands for the scores themselves.
@@ -135,7 +136,7 @@ def checked_class_axis(column: Column, data: Any, vocabulary: Vocabulary, class_
 
     `data` is the argument as the caller passed it. An empty vector is given the shape (0, classes).
     """
-    width = len(vocabulary.numbers)
+    width = len(vocabulary.number_of)
     axis = -1 if class_axis is None else class_axis
     if column.shape == (0,):
         column.shape, axis = (0, width), 1
@@ -155,7 +156,7 @@ def checked_class_axis(column: Column, data: Any, vocabulary: Vocabulary, class_
         )
     is_series = hasattr(type(data), "iloc") and len(column.shape) == 1  # Its index names the classes.
     if (names := column_names(data.to_frame().T if is_series else data)) is not None:
-        classes = [str(label) for label in vocabulary.numbers]
+        classes = [str(label) for label in vocabulary.number_of]
         require_column_order(column.name, names, classes, "the classes")
     return axis
 
@@ -163,9 +164,8 @@ def checked_class_axis(column: Column, data: Any, vocabulary: Vocabulary, class_
 def _remedy_for_label_shape(truth: Column, score: Column) -> str:
     """Return the advice to give if the labels do not line up with the rows of scores."""
     if truth.values.size == math.prod(score.given_shape):
-        return Sentence(
-            Advice("one_hot", "Pass labels rather than one-hot rows: take their argmax over the class axis.")
-        )
+        advice = "Pass labels rather than one-hot rows: take their argmax over the class axis."
+        return Sentence(Advice("one_hot", advice))
     if truth.values.size == len(score.values):
         return "Give the labels the scores' shape without its class axis, with squeeze or reshape."
     return "Pass one label for each row of scores."
@@ -180,11 +180,8 @@ def check_probability_sums(column: Column, probabilities: Array, row_filter: Row
     with np.errstate(invalid="ignore", over="ignore"):  # Dropped rows may hold anything.
         sums = probabilities.sum(axis=1, dtype=np.float64)
     if (row := row_filter.first_kept(np.abs(sums - 1) > _SUM_TOLERANCE + 1e-12)) is not None:
-        raise column.error(
-            row,
-            f"sums to {show(round(sums[row], 6))}, so it is not a distribution",
-            Sentence("Pass one probability per class, or else ", LOGIT, " or ", RAW, "."),
-        )
+        remedy = Sentence("Pass one probability per class, or else ", LOGIT, " or ", RAW, ".")
+        raise column.error(row, f"sums to {show(round(sums[row], 6))}, so it is not a distribution", remedy)
 
 
 def refuse_signed_margins(name: str, pairs: Array) -> None:

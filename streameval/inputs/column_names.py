@@ -51,10 +51,10 @@ def require_column_order(name: str, names: Sequence[str], expected: Sequence[str
     """
     if names == expected:
         return
-    readings = map(_normalized, candidate_class_names(names))
-    expected_readings = map(_normalized, candidate_class_names(expected))
-    for reading, expected_reading in product(readings, expected_readings):
-        if reading != expected_reading and sorted(reading) == sorted(expected_reading):
+    as_given = map(_normalized, candidate_class_names(names))
+    as_expected = map(_normalized, candidate_class_names(expected))
+    for given_order, expected_order in product(as_given, as_expected):
+        if given_order != expected_order and sorted(given_order) == sorted(expected_order):
             raise InputError(
                 f"{name} has the columns {show_all(names)}, but {described_as} are {show_all(expected)}.\n"
                 "Select the columns in that order."

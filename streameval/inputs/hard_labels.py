@@ -28,6 +28,7 @@ from streameval.inputs.schema import SAMPLE_WEIGHT, Argument, Role, Schema
 
 _CLASSES = Setting("classes", ...)
 LIST_IN_ORDER = Sentence("List them from lowest to highest in ", _CLASSES, ".")
+_MAP_OR_LIST = Sentence("Map one to the other. If all of these are classes, list them in ", _CLASSES, ".")
 
 
 class HardLabelReader(Reader):
@@ -48,11 +49,10 @@ class HardLabelReader(Reader):
         self._pos_label, self._ignore_label, self._missing = pos_label, ignore_label, missing
         self._ordinal = ordinal
         positive = [] if pos_label is None else [pos_label]
-        self.known_labels = positive if self._vocabulary is None else list(self._vocabulary.numbers)
-        # The example is tried beside a user's labels, and a word is valid beside labels of either type.
-        example_label = next(
-            label for label in [*positive, *self.known_labels, "a", "b"] if label != ignore_label
-        )
+        self.known_labels = positive if self._vocabulary is None else list(self._vocabulary.number_of)
+        # The example may be read together with a user's labels. A word is valid beside numbers and text.
+        candidates = [*positive, *self.known_labels, "a", "b"]
+        example_label = next(label for label in candidates if label != ignore_label)
         self.schema = Schema(
             {"y_true": Argument(Role.LABEL), "y_pred": Argument(Role.LABEL)} | SAMPLE_WEIGHT,
             labels=with_ignore_label(self.known_labels, ignore_label),
@@ -103,13 +103,13 @@ class HardLabelReader(Reader):
         numbers = {name: [label for label in labels if type(label) is int] for name, labels in used.items()}
         texts = {name: [label for label in labels if type(label) is str] for name, labels in used.items()}
         for name, other in (("y_true", "y_pred"), ("y_pred", "y_true")):
-            with_numbers = other if numbers[other] else name
-            if not numbers[with_numbers] and not self._ordinal:
+            number_argument = other if numbers[other] else name
+            if not numbers[number_argument] and not self._ordinal:
                 continue
             numeric_texts = [text for text in texts[name] if as_number(text) is not None]
-            if numeric_texts and numbers[with_numbers]:
-                text, number = numeric_texts[0], numbers[with_numbers][0]
-                problem = f"which is text, but {with_numbers} holds {show_with_type(number)}"
+            if numeric_texts and numbers[number_argument]:
+                text, number = numeric_texts[0], numbers[number_argument][0]
+                problem = f"which is text, but {number_argument} holds {show_with_type(number)}"
                 raise rows.error(name, columns[name].first_row(text), text, problem, USE_ONE_TYPE)
             words = sort_labels({*texts[name]} - {*numeric_texts})
             if len(words) < 2:
@@ -117,10 +117,7 @@ class HardLabelReader(Reader):
             if len(numbers[other]) > 1 and not numbers[name] and not texts[other]:
                 raise InputError(
                     f"{name} holds text ({show_all(words, 3)}), but {other} holds numbers "
-                    f"({show_all(numbers[other], 3)}), so no prediction can be right.\n"
-                    + Sentence(
-                        "Map one to the other. If all of these are classes, list them in ", _CLASSES, "."
-                    )
+                    f"({show_all(numbers[other], 3)}), so no prediction can be right.\n" + _MAP_OR_LIST
                 )
             if self._ordinal:
                 problem = f" needs the order of the classes, but {name} holds text ({show_all(words, 3)}).\n"
@@ -154,9 +151,9 @@ class HardLabelReader(Reader):
 
     def _as_labels(self, column: Categorical | Array) -> Categorical:
         """Return a column as labels. A dropped row may have the class number -1, which becomes None."""
-        return (
-            column if isinstance(column, Categorical) else Categorical(column + 1, [None, *self.known_labels])
-        )
+        if isinstance(column, Categorical):
+            return column
+        return Categorical(column + 1, [None, *self.known_labels])
 
 
 def _is_one(labels: Categorical) -> Mask:

@@ -41,10 +41,10 @@ def read_lists(relevant: Any, ranked: Any, sample_weight: Any, gain: str, depth:
     """Return a row for each query, with the grades of its first `depth` ranked ids and of its other ids."""
     require_aligned({"relevant": relevant, "ranked": ranked, "sample_weight": sample_weight})
     judgements, rankings = _ordered_list(relevant, "relevant", ()), _ordered_list(ranked, "ranked", ())
-    queries = len(judgements)
-    if queries != len(rankings):
+    query_count = len(judgements)
+    if query_count != len(rankings):
         raise InputError(
-            f"relevant has {queries:,} entries, but ranked has {len(rankings):,}.\n"
+            f"relevant has {query_count:,} entries, but ranked has {len(rankings):,}.\n"
             "Pass one list of ids per query in each."
         )
     in_matrix = getattr(relevant, "ndim", 1) == 2
@@ -71,17 +71,16 @@ def read_lists(relevant: Any, ranked: Any, sample_weight: Any, gain: str, depth:
     lists = RankedLists(
         np.array(grades, float), np.array(lengths, np.int64), np.array(ranked_lengths, np.int64)
     )
-    columns = {LISTS: lists, WEIGHTS: read_query_weights(sample_weight, queries)}
-    return Rows(columns, queries, (queries,), can_buffer=False)
+    columns = {LISTS: lists, WEIGHTS: read_query_weights(sample_weight, query_count)}
+    return Rows(columns, query_count, (query_count,), can_buffer=False)
 
 
 def _ordered_list(values: Any, name: str, position: tuple[int, ...]) -> list[Any]:
     """Return `values` as a list whose order matters, so that a set or a dict is refused."""
     if isinstance(values, Mapping | Set):
-        if position:
+        remedy = "Pass two lists, with the queries in one order."
+        if position:  # These are the ids of one query.
             remedy = "Pass a list of ids, best first."
-        else:
-            remedy = "Pass two lists, with the queries in one order."
         raise bad_value(Fault(name, position, f"is a {type(values).__name__}, not an ordered list", remedy))
     if is_sparse(values):
         raise bad_value(Fault(name, position, "is a sparse matrix", "Pass it to update(), with the scores."))
@@ -109,8 +108,8 @@ def _grades_by_id(
     """Return one query's grades, from a dict of them or from a list of ids that each get the grade 1."""
     if not isinstance(judgement, Mapping):
         ids = _checked_ids(_as_list(judgement, "relevant", (query,)), "relevant", query, id_types)
-        if doubt := _why_not_ids(judgement, ids, is_array=in_matrix or hasattr(judgement, "__array__")):
-            raise bad_value(Fault("relevant", (query,), *doubt))
+        if explanation := _why_not_ids(judgement, ids, is_array=in_matrix or hasattr(judgement, "__array__")):
+            raise bad_value(Fault("relevant", (query,), *explanation))
         return dict.fromkeys(ids, 1)
     ids, given = _checked_ids(list(judgement), "relevant", query, id_types), list(judgement.values())
     grades = np.array([_float_or_nan(grade) for grade in given])

@@ -96,7 +96,7 @@ def _indexes(arguments: Mapping[str, Any]) -> dict[str, PandasIndex]:
 
 # Whether a type is a Series, a data frame, or a dict that could hold either.
 _may_be_indexed: Callable[[type], bool] = lru_cache(
-    lambda kind: hasattr(kind, "iloc") or issubclass(kind, Mapping)
+    lambda value_type: hasattr(value_type, "iloc") or issubclass(value_type, Mapping)
 )
 
 

@@ -124,10 +124,9 @@ class LabelColumn:
     def __init__(self, column: Column, row_filter: RowFilter, ignore_label: Label | None = None) -> None:
         self.column = column
         values, self.codes = _factorize(column.values)
-        self.distinct: list[Label | None] = (
-            list(values) if column.values.dtype.kind in "iu" else [as_label(value) for value in values]
-        )
-        if column.values.dtype == np.float32:  # From 2**24 up, several integers have one value.
+        dtype = column.values.dtype
+        self.distinct: list[Label | None] = list(values if dtype.kind in "iu" else map(as_label, values))
+        if dtype == np.float32:  # From 2**24 up, several integers have one value.
             self.distinct = [
                 label if label is None or abs(int(label)) < 2**24 else None for label in self.distinct
             ]
@@ -145,9 +144,8 @@ class LabelColumn:
         mistyped = [differ_only_in_type(label, setting_label) for label in self.distinct]
         if any(mistyped):
             kind = "a number" if isinstance(setting_label, str) else "text"
-            problem = Sentence(
-                f"which is {kind}, but ", Setting(setting), f" is {show_with_type(setting_label)}"
-            )
+            expected = show_with_type(setting_label)
+            problem = Sentence(f"which is {kind}, but ", Setting(setting), f" is {expected}")
             row_filter.refuse(self.column, self._row_mask(mistyped), problem, USE_ONE_TYPE)
 
     def categorical(self) -> Categorical:
@@ -161,22 +159,20 @@ class LabelColumn:
     ) -> Categorical:
         """Return `categorical()`, or raise if a kept row holds something that is not a label."""
         if None in self.distinct:
-            row_filter.refuse(
-                self.column, self._row_mask([label is None for label in self.distinct]), *not_a_label
-            )
+            is_bad = self._row_mask([label is None for label in self.distinct])
+            row_filter.refuse(self.column, is_bad, *not_a_label)
         return self.categorical()
 
     def _row_mask(self, by_distinct_value: Sequence[bool]) -> Mask:
         """Turn a flag for each distinct value into a flag for each row."""
-        mask: Mask = np.array(by_distinct_value, bool)[self.codes]
-        return mask
+        return np.array(by_distinct_value, bool).take(self.codes)
 
 
 class Vocabulary:
     """A fixed list of labels, numbered from 0, with the explanation to give when another label comes."""
 
     def __init__(self, labels: Iterable[Label], unknown_label: Explanation) -> None:
-        self.numbers: dict[Any, int] = {label: number for number, label in enumerate(labels)}
+        self.number_of: dict[Any, int] = {label: number for number, label in enumerate(labels)}
         self._unknown_label = unknown_label
 
     @classmethod
@@ -188,49 +184,49 @@ class Vocabulary:
 
     def encode(self, labels: LabelColumn, row_filter: RowFilter) -> Array:
         """Return each row's class number, or raise if a kept row has an unknown label."""
-        numbers = self.encode_unchecked(labels)
-        self.require_known(labels, numbers, row_filter)
-        return numbers
+        class_numbers = self.encode_unchecked(labels)
+        self.require_known(labels, class_numbers, row_filter)
+        return class_numbers
 
     def encode_unchecked(self, labels: LabelColumn) -> Array:
         """Return each row's class number, with -1 for an unknown label."""
-        numbers: Array = np.array([self.numbers.get(label, -1) for label in labels.distinct], np.int32)
-        return numbers.take(labels.codes)
+        distinct_numbers = [self.number_of.get(label, -1) for label in labels.distinct]
+        return np.array(distinct_numbers, np.int32).take(labels.codes)
 
-    def require_known(self, labels: LabelColumn, numbers: Array, row_filter: RowFilter) -> None:
+    def require_known(self, labels: LabelColumn, class_numbers: Array, row_filter: RowFilter) -> None:
         """Raise for the first kept row that `encode_unchecked` numbered -1."""
-        if (index := row_filter.first_kept(numbers < 0)) is not None:
+        if (index := row_filter.first_kept(class_numbers < 0)) is not None:
             label = labels.distinct[labels.codes[index]]
             raise labels.column.error_in_row(index[0], *self._explain_unknown(label))
 
     def _explain_unknown(self, label: Label | None) -> Explanation:
         if label is None:
             return _NOT_A_LABEL
-        for known in self.numbers:
-            if differ_only_in_type(label, known):
-                reason = f"{show_with_type(label)} is not {show_with_type(known)}"
+        for listed in self.number_of:
+            if differ_only_in_type(label, listed):
+                reason = f"{show_with_type(label)} is not {show_with_type(listed)}"
                 return Explanation(f"{self._unknown_label.problem}, since {reason}", USE_ONE_TYPE)
         return self._unknown_label
 
 
-def learn_negative_label(known: tuple[Label, ...], rows: Rows) -> tuple[Label, ...]:
-    """Extend `known`, which starts with pos_label, by the first other label in `rows`. Raise for a third."""
+def learn_negative_label(labels: tuple[Label, ...], rows: Rows) -> tuple[Label, ...]:
+    """Return the labels so far, pos_label first, with any new label in `rows`. Raise for a third label."""
     for name, argument in ((TRUTH, "y_true"), (PREDICTION, "y_pred")):
         column = rows.columns[name]
-        if not isinstance(column, Categorical) or all(label in known for label in column.values):
+        if not isinstance(column, Categorical) or all(label in labels for label in column.values):
             continue
-        is_new = np.array([label not in known for label in column.values])[column.codes]
+        is_new = np.array([label not in labels for label in column.values])[column.codes]
         if (kept := rows.kept_mask()) is not None:
             is_new &= kept
         while is_new.any():
             row = int(is_new.argmax())
             code = column.codes[row]
-            if len(known) == 2:
-                problem = f"a third label after {show_all(known)}"
+            if len(labels) == 2:
+                problem = f"a third label after {show_all(labels)}"
                 raise rows.error(argument, row, column.values[code], problem, _USE_TWO_CLASSES)
-            known = (*known, column.values[code])
+            labels = (*labels, column.values[code])
             is_new &= column.codes != code
-    return known
+    return labels
 
 
 def read_ids(ids: Any, name: str = "ids") -> tuple[list[Label], bool]:

@@ -41,7 +41,7 @@ class MultilabelReader(Reader):
         self._class_axis = class_axis
         self._ignore_label = ignore_label
         self._missing = missing
-        self.known_labels = list(self.vocabulary.numbers)
+        self.known_labels = list(self.vocabulary.number_of)
         self.schema = Schema(
             LABELS_AND_SCORES,
             labels=with_ignore_label([0, 1], ignore_label),
@@ -68,9 +68,9 @@ class MultilabelReader(Reader):
         targets, scores = self._read_entries(truth, score, entry_filter)
         targets, scores = truth.as_class_matrix(targets, axis), truth.as_class_matrix(scores, axis)
         row_filter = RowFilter(self._missing)
-        if entry_filter.skipped_rows is not None:
-            row_filter.skip(truth.as_class_matrix(entry_filter.skipped_rows, axis).any(axis=1))
-        if entry_filter.has_dropped_rows:
+        if entry_filter.skipped is not None:
+            row_filter.skip(np.asarray(truth.as_class_matrix(entry_filter.skipped, axis).any(axis=1)))
+        if entry_filter.kept is not None:
             row_filter.drop((targets == IGNORED).all(axis=1))
         truth.split_classes(axis)
         weights = read_weights(sample_weight, truth, row_filter)
@@ -85,6 +85,6 @@ class MultilabelReader(Reader):
         scores = ScoreColumn(score, entry_filter)
         scores.check_range(self._score_type)
         targets = positives.astype(np.int8)
-        if entry_filter.has_dropped_rows:
-            targets[~entry_filter.among_kept(np.ones(len(targets), bool))] = IGNORED
+        if entry_filter.kept is not None:
+            targets[~entry_filter.kept] = IGNORED
         return targets, scores.values

@@ -23,7 +23,7 @@ def weight_overflow_text(limit: float) -> str:
 
 
 def score_range(score_type: ScoreType) -> tuple[float, float]:
-    """Return the lowest and the highest valid score of this type."""
+    """Return the lowest and the highest valid score."""
     if score_type == "probability":
         return -_PROBABILITY_TOLERANCE, 1 + _PROBABILITY_TOLERANCE
     return -math.inf, math.inf
@@ -57,12 +57,9 @@ class ScoreColumn:
         low, high = score_range(score_type)
         if not (low <= self.lowest and self.highest <= high):
             scores = self.values.astype(np.float64, copy=False)  # float32 would round the limits.
-            self._row_filter.refuse(
-                self._column,
-                (scores < low) | (scores > high),
-                "which is not a probability",
-                Sentence("Pass ", LOGIT, " for logits, or ", RAW, " if only the order matters."),
-            )
+            is_outside = (scores < low) | (scores > high)
+            remedy = Sentence("Pass ", LOGIT, " for logits, or ", RAW, " if only the order matters.")
+            self._row_filter.refuse(self._column, is_outside, "which is not a probability", remedy)
 
 
 def read_weights(sample_weight: Any, labels: Column, row_filter: RowFilter) -> Floats | None:
@@ -121,7 +118,6 @@ def _floats_from_objects(column: Column, row_filter: RowFilter) -> tuple[Floats,
                 floats[index], rounded[index] = np.inf, True
         else:
             not_numbers[index] = not is_missing(value)
-    row_filter.refuse(
-        column, not_numbers.reshape(values.shape), "which is not a real number", "Fix or drop that row."
-    )
+    not_numbers = not_numbers.reshape(values.shape)
+    row_filter.refuse(column, not_numbers, "which is not a real number", "Fix or drop that row.")
     return floats.reshape(values.shape), rounded.reshape(values.shape)

@@ -12,14 +12,14 @@ from streameval.errors import InputError
 from streameval.inputs.batch import Column
 
 MIN_CONCLUSIVE_ROWS = 16  # This many rows of a mask would hardly all have a single 1 by chance.
-_MAX_SUM_TOLERANCE, _ONE_ROW_SUM_TOLERANCE = 0.02, 1e-3
+_ONE_ROW_SUM_TOLERANCE, _MAX_SUM_TOLERANCE = 1e-3, 0.02  # How far from 1 a row of probabilities may sum.
 
 
 def refuse_one_hot_scores(truth: Column, score: Column, score_type: ScoreType) -> None:
     """Raise if binary labels are one-hot along some axis, and the scores could be those of its classes."""
     if len(truth.shape) < 2 or score.values.dtype.kind not in "biuf":
         return
-    for axis in one_hot_axes(truth.values.reshape(truth.shape)):
+    for axis in _one_hot_axes(truth.values.reshape(truth.shape)):
         if _look_like_class_scores(score.as_class_matrix(score.values, axis), score_type):
             remedy = f"Pass the positive class's column of each, such as y_true[{':, ' * axis}1]."
             raise one_hot_error(truth.shape, Sentence(Advice("one_hot", remedy)))
@@ -40,18 +40,18 @@ def _look_like_class_scores(rows: Array, score_type: ScoreType) -> bool:
 
 def one_hot_widths(truth: Array, prediction: Array) -> list[int]:
     """Return the length of each axis along which both the true and the predicted labels are one-hot."""
-    axes = one_hot_axes(truth)
-    return [truth.shape[axis] for axis in one_hot_axes(prediction) if axis in axes] if axes else []
+    axes = _one_hot_axes(truth)
+    return [truth.shape[axis] for axis in _one_hot_axes(prediction) if axis in axes] if axes else []
 
 
-def one_hot_axes(labels: Array) -> list[int]:
+def _one_hot_axes(labels: Array) -> list[int]:
     """Return the axes, other than the first, along which every row is a single 1 among 0s."""
-    if labels.ndim < 2 or labels.dtype.kind not in "biuf" or not (ones := np.count_nonzero(labels)):
+    if labels.dtype.kind not in "biuf" or not (ones := np.count_nonzero(labels)):
         return []
     return [
         axis
         for axis, width in enumerate(labels.shape)
-        if axis and width > 1 and ones * width == labels.size and (labels == 1).any(axis=axis).all()
+        if axis > 0 and width > 1 and ones * width == labels.size and (labels == 1).any(axis=axis).all()
     ]
 
 

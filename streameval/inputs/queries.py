@@ -1,7 +1,7 @@
 """Read grades and scores for ranking: whole queries as the rows of matrices, or items with a query id."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -95,28 +95,25 @@ def _excluded_positions(exclude: Any, shape: tuple[int, ...]) -> Array:
     """Return the flat positions, ascending, at which the dense or sparse mask `exclude` is true."""
     remedy = "Pass a mask like y_score, dense or sparse, that is true for each item to leave out."
     try:
-        column = None if is_sparse(exclude) else Column("exclude", exclude)
+        mask = exclude if is_sparse(exclude) else Column("exclude", exclude)
     except InputError as error:
         raise InputError(f"exclude is no mask.\n{remedy}") from error
-    mask_shape = tuple(exclude.shape) if column is None else column.shape
-    if mask_shape != shape and not (0 in mask_shape and 0 in shape):
-        raise InputError(f"exclude has shape {mask_shape}, but y_score has shape {shape}.\n{remedy}")
-    positions, values = _sparse_entries(exclude) if column is None else _nonzero_entries(column)
-    is_bad = ~(values >= 0)
-    if is_bad.any():
-        bad = is_bad.argmax()
+    if mask.shape != shape and not (0 in mask.shape and 0 in shape):
+        raise InputError(f"exclude has shape {mask.shape}, but y_score has shape {shape}.\n{remedy}")
+    positions, values = _nonzero_entries(mask)
+    if not (values >= 0).all():
+        bad = (values >= 0).argmin()
         position = tuple(map(int, np.unravel_index(positions[bad], shape)))
-        raise bad_value(
-            Fault("exclude", position, "which is neither true nor false", remedy, value=values[bad])
-        )
+        problem = "which is neither true nor false"
+        raise bad_value(Fault("exclude", position, problem, remedy, value=values[bad]))
     return positions[values > 0]
 
 
 def _read_matrices(y_true: Any, y_score: Any, sample_weight: Any, gain: str) -> Rows:
     """Return a row for each query, from grades and scores of shape (queries, items)."""
     score = _score_column(y_score)
-    truth = None if is_sparse(y_true) else Column("y_true", y_true)
-    shape = tuple(y_true.shape) if truth is None else truth.shape
+    truth = y_true if is_sparse(y_true) else Column("y_true", y_true)
+    shape = truth.shape
     if shape != score.shape:
         raise InputError(
             f"y_true has shape {shape}, but y_score has shape {score.shape}.\n"
@@ -134,7 +131,7 @@ def _read_matrices(y_true: Any, y_score: Any, sample_weight: Any, gain: str) -> 
             f"y_score has shape {shape}, so each query would have one item and nothing to rank.\n"
             "Pass query_id= to say which query each item belongs to."
         )
-    positions, grades = _sparse_entries(y_true) if truth is None else _nonzero_entries(truth)
+    positions, grades = _nonzero_entries(truth)
     if (bad := first_bad_grade(grades, gain)) is not None:
         position = divmod(int(positions[bad]), width)
         raise bad_value(Fault("y_true", position, *explain_bad_grade(grades[bad]), value=grades[bad]))
@@ -150,9 +147,8 @@ def _read_items(y_true: Any, y_score: Any, sample_weight: Any, query_id: Any, ga
     truth, score, query = Column("y_true", y_true), _score_column(y_score), Column("query_id", query_id)
     score.require_shape_of(truth, "Pass a grade and a score for every item.")
     if query.shape:
-        query.require_shape_of(
-            truth, "Pass one query id per item, or one for the batch. Whole queries as rows need none."
-        )
+        remedy = "Pass one query id per item, or one for the batch. Whole queries as rows need none."
+        query.require_shape_of(truth, remedy)
     else:
         query.values = query.values.repeat(len(truth.values))
     row_filter = RowFilter("raise", _FIX_OR_DROP)
@@ -180,8 +176,10 @@ def require_one_weight(rows: Rows, ids: Categorical, query_weights: Floats) -> N
 
     The reader does not check this, since a query may come again in another pane, with another weight.
     """
-    if WEIGHTS in rows.columns and (bad := _weight_mismatch(rows.columns[WEIGHTS], query_weights[ids.codes])):
-        raise rows.error("sample_weight", bad.row, bad.weight, bad.problem, USE_ONE_WEIGHT)
+    weights = rows.columns.get(WEIGHTS)
+    if weights is not None and (mismatch := _weight_mismatch(weights, query_weights[ids.codes])):
+        row, problem = mismatch
+        raise rows.error("sample_weight", row, weights[row], problem, USE_ONE_WEIGHT)
 
 
 def read_query_weights(sample_weight: Any, queries: int, width: int = 1) -> Floats:
@@ -197,8 +195,9 @@ def read_query_weights(sample_weight: Any, queries: int, width: int = 1) -> Floa
     weights = cast(Floats, read_weights(sample_weight, column, RowFilter("raise", _FIX_OR_DROP)))
     if not column.shape or len(weights) <= queries:
         return np.resize(weights, queries)
-    if bad := _weight_mismatch(weights, weights[::width].repeat(width)):
-        raise column.error((bad.row,), bad.problem, USE_ONE_WEIGHT, bad.weight)
+    if mismatch := _weight_mismatch(weights, weights[::width].repeat(width)):
+        row, problem = mismatch
+        raise column.error((row,), problem, USE_ONE_WEIGHT, weights[row])
     return weights[::width]
 
 
@@ -229,42 +228,32 @@ def _score_column(y_score: Any) -> Column:
         raise InputError(f"{error} {advice}") from error
 
 
-def _nonzero_entries(column: Column) -> tuple[Array, Floats]:
-    """Return the flat positions, ascending, and the values of a dense column's entries other than 0."""
-    values = column.values
+def _nonzero_entries(matrix: Any) -> tuple[Array, Floats]:
+    """Return the ascending flat positions, and the values, of the entries other than 0.
+
+    `matrix` is a `Column`, or a SciPy sparse matrix, whose stored zeros are returned too.
+    """
+    if is_sparse(matrix):
+        csr = matrix.tocsr(copy=True)
+        csr.sum_duplicates()  # This sorts each row too.
+        row_starts = np.arange(csr.shape[0], dtype=np.int64) * csr.shape[1]
+        return row_starts.repeat(np.diff(csr.indptr)) + csr.indices, csr.data.astype(np.float64)
+    values = matrix.values
     if values.dtype.kind not in "biuf":
-        values = ScoreColumn(column, RowFilter("raise", _FIX_OR_DROP)).values
+        values = ScoreColumn(matrix, RowFilter("raise", _FIX_OR_DROP)).values
     step = 1 << 18  # NumPy finds True far faster than other numbers, and chunks keep that mask small.
     starts = range(0, max(len(values), 1), step)
-    positions = np.concatenate(
-        [np.flatnonzero(values[start : start + step] != 0) + start for start in starts]
-    )
+    by_chunk = [np.flatnonzero(values[start : start + step] != 0) + start for start in starts]
+    positions = np.concatenate(by_chunk)
     return positions, values[positions].astype(np.float64)
 
 
-def _sparse_entries(matrix: Any) -> tuple[Array, Floats]:
-    """Return the flat positions, ascending, and the values of a SciPy sparse matrix's stored entries."""
-    csr = matrix.tocsr(copy=True)
-    csr.sum_duplicates()  # This sorts each row too.
-    row_starts = np.arange(csr.shape[0], dtype=np.int64) * csr.shape[1]
-    return row_starts.repeat(np.diff(csr.indptr)) + csr.indices, csr.data.astype(np.float64)
-
-
-class _WeightMismatch(NamedTuple):
-    """An item whose weight is not its query's."""
-
-    row: int
-    weight: float
-    problem: str
-
-
-def _weight_mismatch(weights: Floats, expected: Floats) -> _WeightMismatch | None:
-    """Return the first row whose weight is not the expected one, or None."""
+def _weight_mismatch(weights: Floats, expected: Floats) -> tuple[int, str] | None:
+    """Return the first row whose weight is not the expected one, and the words for its error, or None."""
     rows = np.flatnonzero(weights != expected)
     if not len(rows):
         return None
-    row = int(rows[0])
-    return _WeightMismatch(row, weights[row], f"but another item of that query has {show(expected[row])}")
+    return int(rows[0]), f"but another item of that query has {show(expected[rows[0]])}"
 
 
 def _compact_grades(grades: Array) -> Array:

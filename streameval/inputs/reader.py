@@ -20,10 +20,10 @@ class Reader(ABC):
 
     Attributes:
         schema: The arguments that `update` takes.
-        known: The labels that the settings fix, in the order of their class numbers.
+        known_labels: The labels that the settings fix, in the order of their class numbers.
         event_size: The number of values in each tuple that `event` returns.
-        plain_scores: An open interval. A float inside it, with the label 0 or 1, is a valid event, so a
-            caller need not even ask `event`. The default interval is empty.
+        event_score_range: An open interval. A float inside it, with the label 0 or 1, is a valid event, so
+            a caller need not even ask `event`. The default interval is empty.
     """
 
     schema: Schema
@@ -52,7 +52,7 @@ class Reader(ABC):
         """Return the batch as checked rows, or raise `InputError`."""
 
     def event(self, constraints: Any, call: PackedCall) -> Event | None:
-        """Return the call as an event, if it is one row that is surely valid and adds to no `constraints`.
+        """Return the call as an event, if it is one surely valid row that leaves `constraints` unchanged.
 
         None leaves the call to `read`. This method runs for every call, so it must not use NumPy.
         """

@@ -11,7 +11,7 @@ from streameval._text import pluralize
 from streameval._types import Array, Mask
 from streameval.errors import Fault, InputError, bad_value
 
-# A name is text or a wrapper's own key. A column is an array, a `Categorical`, or anything with `[rows]`.
+# A name is text or a wrapper's key. A column is an array, a `Categorical`, or anything that takes `[rows]`.
 Columns: TypeAlias = dict[Any, Any]
 
 # The names of the common columns. Resampling hashes column names, so changing one would change intervals.
@@ -46,14 +46,14 @@ class Categorical:
         return cls(np.fromiter(map(code_of.__getitem__, items), np.intp, len(items)), list(code_of))
 
     @classmethod
-    def of_integers(cls, numbers: Array) -> "Categorical":
+    def of_integers(cls, integers: Array) -> "Categorical":
         """Encode an array of integers. The values ascend, and may be a whole `range` if that is short."""
-        if not len(numbers):
+        if not len(integers):
             return cls(np.zeros(0, np.intp), [])
-        low, high = int(numbers.min()), int(numbers.max())
-        if high - low < len(numbers):
-            return cls(numbers - low, range(low, high + 1))
-        distinct, codes = np.unique(numbers, return_inverse=True)
+        low, high = int(integers.min()), int(integers.max())
+        if high - low < len(integers):
+            return cls(integers - low, range(low, high + 1))
+        distinct, codes = np.unique(integers, return_inverse=True)
         return cls(codes, distinct.tolist())
 
     def __getitem__(self, rows: Array | slice) -> "Categorical":
@@ -69,7 +69,6 @@ class Categorical:
         return np.bincount(self.codes).nonzero()[0].tolist()
 
     def used_values(self) -> list[Any]:
-        """Return the values that at least one row has."""
         return [*map(self.values.__getitem__, self.used_codes())]
 
     def without_unused(self) -> "Categorical":
@@ -82,21 +81,21 @@ class Categorical:
         return Categorical(new_codes[self.codes], [*map(self.values.__getitem__, used_codes)])
 
     def recode(self, look_up: Callable[[Sequence[Any]], Iterable[int]], cache: dict[range, Array]) -> Array:
-        """Return a number for each row, given a function that turns a list of values into their numbers.
+        """Return each row's code in another encoding, given a function that looks up values' codes there.
 
-        If `values` is a range, only the used values are looked up, and `cache` keeps their numbers for later
-        batches. A value whose number was -1 is looked up again.
+        If `values` is a range, only the used values are looked up, and `cache` keeps their codes for later
+        batches. A value whose code was -1 is looked up again.
         """
         if type(self.values) is not range:
             return np.fromiter(look_up(self.values), np.int32, len(self.values)).take(self.codes)
         if (table := cache.get(self.values)) is None:
             table = cache[self.values] = np.full(len(self.values), -1, np.int32)
-        numbers = table.take(self.codes)
-        if numbers.min(initial=0) < 0:
-            new_codes = self[numbers < 0].used_codes()
-            table[new_codes] = list(look_up([*map(self.values.__getitem__, new_codes)]))
-            numbers = table.take(self.codes)
-        return numbers
+        recoded = table.take(self.codes)
+        if recoded.min(initial=0) < 0:
+            uncached = self[recoded < 0].used_codes()
+            table[uncached] = list(look_up([*map(self.values.__getitem__, uncached)]))
+            recoded = table.take(self.codes)
+        return recoded
 
     def first_row(self, value: object) -> int:
         """Return the index of the first row that has this value."""
@@ -112,7 +111,7 @@ class Rows:
         size: The number of rows, dropped ones included.
         shape: The shape of the caller's labels, which is kept when rows are selected. Its first axis counts
             *examples*, each of which may be many rows, as an image is many pixels.
-        can_wait: Whether the engine may buffer these rows. Then every column is an array or a `Categorical`.
+        can_buffer: Whether the engine may buffer the rows. Then each column is an array or a `Categorical`.
     """
 
     __slots__ = ("can_buffer", "columns", "shape", "size")
@@ -133,7 +132,6 @@ class Rows:
         return Rows(self.columns | columns, self.size, self.shape, self.can_buffer)
 
     def without(self, names: Collection[Hashable]) -> "Rows":
-        """Return the rows without the named columns."""
         columns = {name: column for name, column in self.columns.items() if name not in names}
         return Rows(columns, self.size, self.shape, self.can_buffer)
 
@@ -191,6 +189,5 @@ class Rows:
     @property
     def row_bytes(self) -> int:
         """The bytes that one row takes in the buffer, where a `Categorical` usually has 16-bit codes."""
-        return sum(
-            2 if type(column) is Categorical else column[:1].nbytes for column in self.columns.values()
-        )
+        columns = self.columns.values()
+        return sum(2 if type(column) is Categorical else column[:1].nbytes for column in columns)

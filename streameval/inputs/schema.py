@@ -60,7 +60,7 @@ class Schema:
         arguments: The arguments of `update` by name, in order. Each wrapper adds one at the end.
         takes_any: Whether `update` also has `**kwargs`.
         labels: The labels that the settings name, `ignore_label` included.
-        columns: The class that each column of a matrix of scores stands for. It is empty for one score a row.
+        columns: The class that each column of a matrix of scores stands for. It is empty for a single score.
         example: The required arguments of one valid row, or () if none is known.
         score_type: What the scores are, or None if there are none or their type is unknown.
         reduction: How class scores may be reduced on a device, or None if they must come whole.
@@ -91,7 +91,6 @@ class Schema:
     keep: float | None = None
 
     def takes(self, name: str) -> bool:
-        """Return whether `update` accepts an argument with this name."""
         return self.takes_any or name in self.arguments
 
     @property

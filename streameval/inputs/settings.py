@@ -9,6 +9,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Set
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, TypeGuard, TypeVar
@@ -42,21 +43,18 @@ def setting_error(name: str, value: object, expected: str) -> InputError:
 
 
 def choice(name: str, value: Any, *options: T) -> T:
-    """Check that a setting is one of these strings."""
     if isinstance(value, str) and value in options:
         return options[options.index(value)]
     raise setting_error(name, value, " or ".join(f'"{option}"' for option in options))
 
 
 def flag(name: str, value: object) -> bool:
-    """Check that a setting is True or False."""
     if isinstance(value, bool | np.bool_):
         return bool(value)
     raise setting_error(name, value, "True or False")
 
 
 def whole_number(name: str, value: object, least: int) -> int:
-    """Check that a setting is an integer no smaller than `least`."""
     if _is_integer(value) and int(value) >= least:
         return int(value)
     raise setting_error(name, value, f"a whole number of {least} or more")
@@ -75,7 +73,6 @@ def alpha(value: object) -> float:
 
 
 def label(name: str, value: object) -> Label | None:
-    """Check that a setting is a class label or None."""
     if value is not None and as_label(value) is None:
         raise setting_error(name, value, "a class label: text, a whole number or a boolean")
     return as_label(value)
@@ -109,13 +106,11 @@ def classes(value: Any, name: str = "classes", least: int = 2) -> int | list[Lab
 
 
 def score_type(value: object) -> ScoreType:
-    options: tuple[ScoreType, ...] = ("probability", "logit", "raw")
-    return choice("score_type", value, *options)
+    return choice("score_type", value, "probability", "logit", "raw")
 
 
 def missing(value: object) -> Missing:
-    options: tuple[Missing, ...] = ("raise", "skip")
-    return choice("missing", value, *options)
+    return choice("missing", value, "raise", "skip")
 
 
 def max_bins(value: object) -> int:
@@ -156,18 +151,18 @@ def log_loss_eps(value: object) -> float:
     return real_number("log_loss_eps", value, lambda eps: 0 <= eps < 0.5, "a number from 0 to below 0.5")
 
 
-def threshold(value: object, kind: ScoreType) -> float | None:
+def threshold(value: object, score_type: ScoreType) -> float | None:
     """Check a threshold. None becomes the natural one for this score type, which raw scores lack."""
     if value is None:
-        return {"probability": 0.5, "logit": 0.0}.get(kind)
-    return explicit_threshold(value, kind)
+        return {"probability": 0.5, "logit": 0.0}.get(score_type)
+    return explicit_threshold(value, score_type)
 
 
-def explicit_threshold(value: object, kind: ScoreType) -> float:
+def explicit_threshold(value: object, score_type: ScoreType) -> float:
     """Check a threshold that may not be None."""
-    if kind == "probability":
+    if score_type == "probability":
         # Any threshold of a curve is valid: one that overshoots, and the ROC curve's inf.
-        low, high = score_range(kind)
+        low, high = score_range(score_type)
         expected = "a probability, from 0 to 1"
         return real_number("threshold", value, lambda cut: low <= cut <= high or cut == math.inf, expected)
     expected = "a number, in the scores' own units"
@@ -184,7 +179,6 @@ def prevalence(value: object) -> float | None:
 
 
 def optional_rate(name: str, value: object) -> float | None:
-    """Check that a setting is None or a rate from 0 to 1, such as a minimum precision."""
     if value is None:
         return None
     return real_number(name, value, lambda rate: 0 <= rate <= 1, "a rate from 0 to 1")
@@ -229,9 +223,8 @@ def shares(name: str, values: object) -> list[float]:
 def betas(values: object) -> list[float]:
     """Check the beta of one F-score or of several, and sort them."""
     expected = "how many times more recall matters than precision, such as [2, 0.5]"
-    return one_or_many(
-        values, lambda value: real_number("beta", value, lambda beta: 1e-6 <= beta <= 1e6, expected)
-    )
+    check = partial(real_number, "beta", valid=lambda beta: 1e-6 <= beta <= 1e6, expected=expected)
+    return one_or_many(values, check)
 
 
 def cost(value: object) -> dict[str, float] | None:

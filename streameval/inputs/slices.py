@@ -58,7 +58,7 @@ def slice_key(column: Any, value: Any) -> SliceKey:
 def slice_value_text(value: Any, *, in_utc: bool = False) -> str | None:
     """Spell a date, time, period, range or UUID the same way from any container. Anything else gives None.
 
-    `in_utc` says that a `datetime64`, which has no zone of its own, is a time in UTC.
+    `in_utc` says that a `datetime64`, which has no zone, is a time in UTC.
 
     >>> slice_value_text(np.datetime64("2024-03-05T00:00"))
     '2024-03-05'
@@ -111,7 +111,7 @@ def _read_slice_column(name: str, data: Any) -> Categorical:
     column = Column("by", to_array(data, argument))
     column.require_one_per_example("Pass one value, or one per row.", argument)
     if column.values.dtype.kind in "iu" and column.shape and len(column.values):
-        bits = np.bitwise_or.reduce(column.values).item()
+        bits = np.bitwise_or.reduce(column.values).item()  # This is negative if any value is.
         if 0 <= bits < 1 << 16:
             # The next batch will likely get the same range, so that `recode` looks each value up only once.
             return Categorical(column.values.astype(np.uint16), range(1 << bits.bit_length()))

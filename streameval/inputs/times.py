@@ -41,13 +41,12 @@ def now() -> float:
 
 
 def ticks_ago(seconds: float) -> int:
-    """Return the time this many seconds ago, in ticks."""
     return round((now() - seconds) * SECOND)
 
 
-def as_datetime(microseconds: int) -> datetime:
-    """Return a time in ticks as a datetime in UTC."""
-    return _EPOCH + microseconds * _TICK
+def as_datetime(ticks: int) -> datetime:
+    """Return the time as a datetime in UTC."""
+    return _EPOCH + ticks * _TICK
 
 
 def moment_text(moment: datetime) -> str:
@@ -86,9 +85,8 @@ def parse_duration(name: str, value: object, *, may_be_zero: bool = False) -> fl
         rounded = round(float(seconds), 6)
         if rounded or may_be_zero:
             return rounded
-    raise setting_error(
-        name, value, 'seconds, a timedelta, or text in ms, s, m, h, d or w, such as "15m" or "7d"'
-    )
+    expected = 'seconds, a timedelta, or text in ms, s, m, h, d or w, such as "15m" or "7d"'
+    raise setting_error(name, value, expected)
 
 
 def parse_length(name: str, value: object, *, may_be_zero: bool = False) -> float | str:
@@ -170,12 +168,11 @@ class TimeReader:
 
     def read_scalar(self, time: Any) -> int | None:
         """Convert a surely valid number of seconds to ticks, without NumPy. None leaves it to `read`."""
-        if (type(time) is float or type(time) is int) and EARLIEST < time <= self.latest_allowed():
-            if _MIN_YYYYMMDD <= time <= _MAX_YYYYMMDD:
-                return None
-            ticks = round(time * SECOND)
-            return ticks - 1 if ticks / SECOND > time else ticks  # Rounding up could cross a window's edge.
-        return None
+        is_valid = (type(time) is float or type(time) is int) and EARLIEST < time <= self.latest_allowed()
+        if not is_valid or _MIN_YYYYMMDD <= time <= _MAX_YYYYMMDD:
+            return None
+        ticks: int = round(time * SECOND)
+        return ticks - 1 if ticks / SECOND > time else ticks  # Rounding up could cross a window's edge.
 
     def read(self, time: Any, name: str = "time") -> Array:
         """Return the ticks of one time, with the shape (), or of one time per row. None means now."""
@@ -210,7 +207,7 @@ class TimeReader:
                 _refuse_yyyymmdd(column, seconds)
         self._require_range(column, seconds, self.latest_allowed())
         rounded: Array = np.rint(seconds * SECOND).astype(np.int64)
-        rounded -= rounded / SECOND > seconds  # Rounding up could cross a window's edge.
+        rounded -= rounded / SECOND > seconds  # Undo any rounding up, which could cross a window's edge.
         return rounded
 
     def _require_range(self, column: Column, seconds: Array, latest: float) -> None:
@@ -267,15 +264,14 @@ def _refuse_yyyymmdd(column: Column, seconds: Array) -> None:
     """Refuse dates written as YYYYMMDD. As epoch seconds, they would all fall in one window of 1970."""
     if not len(seconds) or not _MIN_YYYYMMDD <= seconds[0] <= _MAX_YYYYMMDD or (seconds % 1).any():
         return
-    if not isinstance(column.values[0], Integral):  # Floats pass, so a counter of seconds has a way through.
+    if not isinstance(column.values[0], Integral):  # Floats pass, so that real seconds can still be given.
         return
     years, months, days = seconds // 10_000, seconds // 100 % 100, seconds % 100
     is_date = (years >= 1950) & (years <= 2100) & (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)
     if is_date.all():
         remedy = 'Pass datetimes, or text such as "2025-03-03". If it does count seconds, pass it as a float.'
-        raise column.error_in_row(
-            0, "which looks like a date written as YYYYMMDD, and not like epoch seconds", remedy
-        )
+        problem = "which looks like a date written as YYYYMMDD, and not like epoch seconds"
+        raise column.error_in_row(0, problem, remedy)
 
 
 def without_zone(data: Any) -> tuple[Any, bool]:

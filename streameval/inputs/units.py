@@ -19,20 +19,16 @@ from streameval.inputs.rows import Rows
 UNIT = "unit"  # The name of the argument, and of its column.
 _NOT_A_UNIT = Explanation("which is not a unit", USE_TEXT_OR_INTEGERS)
 _INTEGER = re.compile("0|-?[1-9][0-9]{0,19}")
-_SHIFTS_AND_FACTORS = [
-    (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)),
-    (np.uint64(27), np.uint64(0x94D049BB133111EB)),
-]
 
 
-def splitmix64(numbers: Array) -> Array:
+def splitmix64(integers: Array) -> Array:
     """Hash each entry of a uint64 array with one step of the generator SplitMix64."""
-    numbers = numbers + np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in _SHIFTS_AND_FACTORS:
-        numbers ^= numbers >> shift
-        numbers *= factor
-    numbers ^= numbers >> np.uint64(31)
-    return numbers
+    hashes = integers + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        hashes ^= hashes >> np.uint64(shift)
+        hashes *= np.uint64(factor)
+    hashes ^= hashes >> np.uint64(31)
+    return hashes
 
 
 def label_hashes(labels: Sequence[object]) -> Array:
@@ -62,12 +58,12 @@ def read_units(unit: Any, rows: Rows) -> Array:
     return rows.broadcast(UNIT, hashes.reshape(column.shape[:1]))
 
 
-def all_or_no_units(parts: Iterable[bool | None], error: type[Error]) -> bool | None:
-    """Return whether rows have units, given that answer for each part. Raise `error` if the parts disagree.
+def all_or_no_units(have_units: Iterable[bool | None], error: type[Error]) -> bool | None:
+    """Return whether all of several sets of rows have units, or none do. Raise `error` if only some do.
 
-    None stands for a part with no rows, and is returned if no part has any.
+    None stands for a set with no rows, and is returned if all are empty.
     """
-    answers = {*parts} - {None}
+    answers = {*have_units} - {None}
     if len(answers) > 1:
         raise error(
             "Some rows came with a unit and some without, so it is unknown which belong together.\n"

@@ -29,7 +29,7 @@ class WideScores(Column):
 
     Attributes:
         source: The scores, or their `ReducedScores`. After `split_classes`, the classes are on the last axis.
-        values: No scores at first. The reader later puts each row's extremes here, for the usual checks.
+        values: A matrix with no columns, until the reader puts each row's extreme scores here to be checked.
     """
 
     def __init__(self, name: str, data: Any) -> None:
@@ -55,10 +55,10 @@ class WideScores(Column):
         source = self.source
         if not is_tensor(source) and (source.dtype.kind != "f" or source.dtype.itemsize > 8):
             source = self._as_floats(source.reshape(-1, source.shape[-1]), row_filter)
-        all_kept = row_filter.among_kept(np.ones(len(self.values), bool))
+        is_kept = row_filter.among_kept(np.ones(len(self.values), bool))
         max_rows = min(TUNING.wide_score_chunk // source.shape[-1], _MAX_CHUNK_ROWS)
         for rows, chunk in row_chunks(source, max_rows):
-            kept = all_kept[rows]
+            kept = is_kept[rows]
             if not kept.any():
                 continue
             matrix = to_array(chunk, self.name).reshape(-1, chunk.shape[-1])
