@@ -31,14 +31,12 @@ class Blocks(NamedTuple):
 
     @classmethod
     def concatenate(cls, parts: Iterable["Blocks"]) -> "Blocks":
-        """Concatenate tables of blocks."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, positions: Array | slice) -> "Blocks":
         return Blocks(*(column[positions] for column in self))
 
     def as_float64(self) -> "Blocks":
-        """Return a copy in float64."""
         return Blocks(*(column.astype(np.float64) for column in self))
 
     def join_runs(self, starts: Array) -> "Blocks":
@@ -84,7 +82,7 @@ class RankedBlocks:
         """Reweight the classes to this share of positives. A group that lacks a class gets totals of 0."""
         has_both = (self.positives > 0) & (self.negatives > 0)
         if not np.any(has_both):
-            return RankedBlocks(tuple, 0.0, 0.0)
+            return RankedBlocks(lambda: [], 0.0, 0.0)
 
         def reweighted_blocks() -> Iterator[Blocks]:
             for lowest, highest, positive, negative in self.blocks():
@@ -136,15 +134,14 @@ class BlockPage:
 
     @cached
     def tp_above(self) -> Floats:
-        """The positive weight strictly above each block, within its group."""
         return self._above(self.tp)
 
     @cached
     def fp_above(self) -> Floats:
-        """The negative weight strictly above each block, within its group."""
         return self._above(self.fp)
 
     def _above(self, running: Floats) -> Floats:
+        """Return a class's weight strictly above each block, within its group."""
         if self.ranking.edges is not None:
             running = running.copy()
             running[self.ranking.edges] = 0
@@ -161,7 +158,6 @@ class BlockPage:
         return np.flatnonzero(self.is_mixed & (self.positive > 0))
 
     def per_block(self, values: Numbers, positions: Array | None = None) -> Numbers:
-        """Repeat each group's value for each of its blocks, or for each of its blocks among `positions`."""
         return self.ranking.per_block(values, positions)
 
     def sum(self, values: Floats, positions: Array | None = None) -> Numbers:
@@ -182,7 +178,7 @@ class CurveFormula(NamedTuple):
 
     per_page: Callable[[BlockPage], tuple[Numbers, ...]]  # Returns one page's partial result.
     combine: Callable[..., Estimate]  # Takes the list of all the pages' partial results.
-    needs_negatives: bool = True  # Every metric is undefined without positives.
+    needs_negatives: bool = True  # Whether it is undefined without negatives, as all are without positives.
     depends_on_prevalence: bool = False
     value_is_low_bound: bool = False  # True of a maximum over thresholds, since a real threshold reaches it.
     # Returns (low, high) from overlapping blocks. None if raising a positive's score never lowers the metric.
@@ -205,7 +201,7 @@ def evaluate_formulas(
         }
         partial_results: dict[str, list[object]] = {key: [] for key in formulas if is_defined[key].any()}
         estimates = dict.fromkeys(formulas, UNDEFINED)
-        if not partial_results:
+        if not partial_results:  # The pages need not be read.
             return estimates
         for page in ranking.pages():
             for key, results in partial_results.items():

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streameval._cached import cached
-from streameval._types import Array, Floats, Mask
+from streameval._types import Array, Floats, Numbers
 from streameval.formulas.arithmetic import ROUNDING_TOLERANCE, pooled_mean, ratio, unit_scale
 from streameval.formulas.blocks import BlockPage, Blocks, RankedBlocks
 from streameval.formulas.losses import sigmoid
@@ -20,7 +20,7 @@ from streameval.formulas.ragged import concatenated_ranges, sum_by_group
 
 
 class _Points(NamedTuple):
-    """The fields of `CalibrationCurve`, which is a subclass so that it can have an attribute besides."""
+    """The fields of `CalibrationCurve`, which subclasses this so that it can also keep `bounds`."""
 
     prob_true: Floats
     prob_pred: Floats
@@ -84,31 +84,16 @@ def logits_to_probabilities(logits: RankedBlocks) -> RankedBlocks:
     return replace(logits, blocks=blocks)
 
 
-class _BinnedBlocks(NamedTuple):
-    """Blocks with the calibration bin of each. A block that straddles an edge appears once for each bin."""
-
-    bin: Array
-    share: Floats  # The estimated share of the block's weight that lies in this bin.
-    is_certain: Mask  # Whether the whole block is known to lie in this bin.
-    blocks: Blocks  # Their scores are probabilities.
-
-
 class _BinSums(NamedTuple):
-    """Sums of weight for each calibration bin."""
+    """Sums over the rows of some blocks, for each calibration bin."""
 
-    # These estimates divide a straddling block among its bins.
     positive: Floats
+    negative: Floats
     weight: Floats
-    probability: Floats
-    # These sums cover the blocks that lie wholly in the bin.
-    certain_positive: Floats
-    certain_weight: Floats
-    certain_lowest: Floats  # The sum of the probabilities, if every row has its block's lowest.
-    certain_highest: Floats
-    # These sums cover all the rows of the straddling blocks, any of which may lie in the bin.
-    possible_positive: Floats
-    possible_negative: Floats
-    possible_weight: Floats
+    # The sum of the probabilities, if every row is at its block's lowest, middle or highest one.
+    lowest: Floats
+    middle: Floats
+    highest: Floats
 
 
 def calibration_curve_from_blocks(
@@ -120,15 +105,24 @@ def calibration_curve_from_blocks(
         cuts = _quantile_cuts(ranking, total, bins, to_probability)
     else:
         cuts = np.linspace(0, 1, bins + 1)[1:-1]
-    scale, sums = unit_scale(total), np.zeros((len(_BinSums._fields), bins))
+    scale = unit_scale(total)
+    # `certain` sums the blocks that lie wholly in a bin. A block that straddles an edge goes whole into
+    # `possible` for each bin that it touches. `estimated` has all blocks, and divides those among their bins.
+    estimated, certain, possible = sums = np.zeros((3, len(_BinSums._fields), bins))
     lowest, highest = np.ones(bins), np.zeros(bins)
     for page in ranking.pages():
-        for binned in _assign_bins(page, total, cuts, by_quantile, to_probability):
-            sums += _sum_by_bin(binned, bins, scale)
-            np.minimum.at(lowest, binned.bin, binned.blocks.lowest)
-            np.maximum.at(highest, binned.bin, binned.blocks.highest)
-    occupied = _BinSums(*sums).weight > 0
-    return _curve_with_bounds(_BinSums(*sums[:, occupied]), lowest[occupied], highest[occupied], scale)
+        for bin_of, blocks, shares in _assign_bins(page, total, cuts, by_quantile, to_probability):
+            whole = _sum_by_bin(bin_of, blocks, scale, bins)
+            if shares is None:
+                certain += whole
+                estimated += whole
+            else:
+                possible += whole
+                estimated += _sum_by_bin(bin_of, blocks, scale, bins, shares)
+            np.minimum.at(lowest, bin_of, blocks.lowest)
+            np.maximum.at(highest, bin_of, blocks.highest)
+    occupied = _BinSums(*estimated).weight > 0
+    return _curve_with_bounds(sums[..., occupied], lowest[occupied], highest[occupied], scale)
 
 
 def _quantile_cuts(
@@ -153,9 +147,10 @@ def _quantile_cuts(
 
 def _assign_bins(
     page: BlockPage, total: float, cuts: Floats, by_quantile: bool, to_probability: Callable[[Floats], Floats]
-) -> Iterator[_BinnedBlocks]:
-    """Yield the blocks of a page that lie in one bin, and then those that straddle an edge.
+) -> Iterator[tuple[Array, Blocks, Floats | None]]:
+    """Yield (bins, blocks, None) for a page's blocks that lie in one bin, and then (bins, blocks, shares).
 
+    The second has each block that straddles an edge once per bin, with its estimated share in that bin.
     `cuts` are the inner edges: weights if `by_quantile`, and otherwise probabilities. A score on an edge
     belongs to the lower bin, and so do all the rows that tie with it.
     """
@@ -166,44 +161,39 @@ def _assign_bins(
     first_bin = cuts.searchsorted(start, "right" if by_quantile else "left")
     last_bin = np.where(page.is_mixed, np.maximum(cuts.searchsorted(stop), first_bin), first_bin)
     in_one_bin = first_bin == last_bin
-    yield _BinnedBlocks(first_bin[in_one_bin], np.ones(1), np.ones(1, bool), blocks.take(in_one_bin))
+    yield first_bin[in_one_bin], blocks.take(in_one_bin), None
 
     straddling = np.flatnonzero(~in_one_bin)
     bin_counts = (last_bin - first_bin + 1)[straddling]
     block, bins = straddling.repeat(bin_counts), concatenated_ranges(first_bin[straddling], bin_counts)
     edges = np.concatenate([[-np.inf], cuts, [np.inf]])
     overlap = np.minimum(edges[bins + 1], stop[block]) - np.maximum(edges[bins], start[block])
-    yield _BinnedBlocks(bins, overlap / (stop - start)[block], np.zeros(1, bool), blocks.take(block))
+    yield bins, blocks.take(block), overlap / (stop - start)[block]
 
 
-def _sum_by_bin(binned: _BinnedBlocks, bins: int, scale: float) -> _BinSums:
-    blocks = binned.blocks
-    positive, weight = blocks.positive * scale, (blocks.negative + blocks.positive) * scale
-    estimated = [positive, weight, weight * (blocks.lowest + blocks.highest) / 2]
-    certain = [positive, weight, weight * blocks.lowest, weight * blocks.highest]
-    possible = [positive, blocks.negative * scale, weight]
-    columns = [
-        *(column * binned.share for column in estimated),
-        *(column * binned.is_certain for column in certain),
-        *(column * ~binned.is_certain for column in possible),
-    ]
-    return _BinSums(*(sum_by_group(binned.bin, column, bins) for column in columns))
+def _sum_by_bin(bin_of: Array, blocks: Blocks, scale: float, bins: int, shares: Numbers = 1.0) -> _BinSums:
+    """Sum `shares` of each block into its bin, with every weight multiplied by `scale`."""
+    lowest, highest, positive, negative = blocks
+    weight = (negative + positive) * scale
+    probabilities = weight * lowest, weight * (lowest + highest) / 2, weight * highest
+    columns = positive * scale, negative * scale, weight, *probabilities
+    return _BinSums(*(sum_by_group(bin_of, column * shares, bins) for column in columns))
 
 
-def _curve_with_bounds(sums: _BinSums, lowest: Floats, highest: Floats, scale: float) -> CalibrationCurve:
-    """Build the curve. Each bound takes in or leaves out the uncertain rows, whichever moves it furthest."""
-    mean_probability = (sums.probability / sums.weight).clip(lowest, highest)
-    curve = CalibrationCurve(sums.positive / sums.weight, mean_probability, sums.weight / scale)
-    min_share = ratio(sums.certain_positive, sums.certain_weight + sums.possible_negative)
-    max_share = ratio(
-        sums.certain_positive + sums.possible_positive, sums.certain_weight + sums.possible_positive
-    )
-    max_weight = sums.certain_weight + sums.possible_weight
-    min_probability = (sums.certain_lowest + sums.possible_weight * lowest) / max_weight
-    max_probability = (sums.certain_highest + sums.possible_weight * highest) / max_weight
+def _curve_with_bounds(sums: Floats, lowest: Floats, highest: Floats, scale: float) -> CalibrationCurve:
+    """Build the curve. Each bound takes in or leaves out the possible rows, whichever moves it furthest."""
+    estimated, certain, possible = (_BinSums(*part) for part in sums)
+    mean_probability = (estimated.middle / estimated.weight).clip(lowest, highest)
+    share = estimated.positive / estimated.weight
+    curve = CalibrationCurve(share, mean_probability, estimated.weight / scale)
+    min_share = ratio(certain.positive, certain.weight + possible.negative)
+    max_share = ratio(certain.positive + possible.positive, certain.weight + possible.positive)
+    max_weight = certain.weight + possible.weight
+    min_probability = (certain.lowest + possible.weight * lowest) / max_weight
+    max_probability = (certain.highest + possible.weight * highest) / max_weight
     curve.bounds = {
         "prob_true": (np.nan_to_num(min_share, nan=1), np.nan_to_num(max_share)),
         "prob_pred": (min_probability.clip(lowest, highest), max_probability.clip(lowest, highest)),
-        "weight": (sums.certain_weight / scale, max_weight / scale),
+        "weight": (certain.weight / scale, max_weight / scale),
     }
     return curve

@@ -8,7 +8,7 @@ import numpy as np
 from streameval._types import Array, Floats, Mask
 from streameval.formulas.arithmetic import ROUNDING_TOLERANCE, ratio, sum_of_others, unit_scale
 from streameval.formulas.ragged import sum_by_group
-from streameval.formulas.rates import overlaps
+from streameval.formulas.rates import f1, iou, other_f_scores
 
 
 class ClassCounts(NamedTuple):
@@ -49,7 +49,7 @@ class ClassCounts(NamedTuple):
 def class_rates(counts: ClassCounts, betas: Sequence[float] = ()) -> dict[str, Floats]:
     """Return each class's precision, recall, F scores and IoU: the rates that need no true negatives."""
     rates = {"precision": ratio(counts.tp, counts.predicted), "recall": ratio(counts.tp, counts.support)}
-    return rates | overlaps(*counts, betas)
+    return rates | {"f1": f1(*counts), **other_f_scores(*counts, betas), "iou": iou(*counts)}
 
 
 def class_averages(values: Floats, support: Floats, included: Mask) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Reduces each row of class scores to a few numbers: its prediction, its losses and its log-odds.
+"""Reduce each row of class scores to a few numbers: its prediction, its losses and its log-odds.
 
 A row's results never depend on the other rows, so ranks and ties are the same under any batching.
 """
@@ -41,9 +41,7 @@ class RowResults(NamedTuple):
 
     prediction: Floats  # The fields that share a name with one of `RowSums` are copied from there.
     rank: Floats
-    true_probability: Floats = (
-        _NOT_COMPUTED  # The true class's probability, before any clipping. It is 0 for logits.
-    )
+    true_probability: Floats = _NOT_COMPUTED  # The true class's, before any clipping. It is 0 for logits.
     log_loss: Floats = _NOT_COMPUTED
     brier: Floats = _NOT_COMPUTED
     confidence: Floats = _NOT_COMPUTED  # The predicted class's probability.
@@ -108,6 +106,7 @@ class RowScorer:
             true_probability, confidence = np.zeros(len(truth)), 1 / (1 + rest)
             log_loss = behind_top + np.log1p(rest)
             wrong_terms = np.where(is_right, rest, 1 + rest - np.exp(-behind_top))
+            # In a wrong row, the top class's term of 1 is an error too, which `squares` leaves out.
             brier = (sums.squares + ~is_right + wrong_terms**2) / (1 + rest) ** 2
         outside = (sums.top > 1) | (sums.low < 0)
         results = sums.prediction, sums.rank, true_probability, log_loss, brier, confidence, outside
@@ -168,7 +167,7 @@ def _fill_probability_sums(sums: RowSums, truth: Array, scores: Array) -> None:
 
 
 def _fill_logit_sums(sums: RowSums, truth: Array, logits: Array, needs_log_odds: bool) -> None:
-    """Fill in every field but `rank` and `own`."""
+    """Fill in every field but `rank` and `true_score`."""
     shift, others, wrong_squares = np.zeros((3, len(truth)))
     for rows in _chunks(logits):
         chunk = logits[rows]

@@ -46,29 +46,30 @@ def pr_curve(ranking: RankedBlocks, max_points: int | None, prevalence: float | 
 
 def _operating_points(ranking: RankedBlocks, max_points: int | None) -> tuple[Floats, Floats, Floats]:
     """Return (tp, fp, threshold) with no row predicted positive, and then at each block's lowest score."""
-    pieces = [np.array([[0.0], [0.0], [np.inf]])]
+    pages = [np.array([[0.0], [0.0], [np.inf]])]  # Each has the rows tp, fp and threshold.
     unread = (np.stack([page.tp[1:], page.fp[1:], page.lowest]) for page in ranking.pages())
     point_count = 1
-    for piece in unread:
-        pieces.append(piece)
-        point_count += piece.shape[1]
+    for points in unread:
+        pages.append(points)
+        point_count += points.shape[1]
         if max_points is not None and point_count > max_points:
-            # This reads all the remaining pages, one at a time, and so ends the loop.
-            pieces[1:] = _thin_points(chain(pieces[1:], unread), ranking, max_points)
-    tp, fp, thresholds = np.concatenate(pieces, axis=1)
+            pages[1:] = _thin_points(chain(pages[1:], unread), ranking, max_points)
+            break
+    tp, fp, thresholds = np.concatenate(pages, axis=1)
     return tp, fp, thresholds
 
 
-def _thin_points(pieces: Iterable[Floats], ranking: RankedBlocks, max_points: int) -> list[Floats]:
-    """Keep the points at even steps of TPR + FPR, and the last. A rare class so keeps its share of them."""
-    steps = np.linspace(0, bool(ranking.positives) + bool(ranking.negatives), max_points)[1:-1]
+def _thin_points(pages: Iterable[Floats], ranking: RankedBlocks, max_points: int) -> list[Floats]:
+    """Keep the points at even steps of TPR + FPR, and the last. That gives a rare class its share."""
+    end = np.count_nonzero([ranking.positives, ranking.negatives])  # An absent class's rate stays at 0.
+    steps = np.linspace(0, end, max_points)[1:-1]
     kept = []
-    for piece in pieces:
-        tp, fp, _ = piece
+    for points in pages:
+        tp, fp, _ = points
         positions = np.searchsorted(tp / (ranking.positives or 1) + fp / (ranking.negatives or 1), steps)
         is_later = positions == len(tp)
         if not is_later.all():
-            kept.append(piece[:, np.unique(positions[~is_later])])
-        steps, last = steps[is_later], piece[:, -1:]
+            kept.append(points[:, np.unique(positions[~is_later])])
+        steps, last = steps[is_later], points[:, -1:]
     has_last_threshold = kept and kept[-1][2, -1] == last[2, 0]
     return kept if has_last_threshold else [*kept, last]

@@ -60,13 +60,11 @@ class Distribution(NamedTuple):
         highest = blocks.highest[by_highest][highest_ranks.searchsorted(ranks)]
         starts = is_run_start(lowest, highest).nonzero()[0]
         below = np.append(0, ranks[np.append(starts[1:], len(ranks)) - 1])
-        return cls(
-            np.minimum(lowest, highest)[starts], highest[starts], below, _are_counts(weight, below[-1])
-        )
+        lowest = np.minimum(lowest, highest)
+        return cls(lowest[starts], highest[starts], below, _are_counts(weight, total=below[-1]))
 
     @property
     def weight(self) -> float:
-        """The total weight of the rows."""
         return float(self.below[-1])
 
     def quantile_blocks(self, share: Fraction) -> tuple[int, int]:
@@ -134,12 +132,11 @@ def quantile_shares(
     is_comparable = same_as_next | (edges[:-1] < lowest[1:])  # Blocks may overlap.
     is_exact &= np.append(is_comparable, True) & np.append(True, is_comparable)
 
-    def bin_shares(side: Distribution) -> BoundedShares:
-        cdf = BoundedShares(
-            *np.where(starts_repeat, side.cdf(lower_edges, strictly_below=True), side.cdf(edges))
-        )
-        low = np.where(is_exact, cdf.low, side.cdf(lowest, strictly_below=True).low)
-        high = np.where(is_exact, cdf.high, side.cdf(reference.highest[last]).high)
+    def bin_shares(distribution: Distribution) -> BoundedShares:
+        below_edges = distribution.cdf(lower_edges, strictly_below=True)
+        cdf = BoundedShares(*np.where(starts_repeat, below_edges, distribution.cdf(edges)))
+        low = np.where(is_exact, cdf.low, distribution.cdf(lowest, strictly_below=True).low)
+        high = np.where(is_exact, cdf.high, distribution.cdf(reference.highest[last]).high)
         value, low, high = (np.concatenate([[0], inner, [1]]) for inner in (cdf.value, low, high))
         return BoundedShares(np.diff(value), (low[1:] - high[:-1]).clip(0), high[1:] - low[:-1])
 

@@ -29,9 +29,8 @@ def tighten_bounds(first: Estimate, other: Estimate | None = None, *, margin: fl
         is_better = width < first.high - first.low and gap > width / 8
         best = other.value if is_better else first.value
         value = first.value if gap < margin else min(max(best, low), high)
-    return Estimate(
-        value, max(min(low, value - margin), first.low), min(max(high, value + margin), first.high)
-    )
+    low, high = min(low, value - margin), max(high, value + margin)
+    return Estimate(value, max(low, first.low), min(high, first.high))
 
 
 def join_overlapping(blocks: Blocks) -> Blocks:

@@ -27,7 +27,6 @@ class Items(NamedTuple):
 
     @property
     def size(self) -> int:
-        """The number of rows in the table."""
         return len(self.query)
 
     def take(self, rows: Array) -> "Items":
@@ -120,9 +119,8 @@ def _rank_top_items(scores: Array, graded: Array, grades: Array, depth: int) -> 
     best = scores[:, : width - width % groups].reshape(query_count, -1, groups).max(axis=1)
     min_score = np.partition(best, -depth, axis=1)[:, -depth].clip(min=np.finfo(scores.dtype).min)
     is_top = (scores >= min_score[:, None]).ravel()
-    graded_items = single_items(
-        graded // width, np.where(is_top[graded], scores.take(graded), -np.inf), grades
-    )
+    graded_scores = np.where(is_top[graded], scores.take(graded), -np.inf)
+    graded_items = single_items(graded // width, graded_scores, grades)
     is_top[graded] = False
     others = np.flatnonzero(is_top)
     other_items = single_items(others // width, scores.take(others), np.zeros(len(others), grades.dtype))

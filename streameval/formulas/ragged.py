@@ -7,6 +7,7 @@ Groups are given in one of two ways. `group` has each element's group number. `e
 import numpy as np
 
 from streameval._types import Array, Floats, Mask
+from streameval.inputs.arrays import concatenated_ranges as concatenated_ranges  # The readers need it too.
 
 
 def is_run_start(*columns: Array) -> Mask:
@@ -18,14 +19,14 @@ def is_run_start(*columns: Array) -> Mask:
     return is_start
 
 
-def stable_argsort(numbers: Array) -> Array:
-    """Return a stable `argsort` of non-negative integers. A number and its position must fit in 63 bits."""
-    if numbers.max(initial=0) < 2**16:
-        return numbers.astype(np.uint16).argsort(kind="stable")  # NumPy uses a radix sort for 16 bits.
+def stable_argsort(integers: Array) -> Array:
+    """Return a stable `argsort` of non-negative integers. Each, with its position, must fit in 63 bits."""
+    if integers.max(initial=0) < 2**16:
+        return integers.astype(np.uint16).argsort(kind="stable")  # NumPy uses a radix sort for 16 bits.
     # Sorting values is much faster than `argsort`, so each number carries its position in its low bits.
-    position_bits = len(numbers).bit_length()
-    keys = numbers.astype(np.int64) << position_bits
-    keys |= np.arange(len(numbers))
+    position_bits = len(integers).bit_length()
+    keys = integers.astype(np.int64) << position_bits
+    keys |= np.arange(len(integers))
     keys.sort()
     keys &= (1 << position_bits) - 1
     return keys
@@ -86,17 +87,6 @@ def groups_and_offsets(lengths: Array) -> tuple[Array, Array]:
     """
     group = np.arange(len(lengths)).repeat(lengths)
     return group, np.arange(len(group)) - prefix_sums(lengths)[group]
-
-
-def concatenated_ranges(starts: Array, lengths: Array) -> Array:
-    """Return `arange(start, start + length)` for each start and length, in one array.
-
-    >>> concatenated_ranges(np.array([5, 0]), np.array([2, 3])).tolist()
-    [5, 6, 0, 1, 2]
-    """
-    positions: Array = (starts - prefix_sums(lengths)[:-1]).repeat(lengths)
-    positions += np.arange(len(positions))
-    return positions
 
 
 def accumulate_by_group(operation: np.ufunc, values: Floats, offset: Array) -> Floats:

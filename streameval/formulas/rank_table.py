@@ -42,7 +42,7 @@ class Slots(NamedTuple):
     rank: Array  # The top rank is 1.
     hit: Floats  # The probability that the item here is relevant.
     first_hit: Floats  # The probability that it is the query's first relevant item.
-    precision: Floats  # The mean of: the precision down to here if the item is relevant, and otherwise 0.
+    precision: Floats  # The expected precision down to here, counted as 0 if the item here is not relevant.
     discounted_gain: Floats
 
 
@@ -73,9 +73,8 @@ def build_rank_table(
     "linear", and otherwise 2 ** grade - 1.
     """
     items_before = prefix_sums(ranked.copies)
-    query_edges = items_before[
-        ranked.query.searchsorted(np.arange(query_count + 1, dtype=ranked.query.dtype))
-    ]
+    first_rows = ranked.query.searchsorted(np.arange(query_count + 1, dtype=ranked.query.dtype))
+    query_edges = items_before[first_rows]
     graded_rows = np.flatnonzero(ranked.grade > 0)
     graded = ranked.take(graded_rows)
     grade, copies = graded.grade.astype(np.float64), graded.copies.astype(np.int64)
@@ -125,11 +124,10 @@ def _expected_slots(ties: Ties, depth: int) -> Slots:
     # The first hit is here if every earlier rank of the tie is a miss, and this rank is a hit.
     first_hit = np.zeros(len(tie))
     possible = np.flatnonzero((relevant_above == 0) & (offset <= size - relevant))
-    remaining = size[possible] - offset[possible]
-    previous_miss = np.where(
-        offset[possible] > 0, (remaining + 1 - relevant[possible]) / (remaining + 1), 1.0
-    )
-    all_misses = accumulate_by_group(np.multiply, previous_miss, offset[possible])
+    earlier_ranks = offset[possible]
+    remaining = size[possible] - earlier_ranks
+    previous_miss = np.where(earlier_ranks > 0, (remaining + 1 - relevant[possible]) / (remaining + 1), 1.0)
+    all_misses = accumulate_by_group(np.multiply, previous_miss, earlier_ranks)
     first_hit[possible] = all_misses * relevant[possible] / remaining
 
     return Slots(

@@ -37,13 +37,8 @@ def rates(tp: Counts, fp: Counts, fn: Counts, tn: Counts, betas: Sequence[float]
         for key, formula in formulas_reading(ConfusionCounts).items():
             values[key] = formula(counts)
             if key == "f1":  # The other F scores stand beside it.
-                values |= _other_f_scores(tp, fp, fn, betas)
+                values |= other_f_scores(tp, fp, fn, betas)
     return values
-
-
-def overlaps(tp: Counts, fp: Counts, fn: Counts, betas: Sequence[float]) -> dict[str, Counts]:
-    """Return the rates that ignore true negatives: F1, F at each other beta, and IoU."""
-    return {"f1": f1(tp, fp, fn), **_other_f_scores(tp, fp, fn, betas), "iou": iou(tp, fp, fn)}
 
 
 def f1(tp: Counts, fp: Counts, fn: Counts) -> Counts:
@@ -56,15 +51,15 @@ def iou(tp: Counts, fp: Counts, fn: Counts) -> Counts:
     return ratio(tp, tp + fp + fn)
 
 
-def _other_f_scores(tp: Counts, fp: Counts, fn: Counts, betas: Sequence[float]) -> dict[str, Counts]:
+def other_f_scores(tp: Counts, fp: Counts, fn: Counts, betas: Sequence[float]) -> dict[str, Counts]:
+    """Return the F score for each beta other than 1, by its key, such as "f2"."""
     scores = {}
     for beta in betas:
         if beta != 1:
-            # Scaled first, so that huge weights do not overflow.
-            hits, alarms, misses = np.multiply(np.broadcast_arrays(tp, fp, fn), unit_scale(tp + fp + fn))
-            scores[f"f{number_for_key(beta)}"] = ratio(
-                hits, hits + (alarms + beta**2 * misses) / (1 + beta**2)
-            )
+            scale = unit_scale(tp + fp + fn)  # Huge weights would overflow.
+            hits, alarms, misses = np.multiply(np.broadcast_arrays(tp, fp, fn), scale)
+            errors = (alarms + beta**2 * misses) / (1 + beta**2)
+            scores[f"f{number_for_key(beta)}"] = ratio(hits, hits + errors)
     return scores
 
 
@@ -88,7 +83,7 @@ def outcomes(
         "tn": observed["specificity"] * (1 - prevalence),
     }
     total = (tp + tn) + (fp + fn)
-    # Reweighting cannot move these, so they keep their last bits too.
+    # Reweighting cannot move these, so they are kept exactly as observed.
     unchanged = {key: observed[key] for key in ("recall", "fpr", "specificity", "balanced_accuracy")}
     return {key: share * total for key, share in shares.items()} | rates(**shares, betas=betas) | unchanged
 

@@ -121,8 +121,7 @@ def _hypergeometric(size: Array, marked: Array, drawn: Array) -> tuple[Array, Fl
     # Each probability is the one before it times numerator / denominator. Logarithms avoid overflow.
     numerator = (marked[urn] - count + 1) * (drawn[urn] - count + 1)
     denominator = count * ((size - marked - drawn)[urn] + count)
-    logs = accumulate_by_group(
-        np.add, np.log(numerator / np.where(offset > 0, denominator, numerator)), offset
-    )
+    log_ratios = np.log(numerator / np.where(offset > 0, denominator, numerator))
+    logs = accumulate_by_group(np.add, log_ratios, offset)
     odds = np.exp(logs - np.maximum.reduceat(logs, np.flatnonzero(offset == 0))[urn])
     return urn, count, odds / sum_by_group(urn, odds, len(size))[urn]

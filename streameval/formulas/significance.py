@@ -56,7 +56,7 @@ def mcnemar_p(wins: int, losses: int) -> float:
 def mcnemar_interval(wins: int, losses: int, rows: float, alpha: float) -> tuple[float, float]:
     """Return an interval for `(wins - losses) / rows` that holds 0 exactly when `mcnemar_p` is over `alpha`.
 
-    The difference is a product: the share of rows that differ, times the net share of those that were won.
+    The difference is a product: the share of rows that differ, times the *lead*, the net share of those won.
     Each factor has Clopper and Pearson's interval, and their margins are added in squares.
     """
     differing = wins + losses

@@ -24,10 +24,10 @@ class ThresholdSplit:
 
     def refined_by(self, other: "ThresholdSplit") -> "ThresholdSplit":
         """Return a split with fewer unsure rows, using another split of the same rows."""
-        now_below = (other.below - self.below).clip(0, self.unsure)
-        now_above = (other.above - self.above).clip(0, self.unsure)
-        unsure = np.minimum((self.unsure - now_below - now_above).clip(0), other.unsure)
-        return ThresholdSplit(self.below + now_below, self.above + now_above, unsure, self.weights_are_counts)
+        to_below = (other.below - self.below).clip(0, self.unsure)
+        to_above = (other.above - self.above).clip(0, self.unsure)
+        unsure = np.minimum((self.unsure - to_below - to_above).clip(0), other.unsure)
+        return ThresholdSplit(self.below + to_below, self.above + to_above, unsure, self.weights_are_counts)
 
 
 def split_at(ranking: RankedBlocks, threshold: float) -> ThresholdSplit:
@@ -50,7 +50,7 @@ def outcome_estimates(
     either class lies above it, so the four corners (all or none of each class) give the bounds.
     """
     half = split.unsure / 2
-    if split.weights_are_counts:
+    if split.weights_are_counts:  # Counts stay whole.
         half = np.minimum([np.floor(half[0]), np.ceil(half[1])], split.unsure)
     moved_up = np.array([half, *(split.unsure * corner for corner in ([0, 0], [0, 1], [1, 0], [1, 1]))])
     (fp, tp), (tn, fn) = (split.above + moved_up).T, (split.below + (split.unsure - moved_up)).T
@@ -61,6 +61,7 @@ def outcome_estimates(
 
 
 def _first_with_range(values: Floats) -> Estimate:
+    """Return the first value, with the lowest and highest of all as its bounds."""
     if np.isnan(values[0]):
         return Estimate(values[0], values[0], values[0])
     return Estimate(values[0], np.nanmin(values), np.nanmax(values))
@@ -125,8 +126,8 @@ def best_threshold(ranking: RankedBlocks, goal: ThresholdGoal) -> ThresholdChoic
     # The totals are the ends of the running sums, so that rounding leaves nothing below the last threshold.
     totals = max(((page.tp[-1], page.fp[-1]) for page in ranking.pages()), default=(0.0, 0.0))
     best, ceiling = _Candidate(-math.inf, 0.0, math.nan), -math.inf
-    for number, page in enumerate(ranking.pages()):
-        if number == 0 and goal.cost is not None and page.highest[0] < np.inf:
+    for page_number, page in enumerate(ranking.pages()):
+        if page_number == 0 and goal.cost is not None and page.highest[0] < np.inf:
             # It may be cheapest to predict no row positive.
             best = _better_of(best, *goal.evaluate(np.zeros(1), np.zeros(1), totals), np.array([np.inf]))
         best = _better_of(best, *goal.evaluate(page.tp[1:], page.fp[1:], totals), page.lowest)
