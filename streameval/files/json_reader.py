@@ -228,7 +228,9 @@ def _as_bytes(value: JsonValue) -> bytes | None:
 
 
 def _may_be_rounded(column: pa.Array) -> bool:
-    """Return whether a column of floats may have lost digits of a long integer, such as an id."""
+    """Return whether floats, or lists of them, may have lost digits of a long integer, such as an id."""
+    if pa.types.is_list(column.type):
+        column = column.flatten()
     return column.type == pa.float64() and bool((np.abs(np.asarray(column)) >= LARGEST_EXACT_INTEGER).any())
 
 

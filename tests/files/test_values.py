@@ -194,3 +194,9 @@ def test_thousands_separators_are_read_once_a_column_shows_them(tmp_path, weight
 
 def test_a_stray_zero_byte_is_no_sign_of_utf_16(read):
     assert read(b"y,p,n\n0,0.1,a\0\n1,0.9,b\n1,0.8,c\n").compute()["count"] == 3
+
+
+def test_long_integers_in_json_lists_keep_every_digit(read):
+    first, second = 2**53, 2**53 + 1  # These are the same float.
+    data = f'{{"y": [{first}], "p": [0.9, 0.1]}}\n{{"y": [{second}], "p": [0.1, 0.9]}}\n'
+    assert read(data, se.MultilabelEvaluator([first, second])).compute()["subset_accuracy"] == 1
