@@ -14,10 +14,11 @@ from streameval._extras import needs_extra
 from streameval.errors import InputError
 from streameval.files.cells import is_list_type, is_text, to_numpy
 from streameval.files.chunks import Chunk, find_columns
+from streameval.files.lists import list_lengths
 from streameval.files.source import error_at
 from streameval.inputs.slices import range_text, slice_value_text
 
-CELLS_PER_BATCH, BYTES_PER_BATCH = 1 << 19, 1 << 24
+VALUES_PER_BATCH, BYTES_PER_BATCH = 1 << 19, 1 << 24
 FieldPath = tuple[str | int, ...]  # A column's name, and then names of fields or positions in lists.
 _SPARK_VECTOR_FIELDS, _SPARSE_VECTOR = ["type", "size", "indices", "values"], 0
 
@@ -68,7 +69,8 @@ def as_chunks(
     path: Path, batches: Iterable[pa.RecordBatch], fields: dict[str, FieldPath], header: Sequence[str]
 ) -> Iterator[Chunk]:
     """Yield some fields of record batches as chunks. `header` names all the columns of their table."""
-    rows_before, wanted = 0, [*dict.fromkeys(top for top, *_ in fields.values())]
+    wanted = [*dict.fromkeys(top for top, *_ in fields.values())]
+    rows_before = 0
     slices = chain.from_iterable(_split_large_batch(batch.select(wanted)) for batch in batches)
     for batch in chain.from_iterable(map(_split_by_decoded_size, slices)):
         columns = {
@@ -83,15 +85,13 @@ def nested_field(column: pa.Array, step: str | int) -> pa.Array:
     """Return a field of each struct, or an item of each list. It is null where a row has none."""
     if isinstance(step, str):
         return column.flatten()[column.type.get_field_index(step)]
-    import pyarrow.compute as pc
-
-    lengths = to_numpy(pc.list_value_length(column).cast(pa.int64()).fill_null(0))
+    lengths = list_lengths(column).clip(0)
     return column.flatten().take(pa.array(lengths.cumsum() - lengths + step, mask=lengths <= step))
 
 
 def _split_large_batch(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """Cut a batch to a limited number of rows and bytes, since a frame may be one batch of any size."""
-    step = max(min(CELLS_PER_BATCH, 2 * BYTES_PER_BATCH * len(batch) // max(batch.nbytes, 1)), 1)
+    step = max(min(VALUES_PER_BATCH, 2 * BYTES_PER_BATCH * len(batch) // max(batch.nbytes, 1)), 1)
     return (batch.slice(start, step) for start in range(0, len(batch), step))
 
 
@@ -156,9 +156,8 @@ def _simplified_extension(storage: pa.Array, name: str, details: bytes) -> pa.Ar
     if name == "pandas.interval":
         closed = json.loads(details)["closed"]
         are_closed = closed in ("left", "both"), closed in ("right", "both")
-        texts = [
-            ends and range_text(ends["left"], ends["right"], *are_closed) for ends in storage.to_pylist()
-        ]
+        intervals = storage.to_pylist()
+        texts = [ends and range_text(ends["left"], ends["right"], *are_closed) for ends in intervals]
         return pa.array(texts, pa.string())
     return _simplified(storage, {})
 

@@ -1,5 +1,6 @@
 """Reads the inputs whose columns have types already: Parquet, Arrow and npz files, and frames in memory."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, takewhile
@@ -13,7 +14,7 @@ from streameval._text import show
 from streameval._types import Array
 from streameval.errors import InputError
 from streameval.files import arrow_columns
-from streameval.files.arrow_columns import as_chunks, find_fields
+from streameval.files.arrow_columns import as_chunks, dotted_name, find_fields
 from streameval.files.cells import cell_text, is_text
 from streameval.files.chunks import Chunk, find_columns
 from streameval.files.source import (
@@ -39,7 +40,7 @@ def read_parquet(source: Source, names: Sequence[str]) -> Iterator[Chunk]:
     from pyarrow.parquet import ParquetFile
 
     with as_seekable(source) as stream, reporting_damage(source.path, "Parquet file", pa.ArrowException):
-        size, rows_read = stream.seek(0, 2), 0
+        size = stream.seek(0, os.SEEK_END)
         open_file = partial(
             ParquetFile,
             stream,
@@ -56,14 +57,16 @@ def read_parquet(source: Source, names: Sequence[str]) -> Iterator[Chunk]:
         fields = find_fields(source.path, schema, names)
         # Parquet can read one field of a struct, but only the whole of a list.
         paths = {
-            name: ".".join(map(str, takewhile(lambda step: isinstance(step, str), field)))
+            name: dotted_name(tuple(takewhile(lambda step: isinstance(step, str), field)))
             for name, field in fields.items()
         }
-        if texts := [column.name for column in schema if column.name in paths.values() and is_text(column)]:
-            file = open_file(metadata=file.metadata, read_dictionary=texts)
+        text_columns = [column.name for column in schema if column.name in paths.values() and is_text(column)]
+        if text_columns:
+            file = open_file(metadata=file.metadata, read_dictionary=text_columns)
         # Spark and Hive write UTC instants as INT96, a type that cannot name a zone.
         instants = {column.path for column in file.schema if column.physical_type == "INT96"}
         batches = _parquet_batches(file, [*dict.fromkeys(paths.values())])
+        rows_read = 0
         for chunk in as_chunks(source.path, batches, fields, schema.names):
             for name, path in paths.items():
                 if path in instants:
@@ -87,9 +90,9 @@ def _parquet_batches(file: "ParquetFile", paths: list[str]) -> Iterator[pa.Recor
         group = file.metadata.row_group(number)
         columns = map(group.column, range(group.num_columns))
         leaves = [column for column in columns if f"{column.path_in_schema}.".startswith(prefixes)]
-        cells = max(sum(leaf.num_values for leaf in leaves), group.num_rows * len(paths), 1)
+        values = max(sum(leaf.num_values for leaf in leaves), group.num_rows * len(paths), 1)
         size = max(sum(leaf.total_uncompressed_size for leaf in leaves), 1)
-        share = min(arrow_columns.CELLS_PER_BATCH / cells, arrow_columns.BYTES_PER_BATCH / size)
+        share = min(arrow_columns.VALUES_PER_BATCH / values, arrow_columns.BYTES_PER_BATCH / size)
         yield from file.iter_batches(max(int(group.num_rows * share), 1), [number], paths, use_threads=False)
 
 
@@ -104,7 +107,7 @@ def read_arrow(source: Source, names: Sequence[str]) -> Iterator[Chunk]:
                 raise joined_files_error(source.path, "Arrow streams")
             return
         with as_seekable(source) as stream:
-            if stream_contains(stream, _ARROW_SEAM, within=stream.seek(0, 2)):
+            if stream_contains(stream, _ARROW_SEAM, within=stream.seek(0, os.SEEK_END)):
                 raise joined_files_error(source.path, "Arrow files")
             file = ipc.open_file(stream)
             batches = map(file.get_batch, range(file.num_record_batches))
@@ -179,12 +182,11 @@ def _read_pandas(frame: "pd.DataFrame", names: Sequence[str]) -> Iterator[Chunk]
         frame = frame.reset_index(levels)
     header = [*map(str, frame.columns)]
     indexes = _top_level_indexes(FRAME, header, names)
-    step = max(arrow_columns.CELLS_PER_BATCH // len(indexes), 1)
+    step = max(arrow_columns.VALUES_PER_BATCH // len(indexes), 1)
 
     def batch_at(start: int) -> pa.RecordBatch:
-        return pa.record_batch(
-            {header[index]: _from_series(frame.iloc[start : start + step, index]) for index in indexes}
-        )
+        rows = slice(start, start + step)
+        return pa.record_batch({header[index]: _from_series(frame.iloc[rows, index]) for index in indexes})
 
     fields = find_fields(FRAME, batch_at(0).schema, names)
     return as_chunks(FRAME, map(batch_at, range(0, len(frame), step)), fields, header)

@@ -15,7 +15,7 @@ _SPREADSHEET_ERRORS = (
     *("#value!", "#wert!", "#valeur!", "#¡valor!", "#valor!", "#valore!", "#waarde!", "#знач!"),
     *("#num!", "#zahl!", "#nombre!", "#¡num!", "#ref!", "#bezug!", "#¡ref!", "#name?", "#nom?"),
 )
-# Both are in lower case.
+# Text is put in lower case before it is looked up in either of these.
 MISSING_TEXTS = frozenset({"", "na", "n/a", "<na>", "nan", "nat", "null", "\\n", *_SPREADSHEET_ERRORS})
 BOOLEAN_TEXTS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 

@@ -24,7 +24,7 @@ class Chunk(NamedTuple):
 
     columns: dict[str, pa.Array]
     error_at: Callable[[int, str], InputError]  # Takes a row and a message, and adds the file and the line.
-    header: Sequence[str] = ()  # The names of all the table's columns, including those that were not read.
+    header: Sequence[str]  # The names of all the table's columns, including those that were not read.
 
     @property
     def row_count(self) -> int:

@@ -34,11 +34,9 @@ class ConfidenceConverter:
     """A converter from the confidence in a predicted class to the probability of the positive class."""
 
     def __init__(self, schema: Schema, *, may_be_under_half: bool) -> None:
-        if schema.columns or schema.score_type != "probability" or not schema.example:
-            raise InputError(
-                Sentence(Setting("confidence"), " needs a model of two classes that gives probabilities.\n")
-                + _FOR_MANY_CLASSES
-            )
+        if not takes_one_probability(schema):
+            problem = " needs a model of two classes that gives probabilities.\n"
+            raise InputError(Sentence(Setting("confidence"), problem) + _FOR_MANY_CLASSES)
         self._positive, self._may_be_under_half = schema.positive_label, may_be_under_half
         self._classes = [schema.positive_label] if schema.learns_negative else [1, 0]
         self._ignored = schema.labels[len(self._classes) :]
@@ -53,11 +51,8 @@ class ConfidenceConverter:
             if is_missing(label) or label in self._classes or (are_true and label in self._ignored):
                 continue
             if len(self._classes) == 2:
-                remedy = Sentence(
-                    "Spell the predictions as the labels are, and name the positive class with ",
-                    Setting("pos_label"),
-                    ". ",
-                )
+                advice = "Spell the predictions as the labels are, and name the positive class with "
+                remedy = Sentence(advice, Setting("pos_label"), ". ")
                 problem = f"and the two classes are {show_all(self._classes)}"
                 raise CellError(rows.index(label), problem, remedy + _FOR_MANY_CLASSES)
             self._classes.append(label)
@@ -79,6 +74,11 @@ class ConfidenceConverter:
         return np.where(are_missing(predicted), np.nan, scores)
 
 
+def takes_one_probability(schema: Schema) -> bool:
+    """Return whether an accumulator is known to take the probability of the positive class of two."""
+    return schema.score_type == "probability" and not schema.columns and bool(schema.example)
+
+
 def has_threshold(template: Accumulator) -> bool:
     """Return whether the evaluator within a template has a threshold other than 0.5."""
     return Spec.of(template).settings.get("threshold") not in (None, 0.5)
@@ -98,7 +98,7 @@ def refuse_confidence_as_score(
     if is_pycaret:
         predictions = by_folded[_PYCARET_PREDICTION]
     elif has_labels and fold_text(name) in _CONFIDENCE_NAMES and by_folded.keys() & {*_PREDICTION_NAMES}:
-        predictions = next(by_folded[known] for known in _PREDICTION_NAMES if known in by_folded)
+        predictions = next(by_folded[usual] for usual in _PREDICTION_NAMES if usual in by_folded)
     else:
         return
     rows = 0
@@ -107,11 +107,10 @@ def refuse_confidence_as_score(
             return
         rows += int((~np.isnan(values)).sum())
     if is_pycaret or rows >= _MIN_ROWS:
+        settings = Setting("y_pred", predictions), " ", Setting("confidence", name)
         raise InputError(
             f"Column {show(name)} is never under 0.5, so it seems to be the confidence in "
             f"{show(predictions)}, and not the probability of the positive class.\n"
-            + Sentence(
-                "In its place, pass ", Setting("y_pred", predictions), " ", Setting("confidence", name), ". "
-            )
+            + Sentence("In its place, pass ", *settings, ". ")
             + "If it is that probability, give the column another name."
         )

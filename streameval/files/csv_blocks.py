@@ -38,9 +38,8 @@ class Dialect(NamedTuple):
 
     def nonblank_rows(self, data: bytes, first_line: int = 0) -> Iterator[tuple[int, Fields]]:
         """Yield the line number and fields of each row that has some value."""
-        return (
-            (line, fields) for line, fields in self.rows(data, first_line) if any(map(bytes.strip, fields))
-        )
+        rows = self.rows(data, first_line)
+        return ((line, fields) for line, fields in rows if any(map(bytes.strip, fields)))
 
     def first_row(self, data: bytes) -> Fields:
         _, fields = next(self.rows(data))
@@ -68,9 +67,9 @@ class Block(NamedTuple):
         return None
 
     def rows_within_quotes(self, width: int) -> Iterator[tuple[int, list[Fields]]]:
-        """Yield each quoted value whose first line and most others have `width` fields, if quotes are text.
+        """Yield each quoted value that would be several rows of `width` fields if its quotes were only text.
 
-        Each comes as the number of its first line, and the fields of the lines that have that width.
+        Its first line and most others must have that width. It comes as its line number and those rows.
         """
         data, delimiter = self.data, self.dialect.delimiter
         line, counted_to = self.first_line, 0

@@ -26,6 +26,9 @@ _SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 1 << 18
 _DELIMITER_ROUNDS = ((b";", b",", b"\t", b"|"), (b" ",))
 _DELIMITERS_WITHOUT_A_HEADER = b"\t", b";", b",", b"|", b" "
 _IF_HEADER = Sentence("If it is the header, pass ", Setting("header", True), ".")
+_MOVE_HEADER = Sentence(
+    "Move the header to the top, or skip all above it with ", Setting("header", True), "."
+)
 _IF_NO_HEADER = Sentence(
     " If the file has no header, pass ", Setting("header", False), " and name the columns 1, 2 and so on."
 )
@@ -101,26 +104,25 @@ def find_layout(path: Path, head: bytes, names: Sequence[str], notes: Notes, opt
 
 
 def _sample_rows(body: bytes, dialect: Dialect) -> list[Fields]:
-    """Return the fields of the first rows that are not blank."""
     return [fields for _, fields in islice(dialect.nonblank_rows(body[:_SAMPLE_BYTES]), _SAMPLE_ROWS)]
 
 
 def _layout_without_header(path: Path, head: bytes, names: Sequence[str], has_quoting: bool) -> Layout:
     """Return the layout of a text whose columns are named by position: 1, 2 and so on."""
-    widths, fits = {}, {}
+    widths, evenness = {}, {}
     for dialect in (Dialect(delimiter, has_quoting) for delimiter in _DELIMITERS_WITHOUT_A_HEADER):
         if counts := Counter(map(len, _sample_rows(head, dialect))):
             widths[dialect], rows = counts.most_common(1)[0]
-            fits[dialect] = widths[dialect] > 1, round(rows / counts.total(), 1)
-    if not fits:
+            evenness[dialect] = widths[dialect] > 1, round(rows / counts.total(), 1)
+    if not evenness:
         raise InputError(f"{display_name(path)} is empty.\nPass a table that has rows.")
     # The delimiter is the one that splits the rows most evenly, and the earliest one wins a tie.
-    dialect = max(fits, key=fits.__getitem__)
+    dialect = max(evenness, key=evenness.__getitem__)
     width = widths[dialect]
-    numbers = [str(index + 1) for index in range(width)]
-    indexes = find_columns(path, numbers, names, if_absent=" Without a header, the first column is 1.")
+    columns = [str(index + 1) for index in range(width)]
+    indexes = find_columns(path, columns, names, if_absent=" Without a header, the first column is 1.")
     return Layout(
-        dialect, numbers, header=None, start=0, first_line=1, width=width, named_width=width, indexes=indexes
+        dialect, columns, header=None, start=0, first_line=1, width=width, named_width=width, indexes=indexes
     )
 
 
@@ -144,6 +146,7 @@ def _find_header(path: Path, lines: list[bytes], names: Sequence[str], has_quoti
                 return row._replace(fields=fields)
     if not rejected:
         raise InputError(f"{display_name(path)} is empty.\nPass a table with a row of column names.")
+    # No row has all the names. Choose the one with the most names like them, and then with the usual width.
     rejected = [row for row in rejected if row.dialect.delimiter != b" " or row.line == rejected[0].line]
     usual_width = Counter(len(row.fields) for row in rejected).most_common(1)[0][0]
 
@@ -207,13 +210,8 @@ def _refuse_rows_above(
     for number, line in enumerate(lines, 1):
         fields = Dialect(delimiter, has_quoting=True).first_row(line)
         if len(fields) == width and looks_like_a_row(fields, usual):
-            problem = (
-                f"this looks like a row of data, but the header is below it, on line {len(lines) + 1}.\n"
-            )
-            remedy = Sentence(
-                "Move the header to the top, or skip all above it with ", Setting("header", True), "."
-            )
-            raise error_at(path, number, problem + remedy)
+            problem = f"this looks like a row of data, but the header is below it, on line {len(lines) + 1}"
+            raise error_at(path, number, f"{problem}.\n" + _MOVE_HEADER)
 
 
 def looks_like_a_row(fields: Fields, usual: Mapping[int, Collection[bytes]]) -> bool:
@@ -230,13 +228,11 @@ def looks_like_a_row(fields: Fields, usual: Mapping[int, Collection[bytes]]) -> 
     fitting = 0
     for index, values in usual.items():
         field = fields[index]
-        if (field and field in values) or (
-            _is_number(field) and (not values or any(map(_is_number, values)))
-        ):
+        is_usual = field and field in values
+        if is_usual or (_is_number(field) and (not values or any(map(_is_number, values)))):
             fitting += 1
     return fitting >= min(2, len(usual))
 
 
 def _is_number(field: bytes) -> bool:
-    """Return whether a field spells a number, with no spaces around it."""
     return isinstance(parse_number(decode_text(field)), int | float)

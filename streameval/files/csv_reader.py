@@ -73,7 +73,7 @@ def unescape_quotes(pieces: Iterator[bytes], escape_char: str) -> Iterator[bytes
 
 
 class _BlockParser:
-    """The parser of one file's blocks."""
+    """The parser of one CSV file's blocks."""
 
     def __init__(self, path: Path, layout: Layout, notes: Notes, options: ReadOptions) -> None:
         self._path, self._layout, self._notes, self._options = path, layout, notes, options
@@ -98,12 +98,11 @@ class _BlockParser:
         wanted = [*{str(index) for index in layout.indexes.values()}, *unnamed]
         # Arrow drops a byte-order mark at the start of a buffer; after a blank line it stays data.
         data = b"\n" + block.data if block.data.startswith(codecs.BOM_UTF8) else block.data
+        column_names = [*map(str, range(layout.width))]
         try:
             table = csv.read_csv(
                 pa.BufferReader(data),
-                csv.ReadOptions(
-                    use_threads=False, column_names=[*map(str, range(layout.width))], block_size=len(data) + 1
-                ),
+                csv.ReadOptions(use_threads=False, column_names=column_names, block_size=len(data) + 1),
                 csv.ParseOptions(
                     delimiter=layout.dialect.delimiter.decode(),
                     quote_char='"' if layout.dialect.has_quoting else False,
@@ -160,7 +159,7 @@ class _BlockParser:
     def _refuse_swallowed_rows(self, block: Block, chunk: Chunk) -> None:
         """Refuse a pair of stray quotes that would turn several rows into one value."""
         layout = self._layout
-        usual: dict[int, set[bytes]] = {}
+        usual: dict[int, set[bytes]] = {}  # Each wanted column's values, gathered only if they are needed.
         for line, rows in block.rows_within_quotes(layout.width):
             usual = usual or {
                 index: {*chunk.columns[name].unique().to_pylist()} for name, index in layout.indexes.items()
@@ -208,9 +207,8 @@ class _HeaderFinder:
         """Return whether a row is a header, and refuse one that has the wanted columns in another order."""
         if self._fields is None:
             return False
-        if fields == self._fields or (
-            fields[0].startswith(codecs.BOM_UTF8) and fields[1:] == self._fields[1:]
-        ):
+        has_bom = fields[0].startswith(codecs.BOM_UTF8)
+        if fields == self._fields or (has_bom and fields[1:] == self._fields[1:]):
             return True
         if not self._keywords or self._keywords[0] not in b"".join(fields).lower():
             return False

@@ -62,7 +62,7 @@ class TimeParser:
         self._zone, self._notes, self._parts, self._reread = zone, notes, parts, reread
         self._part = parts[0]
         self._is_day_first: dict[Path, bool | None] = {}  # None if no date in the file shows the order.
-        self._has_epoch_numbers = False
+        self._has_epoch_numbers = False  # Once numbers have passed as epoch times, later ones do too.
 
     def start_file(self, part: Part) -> None:
         self._part = part
@@ -92,8 +92,8 @@ class TimeParser:
         if self._is_day_first.get(path) is None and (is_day_first := _shows_day_first(column)) is not None:
             self._is_day_first[path] = is_day_first
         distinct, codes = read_distinct(column, self._parse_cell)
-        times = [t.astimezone(UTC).replace(tzinfo=None) if t and t.tzinfo else t for t in distinct]
-        is_naive = np.array([t and not t.tzinfo for t in distinct], bool)
+        times = [at.astimezone(UTC).replace(tzinfo=None) if at and at.tzinfo else at for at in distinct]
+        is_naive = np.array([at is not None and at.tzinfo is None for at in distinct], bool)
         return self._epoch_seconds(np.array(times, "M8[us]")[codes], is_naive[codes])
 
     def _epoch_seconds(self, times: Array, is_naive: Mask) -> Array:
@@ -148,10 +148,9 @@ class TimeParser:
         return parsed
 
     def _parse_datetime(self, text: str) -> datetime:
-        with suppress(ValueError):  # fromisoformat takes 20240305, and a clock after that only with a T.
-            return datetime.fromisoformat(
-                f"{text[:8]}T{text[8:]}" if len(text) > 8 and text.isdigit() else text
-            )
+        needs_t = len(text) > 8 and text.isdigit()  # fromisoformat takes 20240305T1430, not 202403051430.
+        with suppress(ValueError):
+            return datetime.fromisoformat(f"{text[:8]}T{text[8:]}" if needs_t else text)
         match = _DATE_AND_CLOCK.fullmatch(text)
         assert match  # Any text of one line matches, as a date with no clock.
         return datetime.combine(self._parse_date(match[1]), _parse_clock(match[2] or "00:00"))
@@ -178,14 +177,16 @@ class TimeParser:
         if (is_day_first := self._file_shows_day_first(self._part)) is not None:
             return is_day_first
         examples = {self._file_shows_day_first(part): display_name(part.path) for part in self._parts}
-        day, month = examples.get(True), examples.get(False)
-        if not day and not month:
+        day_first_file, month_first_file = examples.get(True), examples.get(False)
+        if not day_first_file and not month_first_file:
             raise CellError(0, "and no date shows whether the day or the month comes first", _SHOW_ORDER)
-        if day and month:
-            raise CellError(0, f"and the day comes first in {day}, but the month in {month}", _USE_ISO)
+        if day_first_file and month_first_file:
+            problem = f"and the day comes first in {day_first_file}, but the month in {month_first_file}"
+            raise CellError(0, problem, _USE_ISO)
+        other_file = day_first_file or month_first_file
         note = f"No date in {display_name(self._part.path)} shows the order of day and month"
-        self._notes.setdefault("borrowed", f"{note}, so that of {day or month} was used.")
-        return day is not None
+        self._notes.setdefault("borrowed", f"{note}, so that of {other_file} was used.")
+        return day_first_file is not None
 
     def _file_shows_day_first(self, part: Part) -> bool | None:
         if part.path not in self._is_day_first:

@@ -89,11 +89,11 @@ def _canonical_text(value: object) -> str:
 class Fingerprint:
     """A running digest of rows, which is the same in any format and however they are cut into batches.
 
-    `kind` is hashed too. `marks` has the digest at each of the `wanted` row counts that has been reached.
+    The text `kind` is hashed too. `marks` has the digest after each of `row_counts` that has been reached.
     """
 
-    def __init__(self, kind: str, schema: Schema, wanted: set[int]) -> None:
-        self._kind, self._schema, self._wanted = kind, schema, sorted(wanted)
+    def __init__(self, kind: str, schema: Schema, row_counts: set[int]) -> None:
+        self._kind, self._schema, self._row_counts = kind, schema, sorted(row_counts)
         self._column_hashes: list[hashlib._Hash] = []
         self.rows = 0
         self.marks: dict[int, bytes] = {}
@@ -101,7 +101,7 @@ class Fingerprint:
     def take(self, batch: Batch) -> None:
         """Add the next rows to the digest."""
         first, length = self.rows, batch_length(batch)
-        for stop in self._wanted:
+        for stop in self._row_counts:
             if first < stop <= first + length:
                 self._hash_rows(slice_batch(batch, self.rows - first, stop - first))
                 self.marks[stop] = self.digest()
@@ -149,15 +149,15 @@ class FirstRows:
         size, old_runs = batch_length(batch), len(self._starts)
         self._names = [name for name, _ in _batch_columns(batch)]
         columns = [to_array(column, name).reshape(size, -1) for name, column in _batch_columns(batch)]
-        if old_runs and [old.shape[1] for old in self._columns] != [new.shape[1] for new in columns]:
-            return  # Rows of another width cannot be stacked. A copy of the file skips them too.
         if old_runs:
+            if [old.shape[1] for old in self._columns] != [new.shape[1] for new in columns]:
+                return  # Rows of another width cannot be stacked. A copy of the file skips them too.
             columns = [np.concatenate(pair) for pair in zip(self._columns, columns, strict=True)]
-        is_new = np.arange(old_runs + size) < max(old_runs, 1)
+        starts_run = np.arange(old_runs + size) < max(old_runs, 1)
         for column in columns:
             before, after = column[:-1], column[1:]  # Two NaNs count as equal.
-            is_new[1:] |= ((before != after) & ((before == before) | (after == after))).any(axis=1)
-        rows = np.flatnonzero(is_new)[: self._max_runs]
+            starts_run[1:] |= ((before != after) & ((before == before) | (after == after))).any(axis=1)
+        rows = np.flatnonzero(starts_run)[: self._max_runs]
         self._columns = [column[rows] for column in columns]
         self._starts += (rows[old_runs:] - old_runs + self._rows).tolist()
         self._rows += size
@@ -179,7 +179,7 @@ class FirstRows:
         columns = zip(self._names, self._columns, strict=True)
         scores = [column for name, column in columns if self._schema.role(name) is Role.SCORE]
         distinct = max((len({*map(repr, column[:, 0].tolist())}) for column in scores), default=0)
-        # Even a model that has only these scores gives them in this order once in distinct**distinct files.
+        # Even a model with no other scores would give these in this order only once in distinct**distinct.
         return bool(distinct**distinct > 50 * file_count * (file_count - 1))
 
 
@@ -193,7 +193,7 @@ class DuplicateCheck:
         paths = {part.path for part in parts}
         for path in sorted(paths):
             if (original := path.parent / _BACKUP_SUFFIX.sub("", path.name)) != path and original in paths:
-                raise self._error([original, path], "are a file and its backup, by their names", parts)
+                raise _duplicate_error([original, path], "are a file and its backup, by their names", parts)
 
     def add(self, part: Part, rows: FirstRows) -> None:
         """Record a file's first rows, and raise `InputError` if it seems to be a copy of an earlier file.
@@ -207,27 +207,20 @@ class DuplicateCheck:
         if original is None and earlier and rows.is_distinctive(self._file_count):
             original = next(iter(earlier.values()))
         if original is not None:
-            raise self._error(
-                [original, part.path], f"{'begin with' if rows.is_full else 'have'} the same rows"
-            )
+            problem = "begin with the same rows" if rows.is_full else "have the same rows"
+            raise _duplicate_error([original, part.path], problem)
         earlier[stem] = part.path
 
-    @staticmethod
-    def _error(paths: list[Path], problem: str, others: Sequence[Part] = ()) -> InputError:
-        """Return the error for duplicate `paths`. It also names any `others` that seem to be copies."""
-        more_copies = [
-            part.path
-            for part in others
-            if part.path not in paths and _original_stem(part.path) == _original_stem(paths[0])
-        ]
-        remark = (
-            f" So may those of {join_with_and([*map(display_name, more_copies)], 5)}." if more_copies else ""
-        )
-        return InputError(
-            f"{join_with_and([*map(display_name, paths)])} {problem}, "
-            f"so their rows would count twice.{remark}\n"
-            + Sentence("Pass only one of them, or pass ", Setting("allow_duplicates", True), " to count all.")
-        )
+
+def _duplicate_error(paths: list[Path], problem: str, others: Sequence[Part] = ()) -> InputError:
+    """Return the error for duplicate `paths`. It also names any `others` that seem to be copies."""
+    stem = _original_stem(paths[0])
+    copies = [part.path for part in others if part.path not in paths and _original_stem(part.path) == stem]
+    remark = f" So may those of {join_with_and([*map(display_name, copies)], 5)}." if copies else ""
+    return InputError(
+        f"{join_with_and([*map(display_name, paths)])} {problem}, so their rows would count twice.{remark}\n"
+        + Sentence("Pass only one of them, or pass ", Setting("allow_duplicates", True), " to count all.")
+    )
 
 
 def _original_stem(path: Path) -> Path:

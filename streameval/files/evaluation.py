@@ -7,7 +7,7 @@ from typing import Any
 
 from streameval._extras import needs_extra
 from streameval._text import show
-from streameval.core.accumulator import A, Accumulator
+from streameval.core.accumulator import A
 from streameval.core.columns import ColumnMapping, ColumnNames
 from streameval.errors import InputError
 from streameval.files.options import ReadOptions
@@ -57,6 +57,7 @@ def evaluate(
             probabilities of two classes. For a comparison, both are dicts with a column for each model.
     """
     with needs_extra("cli"):
+        from streameval.files.confidence import has_threshold
         from streameval.files.feed import Feed
 
     options = ReadOptions(
@@ -73,35 +74,26 @@ def evaluate(
         ranges=ranges or {},
     )
     if confidence is not None:
-        options = _with_confidence(options, template, confidence, columns.pop("y_pred", None))
+        pairs = _pair_columns(confidence, columns.pop("y_pred", None))
+        options = replace(options, confidence_in=pairs, has_threshold=has_threshold(template.fresh()))
         y_score = confidence
-    plan = ColumnMapping(template, y_true=y_true, y_score=y_score, **columns)
-    if label_separator is not None and not plan.schema.is_multilabel:
+    mapping = ColumnMapping(template, y_true=y_true, y_score=y_score, **columns)
+    if label_separator is not None and not mapping.schema.is_multilabel:
         raise InputError("label_separator gives a row several labels.\nUse a MultilabelEvaluator.")
-    if unused := options.ranges.keys() - plan.names_for("by"):
+    if unused := options.ranges.keys() - mapping.names_for("by"):
         raise InputError(f"ranges cuts the column {show(min(unused))}, which is not in by.\nAdd it to by.")
     accumulator = template.fresh()
-    feed = Feed(plan, list_parts(paths), options)
-    feed.run([(accumulator, plan.schema)])
+    feed = Feed(mapping, list_parts(paths), options)
+    feed.run([(accumulator, mapping.schema)])
     for note in feed.notes.values():
         logging.getLogger("streameval.files").warning("%s", note)
     return accumulator
 
 
-def _with_confidence(
-    options: ReadOptions, template: Accumulator, confidence: Any, y_pred: Any
-) -> ReadOptions:
-    """Return the options with each column of confidences paired with its column of predicted labels."""
-    from streameval.files.confidence import has_threshold
-
+def _pair_columns(confidence: object, y_pred: object) -> dict[str, str]:
+    """Return the column of predicted labels that goes with each column of confidences."""
     if isinstance(confidence, str) and isinstance(y_pred, str):
-        pairs = {confidence: y_pred}
-    elif (
-        isinstance(confidence, Mapping) and isinstance(y_pred, Mapping) and confidence.keys() == y_pred.keys()
-    ):
-        pairs = {confidence[model]: y_pred[model] for model in confidence}
-    else:
-        raise InputError(
-            "confidence needs y_pred.\nName a column with each, or pass two dicts of the models."
-        )
-    return replace(options, confidence_in=pairs, has_threshold=has_threshold(template.fresh()))
+        return {confidence: y_pred}
+    if isinstance(confidence, Mapping) and isinstance(y_pred, Mapping) and confidence.keys() == y_pred.keys():
+        return {confidence[model]: y_pred[model] for model in confidence}
+    raise InputError("confidence needs y_pred.\nName a column with each, or pass two dicts of the models.")

@@ -27,7 +27,7 @@ from streameval.files.cells import (
     strip_field,
 )
 from streameval.files.chunks import Chunk, Notes
-from streameval.files.confidence import ConfidenceConverter, refuse_confidence_as_score
+from streameval.files.confidence import ConfidenceConverter, refuse_confidence_as_score, takes_one_probability
 from streameval.files.dates import TimeParser
 from streameval.files.duplicates import Batch, DuplicateCheck, FirstRows
 from streameval.files.labels import IF_MISSING
@@ -56,34 +56,39 @@ class ParsedChunk(NamedTuple):
 
 
 class Feed:
-    """The way from some inputs to batches for `update`: it reads the wanted columns and parses their values.
+    """A source of batches for `update`, which reads the wanted columns of some inputs and parses them.
 
-    `plan` says which column feeds which argument. Pass `tables` if a reader has peeked into these parts
-    already, since a pipe can be read only once. `notes` gathers what the user should know of how it went.
+    `mapping` says which column feeds which argument. Pass `tables` if that reader has peeked into these parts
+    already, since a pipe can be read only once. `notes` tells the user how the files were read.
     """
 
     def __init__(
-        self, plan: ColumnMapping, parts: list[Part], reading: ReadOptions, tables: TableReader | None = None
+        self,
+        mapping: ColumnMapping,
+        parts: list[Part],
+        options: ReadOptions,
+        tables: TableReader | None = None,
     ) -> None:
-        self._plan, self._schema, self.parts, self.sheet = plan, plan.schema, parts, reading.sheet
-        ranges = {name: edges for name, edges in reading.ranges.items() if name in plan.names_for("by")}
-        self._options = options = replace(reading, ranges=ranges)
-        scores = [*map(str, plan.names_with(Role.SCORE))]
+        self._mapping, self._schema = mapping, mapping.schema
+        self.parts, self.sheet = parts, options.sheet
+        ranges = {name: edges for name, edges in options.ranges.items() if name in mapping.names_for("by")}
+        self._options = options = replace(options, ranges=ranges)
+        scores = [*map(str, mapping.names_with(Role.SCORE))]
         self._confidence_in = {
             name: options.confidence_in[name] for name in scores if name in options.confidence_in
         }
-        names = list(dict.fromkeys([*map(str, plan.names), *self._confidence_in.values()]))
+        names = list(dict.fromkeys([*map(str, mapping.names), *self._confidence_in.values()]))
         self._tables = tables or TableReader(parts, names, options)
         self.notes: Notes = self._tables.notes
         zone = None if self._schema.times is None else self._schema.times.naive_timezone
         times = TimeParser(zone, self.notes, parts, self._reread_times)
         self._values = ValueParser(self._schema, options, self.notes, times)
-        self._last_time = np.nan
+        self._last_time = np.nan  # The time of the latest row of this file that had one.
         self._unchecked_scores = [name for name in scores if name not in self._confidence_in]
         self._confidences = None
         if self._confidence_in:
             for name in self._confidence_in.values():
-                plan.refuse_as_label(name, "the predictions")
+                mapping.refuse_as_label(name, "the predictions")
             self._confidences = ConfidenceConverter(self._schema, may_be_under_half=options.has_threshold)
 
     @property
@@ -93,10 +98,10 @@ class Feed:
 
     def run(
         self,
-        takers: Sequence[tuple[Accumulator, Schema]],
+        targets: Sequence[tuple[Accumulator, Schema]],
         progress: Callable[[int, int], None] = lambda size, rows: None,
     ) -> None:
-        """Add all the rows to each accumulator of `takers`, passing it the arguments that its schema has.
+        """Add all the rows to each accumulator of `targets`, passing it the arguments that its schema has.
 
         After each chunk, `progress` gets the number of its bytes and of its rows.
         """
@@ -109,7 +114,7 @@ class Feed:
                 chunks = self._refusing_a_copy(chunks, duplicates)
             for parsed in chunks:
                 with self.locating_errors(parsed):
-                    for accumulator, schema in takers:
+                    for accumulator, schema in targets:
                         batch = {name: values for name, values in parsed.batch.items() if schema.takes(name)}
                         accumulator.update(**batch)
                 progress(parsed.size, parsed.chunk.row_count)
@@ -123,13 +128,13 @@ class Feed:
         self._values.start_file(part)
         self._last_time, previous_position = np.nan, 0
         for chunk, position in self._tables.read(part):
-            for name in [*map(str, self._plan.names_except(TEXT_ROLES)), *self._options.ranges]:
+            for name in [*map(str, self._mapping.names_except(TEXT_ROLES)), *self._options.ranges]:
                 self._values.numbers.look_for_decimal_commas(chunk.columns[name])
-            batch = self._plan.batch(partial(self._parse_column, chunk))
+            batch = self._mapping.batch(partial(self._parse_column, chunk))
             while self._unchecked_scores:
                 self._check_scores(self._unchecked_scores.pop(), chunk)
             if self._options.one_hot and "y_true" in batch:
-                with _locating_cell_errors(chunk, str(self._plan.names_for("y_true")[0])):
+                with _locating_cell_errors(chunk, str(self._mapping.names_for("y_true")[0])):
                     batch["y_true"] = lists.from_one_hot(batch["y_true"], self._options.one_hot)
             if "time" in batch and self._schema.skips_missing:
                 self._skip_missing_times(batch)
@@ -137,17 +142,17 @@ class Feed:
             previous_position = position
 
     @contextmanager
-    def locating_errors(self, piece: ParsedChunk, first: int = 0) -> Iterator[None]:
-        """Restate the error of an `update` by file, line and column. It got the rows from `first` on."""
+    def locating_errors(self, parsed: ParsedChunk, first_row: int = 0) -> Iterator[None]:
+        """Restate by file, line and column the error of an `update` with the rows from `first_row` on."""
         try:
             yield
         except InputError as error:
             fault = fault_of(error)
-            if fault is None or not (names := self._plan.names_at_fault(fault)):
-                where = f"{display_name(piece.part.path)}, where {self._plan.roles()}: "
+            if fault is None or not (names := self._mapping.names_at_fault(fault)):
+                where = f"{display_name(parsed.part.path)}, where {self._mapping.roles()}: "
                 raise InputError(where + message_of(error)) from error
             role = self._schema.role(fault.argument)
-            raise _located_error(fault, role, str(names[0]), piece.chunk, first) from error
+            raise _located_error(fault, role, str(names[0]), parsed.chunk, first_row) from error
 
     def _refusing_a_copy(
         self, chunks: Iterator[ParsedChunk], duplicates: DuplicateCheck
@@ -164,7 +169,7 @@ class Feed:
         yield from chunks
 
     def _parse_column(self, chunk: Chunk, argument: str, name: str) -> Array | pa.Array:
-        name, is_only_column = str(name), not self._plan.is_matrix(argument)
+        name, is_only_column = str(name), not self._mapping.is_matrix(argument)
         with _locating_cell_errors(chunk, name):
             values = self._values.parse(argument, name, chunk.columns[name], is_only_column=is_only_column)
             if self._confidences is not None and argument == "y_true":
@@ -185,14 +190,14 @@ class Feed:
         return labels
 
     def _check_scores(self, name: str, first_chunk: Chunk) -> None:
-        """Refuse a column that is given as scores and is known to hold something else."""
+        """Refuse a column of scores that holds Spark's raw predictions, or confidences in a label."""
         if fold_text(name) == "rawprediction" and self._schema.score_type == "logit":
             raise InputError(
                 f"Column {show(name)} holds Spark's raw predictions, which are not logits. For logistic "
                 "regression they are (-z, z), which would count as 2z.\nPass the column 'probability' as "
                 "probabilities."
             )
-        if self._schema.score_type != "probability" or self._schema.columns or not self._schema.example:
+        if not takes_one_probability(self._schema):
             return
 
         def scores() -> Iterator[Array]:
@@ -203,7 +208,7 @@ class Feed:
                 except (CellError, InputError):
                     yield np.zeros(1)  # A zero ends the check. The real read will say what is wrong.
 
-        labels = [fold_text(str(label)) for label in self._plan.names_for("y_true")]
+        labels = [fold_text(str(label)) for label in self._mapping.names_for("y_true")]
         other_columns = [column for column in first_chunk.header if fold_text(column) not in labels]
         refuse_confidence_as_score(name, other_columns, bool(labels), scores)
 
@@ -220,7 +225,7 @@ class Feed:
             batch[argument][has_no_time] = None
 
     def _reread_times(self, part: Part) -> Iterator[pa.Array]:
-        name = str(self._plan.names_with(Role.TIME)[0])
+        name = str(self._mapping.names_with(Role.TIME)[0])
         return (self._values.na_to_null(chunk.columns[name]) for chunk in self._tables.reread(part))
 
 
@@ -237,7 +242,7 @@ def _locating_cell_errors(chunk: Chunk, name: str) -> Iterator[None]:
 def _located_error(fault: Fault, role: Role, name: str, chunk: Chunk, first_row: int) -> InputError:
     """Restate an accumulator's fault in the file's terms, with the value as the file spells it."""
     row, column = first_row + (fault.position[0] if fault.position else 0), chunk.columns[name]
-    if ":" in fault.position:
+    if ":" in fault.position:  # The fault is in a whole row of a matrix.
         return chunk.error_at(row, fault.to_message("the row of scores"))
     if role not in TEXT_ROLES and isinstance(fault.value, str):
         fault = fault._replace(remedy=fault.remedy + " " + IF_MISSING)

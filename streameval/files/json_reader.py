@@ -31,8 +31,10 @@ from streameval.inputs.arrays import LARGEST_EXACT_INTEGER
 
 # What `json.loads` gives. An object on a line is loaded as a tuple of pairs, so that a repeated key shows.
 JsonValue: TypeAlias = Any
+_KeyFinder: TypeAlias = Callable[[], Iterable[FieldPath]]
 
 _ONE_PER_LINE = "Write one JSON object per line, and remove any line that is cut off or holds something else."
+_ONE_PER_ROW = "Give each row an object, with the columns as keys."
 _DOCUMENT_FORMS = "Save an array of objects, an object of columns, or one object per line."
 _ARROW_TYPES = {bool: pa.bool_(), str: pa.string()}  # Any other plain value is read as a float.
 _SAMPLE_RECORDS, _MAX_DEPTH = 200, 16
@@ -40,11 +42,7 @@ _RECORDS_PER_PIECE = 20_000
 
 
 def read_json(
-    part: Part,
-    head: bytes,
-    pieces: Iterator[bytes],
-    names: Sequence[str],
-    keys_of_other_files: Callable[[], Iterable[FieldPath]],
+    part: Part, head: bytes, pieces: Iterator[bytes], names: Sequence[str], keys_of_other_files: _KeyFinder
 ) -> Iterator[Chunk]:
     """Yield the named columns of JSON text that begins with `head` and goes on with `pieces`.
 
@@ -80,13 +78,7 @@ def _keys_in(value: JsonValue, positions: list[int], parent: FieldPath = ()) -> 
 class _LineParser:
     """The parser of one file's blocks of JSON Lines. Its errors count in `unit`: "line" or "record"."""
 
-    def __init__(
-        self,
-        path: Path,
-        names: Sequence[str],
-        keys_of_other_files: Callable[[], Iterable[FieldPath]],
-        unit: str,
-    ) -> None:
+    def __init__(self, path: Path, names: Sequence[str], keys_of_other_files: _KeyFinder, unit: str) -> None:
         self._path, self._names, self._unit = path, names, unit
         self._keys_of_other_files = keys_of_other_files
         self._keys: dict[str, FieldPath] = {}  # The path to each wanted column, found in the first block.
@@ -94,27 +86,27 @@ class _LineParser:
 
     def parse(self, block: LineBlock) -> Chunk:
         """Parse a block with Arrow if it is regular, and otherwise line by line."""
-        first_line, lines = block
-        numbers = [number for number, line in enumerate(lines, first_line) if not line.isspace() and line]
+        start, lines = block
+        line_numbers = [number for number, line in enumerate(lines, start) if line and not line.isspace()]
 
         def records() -> Iterator[JsonValue]:
-            return (self._load(number, lines[number - first_line]) for number in numbers)
+            return (self._load(number, lines[number - start]) for number in line_numbers)
 
         self._keys = self._keys or self._find_keys(records())
         rows = (
-            [self._value_at(number, record, key) for key in self._keys.values()]
-            for number, record in zip(numbers, records(), strict=True)
+            [self._value_at(line_number, record, key) for key in self._keys.values()]
+            for line_number, record in zip(line_numbers, records(), strict=True)
         )
         first_row = next(rows)
-        columns = self._parse_with_arrow(b"".join(lines), first_row, len(numbers)) or {
-            name: self._as_column(name, values, numbers)
+        columns = self._parse_with_arrow(b"".join(lines), first_row, len(line_numbers)) or {
+            name: self._as_column(name, values, line_numbers)
             for name, values in zip(self._keys, zip(first_row, *rows, strict=True), strict=True)
         }
-        return Chunk(
-            columns,
-            lambda row, message: error_at(self._path, numbers[row], message, self._unit),
-            self._header,
-        )
+
+        def error_at_row(row: int, message: str) -> InputError:
+            return error_at(self._path, line_numbers[row], message, self._unit)
+
+        return Chunk(columns, error_at_row, self._header)
 
     def _find_keys(self, records: Iterator[JsonValue]) -> dict[str, FieldPath]:
         """Return the path to each wanted column. Writers may leave out a null, so this may take many rows."""
@@ -157,38 +149,35 @@ class _LineParser:
                 return columns
         return None
 
-    def _as_column(self, name: str, values: Sequence[JsonValue], numbers: list[int]) -> pa.Array:
+    def _as_column(self, name: str, values: Sequence[JsonValue], line_numbers: list[int]) -> pa.Array:
         """Return plain values as a column of bytes, like a CSV file's, and flat lists as one of lists."""
         if not any(isinstance(value, list | tuple) for value in values):
             return pa.array([*map(_as_bytes, values)], pa.binary())
-        for number, value in zip(numbers, values, strict=True):
+        for line_number, value in zip(line_numbers, values, strict=True):
             if isinstance(value, tuple) and value:
                 first_key, _ = value[0]
                 remedy = f"Name a key within it, such as {show(f'{name}.{first_key}')}."
-                raise self._error(number, f"column {show(name)} holds lists or objects", remedy)
+                raise self._error(line_number, f"column {show(name)} holds lists or objects", remedy)
             is_flat = isinstance(value, list) and not any(isinstance(item, list | tuple) for item in value)
             if value is not None and not is_flat:
                 problem = f"column {show(name)} holds lists or objects, and this is no list of plain values"
-                remedy = (
-                    f"Give each row one value, or each a list. Or name an item, as in {show(f'{name}.0')}."
-                )
-                raise self._error(number, problem, remedy)
+                example = show(f"{name}.0")
+                remedy = f"Give each row one value, or each a list. Or name an item, as in {example}."
+                raise self._error(line_number, problem, remedy)
         if all(_fits_float(item) for value in values for item in value or ()):
             return pa.array(values, pa.list_(pa.float64()))
         return pa.array([value and [*map(_as_bytes, value)] for value in values], pa.list_(pa.binary()))
 
-    def _load(self, number: int, line: bytes) -> JsonValue:
+    def _load(self, line_number: int, line: bytes) -> JsonValue:
         """Return the object on a line, as a tuple of pairs."""
         with suppress(ValueError, RecursionError):
             pairs = json.loads(decode_text(line).removeprefix("\ufeff"), object_pairs_hook=tuple)
             if isinstance(pairs, tuple):
                 return pairs
-        remedy = (
-            _ONE_PER_LINE if self._unit == "line" else "Give each row an object, with the columns as keys."
-        )
-        raise self._error(number, f"{show(decode_text(line).strip())} is not a JSON object", remedy)
+        remedy = _ONE_PER_LINE if self._unit == "line" else _ONE_PER_ROW
+        raise self._error(line_number, f"{show(decode_text(line).strip())} is not a JSON object", remedy)
 
-    def _value_at(self, number: int, value: JsonValue, path: FieldPath) -> JsonValue:
+    def _value_at(self, line_number: int, value: JsonValue, path: FieldPath) -> JsonValue:
         """Follow a path into a record, and return what is there, or None."""
         for step in path:
             if isinstance(step, int):
@@ -196,12 +185,12 @@ class _LineParser:
             else:
                 found = [inner for key, inner in value if key == step] if isinstance(value, tuple) else []
             if any(other != found[0] for other in found[1:]):
-                raise self._error(number, f"the key {show(step)} has two values", "Keep one.")
+                raise self._error(line_number, f"the key {show(step)} has two values", "Keep one.")
             value = found[0] if found else None
         return value
 
-    def _error(self, number: int, problem: str, remedy: str) -> InputError:
-        return error_at(self._path, number, f"{problem}.\n{remedy}", self._unit)
+    def _error(self, line_number: int, problem: str, remedy: str) -> InputError:
+        return error_at(self._path, line_number, f"{problem}.\n{remedy}", self._unit)
 
 
 def _arrow_type(value: JsonValue) -> pa.DataType:
@@ -235,9 +224,8 @@ def _may_be_rounded(column: pa.Array) -> bool:
 
 
 def _fits_float(value: JsonValue) -> bool:
-    return (
-        value is None or type(value) is float or (type(value) is int and abs(value) <= LARGEST_EXACT_INTEGER)
-    )
+    is_small_integer = type(value) is int and abs(value) <= LARGEST_EXACT_INTEGER
+    return is_small_integer or value is None or type(value) is float
 
 
 def _is_document(part: Part, head: bytes) -> bool:
@@ -253,8 +241,9 @@ def _is_document(part: Part, head: bytes) -> bool:
 
 def _document_as_lines(part: Part, pieces: Iterator[bytes], names: Sequence[str]) -> Iterator[bytes]:
     """Load a whole JSON document, and yield its records as pieces of JSON Lines."""
-    data, subject = bytearray(), display_name(part.path)
+    file_name = display_name(part.path)
     wanted = {fold_text(word) for name in names for word in (name, *name.split("."))}
+    data = bytearray()
     for piece in pieces:
         data += piece
         if max(len(data), part.size or 0) > MAX_IN_MEMORY_BYTES:
@@ -264,7 +253,7 @@ def _document_as_lines(part: Part, pieces: Iterator[bytes], names: Sequence[str]
         if len(record := dict(pairs)) < len(pairs):
             for key, value in pairs:
                 if fold_text(key) in wanted and record[key] != value:
-                    raise InputError(f"{subject} has an object with two values of {key!r}.\nKeep one.")
+                    raise InputError(f"{file_name} has an object with two values of {key!r}.\nKeep one.")
         return record
 
     try:
@@ -273,13 +262,13 @@ def _document_as_lines(part: Part, pieces: Iterator[bytes], names: Sequence[str]
         problem = f"it is not valid JSON ({error.msg}).\nIf the file is cut off, copy it again."
         raise error_at(part.path, error.lineno, f"{problem} {_DOCUMENT_FORMS}") from None
     except RecursionError:
-        raise InputError(f"{subject} is nested too deeply.\n{_DOCUMENT_FORMS}") from None
-    records = iter(_records_in(part.path, document, wanted))
+        raise InputError(f"{file_name} is nested too deeply.\n{_DOCUMENT_FORMS}") from None
+    records = iter(_records_in(file_name, document, wanted))
     while batch := [*islice(records, _RECORDS_PER_PIECE)]:
         yield "".join(f"{json.dumps(record)}\n" for record in batch).encode()
 
 
-def _records_in(path: Path, document: JsonValue, wanted: set[str]) -> Iterable[JsonValue]:
+def _records_in(file_name: str, document: JsonValue, wanted: set[str]) -> Iterable[JsonValue]:
     """Return the records of a document that is in one of pandas' `orient`s, or has them under one key."""
     if isinstance(document, list):  # orient="records"
         return document
@@ -290,11 +279,9 @@ def _records_in(path: Path, document: JsonValue, wanted: set[str]) -> Iterable[J
         if not all(isinstance(column, list) for column in columns.values()):
             return [document]
         if len({*map(len, columns.values())}) > 1:
-            raise InputError(
-                f"{display_name(path)} has columns of different lengths.\nGive each a value per row."
-            )
+            raise InputError(f"{file_name} has columns of different lengths.\nGive each a value per row.")
         records = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-        # The first record shows which other columns there are.
+        # The first record gets every key, so that an error can list all the columns.
         return chain((dict.fromkeys(document) | first for first in islice(records, 1)), records)
     if isinstance(document.get("columns"), list) and isinstance(rows := document.get("data"), list):
         header = [*map(str, document["columns"])]
@@ -306,7 +293,5 @@ def _records_in(path: Path, document: JsonValue, wanted: set[str]) -> Iterable[J
         key for key, rows in document.items() if rows and isinstance(rows, list) and type(rows[0]) is dict
     ]
     if len(keys) > 1:
-        raise InputError(
-            f"{display_name(path)} has records under {keys[0]!r} and {keys[1]!r}.\n{_DOCUMENT_FORMS}"
-        )
+        raise InputError(f"{file_name} has records under {keys[0]!r} and {keys[1]!r}.\n{_DOCUMENT_FORMS}")
     return document[keys[0]] if keys else [document]

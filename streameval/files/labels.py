@@ -79,17 +79,17 @@ def split_labels(text: str) -> tuple[str, ...]:
 
 
 class LabelParser:
-    """A parser that gives all spellings of a label one value: the known label, or else its first spelling.
+    """A parser that gives all spellings of a label one value: the listed label, or else its first spelling.
 
-    `known` are the labels that the settings name, and `aliases` maps other texts to them.
+    `listed` are the labels that the settings name, and `aliases` maps other texts to them.
     """
 
     def __init__(
-        self, known: Iterable[Label], aliases: Mapping[str, Label], notes: Notes, *, match_case: bool = False
+        self, listed: Iterable[Label], aliases: Mapping[str, Label], notes: Notes, *, match_case: bool = False
     ) -> None:
         self._notes, self._match_case = notes, match_case
-        self.known = [*known]
-        self._by_text: dict[str, ParsedLabel] = {**aliases, **{str(label): label for label in self.known}}
+        self.listed = [*listed]
+        self._by_text: dict[str, ParsedLabel] = {**aliases, **{str(label): label for label in self.listed}}
         self._by_key: dict[ParsedLabel, set[ParsedLabel]] = {}
         for text, label in self._by_text.items():
             self._by_key.setdefault(spelling_key(text, match_case=match_case), set()).add(label)
@@ -121,9 +121,8 @@ class LabelParser:
         # If the settings list both `a` and `A`, a third spelling matches neither.
         label = self._by_text[text] = next(iter(matches)) if len(matches) == 1 else parsed
         if isinstance(label, str) and label != parsed and fold_text(label) == fold_text(text):
-            self._notes.setdefault(
-                "spelling", f"Labels such as {show(text)} and {show(label)} were read as one."
-            )
+            note = f"Labels such as {show(text)} and {show(label)} were read as one."
+            self._notes.setdefault("spelling", note)
         if label is parsed and isinstance(parsed, str) and _may_mean_missing(parsed):
             self._notes.setdefault("na", f"{show(parsed)} counted as a class. " + IF_MISSING)
         return label
@@ -153,13 +152,11 @@ def parse_remaining_numbers(labels: Array, column: pa.Array, parse: Callable[[pa
 
 def expand_distinct(distinct: Sequence[ParsedLabel], codes: Array) -> Array:
     """Return `distinct[code]` for each row, in a numeric array if that keeps every value exact."""
-    types = {object if type(v) is int and abs(v) >= LARGEST_EXACT_INTEGER else type(v) for v in distinct}
-    values: Array
-    if types <= {int}:
-        values = np.array(distinct, np.int64)
-    else:
-        values = np.array(distinct, float if types <= {int, float} else object)
-    return values.take(codes)
+    types = {*map(type, distinct)}
+    has_long_integer = any(type(value) is int and abs(value) >= LARGEST_EXACT_INTEGER for value in distinct)
+    if has_long_integer or not types <= {int, float}:
+        return np.array(distinct, object).take(codes)
+    return np.array(distinct, float if float in types else np.int64).take(codes)
 
 
 class LabelChecks:
@@ -168,13 +165,13 @@ class LabelChecks:
     The `listed` labels, which the settings name, are never refused.
     """
 
-    def __init__(self, listed: Iterable[Label], reading: ReadOptions, *, may_be_lists: bool = True) -> None:
+    def __init__(self, listed: Iterable[Label], options: ReadOptions, *, may_be_lists: bool = True) -> None:
         self._listed = {*map(str, listed)}
         self._checked: set[tuple[str, str]] = set()  # The column and text of each cell checked in this file.
-        self._case_check = None if reading.match_case or reading.ignore_case else _LetterCaseCheck()
+        self._case_check = None if options.match_case or options.ignore_case else _LetterCaseCheck()
         self._list_check = _ListCheck() if may_be_lists else None
         self._has_question_mark = False
-        self._has_other_punctuation = any(map(_is_other_punctuation, [*self._listed, *reading.aliases]))
+        self._has_other_punctuation = any(map(_is_other_punctuation, [*self._listed, *options.aliases]))
 
     def start_file(self) -> None:
         self._checked = set()
@@ -194,7 +191,7 @@ class LabelChecks:
         self._has_other_punctuation |= _is_other_punctuation(label)
 
     def refuse_question_mark(self, true_labels: Array) -> None:
-        """Refuse the label `?`, which many data sets use for "unknown", unless punctuation is the subject."""
+        """Refuse the label `?`, which many data sets use for "unknown", unless others are punctuation."""
         if self._has_question_mark and not self._has_other_punctuation:
             raise CellError(true_labels.tolist().index("?"), "which may be no class", IF_MISSING + IF_A_CLASS)
 
@@ -206,7 +203,7 @@ def _is_other_punctuation(text: str) -> bool:
 class _LetterCaseCheck:
     """A check that refuses `a` beside `A` if both are true labels and one model predicts both.
 
-    Files that each keep to one spelling come from different writers, so they are in no doubt.
+    If each file keeps to one spelling, the files only have different writers, and nothing is refused.
     """
 
     def __init__(self) -> None:
@@ -232,12 +229,9 @@ class _LetterCaseCheck:
         varies_in_both = key in self._varies_in_true_labels and key in self._varies_in_predictions
         if varies_in_both and key in self._varies_in_one_file:
             other = show(min(spellings - {text}))
-            raise CellError(
-                0,
-                f"and {other} is also both a label and a prediction, so letter case may matter",
-                Sentence("Pass ", Setting("match_case", True), " if they are two classes, or ")
-                + Sentence(Setting("ignore_case", True), " if they are one."),
-            )
+            problem = f"and {other} is also both a label and a prediction, so letter case may matter"
+            if_two = Sentence("Pass ", Setting("match_case", True), " if they are two classes, or ")
+            raise CellError(0, problem, if_two + Sentence(Setting("ignore_case", True), " if they are one."))
 
 
 class _ListCheck:

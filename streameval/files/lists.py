@@ -58,9 +58,8 @@ def split_vectors(column: pa.Array) -> pa.Array:
     if contains_byte(texts, b"("):
         texts = pc.replace_substring_regex(texts, _NUMPY_SCALAR, r"\1")
     is_abridged = np.asarray(pc.match_substring(texts, "...").fill_null(False))
-    refuse_rows(
-        is_abridged, "of which NumPy printed only the ends", "Save the vectors again as lists, or in Parquet."
-    )
+    remedy = "Save the vectors again as lists, or in Parquet."
+    refuse_rows(is_abridged, "of which NumPy printed only the ends", remedy)
     texts = pc.utf8_trim(texts, ' \t\r\n"' + "".join(_BRACKETS))
     texts = pc.if_else(pc.is_in(pc.utf8_lower(texts), pa.array(sorted(MISSING_TEXTS))), None, texts)
     return pc.split_pattern_regex(texts, r"\s*;\s*" if contains_byte(texts, b";") else r"\s*,\s*|\s+")
@@ -131,16 +130,18 @@ def _row_of_item(lengths: Array, item: int) -> int:
     return int(lengths.clip(0).cumsum().searchsorted(item, "right"))
 
 
-def are_indicators(lists: pa.Array, marks: LabelParser, width: int | None) -> bool:
+def are_indicators(lists: pa.Array, parser: LabelParser, width: int | None) -> bool:
     """Return whether each list has a 0 or 1 for every label, rather than the labels that apply.
 
-    `marks` is the parser of 0 and 1, and `width` is the number of labels, if that is known.
+    `parser` reads 0 and 1, and `width` is the number of labels, if that is known.
     """
     lengths = {*np.unique(list_lengths(lists)).tolist()} - {-1}
     if len(lengths) != 1 or pa.types.is_nested(lists.type.value_type):
         return False
     (length,) = lengths
-    return (length > 1 or length == width) and {*marks.read(lists.flatten()).tolist()} <= {*marks.known, None}
+    if length <= 1 and length != width:
+        return False
+    return {*parser.read(lists.flatten()).tolist()} <= {*parser.listed, None}
 
 
 def sets_to_indicators(

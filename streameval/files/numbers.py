@@ -42,7 +42,7 @@ class NumberParser:
     def __init__(self) -> None:
         self._has_decimal_commas = False
         self._columns_with_decimal_points: set[str] = set()
-        self._thousands_separators: dict[str, str | None] = {}  # Settled by each column's first chunk.
+        self._thousands_separators: dict[str, str | None] = {}  # Each column's first chunk decides its own.
 
     def look_for_decimal_commas(self, column: pa.Array) -> None:
         """Learn from a column. Call this on every numeric column of a chunk before parsing any of them."""
@@ -109,7 +109,7 @@ def refuse_non_numbers(values: Iterable[object], remedy: str) -> None:
 
 
 def _cast_to_floats(texts: pa.Array) -> Array | None:
-    """Parse texts quickly with Arrow, or return None if one is no plain number or would lose digits."""
+    """Parse texts quickly with Arrow, or return None if one is not a plain number or would lose digits."""
     with suppress(pa.ArrowInvalid):
         values = to_numpy(texts.cast(pa.float64()))
         is_large = np.abs(values) >= LARGEST_EXACT_INTEGER
@@ -167,7 +167,7 @@ def _refuse_ambiguous_mark(texts: pa.Array, mark: str) -> None:
 
 
 def _matches(texts: pa.Array, pattern: str) -> Mask:
-    """Return which texts match a pattern, but for spaces, quotes, percent signs and minus signs around it."""
+    """Return which texts match a pattern, ignoring spaces, quotes, percent and minus signs around it."""
     import pyarrow.compute as pc
 
     around = r'[\s\p{Z}"%\x{2212}]*'

@@ -25,7 +25,7 @@ class ReadOptions:
     na: Sequence[str] = ()
     label_separator: str | None = None
     match_case: bool = False
-    aliases: Mapping[str, Label] = field(default_factory=dict)  # Other spellings of the known labels.
+    aliases: Mapping[str, Label] = field(default_factory=dict)  # Other spellings of the listed labels.
     ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
     one_hot: Sequence[Label] = ()  # The class of each position, if the true label is one-hot.
     predicts_labels: bool = False  # A multilabel model gives predicted labels in place of scores.
@@ -39,9 +39,8 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.encoding is not None and not _is_text_encoding(self.encoding):
-            raise setting_error(
-                "encoding", self.encoding, 'the name of an encoding, such as "cp1251" or "shift_jis"'
-            )
+            expected = 'the name of an encoding, such as "cp1251" or "shift_jis"'
+            raise setting_error("encoding", self.encoding, expected)
         escape, separator = self.escape_char, self.label_separator
         if escape is not None and not (isinstance(escape, str) and len(escape) == 1 and escape.isascii()):
             raise setting_error("escape_char", escape, "one character, such as a backslash")

@@ -62,11 +62,11 @@ def list_parts(paths: Any, *, may_be_empty: bool = False) -> list[Part]:
         if not found and not may_be_empty:
             raise InputError(f"The folder {str(path)!r} holds no rows.\nPass a folder of prediction files.")
         for part in found:
-            if parts.setdefault(STDIN if part.path == STDIN else part.path.resolve(), part) is not part:
+            real_path = STDIN if part.path == STDIN else part.path.resolve()
+            if parts.setdefault(real_path, part) is not part:
                 raise InputError(f"{str(part.path)!r} is given twice.\nPass it once, so that it counts once.")
-    _refuse_files_picked_from_a_table(
-        [part.path for part in parts.values() if part.size and not part.in_folder]
-    )
+    named_files = [part.path for part in parts.values() if part.size and not part.in_folder]
+    _refuse_files_picked_from_a_table(named_files)
     return list(parts.values())
 
 
@@ -87,7 +87,7 @@ def _parts_of_folder(folder: Path) -> list[Part]:
     listed = _committed_names(root / _SPARK_LOG)
     absent = listed - {part.path.name for part in parts}
     if absent and root == folder.resolve():
-        absent -= {path.name for path in root.rglob("*")}  # An empty file is there, but is no part.
+        absent -= {path.name for path in root.rglob("*")}  # An empty file exists, though it is not a part.
         if absent:
             raise InputError(
                 f"The log in {str(root / _SPARK_LOG)!r} lists {show(min(absent))}, which is not there.\n"
@@ -97,7 +97,7 @@ def _parts_of_folder(folder: Path) -> list[Part]:
 
 
 def _refuse_files_picked_from_a_table(paths: list[Path]) -> None:
-    """Hold several named files, as a shell's glob gives them, to the rules of their folders."""
+    """Check files that were named one by one, as by a shell's glob, as if their folders had been named."""
     if len(paths) < 2:  # One file alone stands for itself, and not for a table.
         return
     by_folder: dict[Path, list[Path]] = {}
@@ -115,9 +115,9 @@ def _refuse_files_picked_from_a_table(paths: list[Path]) -> None:
 
 def _refuse_if_within_a_table(folder: Path, files: list[Path]) -> None:
     """Refuse files that lie within the output of an unfinished job, or within a table such as Delta's."""
-    for output in _partition_folders(folder):
-        _refuse_unfinished_job(output)
-    if any(path.suffix == ".parquet" for path in files):  # Any other file is no data of such a table.
+    for above in _partition_folders(folder):
+        _refuse_unfinished_job(above)
+    if any(path.suffix == ".parquet" for path in files):  # Such tables keep their rows in Parquet.
         for above in (folder, *folder.parents):
             _refuse_table_format(above)
 
@@ -157,7 +157,7 @@ def _committed_names(log: Path) -> set[str]:
     """Return the names of the files that a Spark stream's log lists. Their paths may be out of date."""
     logs = [path for path in log.iterdir() if path.name.removesuffix(".compact").isdigit()]
     logs.sort(key=lambda path: (int(path.stem), path.suffix))
-    # Each compacted log repeats all before it.
+    # A log with the suffix .compact repeats all those before it.
     first = max((index for index, path in enumerate(logs) if path.suffix), default=0)
     is_present: dict[str, bool] = {}
     for path in logs[first:]:

@@ -33,7 +33,7 @@ class SliceParser:
     def __init__(self, name: str) -> None:
         self._name = name
         self._row_count = self._fraction_count = 0
-        self._known_texts: set[str] = set()
+        self._counted_texts: set[str] = set()
 
     def parse(self, column: pa.Array) -> Array:
         """Return each row's value. Plain integers and booleans get those types, as a typed file has them."""
@@ -44,8 +44,8 @@ class SliceParser:
     def _refuse_measurement(self, distinct: list[_SliceValue], codes: Array) -> None:
         self._row_count += len(codes)
         for value in distinct:
-            if isinstance(value, str) and value not in self._known_texts:
-                self._known_texts.add(value)
+            if isinstance(value, str) and value not in self._counted_texts:
+                self._counted_texts.add(value)
                 number = parse_number(value)
                 if isinstance(number, float) and math.isfinite(number) and not number.is_integer():
                     self._fraction_count += 1
@@ -87,7 +87,8 @@ def range_names(values: Array, edges: Sequence[float]) -> Array:
     if values.dtype.kind not in "biuf":
         refuse_non_numbers(values, "Only a column of numbers can be cut into ranges.")
         # A Python integer may be too large for a float.
-        values = np.array([np.nan if v is None else min(max(v, -1e308), 1e308) for v in values], float)
+        clipped = [np.nan if value is None else min(max(value, -1e308), 1e308) for value in values]
+        values = np.array(clipped, float)
     ends = pairwise([-math.inf, *edges, math.inf])
     names = np.array([*(range_text(low, high, True, high == math.inf) for low, high in ends), None], object)
     with np.errstate(over="ignore"):  # A float32 0.7 is at the edge 0.7, though its float64 is below it.

@@ -57,7 +57,8 @@ class Source(io.RawIOBase):
     """
 
     def __init__(self, path: Path, file: IO[bytes], encoding: str | None) -> None:
-        self.path, self.file, self.position, self._encoding = path, file, 0, encoding
+        self.path, self.file, self._encoding = path, file, encoding
+        self.position = 0
         self._initial_size = 0  # It stays 0 for a pipe.
         with suppress(OSError):
             if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
@@ -94,7 +95,7 @@ class Source(io.RawIOBase):
         for signature, kind in _BINARY_FORMATS.items():
             if first.startswith(signature):
                 raise InputError(f"{display_name(self.path)} is {kind}{packed}.\n{remedy}")
-        # Despite its module, this tells UTF-8, -16 and -32 apart in any text that starts with a BOM or ASCII.
+        # `detect_encoding` tells UTF-8, -16 and -32 apart in any text that starts with a BOM or ASCII.
         encoding = self._encoding or json.detect_encoding(first)
         if self._encoding or not encoding.startswith("utf-8"):
             pieces = self._transcoded(chain([first], pieces), encoding)
@@ -137,7 +138,8 @@ def _open_compressed(file: IO[bytes], compression: str) -> io.BufferedIOBase:
 @contextmanager
 def open_source(path: Path, copy: Path | None = None, encoding: str | None = None) -> Iterator[Source]:
     """Open a file or standard input. If there is a `copy`, it is read, and `path` only names the input."""
-    with nullcontext(sys.stdin.buffer) if (copy or path) == STDIN else (copy or path).open("rb") as file:
+    location = copy or path
+    with nullcontext(sys.stdin.buffer) if location == STDIN else location.open("rb") as file:
         yield Source(path, file, encoding)
 
 
@@ -205,9 +207,8 @@ def reporting_damage(path: Path, kind: str, *library_errors: type[Exception]) ->
     except (InputError, MemoryError):
         raise
     except errors as error:
-        raise InputError(
-            f"{display_name(path)} is a damaged {kind}: {show(str(error))}.\nCopy it again."
-        ) from error
+        problem = f"{display_name(path)} is a damaged {kind}: {show(str(error))}"
+        raise InputError(f"{problem}.\nCopy it again.") from error
 
 
 def joined_files_error(path: Path, kind: str) -> InputError:

@@ -1,6 +1,7 @@
 """Tells the format of each input by its first bytes, and calls the reader of that format."""
 
 import json
+import os
 import re
 import zipfile
 import zlib
@@ -41,8 +42,8 @@ _ChunksAndPositions = Iterator[tuple[Chunk, int]]
 class TableReader:
     """A reader of the same named columns from each of several inputs, whatever their formats."""
 
-    def __init__(self, parts: list[Part], names: Sequence[str], reading: ReadOptions) -> None:
-        self._parts, self._names, self._options = parts, names, reading
+    def __init__(self, parts: list[Part], names: Sequence[str], options: ReadOptions) -> None:
+        self._parts, self._names, self._options = parts, names, options
         self.notes: Notes = {}
         self._peeked: dict[Path, _ChunksAndPositions] = {}
         self._json_keys: dict[Path, list[FieldPath]] = {}
@@ -75,6 +76,7 @@ class TableReader:
         from_folders = {
             name: values[matches[0]] for name in self._names if (matches := matching_columns(name, keys))
         }
+        # The file must give some column, or its rows could not be counted.
         from_file = [name for name in self._names if name not in from_folders] or self._names
         with open_source(part.path, part.copy, self._options.encoding) as source:
             for chunk in self._read_file(part, source, from_file, notes):
@@ -113,7 +115,7 @@ class TableReader:
             max_bytes = 4 * MAX_IN_MEMORY_BYTES if is_npz else MAX_IN_MEMORY_BYTES
             if sum(sizes.values()) > max_bytes:
                 raise too_large_error(path, "a NumPy archive" if is_npz else "a workbook", max_bytes)
-            source.position = stream.seek(0, 2)
+            source.position = stream.seek(0, os.SEEK_END)
             stream.seek(0)
             if is_npz:
                 yield from read_npz(path, stream, names)
@@ -129,7 +131,8 @@ class TableReader:
         head = _take_head(pieces)
         if not head.strip() and (part.may_grow or part.in_folder):
             return iter(())
-        if _JSON_START.match(head) or (head.strip() and {".jsonl", ".ndjson"} & set(part.path.suffixes[-2:])):
+        is_named_as_json_lines = {".jsonl", ".ndjson"} & set(part.path.suffixes[-2:])
+        if _JSON_START.match(head) or (head.strip() and is_named_as_json_lines):
             from streameval.files.json_reader import read_json
 
             return read_json(part, head, pieces, names, self._json_keys_in_folders)
@@ -144,15 +147,13 @@ class TableReader:
         """Yield the keys of every file in a folder. Spark leaves out nulls, so one file may lack a key."""
         from streameval.files.json_reader import sample_keys
 
+        encoding = self._options.encoding
         for part in self._parts:
             if not (part.can_repeat and part.in_folder):
                 continue
             if part.path not in self._json_keys:
                 self._json_keys[part.path] = []
-                with (
-                    suppress(InputError),
-                    open_source(part.path, part.copy, self._options.encoding) as source,
-                ):
+                with suppress(InputError), open_source(part.path, part.copy, encoding) as source:
                     self._json_keys[part.path] = sample_keys(next(source.text(), b""), self._names)
             yield from self._json_keys[part.path]
 

@@ -15,7 +15,7 @@ from streameval.errors import InputError
 from streameval.evaluators.ranking import RankingEvaluator, count_unmatched, unmatched_notes
 from streameval.files.source import error_at, read_lines
 from streameval.report import Report
-from streameval.statistics.comparison.resampled import MAX_GROUPS, Compared
+from streameval.statistics.comparison.resampled import MAX_GROUPS, Compared, Resampled
 
 _DOCUMENTS_PER_BATCH = 1 << 17
 _Documents = dict[bytes, dict[bytes, float]]  # For each query, the grade or the score of each document.
@@ -26,7 +26,7 @@ class _FileFormat(NamedTuple):
 
     name: str
     fields: tuple[str, ...]
-    value_field: str  # The field that holds the document's number.
+    value_field: str  # The field that holds the document's grade or score.
 
 
 _QRELS = _FileFormat("qrels", ("query", "iteration", "document", "grade"), "grade")
@@ -42,12 +42,11 @@ def evaluate_trec(
     """Evaluate a TREC run as `trec_eval -c` does, and return the evaluator. The files may be gzipped.
 
     AP divides by all the relevant documents, ties go by descending document id, and every judged query
-    counts, at 0 if need be. Lines may come in any order, so both files are held in memory.
+    counts, as 0 if the run lacks it. Lines may come in any order, so both files are held in memory.
     """
     if not all(isinstance(path, str | os.PathLike) for path in (qrels, run)):
-        raise InputError(
-            "evaluate_trec takes two paths.\nFor data in memory, use RankingEvaluator.update_lists."
-        )
+        remedy = "For data in memory, use RankingEvaluator.update_lists."
+        raise InputError(f"evaluate_trec takes two paths.\n{remedy}")
     evaluator = trec_template(k, min_grade)
     pair = TrecPair(Path(qrels), Path(run))
     pair.fill(evaluator)
@@ -78,11 +77,11 @@ def fill_runs(compared: Any, qrels: Path, runs: Sequence[Path]) -> list[str]:
     for queries in _query_batches(judged, *by_name.values()):
         ranked = {name: [_ranking(run, query) for query in queries] for name, run in by_name.items()}
         compared.update_lists([judged[query] for query in queries], ranked, unit=[*map(_decode, queries)])
-    return _file_notes(judged, dict(zip(runs, by_name.values(), strict=True))) + [
-        f"For {printable(name)}: {note}"
-        for name, run in by_name.items()
-        for note in unmatched_notes(len(judged.keys() - run.keys()), len(run.keys() - judged.keys()))
-    ]
+    notes = _file_notes(judged, dict(zip(runs, by_name.values(), strict=True)))
+    for name, run in by_name.items():
+        unanswered, unjudged = len(judged.keys() - run.keys()), len(run.keys() - judged.keys())
+        notes += [f"For {printable(name)}: {note}" for note in unmatched_notes(unanswered, unjudged)]
+    return notes
 
 
 class TrecPair:
@@ -92,14 +91,14 @@ class TrecPair:
         self._run, self._qrels = _read_documents(run, _RUN), _read_qrels(qrels)
         self.notes = _file_notes(self._qrels, {run: self._run})
 
-    def fill(self, evaluator: RankingEvaluator, twin: Any = None) -> None:
-        """Add every judged query to an evaluator, and to `twin`, which is any resampled copy of it."""
+    def fill(self, evaluator: RankingEvaluator, resampled: Resampled | None = None) -> None:
+        """Add every judged query to an evaluator, and to `resampled`, which gives its intervals."""
         for queries in _query_batches(self._qrels, self._run):
             grades = [self._qrels[query] for query in queries]
             rankings = [_ranking(self._run, query) for query in queries]
             evaluator.update_lists(grades, rankings)
-            if twin is not None:
-                twin.update_lists(grades, rankings)
+            if resampled is not None:
+                resampled.update_lists(grades, rankings)
         judged, answered = self._qrels.keys(), self._run.keys()
         count_unmatched(evaluator, unanswered=len(judged - answered), unjudged=len(answered - judged))
 
@@ -154,12 +153,11 @@ def _read_documents(path: Path, file_format: _FileFormat) -> _Documents:
     """Read qrels or a run. Ids stay bytes, so that any encoding works and they sort as in trec_eval."""
     by_query: _Documents = defaultdict(dict)
     kind, field_names, value_field = file_format
-    width, value_index, is_run = len(field_names), field_names.index(value_field), file_format is _RUN
+    width, value_index = len(field_names), field_names.index(value_field)
+    is_run = file_format is _RUN
     line_form = f"A {kind} line has {', '.join(field_names)}."
-    if_not_text = (
-        f"Pass a TREC {kind} file, which is text. For a table, use evaluate with a column of queries."
-    )
-    for line, text in enumerate(read_lines(path, if_not_text), 1):
+    remedy = f"Pass a TREC {kind} file, which is text. For a table, use evaluate with a column of queries."
+    for line, text in enumerate(read_lines(path, remedy), 1):
         fields = text.split()
         if not fields or fields[0].startswith(b"#"):
             continue
@@ -174,9 +172,8 @@ def _read_documents(path: Path, file_format: _FileFormat) -> _Documents:
             problem = f"the {value_field} is {show(_decode(fields[value_index]))}, which is not a number"
             raise error_at(path, line, f"{problem}.\n{line_form}")
         if not is_run and len(fields) >= 6 and fields[1] == b"Q0" and fields[4][-1:].isdigit():
-            raise error_at(
-                path, line, "it is a line of a run, not of qrels.\nPass the qrels, and then the run."
-            )
+            problem = "it is a line of a run, not of qrels"
+            raise error_at(path, line, f"{problem}.\nPass the qrels, and then the run.")
         query, document = fields[0], fields[2]
         documents = by_query[query]
         if document in documents:

@@ -28,13 +28,14 @@ class ValueParser:
 
     def __init__(self, schema: Schema, options: ReadOptions, notes: Notes, times: TimeParser) -> None:
         self._schema, self._options, self._notes, self._times = schema, options, notes, times
+        self._is_classifier = bool(schema.example)  # Only built-in evaluators of classifiers have one.
         self.numbers = NumberParser()
-        new_parser = partial(LabelParser, aliases=options.aliases, notes=notes, match_case=options.match_case)
-        self.labels = new_parser(schema.labels)
-        self._multilabel_names = new_parser(schema.columns)
+        self.labels = LabelParser(schema.labels, options.aliases, notes, match_case=options.match_case)
+        self._label_names = LabelParser(schema.columns, options.aliases, notes, match_case=options.match_case)
         # The labels of a multilabel schema are 0, 1 and then the ignored ones.
         self._indicators = self.labels if schema.is_multilabel else LabelParser([0, 1], {}, notes)
-        self._has_indicators: dict[str, bool] = {}  # Settled by each column's first lists.
+        # Whether each multilabel column holds lists of 0 and 1, or of labels. Its first lists decide.
+        self._has_indicators: dict[str, bool] = {}
         self._label_checks = LabelChecks(schema.labels, options)
         self._slices: dict[str, SliceParser] = {}
 
@@ -68,9 +69,9 @@ class ValueParser:
                 class_count=len(schema.columns) or None,
                 parse=lambda items: self._parse_numbers(name, self.na_to_null(items)),
             )
-        if lists.is_list(column) and role not in (Role.SLICE, Role.TIME):
+        if lists.is_list(column) and role not in (Role.SLICE, Role.TIME):  # `update` reads lists itself.
             lists.require_one_length(column)
-            if role is Role.LABEL and schema.example and not schema.columns:
+            if role is Role.LABEL and self._is_classifier and not schema.columns:
                 note = f"Each item in the lists of {show(name)} counted as a row."
                 self._notes.setdefault("lists", Sentence(note, IF_MULTILABEL))
             return column
@@ -98,12 +99,11 @@ class ValueParser:
                 return self._parse_numbers(name, column)
 
     def na_to_null(self, column: pa.Array) -> pa.Array:
-        """Return a column with null for the texts that the option `na` names."""
         return na_to_null(column, self._options.na)
 
     def _has_two_class_vectors(self, column: pa.Array) -> bool:
-        """Return whether scores are text such as `[0.8, 0.2]`. A number in parentheses is no vector."""
-        return bool(self._schema.example) and is_text(column) and contains_byte(column, b"[")
+        """Return whether scores are text such as `[0.8, 0.2]`. A number in parentheses is not one."""
+        return self._is_classifier and is_text(column) and contains_byte(column, b"[")
 
     def _parse_numbers(self, name: str, column: pa.Array) -> Array:
         values = self.numbers.parse(name, column)
@@ -118,13 +118,9 @@ class ValueParser:
         cells, labels = lists.label_lists(column, self._options.label_separator), self._schema.columns
         if name not in self._has_indicators and cells.null_count < len(cells):
             self._has_indicators[name] = lists.are_indicators(cells, self._indicators, len(labels))
-        if self._has_indicators.get(name):
-            return lists.to_matrix(
-                cells, len(labels), lambda items: self._indicators.read(self.na_to_null(items))
-            )
-        return lists.sets_to_indicators(
-            cells, self._multilabel_names, labels, ignored=self._schema.labels[2:]
-        )
+        if not self._has_indicators.get(name):
+            return lists.sets_to_indicators(cells, self._label_names, labels, ignored=self._schema.labels[2:])
+        return lists.to_matrix(cells, len(labels), lambda flat: self._indicators.read(self.na_to_null(flat)))
 
 
 def na_to_null(column: pa.Array, texts: Sequence[str]) -> pa.Array:

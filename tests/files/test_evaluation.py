@@ -58,7 +58,7 @@ SHORT_FILES = in_each_format(ROWS[:8])  # These still have two windows, two row 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_gives_the_frames_result(read, name, monkeypatch):
-    monkeypatch.setattr(arrow_columns, "CELLS_PER_BATCH", 12)
+    monkeypatch.setattr(arrow_columns, "VALUES_PER_BATCH", 12)
     expected = MONITOR.fresh()
     expected.update(ROWS.y, ROWS.p, by={"C": ROWS.c}, time=ROWS.t)
     found = read(FORMATS[name], MONITOR, by="C", time="t").history()

@@ -98,7 +98,7 @@ def test_a_frame_is_read_in_pieces(frame, monkeypatch):
             sizes.append(len(y_true))
             super().update(y_true, y_score)
 
-    monkeypatch.setattr(arrow_columns, "CELLS_PER_BATCH", 24)
+    monkeypatch.setattr(arrow_columns, "VALUES_PER_BATCH", 24)
     sizes = []
     files.evaluate(frame(), Watched(), "y", "p")
     assert (sliced(frame()), sum(sizes), max(sizes) <= 24) == (EXPECTED, 60, True)
