@@ -1,1 +1,1 @@
-"""Adapters that connect accumulators to other frameworks. Each imports its framework only when it is used."""
+"""Adapters that connect accumulators to other frameworks. `import streameval` imports none of those."""

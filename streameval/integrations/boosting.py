@@ -47,23 +47,22 @@ class BoosterMetric:
         return "query_id" in self._selection.schema.arguments
 
     def _accumulate(self, rows: EvaluationSet, first_query_id: int = 0) -> Accumulator:
-        """Return a new accumulator that holds these rows."""
         schema, accumulator = self._selection.schema, self._selection.template.fresh()
         labels, predictions = np.asarray(rows.labels), np.asarray(rows.predictions)
         if not labels.size and not predictions.size:  # A worker may have no rows.
             return accumulator
         if labels.size == predictions.size:  # The labels of multilabel rows come flattened.
             labels = labels.reshape(predictions.shape)
-        weights, sizes, named = rows.weights, rows.query_sizes, {}
+        weights, sizes = rows.weights, rows.query_sizes
+        named = {}
         if weights is not None and len(weights):
             if sizes is not None and len(weights) == len(sizes) != len(labels):
                 weights = np.repeat(weights, sizes)
             named["sample_weight"] = weights
         if self._is_ranking:
             if sizes is None or not len(sizes):
-                raise InputError(
-                    "This evaluation set has no query groups.\nGive it its qid or its group sizes."
-                )
+                remedy = "Give it its qid or its group sizes."
+                raise InputError(f"This evaluation set has no query groups.\n{remedy}")
             named["query_id"] = first_query_id + np.arange(len(sizes)).repeat(sizes)
         elif not schema.is_multilabel:
             _require_positive_class(self.__name__, schema, rows.classes)
@@ -93,7 +92,11 @@ def _convert_for_template(
     labels: Array, predictions: Array, schema: Schema, classes: Sequence[Label]
 ) -> tuple[Array, Array]:
     """Return a classifier's labels and predictions in the form that the template takes."""
-    uses_user_labels = _template_uses_user_labels(schema, classes)
+    # The template's settings may name either the user's labels or the booster's class numbers.
+    if schema.learns_negative:
+        uses_user_labels = schema.positive_label in classes
+    else:
+        uses_user_labels = bool(classes) and set(classes) <= set(schema.labels)
     if not uses_user_labels and any(isinstance(label, str) for label in schema.labels):
         raise InputError(
             "The booster passes on the numbers of the classes, in their sorted order, and not these names.\n"
@@ -116,13 +119,6 @@ def _convert_for_template(
         # The template wants the score of the first class, and the booster gives that of the second.
         predictions = 1 - predictions if is_probability else -predictions
     return labels, predictions
-
-
-def _template_uses_user_labels(schema: Schema, classes: Sequence[Label]) -> bool:
-    """Return whether the template's settings name the user's labels, and not the booster's class numbers."""
-    if schema.learns_negative:
-        return schema.positive_label in classes
-    return bool(classes) and set(classes) <= set(schema.labels)
 
 
 def _as_matrix(predictions: Array, schema: Schema) -> Array:

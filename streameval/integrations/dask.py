@@ -34,14 +34,13 @@ def evaluate(
     that argument of `update`. Only those columns are read.
     """
     if not isinstance(frame, dataframe.DataFrame):
-        raise InputError(
-            f"frame is a {type(frame).__module__}.{type(frame).__name__}.\nPass a Dask DataFrame."
-        )
-    column_map = ColumnMapping(template, y_true=y_true, y_score=y_score, **columns)
-    column_map.require_in(frame.columns)
+        kind = type(frame)
+        raise InputError(f"frame is a {kind.__module__}.{kind.__name__}.\nPass a Dask DataFrame.")
+    mapping = ColumnMapping(template, y_true=y_true, y_score=y_score, **columns)
+    mapping.require_in(frame.columns)
     empty = delayed(template.fresh(), traverse=False)
-    partitions = frame[column_map.names].to_delayed()
-    parts = [delayed(_evaluate_partition)(partition, empty, column_map) for partition in partitions]
+    partitions = frame[mapping.names].to_delayed()
+    parts = [delayed(_evaluate_partition)(partition, empty, mapping) for partition in partitions]
     while len(parts) > 1:
         # merge() changes none of its parts, so a task that runs again counts no row twice.
         parts = [delayed(merge)(parts[start : start + _FAN_IN]) for start in range(0, len(parts), _FAN_IN)]
@@ -49,8 +48,8 @@ def evaluate(
     return total
 
 
-def _evaluate_partition(partition: pd.DataFrame, template: A, column_map: ColumnMapping) -> A:
+def _evaluate_partition(partition: pd.DataFrame, template: A, mapping: ColumnMapping) -> A:
     accumulator = template.fresh()
     for start in range(0, len(partition), _ROWS_PER_BATCH):
-        column_map.feed(accumulator, partition.iloc[start : start + _ROWS_PER_BATCH])
+        mapping.feed(accumulator, partition.iloc[start : start + _ROWS_PER_BATCH])
     return accumulator.copy()  # A copy holds no buffered rows, so it is small and quick to merge.

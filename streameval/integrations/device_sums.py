@@ -1,4 +1,4 @@
-"""The reduction of each row of class scores to its `RowSums`, on the device, while the host goes on."""
+"""Reduces each row of class scores to its `RowSums` on the device, without making the host wait."""
 
 from typing import Any
 

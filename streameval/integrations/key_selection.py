@@ -77,9 +77,9 @@ class KeySelection:
         if key not in report and key.startswith(NEGATED):
             return -self._value(report, key.removeprefix(NEGATED))
         column = key.partition("/")[0]
-        is_of_known_column = key.count("/") > 1 and any(known.startswith(f"{column}/") for known in report)
+        is_of_sliced_column = key.count("/") > 1 and any(other.startswith(f"{column}/") for other in report)
         has_no_slices_yet = "/" in key and not _row_count(report)
-        if is_of_known_column or has_no_slices_yet:
+        if is_of_sliced_column or has_no_slices_yet:
             return report.get(key, math.nan)
         try:
             return report[key]
@@ -91,9 +91,8 @@ class KeySelection:
         """Warn if no rows were counted, or if the logits keep looking like probabilities."""
         if _row_count(report) == 0:
             warn("No rows were counted, so the metrics are nan. Update the metrics that you log.")
-        notes = [
-            note for note in notes_with_mentions(report) if IF_PROBABILITIES in getattr(note, "parts", ())
-        ]
+        all_notes = notes_with_mentions(report)
+        notes = [note for note in all_notes if IF_PROBABILITIES in getattr(note, "parts", ())]
         self._suspect_reports = self._suspect_reports + 1 if notes else 0
         if self._suspect_reports == _SUSPECT_REPORTS_BEFORE_WARNING:
             warn(notes[0])
@@ -129,18 +128,18 @@ def no_skill_value(key: str) -> float:
 
 def should_maximize(key: str, stated: bool | None) -> bool:
     """Return whether a higher value of a key is better. `stated` is the user's `higher_is_better`, if any."""
-    known = known_direction(key)
+    direction = known_direction(key)
     if stated is not None:
         stated = settings.flag("higher_is_better", stated)
-        if known not in (None, stated):
+        if direction not in (None, stated):
             raise InputError(
-                f"A {'higher' if known else 'lower'} {key} is better, but higher_is_better is {stated}.\n"
+                f"A {'higher' if direction else 'lower'} {key} is better, but higher_is_better is {stated}.\n"
                 "Leave higher_is_better out for this key."
             )
         return stated
-    if known is not None:
-        return known
-    if describe(key.rpartition("/")[2]).meaning:
+    if direction is not None:
+        return direction
+    if describe(key.rpartition("/")[2]).is_registered:
         raise InputError(
             f"Neither a higher nor a lower {key} is better, so it cannot choose a model.\n"
             "Pass a key such as roc_auc, f1 or log_loss, or say which way to go with higher_is_better=."
@@ -156,6 +155,6 @@ def known_direction(key: str) -> bool | None:
 
     A user's key after `neg_` is taken for a negated loss.
     """
-    known = higher_is_better(key)
+    direction = higher_is_better(key)
     is_negated = key.startswith(NEGATED) or key.rpartition("/")[2].startswith(NEGATED)
-    return True if known is None and is_negated else known
+    return True if direction is None and is_negated else direction

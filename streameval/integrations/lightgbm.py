@@ -31,8 +31,6 @@ def metric(
 
 
 class _LightGBMMetric(BoosterMetric):
-    """A metric that follows both of LightGBM's calling conventions."""
-
     def __call__(
         self, first: Array, second: Array | Dataset, weight: Array | None = None, group: Array | None = None
     ) -> tuple[str, float, bool]:
@@ -57,9 +55,8 @@ def _with_classes(rows: EvaluationSet) -> EvaluationSet:
     if not fit:
         return rows
     labels, classes = rows.labels, fit["self"]._classes.tolist()
-    if (
-        fit.get("eval_y") is not None
-    ):  # The classifier numbers the labels of eval_set, but not those of eval_y.
+    # The classifier numbers the labels of eval_set, but not those of eval_y.
+    if fit.get("eval_y") is not None:
         numeric_classes = np.array(classes, np.float32)
         if np.isin(labels, numeric_classes).all():
             labels = np.searchsorted(numeric_classes, labels)

@@ -64,9 +64,8 @@ class Metrics(torch.nn.Module):  # type: ignore[misc]
         if not self._selection.initial_keys:
             raise InputError("This accumulator has no result while it is empty.\nName what to log in keys=.")
         self._shared = _SharedState(self._selection)
-        self._keys = torch.nn.ModuleList(
-            _KeyMetric(self._shared, key) for key in self._selection.initial_keys
-        )
+        keys = self._selection.initial_keys
+        self._keys = torch.nn.ModuleList(_KeyMetric(self._shared, key) for key in keys)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def update(self, *batch: Any, **named: Any) -> None:
@@ -114,9 +113,8 @@ class Metrics(torch.nn.Module):  # type: ignore[misc]
         return metrics[key if key in metrics else self._prefix + key]
 
     def __repr__(self) -> str:
-        return (
-            f"Metrics({self._selection.template!r}, keys={self._selection.keys!r}, prefix={self._prefix!r})"
-        )
+        selection = self._selection
+        return f"Metrics({selection.template!r}, keys={selection.keys!r}, prefix={self._prefix!r})"
 
     def _as_named_tensors(self, values: dict[str, float]) -> dict[str, Tensor]:
         return {self._prefix + key: _as_tensor(value) for key, value in values.items()}
@@ -210,9 +208,8 @@ class _SharedState:
                 self.reset()
             self._is_resumed_epoch = self.is_just_loaded
         elif last.is_training and not step.is_training and trainer.state.fn == "fit":
-            raise InputError(
-                f"This Metrics has rows of training, and gets those of validation.\n{_USE_ONE_EACH}"
-            )
+            problem = "This Metrics has rows of training, and gets those of validation."
+            raise InputError(f"{problem}\n{_USE_ONE_EACH}")
         elif last.pass_id != step.pass_id or step.batches_started < last.batches_started:
             self.reset()
         elif last.loader_index != step.loader_index and None not in (last.loader_index, step.loader_index):
@@ -269,7 +266,7 @@ class _KeyMetric(Metric):  # type: ignore[misc]
         """Ignore the base's attempts to clear the value, which follows from the shared state."""
 
     def _log_epoch_in_place_of_step(self) -> None:
-        """Have the epoch logged, if only steps were to be logged and `update` has given this step no value.
+        """Log the epoch's value, if the user logs only steps but calls `update`, which gives a step no value.
 
         Logging only steps is the default in `training_step`, where nothing would be logged otherwise.
         """
@@ -277,9 +274,8 @@ class _KeyMetric(Metric):  # type: ignore[misc]
         call = locals_of_caller("_ResultCollection.log")
         if call.get("value") is not self or call["on_epoch"]:
             return
-        options = {
-            name: call[name] for name in ("prog_bar", "logger", "add_dataloader_idx", "metric_attribute")
-        }
+        option_names = "prog_bar", "logger", "add_dataloader_idx", "metric_attribute"
+        options = {name: call[name] for name in option_names}
         # One hook cannot log a name in two ways, so this call claims to come from a hook with another name.
         call["self"].log(f"{call['fx']}.epoch", call["name"], self, on_step=False, on_epoch=True, **options)
 

@@ -33,7 +33,6 @@ class Step(NamedTuple):
 
     @classmethod
     def current(cls, trainer: Trainer) -> Step:
-        """Return the step that a running Trainer is at."""
         pass_id: tuple[object, ...] = (trainer.state.stage, trainer.current_epoch)
         loader_index = batch_index = None
         if trainer.training:

@@ -174,7 +174,7 @@ class OnDevice(Evaluator):
         try:
             self._host_engine.reader.read(self._bind(_map_tensors(_zeros_like, arguments)))
         except InputError as error:
-            if fault_of(error) is None:  # An error with a fault is about a value, so only about the zeros.
+            if fault_of(error) is None:  # An error with a fault is about a value, and these are made up.
                 raise
 
     def _flush(self) -> None:
@@ -197,17 +197,15 @@ class OnDevice(Evaluator):
                     errors[number] = error
             # One atomic step adds the rows and empties the queue, so an interrupt loses and repeats nothing.
             engine_changes = [] if draft is None else engine.commit_assignments(draft)
-            flushed_batches = self._flushed_batches + len(batches)
-            assign_atomically(
-                [*engine_changes, (self, "_queue", None), (self, "_flushed_batches", flushed_batches)]
-            )
+            flushed = self._flushed_batches + len(batches)
+            assign_atomically([*engine_changes, (self, "_queue", None), (self, "_flushed_batches", flushed)])
         if errors:
             raise InputError(_describe_dropped_batches(errors))
 
 
 def _describe_dropped_batches(errors: dict[int, Exception]) -> str:
-    numbers = list(errors)
-    shown, others = numbers[:_MAX_ERRORS_SHOWN], numbers[_MAX_ERRORS_SHOWN:]
+    batch_numbers = list(errors)
+    shown, others = batch_numbers[:_MAX_ERRORS_SHOWN], batch_numbers[_MAX_ERRORS_SHOWN:]
     lines = [f"Batch {number:,} was dropped whole: {errors[number]}" for number in shown]
     if others:
         lines.append(f"So were {len(others):,} more, from batch {others[0]:,} to {others[-1]:,}.")

@@ -109,8 +109,7 @@ class _Scorer:
         if self._from_scores is not None:
             values |= evaluate(self._from_scores, _model_outputs(estimator, X, self._from_scores.schema))
         for key, value in values.items():
-            # A nan in one fold would rank a model last for rightly flagging nothing, so scikit-learn too
-            # replaces it.
+            # One fold's nan would rank a model last for rightly flagging nothing. scikit-learn does this too.
             name = key.removeprefix(NEGATED)
             if is_nan(value) and (describe(name).needs_full_cells or name.startswith("cohen_kappa")):
                 values[key] = no_skill_value(key)
@@ -192,9 +191,8 @@ def _margins(estimator: BaseEstimator, features: Any, schema: Schema) -> Array:
 def _scores_pairs_of_classes(estimator: BaseEstimator) -> bool:
     """Return whether the estimator, or one that is nested in it, gives one-against-one margins."""
     parameters = estimator.get_params() if hasattr(estimator, "get_params") else {}
-    return any(
-        name.endswith("decision_function_shape") and value == "ovo" for name, value in parameters.items()
-    )
+    shapes = [value for name, value in parameters.items() if name.endswith("decision_function_shape")]
+    return "ovo" in shapes
 
 
 def _probabilities(estimator: BaseEstimator, features: Any, schema: Schema) -> Array:
@@ -202,9 +200,8 @@ def _probabilities(estimator: BaseEstimator, features: Any, schema: Schema) -> A
     probabilities: Array | list[Array] = estimator.predict_proba(features)
     if isinstance(probabilities, list):  # Each label has a matrix, with one column if the label never varied.
         by_label = zip(probabilities, estimator.classes_, strict=True)
-        return np.column_stack(
-            [matrix[:, np.asarray(classes) == 1].sum(axis=1) for matrix, classes in by_label]
-        )
+        positives = [matrix[:, np.asarray(classes) == 1].sum(axis=1) for matrix, classes in by_label]
+        return np.column_stack(positives)
     if schema.is_multilabel:
         return probabilities
     if schema.columns:

@@ -38,7 +38,7 @@ class _StateRow(NamedTuple):
 
     branch: int  # The states of one branch go to the same task, which merges them.
     source: int  # The number of the partition or branch that the state came from.
-    piece: int
+    piece: int  # The position of this piece within the state.
     state: bytes | memoryview | None = None
     error: str | None = None  # The name of the error's type.
     message: str | None = None
@@ -74,17 +74,16 @@ def evaluate(
     Each keyword names the column for that argument of `update`. Only those columns are read.
     """
     if not isinstance(frame, DataFrame):
-        raise InputError(
-            f"frame is a {type(frame).__module__}.{type(frame).__name__}.\nPass a Spark DataFrame."
-        )
-    column_map = ColumnMapping(template, y_true=y_true, y_score=y_score, **columns)
-    column_map.require_in(frame.columns)
-    names, empty = column_map.names, template.fresh()
+        kind = type(frame)
+        raise InputError(f"frame is a {kind.__module__}.{kind.__name__}.\nPass a Spark DataFrame.")
+    mapping = ColumnMapping(template, y_true=y_true, y_score=y_score, **columns)
+    mapping.require_in(frame.columns)
+    names, empty = mapping.names, template.fresh()
     rows = frame.select([_column(frame, name).alias(f"c{index}") for index, name in enumerate(names)])
-    doubtful_logits = []  # The columns that Spark ML may have made, whose values need not be logits.
-    if column_map.schema.score_type == "logit":
-        doubtful_logits = [name for name in names if _is_vector(frame, name) or _is_raw_prediction(name)]
-    evaluate_partition = partial(_evaluate_partition, empty, column_map, doubtful_logits)
+    ml_columns = []  # The columns that Spark ML may have made, whose values need not be logits.
+    if mapping.schema.score_type == "logit":
+        ml_columns = [name for name in names if _is_vector(frame, name) or _is_raw_prediction(name)]
+    evaluate_partition = partial(_evaluate_partition, empty, mapping, ml_columns)
     states = rows.mapInArrow(partial(_run_task, evaluate_partition), _SPARK_SCHEMA)
     for _ in range(_MERGE_LEVELS):
         states = states.repartition("branch").sortWithinPartitions("source", "piece")
@@ -143,34 +142,26 @@ def _run_task(
         state = memoryview(result.accumulator.to_bytes())
     except (InputError, MergeError) as error:
         # A source of -1 sorts the error before every state.
-        yield _StateRow(
-            branch=0, source=-1, piece=0, error=type(error).__name__, message=str(error)
-        ).to_arrow()
+        row = _StateRow(branch=0, source=-1, piece=0, error=type(error).__name__, message=str(error))
+        yield row.to_arrow()
         return
+    branch, source = result.position // _FAN_IN, result.position
     for piece, start in enumerate(range(0, len(state), _PIECE_BYTES)):
-        yield _StateRow(
-            branch=result.position // _FAN_IN,
-            source=result.position,
-            piece=piece,
-            state=state[start : start + _PIECE_BYTES],
-        ).to_arrow()
+        yield _StateRow(branch, source, piece, state[start : start + _PIECE_BYTES]).to_arrow()
 
 
 def _evaluate_partition(
-    template: Accumulator,
-    column_map: ColumnMapping,
-    doubtful_logits: list[str],
-    batches: Iterable[pa.RecordBatch],
+    template: Accumulator, mapping: ColumnMapping, ml_columns: list[str], batches: Iterable[pa.RecordBatch]
 ) -> _TaskResult | None:
     """Fill an accumulator with one partition of the user's rows. An empty partition gives None."""
     accumulator = None
     for batch in batches:
         if accumulator is None:
             accumulator = template.fresh()
-        table = dict(zip(column_map.names, batch.columns, strict=True))
-        for name in doubtful_logits:
+        table = dict(zip(mapping.names, batch.columns, strict=True))
+        for name in ml_columns:
             _require_logits(name, table[name])
-        column_map.feed(accumulator, table)
+        mapping.feed(accumulator, table)
     if accumulator is None:
         return None
     context = TaskContext.get()

@@ -14,17 +14,9 @@ from streameval.core.checkpoints import Origin, origin_of, rank_and_world_size, 
 from streameval.core.duplicates import fingerprint
 from streameval.errors import Error, InputError, MergeError
 from streameval.inputs import settings
+from streameval.integrations import rank_checks
 from streameval.integrations.on_device import OnDevice
-from streameval.integrations.shares import (
-    RankInfo,
-    ranks_with_same_rows,
-    require_count,
-    require_distinct_ranks,
-    require_each_row_once,
-    require_not_prepared,
-    require_whole_checkpoint,
-    warn_of_equal_states,
-)
+from streameval.integrations.rank_checks import RankInfo
 
 with needs_extra("torch"):
     import torch
@@ -55,12 +47,12 @@ def sync(ev: A, group: dist.ProcessGroup | None = None, expect_count: int | None
     _require_accumulator(ev)
     if expect_count is not None:
         expected = settings.whole_number("expect_count", expect_count, 0)
-        total, _ = _merge_ranks(ev, group, lambda merged, _: require_count(merged, expected))
+        total, _ = _merge_ranks(ev, group, lambda merged, _: rank_checks.require_count(merged, expected))
         return total
     _require_process_group()
-    check = partial(require_each_row_once, may_be_training=torch.is_grad_enabled())
+    check = partial(rank_checks.require_each_row_once, may_be_training=torch.is_grad_enabled())
     total, infos = _merge_ranks(ev, group, check)
-    warn_of_equal_states(infos)
+    rank_checks.warn_of_equal_states(infos)
     return total
 
 
@@ -71,13 +63,13 @@ def sync_distinct(accumulator: A) -> A:
     """
     _require_process_group()
     total, infos = _merge_ranks(
-        accumulator, group=None, check=lambda _, infos: require_whole_checkpoint(infos)
+        accumulator, None, lambda _, infos: rank_checks.require_whole_checkpoint(infos)
     )
-    duplicates = {rank for ranks in ranks_with_same_rows(infos) for rank in ranks[1:]}
+    duplicates = {rank for ranks in rank_checks.ranks_with_same_rows(infos) for rank in ranks[1:]}
     if duplicates:
         contribution = accumulator.fresh() if dist.get_rank() in duplicates else accumulator
         total, infos = _merge_ranks(contribution, group=None, check=lambda *_: None)
-    warn_of_equal_states(infos)
+    rank_checks.warn_of_equal_states(infos)
     return total
 
 
@@ -132,9 +124,7 @@ def _reduce_and_broadcast(
         total = state
     if not isinstance(total, Error):
         has_rows = state != accumulator.fresh().to_bytes()
-        infos.append(
-            RankInfo(dist.get_rank(), fingerprint(total) if has_rows else None, origin_of(accumulator))
-        )
+        infos = [RankInfo(dist.get_rank(), fingerprint(total) if has_rows else None, origin_of(accumulator))]
 
     # A rank's children lie 1, 2, 4, ... after it, up to the lowest set bit of its position. That bit is the
     # distance back to its parent.
@@ -142,9 +132,12 @@ def _reduce_and_broadcast(
     while not position & distance and distance < len(ranks):
         if position + distance < len(ranks):
             child = ranks[position + distance]
-            message = _receive(child, group)
-            total, has_merged = _merge_child(total, message.state, child), True
-            infos += message.infos
+            received: list[Any] = [None]
+            dist.recv_object_list(received, src=child, group=group)
+            child_state, child_infos = received[0]
+            total = _merge_child(total, child_state, child)
+            infos += child_infos
+            has_merged = True
         distance *= 2
 
     error = None
@@ -159,13 +152,6 @@ def _reduce_and_broadcast(
         dist.send_object_list(messages, dst=ranks[position - distance], group=group)
     dist.broadcast_object_list(messages, src=ranks[0], group=group)
     return messages[0]
-
-
-def _receive(rank: int, group: dist.ProcessGroup | None) -> _Message:
-    received: list[Any] = [None]
-    dist.recv_object_list(received, src=rank, group=group)
-    message: _Message = received[0]
-    return message
 
 
 def _result_or_error(call: Callable[[], _T], *, name_the_rank: bool = True) -> _T | Error:
@@ -210,8 +196,8 @@ class AllRanks:
 
         # Padding is left for sync to find, since a refusal here would cost the user a checkpoint.
         def check(_: Accumulator, infos: list[RankInfo]) -> None:
-            require_whole_checkpoint(infos)
-            require_distinct_ranks(infos)
+            rank_checks.require_whole_checkpoint(infos)
+            rank_checks.require_distinct_ranks(infos)
 
         _require_process_group()
         total, _ = _merge_ranks(self._accumulator, self._group, check)
@@ -240,9 +226,8 @@ class EvalSampler(DistributedSampler):  # type: ignore[misc]
             checked_rank = settings.whole_number("rank", rank, 0)
             checked_replicas = settings.whole_number("num_replicas", num_replicas, 1)
             if checked_rank >= checked_replicas:
-                raise settings.setting_error(
-                    "rank", rank, f"a number below num_replicas, which is {num_replicas}"
-                )
+                expected = f"a number below num_replicas, which is {num_replicas}"
+                raise settings.setting_error("rank", rank, expected)
             self._rank_and_replicas = checked_rank, checked_replicas
         # The base's constructor is skipped, since it needs a process group, which may not exist yet.
         self.dataset = dataset
@@ -263,7 +248,7 @@ class EvalSampler(DistributedSampler):  # type: ignore[misc]
 
     def __iter__(self) -> Iterator[int]:
         if self.num_replicas > 1:
-            require_not_prepared(self)
+            rank_checks.require_not_prepared(self)
         return iter(self._indices())
 
     def __len__(self) -> int:

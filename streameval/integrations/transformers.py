@@ -139,14 +139,12 @@ class _ComputeMetrics:
         """Shift one batch if asked, drop its padding, and add it in the form that the template takes."""
         schema = self._selection.schema
         is_single_label = not schema.is_multilabel and "query_id" not in schema.arguments
+        may_need_shift = self._shift is None and is_single_label
         if self._shift:
             if labels.ndim < 2:
                 raise InputError("Each row has one label, so there is no next one.\nLeave shift=True out.")
             labels, outputs = labels[:, 1:], outputs[:, :-1]
-        elif (
-            self._shift is None and is_single_label and labels.ndim == 2 and labels.shape == outputs.shape[:2]
-        ):
-            # The rows are sequences, and the user has not said whether they need a shift.
+        elif may_need_shift and labels.ndim == 2 and labels.shape == outputs.shape[:2]:  # Rows are sequences.
             _refuse_causal_model(model)
             evaluation.shift_detector.update(labels, outputs)
         if is_single_label and PADDING not in schema.labels:
@@ -216,9 +214,8 @@ def _refuse_causal_model(model: Module | None) -> None:
     if model is None or not hasattr(model, "can_generate"):
         return
     if model.can_generate() and not model.config.is_encoder_decoder:
-        raise InputError(
-            f"The model is a causal language model, which predicts the next token.\n{_SET_SHIFT}"
-        )
+        problem = "The model is a causal language model, which predicts the next token."
+        raise InputError(f"{problem}\n{_SET_SHIFT}")
 
 
 def _require_no_repeated_rows(loader: DataLoader | None) -> None:

@@ -34,12 +34,10 @@ def metric(
 
 
 class _XGBoostMetric(BoosterMetric):
-    """A metric that follows both of XGBoost's calling conventions."""
-
     def __call__(
         self, first: Array, second: Array | DMatrix, sample_weight: Array | None = None
     ) -> float | tuple[str, float]:
-        """Return the key's value, which for `train` comes after the key.
+        """Return the value, or for `train` the key and the value.
 
         `train` passes predictions and a DMatrix. The estimators pass labels and predictions.
         """

@@ -61,7 +61,6 @@ def ranks_with_same_rows(infos: Sequence[RankInfo]) -> list[list[int]]:
 
 
 def _every_state_is_repeated(infos: Sequence[RankInfo]) -> bool:
-    """Return whether each rank's state equals another's. Small states can do so by chance."""
     copies = Counter(info.fingerprint.digest for info in infos if info.fingerprint is not None)
     return min(copies.values(), default=0) > 1
 
@@ -90,13 +89,10 @@ def require_each_row_once(total: Accumulator, infos: Sequence[RankInfo], *, may_
 
 
 def require_distinct_ranks(infos: Sequence[RankInfo]) -> None:
-    """Raise if several ranks hold the same rows."""
     if groups := ranks_with_same_rows(infos):
-        raise InputError(
-            f"Ranks {join_with_and([str(rank) for rank in groups[0]])} hold the same rows, "
-            "which would count more "
-            f"than once.\n{_IF_THE_SAME_ROWS}"
-        )
+        ranks = join_with_and([str(rank) for rank in groups[0]])
+        problem = f"Ranks {ranks} hold the same rows, which would count more than once."
+        raise InputError(f"{problem}\n{_IF_THE_SAME_ROWS}")
 
 
 def require_whole_checkpoint(infos: Sequence[RankInfo]) -> None:
@@ -131,11 +127,9 @@ def _require_no_padding(total: Accumulator, infos: Sequence[RankInfo], *, may_be
     if not count or any(count == size.dataset_rows for size in loaders + samplers):
         return
     for dataset_rows, served_rows in loaders:
-        were_gathered = count == dataset_rows * len(infos) and _every_state_is_repeated(infos)
-        if were_gathered or dataset_rows < count == served_rows:
-            cause = (
-                "Each rank holds them all" if were_gathered else "It repeats rows to fill the last batches"
-            )
+        is_gathered = count == dataset_rows * len(infos) and _every_state_is_repeated(infos)
+        if is_gathered or dataset_rows < count == served_rows:
+            cause = "Each rank holds them all" if is_gathered else "It repeats rows to fill the last batches"
             raise InputError(
                 f"The ranks hold {count:,} rows, but a loader that Accelerate prepared has {dataset_rows:,}. "
                 f"{cause}.\n{_UNDER_ACCELERATE}"
