@@ -10,7 +10,7 @@ from streameval.registry.metrics import ESTIMATED
 from streameval.report import Report, with_intervals
 from streameval.statistics.comparison.jackknife import interval_keys, testable_keys
 from streameval.statistics.unlabelled.drift import drift
-from streameval.statistics.unlabelled.estimate import estimate_metrics
+from streameval.statistics.unlabelled.estimate import ONE_CLASS_MESSAGE, estimate_metrics
 
 
 def drift_report(
@@ -36,9 +36,13 @@ def drift_report(
         return report
     try:
         estimate = estimate_metrics(labelled, current if all_classes is None else all_classes, level)
-    except InputError:
+    except InputError as error:
+        if str(error) == ONE_CLASS_MESSAGE:
+            note = "There is no estimate, since the reference lacks a class."
+        else:
+            note = "There is no estimate: " + str(error).partition("\n")[0]
         unknown = dict.fromkeys(testable_keys(labelled.compute()), math.nan)
-        estimate = Report(unknown, notes=["There is no estimate, since the reference lacks a class."])
+        estimate = Report(unknown, notes=[note])
     report.update({ESTIMATED + key: estimate[key] for key in interval_keys(estimate)})
     intervals = {ESTIMATED + key: interval for key, interval in estimate.intervals.items()}
     return with_intervals(report, intervals, level or 0.95, estimate.notes)

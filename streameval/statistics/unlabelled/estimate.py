@@ -30,6 +30,10 @@ ESTIMATE_CAVEAT = (
     "This estimate follows a shift in the inputs. It cannot see a change in what the labels mean or in the "
     "class balance, and a broken or rescaled model misleads it. Only labels show those."
 )
+ONE_CLASS_MESSAGE = (
+    "reference does not hold both classes.\n"
+    "Pass one with positives and negatives. Of a Windowed, pass between(start, end)."
+)
 # With more classes, slices or windows than this, there are no intervals. Each takes a hundred simulations.
 MAX_GROUPS_WITH_INTERVALS = 100
 _MAX_SHARE_OUT_OF_RANGE = 0.02  # A note warns if more of the scores lie outside the reference's range.
@@ -88,10 +92,7 @@ def _two_class_metrics(labelled: Evaluator, current: Evaluator, level: float | N
         raise InputError("reference is a ScoreDistribution, which has no labels.\nPass a BinaryEvaluator.")
     reference_bins, current_bins = _score_bins(labelled, ranking_of(labelled), ranking_of(current))
     if not reference_bins.minority_weight:
-        raise InputError(
-            "reference does not hold both classes.\n"
-            "Pass one with positives and negatives. Of a Windowed, pass between(start, end)."
-        )
+        raise InputError(ONE_CLASS_MESSAGE)
     report = expected_report(_binary_template(labelled, current), reference_bins, current_bins, level)
     report.notes += _out_of_range_notes(reference_bins, current_bins)
     if report.intervals and reference_bins.minority_weight < MIN_RELIABLE_ROWS:
@@ -106,7 +107,7 @@ def _score_bins(
 ) -> tuple[ScoreBins, ScoreBins]:
     """Return both rankings as bins. The reference's weights are scaled to row counts, which the fit tests."""
     state = read_state(labelled)
-    return ScoreBins.of(reference, scale=state.count / (state.weight or 1)), ScoreBins.of(current)
+    return ScoreBins.of(reference).scaled(state.count, state.weight or 1), ScoreBins.of(current)
 
 
 def _binary_template(labelled: Evaluator, current: Evaluator) -> BinaryEvaluator:

@@ -30,14 +30,18 @@ class ScoreBins(NamedTuple):
     negative: Floats
 
     @classmethod
-    def of(cls, ranking: RankedBlocks, scale: float = 1) -> "ScoreBins":
-        """Return the ranking's bins, with each weight multiplied by `scale`."""
+    def of(cls, ranking: RankedBlocks) -> "ScoreBins":
         blocks = [np.array(block, float) for block in ranking.blocks()]
         lowest, highest, positive, negative = np.hstack([np.zeros((4, 0)), *blocks])[:, ::-1]
-        middles = (
-            lowest.clip(-MAX_KNOT_SCORE, MAX_KNOT_SCORE) + highest.clip(-MAX_KNOT_SCORE, MAX_KNOT_SCORE)
-        ) / 2
-        return cls(middles, positive * scale, negative * scale)
+        lowest, highest = np.clip([lowest, highest], -MAX_KNOT_SCORE, MAX_KNOT_SCORE)
+        return cls((lowest + highest) / 2, positive, negative)
+
+    def scaled(self, new_total: float, old_total: float) -> "ScoreBins":
+        """Multiply every weight by `new_total / old_total`."""
+        positive, negative, factor = self.positive, self.negative, new_total / old_total
+        if math.isinf(factor):  # The weights are subnormal, so they must be divided first.
+            positive, negative, factor = positive / old_total, negative / old_total, new_total
+        return ScoreBins(self.scores, positive * factor, negative * factor)
 
     @property
     def minority_weight(self) -> float:
@@ -126,7 +130,8 @@ def _interval(
     """Return an interval around `estimate`, from how the simulated values lie around `coarse_estimate`."""
     if not np.isfinite([estimate, coarse_estimate]).all() or np.isfinite(simulated).mean() < 0.9:
         return math.nan, math.nan
-    margin = np.nanstd(simulated) * critical_value(1 - level, _SIMULATIONS - 1)
+    with np.errstate(over="ignore"):  # An infinite logit gives a loss too large to square.
+        margin = np.nanstd(simulated) * critical_value(1 - level, _SIMULATIONS - 1)
     if margin < 1e-12:  # No label changes this metric. The selection rate is one such.
         return estimate, estimate
     # A fit flatters the rows that it was fitted to. The interval reaches further by the simulations' bias.

@@ -6,6 +6,7 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import accuracy_score, average_precision_score, log_loss, roc_auc_score
 
 import streameval as se
+from streameval.statistics.unlabelled.drift_report import drift_report
 from tests.checks import assert_close, filled, sigmoid
 from tests.statistics.findings.worlds import assert_rare, trials
 
@@ -182,3 +183,27 @@ def test_a_small_reference_gives_no_interval_rather_than_a_narrow_one(rows, has_
     report = estimate((labels, scores), scores)
     assert np.isfinite(report.intervals["roc_auc"]).all() == has_interval
     assert ("under 100 rows of one class" in str(report)) != has_interval
+
+
+@pytest.mark.parametrize("weight", [1e-310, 5e-324])
+def test_subnormal_weights_in_the_reference_give_the_estimate_of_equal_weights(weight):
+    labels, scores = drawn(np.random.default_rng(0), 400)
+    expected = estimate((labels, scores, 2.0), scores)
+    assert_close(estimate((labels, scores, weight), scores), dict(expected), 1e-9)
+
+
+@pytest.mark.filterwarnings("error")
+def test_infinite_logits_give_an_estimate_without_a_warning():
+    labels, scores = drawn(np.random.default_rng(0), 400)
+    reference = filled(se.BinaryEvaluator(score_type="logit"), labels, np.where(scores > 0.7, np.inf, scores))
+    assert np.isfinite(se.estimate(reference, reference).intervals["roc_auc"]).all()
+
+
+def test_a_report_of_drift_says_why_it_has_no_estimate():
+    scores = filled(se.ScoreDistribution(), [0.2, 0.8])
+    one_class = filled(se.BinaryEvaluator(), [1, 1], [0.2, 0.8])
+    assert "the reference lacks a class" in drift_report(one_class, scores, scores, None).notes[-1]
+    no_curves = filled(se.MulticlassEvaluator(2, curves=False), [0, 1], [[0.8, 0.2], [0.2, 0.8]])
+    report = drift_report(no_curves, scores, scores, None, all_classes=no_curves)
+    assert report.notes[-1] == "There is no estimate: This evaluator keeps no scores."
+    assert np.isnan(report["estimated_accuracy"])
