@@ -41,7 +41,7 @@ class RowImporter(ABC):
     """Validates one kind of rows from a file, and prepares the write that stores them."""
 
     kind: str  # The plural that messages use. It is part of the stored digests, so it must never change.
-    rows_per_commit: int
+    rows_per_commit = 1 << 17
     has_ids = True  # Rows with ids count once even if they are written twice.
 
     def __init__(self, layout: Layout) -> None:
@@ -57,9 +57,7 @@ class RowImporter(ABC):
 
 
 class PredictionImporter(RowImporter):
-    """Imports predictions with ids."""
-
-    kind, rows_per_commit = "predictions", 1 << 17
+    kind = "predictions"
 
     def add(self, batch: Batch) -> None:
         arguments = map(batch.get, ("ids", "y_score", "time", "by", "sample_weight", "unit"))
@@ -70,9 +68,7 @@ class PredictionImporter(RowImporter):
 
 
 class LabelImporter(RowImporter):
-    """Imports labels with ids."""
-
-    kind, rows_per_commit = "labels", 1 << 17
+    kind = "labels"
 
     def add(self, batch: Batch) -> None:
         self._batch = batches.read_labels(self.layout, batch["ids"], batch["y_true"], time=batch.get("known"))
@@ -108,7 +104,7 @@ class _Job(NamedTuple):
     on_progress: OnProgress
 
     def fingerprint(self, *row_counts: int) -> Fingerprint:
-        """Start a digest of rows, which keeps the value that it has after each of these row counts."""
+        """Start a running digest of rows. Its `marks` get the digest after each of these row counts."""
         return Fingerprint(self.importer.kind, self.columns.schema, set(row_counts))
 
 
@@ -140,6 +136,7 @@ class Ingest:
                     self._import_file(job, part)
 
     def finish(self) -> None:
+        """Record that this ingest has ended, so that panes may settle."""
         with self._store.database.writing() as session:
             ingested_files.finish_ingest(session, self._name)
 
@@ -159,7 +156,7 @@ class Ingest:
             return
         is_recent = times.now() - before.st_mtime < _MAY_GROW_SECONDS
         part = part._replace(may_grow=is_recent and not (self._are_complete or part.copy))
-        while True:
+        while True:  # Start again whenever another process commits some of the same rows.
             with suppress(ConcurrentIngestError):
                 self._import_new_rows(job, part)
                 break
@@ -172,18 +169,18 @@ class Ingest:
 
     def _import_new_rows(self, job: _Job, part: Part) -> None:
         """Skip the rows at the start of a file that were committed before, and commit the rest."""
-        importer, pieces = job.importer(self._store.layout), job.feed.parsed_chunks(part)
-        if (first_piece := next(pieces, None)) is None:
+        importer, chunks = job.importer(self._store.layout), job.feed.parsed_chunks(part)
+        if (first_chunk := next(chunks, None)) is None:
             return
-        pieces = chain([first_piece], pieces)
+        chunks = chain([first_chunk], chunks)
         first_row = job.fingerprint()
-        first_row.take(slice_batch(first_piece.batch, 0, 1))
+        first_row.take(slice_batch(first_chunk.batch, 0, 1))
         with self._store.database.reading() as session:
             known_prefixes = ingested_files.prefixes_starting_with(session, first_row.digest())
         resumed = None
         if known_prefixes:
-            resumed = _longest_matching_prefix(job, part, pieces, known_prefixes)
-            pieces = job.feed.parsed_chunks(part)
+            resumed = _longest_matching_prefix(job, part, chunks, known_prefixes)
+            chunks = job.feed.parsed_chunks(part)
         bookmark = Bookmark(self._name, known_prefixes, rowid=resumed.rowid if resumed else None)
         committed_rows = resumed.row_count if resumed else 0
         fingerprint = job.fingerprint(_OPENING_ROWS)  # It covers the skipped rows too.
@@ -205,25 +202,25 @@ class Ingest:
             self.counts[importer.kind].update(counts)
             committed_rows = fingerprint.rows
 
-        for piece in pieces:
+        for chunk in chunks:
             rows_to_skip = max(committed_rows - fingerprint.rows, 0)
-            fingerprint.take(slice_batch(piece.batch, 0, rows_to_skip))
-            for start in range(rows_to_skip, batch_length(piece.batch), importer.rows_per_commit):
-                with job.feed.locating_errors(piece, start):
-                    batch = slice_batch(piece.batch, start, start + importer.rows_per_commit)
+            fingerprint.take(slice_batch(chunk.batch, 0, rows_to_skip))
+            for start in range(rows_to_skip, batch_length(chunk.batch), importer.rows_per_commit):
+                with job.feed.locating_errors(chunk, start):
+                    batch = slice_batch(chunk.batch, start, start + importer.rows_per_commit)
                     importer.add(batch)
                     fingerprint.take(batch)
                     if importer.has_ids:
                         commit()  # In this block, so that the database's refusal of a row names its line.
             if fingerprint.rows - committed_rows >= importer.rows_per_commit:
                 commit()
-            job.on_progress(piece.size, batch_length(piece.batch))
+            job.on_progress(chunk.size, batch_length(chunk.batch))
         if fingerprint.rows > committed_rows:
             commit()
 
 
 def _longest_matching_prefix(
-    job: _Job, part: Part, pieces: Iterator[ParsedChunk], prefixes: list[FilePrefix]
+    job: _Job, part: Part, chunks: Iterator[ParsedChunk], prefixes: list[FilePrefix]
 ) -> FilePrefix | None:
     """Return the longest of the committed prefixes that a file begins with, or None if it is a new file.
 
@@ -231,8 +228,8 @@ def _longest_matching_prefix(
     """
     row_counts = [_OPENING_ROWS, *(prefix.row_count for prefix in prefixes)]
     fingerprint = job.fingerprint(*row_counts)
-    for piece in pieces:
-        fingerprint.take(piece.batch)
+    for chunk in chunks:
+        fingerprint.take(chunk.batch)
         if fingerprint.rows >= max(row_counts):
             break
     matches = [prefix for prefix in prefixes if fingerprint.marks.get(prefix.row_count) == prefix.digest]
@@ -243,9 +240,8 @@ def _longest_matching_prefix(
         if opening_digest is not None and prefix.opening_digest == opening_digest:
             difference = "is shorter" if fingerprint.rows < prefix.row_count else "goes on differently"
             raise InputError(
-                f"{display_name(part.path)} begins with the same rows as {prefix.file_name}, "
-                "which was ingested "
-                f"before, but {difference}. Without ids, its rows could count twice.\n"
+                f"{display_name(part.path)} begins with the same rows as {prefix.file_name}, which was "
+                f"ingested before, but {difference}. Without ids, its rows could count twice.\n"
                 "Leave it out, or pass a file of the new rows alone."
             )
     return None

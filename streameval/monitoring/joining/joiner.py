@@ -109,15 +109,12 @@ class LabelJoiner(JoinerBase):
         self._guard, self._ledger = LockOwner(), Ledger(LedgerState(), [])
         engine = self._target.direct_engine
         self._reservations = Reservations(None if engine is None else engine.task)
-        if default_label is not None:
+        if (label := self._settings["default_label"]) is not None:
             try:
-                self._target.validate_argument(
-                    LABEL_ARGUMENT, self._settings["default_label"], row_count=None
-                )
+                self._target.validate_argument(LABEL_ARGUMENT, label, row_count=None)
             except InputError as error:
-                raise settings.setting_error(
-                    "default_label", default_label, "one of the target's labels"
-                ) from error
+                wanted = "one of the target's labels"
+                raise settings.setting_error("default_label", default_label, wanted) from error
 
     @property
     def target(self) -> Any:
@@ -186,14 +183,15 @@ class LabelJoiner(JoinerBase):
         require_one_per_id("time", len(ticks), "value", len(row_ids))
         return row_ids, values, ticks.tolist(), is_single
 
-    def _with_locks(self, action: Callable[[], None]) -> None:
+    def _commit(self, prepare: Callable[[], list[Assignment]]) -> None:
+        """Take all the locks, and make the assignments that `prepare` returns in one step."""
         scores_lock = nullcontext() if self._scores is None else self._scores.writing()
         with self._guard.writing(), self._target.writing(), scores_lock:
-            action()
+            assign_atomically(prepare())
 
     def _transact(self, match: Callable[[Matcher], None]) -> None:
         """Prepare everything that `match` causes, then change the ledger, target and scores in one step."""
-        self._with_locks(lambda: assign_atomically(self._prepare(match)))
+        self._commit(lambda: self._prepare(match))
 
     def _prepare(self, match: Callable[[Matcher], None]) -> list[Assignment]:
         """Run `match` on the ledger, check the limits, and return the assignments that commit the result."""
@@ -272,11 +270,10 @@ class LabelJoiner(JoinerBase):
         raise unmergeable_error(type(self).__name__)
 
     def _snapshot(self) -> _JoinerSnapshot:
+        # Process the buffered rows before taking the lock, so that writers can go on meanwhile.
         for accumulator in (self.target, self.scores):
             if isinstance(accumulator, Evaluator):
-                engine_of(
-                    accumulator
-                ).current_state()  # Process its buffered rows now, while writers can go on.
+                engine_of(accumulator).current_state()
         with self._guard.lock:
             target, scores = self.target.copy(), None if self.scores is None else self.scores.copy()
             return _JoinerSnapshot(*self._ledger.snapshot(), target, scores)
@@ -290,11 +287,9 @@ class LabelJoiner(JoinerBase):
     def _overwrite_steps(self, target: Accumulator, scores: Accumulator | None) -> list[Assignment]:
         """Return the assignments that overwrite `target` and `scores` in place, since users refer to them."""
         steps = takeover_assignments(self.target, target)
-        return (
-            steps
-            if self.scores is None or scores is None
-            else steps + takeover_assignments(self.scores, scores)
-        )
+        if self.scores is not None and scores is not None:
+            steps = steps + takeover_assignments(self.scores, scores)
+        return steps
 
     def copy(self) -> Self:
         """Return an independent copy."""
@@ -306,10 +301,8 @@ class LabelJoiner(JoinerBase):
     def _replace_state(self, other: Self) -> None:
         # The lock stays, since other threads may be waiting for it.
         unchanged = {name: getattr(self, name) for name in ("_settings", "_target", "_scores", "_guard")}
-        attributes = self, "__dict__", vars(other) | unchanged
-        self._with_locks(
-            lambda: assign_atomically([attributes, *self._overwrite_steps(other.target, other.scores)])
-        )
+        take_attributes = self, "__dict__", vars(other) | unchanged
+        self._commit(lambda: [take_attributes, *self._overwrite_steps(other.target, other.scores)])
 
     def _dump(self) -> State:
         ledger_state, entries, target, scores = self._snapshot()
@@ -346,9 +339,8 @@ def _writer_for(setting: str, accumulator: object, *, takes_labels: bool) -> Two
         raise settings.setting_error(setting, accumulator, wanted)
     writer = TwoPhaseWriter(accumulator)
     schema = schema_of(writer.group_template)
-    arguments = [
-        argument for argument in schema.arguments.values() if argument.role not in (Role.TIME, Role.SLICE)
-    ]
+    supplied_roles = Role.TIME, Role.SLICE  # A joiner can pass these on.
+    arguments = [argument for argument in schema.arguments.values() if argument.role not in supplied_roles]
     fits = (
         sum(argument.required for argument in arguments) == required_count
         and all(argument.role is not Role.ID for argument in arguments)

@@ -15,18 +15,9 @@ from streameval.monitoring.joining.rows import RowSlices, Value
 # The stages of an id, whose numbers are stored. In the first two, a prediction or a label waits. In the last
 # two, the id is remembered only so that a repeat can be recognized.
 PREDICTED, LABELLED, JOINED, DEFAULTED = range(4)
-# docs/guides/late-labels.md describes all but the last two, which `LabelJoiner.compute` turns into notes.
-_COUNTERS = (
-    "joined",
-    "pending",
-    "expired",
-    "duplicates",
-    "defaulted",
-    "unmatched",
-    "early",
-    "refused",
-    "stale",
-)
+# docs/guides/late-labels.md says what each one counts.
+_REPORTED_COUNTERS = "joined", "pending", "expired", "duplicates", "defaulted", "unmatched", "early"
+_COUNTERS = *_REPORTED_COUNTERS, "refused", "stale"  # `LabelJoiner.compute` turns these two into notes.
 _START_OF_TIME = -(2**62)
 
 
@@ -102,7 +93,7 @@ class Ledger:
                 yield current, 1
 
     def _original_entries(self) -> dict[Label, Entry | None]:
-        """Return the committed entry, if any, of each id that has changed since."""
+        """Return the committed entry, if any, of each id that has changed since the last commit."""
         return dict(reversed(self.state.undo_log))
 
     def snapshot(self) -> tuple[LedgerState, list[Entry]]:

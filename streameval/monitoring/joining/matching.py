@@ -1,5 +1,7 @@
 """The rules by which a `LabelJoiner` matches predictions with labels, or lets them time out."""
 
+from typing import Literal
+
 from streameval._types import Label
 from streameval.monitoring.joining.ledger import DEFAULTED, JOINED, LABELLED, PREDICTED, Ledger
 from streameval.monitoring.joining.rows import Row, Value
@@ -48,7 +50,7 @@ class Matcher:
         else:
             self.state.counts["unmatched" if entry.stage == DEFAULTED else "duplicates"] += 1
 
-    def _join(self, row_id: Label, pair: Row, waited_as: str) -> None:
+    def _join(self, row_id: Label, pair: Row, waited_as: Literal["pending", "early"]) -> None:
         self._ledger.put(row_id, self.state.clock, JOINED)
         self.state.counts[waited_as] -= 1
         self.state.counts["joined"] += 1

@@ -72,10 +72,9 @@ class Reservations:
             return
         positive = self.task.schema.labels[0]
         labels = [positive if label is None else label for label in map(self._negative_label, values)]
-        known = (positive, *self.task.negative_labels(constraints), *self.negatives)[:2]
-        learn_negative_label(
-            known, Rows({TRUTH: Categorical.of(labels), PREDICTION: None}, len(labels), shape)
-        )
+        labels_so_far = (positive, *self.task.negative_labels(constraints), *self.negatives)[:2]
+        rows = Rows({TRUTH: Categorical.of(labels), PREDICTION: None}, len(labels), shape)
+        learn_negative_label(labels_so_far, rows)
 
     def refuse_too_many_slices(
         self, constraints: object, previous: "Reservations", new: Sequence[Row], joined: Sequence[Row]
@@ -93,11 +92,10 @@ class Reservations:
         slices_of, max_slices = limit.slices.slices_of, limit.slices.max_slices
         # For each pane, the slices that were not reserved before, each with a new row to name in the error.
         requests: dict[int, dict[SliceKey, Row]] = {}
-        for (pane, by), row in {(limit.pane_of(row.time), row.by): row for row in reversed(new)}.items():
-            already_reserved = previous.slices.get(pane, ())
-            requests.setdefault(pane, {}).update(
-                (key, row) for key in slices_of(by) if key not in already_reserved
-            )
+        first_rows = {(limit.pane_of(row.time), row.by): row for row in reversed(new)}
+        for (pane, by), row in first_rows.items():
+            unreserved = [key for key in slices_of(by) if key not in previous.slices.get(pane, ())]
+            requests.setdefault(pane, {}).update(dict.fromkeys(unreserved, row))
         for pane, requested in requests.items():
             in_target, reserved = limit.slices_in(constraints, pane), self.slices.get(pane, Counter())
             if not in_target.absent(requested):
@@ -108,9 +106,8 @@ class Reservations:
             arriving = (key for row in joined if limit.pane_of(row.time) == pane for key in slices_of(row.by))
             needed = in_target.absent({*reserved, *arriving})
             excess = in_target.size + len(needed) - max_slices
-            new_keys = sorted(
-                (key for key in needed if key in requested), key=lambda key: requested[key].position
-            )
+            new_keys = [key for key in needed if key in requested]
+            new_keys.sort(key=lambda key: requested[key].position)
             if new_keys and excess > 0:
                 first_too_many = new_keys[max(len(new_keys) - excess, 0)]
                 raise limit.slices.too_many_slices_error(first_too_many, requested[first_too_many].position)

@@ -18,13 +18,9 @@ from streameval.inputs.labels import as_label, read_ids
 from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, WEIGHTS, Categorical, Rows
 from streameval.inputs.slices import SliceKey, read_by
 from streameval.inputs.times import TimeReader, without_zone
+from streameval.monitoring.store import validation
 from streameval.monitoring.store.layout import END_OF_TIME, Layout
-from streameval.monitoring.store.validation import (
-    Position,
-    require_slice_columns,
-    slice_value_text,
-    too_many_slices_error,
-)
+from streameval.monitoring.store.validation import Position
 
 UNDATED = -END_OF_TIME  # The stored time of a label that came without one.
 _MAX_WEIGHT = 1e15  # No number of such rows can overflow a total.
@@ -129,15 +125,11 @@ def read_labels(layout: Layout, ids: Any, y_true: Any, time: Any) -> LabelBatch:
         negatives[label] = rows.position(row)
 
     ticks = _broadcast_to_ids("time", _read_label_times(layout, time), id_texts)
-    kept_ids = id_texts.reshape(-1)[is_kept]
-    order = _kept_rows_by_id(kept_ids, np.ones(len(kept_ids), bool))
-    return LabelBatch(
-        ids=kept_ids[order],
-        times=ticks[is_kept][order],
-        labels=np.array(distinct, object)[labels.codes[order]],
-        negatives=negatives,
-        skipped=rows.size - len(kept_ids),
-    )
+    id_texts = id_texts.reshape(-1)
+    order = _kept_rows_by_id(id_texts, is_kept)
+    label_of_row = np.empty(len(id_texts), object)
+    label_of_row[is_kept] = np.array(distinct, object)[labels.codes]
+    return LabelBatch(id_texts[order], ticks[order], label_of_row[order], negatives, rows.size - len(order))
 
 
 def is_storable(value: Label) -> bool:
@@ -188,6 +180,7 @@ def _read_label_times(layout: Layout, time: Any) -> Array:
     """Return the times of labels as ticks, with `UNDATED` for each missing one."""
     time, had_zone = without_zone(time)
     values = np.array(to_array(time, "time"))
+    # Only NaN and NaT differ from themselves. Missing times are read as 1970, and replaced afterwards.
     missing = np.vectorize(is_missing, [bool])(values) if values.dtype == object else values != values
     values[missing] = 0 if values.dtype.kind != "M" else np.datetime64(0, "s")
     ticks = TimeReader(None, "UTC" if had_zone else layout.timezone).read(values)
@@ -197,16 +190,15 @@ def _read_label_times(layout: Layout, time: Any) -> Array:
 def _read_slices(layout: Layout, by: Any, ids: Array) -> tuple[Array, dict[SliceKey, Position]]:
     """Return each row's slice values as JSON, and each slice with its first row."""
     columns = read_by(by)
-    require_slice_columns(layout, columns, layout.by)
+    validation.require_slice_columns(layout, columns, layout.by)
     # Each row's tuple of slice values, which grows by one column at a time.
     tuples = Categorical(np.zeros(ids.size, np.int64), [()])
     for name in layout.by:
         column = _slice_column_as_text(layout, name, columns[name], ids)
         width = len(column.values)
-        paired = Categorical.of_integers(
-            tuples.codes.astype(np.int64) * width + column.codes
-        ).without_unused()
-        pairs = (divmod(number, width) for number in paired.values)
+        pair_codes = tuples.codes.astype(np.int64) * width + column.codes
+        paired = Categorical.of_integers(pair_codes).without_unused()
+        pairs = (divmod(code, width) for code in paired.values)
         tuples = Categorical(paired.codes, [(*tuples.values[old], column.values[new]) for old, new in pairs])
     first_rows: dict[SliceKey, Position] = {}
     for row in _first_row_of_each_value(tuples):
@@ -221,13 +213,12 @@ def _read_slices(layout: Layout, by: Any, ids: Array) -> tuple[Array, dict[Slice
 
 def _slice_column_as_text(layout: Layout, name: str, column: Categorical, ids: Array) -> Categorical:
     """Validate one column of `by`, and return it with a code for each id and its values as text."""
-    column = Categorical(
-        _broadcast_to_ids(f"by[{name!r}]", column.codes, ids), column.values
-    ).without_unused()
+    codes = _broadcast_to_ids(f"by[{name!r}]", column.codes, ids)
+    column = Categorical(codes, column.values).without_unused()
     if len(column.values) > layout.max_slices:
         row = _first_row_of_each_value(column)[layout.max_slices]
-        raise too_many_slices_error(layout, (name, column.values[column.codes[row]]), (row,))
-    texts = [*map(slice_value_text, column.values)]
+        raise validation.too_many_slices_error(layout, (name, column.values[column.codes[row]]), (row,))
+    texts = [*map(validation.slice_value_text, column.values)]
     for code, text in enumerate(texts):
         if text and not is_storable(text):
             row = int(np.argmax(column.codes == code))

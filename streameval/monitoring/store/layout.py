@@ -129,16 +129,17 @@ class Layout:
     def windowed(
         self, size: Duration, template: Accumulator | None = None, naive: str | None = None
     ) -> Windowed:
-        """Return empty windows that never evict, around `sliced` by default.
+        """Return an empty `Windowed` that never evicts, around `sliced` by default.
 
         `naive` is the zone of times that have none, if the monitor has no zone either.
         """
-        zone = self.timezone or ("UTC" if isinstance(times.parse_length("window", size), str) else None)
+        is_in_months = isinstance(times.parse_length("window", size), str)  # Months need a zone.
+        zone = self.timezone or ("UTC" if is_in_months else None)
         template = self.sliced if template is None else template
         return Windowed(template, size, None, max_future=None, naive_timezone=zone or naive, timezone=zone)
 
     def template(self, naive: str | None = None) -> Windowed:
-        """Return an empty `Windowed` with the monitor's panes and slices, to fill for `Monitor.add`."""
+        """Return `Monitor.template`. `naive` is as for `windowed`."""
         return self.windowed(self.step, None if self.by else self.inner, naive)
 
     def windows(self, size: Duration) -> WindowedTask:
@@ -185,7 +186,6 @@ class Layout:
         return type(task.reader) in (BinaryReader, ClassScoreReader) and has_row_per_id
 
     def require_ids(self) -> None:
-        """Raise unless the monitor `takes_ids`."""
         if not self.takes_ids:
             raise InputError(
                 "Rows by id need a two-class evaluator, or a multiclass one with curves, "

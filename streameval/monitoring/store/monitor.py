@@ -241,16 +241,12 @@ class Monitor:
 def create_file(path: str | os.PathLike[str], layout: Layout) -> None:
     """Make the file of an empty monitor, after checking that its default label is a valid label."""
     negatives = {}
-    if layout.default_label is not None:
+    if (label := layout.default_label) is not None:
         layout.require_ids()
         try:
-            negatives = batches.read_labels(
-                layout, ids="id", y_true=layout.default_label, time=None
-            ).negatives
+            negatives = batches.read_labels(layout, ids="id", y_true=label, time=None).negatives
         except InputError:
-            raise settings.setting_error(
-                "default_label", layout.default_label, "one of the template's labels"
-            ) from None
+            raise settings.setting_error("default_label", label, "one of the template's labels") from None
 
     def initialize(session: Session) -> None:
         layout.write(session)

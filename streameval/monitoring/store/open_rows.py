@@ -13,15 +13,11 @@ from streameval._types import Array, Mask
 from streameval.core.evaluator import Evaluator, read_state
 from streameval.inputs import times
 from streameval.inputs.rows import Categorical
+from streameval.monitoring.store import validation
 from streameval.monitoring.store.batches import UNDATED, LabelBatch, PredictionBatch
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import Layout, latest_plausible_tick
 from streameval.monitoring.store.panes import Contents, touch_panes
-from streameval.monitoring.store.validation import (
-    register_has_units,
-    register_negative_label,
-    register_slices,
-)
 
 # Of one id's predictions the earliest wins. The other columns break ties, so that order cannot matter.
 _UPSERT_PREDICTIONS = """
@@ -48,15 +44,15 @@ def write_counts(*, added: int = 0, duplicates: int = 0, late: int = 0, skipped:
 def write_predictions(session: Session, layout: Layout, batch: PredictionBatch) -> dict[str, int]:
     """Store the predictions whose panes are still open, and return the `write_counts`."""
     panes = np.unique(batch.panes).tolist()
-    closed = [
-        pane for pane in panes if session.scalar("SELECT stage != 'open' FROM panes WHERE pane = ?", pane)
-    ]
+    is_closed_query = "SELECT stage != 'open' FROM panes WHERE pane = ?"
+    closed = [pane for pane in panes if session.scalar(is_closed_query, pane)]
     in_time = np.flatnonzero(~np.isin(batch.panes, closed))
     added = 0
     if len(in_time):
-        register_slices(session, layout, batch.slice_keys, newest_pane=panes[-1])
-        register_has_units(session, bool(batch.units[0]))
+        validation.register_slices(session, layout, batch.slice_keys, newest_pane=panes[-1])
+        validation.register_has_units(session, bool(batch.units[0]))
         columns = batch.ids, batch.panes, batch.times, batch.scores, batch.weights, batch.units, batch.slices
+        # Only an insert takes a new rowid, so their growth counts the new ids.
         rowid_before = session.scalar(_LAST_ROWID)
         changed = session.insert_columns(_UPSERT_PREDICTIONS, [column[in_time] for column in columns])
         added = session.scalar(_LAST_ROWID) - rowid_before
@@ -75,7 +71,7 @@ def write_predictions(session: Session, layout: Layout, batch: PredictionBatch) 
 
 def write_labels(session: Session, batch: LabelBatch) -> dict[str, int]:
     """Store labels, whether or not their predictions have come, and return the `write_counts`."""
-    register_negative_label(session, batch.negatives)
+    validation.register_negative_label(session, batch.negatives)
     session.insert_columns("INSERT INTO batch VALUES {}", [batch.ids, batch.times, batch.labels])
     # An undated label keeps the newest prediction's time in the column `beside`, which gives it an age.
     added = session.execute(

@@ -40,12 +40,12 @@ def read_pane_batch(layout: Layout, windowed: Accumulator) -> PaneBatch:
         raise InputError(
             f"windowed has dropped {pluralize(timeline.state.dropped, 'row')}.\nFill one with keep=None."
         )
-    task, their_grid = layout.slices_task, timeline.task.grid
+    task, given_grid = layout.slices_task, timeline.task.grid
     parts_by_pane: dict[int, list[Contents]] = {}
     for index, (overall, slices) in timeline.panes.items():
-        pane = layout.grid.index(their_grid.start(index))
-        if pane != layout.grid.index(their_grid.start(index + 1) - 1):
-            when = period_text(their_grid.start_datetime(index), their_grid.start_datetime(index + 1))
+        pane = layout.grid.index(given_grid.start(index))
+        if pane != layout.grid.index(given_grid.start(index + 1) - 1):
+            when = period_text(given_grid.start_datetime(index), given_grid.start_datetime(index + 1))
             raise InputError(f"The pane {when} spans several of the monitor's.\nFill the monitor's template.")
         state = SliceStates(overall.state(ALL_ROWS), _convert_slices(layout, slices))
         parts_by_pane.setdefault(pane, []).append(Contents(state, timeline.state.row_counts[index]))
@@ -104,9 +104,9 @@ def _register_source(session: Session, source: str, row_counts: dict[int, int]) 
     if stored is None:
         session.execute("INSERT INTO sources VALUES (?, ?)", (source, as_json))
     elif stored != as_json:
-        before, now = sum(count for _, count in json.loads(stored)), sum(row_counts.values())
+        rows_before, rows_now = sum(count for _, count in json.loads(stored)), sum(row_counts.values())
         raise InputError(
             f"The source {show(source)} was added before, with other rows in its panes "
-            f"({before:,} then, and {now:,} now).\nAdd only the new rows, under a new name."
+            f"({rows_before:,} then, and {rows_now:,} now).\nAdd only the new rows, under a new name."
         )
     return stored is None

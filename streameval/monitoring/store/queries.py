@@ -26,11 +26,14 @@ from streameval.statistics.findings.finding import Findings
 from streameval.statistics.findings.variance import MIN_SAMPLE_SIZE
 from streameval.statistics.unlabelled.drift_report import drift_report
 
-# The numbers of the first pane and of the one after the last. It is a bare tuple since its text names a pin.
+# The numbers of the first pane and of the one after the last. It must stay a plain tuple, since `str(span)`
+# is stored as the name of a pinned reference.
 Span = tuple[int, int]
 _ALL_TIME: Span = -END_OF_TIME, END_OF_TIME
 _DAY_SECONDS = 86_400
 _MIN_REFERENCE_ROWS = 2 * MIN_SAMPLE_SIZE  # A period with fewer may hold only rows with wrong times.
+_COUNT_STORED_ROWS = "SELECT total(rows) FROM panes WHERE pane >= ? AND pane < ?"
+_COUNT_OPEN_ROWS = "SELECT count(*) FROM (SELECT 1 FROM predictions WHERE pane >= ? AND pane < ? LIMIT ?)"
 
 
 def pane_span(layout: Layout, start: Any, end: Any, names: tuple[str, str] = ("start", "end")) -> Span:
@@ -49,15 +52,13 @@ def retained_panes(session: Session, layout: Layout, span: Span) -> list[Pane]:
     panes = panes_between(session, first, stop)
     evicted = [pane.number for pane in panes if pane.stage == "evicted"]
     if evicted and first > -END_OF_TIME:
-        when = times.period_text(
-            layout.grid.start_datetime(evicted[0]), layout.grid.start_datetime(evicted[-1] + 1)
-        )
-        raise InputError(f"The rows {when} were evicted.\nPass later times.")
+        start, end = map(layout.grid.start_datetime, (evicted[0], evicted[-1] + 1))
+        raise InputError(f"The rows {times.period_text(start, end)} were evicted.\nPass later times.")
     return [pane for pane in panes if pane.stage != "evicted"]
 
 
 def resolve_reference(session: Session, store: Store, reference: Any, size: Duration) -> tuple[str, Span]:
-    """Return the name to pin a user's reference under, and its span, for windows of `size`.
+    """Return a user's reference as the arguments of `pin_reference`, for windows of `size`.
 
     The reference is a pair of times, the text "start..end", or a length from the monitor's first rows on.
     """
@@ -91,15 +92,8 @@ def _earliest_span(session: Session, store: Store, length: Duration, alignment: 
     for index in store.by_window(alignment, panes):
         edges = index, pane_after_reference(windows, index, length)
         first, stop = (layout.grid.index(windows.grid.start(edge)) for edge in edges)
-        stored_rows = session.scalar(
-            "SELECT total(rows) FROM panes WHERE pane >= ? AND pane < ?", first, stop
-        )
-        open_rows = session.scalar(
-            "SELECT count(*) FROM (SELECT 1 FROM predictions WHERE pane >= ? AND pane < ? LIMIT ?)",
-            first,
-            stop,
-            _MIN_REFERENCE_ROWS,
-        )
+        stored_rows = session.scalar(_COUNT_STORED_ROWS, first, stop)
+        open_rows = session.scalar(_COUNT_OPEN_ROWS, first, stop, _MIN_REFERENCE_ROWS)
         if stored_rows + open_rows >= _MIN_REFERENCE_ROWS:
             return first, stop
         spans.append((first, stop))
@@ -163,15 +157,7 @@ def find_changes(
     if provisional and layout.default_label is not None:
         reference_panes = [pane for panes in earlier.values() for pane in panes]
         allowances = _auc_allowances(layout, store.contents(session, reference_panes))
-    findings = changes_in(
-        timeline,
-        reference_windows,
-        key,
-        at,
-        alpha,
-        min_effect,
-        lambda slice_key: allowances.get(slice_key, 0.0),
-    )
+    findings = changes_in(timeline, reference_windows, key, at, alpha, min_effect, allowances)
 
     if provisional:
         since = timeline.task.grid.start_datetime(min(provisional))

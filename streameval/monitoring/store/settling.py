@@ -57,8 +57,9 @@ class SettlePolicy(NamedTuple):
     Attributes:
         waits_for_ingests: Nothing settles while an ingest is unfinished.
         busy_since: A pane stays open if it has taken a row since this system time.
-        half_since: A pane stays open if it has taken a row since this system time, and has no label yet.
-            A label without a prediction is kept if it has arrived since either of the two times.
+        unlabelled_since: The same, but only for a pane that has no label yet.
+
+    A label without a prediction is kept if it has arrived since either of the two times.
     """
 
     waits_for_ingests: bool = True
@@ -91,11 +92,11 @@ def settle(store: Store, until: int | None, policy: SettlePolicy) -> dict[str, i
     if progress.unfinished_ingests and policy.waits_for_ingests:
         return counts
     with store.database.writing() as session:
-        # The labels that show this time are about to be deleted.
+        # Store this time, since the labels from which it was read are about to be deleted.
         session.advance_time("newest_label", progress.newest_label)
     due = {pane: count for pane, count in open_counts if layout.grid.start(pane + 1) <= cutoff}
-    for numbers in _split_into_commits(due):
-        settled_rows = _rewrite_panes(store, numbers, policy)
+    for pane_numbers in _split_into_commits(due):
+        settled_rows = _rewrite_panes(store, pane_numbers, policy)
         counts["panes"] += len(settled_rows)
         counts["rows"] += sum(settled_rows)
     for (number,) in fragmented:
@@ -105,9 +106,7 @@ def settle(store: Store, until: int | None, policy: SettlePolicy) -> dict[str, i
             arrived_before = min(policy.busy_since, policy.unlabelled_since)
             counts["unmatched"] = _drop_unmatched_labels(session, cutoff, arrived_before)
         if layout.keep is not None:
-            _evict_old_panes(
-                session, layout, progress.watermark, keep_ticks=times.ticks_or_months(layout.keep)
-            )
+            _evict_old_panes(session, layout, progress.watermark, times.ticks_or_months(layout.keep))
     store.database.vacuum()
     return counts
 
@@ -120,11 +119,11 @@ def compact_pane(store: Store, number: int) -> None:
 def _split_into_commits(row_counts: dict[int, int]) -> Iterator[list[int]]:
     """Yield lists of pane numbers that hold about `_ROWS_PER_COMMIT` rows each."""
     running_totals = dict(zip(row_counts, accumulate(row_counts.values()), strict=True))
-    for _, numbers in groupby(row_counts, lambda pane: running_totals[pane] // _ROWS_PER_COMMIT):
-        yield list(numbers)
+    for _, pane_numbers in groupby(row_counts, lambda pane: running_totals[pane] // _ROWS_PER_COMMIT):
+        yield list(pane_numbers)
 
 
-def _rewrite_panes(store: Store, numbers: list[int], policy: SettlePolicy | None) -> list[int]:
+def _rewrite_panes(store: Store, pane_numbers: list[int], policy: SettlePolicy | None) -> list[int]:
     """Replace the pieces of each pane with their merge, in one transaction.
 
     With a policy, take only the panes that it lets settle, merge in their open rows too, and return the
@@ -135,7 +134,7 @@ def _rewrite_panes(store: Store, numbers: list[int], policy: SettlePolicy | None
 
     def prepare(session: Session) -> list[Pane]:
         """Choose the panes to rewrite, and serialize any whose current version is not prepared yet."""
-        chosen = panes.panes_numbered(session, numbers)
+        chosen = panes.panes_numbered(session, pane_numbers)
         if policy is not None:
             chosen = [pane for pane in chosen if policy.may_settle(session, store, pane)]
         for pane in chosen:
@@ -178,8 +177,8 @@ def _mark_settled(session: Session, store: Store, pane: Pane) -> int:
 
 def _drop_unmatched_labels(session: Session, cutoff: int, arrived_before: float) -> int:
     """Delete the labels that are dated before `cutoff` and have no prediction, and return their number."""
-    # The age of an undated label is `beside`: the newest prediction's time when the label arrived, or now
-    # if there was no prediction then.
+    # An undated label is dated by the column `beside`: the newest prediction's time when the label arrived,
+    # or at this call if there was no prediction then.
     newest = session.get_fact("newest_prediction")
     session.execute("UPDATE labels SET beside = ? WHERE time = ? AND beside IS NULL", (newest, UNDATED))
     # `arrived` is rounded to whole seconds, hence the margin of one.

@@ -68,7 +68,6 @@ def status_as_json_dict(status: Status) -> dict[str, Any]:
 
 
 def status_counts(status: Status) -> Report:
-    """Return only the counts in a status."""
     return Report({key: value for key, value in status.items() if isinstance(value, int)})
 
 
@@ -104,7 +103,7 @@ def _provisional_panes(session: Session) -> list[Pane]:
 
 
 def _status_without_join(session: Session, layout: Layout) -> Status:
-    """Return a status in which only `open` counts the open rows."""
+    """Return the status without joining the open rows, which are then counted only under `open`."""
     progress = read_progress(session, layout)
     status = Status(open=session.scalar("SELECT count(*) FROM predictions"), pending=0, early=0)
     status |= {name: session.get_fact(name) or 0 for name in _STORED_COUNTERS}

@@ -85,9 +85,8 @@ class Store:
             days = self._group_panes(panes, self._day_grid).values()
             if len(days) < 2:
                 return self.uncached_contents(session, panes, provisional=provisional)
-            return self._merge_in_batches(
-                self.contents(session, day, provisional=provisional) for day in days
-            )
+            parts = (self.contents(session, day, provisional=provisional) for day in days)
+            return self._merge_in_batches(parts)
 
         provisional = provisional and any_provisional(panes)
         # Spans with the same start and a similar length share a key, so a growing span replaces its entry.
@@ -122,12 +121,10 @@ class Store:
         """Group panes by the number of their window, and leave out every window that has an evicted pane."""
         pane_grid, window_grid = self.layout.grid, self.layout.windows(size).grid
         length, step = times.parse_length("window", size), self.layout.step
-        # Months and seconds cannot be divided, so between those only the panes themselves can show a cut.
-        has_remainder = type(length) is type(step) and times.ticks_or_months(length) % times.ticks_or_months(
-            step
-        )
+        # Months cannot be divided by seconds, so each window's last pane is checked too.
+        remainder = times.ticks_or_months(length) % times.ticks_or_months(step)
         windows = self._group_panes(panes, window_grid)
-        if has_remainder or any(
+        if (remainder and type(length) is type(step)) or any(
             window_grid.index(pane_grid.start(window[-1].number + 1) - 1) != index
             for index, window in windows.items()
         ):

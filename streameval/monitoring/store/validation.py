@@ -68,11 +68,11 @@ def require_slice_columns(layout: Layout, found: Iterable[object], expected: Ite
     """Raise unless a batch is sliced by exactly the expected columns."""
     if set(found) == set(expected):
         return
-    theirs, ours = (show_all(sorted(set(columns), key=str)) or "no column" for columns in (found, expected))
+    given, wanted = (show_all(sorted(set(names), key=str)) or "no column" for names in (found, expected))
     remedy = "Give every row just those."
     if layout.by:
         remedy += " None stands for a missing value."
-    raise bad_value(Fault("by", (), f"slices these rows by {theirs}, and the monitor has {ours}", remedy))
+    raise bad_value(Fault("by", (), f"slices these rows by {given}, and the monitor has {wanted}", remedy))
 
 
 def register_negative_label(session: Session, first_rows: Mapping[Label, Position]) -> None:
