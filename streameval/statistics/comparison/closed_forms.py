@@ -20,11 +20,8 @@ _DEFAULT_LEVEL = 0.95
 
 def has_closed_form(evaluator: Accumulator, report: Report, key: str) -> bool:
     """Return whether a key of the evaluator's report has a closed-form interval on unweighted rows."""
-    if (
-        not isinstance(task_of(evaluator), SummaryTask)
-        or not has_built_in_compute(evaluator)
-        or key not in report
-    ):
+    is_built_in = isinstance(task_of(evaluator), SummaryTask) and has_built_in_compute(evaluator)
+    if not is_built_in or key not in report:
         return False
     variance = describe(key).variance
     if isinstance(variance, Binomial):

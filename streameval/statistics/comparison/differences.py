@@ -195,10 +195,8 @@ def add_skip_notes(comparison: Comparison, skipped_by_model: list[int]) -> None:
     if min(skipped_by_model) < skipped:
         sentence = f"The comparison leaves out {pluralize(skipped, 'row')} that some model lacks"
         if sum(skipped_by_model) >= skipped:  # State from 0.2.0 has the total, but not each model's share.
-            counts = zip(comparison, skipped_by_model, strict=True)
-            sentence += ": " + join_with_and(
-                [f"{printable(name)} lacks {count:,}" for name, count in counts], 60
-            )
+            counts = zip(map(printable, comparison), skipped_by_model, strict=True)
+            sentence += ": " + join_with_and([f"{name} lacks {count:,}" for name, count in counts], 60)
         comparison._uneven_skips = sentence + "."
 
 
@@ -235,11 +233,9 @@ def with_deltas(comparison: Comparison, name: str) -> Report:
     deltas = {DELTA + delta.key: delta for delta in _all_differences(comparison) if delta.model == name}
     if not deltas:
         return comparison[name]
-    intervals = {
-        **comparison[name].intervals,
-        **{key: (delta.low, delta.high) for key, delta in deltas.items()},
-    }
-    report = with_intervals(comparison[name], intervals, next(iter(deltas.values())).level)
+    intervals = {key: (delta.low, delta.high) for key, delta in deltas.items()}
+    level = next(iter(deltas.values())).level
+    report = with_intervals(comparison[name], {**comparison[name].intervals, **intervals}, level)
     report.update({key: delta.value for key, delta in deltas.items()})
     return report
 
@@ -288,12 +284,12 @@ def comparison_table(comparison: Comparison) -> list[list[str]]:
     interval_header = interval_title(differences[0].level) if differences else ""
     table = [["metric", *value_headers(comparison), "difference", interval_header, "p", "verdict"]]
     if size := size_key(baseline):
-        count, model_column = format_number(baseline[size]), [""] if len(comparison) > 2 else []
+        count = format_number(baseline[size])
+        model_column = [""] if len(comparison) > 2 else []
         table.append([size, *model_column, count, count, "", "", "", ""])
     for difference in differences:
-        table.append(
-            [printable(str(difference.key)), *difference_cells(comparison, difference), difference.verdict]
-        )
+        cells = difference_cells(comparison, difference)
+        table.append([printable(str(difference.key)), *cells, difference.verdict])
     return table
 
 
@@ -315,7 +311,7 @@ def difference_cells(comparison: Comparison, difference: Difference) -> list[str
     return [printable(difference.model), *cells] if len(comparison) > 2 else cells
 
 
-def reports_with_differences(result: Any) -> Mapping[str | None, Report]:
+def reports_with_differences(result: object) -> Mapping[str | None, Report]:
     """Return each model's report by name, with `delta_` keys for a challenger. One model is named None."""
     if isinstance(result, Comparison):
         return {name: with_deltas(result, name) for name in result}

@@ -233,12 +233,11 @@ class DistinctScores(DistinctRows):
         if not len(other.keys):
             return self
         table, shift = self._union(self, other), max(self.shift, other.shift)
-        max_rows = self._max_rows
-        if self.shift == other.shift and len(table.keys) <= max_rows:
+        if self.shift == other.shift and len(table.keys) <= self._max_rows:
             return table
 
         def fits(shift: int) -> bool:
-            return bool(is_run_start(np.sort(table.keys & self._key_mask(shift))).sum() <= max_rows)
+            return bool(is_run_start(np.sort(table.keys & self._key_mask(shift))).sum() <= self._max_rows)
 
         # Find the smallest shift at which the rows fit.
         shift = bisect_left(range(_SCORE_BITS), True, shift, _SCORE_BITS - 1, key=fits)
@@ -316,14 +315,15 @@ class DistinctLabels(DistinctRows):
         return both if len(both.keys) <= MAX_DISTINCT_ROWS else None
 
     def model_keys(self, model: int) -> Array:
-        return self.keys & np.uint64((2**_LABEL_BITS - 1) * (1 + (1 << _LABEL_BITS * (1 + model))))
+        label_mask = 2**_LABEL_BITS - 1
+        return self.keys & np.uint64(label_mask | label_mask << (_LABEL_BITS * (1 + model)))
 
     def unpack(self, model: int, keys: Array) -> Rows:
         columns = {TRUTH: self._unpack_column(0, keys), PREDICTION: self._unpack_column(1 + model, keys)}
         if self.is_categorical:
             return Rows(columns, len(keys))
-        numbers = np.array(self.labels, np.int32)
-        return Rows({name: numbers[column.codes] for name, column in columns.items()}, len(keys))
+        classes = np.array(self.labels, np.int32)
+        return Rows({name: classes[column.codes] for name, column in columns.items()}, len(keys))
 
     def _dump_encoding(self) -> State:
         return {"labels": list(self.labels)}

@@ -80,9 +80,8 @@ def _numeric_arrays(column: object, rows: Rows) -> list[Array]:
         return [column if rows.can_buffer or column.ndim == 1 else column[:, :_MAX_HASHED_WIDTH]]
     if isinstance(column, Categorical):
         return [label_hashes(column.values)[column.codes]]
-    if isinstance(
-        column, RankedLists
-    ):  # Each ranked list becomes a sum of its grades that depends on their order.
+    if isinstance(column, RankedLists):
+        # Each ranked list becomes a sum of its grades that depends on their order.
         totals = np.append(0, (column.grades * np.sqrt(np.arange(len(column.grades)))).cumsum())
         return [np.diff(totals[column.lengths.cumsum()], prepend=0)]
     if not isinstance(column, UserCall):

@@ -110,16 +110,16 @@ class Replicates:
     def _choose_values(self, key: str, baseline: "Replicates | None") -> Floats:
         """Return the key's leave-one-group-out values, minus those of any baseline.
 
-        The order-free values are preferred. Those of the running groups are always valid, so they are used
-        if the two standard errors disagree.
+        `order_free_left_out` is preferred, since the order of the rows does not change it. `left_out` is
+        always valid, so it is used if the two standard errors disagree.
         """
         with np.errstate(invalid="ignore"):
             running = self.left_out[key] - (baseline.left_out[key] if baseline else 0)
             if key not in self.order_free_left_out:
                 return running
-            order_free = self.order_free_left_out[key] - (
-                baseline.order_free_left_out[key] if baseline else 0
-            )
+            order_free = self.order_free_left_out[key]
+            if baseline:
+                order_free = order_free - baseline.order_free_left_out[key]
         magnitude = self._magnitude(key)
         order_free_error = jackknife_standard_error(order_free, magnitude)
         if order_free_error.agrees_with(jackknife_standard_error(running, magnitude)):
@@ -161,7 +161,8 @@ class Replicates:
             else:
                 ends = value + signs * error.margin(1 - level)
         low, high = ends + self.binning_error(key) * signs
-        return minimum if is_biased(key) else max(float(low), minimum), min(float(high), maximum)
+        low = minimum if is_biased(key) else max(float(low), minimum)
+        return low, min(float(high), maximum)
 
     def report_with_intervals(self, level: float) -> Report:
         """Return the report with every key's interval, and a note on each way in which those may fail."""
@@ -199,7 +200,8 @@ class Replicates:
         if len(values) < _MIN_GROUPS_TO_DOMINATE or _is_approximate(key) or is_biased(key):
             return False
         deviations = np.abs(values - values.mean())
-        return bool(np.square(deviations / deviations.max()).sum() < 1 / _DOMINANT_SHARE)
+        total_over_largest = np.square(deviations / deviations.max()).sum()
+        return bool(total_over_largest < 1 / _DOMINANT_SHARE)
 
     @cached
     def _has_small_cell(self) -> bool:

@@ -53,6 +53,7 @@ class ModelPair(NamedTuple):
                 return _NO_DIFFERENCE
             return self._overlap_test(key, alpha)
         error = self._raised_for_few_disagreements(key, difference, error)
+        # The difference is lowest where the challenger is at its low bound and the baseline at its high one.
         below, above = (challenger.binning_error(key) + baseline.binning_error(key)[::-1]).tolist()
         smallest_difference, margin = max(difference - below, -difference - above, 0), error.margin(alpha)
         p_value = two_sided_p(smallest_difference / error.value, error.degrees_of_freedom)

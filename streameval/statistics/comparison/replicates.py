@@ -49,8 +49,8 @@ def replicates_by_pair(
     task: JackknifeGroups = engine_of(wrapper).task
     jackknife = _Jackknife(wrapper, task, state, options)
     models = [jackknife.from_running_groups(model) for model in range(len(state.totals))]
-    for numbers, table in zip(task.pairs, state.distinct_rows, strict=True):
-        pair = {model: models[model] for model in numbers}
+    for model_numbers, table in zip(task.pairs, state.distinct_rows, strict=True):
+        pair = {model: models[model] for model in model_numbers}
         yield jackknife.with_distinct_rows(pair, table) if table is not None and table.is_usable else pair
 
 
@@ -71,7 +71,7 @@ class _Jackknife:
     options: dict[str, Any]
 
     def from_running_groups(self, model: int) -> Replicates:
-        """Return one model's replicates from the groups that the state holds."""
+        """Return one model's replicates from the *running* groups, which were filled as the rows came."""
         state, total = self.state, self.state.totals[model]
         evaluator = group_accumulator(self.wrapper, total)
         report = as_report(evaluator.compute(**self.options))
@@ -104,7 +104,7 @@ class _Jackknife:
         )
 
     def with_distinct_rows(self, pair: dict[int, Replicates], table: DistinctRows) -> dict[int, Replicates]:
-        """Return the pair's replicates with order-free estimates of variance from its distinct rows added.
+        """Add variances from the distinct rows. These are *order-free*: the same in any order of rows.
 
         The pair is unchanged if the table's rounded scores could hide too much of the AUC's variance.
         """
@@ -119,7 +119,7 @@ class _Jackknife:
                 for position, model in enumerate(pair)
             }
             one, *other = with_influences.values()
-            variance = one.standard_error(auc_key, *other).value ** 2
+            variance = one.standard_error(auc_key, *other).value ** 2  # For two models, of their difference.
             hidden_variance = sum(model.hidden_auc_variance for model in with_influences.values())
             if not hidden_variance <= _MAX_HIDDEN_SHARE * variance:
                 return pair
@@ -166,7 +166,8 @@ class _Jackknife:
         rarest = min(state.class_counts.values(), default=rows)
         noun = "queries" if size == "queries" else "rows"
         if state.class_counts and self._is_two_class(report):  # Then the rarer class limits the precision.
-            rows, noun = 0 if len(state.class_counts) == 1 else rarest, "rows of one class"
+            rows = 0 if len(state.class_counts) == 1 else rarest
+            noun = "rows of one class"
         if rows < MIN_ROWS:
             exceptions = f" except for {join_with_and(closed_keys, 4)}" if closed_keys else ""
             return keys, [f"There are no intervals{exceptions}, since there are under {MIN_ROWS} {noun}."]
@@ -188,11 +189,8 @@ class _Jackknife:
         return without_interval, notes
 
     def _is_two_class(self, report: Report) -> bool:
-        if "prevalence" in report or "roc_auc" in report:
-            return True
-        return (
-            "log_loss" in report and len(self.state.class_counts) <= 2 and not self.task.schema.is_multilabel
-        )
+        has_two_classes = len(self.state.class_counts) <= 2 and not self.task.schema.is_multilabel
+        return "prevalence" in report or "roc_auc" in report or ("log_loss" in report and has_two_classes)
 
 
 def _with_auc_influences(
@@ -249,14 +247,12 @@ def _binning_notes(report: Report, pooled: Report, left_out: dict[str, Floats]) 
 
     Bins that miss a key's value may miss its variance too.
     """
-    missed = [
-        key
-        for key, values in left_out.items()
-        if key in report.bounds
-        and describe(key).scale is Scale.AREA
-        and abs(pooled[key] - report[key])
-        > max(2 * jackknife_standard_error(values).value, _NEGLIGIBLE_BINNING_ERROR)
-    ]
+    missed = []
+    for key, values in left_out.items():
+        if key in report.bounds and describe(key).scale is Scale.AREA:
+            tolerance = max(2 * jackknife_standard_error(values).value, _NEGLIGIBLE_BINNING_ERROR)
+            if abs(pooled[key] - report[key]) > tolerance:
+                missed.append(key)
     if not missed:
         return []
     return [

@@ -73,10 +73,8 @@ def _update_lists(
     task: JackknifeGroups = self._engine.task
     if not isinstance(task.inner, RankingTask):
         raise InputError("update_lists is for a template that is a plain RankingEvaluator.\nUse update.")
-    rules = task.inner.conventions
-    read_model = partial(
-        read_lists, relevant, sample_weight=sample_weight, gain=rules.gain, depth=rules.depth
-    )
+    gain, depth = task.inner.conventions.gain, task.inner.conventions.depth
+    read_model = partial(read_lists, relevant, sample_weight=sample_weight, gain=gain, depth=depth)
     self._engine.add(task.reader.read_models(read_model, task.reader.split_by_model("ranked", ranked), unit))
 
 
@@ -143,9 +141,8 @@ class Compared(Evaluator):
         groups = _check_group_count(groups)
         names = [] if isinstance(models, str | Set) or not isinstance(models, Iterable) else list(models)
         if not all(isinstance(name, str) for name in names) or not 2 <= len({*names}) == len(names):
-            raise settings.setting_error(
-                "models", models, "a list of two or more distinct names, with the baseline first"
-            )
+            wanted = "a list of two or more distinct names, with the baseline first"
+            raise settings.setting_error("models", models, wanted)
         if model_argument(inner.schema) is None:
             raise InputError(
                 "The template's update has no argument for a model's output.\nName one y_score or y_pred."

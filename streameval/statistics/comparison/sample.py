@@ -38,7 +38,7 @@ class JackknifeSample(NamedTuple):
     """The state of a `Resampled` or a `Compared`.
 
     Each row that counts is in `totals`, and also either in `kept_rows` or in `groups`. Rows are kept as they
-    came while they are few and no two share a unit. Those in `groups` are also in the last two fields.
+    came while they are few and no two share a unit. Those in `groups` are also in each pair's summaries.
     """
 
     totals: tuple[_InnerState, ...]  # Each model's ordinary state.
@@ -46,16 +46,15 @@ class JackknifeSample(NamedTuple):
     kept_rows: Rows = _NO_ROWS
     running_hash: int = 0  # The sum of the grouped rows' hashes, which decides the next row's group.
     has_units: bool | None = None  # None until the first row comes.
-    lowest_unit_hashes: Array = _NO_UNITS
+    lowest_unit_hashes: Array = _NO_UNITS  # They count the units, up to `MIN_RELIABLE_UNITS`.
     class_counts: Counter[Label] = _NO_CLASSES  # The rows of each class, whatever they weigh.
     skipped_by_model: Counter[int] = _NO_SKIPS  # The rows that each model would have skipped on its own.
-    # These have an entry for each of the task's `pairs`, which is None if it cannot hold the rows.
+    # The summaries of each of the task's `pairs`. One that cannot hold the rows is None.
     distinct_rows: tuple[DistinctRows | None, ...] = ()
     disagreements: tuple[Disagreements | None, ...] = ()
 
     @property
     def is_grouped(self) -> bool:
-        """Whether any jackknife group has rows."""
         return bool(self.groups[0].positions)
 
 
@@ -135,14 +134,11 @@ class JackknifeGroups(Task[JackknifeSample]):
             )
             for model, total in enumerate(state.totals)
         )
-        state = state._replace(
-            totals=totals, has_units=UNIT in rows.columns if rows.size else state.has_units
-        )
+        has_units = UNIT in rows.columns if rows.size else state.has_units
+        state = state._replace(totals=totals, has_units=has_units)
         if skip_columns := [name for name in rows.columns if type(name) is SkippedColumn]:
-            skipped = Counter(
-                {name.model: int(np.count_nonzero(rows.columns[name])) for name in skip_columns}
-            )
-            state = state._replace(skipped_by_model=state.skipped_by_model + skipped)
+            skipped = {name.model: int(np.count_nonzero(rows.columns[name])) for name in skip_columns}
+            state = state._replace(skipped_by_model=state.skipped_by_model + Counter(skipped))
             rows = rows.without(skip_columns)
         step = rows.size
         if rows.can_buffer:  # Take half a buffer at a time, since sorting by group doubles the memory.
@@ -231,10 +227,8 @@ class JackknifeGroups(Task[JackknifeSample]):
         return state._replace(groups=tables, disagreements=self._updated_disagreements(state, rows))
 
     def _updated_disagreements(self, state: JackknifeSample, rows: Rows) -> tuple[Disagreements | None, ...]:
-        if (
-            not any(state.disagreements)
-            or (baseline := self.inner.row_correctness(model_rows(0, rows))) is None
-        ):
+        baseline = self.inner.row_correctness(model_rows(0, rows)) if any(state.disagreements) else None
+        if baseline is None:
             return (None,) * len(self.pairs)
         updated, units = [], rows.columns.get(UNIT)
         for model, so_far in enumerate(state.disagreements, 1):
@@ -332,7 +326,7 @@ class JackknifeGroups(Task[JackknifeSample]):
         )
 
     def _restore_groups(self, stored: State) -> Table:
-        """Restore one model's table of jackknife groups."""
+        """Restore one model's table. Each entry of "cells" is a group's number, and any state of its own."""
         groups = [entry[0] for entry in stored["cells"]]
         states = [state for entry in stored["cells"] for state in entry[1:]]
         valid_groups = {group for group in groups if type(group) is int and 0 <= group < self.groups}
@@ -354,6 +348,14 @@ class NamedJackknifeGroups(JackknifeGroups):
     @property
     def names(self) -> Sequence[str]:
         return self.models
+
+
+def without_jackknife_groups(table: Table) -> Table:
+    """Return a table of the first model's ordinary states. One without jackknife groups stays as it is."""
+    if not isinstance(table.task, JackknifeGroups):
+        return table
+    totals = {key: state.totals[0] for key, state in table.items()}
+    return StateTable.of(table.task.inner, table.sort_keys, totals)
 
 
 def _rows_with_weight(rows: Rows) -> Rows:
@@ -402,14 +404,6 @@ def _dump_kept_rows(rows: Rows) -> list[list[Any]]:
             values = {"codes": dense.codes, "values": dense.values}
         stored.append([*name, values] if type(name) is ModelColumn else [None, name, values])
     return stored
-
-
-def without_jackknife_groups(table: Table) -> Table:
-    """Return a table of the first model's ordinary states. One without jackknife groups stays as it is."""
-    if not isinstance(table.task, JackknifeGroups):
-        return table
-    totals = {key: state.totals[0] for key, state in table.items()}
-    return StateTable.of(table.task.inner, table.sort_keys, totals)
 
 
 def _restore_kept_rows(stored: list[list[Any]], model_count: int) -> Rows:

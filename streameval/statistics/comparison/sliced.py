@@ -55,12 +55,11 @@ class SlicedComparison(SlicedReport):
             import pandas as pd
 
         # Each value is wrapped in a tuple at first, so that pandas does not convert them to one type.
+        groups = zip(self, _adjusted_records(list(self.values())), strict=True)
         frame = pd.DataFrame(
-            [
-                {"column": column, "slice": (value,)} | record
-                for (column, value), records in zip(self, _adjusted_records(list(self.values())), strict=True)
-                for record in records
-            ]
+            {"column": column, "slice": (value,)} | record
+            for (column, value), records in groups
+            for record in records
         )
         if self:
             frame["slice"] = pd.Series([value for (value,) in frame["slice"]], dtype=object)
@@ -165,7 +164,7 @@ def worse_group_sentences(
     if not verdict_sentences(overall, key) or not groups:
         return []
     adjusted = _adjusted_differences([comparison for _, comparison in groups], key)
-    lines = []
+    sentences = []
     for challenger, on_all_rows in enumerate(differences_of(overall, key)):
         names = [
             name
@@ -173,10 +172,9 @@ def worse_group_sentences(
             if differences[challenger].difference.verdict == "worse"
         ]
         if names and on_all_rows.verdict != "worse":
-            lines.append(
-                f"But by {kind}, {printable(on_all_rows.model)} is worse in {join_with_and(names, 5)}."
-            )
-    return lines
+            model = printable(on_all_rows.model)
+            sentences.append(f"But by {kind}, {model} is worse in {join_with_and(names, 5)}.")
+    return sentences
 
 
 def all_notes(result: Report | Comparison) -> list[str]:

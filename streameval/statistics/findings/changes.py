@@ -1,7 +1,7 @@
 """`changes` finds the slices in which a metric has got worse since a reference period."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -13,12 +13,11 @@ from streameval.errors import InputError
 from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey
 from streameval.inputs.times import period_text
-from streameval.registry.metrics import describe
 from streameval.slicing.timeline import ALL_ROWS, SliceTables, Timeline, timeline_of
 from streameval.statistics.findings.finding import (
     Findings,
-    adjective_for_worse,
     approximate_median,
+    not_clearly_worse,
     noun_for_worse,
     slice_count_notes,
 )
@@ -59,7 +58,7 @@ def changes(
     """
     if (timeline := timeline_of(windowed)) is None:
         raise InputError(f"windowed is {show(windowed)}, which has no windows.\nPass a Windowed.")
-    return changes_in(timeline, timeline.reference_range(reference), key, at, alpha, min_effect)
+    return changes_in(timeline, timeline.reference_range(reference), key, at, alpha, min_effect, {})
 
 
 def changes_in(
@@ -69,37 +68,39 @@ def changes_in(
     at: Any,
     alpha: float,
     min_effect: float | None,
-    allowance: Callable[[SliceKey], float] = lambda key: 0.0,
+    allowances: Mapping[SliceKey, float],
 ) -> Findings:
     """Do the work of `changes`, given the reference's first pane and the pane after its last.
 
-    `allowance` gives how much further than `min_effect` a slice may worsen without being a finding.
+    `allowances` says how much further than `min_effect` a slice may worsen without being a finding.
     """
-    alpha, (first, since) = settings.alpha(alpha), reference
-    reference_text = timeline.period_text(first, since) if since > first else "which is empty"
-    if not timeline.row_count(first, since):
+    alpha = settings.alpha(alpha)
+    reference_start, reference_stop = reference
+    is_empty = reference_stop <= reference_start
+    reference_text = "which is empty" if is_empty else timeline.period_text(*reference)
+    if not timeline.row_count(*reference):
         raise InputError(f"The reference, {reference_text}, has no rows.\nPass a span that has some.")
-    if (stop := timeline.closed_stop(at)) is None or stop <= since:
+    if (stop := timeline.closed_stop(at)) is None or stop <= reference_stop:
         condition = "with rows has closed" if at is None else "had closed by at"
         raise InputError(
             f"The reference is {reference_text}, and no later window {condition}.\n"
             "Pass an earlier or shorter reference, or wait for more rows."
         )
-    estimator = estimator_for(timeline.template, key, timeline.between(first, stop))
+    estimator = estimator_for(timeline.template, key, timeline.between(reference_start, stop))
     min_effect = check_min_effect(estimator.key, min_effect)
-    in_reference = estimator.measure(estimator.merge(timeline.between(first, since)))
+    in_reference = estimator.measure(estimator.merge(timeline.between(*reference)))
     if ALL_ROWS not in (testable := set(in_reference.testable_slices())):
         raise InputError(
             f"The reference, {reference_text}, has too few rows to test {printable(estimator.key)}.\n"
             f"Pass a longer one, with {estimator.requirement}."
         )
 
-    by_start = dict(_measure_recent_periods(timeline, estimator, since, stop))
+    by_start = dict(_measure_recent_periods(timeline, estimator, reference_stop, stop))
     periods = []
     for start, recent in by_start.items():
         if slices := [key for key in recent.testable_slices() if key in testable]:
             contrast = estimator.contrast(recent.select(slices), in_reference.select(slices))
-            min_effects = min_effect + np.array([*map(allowance, slices)])
+            min_effects = min_effect + np.array([allowances.get(key, 0.0) for key in slices])
             start_time, end_time = map(timeline.task.grid.start_datetime, (start, stop))
             periods.append(SliceTests(estimator.key, min_effects, slices, contrast, start_time, end_time))
 
@@ -112,7 +113,7 @@ def changes_in(
         for scored in tests.findings(tests.p_values * test_count, alpha, alpha_per_test)
     )
     for position, finding in enumerate(findings[:_MAX_TIMED_FINDINGS]):
-        findings[position] = with_timing(finding, timeline, since, estimator)
+        findings[position] = with_timing(finding, timeline, reference_stop, estimator)
 
     tested = {key for tests in periods for key in tests.slices}
     notes = _detectable_effect_notes(periods, alpha_per_test, estimator)
@@ -123,21 +124,21 @@ def changes_in(
 
 
 def _measure_recent_periods(
-    timeline: Timeline, estimator: VarianceEstimator, since: int, stop: int
+    timeline: Timeline, estimator: VarianceEstimator, reference_stop: int, stop: int
 ) -> Iterator[tuple[int, SliceMetrics]]:
     """Yield the first pane and the metrics of each period to test, shortest first. All end at `stop`."""
     merged: list[SliceTables] = []
-    for previous_start, start in pairwise([stop, *_period_starts(timeline, since, stop)]):
+    for previous_start, start in pairwise([stop, *_period_starts(timeline, reference_stop, stop)]):
         merged = [estimator.merge(timeline.between(start, previous_start) + merged)]
         yield start, estimator.measure(merged[0])
 
 
-def _period_starts(timeline: Timeline, since: int, stop: int) -> Iterator[int]:
+def _period_starts(timeline: Timeline, reference_stop: int, stop: int) -> Iterator[int]:
     """Yield the first pane of the last 1, 2, 4, ... windows, and of all since the reference.
 
     A period is left out if it holds the same rows as the one before it.
     """
-    earliest = next(index for index in (*timeline.panes, stop - 1) if index >= since)
+    earliest = next(index for index in (*timeline.panes, stop - 1) if index >= reference_stop)
     length, previous_rows = timeline.task.panes_per_window, None
     while True:
         start = max(stop - length, min(earliest, stop - 1))
@@ -152,9 +153,8 @@ def _all_clear_sentence(key: str, reference_text: str, tested_count: int) -> str
     """Return what to say if there are no findings. `tested_count` counts all rows as one slice."""
     if not tested_count:
         return ""
-    claim = f"{printable(describe(key).title)} is not clearly {adjective_for_worse(key)}"
     where = f", in all rows or in any of {tested_count - 1:,} slices" if tested_count > 1 else ""
-    return f"No findings: {claim} than in the reference ({reference_text}){where}."
+    return f"No findings: {not_clearly_worse(key)} than in the reference ({reference_text}){where}."
 
 
 def _detectable_effect_notes(
@@ -185,26 +185,20 @@ def _untested_notes(
     if ALL_ROWS not in since_reference.positions:
         return ["No rows have come since the reference."]
     expected_rows = reference.metrics.rows / reference.rows(ALL_ROWS) * last_window.rows(ALL_ROWS)
-    vanished = [
-        key
-        for key, position in reference.positions.items()
-        if key
-        not in (last_window if expected_rows[position] >= _MIN_EXPECTED_ROWS else since_reference).positions
-    ]
+    vanished = []
+    for key, position in reference.positions.items():
+        # A rare slice may miss one window by chance, so it must be absent from them all.
+        period = last_window if expected_rows[position] >= _MIN_EXPECTED_ROWS else since_reference
+        if key not in period.positions:
+            vanished.append(key)
     appeared = [key for key in since_reference.positions if key not in reference.positions]
-    too_small = [
-        key
-        for key in since_reference.positions
-        if key in reference.positions and key not in tested and key != ALL_ROWS
-    ]
+    in_both = [key for key in since_reference.positions if key in reference.positions]
+    too_small = [key for key in in_both if key not in tested and key != ALL_ROWS]
     notes = []
     if ALL_ROWS in tested and ALL_ROWS not in last_window.testable_slices():
         notes.append(f"The last window alone could not be tested, which takes {estimator.requirement}.")
-    return [
-        *notes,
-        *slice_count_notes(
-            too_small, f"could not be tested (it takes {estimator.requirement}, then and now)"
-        ),
-        *slice_count_notes(appeared, "appeared after the reference"),
-        *slice_count_notes(vanished, "had rows in the reference, and none in the last window"),
-    ]
+    untested = f"could not be tested (it takes {estimator.requirement}, then and now)"
+    notes += slice_count_notes(too_small, untested)
+    notes += slice_count_notes(appeared, "appeared after the reference")
+    notes += slice_count_notes(vanished, "had rows in the reference, and none in the last window")
+    return notes

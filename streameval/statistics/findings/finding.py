@@ -92,12 +92,8 @@ class Findings(list[Finding]):
             import pandas as pd
 
         dtypes = {"column": object, "value": object, "related": object}
-        return pd.DataFrame(
-            {
-                name: pd.Series([getattr(finding, name) for finding in self], dtype=dtypes.get(name))
-                for name in _PUBLIC_FIELDS
-            }
-        )
+        columns = {name: [getattr(finding, name) for finding in self] for name in _PUBLIC_FIELDS}
+        return pd.DataFrame({name: pd.Series(columns[name], dtype=dtypes.get(name)) for name in columns})
 
     def __str__(self) -> str:
         return "\n".join([*lines_of(self), *(f"Note: {note}" for note in self.notes)])
@@ -107,7 +103,6 @@ class Findings(list[Finding]):
 
 
 def slice_of(finding: Finding) -> SliceKey:
-    """Return the key of the slice that a finding is about."""
     return finding.column, finding.value
 
 
@@ -170,14 +165,11 @@ def sentences_of(finding: Finding) -> FindingSentences:
     title = printable(describe(finding.key).title)
     place, *other_places = slice_titles(map(slice_of, (finding, *finding.related)))
     if finding.start is None or finding.end is None:
-        verb, when, compared_with = (
-            "is higher" if is_rise(finding) else "is lower",
-            "",
-            finding._compared_with,
-        )
+        verb = "is higher" if is_rise(finding) else "is lower"
+        when, compared_with = "", finding._compared_with
     else:
-        verb, compared_with = "rose" if is_rise(finding) else "fell", "the reference"
-        when = f" {period_text(finding.start, finding.end)}"
+        verb = "rose" if is_rise(finding) else "fell"
+        when, compared_with = f" {period_text(finding.start, finding.end)}", "the reference"
     interval = interval_text((finding.low, finding.high), "+")
     return FindingSentences(
         claim=f"{title} {verb} in {place}: {observed}{when}, against {expected} in {compared_with}.",
@@ -210,9 +202,10 @@ def slice_count_notes(keys: Sequence[SliceKey], predicate: str) -> list[str]:
     return [f"{pluralize(len(keys), 'slice')} {predicate}: {join_slice_titles(slice_titles(keys))}."]
 
 
-def adjective_for_worse(key: str) -> str:
-    """Return the word for a worse value of the metric, such as "lower"."""
-    return {True: "lower", False: "higher", None: "different"}[describe(key).higher_is_better]
+def not_clearly_worse(key: str) -> str:
+    """Return a clause such as "ROC AUC is not clearly lower"."""
+    worse = {True: "lower", False: "higher", None: "different"}[describe(key).higher_is_better]
+    return f"{printable(describe(key).title)} is not clearly {worse}"
 
 
 def noun_for_worse(key: str) -> str:

@@ -112,18 +112,18 @@ def check_min_effect(key: str, min_effect: object) -> float:
 def group_by_failure(scored: Iterable[ScoredFinding]) -> list[Finding]:
     """Return the strongest finding of each failure, with the weaker ones added to its `related`.
 
-    Only a slice's strongest finding is used. It joins the first leader that explains it, among those whose
-    failure shows in all rows or shares a column's value with it.
+    That finding is the failure's *leader*. Only a slice's strongest finding is used. It joins the first
+    leader that explains it, among those whose failure shows in all rows or shares a column's value with it.
     """
     leaders: list[Finding] = []
-    seen: set[SliceKey] = set()
+    used_slices: set[SliceKey] = set()
     # For each single column and value, the positions of the leaders whose failure involves it.
     leaders_by_member: dict[SliceKey, set[int]] = {}
     # Of two slices with the same rows, the one with the shorter name leads.
     for finding, _ in sorted(scored, key=lambda entry: (-entry.z_score, _column_count(entry.finding))):
-        if (key := slice_of(finding)) in seen:
+        if (key := slice_of(finding)) in used_slices:
             continue
-        seen.add(key)
+        used_slices.add(key)
         candidates = set(range(len(leaders))) if key == ALL_ROWS else set()
         for member in (ALL_ROWS, *component_slices(key)):
             candidates.update(leaders_by_member.get(member, ()))

@@ -1,7 +1,6 @@
 """Finds the period, since the reference, in which most of a finding's change happened.
 
-The result only describes. It is not tested, since a period that was picked for looking bad would flatter any
-test.
+The result only describes. It is not tested, since a period picked for looking bad would flatter a test.
 """
 
 from dataclasses import replace
@@ -20,15 +19,15 @@ from streameval.statistics.findings.variance import VarianceEstimator
 _MAX_PANES = 400  # Each pane is measured by itself, so more would take too long.
 
 
-def with_timing(finding: Finding, timeline: Timeline, since: int, estimator: VarianceEstimator) -> Finding:
-    """Return the finding with a `Timing`, if that adds anything. `since` is the pane after the reference."""
+def with_timing(finding: Finding, timeline: Timeline, first: int, estimator: VarianceEstimator) -> Finding:
+    """Return the finding with a `Timing`, if that adds anything. `first` is the pane after the reference."""
     assert finding.start
     assert finding.end
     key, start_time = slice_of(finding), timeline.task.grid.start_datetime
     tables = {
         index: pane.overall if key == ALL_ROWS else pane.slices
         for index, pane in timeline.panes.items()
-        if since <= index
+        if first <= index
         and start_time(index) < finding.end
         and (key == ALL_ROWS or key in pane.slices.positions)
     }

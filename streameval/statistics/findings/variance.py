@@ -57,7 +57,6 @@ class SliceMetrics(NamedTuple):
         return [key for key, position in self.positions.items() if has_value[position]]
 
     def select(self, keys: Sequence[SliceKey]) -> SampleMetrics:
-        """Return the metrics of these slices, in this order."""
         return self.metrics[np.array([self.positions[key] for key in keys], np.intp)]
 
     def rows(self, key: SliceKey) -> float:
@@ -99,7 +98,7 @@ class VarianceEstimator(ABC):
 
     @abstractmethod
     def _measure_table(self, table: Table) -> list[SampleMetrics]:
-        """Return the metrics of the table's slices in order, in one piece or several."""
+        """Return the metrics of the table's slices in order, in one part or several."""
 
 
 @dataclass(frozen=True)
@@ -166,9 +165,8 @@ class DeLongEstimator(VarianceEstimator):
         if not isinstance(table, GroupedTable) or not isinstance(task := table.task, BinaryTask):
             return super()._trimmed(table)
         only_bins = [replace(state, parts=(state[Bins],), memo={}) for state in table.chunks]
-        return replace(
-            table, task=HistogramTask(task.score_type, task.max_bins, task.adaptive), chunks=only_bins
-        )
+        bins_task = HistogramTask(task.score_type, task.max_bins, task.adaptive)
+        return replace(table, task=bins_task, chunks=only_bins)
 
     def _measure_table(self, table: Table) -> list[SampleMetrics]:
         states = table.chunks if isinstance(table, GroupedTable) else map(GroupedState.of, table.states())
@@ -231,9 +229,8 @@ def estimator_for(template: Accumulator, key: str | None, panes: Sequence[SliceT
     if key is None and keys:
         key = main_key(keys)
     if key is None or key not in keys:
-        raise settings.setting_error(
-            "key", key, f"a metric that can be tested: {join_with_and(keys, 60) or 'none here'}"
-        )
+        choices = join_with_and(keys, 60) or "none here"
+        raise settings.setting_error("key", key, f"a metric that can be tested: {choices}")
     has_units = spec.has_intervals and any(pane.overall.state(ALL_ROWS).has_units for pane in panes)
     is_closed_form = has_closed_form(spec.evaluator, report, key)
     if is_closed_form and not has_units and not any(total.weighted for total in totals):

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from streameval._text import printable, show
+from streameval._text import show
 from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import Evaluator
 from streameval.core.spec import Spec
@@ -18,9 +18,9 @@ from streameval.registry.metrics import describe
 from streameval.slicing.timeline import ALL_ROWS, template_and_tables
 from streameval.statistics.findings.finding import (
     Findings,
-    adjective_for_worse,
     approximate_median,
     is_rise,
+    not_clearly_worse,
     slice_count_notes,
     slice_of,
 )
@@ -78,21 +78,16 @@ def weak_slices(
 
     tested = {ALL_ROWS, *tests.slices}
     effects = tests.minimum_detectable_effects(alpha / len(tests.slices))
-    notes = [
-        f"In a typical slice, a gap of {approximate_median(effects.values())} would have shown.",
-        *slice_count_notes(
-            [slice_key for slice_key in measured.positions if slice_key not in tested],
-            f"could not be tested (it takes {estimator.requirement}, and another such slice in the column)",
-        ),
-        *slice_count_notes(
-            _far_better_slices(tests, weak),
-            "did far better, which moves the mean that the others are held to",
-        ),
-    ]
-    claim = f"{printable(describe(key).title)} is not clearly {adjective_for_worse(key)}"
-    return Findings(
-        group_by_failure(weak), notes, f"No findings: {claim} in any of {len(tests.slices):,} slices."
+    notes = [f"In a typical slice, a gap of {approximate_median(effects.values())} would have shown."]
+    notes += slice_count_notes(
+        [slice_key for slice_key in measured.positions if slice_key not in tested],
+        f"could not be tested (it takes {estimator.requirement}, and another such slice in the column)",
     )
+    notes += slice_count_notes(
+        _far_better_slices(tests, weak), "did far better, which moves the mean that the others are held to"
+    )
+    all_clear = f"No findings: {not_clearly_worse(key)} in any of {len(tests.slices):,} slices."
+    return Findings(group_by_failure(weak), notes, all_clear)
 
 
 def _tests_against_others(

@@ -46,15 +46,16 @@ def drift(reference: Accumulator, current: Accumulator, bins: int = 10) -> Repor
     states = [*map(read_state, score_snapshots(reference=reference, current=current))]
     # A side with adaptive bins may also have a finer distribution, which tightens the bounds.
     before, after = (state[ScoreSummary].distributions() for state in states)
-    for name, side in (("reference", before), ("current", after)):
-        if not side[0].weight:
+    for name, distribution in (("reference", before[0]), ("current", after[0])):
+        if not distribution.weight:
             return _undefined_report(f"{name} holds no rows")
     shares, distances = _distances(before[0], after[0], bins)
     if len(before) > 1 or len(after) > 1:
         shares, finer_distances = _distances(before[-1], after[-1], bins)
         distances = [*map(tighten_bounds, distances, finer_distances)]
     report = estimate_columns(dict(zip(_KEYS, distances, strict=True))).report()
-    counts, (min_ks, _) = [state.count for state in states], report.bounds["ks"]
+    counts = [state.count for state in states]
+    min_ks, _ = report.bounds["ks"]
     if report["psi"] >= MODERATE_PSI and _may_be_chance(effective_rows(*counts), bins, min_ks):
         smaller = pluralize(min(counts), "row")
         return _undefined_report(f"one side has only {smaller}, too few to tell drift from chance")

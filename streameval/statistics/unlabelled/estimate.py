@@ -78,10 +78,9 @@ def estimate_metrics(reference: Accumulator, scores: Accumulator, level: float |
     report = combine_reports(Report({"count": 0, "weight": 0}), metrics)  # This puts those two keys first.
     report.update(count=read_state(current).count, weight=as_count(read_state(current).weight))
     reason = "no row is expected in a class or on a side of the threshold"
-    undefined = undefined_notes(
-        report, reason if read_state(labelled).weight else "the reference holds no rows"
-    )
-    add_notes(report, [ESTIMATE_CAVEAT, *undefined], first=True)
+    if not read_state(labelled).weight:
+        reason = "the reference holds no rows"
+    add_notes(report, [ESTIMATE_CAVEAT, *undefined_notes(report, reason)], first=True)
     if level is not None and is_weighted:
         report.notes.append("There are no intervals, since the rows are weighted.")
     return annotate(report, engine_of(labelled).notes)
@@ -113,9 +112,8 @@ def _score_bins(
 def _binary_template(labelled: Evaluator, current: Evaluator) -> BinaryEvaluator:
     """Return an empty `BinaryEvaluator` with the reference's threshold and its other metric settings."""
     task = engine_of(labelled).task
-    shared = {
-        field.name: getattr(task, field.name) for field in fields(task) if field.name in _SHARED_SETTINGS
-    }
+    names = [field.name for field in fields(task) if field.name in _SHARED_SETTINGS]
+    shared = {name: getattr(task, name) for name in names}
     # Losses can be estimated only if both sides declare the same type of score.
     is_same_type = task.reader.score_type == engine_of(current).task.reader.score_type
     return BinaryEvaluator(score_type=task.reader.score_type if is_same_type else "raw", **shared)
@@ -185,14 +183,14 @@ def _macro_means(labelled: Evaluator, current: Evaluator, level: float | None) -
     if task.averaged.sum() > MAX_GROUPS_WITH_INTERVALS:
         level = None
     reports, is_left_out = [], np.zeros(task.width, bool)
-    for number in np.flatnonzero(task.averaged).tolist():
-        rankings = (task.ranking(state, task.names[number]) for state in states)
+    for column in np.flatnonzero(task.averaged).tolist():
+        rankings = (task.ranking(state, task.names[column]) for state in states)
         reference_bins, current_bins = _score_bins(labelled, *rankings)
         if reference_bins.minority_weight:
-            template = BinaryEvaluator(score_type="raw", threshold=thresholds[number])
+            template = BinaryEvaluator(score_type="raw", threshold=thresholds[column])
             reports.append(expected_report(template, reference_bins, current_bins, level))
         else:
-            is_left_out[number] = True
+            is_left_out[column] = True
     values, intervals = {}, {}
     for key in _AREAS if threshold is None else (*_RATES, *_AREAS):
         # As in the evaluators, an undefined rate counts as 0, and an undefined area is left out.
