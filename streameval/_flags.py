@@ -7,7 +7,7 @@ from streameval._sentences import Advice, Sentence
 _FLAG = re.compile(r"((?<![\w-])(?:--[a-z][a-z-]*|-k\b))")
 
 
-def either(for_command: str, for_python: str) -> Sentence:
+def flag_or_keyword(for_command: str, for_python: str) -> Sentence:
     """Return words that differ between the command and Python, such as an example."""
     # The command has no option named "keyword", so it shows the advice's `otherwise`.
     return Sentence(Advice("keyword", for_python, for_command))
@@ -22,5 +22,5 @@ def about_options(message: str) -> Sentence:
     '`max_memory` needs `exact`.'
     """
     parts = _FLAG.split(message)  # Every second part is a flag.
-    parts[1::2] = [either(flag, f"`{flag.lstrip('-').replace('-', '_')}`") for flag in parts[1::2]]
+    parts[1::2] = [flag_or_keyword(flag, f"`{flag.lstrip('-').replace('-', '_')}`") for flag in parts[1::2]]
     return Sentence(*parts)

@@ -123,7 +123,9 @@ def serve(database: Path, options: Options) -> None:
     query = Query(_window(store, options), reference=options.reference or "7d", key=key)
     app.check(store, query)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    Thread(target=app.tend, args=(store, query, options.title, options.settle_after), daemon=True).start()
+    Thread(
+        target=app.settle_forever, args=(store, query, options.title, options.settle_after), daemon=True
+    ).start()
     host = f"[{options.host}]" if ":" in options.host else options.host
 
     def announce(port: int) -> None:

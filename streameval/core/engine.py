@@ -14,8 +14,9 @@ from streameval._tuning import TUNING
 from streameval.core.atomic import Assignment, LockOwner, assign_atomically
 from streameval.core.notes import Note, merge_notes
 from streameval.core.row_buffer import EMPTY_BUFFER, RowBuffer
-from streameval.core.task import AnyTask, TaskConstraints, TaskState, UpdateCall
+from streameval.core.task import AnyTask, TaskConstraints, TaskState
 from streameval.errors import SpillError
+from streameval.inputs.calls import PackedCall
 from streameval.inputs.indexes import require_aligned_call
 from streameval.inputs.rows import Rows
 
@@ -67,7 +68,7 @@ class Engine(LockOwner, Generic[TaskT]):
         self.notes = notes
         self.cache: dict[str, Any] = {}  # What the evaluator derives from the rows. It is never saved.
 
-    def update(self, call: UpdateCall) -> None:
+    def update(self, call: PackedCall) -> None:
         """Add the rows of one call to the evaluator's `update`, or raise and change nothing."""
         # Take the list first. If a reset replaces it, this event goes with the rows it was checked against.
         events = self.events
@@ -83,7 +84,7 @@ class Engine(LockOwner, Generic[TaskT]):
         with self.writing():
             self.current = self._with_rows(self._drain_events() if self.events else self.current, rows)
 
-    def prepare(self, call: UpdateCall, draft: Draft | None) -> Draft:
+    def prepare(self, call: PackedCall, draft: Draft | None) -> Draft:
         """Return what `update` would commit, on top of any earlier draft.
 
         The caller must hold the lock until it commits or drops the draft.

@@ -16,7 +16,6 @@ StateT = TypeVar("StateT")
 # Each task chooses its types for these. The engine and the wrappers pass them on and never look inside.
 TaskState: TypeAlias = Any
 TaskConstraints: TypeAlias = Any
-UpdateCall: TypeAlias = Any  # The arguments of one `update`, as `Reader.bind` packs them.
 
 MIN_BUFFER_BYTES = 1 << 14
 

@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Never
 
 from streameval._extras import needs_extra
+from streameval._flags import about_options
 from streameval.errors import InputError, message_of
 from streameval.evaluation import kinds  # noqa: F401  This registers the built-in kinds of model.
 from streameval.evaluation.options import Options, options_of
@@ -12,7 +13,7 @@ from streameval.evaluation.wording import with_keywords
 from streameval.output.results import Results
 
 
-def evaluate(data: Any, **options: Any) -> Results:
+def evaluate(data: Any, *misplaced: Never, **options: Any) -> Results:
     """Evaluate one model's predictions: every metric, by class, slice and window, with any findings.
 
     >>> import pandas as pd
@@ -29,10 +30,10 @@ def evaluate(data: Any, **options: Any) -> Results:
         options: The flags of `streameval evaluate`, with underscores, such as `label="y"`, `score="p"`,
             `by=["country", "device"]`, `time="ts"`, `window="1d"` and `reference="7d"`.
     """
-    return _run("evaluate", data, options)
+    return _run("evaluate", data, misplaced, options)
 
 
-def compare(data: Any, **options: Any) -> Results:
+def compare(data: Any, *misplaced: Never, **options: Any) -> Results:
     """Compare models on the same rows, with a paired test. The first is the baseline.
 
     >>> import pandas as pd
@@ -45,14 +46,19 @@ def compare(data: Any, **options: Any) -> Results:
         options: The flags of `streameval compare`, with underscores. `score` or `prediction` lists a column
             for each model. With a column for each class, `model` is a dict from each name to its columns.
     """
-    return _run("compare", data, options)
+    return _run("compare", data, misplaced, options)
 
 
-def _run(command: str, data: Any, keywords: dict[str, Any]) -> Results:
+def _run(command: str, data: Any, misplaced: tuple[object, ...], keywords: dict[str, Any]) -> Results:
     with needs_extra("cli"):
         from streameval.evaluation.conclusions import write_outputs
         from streameval.evaluation.predictions import evaluate_predictions
 
+    if misplaced:
+        raise TypeError(
+            f"{command}() takes one table, and the names of its columns as keywords.\n"
+            f'Call {command}(frame, label="y", score=...), or for arrays use an evaluator\'s update.'
+        )
     if "json" in keywords:
         raise TypeError(
             f"{command}() prints nothing, so it has no keyword 'json'.\nCall to_json() on its result."
@@ -70,12 +76,14 @@ def _run(command: str, data: Any, keywords: dict[str, Any]) -> Results:
 
 
 def _show_keywords(function: Callable[..., Results]) -> None:
-    """Give a function a signature that lists its keywords, for `help` and for completion in a notebook."""
+    """List a function's keywords in its signature and its docstring, for `help` and for a notebook."""
+    options = {name: option for name, option in options_of(function.__name__).items() if name != "json"}
     keywords = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=getattr(Options, name, False))
-        for name in options_of(function.__name__)
-        if name != "json"
+        for name in options
     ]
+    lines = [f"    {name}: {about_options(option.help)}" for name, option in options.items()]
+    function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Keyword Args:", *lines])
     signature = inspect.signature(function)
     function.__signature__ = signature.replace(parameters=[signature.parameters["data"], *keywords])  # type: ignore[attr-defined]
 

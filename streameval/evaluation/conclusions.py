@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from streameval._flags import either
+from streameval._flags import flag_or_keyword
 from streameval._text import join_with_and, show
 from streameval.core.accumulator import Accumulator
 from streameval.core.columns import did_you_mean
@@ -33,7 +33,7 @@ def check_findings_options(options: Options, spec: Spec) -> None:
         raise misuse("Findings are about one model. To check a comparison, use --require.")
     if options.reference is not None:
         if (timeline := timeline_of(spec.build())) is None:
-            example = either("--time created --window 1d", 'time="created", window="1d"')
+            example = flag_or_keyword("--time created --window 1d", 'time="created", window="1d"')
             raise misuse("--reference needs windows, as ", example + " gives.")
         timeline.reference_range(options.reference)
     elif options.fail_on_findings and not spec.has_slices:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from streameval._flags import about_options, either
+from streameval._flags import about_options, flag_or_keyword
 from streameval._text import join_with_and
 from streameval.core.accumulator import Accumulator
 from streameval.core.columns import ColumnMapping
@@ -36,12 +36,12 @@ def no_progress(total_bytes: int | None) -> AbstractContextManager[Callable[[int
 def check_grouping(options: Options) -> None:
     """Refuse options for slices and windows that do not fit together."""
     if (options.time is None) != (options.window is None):
-        example = either("--time created --window 1d", 'time="created", window="1d"')
+        example = flag_or_keyword("--time created --window 1d", 'time="created", window="1d"')
         raise misuse("--time and --window go together, as in ", example + ".")
     if options.timezone is not None and options.time is None:
         raise misuse("--timezone needs --time and --window.")
     if options.cross and len(options.slice_columns) < 2:
-        example = either("--by country --by device", 'by=["country", "device"]')
+        example = flag_or_keyword("--by country --by device", 'by=["country", "device"]')
         raise misuse("--cross needs two columns or more, as in ", example + ".")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from streameval._flags import about_options, either
+from streameval._flags import about_options, flag_or_keyword
 from streameval._text import show, show_all
 from streameval._types import Label
 from streameval.core.accumulator import Accumulator
@@ -198,7 +198,7 @@ class Model:
             count = min(int(options.classes[0]), _MAX_CLASS_COUNT)
             model = model.with_options(classes=tuple(map(str, range(count))))
         elif len(options.classes) == 1 and not model.options.multilabel:
-            advice = either("part two or more with spaces", "list two or more")
+            advice = flag_or_keyword("part two or more with spaces", "list two or more")
             raise invalid("--classes", advice + ", or give their number.")
         if bool(options.score) == bool(options.prediction):
             raise misuse("Pass either --score or --prediction.")
@@ -248,7 +248,7 @@ def only_one(flag: str, columns: tuple[str, ...]) -> tuple[str, ...]:
         if flag == "--label":
             advice += about_options("If they make one label, pass --one-hot.")
         else:
-            advice += "For a column per model, use " + either("streameval compare.", "compare().")
+            advice += "For a column per model, use " + flag_or_keyword("streameval compare.", "compare().")
         raise misuse(f"{flag} names ", show_all(columns) + advice)
     return columns[-1:]
 
@@ -273,7 +273,7 @@ def _comparison_of(options: Options) -> Model:
     if len(models := dict(pairs)) < len(pairs):
         raise misuse("A model is named twice.")
     if len(models) < 2:
-        example = either("--score champion challenger", 'score=["champion", "challenger"]')
+        example = flag_or_keyword("--score champion challenger", 'score=["champion", "challenger"]')
         raise misuse("It takes two models or more, as in ", example + ".")
     baseline = pairs[0][1]
     if len({*map(len, models.values())}) > 1:

@@ -26,12 +26,14 @@ class BadValueError(Exception):
 def text(value: Any) -> str:
     """Return the name of a column, a label or any other word. A number stands for its digits."""
     if not isinstance(value, str | Real | np.bool_):
-        raise BadValueError(f"it is a {type(value).__name__}. Pass one name, and not the values.")
+        raise BadValueError(f"it is a {type(value).__name__}. Pass text, such as the name of a column.")
     return str(value)
 
 
 def column_name(value: Any) -> str:
-    """Refuse an empty name, as from an unset shell variable. It would select the index that pandas writes."""
+    """Return a column's name. An empty one, as from an unset shell variable, would select pandas' index."""
+    if isinstance(value, float | np.floating):
+        raise BadValueError(f"{show(value)} is not the name of a column. Pass the name, and not the values.")
     if (name := text(value)) == "":
         raise BadValueError("'' is not the name of a column.")
     return name
@@ -105,7 +107,8 @@ def output_path(value: Any) -> Path:
 def window_length(value: Any) -> float | str:
     """Return a length in seconds, or as text if it is in calendar months."""
     with suppress(InputError):
-        return times.parse_length("window", value)
+        if not isinstance(value, Real):  # A bare 7 would be seconds, where most people mean days.
+            return times.parse_length("window", value)
     advice = "Use ms, s, m, h, d, w, mo or y, as in 15m or 7d."
     raise BadValueError(f"{show(value)} is no length of time. {advice}")
 
@@ -127,9 +130,9 @@ def time_span(value: Any) -> Any:
     """Return a length such as "7d" as it is, or `start..end` as a pair. A pair is checked later."""
     if isinstance(value, tuple | list):
         return tuple(value)
-    with suppress(ValueError):
+    with suppress(BadValueError, ValueError):
         if not (isinstance(value, str) and ".." in value):
-            times.parse_length("reference", value)
+            window_length(value)
             return value
         start, end = map(str.strip, value.split(".."))
         times.TimeReader(None, "UTC").read([start, end])

@@ -45,6 +45,19 @@ def invalid(flag: str, problem: str) -> OptionError:
     return misuse(f"Invalid value for {flag}: ", problem)
 
 
+# What the evaluators and other libraries call some options.
+_OTHER_NAMES = {
+    "y_true": "label",
+    "y_score": "score",
+    "y_pred": "prediction",
+    "sample_weight": "weight",
+    "query_id": "query",
+    "target": "label",
+    "group_by": "by",
+    "missing": "skip_missing",
+}
+
+
 class Option(NamedTuple):
     """How one option is given and checked.
 
@@ -383,8 +396,8 @@ class Options:
         declared, parsed = options_of(command), {}
         for name, value in given.items():
             if name not in declared:
-                advice = f"Use any of {', '.join(declared)}."
-                if close := difflib.get_close_matches(name, declared):
+                advice = f"help(streameval.{command}) lists them."
+                if close := difflib.get_close_matches(_OTHER_NAMES.get(name, name), declared, cutoff=0.75):
                     advice = f"Did you mean {' or '.join(close)}?"
                 raise TypeError(f"{command}() has no keyword {name!r}.\n{advice}")
             try:

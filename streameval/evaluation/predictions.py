@@ -40,7 +40,7 @@ def evaluate_predictions(
         raise misuse("--worst needs --id, the column that names each row.")
     model = Model.of(options, is_comparison=is_comparison)
     loading.check_grouping(options)
-    parts = list_parts(data)
+    parts = list_parts(data, argument="data")
     model, tables = loading.open_tables(model, parts)
     spec = loading.spec_of(model)
     conclusions.check_findings_options(options, spec)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streameval._flags import about_options, either
+from streameval._flags import about_options, flag_or_keyword
 from streameval._formatting import interval_title
 from streameval._text import join_with_and, pluralize, printable, show
 from streameval.core.columns import did_you_mean
@@ -133,7 +133,9 @@ def check_all(requirements: Sequence[Requirement], results: Results) -> list[Che
     if requirements and results.spec.models and uneven_skips(results.overall) and not accepts_skips:
         limit = f'"skipped<={first_report(results.overall)["skipped"]}"'
         problem = "the models lack different rows, and leaving those out can reverse a comparison. "
-        remedy = "To accept that many, add " + either(f"--require {limit}.", f"{limit} to `require`.")
+        remedy = "To accept that many, add " + flag_or_keyword(
+            f"--require {limit}.", f"{limit} to `require`."
+        )
         checks.insert(0, Check(False, problem + remedy))
     return checks
 

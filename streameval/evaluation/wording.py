@@ -2,7 +2,7 @@
 
 import shlex
 
-from streameval._flags import about_options, either
+from streameval._flags import about_options, flag_or_keyword
 from streameval._sentences import Advice, Mention, Setting, reworded
 from streameval._text import printable
 from streameval.evaluation.options import OPTIONS, flag_of
@@ -18,16 +18,18 @@ _OTHER_ADVICE = {
         "Name the classes with --classes, in the order of their scores, or name each --score column for its "
         "class. With two classes, you can pass the positive one's column alone. For a column per model, use "
     )
-    + either("streameval compare.", "compare()."),
+    + flag_or_keyword("streameval compare.", "compare()."),
     "labels": about_options("Name every label with --classes, in the order of their scores."),
     "multilabel": about_options(" For several labels to a row, pass --multilabel."),
-    "mask": either("pass --classes 0 1.", "pass classes=[0, 1]."),
+    "mask": flag_or_keyword("pass --classes 0 1.", "pass classes=[0, 1]."),
     "one_hot": about_options("For one-hot labels, pass --one-hot."),
     "vectors": about_options(
         "Name the classes of such vectors with --classes, in place of any --pos-label. "
         "A monitor takes them at init."
     ),
-    "calibration": either(" The table of evaluate --calibration can.", " The table of calibration=True can."),
+    "calibration": flag_or_keyword(
+        " The table of evaluate --calibration can.", " The table of calibration=True can."
+    ),
     "scores": about_options(" For scores, use --score."),
 }
 
@@ -61,7 +63,9 @@ def _as_flag(mention: Mention) -> str | Mention:
 
 
 def _as_keyword(mention: Mention) -> str | Mention:
-    if isinstance(mention, Advice):  # "keyword" marks one from `either`, whose text is for Python already.
+    if isinstance(
+        mention, Advice
+    ):  # "keyword" marks one from `flag_or_keyword`, whose text is for Python already.
         return mention if mention.setting == "keyword" else with_keywords(_advice_for_options(mention))
     if isinstance(mention, Setting) and mention.name in _OPTION_OF:
         return Setting(_OPTION_OF[mention.name], True if mention.value == "skip" else mention.value)

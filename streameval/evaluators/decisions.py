@@ -11,12 +11,16 @@ from streameval._text import number_for_key, show_all
 from streameval.errors import InputError
 from streameval.formulas import thresholds
 from streameval.formulas.blocks import RankedBlocks
+from streameval.formulas.rates import ConfusionCounts
 from streameval.inputs import settings
+from streameval.registry.metrics import describe, formulas_reading
 from streameval.report import Report, add_notes, as_count, undefined_notes
 from streameval.summaries.binary_totals import COUNT_KEYS, absent_class_reason
 from streameval.summaries.score_summary import WIDE_BOUNDS, estimate_columns
 
-MAXIMIZABLE = "f1", "iou", "mcc", "accuracy", "balanced_accuracy", "precision", "recall", "specificity", "npv"
+
+def _keys_to_maximize() -> list[str]:
+    return [key for key in formulas_reading(ConfusionCounts) if describe(key).higher_is_better]
 
 
 def parse_goal(
@@ -34,8 +38,8 @@ def parse_goal(
     if isinstance(maximize, str) and re.fullmatch(r"f\d+([_.]\d+)?", maximize):
         (beta,) = settings.betas(float(maximize[1:].replace("_", ".")))
         maximize, betas = f"f{number_for_key(beta)}", sorted({*betas, beta})
-    elif not isinstance(maximize, str) or maximize not in MAXIMIZABLE:
-        expected = f'one of {show_all(MAXIMIZABLE, 20)}, or an F such as "f2"'
+    elif not isinstance(maximize, str) or maximize not in _keys_to_maximize():
+        expected = f'one of {show_all(_keys_to_maximize(), 20)}, or an F such as "f2"'
         raise settings.setting_error("maximize", maximize, expected)
     return thresholds.ThresholdGoal(
         maximize if cost is None else "cost",

@@ -64,6 +64,8 @@ def cell_text(value: object) -> str:
     """Return a value of any type as a CSV file would spell it."""
     if isinstance(value, bytes):
         return decode_text(value)
+    if isinstance(value, np.ndarray):  # Its own text would round the numbers, and leave some out.
+        return str(value.tolist())
     if value is None or value != value:
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -40,19 +40,21 @@ class Part(NamedTuple):
         return self.size is not None or hasattr(self.frame, "shape")
 
 
-def list_parts(paths: Any, *, may_be_empty: bool = False) -> list[Part]:
+def list_parts(paths: Any, *, may_be_empty: bool = False, argument: str = "paths") -> list[Part]:
     """Return the inputs that a path, a list of paths or a frame stands for.
 
-    A folder with no rows is refused, unless it `may_be_empty`.
+    A folder with no rows is refused, unless it `may_be_empty`. Errors call the input `argument`.
     """
     if isinstance(paths, Mapping):
-        raise InputError("paths is a dict.\nPass its arrays to update, or make a data frame of it.")
+        raise InputError(
+            f"{argument} is a dict.\nMake a data frame of it, as with pandas.DataFrame({argument})."
+        )
     if _is_frame(paths):
         return [Part(FRAME, {}, None, frame=paths)]
     given = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
     if not given or not all(isinstance(path, str | os.PathLike) for path in given):
         raise InputError(
-            f"paths is {show(paths)}.\nPass the path of a file or a folder, a list of them, or a frame."
+            f"{argument} is {show(paths)}.\nPass the path of a file or a folder, a list of them, or a frame."
         )
     parts: dict[Path, Part] = {}
     for path in map(Path, given):

@@ -16,7 +16,8 @@ from streameval._types import Array, Floats, Numbers
 from streameval.formulas.arithmetic import ROUNDING_TOLERANCE, pooled_mean, ratio, unit_scale
 from streameval.formulas.blocks import BlockPage, Blocks, RankedBlocks
 from streameval.formulas.losses import sigmoid
-from streameval.formulas.ragged import concatenated_ranges, sum_by_group
+from streameval.formulas.ragged import sum_by_group
+from streameval.inputs.arrays import concatenated_ranges
 
 
 class _Points(NamedTuple):

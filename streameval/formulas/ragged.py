@@ -7,7 +7,6 @@ Groups are given in one of two ways. `group` has each element's group number. `e
 import numpy as np
 
 from streameval._types import Array, Floats, Mask
-from streameval.inputs.arrays import concatenated_ranges as concatenated_ranges  # The readers need it too.
 
 
 def is_run_start(*columns: Array) -> Mask:

@@ -8,6 +8,7 @@ _size = partial(Metric, higher_is_better=None, scale=Scale.SIZE)
 _count = partial(Metric, higher_is_better=None, scale=Scale.COUNT)
 _total = partial(Metric, higher_is_better=None, scale=Scale.TOTAL)
 _weight = partial(Metric, higher_is_better=None, scale=Scale.WEIGHT)
+_cell = partial(Metric, scale=Scale.WEIGHT, from_predicted_labels=True)
 
 register_metrics(
     _size("count", "Rows", "The rows that were counted."),
@@ -17,10 +18,10 @@ register_metrics(
     _weight("weight", "Total weight", "The sum of the rows' weights, which are 1 by default."),
     _count("skipped", "Skipped rows", "Rows left out for a missing value."),
     _total("dropped", "Dropped rows", "Rows of evicted panes, and those that came too late."),
-    _weight("tp", "True positives", "Positives that were flagged.", higher_is_better=True),
-    _weight("fp", "False positives", "Negatives that were flagged.", higher_is_better=False),
-    _weight("fn", "False negatives", "Positives that were missed.", higher_is_better=False),
-    _weight("tn", "True negatives", "Negatives that were left alone.", higher_is_better=True),
+    _cell("tp", "True positives", "Positives that were flagged.", higher_is_better=True),
+    _cell("fp", "False positives", "Negatives that were flagged.", higher_is_better=False),
+    _cell("fn", "False negatives", "Positives that were missed.", higher_is_better=False),
+    _cell("tn", "True negatives", "Negatives that were left alone.", higher_is_better=True),
     _weight("errors", "Errors", "The rows that were predicted wrong.", higher_is_better=False),
 )
 

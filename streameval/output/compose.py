@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from streameval._flags import either
+from streameval._flags import flag_or_keyword
 from streameval._text import show
 from streameval.inputs.times import period_text
 from streameval.output import cards, statements, tables
@@ -69,7 +69,7 @@ def _title(results: Results) -> str:
 def _text_notes(results: Results) -> list[str]:
     """Return the notes on all rows, a summary of those on the slices and windows, and the tables' notes."""
     notes, groups = overall_notes(results), named_groups(results)
-    hint = results.wording(either(" (--json lists them)", " (to_json() lists them)"))
+    hint = results.wording(flag_or_keyword(" (--json lists them)", " (to_json() lists them)"))
     for kind, named in groups.items():
         if kind != "class":
             notes += summarize_group_notes(kind, named, notes, hint)

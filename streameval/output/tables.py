@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from streameval._flags import either
+from streameval._flags import flag_or_keyword
 from streameval._text import join_with_and
 from streameval.output.document import Table
 from streameval.output.results import NamedResults, Results, all_findings, named_groups, overall_notes
@@ -93,7 +93,7 @@ def _weakest_classes(results: Results, named: NamedResults) -> Table:
     key = class_key(named[0][1])
     weakest = sorted(named, key=lambda pair: (math.isnan(pair[1][key]), pair[1][key]))[:_MAX_CLASSES_IN_TEXT]
     footnote = f"These are the {len(weakest)} of {len(named):,} classes with the lowest {key}. "
-    footnote += results.wording(either("--html has all.", "to_html() has all."))
+    footnote += results.wording(flag_or_keyword("--html has all.", "to_html() has all."))
     return _groups(results, "class", weakest)._replace(footnote=footnote)
 
 

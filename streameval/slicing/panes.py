@@ -19,10 +19,11 @@ from streameval._sentences import POS_LABEL, Sentence
 from streameval._text import show_all
 from streameval._types import Label, State
 from streameval.core.table import Table
-from streameval.core.task import TaskConstraints, UpdateCall
+from streameval.core.task import TaskConstraints
 from streameval.errors import Error, InputError, MergeError, expect
 from streameval.inputs import times
 from streameval.inputs.arrays import pack_numbers
+from streameval.inputs.calls import PackedCall
 from streameval.inputs.reader import Reader
 from streameval.inputs.rows import ABSENT, MARKS, SAME_EXAMPLE, WEIGHTS, Categorical, Rows
 from streameval.inputs.schema import Argument, Role
@@ -83,11 +84,11 @@ class WindowedReader(Reader):
         )
         self.event_size, self.event_score_range = self.inner.event_size + 1, self.inner.event_score_range
 
-    def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> UpdateCall:
+    def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> PackedCall:
         time = named.pop(_TIME, None)
         return self.inner.bind(batch, named), times.now() if time is None else time
 
-    def read(self, call: UpdateCall) -> Rows:
+    def read(self, call: PackedCall) -> Rows:
         inner_call, time = call
         ticks, rows = self._times.read(time), self.inner.read(inner_call)
         columns = {_TIME: rows.broadcast("time", ticks)}
@@ -97,7 +98,7 @@ class WindowedReader(Reader):
             columns[MARKS] = rows.columns.get(MARKS, 0) | is_later_row * np.uint8(SAME_EXAMPLE)
         return rows.with_columns(columns)
 
-    def event(self, constraints: PaneConstraints, call: UpdateCall) -> tuple[object, ...] | None:
+    def event(self, constraints: PaneConstraints, call: PackedCall) -> tuple[object, ...] | None:
         inner_call, time = call
         latest = constraints.latest
         tick: int | None

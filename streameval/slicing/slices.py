@@ -13,8 +13,9 @@ from streameval._sentences import Advice, Sentence
 from streameval._text import show
 from streameval._types import Array, Label, State
 from streameval.core.table import Table
-from streameval.core.task import TaskConstraints, TaskState, UpdateCall
+from streameval.core.task import TaskConstraints, TaskState
 from streameval.errors import Fault, InputError, MergeError, bad_value, expect
+from streameval.inputs.calls import PackedCall
 from streameval.inputs.reader import Reader
 from streameval.inputs.rows import ABSENT, Categorical, Rows
 from streameval.inputs.schema import Argument, Role
@@ -125,11 +126,11 @@ class SlicedReader(Reader):
         if not self._validates_each_slice:  # Otherwise the range stays empty, so no event is checked inline.
             self.event_score_range = self.inner.event_score_range
 
-    def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> UpdateCall:
+    def bind(self, batch: Sequence[Any], named: dict[str, Any]) -> PackedCall:
         by = named.pop("by", None)
         return self.inner.bind(batch, named), by
 
-    def read(self, call: UpdateCall) -> Rows:
+    def read(self, call: PackedCall) -> Rows:
         inner_call, by = call
         by_name, rows = read_by(by), self.inner.read(inner_call)
         columns = {
@@ -138,7 +139,7 @@ class SlicedReader(Reader):
         }
         return rows.with_columns(columns)
 
-    def event(self, constraints: SliceConstraints, call: UpdateCall) -> tuple[object, ...] | None:
+    def event(self, constraints: SliceConstraints, call: PackedCall) -> tuple[object, ...] | None:
         inner_call, by = call
         if type(by) is not dict or (event := self.inner.event(constraints.overall, inner_call)) is None:
             return None

@@ -21,7 +21,8 @@ from streameval.formulas.arithmetic import ratio
 from streameval.formulas.blocks import Blocks, CurveFormula, Estimate, RankedBlocks
 from streameval.formulas.curve_metrics import AVERAGE_PRECISION, ROC_AUC
 from streameval.formulas.distributions import Distribution
-from streameval.formulas.ragged import concatenated_ranges, is_run_start, prefix_sums, repeat_over_segments
+from streameval.formulas.ragged import is_run_start, prefix_sums, repeat_over_segments
+from streameval.inputs.arrays import concatenated_ranges
 from streameval.summaries.base import array_bytes, expect_weights
 from streameval.summaries.binary_rows import GroupedRows, Run
 from streameval.summaries.binning import order_keys

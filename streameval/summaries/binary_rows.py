@@ -18,7 +18,6 @@ from streameval._types import Array, Floats, Mask, State
 from streameval.errors import expect
 from streameval.formulas.arithmetic import mean_contributions
 from streameval.formulas.ragged import (
-    concatenated_ranges,
     group_sort_keys,
     prefix_sums,
     scatter_reduce,
@@ -26,6 +25,7 @@ from streameval.formulas.ragged import (
     segment_sums,
     stable_argsort,
 )
+from streameval.inputs.arrays import concatenated_ranges
 
 _Thresholds: TypeAlias = Array | Sequence[float]
 _FloatDType: TypeAlias = np.dtype[np.floating]

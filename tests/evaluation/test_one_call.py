@@ -219,10 +219,15 @@ def test_advice_names_the_keywords(frame):
     ("keywords", "error", "message"),
     [
         ({"scores": "new"}, TypeError, "no keyword 'scores'.\nDid you mean score"),
+        ({"y_true": "y"}, TypeError, "Did you mean label"),
+        ({"score": np.array([0.2, 0.7])}, se.InputError, "Pass the name, and not the values"),
+        ({"time": "ts", "window": 7}, se.InputError, "`window`: 7 is no length of time"),
+        ({"time": "ts", "window": "1d", "reference": 3}, se.InputError, "`reference`: 3 is no span of time"),
+        ({"maximize": "f1", "require": "fp<10"}, se.InputError, "not at the best threshold"),
         ({"json": True}, TypeError, r"Call to_json\(\)"),
         ({"label": None}, se.InputError, "Missing option `label`"),
         ({"time": "ts"}, se.InputError, '`time` and `window` go together, as in time="created", window="1d"'),
-        ({"label": pd.Series([0, 1])}, se.InputError, "`label`: it is a Series. Pass one name"),
+        ({"label": pd.Series([0, 1])}, se.InputError, "`label`: it is a Series. Pass text"),
         ({"score": {"cat", "dog"}}, se.InputError, "`score`: it is a set"),
         ({"exact": "no"}, se.InputError, "`exact`: 'no' is not True or False"),
         ({"top_k": 1.5}, se.InputError, "`top_k`: 1.5 is not a whole number"),
@@ -245,3 +250,13 @@ def test_the_keywords_are_the_commands_flags(command):
     keywords = set(inspect.signature(getattr(se, command)).parameters) - {"data"}
     assert keywords == {flag.replace("-", "_") for flag in flags}
     assert {"label", "by", "skip_missing"} < keywords
+
+
+def test_arrays_in_place_of_a_table_are_refused_with_the_way_to_pass_them(frame):
+    with pytest.raises(TypeError, match="names of its columns as keywords"):
+        se.evaluate(frame.y, frame.new)
+    with pytest.raises(se.InputError, match="Make a data frame"):
+        se.evaluate({"y": [0], "p": [0.5]}, label="y", score="p")
+    nested = pd.DataFrame({"y": [0, 1], "p": [np.array([[0.8, 0.2]]), np.array([[0.3, 0.7]])]})
+    with pytest.raises(se.InputError, match="column 'p'"):
+        se.evaluate(nested, label="y", score="p")

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import streameval as se
-from streameval.evaluators.decisions import MAXIMIZABLE
 from tests import brute_force
 from tests.checks import assert_close, filled, model_scores, more_examples, report_of, sigmoid
 from tests.laws.cases import BUDGETS, RAW, WEIGHTS, reals, rows_of
+
+MAXIMIZABLE = "f1", "iou", "mcc", "accuracy", "balanced_accuracy", "precision", "recall", "specificity", "npv"
 
 modes = pytest.mark.parametrize("mode", [{"max_bins": 3}, {"max_bins": 8}, {"exact": True}], ids=str)
 any_rows = st.sampled_from(list(WEIGHTS.values())).flatmap(lambda weights: rows_of(RAW, weights, max_size=20))

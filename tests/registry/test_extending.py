@@ -169,3 +169,10 @@ def test_the_command_offers_it(extension, frame, tmp_path):
 def test_a_key_cannot_be_registered_twice():
     with pytest.raises(ValueError, match="already registered"):
         registry.register_metrics(registry.describe("f1"))
+
+
+@pytest.mark.parametrize("extension", [METRIC])
+def test_a_threshold_is_chosen_by_a_new_metric(evaluator, frame):
+    evaluator.update(frame.y, frame.old)
+    fpr, tpr, _ = metrics.roc_curve(frame.y, frame.old)
+    assert evaluator.best_threshold("youden_j")["youden_j"] == pytest.approx((tpr - fpr).max())

@@ -106,7 +106,7 @@ def serve(app: Flask, host: str, port: int, announce: Callable[[int], None]) -> 
     server.run()
 
 
-def tend(store: Store, defaults: Query, title: str | None, settle_after: float | None) -> None:
+def settle_forever(store: Store, defaults: Query, title: str | None, settle_after: float | None) -> None:
     """Settle the monitor every minute, forever. Draw the dashboard once too, so that the first visit is fast.
 
     With `settle_after`, the panes that ended that many seconds ago settle, whatever the watermark is.
