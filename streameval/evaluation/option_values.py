@@ -30,11 +30,16 @@ def text(value: Any) -> str:
     return str(value)
 
 
-def column_name(value: Any) -> str:
-    """Return a column's name. An empty one, as from an unset shell variable, would select pandas' index."""
+def column_or_index(value: Any) -> str:
+    """Return the name of a column. An empty one selects the index that pandas writes to a CSV file."""
     if isinstance(value, float | np.floating):
         raise BadValueError(f"{show(value)} is not the name of a column. Pass the name, and not the values.")
-    if (name := text(value)) == "":
+    return text(value)
+
+
+def column_name(value: Any) -> str:
+    """Return the name of a column, and refuse an empty one, as from an unset shell variable."""
+    if (name := column_or_index(value)) == "":
         raise BadValueError("'' is not the name of a column.")
     return name
 

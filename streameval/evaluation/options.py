@@ -109,7 +109,14 @@ def _option(
 
 
 _column = partial(_option, section="Columns", metavar="COL", convert=values.column_name)
-_columns = partial(_option, section="Columns", metavar="COL [COL...]", default=(), repeat="words")
+_columns = partial(
+    _option,
+    section="Columns",
+    metavar="COL [COL...]",
+    convert=values.column_or_index,
+    default=(),
+    repeat="words",
+)
 _labels = partial(_option, section="Classes and labels")
 _metric = partial(_option, section="Metrics", is_setting=True)
 _decision = partial(_option, _SINGLE_MODEL, section="Decisions")

@@ -257,6 +257,11 @@ def test_arrays_in_place_of_a_table_are_refused_with_the_way_to_pass_them(frame)
         se.evaluate(frame.y, frame.new)
     with pytest.raises(se.InputError, match="Make a data frame"):
         se.evaluate({"y": [0], "p": [0.5]}, label="y", score="p")
-    nested = pd.DataFrame({"y": [0, 1], "p": [np.array([[0.8, 0.2]]), np.array([[0.3, 0.7]])]})
+
+
+def test_a_cell_may_hold_the_one_row_matrix_that_predict_proba_gives():
+    rows = pd.DataFrame({"y": [0, 1], "p": [np.array([[0.8, 0.2]]), np.array([[0.3, 0.7]])]})
+    result = se.evaluate(rows, label="y", score="p")
+    assert result.overall["log_loss"] == pytest.approx(metrics.log_loss([0, 1], [0.2, 0.7]))
     with pytest.raises(se.InputError, match="column 'p'"):
-        se.evaluate(nested, label="y", score="p")
+        se.evaluate(rows.assign(p=[np.full((2, 2), 0.5)] * 2), label="y", score="p")
