@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import streameval as se
-from streameval.evaluators.scores import ranking_of
+from streameval.evaluators.scores import ranked_blocks_of
 from streameval.formulas.intervals import placement_variances
 from tests.checks import assert_close, in_batches, in_shards
 
@@ -190,6 +190,6 @@ def test_asah_intervals_and_partial_auc_from_proc(real_data, feed, exact):
         (s100b, 0.00266868245717244),
         (ndka, ((high - low) / 2 / 1.959963984540054) ** 2),
     ]:
-        by_class = placement_variances(ranking_of(evaluator)) / [72, 41]  # Good and poor outcomes.
+        by_class = placement_variances(ranked_blocks_of(evaluator)) / [72, 41]  # Good and poor outcomes.
         assert by_class.sum() == pytest.approx(variance, abs=1e-14)
     assert_close(wfns.compute(), {"partial_auc_at_fpr_0_1": 0.649693339038653})

@@ -72,7 +72,7 @@ class Engine(LockOwner, Generic[TaskT]):
         """Add the rows of one call to the evaluator's `update`, or raise and change nothing."""
         # Take the list first. If a reset replaces it, this event goes with the rows it was checked against.
         events = self.events
-        event = self.reader.event(self.current.constraints, call)
+        event = self.reader.as_event(self.current.constraints, call)
         if event and len(events) < self.max_event_values:
             events += event
         else:
@@ -90,7 +90,7 @@ class Engine(LockOwner, Generic[TaskT]):
         The caller must hold the lock until it commits or drops the draft.
         """
         if draft is None:
-            event = self.reader.event(self.current.constraints, call)
+            event = self.reader.as_event(self.current.constraints, call)
             if event and len(self.events) < self.max_event_values:
                 return Draft(self.current, event)
             snapshot = self._drain_events()
@@ -186,7 +186,7 @@ class Engine(LockOwner, Generic[TaskT]):
             buffer = snapshot.buffer
             if (appended := buffer.appended(rows) if rows.size else buffer) is not None:
                 return Snapshot(snapshot.state, constraints, appended)
-            max_rows = buffer.max_rows(self.task.buffer_bytes(snapshot.state, constraints), rows)
+            max_rows = buffer.max_rows(self.task.buffer_limit(snapshot.state, constraints), rows)
             if buffer.stop + rows.size < max_rows:
                 return Snapshot(snapshot.state, constraints, buffer.reallocated(rows, max_rows))
             if buffer.stop:  # The buffer is full, so empty it and try again.
@@ -201,8 +201,8 @@ class Engine(LockOwner, Generic[TaskT]):
         event_size = self.reader.event_size
         rows = self.reader.read_events([values[field:count:event_size] for field in range(event_size)])
         if (buffer := snapshot.buffer.appended(rows)) is None:
-            buffer_bytes = self.task.buffer_bytes(snapshot.state, snapshot.constraints)
-            buffer = snapshot.buffer.reallocated(rows, snapshot.buffer.max_rows(buffer_bytes, rows))
+            buffer_limit = self.task.buffer_limit(snapshot.state, snapshot.constraints)
+            buffer = snapshot.buffer.reallocated(rows, snapshot.buffer.max_rows(buffer_limit, rows))
         return Snapshot(snapshot.state, snapshot.constraints, buffer)
 
     def _flushed_state(self, snapshot: Snapshot, may_spill: bool) -> TaskState:

@@ -99,9 +99,9 @@ class RowBuffer:
         }
         return Rows(views | categoricals, self.size)
 
-    def max_rows(self, buffer_bytes: int, rows: Rows) -> int:
-        """Return how many rows fit in `buffer_bytes`, if they are as wide as these or the buffered ones."""
-        return buffer_bytes // max(rows.row_bytes, self.nbytes // max(self.capacity, 1), 1)
+    def max_rows(self, buffer_limit: int, rows: Rows) -> int:
+        """Return how many rows fit in `buffer_limit`, if they are as wide as these or the buffered ones."""
+        return buffer_limit // max(rows.row_bytes, self.nbytes // max(self.capacity, 1), 1)
 
     @property
     def size(self) -> int:

@@ -74,14 +74,14 @@ class Task(ABC, Generic[StateT]):
         return None
 
     @abstractmethod
-    def buffer_bytes(self, state: StateT, constraints: TaskConstraints) -> int:
+    def buffer_limit(self, state: StateT, constraints: TaskConstraints) -> int:
         """Return how many bytes of rows to buffer, so that they are worth the fixed cost of an `update`."""
 
-    def buffer_bytes_per_group(self, constraints: TaskConstraints) -> int:
+    def buffer_limit_per_group(self, constraints: TaskConstraints) -> int:
         """Return how many bytes of rows to buffer for one of many slices or panes."""
         return MIN_BUFFER_BYTES
 
-    def max_buffer_bytes(self, state_bytes: int) -> int:
+    def table_buffer_limit(self, state_bytes: int) -> int:
         """Return the limit on the buffer of all slices or panes together, given their states' size."""
         return max(128 << 20, state_bytes)
 

@@ -135,7 +135,7 @@ class UserAccumulatorAdapter(Task[Accumulator]):
         task: AnyTask = engine.task
         return task.negative_labels(engine.current.constraints)
 
-    def buffer_bytes(self, state: Accumulator, constraints: Accumulator) -> int:
+    def buffer_limit(self, state: Accumulator, constraints: Accumulator) -> int:
         return 0
 
     def update(

@@ -29,7 +29,7 @@ from streameval.statistics.comparison.resampled import Compared, Resampled
 Progress: TypeAlias = Callable[[int | None], AbstractContextManager[Callable[[int, int], None]]]
 
 
-def no_progress(total_bytes: int | None) -> AbstractContextManager[Callable[[int, int], None]]:
+def silent_progress(total_bytes: int | None) -> AbstractContextManager[Callable[[int, int], None]]:
     return nullcontext(lambda size, rows: None)
 
 

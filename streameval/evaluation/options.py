@@ -36,7 +36,7 @@ class OptionError(InputError):
 
 
 def misuse(message: str, verbatim: str = "") -> OptionError:
-    """Return an error whose `message` names keywords in Python. Any text of a user's goes in `verbatim`."""
+    """Return an error in which Python callers see flags as keywords. `verbatim` is appended unchanged."""
     return OptionError(about_options(message) + verbatim)
 
 
@@ -412,7 +412,7 @@ class Options:
                     parsed[name] = declared[name].convert(value)
             except values.BadValueError as error:
                 raise invalid(flag_of(name), str(error)) from None
-        kinds = [name for name, kind in KINDS.items() if kind.flag and parsed.pop(name, False)]
+        kinds = [name for name, kind in KINDS.items() if kind.flag_help and parsed.pop(name, False)]
         if len(kinds) > 1:
             raise misuse(f"Pass either {flag_of(kinds[0])} or {flag_of(kinds[1])}.")
         return cls(**parsed, kind=kinds[0] if kinds else None)
@@ -436,9 +436,9 @@ OPTIONS: dict[str, Option] = {
 def options_of(command: str) -> dict[str, Option]:
     """Return the options that a command takes, including the flags of registered kinds of model."""
     of_kinds = {
-        name: Option(frozenset(_LABELLED.split()), kind.flag, "Metrics")
+        name: Option(frozenset(_LABELLED.split()), kind.flag_help, "Metrics")
         for name, kind in KINDS.items()
-        if kind.flag
+        if kind.flag_help
     }
     return {name: option for name, option in (OPTIONS | of_kinds).items() if command in option.commands}
 

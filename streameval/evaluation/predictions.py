@@ -28,7 +28,7 @@ def evaluate_predictions(
     *,
     is_comparison: bool,
     for_page: bool,
-    progress: Progress = loading.no_progress,
+    progress: Progress = loading.silent_progress,
 ) -> Results:
     """Read the rows once, and return all that the options ask for. Every option is checked before the read.
 

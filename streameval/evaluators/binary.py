@@ -224,13 +224,13 @@ class BinaryEvaluator(Evaluator):
         score_type = self._engine.task.score_type
         binning = calibrating.CurveBinning.parse(score_type, bins, strategy)
         if not binning.matches_ece:
-            return binning.curve(scores.ranking_of(self), logits=score_type == "logit")
+            return binning.curve(scores.ranked_blocks_of(self), logits=score_type == "logit")
         ece_bins = read_state(self)[CalibrationBins]
         return calibration_curve(ece_bins.weight[0], ece_bins.probability[0])
 
     def calibrator(self) -> calibrating.Calibrator:
         """Fit an isotonic function from a score, in the evaluator's units, to a calibrated probability."""
-        return calibrating.fit_calibrator(scores.ranking_of(self), self._engine.task.score_type)
+        return calibrating.fit_calibrator(scores.ranked_blocks_of(self), self._engine.task.score_type)
 
     def at_threshold(self, threshold: float, *, prevalence: float | None = None) -> Report:
         """Return a report of the counts and rates of `score >= threshold`, with their error bounds.
@@ -275,7 +275,7 @@ class BinaryEvaluator(Evaluator):
         """
         betas = self._engine.task.beta
         goal = decisions.parse_goal(maximize, min_precision, min_recall, max_fpr, cost, betas, prevalence)
-        return decisions.best_threshold_report(scores.ranking_of(self), goal)
+        return decisions.best_threshold_report(scores.ranked_blocks_of(self), goal)
 
     def confidence_interval(
         self, key: str, level: float = 0.95, *, weights: Literal["frequency"] | None = None

@@ -77,14 +77,14 @@ class ConfusionMatrixTask(SummaryTask):
                 constraints = Constraints(constraints.labels, rows.size - rows.count_marked(DROPPED))
         return super().validate(constraints, rows)
 
-    def buffer_bytes(self, state: Summaries, constraints: Constraints) -> int:
+    def buffer_limit(self, state: Summaries, constraints: Constraints) -> int:
         return max(TUNING.label_buffer_bytes, state.nbytes // 8)  # An update copies every cell.
 
     @property
     def max_learned_labels(self) -> float:
         return super().max_learned_labels if self.reader.known_labels else math.inf
 
-    def _merge_checked(self, states: Sequence[Summaries]) -> Summaries:
+    def _merge_validated(self, states: Sequence[Summaries]) -> Summaries:
         return reduce(self._merge_pair, states)
 
     def _merge_pair(self, ours: Summaries, theirs: Summaries) -> Summaries:

@@ -100,7 +100,7 @@ class GroupedTable(Table):
     ) -> Self:
         table = self
         # A huge batch is added about two buffers' worth at a time, to bound the peak memory.
-        step = max(2 * self.task.max_buffer_bytes(self.nbytes) // (rows.row_bytes + 2 * len(columns)), 1)
+        step = max(2 * self.task.table_buffer_limit(self.nbytes) // (rows.row_bytes + 2 * len(columns)), 1)
         for start in range(0, rows.size, step):
             batch = slice(start, start + step)
             table = table._add_rows([column[batch] for column in columns], rows[batch])

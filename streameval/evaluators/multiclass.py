@@ -81,7 +81,7 @@ class MulticlassTask(OneVsRestTask):
         return self.ignore_label
 
     def summaries(self) -> list[Summary]:
-        parts = self._curve_summaries(every_row=True)
+        parts = self._curve_summaries(has_every_row=True)
         if self.width <= _MAX_CLASSES_WITH_MATRIX:
             parts.append(SparseConfusion())
         else:
@@ -92,7 +92,9 @@ class MulticlassTask(OneVsRestTask):
             parts += [MulticlassLosses(self.score_type == "logit", self.log_loss_eps), ConfidenceBins()]
             if self.curves:
                 bins = Bins(probability=True, max_bins=min(self.max_bins, _MAX_CONFIDENCE_BINS))
-                parts.append(ConfidenceScores.empty(ExactScores() if self.exact else bins, 1, every_row=True))
+                parts.append(
+                    ConfidenceScores.empty(ExactScores() if self.exact else bins, 1, has_every_row=True)
+                )
         return parts
 
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> MulticlassRows:
@@ -151,7 +153,9 @@ class MulticlassTask(OneVsRestTask):
                 "Some rows were saved by a release that kept only 15 equal bins of confidence.\n"
                 "Use those, or name a class."
             )
-        return binning.curve(state[ConfidenceScores].of_class(0).ranking(every_threshold=True), logits=False)
+        return binning.curve(
+            state[ConfidenceScores].of_class(0).ranked_blocks(every_threshold=True), logits=False
+        )
 
 
 class MulticlassEvaluator(Evaluator):

@@ -63,7 +63,7 @@ class MultilabelTask(OneVsRestTask):
         )
 
     def summaries(self) -> list[Summary]:
-        parts = self._curve_summaries(every_row=self.ignore_label is None)
+        parts = self._curve_summaries(has_every_row=self.ignore_label is None)
         if self.threshold is not None:
             parts.append(LabelConfusion(np.zeros((self.width + 1, 2, 2))))
             parts.append(SampleAverages.empty(tuple(self.beta), self.averaged))
@@ -110,7 +110,7 @@ class MultilabelTask(OneVsRestTask):
 
     def overall_calibration_curve(self, state: Summaries, binning: CurveBinning) -> CalibrationCurve:
         self.require_curves()
-        ranking = state[PerClassScores].pooled(self.averaged).ranking(every_threshold=True)
+        ranking = state[PerClassScores].pooled(self.averaged).ranked_blocks(every_threshold=True)
         return binning.curve(ranking, logits=self.score_type == "logit")
 
     def _logit_notes(self, matrices: Floats) -> list[str]:

@@ -119,21 +119,21 @@ class OneVsRestTask(SummaryTask):
     def _class_columns(self) -> dict[Label | None, int]:
         return class_columns(self.reader.known_labels, self.class_names)
 
-    def _curve_summaries(self, *, every_row: bool) -> list[Summary]:
+    def _curve_summaries(self, *, has_every_row: bool) -> list[Summary]:
         """Return the summaries that the curves need: an empty `PerClassScores`, or none without `curves`."""
         if not self.curves:
             return []
         template = ExactScores() if self.exact else empty_bins(self.score_type, self.max_bins, self.adaptive)
-        return [PerClassScores.empty(template, self.width, every_row=every_row)]
+        return [PerClassScores.empty(template, self.width, has_every_row=has_every_row)]
 
     def coarse(self) -> Self:
         limit = min(max(_TOTAL_COARSE_BINS // self.width, _MIN_COARSE_BINS), COARSE_BINS)
         max_bins = limit if self.exact else min(self.max_bins, limit)
         return replace(self, exact=False, max_bins=max_bins)  # type: ignore[type-var]
 
-    def buffer_bytes(self, state: Summaries, constraints: Constraints) -> int:
+    def buffer_limit(self, state: Summaries, constraints: Constraints) -> int:
         if not self.curves:
-            return super().buffer_bytes(state, constraints)
+            return super().buffer_limit(state, constraints)
         available = max(_MEMORY_BUDGET - state.nbytes, _MIN_BUFFER_BYTES)
         return min(available, TUNING.max_buffer_bytes_per_class * self.width)
 
@@ -148,12 +148,12 @@ class OneVsRestTask(SummaryTask):
         if not self.curves:
             raise InputError("This evaluator keeps no scores.\nCreate it with curves=True.")
 
-    def ranking(self, state: Summaries, label: Label) -> RankedBlocks:
+    def ranked_blocks(self, state: Summaries, label: Label) -> RankedBlocks:
         """Return the scores of the class with this label or name against the rest, with every threshold."""
         self.require_curves()
         if (column := self._class_columns.get(as_label(label))) is None:
             raise settings.setting_error("label", label, f"one of {show_all(self.names)}")
-        return state[PerClassScores].of_class(column).ranking(every_threshold=True)
+        return state[PerClassScores].of_class(column).ranked_blocks(every_threshold=True)
 
     def _class_average_reports(self, state: Summaries, *, micro: bool) -> list[Report]:
         """Return the parts of a report with the averages of AUC and AP, and a note on `average_over`."""
@@ -175,7 +175,7 @@ def best_threshold_reports(
     goal = decisions.parse_goal(maximize, min_precision, min_recall, max_fpr, cost, task.beta)
     reports, without_threshold = {}, []
     for name in compress(task.names, task.is_shown):
-        ranking = task.ranking(state, name)
+        ranking = task.ranked_blocks(state, name)
         choice = thresholds.best_threshold(ranking, goal)
         if math.isnan(choice.threshold) or not ranking.positives:
             choice = choice._replace(threshold=math.inf)
@@ -189,7 +189,7 @@ def best_threshold_reports(
 
 def _ranking_of(evaluator: Evaluator, label: Label) -> RankedBlocks:
     task: OneVsRestTask = engine_of(evaluator).task
-    return task.ranking(read_state(evaluator), label)
+    return task.ranked_blocks(read_state(evaluator), label)
 
 
 # The functions below are methods of both `MulticlassEvaluator` and `MultilabelEvaluator`.

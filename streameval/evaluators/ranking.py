@@ -106,7 +106,7 @@ class RankingTask(Task[RankingState]):
             raise InputError(f"sample_weight {weight_overflow_text(MAX_TOTAL_WEIGHT)}")
         return Constraints(complete_weight, open_weights)
 
-    def buffer_bytes(self, state: RankingState, constraints: Constraints) -> int:
+    def buffer_limit(self, state: RankingState, constraints: Constraints) -> int:
         return TUNING.ranking_buffer_bytes
 
     def update(

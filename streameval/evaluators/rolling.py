@@ -68,7 +68,7 @@ class RollingTask(Task[EventWindow]):
     def validate(self, constraints: Constraints, rows: Rows) -> Constraints:
         return constraints
 
-    def buffer_bytes(self, state: EventWindow, constraints: Constraints) -> int:
+    def buffer_limit(self, state: EventWindow, constraints: Constraints) -> int:
         return max(_BYTES_PER_BUFFERED_EVENT * self.window, MIN_BUFFER_BYTES)
 
     def update(

@@ -69,10 +69,10 @@ class BufferTask(_ScoresTask):
         return HistogramTask("raw", COARSE_BINS, adaptive=True)
 
 
-def ranking_of(evaluator: Evaluator) -> RankedBlocks:
+def ranked_blocks_of(evaluator: Evaluator) -> RankedBlocks:
     """Return a two-class evaluator's scores as blocks from the top down, with every threshold kept apart."""
     scores: ScoreSummary = read_state(evaluator)[ScoreSummary]
-    return scores.ranking(every_threshold=True)
+    return scores.ranked_blocks(every_threshold=True)
 
 
 # These functions are methods of both classes below. `BinaryEvaluator` also has all but `_compute`.
@@ -108,7 +108,7 @@ def roc_curve(self: Evaluator, max_points: int | None = None) -> curves.RocCurve
     Args:
         max_points: Thin the curve to at most this many points. By default it has every threshold.
     """
-    return curves.roc_curve(ranking_of(self), settings.max_points(max_points))
+    return curves.roc_curve(ranked_blocks_of(self), settings.max_points(max_points))
 
 
 def pr_curve(
@@ -120,7 +120,9 @@ def pr_curve(
         max_points: Thin the curve to at most this many points. By default it has every threshold.
         prevalence: Reweight the classes to this share of positives.
     """
-    return curves.pr_curve(ranking_of(self), settings.max_points(max_points), settings.prevalence(prevalence))
+    return curves.pr_curve(
+        ranked_blocks_of(self), settings.max_points(max_points), settings.prevalence(prevalence)
+    )
 
 
 def _compute(self: Evaluator) -> Report:

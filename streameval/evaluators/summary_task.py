@@ -86,26 +86,26 @@ class SummaryTask(Task[Summaries]):
     def negative_labels(self, constraints: Constraints) -> tuple[Label, ...]:
         return constraints.labels
 
-    def buffer_bytes(self, state: Summaries, constraints: Constraints) -> int:
+    def buffer_limit(self, state: Summaries, constraints: Constraints) -> int:
         if ExactScores not in state:
             return max(TUNING.buffer_bytes, state.nbytes // 4)  # An update copies the whole state.
         if (budget := state[ExactScores].max_memory) is None:
             return TUNING.buffer_bytes
         return min(8 * TUNING.buffer_bytes, max(budget // 16, MIN_BUFFER_BYTES))  # Long runs merge faster.
 
-    def buffer_bytes_per_group(self, constraints: Constraints) -> int:
-        return self._buffer_bytes_per_group
+    def buffer_limit_per_group(self, constraints: Constraints) -> int:
+        return self._buffer_limit_per_group
 
     @cached
-    def _buffer_bytes_per_group(self) -> int:
+    def _buffer_limit_per_group(self) -> int:
         """A size at which a group's buffered rows take no more memory than its bins may."""
-        without_groups = self.buffer_bytes(self.empty, self.constraints(self.empty))
+        without_groups = self.buffer_limit(self.empty, self.constraints(self.empty))
         return min(max(self.empty.max_bytes, MIN_BUFFER_BYTES), without_groups)
 
     def update(self, state: Summaries, rows: Rows, constraints: Constraints, *, may_spill: bool) -> Summaries:
         if skipped := rows.count_marked(SKIPPED):
             state = replace(state, skipped=state.skipped + skipped)
-        step = max(self.buffer_bytes(state, constraints) // max(rows.row_bytes, 1), 1)
+        step = max(self.buffer_limit(state, constraints) // max(rows.row_bytes, 1), 1)
         for start in range(0, rows.size, step):
             state = self._add_chunk(state, rows if step >= rows.size else rows[start : start + step])
             if may_spill:
@@ -147,14 +147,14 @@ class SummaryTask(Task[Summaries]):
                 here, there, *_ = (show_all([*self.reader.known_labels, *labels]) for labels in learned)
                 remedy = "Use the same two labels in every part."
                 raise MergeError(f"Cannot merge labels {there} into {here}.\n{remedy}")
-        return self._merge_checked(states)
+        return self._merge_validated(states)
 
     def check_merged_weight(self, weight: float) -> None:
         """Raise `MergeError` if a merge would have too large a total weight."""
         if weight > self.max_total_weight:
             raise MergeError(f"This merge {weight_overflow_text(self.max_total_weight)}")
 
-    def _merge_checked(self, states: Sequence[Summaries]) -> Summaries:
+    def _merge_validated(self, states: Sequence[Summaries]) -> Summaries:
         """Merge states whose labels and weights are known to fit together."""
         return reduce(lambda ours, theirs: ours.merged(theirs).within_budget(), states)
 

@@ -57,7 +57,7 @@ class TwoClassTask(SummaryTask):
         return all(isinstance(summary, GroupedSummary) for summary in self.empty)
 
     @cached
-    def _no_groups(self) -> GroupedState:
+    def _empty_grouped_state(self) -> GroupedState:
         return GroupedState.of(self.empty).group_range(0, 0)
 
     @cached
@@ -68,20 +68,21 @@ class TwoClassTask(SummaryTask):
 
     @cached
     def max_entries_per_group(self) -> int:
-        """An upper limit on a group's `GroupedState.entries`, however many rows it is given."""
+        """An upper limit on a group's bins plus raw rows (`GroupedState.entries`), whatever it is given."""
         return self.empty.max_bytes // MAX_BYTES_PER_BIN + 2 * _MAX_RAW_ROWS_WITHOUT_BINS
 
-    def table(self, in_order: SortKeys) -> Table:
-        return GroupedTable(self, in_order) if self._can_group else super().table(in_order)
+    def table(self, sort_keys: SortKeys) -> Table:
+        return GroupedTable(self, sort_keys) if self._can_group else super().table(sort_keys)
 
-    def max_buffer_bytes(self, held: int) -> int:
+    def table_buffer_limit(self, state_bytes: int) -> int:
         if not self._can_group:
-            return super().max_buffer_bytes(held)
+            return super().table_buffer_limit(state_bytes)
         # The cost of an update grows with the number of bins, and hardly with the number of groups.
-        return max(TUNING.min_table_buffer_bytes, held // 4)
+        return max(TUNING.min_table_buffer_bytes, state_bytes // 4)
 
     def merge_groups(self, sources: Sequence[MergeSource], group_count: int) -> GroupedState:
-        return self._no_groups.merge_groups(sources, group_count, self._max_raw_rows)
+        """Merge each group of each source into the group that the source assigns it to."""
+        return self._empty_grouped_state.merge_groups(sources, group_count, self._max_raw_rows)
 
     def merge_all_groups(self, states: Sequence[GroupedState]) -> Summaries:
         """Merge every group of these states into one ordinary state."""
@@ -90,11 +91,11 @@ class TwoClassTask(SummaryTask):
         with np.errstate(over="ignore"):
             self.check_merged_weight(np.concatenate([state.counts.weight for state in states]).sum())
         sources = [MergeSource(state, np.zeros(len(state), np.intp)) for state in states]
-        return next(self._no_groups.merge_groups(sources, 1, SUMMARIZE_ALL).states())
+        return next(self._empty_grouped_state.merge_groups(sources, 1, SUMMARIZE_ALL).states())
 
-    def _merge_checked(self, states: Sequence[Summaries]) -> Summaries:
+    def _merge_validated(self, states: Sequence[Summaries]) -> Summaries:
         if not self._can_group:
-            return super()._merge_checked(states)
+            return super()._merge_validated(states)
         return self.merge_all_groups([*map(GroupedState.of, states)])
 
     def group_rows(self, rows: Rows, group_of_row: Array, group_count: int) -> GroupedState:
@@ -126,11 +127,13 @@ class TwoClassTask(SummaryTask):
             grouped = GroupedRows.from_rows(group_of_row[nonzero], group_count, is_positive[nonzero], run)
         weight = grouped.negative.weights + grouped.positive.weights
         counts = GroupCounts(row_counts, skipped, weight, weighted, learned)
-        return GroupedState(counts, labels, np.zeros(group_count, bool), self._no_groups.parts, grouped)
+        return GroupedState(
+            counts, labels, np.zeros(group_count, bool), self._empty_grouped_state.parts, grouped
+        )
 
     def restore_groups(self, stored: State) -> GroupedState:
         """Return the state that `GroupedState.dump` stored, or raise `FormatError`."""
-        state = self._no_groups.restored(stored)
+        state = self._empty_grouped_state.restored(stored)
         self._check_learned_labels(state.labels)
         expect(state.labels or not state.counts.learned.any(), "its labels do not fit its settings")
         return state

@@ -80,7 +80,7 @@ class BinaryReader(Reader):
             require_column_order("y_score", names, ["0", "1"], "the classes")
         return self._read_with_all_checks(Column("y_true", labels), Column("y_score", scores), sample_weight)
 
-    def event(self, constraints: Any, call: PackedCall) -> Event | None:
+    def as_event(self, constraints: Any, call: PackedCall) -> Event | None:
         label, score, weight = call
         if type(score) is not float:
             if type(score) not in _NUMBER_TYPES or not abs(score) < 1e15:  # A larger integer might round.

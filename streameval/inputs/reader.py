@@ -16,14 +16,14 @@ class Reader(ABC):
     """The part of a task that checks all that can be known from one batch alone. It remembers nothing.
 
     A batch goes through `bind` and then `read`. A subclass must set `schema` and implement `read`. It may
-    also implement `event` and `read_events`, which give single rows a fast path without NumPy.
+    also implement `as_event` and `read_events`, which give single rows a fast path without NumPy.
 
     Attributes:
         schema: The arguments that `update` takes.
         known_labels: The labels that the settings fix, in the order of their class numbers.
-        event_size: The number of values in each tuple that `event` returns.
+        event_size: The number of values in each tuple that `as_event` returns.
         event_score_range: An open interval. A float inside it, with the label 0 or 1, is a valid event, so
-            a caller need not even ask `event`. The default interval is empty.
+            a caller need not even ask `as_event`. The default interval is empty.
     """
 
     schema: Schema
@@ -51,7 +51,7 @@ class Reader(ABC):
     def read(self, call: PackedCall) -> Rows:
         """Return the batch as checked rows, or raise `InputError`."""
 
-    def event(self, constraints: Any, call: PackedCall) -> Event | None:
+    def as_event(self, constraints: Any, call: PackedCall) -> Event | None:
         """Return the call as an event, if it is one surely valid row that leaves `constraints` unchanged.
 
         None leaves the call to `read`. This method runs for every call, so it must not use NumPy.

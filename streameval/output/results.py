@@ -137,7 +137,7 @@ class Results:
         )
         if results.spec.has_classes and not results.spec.models:
             results.classes = first_model(pooled).per_class()
-        if dropped := selection.dropped_rows(accumulator):
+        if dropped := selection.evicted_or_late_count(accumulator):
             results.overall.notes.append(f"{dropped:,} evicted or late rows are in none of these figures.")
         results.overall.notes += _split_query_notes(results) + lookalike_notes(results.slices or ())
         return results

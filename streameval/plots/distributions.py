@@ -10,7 +10,7 @@ from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.distribution import ScoreDistribution
 from streameval.evaluators.multiclass import MulticlassEvaluator
 from streameval.evaluators.multilabel import MultilabelEvaluator
-from streameval.evaluators.scores import ranking_of
+from streameval.evaluators.scores import ranked_blocks_of
 from streameval.formulas.blocks import RankedBlocks
 from streameval.plots.canvas import (
     GUIDE_LINE,
@@ -70,7 +70,7 @@ def scores(accumulator: Accumulator, ax: Axes = None, *, label: str | None = Non
     evaluator = evaluator_for_plot(
         accumulator, (*TWO_CLASS_EVALUATORS, ScoreDistribution), "a BinaryEvaluator or a ScoreDistribution"
     )
-    ranking, has_labels = ranking_of(evaluator), isinstance(evaluator, TWO_CLASS_EVALUATORS)
+    ranking, has_labels = ranked_blocks_of(evaluator), isinstance(evaluator, TWO_CLASS_EVALUATORS)
     ylabel = "Share of the class" if has_labels else "Share of the rows"
     ax = prepare_axes(ax, title="Scores", xlabel="Score", ylabel=ylabel)
     if not ranking.positives + ranking.negatives:
@@ -84,7 +84,7 @@ def scores(accumulator: Accumulator, ax: Axes = None, *, label: str | None = Non
 def score_shift(reference: Any, current: Any, ax: Axes) -> Axes:
     """Draw the scores of a reference's evaluator and of the current one, and ignore any labels."""
     ax = prepare_axes(ax, title="Scores", xlabel="Score", ylabel="Share of the rows")
-    rankings = [ranking_of(reference), ranking_of(current)]
+    rankings = [ranked_blocks_of(reference), ranked_blocks_of(current)]
     edges = _bar_edges(rankings)
     before, after = (_histogram(ranking, edges).sum(axis=0) for ranking in rankings)
     return _draw_bars(ax, edges, [("Reference", before), ("Now", after)])

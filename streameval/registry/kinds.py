@@ -10,10 +10,10 @@ class ModelKind:
     """All that `se.evaluate`, the command and the pages know about one kind of model.
 
     Attributes:
-        name: An identifier. If the kind has a `flag`, this is also the name of that option.
+        name: An identifier. If the kind has `flag_help`, this is also the name of its flag.
         title: The heading of its page.
         evaluator: The class of its evaluator.
-        flag: The help of an on-off option, such as `--regression`, that selects this kind.
+        flag_help: The help of an on-off option, such as `--regression`, that selects this kind.
         matches: For a kind without a flag, says whether some `Options` describe such a model.
         selected_by: Completes the message "--beta does not apply with ...". The default is the flag.
         build: Makes the evaluator, if its class should not simply be called. Whichever makes it gets the
@@ -26,7 +26,7 @@ class ModelKind:
     name: str
     title: str
     evaluator: type
-    flag: str | None = None
+    flag_help: str | None = None
     matches: Callable[[Any], bool] = lambda options: False
     selected_by: str = ""
     build: Callable[..., Any] | None = None

@@ -17,15 +17,15 @@ class GroupingTask(Task[StateT]):
 
     inner: AnyTask
 
-    def buffer_bytes(self, state: StateT, constraints: TaskConstraints) -> int:
+    def buffer_limit(self, state: StateT, constraints: TaskConstraints) -> int:
         """Return a size with a share for each group, since each adds a fixed cost, up to a limit."""
-        wanted = self.buffer_bytes_per_group(constraints)
-        if wanted <= self.max_buffer_bytes(0):  # Measuring the state is slow, so avoid it if possible.
+        wanted = self.buffer_limit_per_group(constraints)
+        if wanted <= self.table_buffer_limit(0):  # Measuring the state is slow, so avoid it if possible.
             return wanted
-        return min(wanted, self.max_buffer_bytes(self.nbytes(state)))
+        return min(wanted, self.table_buffer_limit(self.nbytes(state)))
 
-    def max_buffer_bytes(self, state_bytes: int) -> int:
-        return self.inner.max_buffer_bytes(state_bytes)
+    def table_buffer_limit(self, state_bytes: int) -> int:
+        return self.inner.table_buffer_limit(state_bytes)
 
     def _validate_groups(
         self, groups: Iterable[tuple[GroupKey, TaskConstraints, Rows]]

@@ -98,7 +98,7 @@ class WindowedReader(Reader):
             columns[MARKS] = rows.columns.get(MARKS, 0) | is_later_row * np.uint8(SAME_EXAMPLE)
         return rows.with_columns(columns)
 
-    def event(self, constraints: PaneConstraints, call: PackedCall) -> tuple[object, ...] | None:
+    def as_event(self, constraints: PaneConstraints, call: PackedCall) -> tuple[object, ...] | None:
         inner_call, time = call
         latest = constraints.latest
         tick: int | None
@@ -113,7 +113,7 @@ class WindowedReader(Reader):
                 return None
             if (pane_constraints := constraints.buffered.get(index)) is None:
                 return None
-        event = self.inner.event(pane_constraints, inner_call)
+        event = self.inner.as_event(pane_constraints, inner_call)
         return event + (tick,) if event else None  # noqa: RUF005 (concatenation is faster)
 
     def read_events(self, events: list[Sequence[Any]]) -> Rows:
@@ -208,7 +208,7 @@ class WindowedTask(GroupingTask[PaneStates]):
         ]
         has_units = [constraints.has_units, *map(self.inner.has_units, changed.values())]
         new_panes = constraints.buffered.missing_keys(changed)
-        wanted_bytes = max(map(self.inner.buffer_bytes_per_group, changed.values()))
+        wanted_bytes = max(map(self.inner.buffer_limit_per_group, changed.values()))
         newest = max(changed)
         return PaneConstraints(
             first_kept=first_kept,
@@ -224,7 +224,7 @@ class WindowedTask(GroupingTask[PaneStates]):
     def negative_labels(self, constraints: PaneConstraints) -> tuple[Label, ...]:
         return tuple(constraints.negatives)
 
-    def buffer_bytes_per_group(self, constraints: PaneConstraints) -> int:
+    def buffer_limit_per_group(self, constraints: PaneConstraints) -> int:
         pane_count = constraints.buffered_pane_count
         if self.keep is not None:
             pane_count = min(pane_count, 1 + int(self.keep / times.max_seconds(self.step)))

@@ -63,14 +63,14 @@ def each_window(
     """Yield each window's start and end, with an accumulator of all its rows or of those in one slice."""
     if key is not None and isinstance(accumulator, Sliced):
         accumulator, key = sliced.slice_or_empty(accumulator, key), None
-    if (by_window := _windows_of_all_rows(accumulator)) is not None:
+    if (by_window := _unsliced_windowed(accumulator)) is not None:
         for start, end, rows in windowed.each_window(by_window):
             yield start, end, all_rows(rows) if key is None else one_slice(rows, key)
 
 
-def dropped_rows(accumulator: Accumulator) -> int:
+def evicted_or_late_count(accumulator: Accumulator) -> int:
     """Return the number of rows that its windows have evicted or found too late."""
-    by_window = _windows_of_all_rows(accumulator)
+    by_window = _unsliced_windowed(accumulator)
     return 0 if by_window is None else by_window.dropped
 
 
@@ -84,14 +84,14 @@ def slice_results(accumulator: Accumulator) -> dict[SliceKey, Result] | None:
     """Return the result of each slice over all windows, or None if the accumulator has no slices."""
     if not isinstance(by_slice := pooled_over_time(accumulator), Sliced):
         return None
-    if has_built_in_compute(by_slice) and _windows_of_all_rows(by_slice) is None:
+    if has_built_in_compute(by_slice) and _unsliced_windowed(by_slice) is None:
         return dict(by_slice.compute())  # This computes all the slices at once.
     return {key: overall_result(rows) for key, rows in each_slice(by_slice)}
 
 
 def window_results(accumulator: Accumulator, *, with_slices: bool = False) -> list[Window] | None:
     """Return the result of each window that holds rows, or None if the accumulator has no windows."""
-    if (by_window := _windows_of_all_rows(accumulator)) is None:
+    if (by_window := _unsliced_windowed(accumulator)) is None:
         return None
     if has_built_in_compute(by_window) and not isinstance(settings_of(by_window)["template"], Sliced):
         windows = [Window(*window) for window in windowed.history(by_window, {})]  # All panes at once.
@@ -103,7 +103,8 @@ def window_results(accumulator: Accumulator, *, with_slices: bool = False) -> li
     return [window for window in windows if window.result.get("count") != 0]
 
 
-def _windows_of_all_rows(accumulator: Accumulator) -> Windowed | None:
+def _unsliced_windowed(accumulator: Accumulator) -> Windowed | None:
+    """Return the `Windowed` that holds all the rows, or None if the accumulator has no windows."""
     if isinstance(accumulator, Sliced) and isinstance(settings_of(accumulator)["template"], Windowed):
         accumulator = accumulator.overall
     return accumulator if isinstance(accumulator, Windowed) else None

@@ -62,24 +62,24 @@ class SliceConstraints(NamedTuple):
     event_cache: EventCache
     integer_cache: dict[ColumnName, dict[range, Array]]  # By column, the integers known to add no slice.
 
-    def absent(self, keys: Iterable[SliceKey]) -> list[SliceKey]:
+    def unseen_keys(self, keys: Iterable[SliceKey]) -> list[SliceKey]:
         """Return the keys that are not slices yet."""
         return self.buffered.missing_keys(filterfalse(self.table.positions.__contains__, keys))
 
     def new_slices(self, name: ColumnName, column: Categorical) -> list[SliceKey]:
         """Return the slices that one column of a batch would add."""
         if type(column.values) is not range or len(column.values) > 8 * len(column):
-            return self.absent(zip(repeat(name), column.used_values()))
+            return self.unseen_keys(zip(repeat(name), column.used_values()))
         # Batches of small integers share their range of values, so each value need be looked up only once.
         new: list[SliceKey] = []
 
-        def look_up(values: Sequence[int]) -> list[int]:
-            new.extend(self.absent(zip(repeat(name), values)))
+        def collect_new_values(values: Sequence[int]) -> list[int]:
+            new.extend(self.unseen_keys(zip(repeat(name), values)))
             new_values = {value for _, value in new}
             # `recode` caches 0 and never -1, so a new value stays new if this batch is refused.
             return [-1 if value in new_values else 0 for value in values]
 
-        column.recode(look_up, self.integer_cache.setdefault(name, {}))
+        column.recode(collect_new_values, self.integer_cache.setdefault(name, {}))
         return new
 
     def of_slice(self, key: SliceKey) -> TaskConstraints:
@@ -139,9 +139,9 @@ class SlicedReader(Reader):
         }
         return rows.with_columns(columns)
 
-    def event(self, constraints: SliceConstraints, call: PackedCall) -> tuple[object, ...] | None:
+    def as_event(self, constraints: SliceConstraints, call: PackedCall) -> tuple[object, ...] | None:
         inner_call, by = call
-        if type(by) is not dict or (event := self.inner.event(constraints.overall, inner_call)) is None:
+        if type(by) is not dict or (event := self.inner.as_event(constraints.overall, inner_call)) is None:
             return None
         if not self._validates_each_slice:
             try:
@@ -157,7 +157,7 @@ class SlicedReader(Reader):
         for key in self._slices_of(by.items()):
             if self._validates_each_slice:
                 slice_constraints = constraints.buffered.get(key)
-                if slice_constraints is None or self.inner.event(slice_constraints, inner_call) is None:
+                if slice_constraints is None or self.inner.as_event(slice_constraints, inner_call) is None:
                     return None
             elif key not in constraints.table.positions and constraints.buffered.get(key) is None:
                 return None
@@ -242,8 +242,8 @@ class SlicedTask(GroupingTask[SliceStates]):
     def has_units(self, constraints: SliceConstraints) -> bool | None:
         return self.inner.has_units(constraints.overall)
 
-    def buffer_bytes_per_group(self, constraints: SliceConstraints) -> int:
-        return (1 + constraints.size) * self.inner.buffer_bytes_per_group(constraints.overall)
+    def buffer_limit_per_group(self, constraints: SliceConstraints) -> int:
+        return (1 + constraints.size) * self.inner.buffer_limit_per_group(constraints.overall)
 
     def update(
         self, state: SliceStates, rows: Rows, constraints: SliceConstraints, *, may_spill: bool
@@ -278,7 +278,7 @@ class SlicedTask(GroupingTask[SliceStates]):
             for column, value in entries
         ]
         expect(all(map(_is_valid_key, keys)) and len(set(keys)) == len(keys), "a slice is malformed")
-        slices = self.empty.slices.restored(keys, states, stored.get("sheets", []))
+        slices = self.empty.slices.restored(keys, states, stored.get("sheets", []))  # `GroupedState`s.
         return SliceStates(self.inner.restore(stored["overall"]), slices)
 
     def nbytes(self, state: SliceStates) -> int:

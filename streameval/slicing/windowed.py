@@ -109,7 +109,7 @@ class Windowed(Evaluator):
         if time is None:
             time = times.now()
         # A single binary event in the latest pane is handled inline, which saves eight function calls. This
-        # must append the same values as `WindowedReader.event`: label, score, weight, any slices, and time.
+        # must append the values of `WindowedReader.as_event`: label, score, weight, any slices, and time.
         if len(batch) == 2 and (type(time) is float or type(time) is int):
             label, score = batch
             events, pane = engine.events, engine.current.constraints.latest

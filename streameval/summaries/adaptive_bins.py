@@ -139,11 +139,15 @@ class AdaptiveBins(Bins):
         sizes = np.array([len(blocks.lowest) for blocks in by_group], np.int64)
         return replace(self._bins_only, sizes=sizes, **Blocks.concatenate(by_group)._asdict())
 
-    def ranking(self, *, every_threshold: bool) -> RankedBlocks:
-        return self._refined(overlapping_blocks.join_overlapping).ranking(every_threshold=every_threshold)
+    def ranked_blocks(self, *, every_threshold: bool) -> RankedBlocks:
+        return self._refined(overlapping_blocks.join_overlapping).ranked_blocks(
+            every_threshold=every_threshold
+        )
 
     def likely_ranking(self, *, every_threshold: bool) -> RankedBlocks:
-        return self._refined(overlapping_blocks.sort_by_midpoint).ranking(every_threshold=every_threshold)
+        return self._refined(overlapping_blocks.sort_by_midpoint).ranked_blocks(
+            every_threshold=every_threshold
+        )
 
     def for_auc(self) -> Bins:
         return self if self._finer_blocks else self._bins_only.for_auc()

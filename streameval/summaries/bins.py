@@ -21,7 +21,7 @@ from streameval.formulas.ragged import (
 from streameval.summaries.base import expect_weights
 from streameval.summaries.binary_rows import GroupedRows, GroupedRun, expect_sizes
 from streameval.summaries.binning import LARGEST_SHIFT, bin_starts
-from streameval.summaries.grouped_summary import GroupedSummary, expect_groups, no_bins, one_group
+from streameval.summaries.grouped_summary import GroupedSummary, empty_bin_array, expect_groups, one_group
 from streameval.summaries.score_summary import ScoreSummary
 
 DEFAULT_MAX_BINS = 65536
@@ -59,10 +59,10 @@ class Bins(GroupedSummary, ScoreSummary):
     whole: Mask = one_group(dtype=bool, fill=True)  # Whether every weight is a whole number.
     sizes: Array = one_group(dtype=np.int64)  # The number of bins.
     # These have an entry for each bin: its lowest and highest score, and the weight of each class.
-    lowest: Array = no_bins(np.float32)
-    highest: Array = no_bins(np.float32)
-    positive: Array = no_bins(np.uint16)
-    negative: Array = no_bins(np.uint16)
+    lowest: Array = empty_bin_array(np.float32)
+    highest: Array = empty_bin_array(np.float32)
+    positive: Array = empty_bin_array(np.uint16)
+    negative: Array = empty_bin_array(np.uint16)
 
     @cached
     def edges(self) -> Array:
@@ -182,7 +182,7 @@ class Bins(GroupedSummary, ScoreSummary):
 
     # Reading
 
-    def ranking(self, *, every_threshold: bool) -> RankedBlocks:
+    def ranked_blocks(self, *, every_threshold: bool) -> RankedBlocks:
         """Return the bins from the top score down. The groups are reversed too, so the last comes first."""
         lowest, highest = self.lowest[::-1], self.highest[::-1]
         if every_threshold:

@@ -135,7 +135,7 @@ class ExactScores(ScoreSummary):
         )
         return replace(self, negative=negative, positive=positive)
 
-    def ranking(self, *, every_threshold: bool) -> RankedBlocks:
+    def ranked_blocks(self, *, every_threshold: bool) -> RankedBlocks:
         negatives, positives = self.class_weights[0].tolist()
         pages = partial(_exact_pages, self.negative, self.positive, self._merge_rows, every_threshold)
         return RankedBlocks(pages, positives, negatives)

@@ -25,7 +25,7 @@ def one_group(*shape: int, dtype: DTypeLike = float, fill: float = 0) -> Any:
     return dataclasses.field(default_factory=lambda: np.full((1, *shape), fill, dtype))
 
 
-def no_bins(dtype: DTypeLike) -> Any:
+def empty_bin_array(dtype: DTypeLike) -> Any:
     """Declare a dataclass field with an entry for each bin of each group. It starts empty."""
     return dataclasses.field(default_factory=lambda: np.zeros(0, dtype))
 

@@ -40,18 +40,20 @@ class PerClassScores(Summary):
     template: ScoreSummary  # An empty summary of one class.
     chunks: tuple[ScoreSummary, ...]  # Each has consecutive classes, and all but the last have equally many.
     class_count: int
-    every_row: bool  # Whether every class has a score from every row, as it does unless entries are ignored.
+    has_every_row: (
+        bool  # Whether every class has a score from every row, as it does unless entries are ignored.
+    )
 
     @classmethod
-    def empty(cls, template: ScoreSummary, class_count: int, *, every_row: bool) -> Self:
+    def empty(cls, template: ScoreSummary, class_count: int, *, has_every_row: bool) -> Self:
         if not isinstance(template, Bins):
-            return cls(template, (template,) * class_count, class_count, every_row)
+            return cls(template, (template,) * class_count, class_count, has_every_row)
         chunk_size = min(max(_MAX_BINS_PER_CHUNK // template.max_bins, 1), _MAX_CLASSES_PER_CHUNK)
         full_chunks, remainder = divmod(class_count, chunk_size)
         chunks = [template.merge_groups([], chunk_size)] * full_chunks
         if remainder:
             chunks.append(template.merge_groups([], remainder))
-        return cls(template, tuple(chunks), class_count, every_row)
+        return cls(template, tuple(chunks), class_count, has_every_row)
 
     def updated(self, rows: MulticlassRows | MultilabelRows) -> Self:
         return self._with_rows(rows.by_class())
@@ -103,7 +105,9 @@ class PerClassScores(Summary):
         # `restored` has already checked each class by itself.
         totals = self.class_weights.sum(axis=1)
         expect((totals <= weight * (1 + 1e-6)).all(), "a class outweighs all its rows")
-        expect(not self.every_row or (totals >= weight * (1 - 1e-6)).all(), "a class lacks some of its rows")
+        expect(
+            not self.has_every_row or (totals >= weight * (1 - 1e-6)).all(), "a class lacks some of its rows"
+        )
 
     @cached
     def nbytes(self) -> int:

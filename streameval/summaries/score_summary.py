@@ -33,12 +33,12 @@ class ScoreSummary(Summary):
         """The total weight of the negatives and of the positives, in shape (groups, 2)."""
 
     @abstractmethod
-    def ranking(self, *, every_threshold: bool) -> RankedBlocks:
+    def ranked_blocks(self, *, every_threshold: bool) -> RankedBlocks:
         """Return the blocks, top score first. Without `every_threshold`, adjacent negatives may be joined."""
 
     def likely_ranking(self, *, every_threshold: bool) -> RankedBlocks:
         """Like `ranking`, but blocks whose ranges overlap are put in their likely order, and not joined."""
-        return self.ranking(every_threshold=every_threshold)
+        return self.ranked_blocks(every_threshold=every_threshold)
 
     def group_range(self, start: int, stop: int) -> Self:
         """Return a summary of only the groups from `start` up to `stop`."""
@@ -52,7 +52,7 @@ class ScoreSummary(Summary):
         self, metrics: Mapping[str, CurveFormula], prevalence: float | None = None
     ) -> dict[str, Estimate]:
         """Return each curve metric's value and error bounds, as arrays with an entry for each group."""
-        estimates = evaluate_formulas(self.ranking(every_threshold=False), metrics, prevalence)
+        estimates = evaluate_formulas(self.ranked_blocks(every_threshold=False), metrics, prevalence)
         arrays = {key: np.reshape(estimate, (3, -1)) for key, estimate in estimates.items()}
         # A formula may give one value for all the groups.
         return {key: Estimate(*np.full((3, self.group_count), array, float)) for key, array in arrays.items()}
@@ -76,11 +76,11 @@ class ScoreSummary(Summary):
 
     def split_at(self, threshold: float) -> thresholds.ThresholdSplit:
         """Return each class's weight below the threshold, above it, and in a bin that straddles it."""
-        return thresholds.split_at(self.ranking(every_threshold=True), threshold)
+        return thresholds.split_at(self.ranked_blocks(every_threshold=True), threshold)
 
     def distributions(self) -> list[Distribution]:
         """Return one group's distribution of scores, and then any finer one that can tighten its bounds."""
-        return [Distribution.of(self.ranking(every_threshold=True))]
+        return [Distribution.of(self.ranked_blocks(every_threshold=True))]
 
 
 def estimate_columns(estimates: Mapping[str, Estimate]) -> ReportColumns:

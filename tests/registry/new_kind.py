@@ -101,5 +101,5 @@ register_metrics(
 )
 register_headlines(main=["forecast_error"], columns=["forecast_error", "forecast_bias"])
 register_kinds(
-    ModelKind("forecast", "Forecast evaluation", ForecastEvaluator, flag="The model forecasts a number.")
+    ModelKind("forecast", "Forecast evaluation", ForecastEvaluator, flag_help="The model forecasts a number.")
 )

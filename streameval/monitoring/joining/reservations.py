@@ -98,13 +98,13 @@ class Reservations:
             requests.setdefault(pane, {}).update(dict.fromkeys(unreserved, row))
         for pane, requested in requests.items():
             in_target, reserved = limit.slices_in(constraints, pane), self.slices.get(pane, Counter())
-            if not in_target.absent(requested):
+            if not in_target.unseen_keys(requested):
                 continue
             # A quick upper bound. Even with their pairs, n columns put a row in at most n squared slices.
             if in_target.size + len(reserved) + sum(len(row.by) ** 2 for row in joined) <= max_slices:
                 continue
             arriving = (key for row in joined if limit.pane_of(row.time) == pane for key in slices_of(row.by))
-            needed = in_target.absent({*reserved, *arriving})
+            needed = in_target.unseen_keys({*reserved, *arriving})
             excess = in_target.size + len(needed) - max_slices
             new_keys = [key for key in needed if key in requested]
             new_keys.sort(key=lambda key: requested[key].position)

@@ -67,7 +67,7 @@ class TwoPhaseWriter:
             batch = [np.array([value]).repeat(row_count, 0) for value in batch]
         batch[position] = values
         call = task.reader.bind(batch, {})
-        if not task.reader.event(self._empty_constraints, call):  # The fast check of a single row.
+        if not task.reader.as_event(self._empty_constraints, call):  # The fast check of a single row.
             task.validate(self._empty_constraints, task.reader.read(call))
 
     def prepare(self, rows: Sequence[Row], change: PreparedChange = None) -> PreparedChange:

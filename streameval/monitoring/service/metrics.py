@@ -30,10 +30,10 @@ class MonitorCollector:
                     yield family
 
     def _read_sources(self) -> list[tuple[str, object]]:
-        """Return each thing to serve after the prefix of its metrics, all from one snapshot."""
+        """Return `(prefix, source)` pairs from one snapshot, and pin the reference if it is new."""
         store, query, pin = self._store, self._query, None
         with store.database.reading() as session:
-            sources: list[tuple[str, object]] = [("streameval_join", _join_report(session, store))]
+            sources: list[tuple[str, object]] = [("streameval_join", _status_report(session, store))]
             span = recent_span(session, store, query.window)
             windows = store.by_window(query.window, panes_between(session, *span))
             current = store.layout.windows(query.window).grid.index(store.layout.tick("now", None))
@@ -62,7 +62,7 @@ class MonitorCollector:
     def _newest_window(
         self, session: Session, prefix: str, windows: dict[int, list[Pane]]
     ) -> Iterator[tuple[str, Accumulator | Report]]:
-        """Yield the rows of the newest of these windows, if any, and then the facts about that window."""
+        """Yield the newest window's evaluator, then its start and provisional flag, each with a prefix."""
         if windows:
             layout, newest = self._store.layout, max(windows)
             panes, start = windows[newest], layout.windows(self._query.window).grid.start_datetime(newest)
@@ -71,7 +71,7 @@ class MonitorCollector:
             yield f"{prefix}_window", Report(facts)
 
 
-def _join_report(session: Session, store: Store) -> Report:
+def _status_report(session: Session, store: Store) -> Report:
     """Return the counts of the monitor's status, and its times in epoch seconds."""
     status = read_status(session, store)
     times = {f"{key}_seconds": time.timestamp() for key, time in status.items() if isinstance(time, datetime)}

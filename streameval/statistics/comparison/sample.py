@@ -119,11 +119,11 @@ class JackknifeGroups(Task[JackknifeSample]):
     def has_units(self, constraints: Constraints) -> bool | None:
         return constraints.has_units
 
-    def buffer_bytes(self, state: JackknifeSample, constraints: Constraints) -> int:
-        return self.inner.buffer_bytes(state.totals[0], constraints.models[0])
+    def buffer_limit(self, state: JackknifeSample, constraints: Constraints) -> int:
+        return self.inner.buffer_limit(state.totals[0], constraints.models[0])
 
-    def buffer_bytes_per_group(self, constraints: Constraints) -> int:
-        return self.inner.buffer_bytes_per_group(constraints.models[0])
+    def buffer_limit_per_group(self, constraints: Constraints) -> int:
+        return self.inner.buffer_limit_per_group(constraints.models[0])
 
     def update(
         self, state: JackknifeSample, rows: Rows, constraints: Constraints | None, *, may_spill: bool
@@ -142,7 +142,7 @@ class JackknifeGroups(Task[JackknifeSample]):
             rows = rows.without(skip_columns)
         step = rows.size
         if rows.can_buffer:  # Take half a buffer at a time, since sorting by group doubles the memory.
-            step = self.inner.buffer_bytes(totals[0], None) // (2 * rows.row_bytes)
+            step = self.inner.buffer_limit(totals[0], None) // (2 * rows.row_bytes)
         step = max(step, 1)
         for start in range(0, rows.size, step):
             chunk = _rows_with_weight(rows if step >= rows.size else rows[start : start + step])

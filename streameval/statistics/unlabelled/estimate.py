@@ -16,7 +16,7 @@ from streameval.evaluators.distribution import ScoreDistribution
 from streameval.evaluators.multiclass import MulticlassEvaluator
 from streameval.evaluators.multilabel import MultilabelEvaluator
 from streameval.evaluators.one_vs_rest import OneVsRestTask
-from streameval.evaluators.scores import ranking_of
+from streameval.evaluators.scores import ranked_blocks_of
 from streameval.formulas.blocks import RankedBlocks
 from streameval.inputs import settings
 from streameval.report import Report, add_notes, as_count, combine_reports, undefined_notes, with_intervals
@@ -89,7 +89,9 @@ def estimate_metrics(reference: Accumulator, scores: Accumulator, level: float |
 def _two_class_metrics(labelled: Evaluator, current: Evaluator, level: float | None) -> Report:
     if isinstance(labelled, ScoreDistribution):
         raise InputError("reference is a ScoreDistribution, which has no labels.\nPass a BinaryEvaluator.")
-    reference_bins, current_bins = _score_bins(labelled, ranking_of(labelled), ranking_of(current))
+    reference_bins, current_bins = _score_bins(
+        labelled, ranked_blocks_of(labelled), ranked_blocks_of(current)
+    )
     if not reference_bins.minority_weight:
         raise InputError(ONE_CLASS_MESSAGE)
     report = expected_report(_binary_template(labelled, current), reference_bins, current_bins, level)
@@ -160,7 +162,7 @@ def _accuracy(labelled: Evaluator, current: Evaluator, level: float | None) -> R
         ConfidenceScores not in state or ConfidenceScores.name in state.missing_summaries for state in states
     ):
         return Report(notes=["Accuracy has no estimate, since that takes the predicted class's probability."])
-    rankings = (state[ConfidenceScores].of_class(0).ranking(every_threshold=True) for state in states)
+    rankings = (state[ConfidenceScores].of_class(0).ranked_blocks(every_threshold=True) for state in states)
     reference_bins, current_bins = _score_bins(labelled, *rankings)
     if not reference_bins.scores.size:
         return Report({"accuracy": math.nan, "error_rate": math.nan})
@@ -184,7 +186,7 @@ def _macro_means(labelled: Evaluator, current: Evaluator, level: float | None) -
         level = None
     reports, is_left_out = [], np.zeros(task.width, bool)
     for column in np.flatnonzero(task.averaged).tolist():
-        rankings = (task.ranking(state, task.names[column]) for state in states)
+        rankings = (task.ranked_blocks(state, task.names[column]) for state in states)
         reference_bins, current_bins = _score_bins(labelled, *rankings)
         if reference_bins.minority_weight:
             template = BinaryEvaluator(score_type="raw", threshold=thresholds[column])
