@@ -44,11 +44,11 @@ def exit_statuses() -> Iterator[None]:
         if isinstance(error, click.ClickException | click.exceptions.Exit):
             raise
         with suppress(OSError):
-            print(f"Error: {_explanation(error)}", file=sys.stderr, flush=True)
+            print(f"Error: {_error_text(error)}", file=sys.stderr, flush=True)
         _exit_silently(2)
 
 
-def _explanation(error: Exception) -> str:
+def _error_text(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         subject = repr(error.filename) if error.filename else "Cannot write"
         return f"{subject}: {error.strerror}."

@@ -70,6 +70,7 @@ def compare(files: tuple[Path, ...], options: Options) -> None:
 
 
 def _evaluate(files: tuple[Path, ...], options: Options, *, is_comparison: bool) -> None:
+    """Run `streameval evaluate` or `streameval compare`, and give out the results."""
     from streameval.evaluation.predictions import evaluate_predictions
 
     results = evaluate_predictions(

@@ -47,9 +47,9 @@ def finish(results: Results, options: Options) -> None:
     try:
         write_outputs(results, options)
     except (Error, OSError):
-        _print(results, options)  # A file that cannot be written does not cost the result.
+        _print_results(results, options)  # A file that cannot be written does not cost the result.
         raise
-    _print(results, options)
+    _print_results(results, options)
     for check in results.checks:
         click.echo(check.line(with_flags), err=True)
     if not results.passed:
@@ -58,7 +58,7 @@ def finish(results: Results, options: Options) -> None:
         raise CommandError(with_flags(results.findings_error))
 
 
-def _print(results: Results, options: Options) -> None:
+def _print_results(results: Results, options: Options) -> None:
     if options.json:
         text, notes = results.to_json(), [f"Note: {note}" for note in results.notes]
     else:

@@ -56,6 +56,7 @@ class LockOwner:
 
 
 def _renew_locks() -> None:
+    """Give every owner a new lock, since a thread that held the old one does not survive a fork."""
     for owner in list(_LOCK_OWNERS):
         owner.lock = threading.RLock()
 

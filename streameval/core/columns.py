@@ -136,6 +136,7 @@ class ColumnMapping:
         return _column_names(source)
 
     def _require_needed_arguments(self) -> None:
+        """Refuse a mapping that names no column for a required argument of `update`, or for its time."""
         if self.schema.takes_any:
             return
         for argument, (role, is_required) in self.schema.arguments.items():

@@ -97,4 +97,5 @@ class Spec:
 
     @property
     def _settings_by_role(self) -> dict[str | None, Mapping[str, Any]]:
+        """The settings of each wrapper, keyed by its role, such as "slices" or "windows"."""
         return {wrapper_class._wrapper_role: settings for wrapper_class, settings in reversed(self.wrappers)}

@@ -53,6 +53,7 @@ class Table(ABC):
         return self.task.constraints(self.state(key))
 
     def items(self) -> Iterator[tuple[GroupKey, TaskState]]:
+        """Return each group's key with its state."""
         return zip(self.positions, self.states(), strict=True)
 
     @abstractmethod

@@ -50,6 +50,7 @@ def compare(data: Any, *misplaced: Never, **options: Any) -> Results:
 
 
 def _run(command: str, data: Any, misplaced: tuple[object, ...], keywords: dict[str, Any]) -> Results:
+    """Run `evaluate` or `compare`, whose errors and notes then name keywords in place of flags."""
     with needs_extra("cli"):
         from streameval.evaluation.conclusions import write_outputs
         from streameval.evaluation.predictions import evaluate_predictions

@@ -30,6 +30,7 @@ def with_discovered_classes(model: Model, parts: list[Part], tables: TableReader
 
 
 def _discover_classes(model: Model, parts: list[Part], tables: TableReader) -> Sequence[Label] | None:
+    """Return the classes that the data shows, or None if it shows none or the options need none."""
     options = model.options
     has_single_labels = not (options.multilabel or options.one_hot)
     are_named = options.classes or len(model.outputs) > 1 or (len(options.label) > 1 and options.multilabel)

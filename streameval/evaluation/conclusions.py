@@ -95,7 +95,7 @@ def conclude(results: Results, options: Options) -> Results:
     """Give the results their title and the outcome of every check, and return them."""
     checks = check_all([*map(Requirement.parse, options.require)], results)
     if options.fail_on_findings and results.findings_error is None:
-        checks.append(_check_findings(results.findings))
+        checks.append(_no_findings_check(results.findings))
     results.checks = [*checks, *(check for section in results.sections for check in section.checks)]
     results.title = options.title
     return results
@@ -109,7 +109,8 @@ def write_outputs(results: Results, options: Options) -> None:
         results.to_html(options.html)
 
 
-def _check_findings(findings: Findings | None) -> Check:
+def _no_findings_check(findings: Findings | None) -> Check:
+    """Return the outcome of `--fail-on-findings`, which also fails if nothing could be tested."""
     if findings is None or not is_tested(findings):
         return Check(False, "there are too few rows to look for findings.")
     reason = "there is 1 finding." if len(findings) == 1 else f"there are {len(findings):,} findings."
@@ -117,6 +118,7 @@ def _check_findings(findings: Findings | None) -> Check:
 
 
 def _reference_period(accumulator: Accumulator, reference: object) -> ReferencePeriod:
+    """Return the reference's start and end, with the reports of the rows in it and after it."""
     timeline = timeline_of(accumulator)
     assert timeline is not None
     first, stop = timeline.reference_range(reference)

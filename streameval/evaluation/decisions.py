@@ -50,9 +50,13 @@ def decision_sections(
         raise misuse("Thresholds and calibration need the labels and scores of one classifier.")
     if goal:
         has_classes = Spec.of(accumulator).has_classes
-        sections.append(_thresholds_by_class(evaluator, goal) if has_classes else _threshold(evaluator, goal))
+        sections.append(
+            _class_thresholds_section(evaluator, goal)
+            if has_classes
+            else _best_threshold_section(evaluator, goal)
+        )
     if options.calibration:
-        sections.append(_calibration(evaluator))
+        sections.append(_calibration_section(evaluator))
     if isinstance(evaluator, Mistakes):  # `merge` was given saved mistakes.
         worst = evaluator
     if worst is not None:
@@ -63,21 +67,21 @@ def decision_sections(
     return sections
 
 
-def _threshold(evaluator: Any, goal: Mapping[str, Any]) -> Section:
+def _best_threshold_section(evaluator: Any, goal: Mapping[str, Any]) -> Section:
     best, explanation = evaluator.best_threshold(**goal), _OPTIMISTIC
     if (current := settings_of(evaluator)["threshold"]) is not None:
         explanation += f" The other tables are at threshold {current!r}."
     keys = _shown_keys(best, goal)
     return Section(
         {"best_threshold": report_as_json(best)},
-        Table("Best threshold", [*map(Heading.of_metric, keys)], [_row(best, keys)], explanation),
-        statements=[Statement(_advice(best, _goal_text(goal)))],
+        Table("Best threshold", [*map(Heading.of_metric, keys)], [_table_row(best, keys)], explanation),
+        statements=[Statement(_threshold_advice(best, _goal_text(goal)))],
         notes=notes_with_mentions(best),
         checks=[Check(False, _failure_text(goal))] if _is_unmet(best, goal) else [],
     )
 
 
-def _thresholds_by_class(evaluator: Any, goal: Mapping[str, Any]) -> Section:
+def _class_thresholds_section(evaluator: Any, goal: Mapping[str, Any]) -> Section:
     by_class, notes = best_threshold_reports(evaluator, **goal)
     if any(LOG_ODDS_NOTE in best.notes for best in by_class.values()):
         notes.append(LOG_ODDS_NOTE)
@@ -85,7 +89,7 @@ def _thresholds_by_class(evaluator: Any, goal: Mapping[str, Any]) -> Section:
     table = Table(
         "Best thresholds",
         [Heading("class"), *map(Heading.of_metric, keys)],
-        [[printable(str(label)), *_row(best, keys)] for label, best in by_class.items()],
+        [[printable(str(label)), *_table_row(best, keys)] for label, best in by_class.items()],
         f"Each gives {_goal_text(goal)}, against the other classes. {_OPTIMISTIC} "
         "The other tables do not use them.",
     )
@@ -131,12 +135,12 @@ def _shown_keys(best: Report, goal: Mapping[str, Any]) -> list[str]:
     return [key for key in wanted if key in best]
 
 
-def _row(best: Report, keys: list[str]) -> list[str]:
+def _table_row(best: Report, keys: list[str]) -> list[str]:
     # A threshold keeps all its digits, since a rounded one could be another operating point.
     return [repr(best[key]) if key == "threshold" else format_number(best[key]) for key in keys]
 
 
-def _advice(best: Report, aim: str) -> str:
+def _threshold_advice(best: Report, aim: str) -> str:
     if math.isnan(best["threshold"]):
         return f"No threshold gives {aim}."
     if not best["selection_rate"]:
@@ -148,7 +152,7 @@ def _advice(best: Report, aim: str) -> str:
     )
 
 
-def _calibration(evaluator: Any) -> Section:
+def _calibration_section(evaluator: Any) -> Section:
     curve = evaluator.calibration_curve(strategy="quantile")
     columns = {name: values.tolist() for name, values in curve._asdict().items()}
     bounds = {name: [end.tolist() for end in ends] for name, ends in curve.bounds.items()}

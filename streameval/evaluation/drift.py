@@ -34,7 +34,7 @@ _LEVEL = 0.95
 
 def measure_drift(reference: Path, files: Sequence[Path], options: Options, progress: Progress) -> Results:
     """Return how far the scores in `files` have moved from the reference's, and any estimated metrics."""
-    _check(options)
+    _check_drift_options(options)
     reference_parts, current_parts = list_parts([reference]), list_parts(files)
     model = Model.of(options)
     loading.check_grouping(options)
@@ -62,7 +62,7 @@ def measure_drift(reference: Path, files: Sequence[Path], options: Options, prog
     return conclusions.conclude(results, options)
 
 
-def _check(options: Options) -> None:
+def _check_drift_options(options: Options) -> None:
     if not (options.score or options.confidence):
         raise misuse("Pass --score, or --prediction with --confidence.")
     need_labels = ["ignore_label", "at_fpr", "at_top", "beta"]
@@ -157,6 +157,7 @@ class _DriftInputs(NamedTuple):
         return _DriftInputs(selector(self.reference), selector(self.current), labelled, all_classes)
 
     def report(self, level: float | None) -> Report:
+        """Return the current rows' report, with their drift and any estimates at this confidence level."""
         drift = drift_report(self.labelled, self.reference, self.current, level, self.all_classes)
         return combine_reports(self.current.compute(), drift)
 

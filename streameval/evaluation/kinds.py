@@ -13,7 +13,7 @@ from streameval.evaluators.ranking import RankingEvaluator
 from streameval.registry.kinds import ModelKind, register_kinds
 
 
-def _ranking(k: Sequence[int] = ()) -> RankingEvaluator:
+def _build_ranking_evaluator(k: Sequence[int] = ()) -> RankingEvaluator:
     return RankingEvaluator(k=[*k, None]) if k else RankingEvaluator()
 
 
@@ -52,7 +52,7 @@ register_kinds(
         RankingEvaluator,
         matches=lambda options: options.query is not None,
         selected_by="--query",
-        build=_ranking,
+        build=_build_ranking_evaluator,
         ignores=("score_type", "exact"),
     ),
     ModelKind(

@@ -98,7 +98,7 @@ def read_into(
         # An accumulator of scores alone knows no classes, and the predictions must be read as those.
         labelled = schema_of(model.with_options(label=("",)).evaluator())
         schema = replace(labelled, arguments=arguments, times=schema.times)
-    feed = Feed(_columns(model, schema), parts, model.read_options(), tables)
+    feed = Feed(_column_mapping(model, schema), parts, model.read_options(), tables)
     with progress(total_bytes(parts)) as advance:
         feed.run([*zip(targets, schemas, strict=True)], advance)
     if "spelling" in feed.notes and not model.options.ignore_case:
@@ -123,7 +123,7 @@ def one_or_list(columns: Sequence[str]) -> str | list[str] | None:
     return list(columns) if len(columns) > 1 else next(iter(columns), None)
 
 
-def _columns(model: Model, schema: Schema) -> ColumnMapping:
+def _column_mapping(model: Model, schema: Schema) -> ColumnMapping:
     options = model.options
     by_model = {name: one_or_list(columns) for name, columns in model.compared.items()}
     return ColumnMapping(

@@ -43,7 +43,7 @@ class Model:
         if options.confidence:
             model = model._with_confidence_as_scores()
         model = model._normalized()
-        model._check()
+        model._refuse_conflicting_options()
         return model
 
     def with_options(self, **changes: Any) -> "Model":
@@ -157,6 +157,7 @@ class Model:
         return settings
 
     def _refuse_unused_settings(self) -> None:
+        """Refuse an option that this kind of model's evaluator would have no use for."""
         kind = self.kind
         parameters = inspect.signature(kind.build or kind.evaluator).parameters
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
@@ -207,7 +208,7 @@ class Model:
         label = options.label if options.one_hot else only_one("--label", options.label)
         return model.with_options(label=label, prediction=only_one("--prediction", options.prediction))
 
-    def _check(self) -> None:
+    def _refuse_conflicting_options(self) -> None:
         options = self.options
         if options.kind is not None:
             _refuse_if_given(options, ["multilabel", "one_hot", "query"], beside=flag_of(options.kind))

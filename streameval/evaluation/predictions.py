@@ -54,7 +54,7 @@ def evaluate_predictions(
     conclusions.check_requirements(options, overall_result(accumulator), is_comparison=is_comparison)
     decision_sections(accumulator, options)  # With no rows yet, this only checks the options.
     resampled = _page_spec(model, spec).build() if for_page and not spec.has_intervals else None
-    worst = _mistakes(spec, options) if options.id is not None else None
+    worst = _build_mistakes_accumulator(spec, options) if options.id is not None else None
 
     targets = [target for target in (accumulator, resampled, worst) if target is not None]
     notes = loading.read_into(targets, model, parts, progress, tables)
@@ -81,7 +81,7 @@ def _page_spec(model: Model, spec: Spec) -> Spec:
     return resampled.wrapped_in(Sliced) if _findings_need_jackknife(spec, model.options) else resampled
 
 
-def _mistakes(spec: Spec, options: Options) -> Mistakes:
+def _build_mistakes_accumulator(spec: Spec, options: Options) -> Mistakes:
     if not (spec.kind and spec.kind.has_mistakes):
         raise misuse("--id needs the scores of a two-class or multiclass model.")
     parameters = inspect.signature(Mistakes).parameters

@@ -34,6 +34,7 @@ class Requirement(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Requirement":
+        """Read the text of one `--require`, such as "roc_auc>=0.9"."""
         if match := re.fullmatch(rf"\s*(overall/)?(\w+)\s*({'|'.join(_OPERATORS)})\s*({_NUMBER})\s*", text):
             return cls(match[2], match[3], float(match[4]), is_overall=bool(match[1]))
         advice = (
@@ -89,7 +90,7 @@ class Requirement(NamedTuple):
 
     def _check_difference(self, difference: Difference) -> Check:
         """Pass only if the whole confidence interval meets it."""
-        found = f"its {interval_title(difference.level)} is {_interval(difference)}"
+        found = f"its {interval_title(difference.level)} is {_interval_text(difference)}"
         if math.isnan(difference.low):
             found = "it has no interval"
         passed = self._is_met_by(difference.low) and self._is_met_by(difference.high)
@@ -109,7 +110,7 @@ class Requirement(NamedTuple):
                 comparison = selection.one_slice(pooled, slice_key).compute(level=level)  # type: ignore[call-arg]
                 corrected = comparison.difference(key, model)
                 if self._falls_short(corrected):
-                    failures.append(f"{names[slice_key]} ({_interval(corrected)})")
+                    failures.append(f"{names[slice_key]} ({_interval_text(corrected)})")
         places = join_with_and(failures, _MAX_NAMED_SLICES) or f"none of the {len(tested):,} tested"
         reason = f"{self._in_words} in every slice, and {printable(model)} clearly falls short in {places}."
         if failures:
@@ -140,5 +141,5 @@ def check_all(requirements: Sequence[Requirement], results: Results) -> list[Che
     return checks
 
 
-def _interval(difference: Difference) -> str:
+def _interval_text(difference: Difference) -> str:
     return f"{difference.low:+.6g} to {difference.high:+.6g}"

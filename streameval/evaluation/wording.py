@@ -45,6 +45,7 @@ def with_keywords(message: str) -> str:
 
 
 def _as_flag(mention: Mention) -> str | Mention:
+    """Reword a setting or a piece of advice for the command, where an option is a flag."""
     if isinstance(mention, Advice):
         return with_flags(_advice_for_options(mention))
     if not isinstance(mention, Setting):
@@ -63,6 +64,7 @@ def _as_flag(mention: Mention) -> str | Mention:
 
 
 def _as_keyword(mention: Mention) -> str | Mention:
+    """Reword a setting or a piece of advice for `se.evaluate`, where an option is a keyword."""
     if isinstance(
         mention, Advice
     ):  # "keyword" marks one from `flag_or_keyword`, whose text is for Python already.
@@ -73,6 +75,7 @@ def _as_keyword(mention: Mention) -> str | Mention:
 
 
 def _advice_for_options(advice: Advice) -> str:
+    """Return the form of the advice that suits a user who has only the options, and no evaluator."""
     if advice.setting in _OTHER_ADVICE:
         return _OTHER_ADVICE[advice.setting]
     return advice.text if _OPTION_OF.get(advice.setting, advice.setting) in OPTIONS else advice.otherwise

@@ -44,6 +44,7 @@ class CurveBinning(NamedTuple):
         return self.bins == ECE_BINS and not self.by_quantile
 
     def curve(self, ranking: RankedBlocks, *, logits: bool) -> CalibrationCurve:
+        """Return the calibration curve of these blocks, whose scores are logits or else probabilities."""
         to_probability = sigmoid if logits else lambda scores: scores.clip(0, 1)
         return calibration_curve_from_blocks(ranking, self.bins, self.by_quantile, to_probability)
 

@@ -12,6 +12,8 @@ from streameval.inputs.labels import as_label, sort_labels
 
 
 class ClassSettings(TypedDict):
+    """The checked settings that say how classes are named, scored and averaged in a report."""
+
     beta: list[float]
     average_over: list[Label] | None
     class_names: list[str] | None
@@ -28,6 +30,7 @@ def parse_class_settings(
 
 
 def _parse_class_names(given: Any, labels: list[Label] | None) -> list[str]:
+    """Return a distinct name for each label, in order, from the user's list or dict."""
     if labels is None or not all(type(label) is int for label in labels):
         raise settings.setting_error("class_names", given, "it only with classes that are numbers")
     names: list[Any] = []
@@ -43,6 +46,7 @@ def _parse_class_names(given: Any, labels: list[Label] | None) -> list[str]:
 
 
 def _parse_average_over(given: Any, labels: list[Label] | None, names: list[str] | None) -> list[Label]:
+    """Return the sorted labels of the classes to average, which the user gave by label or by name."""
     given = given.tolist() if hasattr(given, "tolist") else given
     wanted = [*map(as_label, given)] if isinstance(given, Iterable) and not isinstance(given, str) else []
     if not wanted or None in wanted:

@@ -129,6 +129,7 @@ class ConfusionMatrixTask(SummaryTask):
         return self.class_names or labels, self._confusion(state).renumbered(positions)
 
     def _class_count(self, state: Summaries) -> int:
+        """Return how many class numbers the listed and learned labels take, which is at least 2."""
         return max(len(self.reader.known_labels) + len(state.labels), 2)
 
     def _class_counts(self, state: Summaries) -> tuple[list[Label], ClassCounts]:
@@ -171,6 +172,7 @@ class ConfusionMatrixTask(SummaryTask):
         return confusion.renumbered(positions).ordinal_kappas(len(scale), np.diff(scale).astype(float))
 
     def _binary_report(self, state: Summaries, pos_label: Label) -> Report:
+        """Return the two-class keys, which take the place of the multiclass ones given a `pos_label`."""
         matrix = state[SparseConfusion].matrix(2).astype(float)
         if self.class_numbers(state)[pos_label] == 0:
             matrix = matrix[::-1, ::-1]
@@ -183,6 +185,7 @@ class ConfusionMatrixTask(SummaryTask):
         return self._complete_columns(one_group, metrics, why_undefined).report()
 
     def per_class(self, state: Summaries) -> dict[Label, Report]:
+        """Return each class's report against the rest, keyed by its name or else its label."""
         labels, counts = self._class_counts(state)
         if not labels:
             return {}

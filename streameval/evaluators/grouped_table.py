@@ -41,6 +41,7 @@ class GroupedTable(Table):
         return [0, *accumulate(map(len, self.chunks))]
 
     def _chunk_index(self, position: int) -> int:
+        """Return the index of the chunk that holds the group at this position in the table."""
         return bisect_right(self._chunk_starts, position) - 1
 
     def _group_range(self, start: int, stop: int) -> list[GroupedState]:

@@ -42,6 +42,8 @@ LOG_ODDS_NOTE = "A threshold here is not on the logit, but on the log-odds of th
 
 
 class CurveSettings(TypedDict):
+    """The checked settings that say whether each class's scores are kept, and how."""
+
     exact: bool
     max_bins: int
     curves: bool
@@ -138,6 +140,7 @@ class OneVsRestTask(SummaryTask):
         return min(available, TUNING.max_buffer_bytes_per_class * self.width)
 
     def per_class(self, state: Summaries) -> dict[Label, Report]:
+        """Return each class's report against the rest, keyed by its name or else its label."""
         matrices = self.matrices(state)
         class_weights = state[PerClassScores].class_weights if matrices is None else matrices.sum(axis=2)
         curve_metrics = estimate_columns(state[PerClassScores].estimates) if self.curves else None

@@ -73,6 +73,7 @@ class RankingTask(Task[RankingState]):
 
     @cached
     def conventions(self) -> RankingConventions:
+        """The task's settings, in the form that the summaries and formulas take."""
         return RankingConventions(*astuple(self))
 
     @cached
@@ -163,6 +164,7 @@ class RankingTask(Task[RankingState]):
         return _add_queries(state.means, ranked_chunks(items, len(weights)), weights)
 
     def report(self, state: RankingState) -> Report:
+        """Return the mean metrics of all queries, with notes on any that were unanswered or unjudged."""
         report = self.all_means(state).report()
         report.notes += unmatched_notes(state.unanswered, state.unjudged)
         return report
@@ -191,6 +193,7 @@ def _add_queries(means: QueryMeans, chunks: Iterable[tuple[slice, Items]], weigh
 
 
 def _merge_pair(ours: RankingState, theirs: RankingState) -> RankingState:
+    """Merge two states, unless an open query has a different weight in each, or the total overflows."""
     batch = theirs.open.as_batch()
     if (conflict := ours.open.weights.first_conflict(batch.ids, batch.weights)) is not None:
         query = batch.ids[conflict]

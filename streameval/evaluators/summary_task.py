@@ -113,6 +113,7 @@ class SummaryTask(Task[Summaries]):
         return state
 
     def _add_chunk(self, state: Summaries, rows: Rows) -> Summaries:
+        """Return the state with these rows added. The summaries see only kept rows with some weight."""
         if (kept := rows.kept_mask()) is not None:
             rows = rows.without([MARKS])[kept.nonzero()[0]]
         state, truth = self._encode_labels(state, rows.columns[TRUTH])

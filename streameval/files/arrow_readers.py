@@ -37,6 +37,7 @@ _PARQUET_SEAM, _ARROW_SEAM = b"\0PAR1PAR1", b"ARROW1ARROW1\0\0"
 
 
 def read_parquet(source: Source, names: Sequence[str]) -> Iterator[Chunk]:
+    """Yield the named columns of a Parquet file in chunks, and keep `source.position` up to date."""
     from pyarrow.parquet import ParquetFile
 
     with as_seekable(source) as stream, reporting_damage(source.path, "Parquet file", pa.ArrowException):
@@ -166,6 +167,7 @@ def read_frame(frame: Any, names: Sequence[str]) -> Iterator[Chunk]:
 
 
 def _read_polars(frame: Any, names: Sequence[str]) -> Iterator[Chunk]:
+    """Yield the named columns of a Polars DataFrame or LazyFrame in chunks."""
     header = frame.collect_schema().names()
     frame = frame.select([header[index] for index in _top_level_indexes(FRAME, header, names)])
     if not hasattr(frame, "collect"):  # It is not a LazyFrame.
@@ -178,6 +180,7 @@ def _read_polars(frame: Any, names: Sequence[str]) -> Iterator[Chunk]:
 
 
 def _read_pandas(frame: "pd.DataFrame", names: Sequence[str]) -> Iterator[Chunk]:
+    """Return the named columns of a pandas frame in chunks. A level of its index counts as a column."""
     if levels := [level for level in frame.index.names if level in names and level not in frame.columns]:
         frame = frame.reset_index(levels)
     header = [*map(str, frame.columns)]

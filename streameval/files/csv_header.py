@@ -151,6 +151,7 @@ def _find_header(path: Path, lines: list[bytes], names: Sequence[str], has_quoti
     usual_width = Counter(len(row.fields) for row in rejected).most_common(1)[0][0]
 
     def likeness(row: _Candidate) -> tuple[int, bool]:
+        """Rank a row as a header: by its likeness to the wanted names, and then by being wide enough."""
         points = 0
         for name in names[:3]:
             if fold_text(name) in map(fold_text, row.fields):

@@ -80,6 +80,7 @@ class _BlockParser:
         self._headers = _HeaderFinder(path, layout)
 
     def parse(self, block: Block) -> Chunk:
+        """Parse a block with Arrow if that is possible, and otherwise row by row."""
         may_have_header = self._headers.may_be_in(block.data)
         chunk = None if may_have_header else self._parse_with_arrow(block)
         may_span_lines = block.dialect.has_quoting and (chunk is None or chunk.row_count < block.line_count)
@@ -143,6 +144,7 @@ class _BlockParser:
         return Chunk(columns, lambda row, message: error_at(path, lines[row], message), layout.names)
 
     def _width_error(self, block: Block, line: int, width: int) -> InputError:
+        """Return the error for a row whose `width` fields do not fit the file's columns."""
         layout = self._layout
         if width == layout.width:
             problem = "the row has a value past the header's last column"

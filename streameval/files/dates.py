@@ -65,6 +65,7 @@ class TimeParser:
         self._has_epoch_numbers = False  # Once numbers have passed as epoch times, later ones do too.
 
     def start_file(self, part: Part) -> None:
+        """Note which file the next columns come from, since files may differ in their order of dates."""
         self._part = part
 
     def parse(self, column: pa.Array) -> Array:
@@ -81,6 +82,7 @@ class TimeParser:
         return self._from_any_spelling(column)
 
     def _from_timestamps(self, column: pa.Array) -> Array:
+        """Convert a column of Arrow timestamps or dates to seconds since 1970."""
         if not pa.types.is_timestamp(column.type) and not pa.types.is_date(column.type):
             raise CellError(0, "which has no date", _USE_ISO)
         zone = getattr(column.type, "tz", None)
@@ -88,6 +90,7 @@ class TimeParser:
         return self._epoch_seconds(times, is_naive=np.full(len(times), zone is None))
 
     def _from_any_spelling(self, column: pa.Array) -> Array:
+        """Convert a column of text to seconds since 1970, by parsing each distinct cell in Python."""
         path = self._part.path
         if self._is_day_first.get(path) is None and (is_day_first := _shows_day_first(column)) is not None:
             self._is_day_first[path] = is_day_first
@@ -133,6 +136,7 @@ class TimeParser:
         return seconds
 
     def _parse_cell(self, text: str) -> datetime | None:
+        """Return the time that a cell holds as a number or as a date, or None if it is missing."""
         if text.lower() in MISSING_TEXTS:
             return None
         if re.fullmatch(r"[0-9]{1,19}([.,][0-9]+)?", text):
@@ -156,6 +160,7 @@ class TimeParser:
         return datetime.combine(self._parse_date(match[1]), _parse_clock(match[2] or "00:00"))
 
     def _parse_date(self, text: str) -> date:
+        """Parse a date with no clock. For one such as 03/04/2024, note which order it was read in."""
         if not (match := _DAY_OR_MONTH_FIRST.fullmatch(text)):
             if re.fullmatch(r"\d\d?[- ]\d\d?[- ]\d\d", text):  # The year may be at either end.
                 raise ValueError(text)

@@ -169,6 +169,7 @@ class Feed:
         yield from chunks
 
     def _parse_column(self, chunk: Chunk, argument: str, name: str) -> Array | pa.Array:
+        """Parse a column for an argument of `update`. A column of confidences becomes scores."""
         name, is_only_column = str(name), not self._mapping.is_matrix(argument)
         with _locating_cell_errors(chunk, name):
             values = self._values.parse(argument, name, chunk.columns[name], is_only_column=is_only_column)

@@ -112,6 +112,7 @@ class LabelParser:
         return [text for text, label in self._by_text.items() if label == text]
 
     def _label_of(self, text: str) -> ParsedLabel:
+        """Return the label that a text spells, and note any reading that may surprise the user."""
         if text in self._by_text:
             return self._by_text[text]
         parsed = parse_label(text)
@@ -174,6 +175,7 @@ class LabelChecks:
         self._has_other_punctuation = any(map(_is_other_punctuation, [*self._listed, *options.aliases]))
 
     def start_file(self) -> None:
+        """Forget which texts have been checked, so that the next file's are checked afresh."""
         self._checked = set()
         if self._case_check:
             self._case_check.start_file()
@@ -197,6 +199,7 @@ class LabelChecks:
 
 
 def _is_other_punctuation(text: str) -> bool:
+    """Return whether a text has no letter or digit, and is not `?`."""
     return text != "?" and not any(map(str.isalnum, text))
 
 
@@ -215,9 +218,11 @@ class _LetterCaseCheck:
         self._first_in_this_file: dict[str, str] = {}
 
     def start_file(self) -> None:
+        """Forget which spellings the last file used first."""
         self._first_in_this_file = {}
 
     def check(self, text: str, column: str, is_true: bool) -> None:
+        """Record a spelling, and refuse it if case may matter. `is_true` marks a true label."""
         key = fold_text(text)
         if self._first_in_this_file.setdefault(key, text) != text:
             self._varies_in_one_file.add(key)
@@ -247,6 +252,7 @@ class _ListCheck:
         self._true_sets_by_part: dict[str, list[frozenset[str]]] = defaultdict(list)
 
     def check(self, text: str, is_true: bool) -> None:
+        """Record a label, and refuse it if it shows that labels are lists. `is_true` marks a true label."""
         if _LIST.fullmatch(text):
             remedy = Sentence("Give each tag a row of its own.", IF_MULTILABEL, IF_A_CLASS)
             raise CellError(0, "which is a list, and not one class", remedy)

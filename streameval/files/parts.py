@@ -125,6 +125,7 @@ def _refuse_if_within_a_table(folder: Path, files: list[Path]) -> None:
 
 
 def _refuse_table_format(folder: Path) -> None:
+    """Refuse the folder of a Delta, Hudi, Iceberg or Paimon table, which keeps deleted rows too."""
     for kind, marker in _TABLE_FORMAT_MARKERS.items():
         if glob.glob(marker, root_dir=folder):  # noqa: PTH207  (Path.glob can raise PermissionError.)
             raise InputError(

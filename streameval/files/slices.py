@@ -42,6 +42,7 @@ class SliceParser:
         return expand_distinct(distinct, codes)
 
     def _refuse_measurement(self, distinct: list[_SliceValue], codes: Array) -> None:
+        """Refuse a column with so many distinct fractions that it seems to be a measurement."""
         self._row_count += len(codes)
         for value in distinct:
             if isinstance(value, str) and value not in self._counted_texts:

@@ -69,6 +69,7 @@ class TableReader:
             yield from (chunk for chunk, _ in self._read(part, {}))
 
     def _read(self, part: Part, notes: Notes) -> _ChunksAndPositions:
+        """Yield a part's chunks, with its partition columns, and how far into the file each one ends."""
         if part.frame is not None:
             yield from ((chunk, 0) for chunk in read_frame(part.frame, self._names))
             return
@@ -85,6 +86,7 @@ class TableReader:
                     yield chunk, source.position
 
     def _read_file(self, part: Part, source: Source, names: Sequence[str], notes: Notes) -> Iterator[Chunk]:
+        """Read a file as Parquet, Arrow, an archive or text, whichever its first bytes show."""
         # A CSV file's header may begin with PAR1 too.
         if source.head.startswith(b"PAR1") and not source.head[4:].decode("latin-1").isprintable():
             return read_parquet(source, names)
@@ -127,6 +129,7 @@ class TableReader:
         yield from read_csv(path, _take_head(pieces), pieces, names, notes, options)
 
     def _read_text(self, part: Part, source: Source, names: Sequence[str], notes: Notes) -> Iterator[Chunk]:
+        """Read a text file as JSON if it starts or is named like that, and otherwise as CSV."""
         pieces = _without_unfinished_line(source, notes) if part.may_grow else source.text()
         head = _take_head(pieces)
         if not head.strip() and (part.may_grow or part.in_folder):

@@ -40,6 +40,7 @@ class ValueParser:
         self._slices: dict[str, SliceParser] = {}
 
     def start_file(self, part: Part) -> None:
+        """Reset what the parsers have learned about the last file alone, before `part` is read."""
         self.numbers = NumberParser()
         self._label_checks.start_file()
         self._times.start_file(part)
@@ -78,6 +79,7 @@ class ValueParser:
         return self._parse_single_values(argument, name, column)
 
     def _parse_single_values(self, argument: str, name: str, column: pa.Array) -> Array:
+        """Parse a column that has one value in each cell, and no lists, by the role of its argument."""
         match self._schema.role(argument):
             case Role.LABEL:
                 check = partial(self._label_checks.check, column=name, is_true=argument == "y_true")
@@ -99,6 +101,7 @@ class ValueParser:
                 return self._parse_numbers(name, column)
 
     def na_to_null(self, column: pa.Array) -> pa.Array:
+        """Replace the cells that the `na` option marks as missing with nulls."""
         return na_to_null(column, self._options.na)
 
     def _has_two_class_vectors(self, column: pa.Array) -> bool:

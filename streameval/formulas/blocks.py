@@ -134,10 +134,12 @@ class BlockPage:
 
     @cached
     def tp_above(self) -> Floats:
+        """The positive weight strictly above each block, within its group."""
         return self._above(self.tp)
 
     @cached
     def fp_above(self) -> Floats:
+        """The negative weight strictly above each block, within its group."""
         return self._above(self.fp)
 
     def _above(self, running: Floats) -> Floats:
@@ -158,6 +160,7 @@ class BlockPage:
         return np.flatnonzero(self.is_mixed & (self.positive > 0))
 
     def per_block(self, values: Numbers, positions: Array | None = None) -> Numbers:
+        """Repeat each group's value for each of its blocks, or for each of its blocks among `positions`."""
         return self.ranking.per_block(values, positions)
 
     def sum(self, values: Floats, positions: Array | None = None) -> Numbers:

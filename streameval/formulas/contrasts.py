@@ -77,6 +77,7 @@ class Contrast(ABC):
 
     @cached
     def difference(self) -> Floats:
+        """The observed value less the expected one."""
         return self.observed.value - self.expected.value
 
     @cached

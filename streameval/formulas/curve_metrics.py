@@ -36,11 +36,13 @@ def _sum_pages(parts: Sequence[Numbers]) -> Numbers:
 
 
 def _combine_fraction(parts: list[_FractionPart]) -> Estimate:
+    """Add up the pages' parts of a fraction, and return its value and bounds."""
     numerator, below, above, denominator = map(_sum_pages, zip(*parts, strict=True))
     return Estimate(*(np.array([numerator, numerator - below, numerator + above]) / denominator).clip(0, 1))
 
 
 def _combine_max(estimates: list[Estimate]) -> Estimate:
+    """Return the largest value and bounds that any page has, up to 1."""
     return Estimate(*np.minimum(np.max(estimates, axis=0), 1))
 
 
@@ -144,6 +146,7 @@ def recall_at_fpr(max_fpr: float) -> CurveFormula:
 
 
 def _best_recall(max_fpr: float, page: BlockPage) -> Estimate:
+    """Return the highest recall among the page's thresholds whose FPR is at most `max_fpr`."""
     negatives, max_fpr = page.per_block(page.ranking.negatives), max_fpr * (1 + ROUNDING_TOLERANCE)
     reached = page.max(page.tp[1:] * (page.fp[1:] / negatives <= max_fpr))
     # The block that crosses the limit may have its positives first.

@@ -65,6 +65,7 @@ class Distribution(NamedTuple):
 
     @property
     def weight(self) -> float:
+        """The total weight of the rows."""
         return float(self.below[-1])
 
     def quantile_blocks(self, share: Fraction) -> tuple[int, int]:

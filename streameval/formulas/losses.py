@@ -65,6 +65,7 @@ def true_class_loss_sums(true_probabilities: Floats, eps: float) -> tuple[float,
 
 
 def _loss_sums(true_probabilities: Floats, errors: Floats) -> tuple[float, float]:
+    """Return the sum of the log losses, and the sum of the squared errors."""
     remainder = len(true_probabilities) % _ROWS_PER_LOG
     products = true_probabilities[remainder:].reshape(_ROWS_PER_LOG, -1).prod(axis=0)
     log_loss = -float(np.log(products).sum()) - math.log(true_probabilities[:remainder].prod())

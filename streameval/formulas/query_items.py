@@ -102,6 +102,7 @@ def ranked_matrix_chunks(
 
 
 def _rank_all_items(scores: Array, graded: Array, grades: Array) -> Items:
+    """Sort each row of scores from the top down. `graded` has the flat positions of the `grades`."""
     query_count, width = scores.shape
     all_grades = np.zeros(scores.size, grades.dtype)
     all_grades[graded] = grades

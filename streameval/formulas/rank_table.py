@@ -142,6 +142,7 @@ def _expected_slots(ties: Ties, depth: int) -> Slots:
 
 
 def _ideal_slots(query: Array, gains: Floats, copies: Array, depth: int) -> IdealSlots:
+    """Rank each query's graded items by their gain, down to `depth`."""
     if (gains < 1).any():  # Otherwise all of a query's gains are equal, and any order is ideal.
         order = argsort_descending_by_group(query, gains)
         gains, copies = gains[order], copies[order]

@@ -107,6 +107,7 @@ def f1_from_rates(tpr: Any, fpr: Any, alpha: Any) -> Any:
 
 
 def _rate_at(key: str, tpr: Any, fpr: Any, alpha: Any) -> Any:
+    """Return the rate `key` at an operating point, when there are `alpha` negatives for each positive."""
     tpr, fpr, alpha = (np.asarray(value, np.float64) for value in (tpr, fpr, alpha))
     for name, values in (("tpr", tpr), ("fpr", fpr)):
         if (bad := values[(values < 0) | (values > 1)]).size:

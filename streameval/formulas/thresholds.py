@@ -116,6 +116,8 @@ class ThresholdChoice(NamedTuple):
 
 
 class _Candidate(NamedTuple):
+    """A threshold, with the value that it gives the goal and a second value that breaks ties."""
+
     value: float
     tiebreak: float
     threshold: float

@@ -101,6 +101,7 @@ def _convert(data: Any) -> Array:
 
 
 def _from_tensor(tensor: Any) -> Array:
+    """Convert a PyTorch tensor to an array, with no copy if NumPy can use its memory as it is."""
     try:
         array: Array = (tensor.detach() if tensor.requires_grad else tensor).numpy()
     except (TypeError, RuntimeError):  # On another device, sparse, or of a type that NumPy lacks.

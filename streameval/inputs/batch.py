@@ -142,4 +142,5 @@ class RowFilter:
 
 
 def _normalized_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return `(n,)` for a column of shape `(n, 1)`, `(1,)` for a scalar, and any other shape as it is."""
     return shape[:1] if shape[1:] == (1,) else shape or (1,)

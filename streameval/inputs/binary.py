@@ -108,6 +108,7 @@ class BinaryReader(Reader):
         return Rows(columns, len(scores))
 
     def _read_with_all_checks(self, truth: Column, score: Column, sample_weight: Any) -> Rows:
+        """Read a batch by the slow path, which handles any labels, missing values and bad input."""
         self._check_shapes(truth, score)
         row_filter = RowFilter(self._missing)
         targets: Any = positives_if_zero_one(truth.values) if self._expects_zero_one else None

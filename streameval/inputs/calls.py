@@ -37,6 +37,7 @@ class UserCall:
     names: tuple[str, ...]  # The names of the parameters of `update`, in order.
 
     def argument(self, name: str) -> Any:
+        """Return the value that was passed for an argument, by position or by keyword, or else None."""
         return self.by_name().get(name)
 
     def by_name(self) -> dict[str, Any]:

@@ -69,6 +69,7 @@ class Categorical:
         return np.bincount(self.codes).nonzero()[0].tolist()
 
     def used_values(self) -> list[Any]:
+        """Return the distinct values that at least one row has."""
         return [*map(self.values.__getitem__, self.used_codes())]
 
     def without_unused(self) -> "Categorical":
@@ -132,6 +133,7 @@ class Rows:
         return Rows(self.columns | columns, self.size, self.shape, self.can_buffer)
 
     def without(self, names: Collection[Hashable]) -> "Rows":
+        """Return the same rows without the named columns."""
         columns = {name: column for name, column in self.columns.items() if name not in names}
         return Rows(columns, self.size, self.shape, self.can_buffer)
 

@@ -91,6 +91,7 @@ class Schema:
     keep: float | None = None
 
     def takes(self, name: str) -> bool:
+        """Return whether `update` accepts an argument of this name."""
         return self.takes_any or name in self.arguments
 
     @property

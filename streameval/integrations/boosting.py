@@ -47,6 +47,7 @@ class BoosterMetric:
         return "query_id" in self._selection.schema.arguments
 
     def _accumulate(self, rows: EvaluationSet, first_query_id: int = 0) -> Accumulator:
+        """Return a new accumulator of an evaluation set's rows. Its queries count from `first_query_id`."""
         schema, accumulator = self._selection.schema, self._selection.template.fresh()
         labels, predictions = np.asarray(rows.labels), np.asarray(rows.predictions)
         if not labels.size and not predictions.size:  # A worker may have no rows.
@@ -71,6 +72,7 @@ class BoosterMetric:
         return accumulator
 
     def _value(self, accumulator: Accumulator) -> float:
+        """Return the value to log for this metric's key."""
         return float(self._selection.values_to_log(accumulator.compute())[self.__name__])
 
     def __repr__(self) -> str:

@@ -31,6 +31,8 @@ def metric(
 
 
 class _LightGBMMetric(BoosterMetric):
+    """A metric that LightGBM can call, from `train` or from an estimator's `fit`."""
+
     def __call__(
         self, first: Array, second: Array | Dataset, weight: Array | None = None, group: Array | None = None
     ) -> tuple[str, float, bool]:

@@ -143,6 +143,7 @@ def _has_rows(value: object) -> bool:
 
 
 def _lengths(value: Any) -> set[int]:
+    """Return the numbers of rows that a value has, or that the values nested in a mapping have."""
     if isinstance(value, Mapping):
         return {length for item in value.values() for length in _lengths(item)}
     return {len(value)} if _has_rows(value) else set()

@@ -34,6 +34,8 @@ def metric(
 
 
 class _XGBoostMetric(BoosterMetric):
+    """A metric that XGBoost can call, from `train` or from an estimator."""
+
     def __call__(
         self, first: Array, second: Array | DMatrix, sample_weight: Array | None = None
     ) -> float | tuple[str, float]:

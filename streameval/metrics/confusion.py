@@ -31,6 +31,7 @@ _error_rate = partial(_rate, higher_is_better=False)
 
 
 def _sum_of(cells: Sequence[str]) -> Callable[[ConfusionCounts], Counts]:
+    """Return a function that adds up the one or two named cells of a confusion matrix."""
     first, *others = map(ConfusionCounts._fields.index, cells)
     return (lambda counts: counts[first] + counts[others[0]]) if others else (lambda counts: counts[first])
 

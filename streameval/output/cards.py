@@ -34,6 +34,7 @@ def cards_of(results: Results) -> list[Card]:
 
 
 def _metric_card(results: Results, key: str) -> Card:
+    """Return a metric's card, with any interval, trivial model's score and change since the reference."""
     metric, lines = describe(key), _interval_lines(results.overall, key)
     if metric.trivial_model is not None:
         strategy, score = metric.trivial_model(results.overall, list(results.classes.values()))

@@ -34,7 +34,8 @@ _FINDING_STYLE, _REFERENCE_STYLE = {"color": "#c62828", "alpha": 0.13}, {"color"
 _PROVISIONAL_STYLE = {"facecolor": "none", "edgecolor": "0.75", "hatch": "//"}
 
 
-def _calibration(accumulator: Accumulator, ax: Axes) -> Axes:
+def _draw_calibration(accumulator: Accumulator, ax: Axes) -> Axes:
+    """Draw the calibration curve in bins of equal weight, or failing that of equal width."""
     try:
         return plots.calibration(accumulator, ax, strategy="quantile")
     except InputError:  # The evaluator keeps no scores, but may have the equal-width bins of `ece`.
@@ -46,7 +47,7 @@ _CAPTIONS: dict[Callable[..., Axes], str] = {
     plots.roc: "Positives found against false alarms. The top left is best; the dotted line is chance.",
     plots.pr: "What finding more costs in precision. Nearer the top right is better.",
     plots.confusion_matrix: "Rows are the truth, and columns the prediction. The diagonal is right.",
-    _calibration: "On the dotted line, probabilities mean what they say. Larger dots hold more rows.",
+    _draw_calibration: "On the dotted line, probabilities mean what they say. Larger dots hold more rows.",
     plots.scores: "Where the scores lie. The less two classes overlap, the better.",
     plots.thresholds: "What flagging every score from a threshold up would give.",
     by_cutoff: "A longer list finds more, and usually holds more noise.",
@@ -74,33 +75,33 @@ class Charts:
     def gallery(self) -> list[Chart]:
         """Return the charts that follow the cards."""
         if self._results.spec.models:
-            return list(self._of_comparison()) if leading_differences(self._results) else []
+            return list(self._comparison_charts()) if leading_differences(self._results) else []
         if self._results.drift is not None:
-            return list(self._of_drift(self._results.drift))
-        return list(self._of_one_model(key)) if (key := leading_key(self._results)) else []
+            return list(self._drift_charts(self._results.drift))
+        return list(self._one_model_charts(key)) if (key := leading_key(self._results)) else []
 
     def of_finding(self, finding: Finding) -> Chart:
         """Return the chart that stands beside a finding: its slice over time, or beside the other slices."""
         baseline = "in the reference" if finding.start else "of the other slices"
         caption, slice_key = f"The dotted line is the value {baseline}.", (finding.column, finding.value)
         if self._results.windows:
-            draw = partial(self._over_time, finding.key, slice_key, finding, finding.expected)
+            draw = partial(self._draw_over_time, finding.key, slice_key, finding, finding.expected)
             return Chart(draw, f"{_BAND} {caption}", height=2.7)
         in_column = {key: report for key, report in self._slices.items() if key[0] == finding.column}
         return _dot_chart(named_slices(in_column), finding.key, "slice", finding.expected, caption)
 
-    def _of_one_model(self, key: str) -> Iterator[Chart]:
+    def _one_model_charts(self, key: str) -> Iterator[Chart]:
         results, overall = self._results, self._results.overall
         if results.windows:
             first = next((finding for finding in results.findings or () if finding.start), None)
             caption = f"{_BAND} Red marks when the first finding holds." if first else _BAND
-            yield Chart(partial(self._over_time, key, ALL_ROWS, first, math.nan), caption)
+            yield Chart(partial(self._draw_over_time, key, ALL_ROWS, first, math.nan), caption)
             caption = "A change here can explain one in the metrics."
             if self._provisional:
                 caption += " Provisional windows may still lack labels."
             for other in ("prevalence", size_key(overall)):
                 if other is not None and other in overall and other != key:
-                    yield Chart(partial(self._shaded, results.windows, other, []), caption)
+                    yield Chart(partial(self._draw_shaded, results.windows, other, []), caption)
         for plot, caption in _CAPTIONS.items():
             yield Chart(partial(plot, self._all_rows), caption)
         if classes := named_groups(results).get("class"):
@@ -111,11 +112,11 @@ class Charts:
             caption = "The dotted line is all rows. Small slices stray furthest by chance."
             yield _dot_chart(named_slices(self._slices), key, "slice", overall[key], caption)
 
-    def _of_comparison(self) -> Iterator[Chart]:
+    def _comparison_charts(self) -> Iterator[Chart]:
         results = self._results
         caption = "A line that stays clear of 0 is a clear difference."
         yield Chart(partial(plots.differences, self._all_rows), caption)
-        for plot in (plots.roc, plots.pr, _calibration):
+        for plot in (plots.roc, plots.pr, _draw_calibration):
             yield Chart(partial(plot, self._all_rows), _CAPTIONS[plot])
         if results.windows:
             yield Chart(partial(plots.over_time, results.accumulator, key=results.key), _BAND)
@@ -124,7 +125,7 @@ class Charts:
             draw = partial(plots.by_slice, self._pooled, key=results.key)
             yield Chart(draw, caption, _height_for(results.slices))
 
-    def _of_drift(self, reference: DriftReference) -> Iterator[Chart]:
+    def _drift_charts(self, reference: DriftReference) -> Iterator[Chart]:
         results = self._results
         caption = "Where the scores lay, and where they lie now."
         yield Chart(partial(score_shift, reference.scores, self._all_rows), caption)
@@ -134,7 +135,7 @@ class Charts:
         for key, (level, meaning) in dotted_lines.items():
             caption = f"The dotted line is {meaning}."
             if results.windows:
-                yield Chart(partial(self._drift_over_time, key, level), caption)
+                yield Chart(partial(self._draw_drift_over_time, key, level), caption)
             if results.slices:
                 yield _dot_chart(named_slices(results.slices), key, "slice", level, caption)
 
@@ -149,7 +150,7 @@ class Charts:
             for slice_key, report in slices.items()
         }
 
-    def _over_time(
+    def _draw_over_time(
         self, key: str, slice_key: SliceKey, finding: Finding | None, expected: float, ax: Axes
     ) -> Axes:
         """Draw a metric of all rows or of one slice, and shade the reference and the finding."""
@@ -164,19 +165,19 @@ class Charts:
         first, last = (None, None) if finding is None else worst_span(finding)
         if first is not None and last is not None:
             shades.append(_Shade(first, last, "Finding", _FINDING_STYLE))
-        ax = self._shaded(windows, key, shades, ax)
+        ax = self._draw_shaded(windows, key, shades, ax)
         if one_slice is not None:
             ax.set_title(safe_text(slice_titles([one_slice])[0], max_length=44))
         if windows and math.isfinite(expected):
             ax.axhline(expected, **_DARK_LINE)
         return ax
 
-    def _drift_over_time(self, key: str, level: float, ax: Axes) -> Axes:
+    def _draw_drift_over_time(self, key: str, level: float, ax: Axes) -> Axes:
         ax = time_series(self._results.windows or [], ax, key, self._results.spec.timezone)
         ax.axhline(level, **_DARK_LINE)
         return ax
 
-    def _shaded(self, windows: Sequence[Window], key: str, shades: list[_Shade], ax: Axes) -> Axes:
+    def _draw_shaded(self, windows: Sequence[Window], key: str, shades: list[_Shade], ax: Axes) -> Axes:
         """Draw a metric over time, with these shades and those of the provisional windows."""
         ax = time_series(windows, ax, key, self._results.spec.timezone)
         if not windows:
@@ -196,6 +197,7 @@ class Charts:
 
 
 def _dot_chart(named: NamedResults, key: str, kind: str, dotted_line: float, caption: str) -> Chart:
+    """Return a chart of one metric, with a dot for each class or slice. `kind` says which of those."""
     draw = partial(dot_plot, named, key=key, kind=kind, dotted_line=dotted_line)
     return Chart(draw, caption, _height_for(named))
 

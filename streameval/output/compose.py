@@ -27,13 +27,15 @@ def to_document(results: Results, *, for_page: bool, link: SliceLink | None = No
     slice's own page, if slices have one.
     """
     if for_page:
-        return _page(results, link)
+        return _page_document(results, link)
     opening, caveats = statements.text_opening(results)
     notes, text_tables = _text_notes(results), tables.for_text(results)
-    return Document(_title(results), statements=opening, caveats=caveats, notes=notes, tables=text_tables)
+    return Document(
+        _document_title(results), statements=opening, caveats=caveats, notes=notes, tables=text_tables
+    )
 
 
-def _page(results: Results, link: SliceLink | None) -> Document:
+def _page_document(results: Results, link: SliceLink | None) -> Document:
     from streameval.output.charts import Charts  # This imports Matplotlib.
 
     results, interval_notes = _with_intervals(results)
@@ -43,7 +45,7 @@ def _page(results: Results, link: SliceLink | None) -> Document:
         Statement(check.line(results.wording), "good" if check.passed else "bad") for check in results.checks
     ]
     page = Document(
-        _title(results),
+        _document_title(results),
         scope=list(_scope(results)),
         statements=[*opening, *checks],
         tables=tables.for_page(results, link),
@@ -54,7 +56,7 @@ def _page(results: Results, link: SliceLink | None) -> Document:
     return replace(page, caveats=caveats, cards=cards.cards_of(results), notes=notes, charts=charts.gallery())
 
 
-def _title(results: Results) -> str:
+def _document_title(results: Results) -> str:
     if results.title is not None:
         return results.title
     if results.spec.models:

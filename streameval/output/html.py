@@ -46,6 +46,8 @@ _CHART_STYLE = {
 
 
 class _Image(NamedTuple):
+    """A chart that has been drawn, ready to embed in the page."""
+
     base64_svg: str
     title: str
     caption: str

@@ -32,9 +32,9 @@ def as_json(results: Results) -> dict[str, Any]:
             ]
     for section in results.sections:
         output |= section.json
-    output |= _slices(results, results.slices)
+    output |= _slices_as_json(results, results.slices)
     if results.windows is not None:
-        output["windows"] = _windows(results)
+        output["windows"] = _windows_as_json(results)
     return output
 
 
@@ -43,18 +43,18 @@ def _groups(results: Results, groups: Sequence[Any]) -> list[dict[str, Any]]:
     return json_ready_groups(groups) if results.spec.models else [report_as_json(report) for report in groups]
 
 
-def _slices(results: Results, slices: Mapping[SliceKey, Result] | None) -> dict[str, Any]:
+def _slices_as_json(results: Results, slices: Mapping[SliceKey, Result] | None) -> dict[str, Any]:
     if slices is None:
         return {}
     pairs = zip(slices, _groups(results, list(slices.values())), strict=True)
     return {"slices": [{"column": column, "value": value} | group for (column, value), group in pairs]}
 
 
-def _windows(results: Results) -> list[dict[str, Any]]:
+def _windows_as_json(results: Results) -> list[dict[str, Any]]:
     windows, entries = windows_with_slices(results), []
     for window, group in zip(windows, _groups(results, [window.result for window in windows]), strict=True):
         entry: dict[str, Any] = {"start": window.start.isoformat(), "end": window.end.isoformat()}
-        entry |= group | _slices(results, window.slices)
+        entry |= group | _slices_as_json(results, window.slices)
         if results.monitor is not None:
             entry["provisional"] = any(start == window.start for start, _ in results.monitor.provisional)
         entries.append(entry)

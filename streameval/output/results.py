@@ -245,6 +245,7 @@ def _frame_rows(results: Results) -> Iterator[tuple[object, ...]]:
 def _rows_of(
     result: Result, window: datetime | None = None, key: SliceKey = (None, None), label: Label | None = None
 ) -> Iterator[tuple[object, ...]]:
+    """Yield a row of `_FRAME_COLUMNS` for each model and metric of a result."""
     for model, report in reports_with_differences(result).items():
         for metric, estimate in report.items():
             interval = report.intervals.get(metric, (math.nan, math.nan))

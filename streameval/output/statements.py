@@ -68,7 +68,7 @@ def page_opening(results: Results, chart_of: Callable[[Finding], Chart], link: S
         hint = f"Predictions that wait for one: {pending:,}." if pending else "Pick other dates."
         return [Statement(f"{_EMPTY_SPAN} {hint}"), *of_sections], []
     if results.findings is not None:
-        return [*_findings(results.findings, chart_of, link), *of_sections], results.findings.notes
+        return [*_finding_statements(results.findings, chart_of, link), *of_sections], results.findings.notes
     caveat: str = _NO_SEARCH
     if results.findings_error is not None:
         reason = results.wording(results.findings_error).replace("\n", " ")
@@ -97,7 +97,7 @@ def tone_of(difference: Difference) -> Tone:
     return tones.get(difference.verdict, "plain")
 
 
-def _findings(
+def _finding_statements(
     findings: Findings, chart_of: Callable[[Finding], Chart], link: SliceLink | None
 ) -> Iterator[Statement]:
     if not findings:
@@ -114,6 +114,7 @@ def _findings(
 
 
 def _leading_value(results: Results) -> Iterator[Statement]:
+    """Yield a statement of the leading metric's value and any interval, if there is such a metric."""
     if (key := leading_key(results)) is not None:
         low, high = results.overall.intervals.get(key, (math.nan, math.nan))
         interval = f" ({interval_title(0.95)} {interval_text((low, high))})" if low < high else ""
@@ -154,6 +155,7 @@ def _drift(results: Results, reference: DriftReference) -> list[Statement]:
 
 
 def _drift_alarms(results: Results) -> Iterator[str]:
+    """Yield sentences on the groups whose scores have moved a lot, and on slices that are new."""
     for kind, named in named_groups(results).items():
         if shifts := {name: report["psi"] for name, report in named if report["psi"] >= LARGE_PSI}:
             names = join_slice_titles(sorted(shifts, key=shifts.__getitem__, reverse=True))

@@ -24,7 +24,7 @@ def for_text(results: Results) -> list[Table]:
     if is_empty_span(results):
         return of_sections
     if results.spec.models:
-        tables = [_differences(results)]
+        tables = [_differences_table(results)]
     else:
         header = metric_header(results.overall) if results.overall.intervals else []
         tables = [Table("All metrics", header, metric_rows(results.overall), alignment="<><<")]
@@ -41,7 +41,9 @@ def for_page(results: Results, link: SliceLink | None) -> list[Table]:
     of_sections = [table for section in results.sections if (table := section.page_table or section.table)]
     if is_empty_span(results):
         return of_sections
-    overall = _differences(results) if results.spec.models else _explained("All metrics", results.overall)
+    overall = (
+        _differences_table(results) if results.spec.models else _explained("All metrics", results.overall)
+    )
     of_groups = []
     for kind, named in named_groups(results).items():
         notes = [Q_VALUE_NOTE] if results.spec.models else []
@@ -61,7 +63,7 @@ def group_heading(results: Results, kind: str) -> Heading:
     return Heading(f"window ({zone})", f"Window start ({zone})") if kind == "window" else Heading(kind)
 
 
-def _differences(results: Results) -> Table:
+def _differences_table(results: Results) -> Table:
     header, *rows = comparison_table(results.overall)
     return Table("All metrics", header, [[Heading.of_metric(key), *rest] for key, *rest in rows])
 

@@ -9,7 +9,7 @@ from streameval.output.document import Document, Table
 def to_text(document: Document) -> str:
     """Return the statements and the tables. The command prints the notes apart, on standard error."""
     statements = [f"{statement.text} {statement.detail}".rstrip() for statement in document.statements]
-    return "\n\n".join(filter(None, ["\n".join(statements), *map(_table, document.tables)]))
+    return "\n\n".join(filter(None, ["\n".join(statements), *map(_table_as_text, document.tables)]))
 
 
 def note_lines(document: Document, wording: Callable[[str], str]) -> list[str]:
@@ -17,7 +17,7 @@ def note_lines(document: Document, wording: Callable[[str], str]) -> list[str]:
     return [f"Note: {wording(note)}" for note in (*document.caveats, *document.notes)]
 
 
-def _table(table: Table) -> str:
+def _table_as_text(table: Table) -> str:
     lines = [f"{table.title}. {table.explanation}"] if table.explanation else []
     lines.append(text_table([table.header, *table.rows] if table.header else table.rows, table.alignment))
     return "\n".join([*lines, table.footnote] if table.footnote else lines)

@@ -113,6 +113,7 @@ class Metric:
 
     @property
     def is_registered(self) -> bool:
+        """Whether the registry knows the key, as it may not if a user's accumulator reports it."""
         return self.scale is not Scale.UNKNOWN
 
     @property

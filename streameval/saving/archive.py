@@ -76,6 +76,7 @@ def write(
 
 
 def _write_array(file: IO[bytes], array: Array | StreamedArray) -> None:
+    """Write an array in the .npy format, little-endian. A streamed one is written piece by piece."""
     little_endian = array.dtype.newbyteorder("<")
     if isinstance(array, StreamedArray):
         header = {"descr": little_endian.str, "fortran_order": False, "shape": (array.size,)}
@@ -104,6 +105,7 @@ def read(stream: IO[bytes], rebuild: Callable[[StoredAccumulator], T]) -> T:
 
 
 def _read_archive(archive: Archive, size: int, rebuild: Callable[[StoredAccumulator], T]) -> T:
+    """Check and decode an archive of `size` bytes, upgrade it if it is old, and pass it to `rebuild`."""
     unread = {member.filename: member for member in archive.infolist()}
     expect(all(member.compress_type == zipfile.ZIP_STORED for member in unread.values()), "it is compressed")
     expect(sum(member.file_size for member in unread.values()) <= size, "it is shorter than its contents")
@@ -136,6 +138,7 @@ def _read_archive(archive: Archive, size: int, rebuild: Callable[[StoredAccumula
 
 
 def _read_array(archive: Archive, member: zipfile.ZipInfo) -> Array:
+    """Read a .npy member, and refuse one that is damaged or holds anything but plain numbers."""
     # Read to the end first, so that NumPy parses only bytes that passed their checksum.
     data = np.empty(member.file_size, np.uint8)
     with archive.open(member) as file:

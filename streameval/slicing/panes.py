@@ -158,10 +158,12 @@ class WindowedTask(GroupingTask[PaneStates]):
 
     @cached
     def grid(self) -> PaneGrid:
+        """The boundaries in time between the panes."""
         return make_grid(self.size, self.step, self.timezone)
 
     @cached
     def keep_ticks(self) -> int | None:
+        """The `keep` setting in ticks, or None if panes are never evicted."""
         return None if self.keep is None else round(self.keep * SECOND)
 
     @cached

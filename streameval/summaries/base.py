@@ -146,9 +146,11 @@ class Summaries:
         )
 
     def compacted(self) -> "Summaries":
+        """Return the same content, with each summary in the form that is fastest to read."""
         return self._with_parts(tuple([part.compacted() for part in self.parts]))
 
     def within_budget(self) -> "Summaries":
+        """Return the same content, with whatever exceeds a summary's memory budget moved to disk."""
         return self._with_parts(tuple([part.within_budget() for part in self.parts]))
 
     def _with_parts(self, parts: tuple[Summary, ...]) -> "Summaries":
@@ -181,6 +183,7 @@ class Summaries:
 
     @property
     def max_bytes(self) -> int:
+        """The bytes to which the score bins of all the summaries can grow."""
         return sum(part.max_bytes for part in self)
 
 

@@ -43,6 +43,7 @@ class Run(NamedTuple):
 
     @property
     def weight(self) -> float:
+        """The total weight of the rows."""
         return float(self.size if self.weights is None else self.weights.sum())
 
     def row_range(self, start: int, stop: int) -> "Run":
@@ -346,6 +347,7 @@ def expect_sizes(sizes: Array, group_count: int, total: int, name: str) -> None:
 
 
 def _merge_grouped_runs(sources: Sequence[tuple[GroupedRun, Array]], group_count: int) -> GroupedRun:
+    """Gather each source's groups into the groups that its targets name, without sorting the scores."""
     sources = [(source, targets) for source, targets in sources if source.run.size]
     if not sources:
         return GroupedRows.empty(group_count).negative

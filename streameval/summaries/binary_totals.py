@@ -156,6 +156,7 @@ class BinaryLosses(GroupedTotals):
         return ReportColumns({"log_loss": log_loss, "brier_score": brier}, notes=notes)
 
     def _notes(self, group: int, log_loss: float) -> list[str]:
+        """Return a group's notes on its losses, and on probabilities that tie at exactly 0 or 1."""
         weight, clipped, outside = self.weight[group], int(self.clipped[group]), int(self.outside[group])
         notes = loss_notes(log_loss, self.logits, self.eps, weight.sum(), clipped, outside)
         if self.logits:

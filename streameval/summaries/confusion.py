@@ -71,6 +71,7 @@ class SparseConfusion(Summary):
         return self._from_rows(new_numbers[self.truth], new_numbers[self.prediction], self.weights)
 
     def _from_rows(self, truth: Array, prediction: Array, weights: Floats | None) -> Self:
+        """Return a matrix of only these pairs of class numbers, with the weights of equal pairs summed."""
         width = int(prediction.max(initial=0)) + 1
         cells = truth.astype(np.int64) * width + prediction
         if cells.max(initial=0) <= 4 * len(cells):  # The dense matrix is small, so counting beats sorting.
@@ -99,6 +100,7 @@ class SparseConfusion(Summary):
         return int(max(self.truth.max(initial=-1), self.prediction.max(initial=-1))) + 1
 
     def class_counts(self, class_count: int) -> ClassCounts:
+        """Return each class's tp, fp and fn."""
         return ClassCounts.of(self.truth, self.prediction, self.weights, class_count)
 
     def ordinal_kappas(self, class_count: int, gaps: Floats | None = None) -> dict[str, float]:

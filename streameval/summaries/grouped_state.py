@@ -114,6 +114,7 @@ class GroupedState:
     def _merge_batch(
         self, sources: Sequence[MergeSource], group_count: int, max_raw_rows: int
     ) -> "GroupedState":
+        """Merge the sources in one step, and summarize each group that has over `max_raw_rows` raw rows."""
         all_targets = np.concatenate([source.targets for source in sources])
         totals = []
         for column in map(np.concatenate, zip(*(state.counts for state, _ in sources), strict=True)):

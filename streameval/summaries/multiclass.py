@@ -33,6 +33,7 @@ class MulticlassRows:
 
     @cached
     def prediction(self) -> Array:
+        """Each row's predicted class number."""
         return self.results.prediction.astype(np.int32)
 
     @cached
@@ -131,6 +132,7 @@ class MulticlassLosses(Summary):
         expect(all(value >= 0 for value in values), "its losses are negative or missing")
 
     def report(self) -> Report:
+        """Return `log_loss` and `brier_score`, with any notes on them."""
         log_loss, brier = self.means if self.weight else (np.nan, np.nan)
         notes = loss_notes(log_loss, self.logits, self.eps, self.weight, self.clipped, self.outside)
         return Report({"log_loss": log_loss, "brier_score": brier}, notes=notes)
@@ -148,5 +150,6 @@ class ConfidenceBins(CalibrationBins):
         return super().updated(GroupedRows.of([rows.confidence_rows]))
 
     def report(self, row_count: int) -> Report:
+        """Return `ece`, with a note if most of many rows share one bin."""
         ece = ReportColumns({"ece": expected_calibration_error(self.weight, self.probability)})
         return (ece | self.crowding_notes(np.array([row_count]))).report()

@@ -118,6 +118,7 @@ class SampleAverages(Summary):
         expect((np.abs(self.means - 0.5) < 0.5 + 1e-6).all(), "its rates of rows are out of range")
 
     def report(self) -> Report:
+        """Return the keys that end in `_samples`, each of which is a mean over the rows."""
         *means, empty_share = np.minimum(self.means, 1) if self.weight else np.full(len(self.means), np.nan)
         note = "Rows with no true and no predicted label count as 0 in the keys that end in _samples."
         values = zip(_sample_keys(self.betas), means, strict=True)

@@ -75,6 +75,7 @@ class QueryMeans(Summary):
 
     @classmethod
     def without_queries(cls, conventions: RankingConventions) -> Self:
+        """Return the empty summary for these conventions."""
         keys = _metric_keys(tuple(conventions.k))
         return cls(conventions, keys, means=np.zeros(len(keys)))
 
@@ -116,6 +117,7 @@ class QueryMeans(Summary):
         )
 
     def report(self) -> Report:
+        """Return the number of queries and each metric's mean, with notes on any that are undefined."""
         values = dict(zip(self.keys, self._nan_if_no_weight(self.means), strict=True))
         if "gauc" in values:
             values["gauc"] = ratio(values["gauc"], values.pop("gauc_weight"))
@@ -267,6 +269,7 @@ class OpenQueries:
         return replace(self, batches=(batch,), uncompacted_rows=0)
 
     def as_batch(self) -> QueryBatch:
+        """Return all the open queries as one batch."""
         return self.compacted().batches[0]
 
     def dump(self) -> State:

@@ -96,6 +96,7 @@ class DistinctRows(ABC):
 
     @property
     def _has_unit_weights(self) -> bool:
+        """Whether every row weighs 1."""
         return self.squared_weights is self.weights
 
     @property
@@ -205,6 +206,7 @@ class DistinctScores(DistinctRows):
         return table
 
     def _with_batch(self, models: Sequence[Rows]) -> Self:
+        """Return the table with a batch added. `models` has each model's view of the same rows."""
         keys = self.task.is_positive(models[0]).astype(np.uint64)
         for model, rows in enumerate(models):
             for start in range(0, rows.size, TUNING.chunk_rows):

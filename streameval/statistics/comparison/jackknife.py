@@ -105,6 +105,7 @@ class Replicates:
 
     @cached
     def _chosen_values(self) -> dict[str, Floats]:
+        """A cache of `jackknife_values`, by key."""
         return {}
 
     def _choose_values(self, key: str, baseline: "Replicates | None") -> Floats:
@@ -127,6 +128,7 @@ class Replicates:
         return running
 
     def _magnitude(self, key: str) -> float:
+        """Return the largest absolute value that a key takes with one group left out."""
         return float(np.abs(self.left_out[key]).max(initial=0))
 
     def binning_error(self, key: str) -> Floats:

@@ -55,6 +55,7 @@ class JackknifeSample(NamedTuple):
 
     @property
     def is_grouped(self) -> bool:
+        """Whether any rows are in the jackknife groups, and not just in `kept_rows`."""
         return bool(self.groups[0].positions)
 
 
@@ -152,6 +153,7 @@ class JackknifeGroups(Task[JackknifeSample]):
         return state
 
     def _class_counts(self, rows: Rows) -> Counter[Label]:
+        """Count the rows of each true class. The count is empty if `y_true` does not hold labels."""
         truth = rows.columns.get(TRUTH)
         if truth is None or not self.schema.takes("y_true") or self.schema.role("y_true") is not Role.LABEL:
             return Counter()
@@ -227,6 +229,7 @@ class JackknifeGroups(Task[JackknifeSample]):
         return state._replace(groups=tables, disagreements=self._updated_disagreements(state, rows))
 
     def _updated_disagreements(self, state: JackknifeSample, rows: Rows) -> tuple[Disagreements | None, ...]:
+        """Add these rows to each model's disagreements with the baseline, where those are still kept."""
         baseline = self.inner.row_correctness(model_rows(0, rows)) if any(state.disagreements) else None
         if baseline is None:
             return (None,) * len(self.pairs)
@@ -267,6 +270,7 @@ class JackknifeGroups(Task[JackknifeSample]):
         return self._keep_or_group(merged, concatenate_rows([state.kept_rows for state in states]))
 
     def _rotated(self, table: Table, rotation: int) -> Table:
+        """Return the table with each group's number moved up by `rotation`, wrapping round at the end."""
         return table.regrouped(lambda group: (group + rotation) % self.groups) if rotation else table
 
     def compacted(self, state: JackknifeSample) -> JackknifeSample:
@@ -407,6 +411,7 @@ def _dump_kept_rows(rows: Rows) -> list[list[Any]]:
 
 
 def _restore_kept_rows(stored: list[list[Any]], model_count: int) -> Rows:
+    """Rebuild a sample's `kept_rows` from their stored columns, and refuse malformed ones."""
     columns = {}
     for model, name, values in stored:
         column = Categorical(**values) if isinstance(values, dict) else values

@@ -44,6 +44,7 @@ class SliceTests:
 
     @property
     def _tails(self) -> int:
+        """The number of tails of the test: 1 if the metric has a better direction, and otherwise 2."""
         return 2 if describe(self.key).higher_is_better is None else 1
 
     @cached

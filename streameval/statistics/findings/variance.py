@@ -57,6 +57,7 @@ class SliceMetrics(NamedTuple):
         return [key for key, position in self.positions.items() if has_value[position]]
 
     def select(self, keys: Sequence[SliceKey]) -> SampleMetrics:
+        """Return the metrics of these slices, in this order."""
         return self.metrics[np.array([self.positions[key] for key in keys], np.intp)]
 
     def rows(self, key: SliceKey) -> float:
@@ -124,6 +125,7 @@ class JackknifeEstimator(VarianceEstimator):
         return [*map(self._measure_state, table.states())]
 
     def _measure_state(self, state: JackknifeSample) -> SampleMetrics:
+        """Return one sample's metric and its jackknife variance. The value is nan if rows are too few."""
         task = cast(JackknifeGroups, task_of(self.template))
         # Two samples may share units though neither repeats one, so each unit must be in its usual group.
         state = task.group_kept_rows(state) if self.has_units else task.for_reading(state)

@@ -110,6 +110,7 @@ def current_evaluator(accumulator: Accumulator) -> Accumulator:
 
 
 def _score_snapshot(name: str, argument: Accumulator) -> Evaluator:
+    """Return a copy of an argument's evaluator as it is now. It must keep one score for each row."""
     evaluator = current_evaluator(argument)
     if isinstance(evaluator, RollingAUC):
         events, evaluator = read_state(evaluator), ScoreBuffer()

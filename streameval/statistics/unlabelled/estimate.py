@@ -87,6 +87,7 @@ def estimate_metrics(reference: Accumulator, scores: Accumulator, level: float |
 
 
 def _two_class_metrics(labelled: Evaluator, current: Evaluator, level: float | None) -> Report:
+    """Estimate the two-class metrics of the `current` scores, from the `labelled` reference."""
     if isinstance(labelled, ScoreDistribution):
         raise InputError("reference is a ScoreDistribution, which has no labels.\nPass a BinaryEvaluator.")
     reference_bins, current_bins = _score_bins(
@@ -145,6 +146,7 @@ def _require_same_classes(labelled: Evaluator, current: object) -> None:
 
 
 def _many_class_metrics(labelled: Evaluator, current: Evaluator, level: float | None) -> Report:
+    """Estimate the macro means of the `current` scores, and the accuracy of a multiclass model."""
     accuracy = _accuracy(labelled, current, level) if isinstance(labelled, MulticlassEvaluator) else Report()
     report = combine_reports(accuracy, _macro_means(labelled, current, level))
     if any(math.isnan(low) and not math.isnan(report[key]) for key, (low, _) in report.intervals.items()):
