@@ -3,6 +3,8 @@
 The public API is the names in `__all__`, here and in the submodules that have one.
 """
 
+from typing import TYPE_CHECKING
+
 from streameval import metrics as _metrics  # noqa: F401  This registers the built-in metrics.
 from streameval._version import __version__ as __version__
 from streameval.core.accumulator import Accumulator, from_bytes, load, merge
@@ -21,7 +23,6 @@ from streameval.evaluators.scores import ScoreBuffer, ScoreHistogram
 from streameval.formulas.rates import f1_from_rates, precision_from_rates
 from streameval.integrations import on_device as _on_device  # noqa: F401  So that its stored state opens.
 from streameval.monitoring.joining.joiner import LabelJoiner
-from streameval.monitoring.store.monitor import Monitor
 from streameval.registry.metrics import higher_is_better
 from streameval.report import Report
 from streameval.slicing.sliced import Sliced
@@ -31,6 +32,9 @@ from streameval.statistics.findings.changes import changes
 from streameval.statistics.findings.weak_slices import weak_slices
 from streameval.statistics.unlabelled.drift import drift
 from streameval.statistics.unlabelled.estimate import estimate
+
+if TYPE_CHECKING:
+    from streameval.monitoring.store.monitor import Monitor
 
 __all__ = [
     "Accumulator",
@@ -72,3 +76,18 @@ __all__ = [
 
 # Pickles name these functions, so they get a public address, which never moves.
 from_bytes.__module__ = Accumulator._unpickle.__module__ = __name__
+
+
+if not TYPE_CHECKING:  # Otherwise a type checker would accept any misspelt name.
+
+    def __getattr__(name: str) -> type:
+        """Import `Monitor` on first use, since SQLAlchemy is slow to import."""
+        if name != "Monitor":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from streameval.monitoring.store.monitor import Monitor
+
+        return Monitor
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -52,6 +52,8 @@ class Tuning:
     tree_auc_margin: float = 5e-5
     tree_ap_margin: float = 2e-4
 
+    min_rows_to_cache_pane: int = 500  # A monitor reads fewer rows faster than it loads their state.
+
     many_classes: int = 256  # From this many classes on, the scores of dropped rows are not read at all.
     min_unsorted_items: int = 1 << 16  # The items of queries with ids are sorted once this many are new.
     max_kept_scores: int = 50_000  # Intervals keep up to this many scores of a model as they are.

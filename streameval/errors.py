@@ -38,6 +38,10 @@ class InputError(Error, ValueError):
         return type(self), self.args, {name: value for name, value in vars(self).items() if name != "_fault"}
 
 
+class ConflictError(InputError):
+    """A monitor holds other values for the same rows, and the caller has not said which should count."""
+
+
 class MergeError(Error):
     """Two accumulators differ in kind or settings. Both are unchanged."""
 
@@ -51,7 +55,7 @@ class SpillError(Error, OSError):
 
 
 class StoreError(Error, OSError):
-    """A monitor's file is locked, or cannot be written. Users catch it as an `OSError`."""
+    """A monitor's database is locked, or cannot be reached or written. Users catch it as an `OSError`."""
 
 
 def warn(message: str) -> None:
@@ -62,11 +66,11 @@ def warn(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
-def bad_value(fault: Fault) -> InputError:
+def bad_value(fault: Fault, kind: type[InputError] = InputError) -> InputError:
     """Return an `InputError` that names the bad value by argument and index, and carries the fault."""
     column = "" if fault.key is None else f"[{fault.key!r}]"
     index = f"[{', '.join(map(str, fault.position))}]" if fault.position else ""
-    error = InputError(fault.to_message(f"{fault.argument}{column}{index}"))
+    error = kind(fault.to_message(f"{fault.argument}{column}{index}"))
     error._fault = fault
     return error
 

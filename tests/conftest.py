@@ -1,7 +1,7 @@
 import dataclasses
 import os
 import shutil
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 
 import pytest
@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis.internal.conjecture import providers
 
 from streameval._tuning import TUNING, Tuning
+from tests import postgres
 
 pytest.register_assert_rewrite(
     "tests.checks",
@@ -63,6 +64,7 @@ TINY = Tuning(
     many_classes=3,
     min_unsorted_items=450,
     max_kept_scores=12,
+    min_rows_to_cache_pane=2,
 )
 
 
@@ -129,6 +131,28 @@ def tiny(monkeypatch):
 def ordinary_bins(tiny, monkeypatch):
     """Undo the part of `tiny` that takes a few rows for a tight cluster, in which their order matters."""
     monkeypatch.setattr(TUNING, "crowded_bin_share", Tuning().crowded_bin_share)
+
+
+@pytest.fixture(scope="session")
+def needs_postgres():
+    pytest.importorskip("psycopg")
+    if not postgres.programs():
+        pytest.skip("install PostgreSQL")
+
+
+@pytest.fixture(scope="session")
+def postgres_server(needs_postgres):
+    with postgres.running_server(fsync="off") as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def new_location(request, tmp_path):
+    """Gives a new place for a monitor on each call. A test that uses it runs on both databases."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_server").new_url
+    numbers = count()
+    return lambda: str(tmp_path / f"{next(numbers)}.db")
 
 
 OFFLINE = (

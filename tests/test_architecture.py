@@ -55,10 +55,10 @@ def test_no_code_above_the_engine_unwraps_a_wrapper_or_tests_its_type():
 
 
 def test_every_flag_of_every_command_comes_from_its_one_declaration():
-    commands = command.commands | command.commands["monitor"].commands
+    commands = [*command.commands.values(), *command.commands["monitor"].commands.values()]
     flags = {
-        (name, option.opts[0], option.help)
-        for name, each in commands.items()
+        (each.declared_as, option.opts[0], option.help)
+        for each in commands
         for option in each.params
         if isinstance(option, click.Option)
     }

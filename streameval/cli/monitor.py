@@ -1,13 +1,15 @@
-"""The commands of `streameval monitor`."""
+"""The commands of `streameval monitor`. Each imports the monitor's code when it runs, since that is slow."""
 
 import os
 import secrets
 import signal
 from pathlib import Path
 from threading import Thread
+from typing import TYPE_CHECKING
 
 import click
 
+from streameval._text import pluralize
 from streameval.cli import parsing
 from streameval.cli.terminal import CommandError, finish, progress_bar
 from streameval.evaluation import conclusions
@@ -15,17 +17,21 @@ from streameval.evaluation.decisions import decision_sections
 from streameval.evaluation.options import Options, misuse
 from streameval.evaluation.wording import with_flags
 from streameval.inputs import times
-from streameval.monitoring.report import Query, checked_key, monitor_results
-from streameval.monitoring.store.database import Database
-from streameval.monitoring.store.store import Store
 from streameval.slicing.selection import overall_result
 
-_database = click.argument("database", type=click.Path(dir_okay=False, path_type=Path))
+if TYPE_CHECKING:
+    from streameval.monitoring.store.layout import Layout
+    from streameval.monitoring.store.monitor import Monitor
+    from streameval.monitoring.store.store import Store
+
+_database = click.argument("database")
 
 
-@click.group(short_help="Keep a model's predictions and labels in a file, and watch it.")
+@click.group(short_help="Keep a model's predictions and labels in a database, and watch it.")
 def monitor() -> None:
-    """Keep a model's predictions and labels in one SQLite file, and watch it.
+    """Keep a model's predictions and labels in a database, and watch it.
+
+    A DATABASE is the path of a SQLite file, or a URL such as postgresql://user@host/fraud.
 
     \b
     streameval monitor init fraud.db --by country --by device --cross
@@ -40,26 +46,43 @@ monitor.command_class = parsing.Command
 
 @monitor.command(short_help="Make a new monitor.")
 @_database
-def init(database: Path, options: Options) -> None:
-    """Make a new monitor. Its settings stay as they are for good.
+def init(database: str, options: Options) -> None:
+    """Make a new monitor. The command configure can change most of its settings later.
 
     It is for two classes, unless you name several --score columns, --classes, --prediction or --query. Any
     columns that you name here are the defaults of ingest.
 
     \b
-    streameval monitor init fraud.db --by country --by device --cross --ttl 3d --default-label 0
+    streameval monitor init fraud.db --by country --by device --cross --default-label 0
     streameval monitor init pets.db --score cat dog emu --step 1d
     """
-    from streameval.evaluation.monitor_files import create_monitor
+    from streameval.evaluation.monitor_settings import create_monitor
 
     create_monitor(database, options)
-    click.echo(f"Made {str(database)!r}. Add rows with streameval monitor ingest or serve.", err=True)
+    click.echo(
+        f"Made {_store(database).database.name}. Add rows with streameval monitor ingest or serve.", err=True
+    )
+
+
+@monitor.command(short_help="Change a monitor's settings.")
+@_database
+def configure(database: str, options: Options) -> None:
+    """Change settings, for old rows and new, and rebuild the cache. --by names all the columns to slice by.
+
+    \b
+    streameval monitor configure fraud.db --ttl 30d --by country device
+    streameval monitor configure fraud.db --unset ttl --threshold 0.8
+    """
+    from streameval.evaluation.monitor_settings import configure_monitor
+
+    configure_monitor(store := _store(database), options)
+    click.echo(f"Configured {store.database.name}.", err=True)
 
 
 @monitor.command(short_help="Add the rows of files. It is safe to run again.")
 @_database
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=parsing.INPUT_PATH)
-def ingest(database: Path, files: tuple[Path, ...], options: Options) -> None:
+def ingest(database: str, files: tuple[Path, ...], options: Options) -> None:
     """Add the rows of files and folders, and then settle. Rows that it has read before are passed over.
 
     A FILE has a label and a score in each row, and needs no --id. --predictions and --labels may repeat.
@@ -71,7 +94,7 @@ def ingest(database: Path, files: tuple[Path, ...], options: Options) -> None:
     """
     from streameval.evaluation.monitor_files import ingest_files
 
-    summary, notes = ingest_files(Store(Database(database)), files, options, progress_bar)
+    summary, notes = ingest_files(_store(database), files, options, progress_bar)
     click.echo(summary)
     for note in notes:
         click.echo(f"Note: {with_flags(note)}", err=True)
@@ -79,48 +102,124 @@ def ingest(database: Path, files: tuple[Path, ...], options: Options) -> None:
 
 @monitor.command(short_help="Report on a span of time.")
 @_database
-def report(database: Path, options: Options) -> None:
+def report(database: str, options: Options) -> None:
     """Report the findings, the metrics by slice and window, and the health of the join.
 
     \b
     streameval monitor report fraud.db --from 2026-12-01 --to 2026-12-15 --reference 7d --html report.html
     streameval monitor report fraud.db --reference 7d --fail-on-findings
     """
-    store = Store(Database(database))
-    layout = store.layout
+    from streameval.monitoring.report import Query, monitor_results
+
+    store = _store(database)
+    layout = store.current_layout()
     if layout.spec.models:
         conclusions.check_findings_options(options, layout.spec)
     if options.fail_on_findings and options.reference is None and not layout.by:
         raise misuse("--fail-on-findings needs --reference.")
-    conclusions.check_output_options(options, [database])
+    conclusions.check_output_options(options, [Path(database)])
     empty = overall_result(layout.spec.build())
     conclusions.check_requirements(options, empty, is_comparison=bool(layout.spec.models))
-    query = Query(_window(store, options), options.start, options.end, options.reference, options.key)
+    query = Query(
+        _window(layout, options),
+        options.start,
+        options.end,
+        options.reference,
+        options.key,
+        options.model_version,
+    )
     results = monitor_results(store, query)
     results.findings_requested = conclusions.asks_for_findings(options)
     results.sections = [*decision_sections(results.accumulator, options), *results.sections]
     finish(conclusions.conclude(results, options), options)
 
 
+@monitor.command(short_help="Compare versions of the model on the same ids.", declared_as="versions")
+@_database
+@click.argument("model_versions", metavar="BASELINE VERSION...", nargs=-1, required=True)
+def compare(database: str, model_versions: tuple[str, ...], options: Options) -> None:
+    """Compare versions of the model on the labelled ids that they all scored, overall and by slice.
+
+    \b
+    streameval monitor compare fraud.db v1 v2 --from 2026-12-01 --require "delta_roc_auc>0"
+    """
+    from streameval.monitoring.store.monitor import compare
+
+    conclusions.check_output_options(options, [Path(database)])
+    results = compare(_store(database), list(model_versions), options.start, options.end, options.key)
+    conclusions.check_findings_options(options, results.spec)
+    conclusions.check_requirements(options, overall_result(results.spec.build()), is_comparison=True)
+    finish(conclusions.conclude(results, options), options)
+
+
+@monitor.command(short_help="Delete rows by id, by source or by time.")
+@_database
+def delete(database: str, options: Options) -> None:
+    """Delete rows for good: by id, by source, or the predictions of a span of time or of a version.
+
+    \b
+    streameval monitor delete fraud.db --source exports/2026-12-01.csv
+    streameval monitor delete fraud.db --from 2026-12-01 --to 2026-12-02
+    """
+    counts = _monitor(database).delete(
+        ids=options.ids or None,
+        source=options.source,
+        start=options.start,
+        end=options.end,
+        model_version=options.model_version,
+    )
+    predictions, labels = pluralize(counts["predictions"], "prediction"), pluralize(counts["labels"], "label")
+    click.echo(f"Deleted {predictions} and {labels}.")
+
+
+@monitor.command(short_help="Fold old rows into states, to save space.")
+@_database
+def compact(database: str, options: Options) -> None:
+    """Fold old rows into states. Results stay the same, but those rows take no more labels or corrections.
+
+    \b
+    streameval monitor compact fraud.db --before 2026-01-01
+    """
+    if options.before is None:
+        raise misuse("Missing option --before.")
+    counts = _monitor(database).compact(options.before)
+    click.echo(f"Compacted {pluralize(counts['rows'], 'row')} in {pluralize(counts['panes'], 'pane')}.")
+
+
+@monitor.command(short_help="Back a monitor up, or move it to another database.")
+@click.argument("source_database", metavar="SOURCE")
+@click.argument("target")
+def copy(source_database: str, target: str, options: Options) -> None:
+    """Copy a monitor as it is now, even while others write, to a new file or PostgreSQL database.
+
+    \b
+    streameval monitor copy fraud.db postgresql://user@host/fraud
+    streameval monitor copy postgresql://user@host/fraud backup.db
+    """
+    _monitor(source_database).copy(target)
+    click.echo(f"Copied to {_store(target).database.name}.", err=True)
+
+
 @monitor.command(short_help="Take rows over HTTP, and serve the dashboard and /metrics.")
 @_database
-def serve(database: Path, options: Options) -> None:
+def serve(database: str, options: Options) -> None:
     """Take POST /predictions and /labels, and serve the dashboard, /report, /metrics and /health.
 
     Every route but /health needs the token in the environment variable STREAMEVAL_TOKEN. If that is not set,
     the service makes a token, and prints an address that holds it. The default --reference is 7d.
     """
+    from streameval.monitoring.report import Query, checked_key
     from streameval.monitoring.service import app, guards
 
-    chosen_token, store = os.environ.get("STREAMEVAL_TOKEN", "").strip(), Store(Database(database))
+    chosen_token, store = os.environ.get("STREAMEVAL_TOKEN", "").strip(), _store(database)
     if options.no_token and chosen_token:
         raise CommandError("STREAMEVAL_TOKEN is set, and --no-token would ignore it.\nDrop one of the two.")
     if options.no_token and not guards.is_loopback(options.host):
         problem = f"Other machines could reach {options.host!r}, so it needs a token."
         raise CommandError(f"{problem}\nDrop --no-token.")
     token = None if options.no_token else chosen_token or secrets.token_hex(24)
-    key = checked_key(store.layout, options.key)
-    query = Query(_window(store, options), reference=options.reference or "7d", key=key)
+    key = checked_key(layout := store.current_layout(), options.key)
+    query = Query(_window(layout, options), reference=options.reference or "7d", key=key)
     app.check(store, query)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     Thread(
@@ -143,7 +242,19 @@ def serve(database: Path, options: Options) -> None:
         raise CommandError(f"{problem}\nPass another --port or --host.") from error
 
 
-def _window(store: Store, options: Options) -> float | str:
+def _store(location: str) -> "Store":
+    from streameval.monitoring.store.store import Store
+
+    return Store(location)
+
+
+def _monitor(location: str) -> "Monitor":
+    from streameval.monitoring.store.monitor import Monitor
+
+    return Monitor(location)
+
+
+def _window(layout: "Layout", options: Options) -> float | str:
     """Return the length of a window. By default it is a day, or one pane if panes do not divide a day."""
-    step = store.layout.step
+    step = layout.step
     return options.window or (step if 86_400 % times.max_seconds(step) else "1d")

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from streameval._passwords import hide_passwords
 from streameval.cli import exit_statuses
 from streameval.cli.terminal import errors_as_messages
 from streameval.evaluation.options import SECTIONS, Option, Options, flag_of, misuse, options_of
@@ -28,19 +29,29 @@ class Group(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         with exit_statuses():
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            except click.ClickException as error:  # It may repeat an argument, such as a database's URL.
+                error.message = hide_passwords(error.message)  # type: ignore[misc]
+                raise
 
 
 class Command(click.Command):
     """A command that takes the options declared for its name, and hands them to its function as `options`."""
 
-    def __init__(self, name: str, callback: Callable[..., None], **details: Any) -> None:
-        self._options = options_of(name)
+    def __init__(
+        self, name: str, callback: Callable[..., None], declared_as: str | None = None, **details: Any
+    ) -> None:
+        """`declared_as` is its name in the options' declarations, if another command has its own name."""
+        self.declared_as = declared_as or name
+        self._options = options_of(self.declared_as)
 
         def run(**given: Any) -> None:
             with errors_as_messages():
                 values = {key: given.pop(key) for key in self._options}
-                options = Options.parse(name, {key: value for key, value in values.items() if value != ()})
+                options = Options.parse(
+                    self.declared_as, {key: value for key, value in values.items() if value != ()}
+                )
                 if options.title is not None and options.html is None and "html" in self._options:
                     raise misuse("--title needs --html.")
                 callback(**given, options=options)
@@ -112,7 +123,7 @@ class Command(click.Command):
                 return are_options_first and word == args[-1]
         elif are_options_first and self.name == "init":  # Its file does not exist yet.
             return True
-        return os.path.exists(word)  # noqa: PTH110
+        return word.startswith(("postgres://", "postgresql://")) or os.path.exists(word)  # noqa: PTH110
 
 
 def _click_option(name: str, option: Option) -> click.Option:

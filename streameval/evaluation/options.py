@@ -23,12 +23,14 @@ SECTIONS = (
     *("Reading files", "Findings and checks", "Output", "Other options"),
 )
 
-# Which commands take an option. `init`, `ingest`, `report` and `serve` are the monitor's.
+# Which commands take an option. The monitor's are `init`, `configure`, `ingest`, `report`, `serve`, `delete`,
+# `compact`, and `versions`, which stands for its `compare`.
 _LABELLED = "evaluate compare init"
 _SCORED = f"{_LABELLED} drift"
+_CONFIGURABLE = f"{_SCORED} configure"
 _READING = f"{_SCORED} ingest"
 _SINGLE_MODEL = "evaluate merge report"
-_PRINTING = "evaluate compare drift merge trec report"
+_PRINTING = "evaluate compare drift merge trec report versions"
 
 
 class OptionError(InputError):
@@ -198,27 +200,27 @@ class Options:
         default="probability",
     )
     threshold: Any = _metric(
-        _SCORED,
+        _CONFIGURABLE,
         "Predict positive from this score up; with --multilabel, one for each label. "
         "[default: 0.5; 0 for logits]",
         "X[,X...]",
         values.thresholds,
     )
     top_k: tuple[int, ...] = _metric(
-        _LABELLED, "Also report top-k accuracy.", "K", values.whole_number(1), default=()
+        f"{_LABELLED} configure", "Also report top-k accuracy.", "K", values.whole_number(1), default=()
     )
     at_fpr: tuple[float, ...] = _metric(
-        _SCORED,
+        _CONFIGURABLE,
         "Also report recall and partial AUC within this false positive rate.",
         "RATE",
         values.number,
         default=(),
     )
     at_top: tuple[float, ...] = _metric(
-        _SCORED, "Also report lift in this share of the rows.", "SHARE", values.number, default=()
+        _CONFIGURABLE, "Also report lift in this share of the rows.", "SHARE", values.number, default=()
     )
     beta: tuple[float, ...] = _metric(
-        _SCORED, "Also report this F score, such as F2.", "B", values.number, default=()
+        _CONFIGURABLE, "Also report this F score, such as F2.", "B", values.number, default=()
     )
     average_over: tuple[str, ...] = _metric(
         _LABELLED, "The only classes in the averages.", "A B...", default=(), repeat="words"
@@ -237,7 +239,7 @@ class Options:
         "trec", "The lowest relevant grade. [default: 1]", "GRADE", values.number, default=1.0
     )
     intervals: bool = _option(
-        "evaluate init", "Give each metric a 95% interval, for sampling noise.", section="Metrics"
+        "evaluate init configure", "Give each metric a 95% interval, for sampling noise.", section="Metrics"
     )
 
     maximize: str | None = _decision("Find the threshold with the highest f1, f2 or mcc, say.", "KEY")
@@ -259,14 +261,14 @@ class Options:
         _SCORED, "Keep the order of the scores inside a crowded bin. It is on by default.", default=True
     )
     max_bins: int | None = _precision(
-        _SCORED, "More bins give tighter bounds, in more memory.", "N", values.whole_number(0)
+        _CONFIGURABLE, "More bins give tighter bounds, in more memory.", "N", values.whole_number(0)
     )
     max_memory: float | str | None = _precision(
         _LABELLED, "With --exact, put scores beyond 512MB, say, on disk.", "SIZE", values.memory_size
     )
 
     by: tuple[str, ...] = _grouping(
-        _SCORED,
+        _CONFIGURABLE,
         "Also report each value of this column. You can name several.",
         "COL",
         values.column_name,
@@ -280,7 +282,7 @@ class Options:
         values.ranges,
         repeat="flag",
     )
-    cross: bool = _grouping(_SCORED, "Also report each pair of those columns.")
+    cross: bool = _grouping(_CONFIGURABLE, "Also report each pair of those columns.")
     time: str | None = _grouping(
         _READING,
         "The column of the predictions' times, to report each --window too.",
@@ -300,10 +302,13 @@ class Options:
         values.time_zone,
     )
     start: str | None = _grouping(
-        "report", "The first date or time. [default: the oldest]", "TIME", flag="--from"
+        "report delete versions", "The first date or time. [default: the oldest]", "TIME", flag="--from"
     )
     end: str | None = _grouping(
-        "report", "The end, which is excluded. [default: after the newest]", "TIME", flag="--to"
+        "report delete versions",
+        "The end, which is excluded. [default: after the newest]",
+        "TIME",
+        flag="--to",
     )
     step: float | str = _grouping(
         "init",
@@ -313,7 +318,10 @@ class Options:
         default=3600.0,
     )
     keep: float | str | None = _grouping(
-        "init", "Evict older panes. [default: none]", "LENGTH", values.window_length
+        "init configure", "Evict older panes. [default: none]", "LENGTH", values.window_length
+    )
+    max_slices: int | None = _grouping(
+        "init configure", "The limit on a monitor's slices. [default: 10000]", "N", values.whole_number(1)
     )
 
     predictions: tuple[Path, ...] = _reading("ingest", "Files of scores.", "PATH", values.path, default=())
@@ -340,9 +348,17 @@ class Options:
         "evaluate compare drift merge", "Count files that seem to be copies of one another."
     )
     complete: bool = _reading("ingest", "No file is still being written, so a last line needs no line end.")
+    on_conflict: str = _reading(
+        "ingest",
+        "Refuse rows that differ from stored ones, count them instead, or set them apart. [default: raise]",
+        "[raise|replace|keep]",
+        values.one_of("raise", "replace", "keep"),
+        default="raise",
+    )
+    append: bool = _reading("ingest", "The rows are new, though they match an earlier file or were deleted.")
 
     key: str | None = _checking(
-        f"{_SINGLE_MODEL} compare trec serve",
+        f"{_SINGLE_MODEL} compare trec serve versions",
         "The metric to test for findings, or to compare models on first. [default: the main one]",
         "KEY",
     )
@@ -365,22 +381,39 @@ class Options:
     html: Path | None = _output(_PRINTING, "Also write a report, with figures.", "OUT", values.output_path)
     title: str | None = _output(f"{_PRINTING} serve", "The heading of the page.", "TEXT")
     save: Path | None = _output(
-        f"{_SINGLE_MODEL} compare",
+        f"{_SINGLE_MODEL} compare versions",
         "Also save the state, to merge or load later.",
         "STATE",
         values.output_path,
     )
     per_query: bool = _output("trec", "Also print each query's own metrics.")
 
-    ttl: float = _other(
-        "init",
-        "How long after its prediction's pane a label may be dated. [default: 3d]",
+    ttl: float | None = _other(
+        "init configure",
+        "Count a label only if it is dated within this of its prediction's pane. [default: no limit]",
         "LENGTH",
         values.duration,
-        default=3 * 86_400.0,
     )
-    default_label: str | None = _other("init", "The label of a prediction that gets none.", "VALUE")
-    no_settle: bool = _other("ingest", "Leave all panes open, since more of their rows will come.")
+    default_label: str | None = _other("init configure", "The label of a prediction that gets none.", "VALUE")
+    unset: tuple[str, ...] = _other(
+        "configure",
+        "Give a setting, such as ttl or by, its default again. It may repeat.",
+        "NAME",
+        default=(),
+    )
+    model_version: str | None = _other(
+        "ingest report delete",
+        "The version of the model. By default ingest takes default, report the first, and delete all.",
+        "NAME",
+    )
+    ids: tuple[str, ...] = _other(
+        "delete", "Delete the predictions and labels with these ids.", "A B...", default=(), repeat="words"
+    )
+    source: str | None = _other(
+        "delete", "Delete what this file, or this source of a state, brought.", "NAME"
+    )
+    before: str | None = _other("compact", "Fold the panes that ended by this date or time.", "TIME")
+    no_settle: bool = _other("ingest", "Leave the new panes provisional, and the cache as it is.")
     settle_after: float | None = _other(
         "ingest serve",
         "Settle the panes that ended so long ago, whether or not labels have come.",

@@ -36,6 +36,7 @@ register_metrics(
     _total("duplicates", "Duplicates", "Predictions and labels with an id already seen."),
     _count("open", "Open", "Predictions that have not settled yet."),
     _total("whole", "Whole rows", "Rows that came with their labels."),
-    _total("late", "Late", "Rows that came after their pane had settled, and do not count."),
+    _total("late", "Late", "Rows that came after their pane was compacted or evicted, and do not count."),
+    _total("conflicts", "Conflicts", "Rows that differed from stored ones, and were set apart."),
     _count("overdue", "Overdue", "Labels that are dated too late to count."),
 )

@@ -6,19 +6,22 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
 
+import sqlalchemy as sa
+
 from streameval._formatting import format_number
 from streameval._text import join_with_and
 from streameval.errors import InputError, message_of
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey
-from streameval.monitoring.store import queries
-from streameval.monitoring.store.database import Session
-from streameval.monitoring.store.layout import END_OF_TIME, Layout
+from streameval.monitoring.store import queries, schema
+from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.monitor import provisional_notes
-from streameval.monitoring.store.panes import Contents, Pane, any_provisional, panes_between
+from streameval.monitoring.store.panes import Pane, any_provisional, by_window
 from streameval.monitoring.store.queries import Span
+from streameval.monitoring.store.schema import END_OF_TIME
+from streameval.monitoring.store.states import Contents
 from streameval.monitoring.store.status import Status, read_status, status_as_json_dict, status_value_text
-from streameval.monitoring.store.store import Store, versions_of, windowed_of
+from streameval.monitoring.store.store import History, Store, windowed_of
 from streameval.output.document import Statement, Table
 from streameval.output.results import MonitorSpan, ReferencePeriod, Results, Section
 from streameval.output.statements import estimate_sentence, has_rows_on_both_sides, how_far_moved
@@ -53,6 +56,7 @@ class Query:
     end: Any = None
     reference: Any = None
     key: str | None = None
+    model_version: str | None = None  # None stands for the first.
     slice: SliceKey | None = None  # If set, this slice stands in the place of all rows.
     recent_only: bool = False  # Whether a query without a start takes only the last few windows.
     fallback_window: Duration | None = None  # Findings use it if the reference would cut through a `window`.
@@ -69,33 +73,33 @@ class _Reference(NamedTuple):
 
 def monitor_results(store: Store, query: Query) -> Results:
     """Return the results of the windows in a query's span, all from one snapshot of the monitor."""
-    layout = store.layout
-    checked_key(layout, query.key)
-    with store.database.reading() as session:
+    with store.reading(query.model_version) as history:
+        layout = history.layout
+        checked_key(layout, query.key)
         span = queries.pane_span(layout, query.start, query.end, names=("from", "to"))
         if query.recent_only and query.start is None:
-            span = recent_span(session, store, query.window, span[1])
-        results, windows = _read_windows(session, store, query, span)
+            span = recent_span(history, query.window, span[1])
+        results, windows = _read_windows(history, query, span)
         if layout.spec.models:
             return results
-        status = read_status(session, store)
+        status = read_status(history)
         results.monitor = _monitor_span(layout, query.window, windows, status["pending"])
         results.findings_requested = query.reference is not None or query.key is not None
         reference, drift = None, {}
         try:
             if query.reference is not None:
-                reference = _read_reference(session, store, query)
-                drift = _drift_by_window(session, store, query, reference, windows)
-                found = cached_findings(session, store, query, reference.span, span)
+                reference = _read_reference(history, query)
+                drift = _drift_by_window(history, query, reference, windows)
+                found = cached_findings(history, query, reference.span, span)
                 results.findings = found if query.slice is None else findings_in_slice(found, query.slice)
                 results.reference = _reference_period(results, layout, reference)
             elif layout.by and windows:
                 results.findings = weak_slices(results.accumulator, query.key)
         except InputError as error:
             results.findings_error = message_of(error)
-    # A reference that proved usable stays where it is, even if older rows come later.
-    if reference is not None and results.findings_error is None:
-        queries.pin_reference(store, reference.pin_name, reference.span)
+        # A reference that proved usable stays where it is, even if older rows come later.
+        if reference is not None and results.findings_error is None:
+            queries.pin_reference(history, reference.pin_name, reference.span)
     results.sections = [_drift_section(results, drift, reference), _health_section(results, status)]
     return results
 
@@ -107,37 +111,45 @@ def checked_key(layout: Layout, key: str | None) -> str | None:
     return key
 
 
-def recent_span(session: Session, store: Store, window: Duration, stop: int = END_OF_TIME) -> Span:
+def recent_span(history: History, window: Duration, stop: int = END_OF_TIME) -> Span:
     """Return the span of the last 14 windows that hold rows before `stop`, or 48 if they are under a day.
 
     Windows in the future count only if there are no others.
     """
-    layout = store.layout
+    layout = history.layout
     count = 14 if times.max_seconds(times.parse_length("window", window)) >= 86_400 else 48
-    last_pane_before = "SELECT max(pane) FROM panes WHERE pane < ? AND stage != 'evicted'"
+    table = schema.panes
+    retained = sa.select(table.c.pane).where(table.c.model == history.model, table.c.stage != "evicted")
+
+    def last_pane_before(number: int) -> int | None:
+        last: int | None = history.session.scalar(
+            retained.where(table.c.pane < number).order_by(table.c.pane.desc()).limit(1)
+        )
+        return last
+
     grid = layout.windows(window).grid
     next_window = layout.grid.index(grid.start(grid.index(layout.tick("now", None)) + 1))
-    if stop == END_OF_TIME and session.scalar(last_pane_before, next_window) is not None:
+    if stop == END_OF_TIME and last_pane_before(next_window) is not None:
         stop = next_window
     first = stop
     for _ in range(count):
-        if (pane := session.scalar(last_pane_before, first)) is not None:
+        if (pane := last_pane_before(first)) is not None:
             first = _first_pane_of_window(layout, window, pane)
     return first, stop
 
 
-def cached_findings(session: Session, store: Store, query: Query, reference: Span, span: Span) -> Findings:
+def cached_findings(history: History, query: Query, reference: Span, span: Span) -> Findings:
     """Return the changes since the reference in the whole windows of a span."""
-    layout, window = store.layout, query.window
+    layout, window = history.layout, query.window
     if any(_first_pane_of_window(layout, window, edge) != edge for edge in reference):
         window = query.fallback_window or window
     stop = span[1] if span[1] == END_OF_TIME else _first_pane_of_window(layout, window, span[1])
     current_window = layout.windows(window).grid.index(layout.tick("now", None))
-    panes = panes_between(session, *reference) + panes_between(session, max(span[0], reference[1]), stop)
-    return store.cached(
+    panes = history.panes_between(*reference) + history.panes_between(max(span[0], reference[1]), stop)
+    return history.cached(
         key=("findings", str(window), query.key, reference, span[0], stop, current_window),
-        versions=versions_of(panes),
-        compute=lambda: queries.find_changes(session, store, window, reference, (span[0], stop), query.key),
+        panes=panes,
+        compute=lambda: queries.find_changes(history, window, reference, (span[0], stop), query.key),
         nbytes_of=lambda findings: 0,
     )
 
@@ -148,25 +160,25 @@ def _first_pane_of_window(layout: Layout, window: Duration, pane: int) -> int:
     return layout.grid.index(grid.start(grid.index(layout.grid.start(pane))))
 
 
-def _read_windows(session: Session, store: Store, query: Query, span: Span) -> tuple[Results, _Windows]:
+def _read_windows(history: History, query: Query, span: Span) -> tuple[Results, _Windows]:
     """Return the metrics of a span, without findings, and the panes of its windows that were not evicted."""
-    layout, panes = store.layout, panes_between(session, *span)
-    windows = store.by_window(query.window, panes)
-    slice_count = session.scalar("SELECT count(*) FROM slices")
+    layout, panes = history.layout, history.panes_between(*span)
+    windows = by_window(layout, query.window, panes)
+    slice_count = history.session.count(schema.slices)
     if len(windows) > (limit := min(_MAX_WINDOWS, _MAX_WINDOWS_TIMES_SLICES // (1 + slice_count))):
         raise InputError(
             f"This span has {len(windows):,} windows, and one report on this monitor takes {limit:,}.\n"
             "Pass a longer window, or a shorter span."
         )
-    contents = {
-        index: _narrowed(layout, store.contents(session, windows[index]), query.slice) for index in windows
-    }
+    contents = {index: _narrowed(layout, history.contents(windows[index]), query.slice) for index in windows}
     retained = [pane for window in windows.values() for pane in window]
     notes = provisional_notes(layout, retained)
     if len(retained) < len(panes):
         notes.append("Some windows of this span were evicted, and are in none of these figures.")
     accumulator = windowed_of(layout.windowed(query.window), contents)
-    return Results.of(accumulator, source=store.database.path.name, input_notes=notes, key=query.key), windows
+    return Results.of(
+        accumulator, source=history.store.database.title, input_notes=notes, key=query.key
+    ), windows
 
 
 def _monitor_span(layout: Layout, window: Duration, windows: _Windows, pending: int) -> MonitorSpan:
@@ -190,11 +202,11 @@ def _narrowed(layout: Layout, contents: Contents, key: SliceKey | None) -> Conte
     return Contents(state, contents.rows if state.slices.positions else 0)
 
 
-def _read_reference(session: Session, store: Store, query: Query) -> _Reference:
-    layout, window = store.layout, query.fallback_window or query.window
-    name, span = queries.resolve_reference(session, store, query.reference, window)
-    panes = queries.retained_panes(session, layout, span)
-    state = _narrowed(layout, store.contents(session, panes), query.slice).labelled.overall
+def _read_reference(history: History, query: Query) -> _Reference:
+    layout, window = history.layout, query.fallback_window or query.window
+    name, span = queries.resolve_reference(history, query.reference, window)
+    panes = queries.retained_panes(history, span)
+    state = _narrowed(layout, history.contents(panes), query.slice).labelled.overall
     return _Reference(name, span, panes, queries.evaluator_with_state(layout, state).compute())
 
 
@@ -209,12 +221,12 @@ def _reference_period(results: Results, layout: Layout, reference: _Reference) -
 
 
 def _drift_by_window(
-    session: Session, store: Store, query: Query, reference: _Reference, windows: _Windows
+    history: History, query: Query, reference: _Reference, windows: _Windows
 ) -> dict[datetime, Report]:
     """Return the drift of the newest few provisional windows, by their start. Only the last has intervals."""
     if query.slice is not None:  # The scores of unlabelled rows are not kept by slice.
         return {}
-    grid, (_, reference_stop) = store.layout.windows(query.window).grid, reference.span
+    grid, (_, reference_stop) = history.layout.windows(query.window).grid, reference.span
     later = [
         index
         for index, panes in windows.items()
@@ -223,7 +235,7 @@ def _drift_by_window(
     try:
         return {
             grid.start_datetime(index): queries.cached_drift_report(
-                session, store, reference.panes, windows[index], has_intervals=index == later[-1]
+                history, reference.panes, windows[index], has_intervals=index == later[-1]
             )
             for index in later[-_MAX_DRIFT_WINDOWS:]
         }

@@ -27,19 +27,20 @@ from streameval.errors import Error, FormatError, InputError, StoreError, messag
 from streameval.inputs import times
 from streameval.monitoring.report import Query, monitor_results
 from streameval.monitoring.store import settling
+from streameval.monitoring.store.panes import by_window
 from streameval.monitoring.store.store import Store
 from streameval.slicing.timeline import pane_after_reference
 from streameval.slicing.windowed import pane_range_between
 
 _SETTLE_EVERY_SECONDS = 60.0
-_QUIET_SECONDS = 3600.0  # A pane settles only when it has taken no row for this long.
 _LOG = logging.getLogger("streameval.monitoring.service")
 
 
 def check(store: Store, defaults: Query) -> None:
     """Raise at startup if the default window or reference would make every search for findings fail."""
-    store.by_window(defaults.window, [])  # This refuses a window that would cut the panes.
-    windows = store.layout.windows(defaults.window)
+    layout = store.current_layout()
+    by_window(layout, defaults.window, [])  # This refuses a window that would cut the panes.
+    windows = layout.windows(defaults.window)
     if isinstance(defaults.reference, str):
         pane_after_reference(windows, 0, defaults.reference)
     else:
@@ -62,7 +63,9 @@ def application(store: Store, defaults: Query, token: str | None, title: str | N
 
     @app.get("/report")
     def report() -> Response:
-        results = monitor_results(store, parse_query(store.layout, defaults, request.args.to_dict()))
+        results = monitor_results(
+            store, parse_query(store.current_layout(), defaults, request.args.to_dict())
+        )
         return Response(replace(results, wording=for_clients).to_json(), mimetype="application/json")
 
     @app.get("/metrics")
@@ -115,7 +118,7 @@ def settle_forever(store: Store, defaults: Query, title: str | None, settle_afte
     while True:
         try:
             until = None if settle_after is None else times.ticks_ago(settle_after)
-            settling.settle(store, until, settling.SettlePolicy(busy_since=times.now() - _QUIET_SECONDS))
+            settling.settle(store, until)
             if not has_drawn:
                 dashboard_page(store, defaults, {}, "", title)
                 has_drawn = True

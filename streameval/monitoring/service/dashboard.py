@@ -17,8 +17,10 @@ from streameval.monitoring.report import Query, monitor_results
 from streameval.monitoring.service.wording import for_clients
 from streameval.monitoring.store import queries
 from streameval.monitoring.store.layout import Layout
+from streameval.monitoring.store.panes import by_window
 from streameval.monitoring.store.store import Store
 from streameval.monitoring.store.validation import slice_value_text
+from streameval.monitoring.store.versions import version_numbers
 from streameval.output.compose import to_document
 from streameval.output.document import Document, Statement
 from streameval.output.html import to_html
@@ -36,7 +38,14 @@ _DRAWING_LOCK = threading.Lock()
 
 def parse_query(layout: Layout, defaults: Query, parameters: Mapping[str, str]) -> Query:
     """Return the query that a URL's parameters ask for. An empty parameter leaves the default."""
-    allowed = ["from", "to", "window", "key", *(_SLICE_PREFIX + column for column in layout.by)]
+    allowed = [
+        "from",
+        "to",
+        "window",
+        "key",
+        "model_version",
+        *(_SLICE_PREFIX + column for column in layout.by),
+    ]
     if unknown := [name for name in parameters if name not in allowed]:
         raise InputError(f"There is no parameter {show(unknown[0])}.\nUse {join_with_and(allowed)}.")
     slices = [
@@ -52,6 +61,7 @@ def parse_query(layout: Layout, defaults: Query, parameters: Mapping[str, str]) 
         end=_seconds_or_text(parameters.get("to", "")),
         window=times.length_text(times.parse_length("window", parameters.get("window") or defaults.window)),
         key=parameters.get("key") or defaults.key,
+        model_version=parameters.get("model_version") or defaults.model_version,
         slice=with_crossed_slices(slices)[-1] if slices else None,
         fallback_window=defaults.window,
     )
@@ -70,11 +80,11 @@ def dashboard_page(
     """Return the dashboard's HTML and HTTP status. They are cached until the monitor changes."""
     with _DRAWING_LOCK:
         with store.database.reading() as session:
-            commits, is_empty = session.get_fact("commits"), session.scalar("SELECT 1 FROM panes") is None
+            clock, is_empty = session.facts["clock"], not version_numbers(session)
         examples = _example_commands(store, base_url) if is_empty else []
         return store.cached(
             key=("page", *parameters.items(), base_url if is_empty else ""),
-            versions=(commits, times.now() // _MAX_PAGE_AGE_SECONDS),
+            revisions=(clock, times.now() // _MAX_PAGE_AGE_SECONDS),
             compute=lambda: _render(store, defaults, parameters, examples, title),
             nbytes_of=lambda response: len(response[0]),
         )
@@ -87,7 +97,7 @@ def _render(
     link = partial(_slice_url, parameters)
     document, status, query = Document("Monitor"), 200, defaults
     try:
-        query = parse_query(store.layout, defaults, parameters)
+        query = parse_query(store.current_layout(), defaults, parameters)
         if not examples:
             results = monitor_results(store, replace(query, recent_only=True))
             document = to_document(replace(results, wording=for_clients), for_page=True, link=link)
@@ -99,7 +109,7 @@ def _render(
         replace(document, title=title),
         for_clients,
         "dashboard.html",
-        tab=f"{title}: {store.database.path.name}",
+        tab=f"{title}: {store.database.title}",
         examples=examples,
         all_rows_url=link(ALL_ROWS) if query.slice else None,
         form=_form_fields(store, query, parameters),
@@ -117,13 +127,22 @@ def _slice_url(parameters: Mapping[str, str], key: SliceKey) -> str:
 
 def _form_fields(store: Store, query: Query, parameters: Mapping[str, str]) -> dict[str, object]:
     """Return what the form in dashboard.html needs. A menu is its name, title, current value and choices."""
+    with store.database.reading() as session:
+        layout, model_versions = store.layout_in(session), list(version_numbers(session))
     current = times.length_text(times.parse_length("window", query.window))
     windows = [
         (window, _WINDOW_TITLES.get(window, window))
         for window in dict.fromkeys([*_WINDOW_TITLES, current])
-        if window == current or _holds_whole_panes(store, window)
+        if window == current or _holds_whole_panes(layout, window)
     ]
-    keys = [(key, describe(key).title) for key in keys_to_test(store.layout.spec)]
+    keys = [(key, describe(key).title) for key in keys_to_test(layout.spec)]
+    menus = [
+        ("window", "Window", current, windows),
+        ("key", "Metric", query.key or queries.default_key(layout), keys),
+    ]
+    if len(model_versions) > 1:
+        choices = [(name, name) for name in model_versions]
+        menus.append(("model_version", "Version", query.model_version or model_versions[0], choices))
     start, end = parameters.get("from", ""), parameters.get("to", "")
     # A browser's date picker would drop any other form of time.
     are_dates = all(re.fullmatch(r"\d{4}-\d\d-\d\d", time) for time in (start, end) if time)
@@ -131,25 +150,22 @@ def _form_fields(store: Store, query: Query, parameters: Mapping[str, str]) -> d
         "start": start,
         "end": end,
         "input_type": "date" if are_dates else "text",
-        "menus": [
-            ("window", "Window", current, windows),
-            ("key", "Metric", query.key or queries.default_key(store.layout), keys),
-        ],
+        "menus": menus,
         "hidden": [(name, value) for name, value in parameters.items() if name.startswith(_SLICE_PREFIX)],
     }
 
 
-def _holds_whole_panes(store: Store, window: str) -> bool:
+def _holds_whole_panes(layout: Layout, window: str) -> bool:
     try:
-        store.by_window(window, [])
+        by_window(layout, window, [])
     except InputError:
         return False
-    return times.max_seconds(times.parse_length("window", window)) >= times.max_seconds(store.layout.step)
+    return times.max_seconds(times.parse_length("window", window)) >= times.max_seconds(layout.step)
 
 
 def _example_commands(store: Store, base_url: str) -> list[str]:
     """Return three shell commands, which post a prediction, post its label, and ingest a file."""
-    layout, now = store.layout, round(times.now())
+    layout, now = store.current_layout(), round(times.now())
     label, score = layout.reader.schema.example if layout.takes_ids else (1, 0.5)
     by = {"by": dict.fromkeys(layout.by, "some value")} if layout.by else {}
     bodies = {
@@ -161,5 +177,5 @@ def _example_commands(store: Store, base_url: str) -> list[str]:
         f"curl {shlex.quote(base_url + route)} {headers} -d {shlex.quote(json.dumps(body))}"
         for route, body in bodies.items()
     ]
-    path = shlex.quote(store.database.path.name)
+    path = shlex.quote(store.database.short_location)
     return [*posts, f"streameval monitor ingest {path} rows.csv --label y --score p --time ts"]

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from flask import abort, request
 
 from streameval._text import join_with_and, show
-from streameval.errors import InputError, fault_of
+from streameval.errors import ConflictError, InputError, fault_of
 from streameval.monitoring.service.wording import for_clients
 from streameval.monitoring.store.monitor import add_labels, add_predictions, late_notes
 from streameval.monitoring.store.store import Store
@@ -21,8 +21,10 @@ _PREDICTION_FIELDS = {
     "by": "by",
     "weights": "sample_weight",
     "units": "unit",
+    "model_version": "model_version",
+    "on_conflict": "on_conflict",
 }
-_LABEL_FIELDS = {"ids": "ids", "labels": "y_true", "time": "time"}
+_LABEL_FIELDS = {"ids": "ids", "labels": "y_true", "time": "time", "on_conflict": "on_conflict"}
 
 _Response: TypeAlias = tuple[dict[str, object], int]  # The JSON and the HTTP status.
 
@@ -47,9 +49,10 @@ def _add_rows(
         name = missing[0]
         return _bad_request(f"The body lacks {name}.\nSend at least {join_with_and(required)}.", name)
     try:
-        counts = add(store, *map(body.get, fields))
+        counts = add(store, *map((body | {"on_conflict": body.get("on_conflict") or "raise"}).get, fields))
     except InputError as error:
-        return _restate(error, {argument: name for name, argument in fields.items()}, body)
+        answer, status = _restate(error, {argument: name for name, argument in fields.items()}, body)
+        return answer, 409 if isinstance(error, ConflictError) else status
     return {**counts, "notes": late_notes(counts)}, 200
 
 

@@ -1,7 +1,7 @@
-"""`Monitor` and its storage, which is one SQLite file.
+"""`Monitor` and its storage, which is a SQLite file or a PostgreSQL database.
 
-Time is cut into *panes* of equal length. A prediction or label that comes with an id is stored as an *open
-row*. Once no more labels can count, its pane *settles*: the open rows are added to the pane's accumulator
-state and deleted. Until then, the pane's results are *provisional*. A *tick* is a time in microseconds since
+Every prediction and label is kept as a row, and the two are joined by id when they are read. Time is cut into
+*panes* of equal length, and a pane's accumulator state is only a cache of its rows. A pane is *provisional*
+until it *settles*, which says that its labels have had time to come. A *tick* is a time in microseconds since
 1970. docs/reference/monitor-rules.md has the rules.
 """

@@ -4,13 +4,15 @@ None of this reads the database, so it runs before the write lock is taken.
 """
 
 import json
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from streameval._text import pluralize
 from streameval._types import Array, Label, Mask
+from streameval.core.evaluator import engine_of, read_state
 from streameval.errors import Fault, InputError, bad_value
 from streameval.inputs.arrays import is_missing, to_array
 from streameval.inputs.indexes import require_aligned
@@ -19,129 +21,205 @@ from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, WEIGHTS, Categori
 from streameval.inputs.slices import SliceKey, read_by
 from streameval.inputs.times import TimeReader, without_zone
 from streameval.monitoring.store import validation
-from streameval.monitoring.store.layout import END_OF_TIME, Layout
+from streameval.monitoring.store.layout import Layout
+from streameval.monitoring.store.schema import UNDATED
 from streameval.monitoring.store.validation import Position
+from streameval.slicing.windowed import Windowed
 
-UNDATED = -END_OF_TIME  # The stored time of a label that came without one.
 _MAX_WEIGHT = 1e15  # No number of such rows can overflow a total.
-_MAX_TEXT_LENGTH = 1000  # For an id, a unit, a label or a slice value.
-_NOT_STORABLE = "which cannot be stored", f"Use valid text of 1 to {_MAX_TEXT_LENGTH:,} characters."
+# For an id, a unit, a label or a slice value. PostgreSQL cannot index more bytes.
+_MAX_TEXT_LENGTH, _MAX_TEXT_BYTES = 1000, 2000
+_NOT_STORABLE = (
+    "which cannot be stored",
+    f"Use valid text of 1 to {_MAX_TEXT_LENGTH:,} characters, and at most {_MAX_TEXT_BYTES:,} bytes.",
+)
 
 
 @dataclass(frozen=True)
-class PredictionBatch:
-    """Valid predictions as the columns of their table, sorted by id."""
+class Batch:
+    """Valid predictions or labels, as the columns of their table.
 
-    ids: Array
-    panes: Array
-    times: Array
-    scores: Array  # A float, or for many classes the bytes of a row of floats.
-    weights: Array
-    units: Array  # Empty text if the rows have no units.
-    slices: Array  # Each row's slice values, as a JSON list.
-    slice_keys: dict[SliceKey, Position]  # Each slice, with its first row.
-    skipped: int  # The number of rows that were left out for a missing value.
+    Attributes:
+        columns: The arrays by the names of the table's columns. One that is left out takes its default.
+        positions: Each row's index in the caller's batch.
+        skipped: The number of rows that were left out for a missing value.
+        constraints: What the monitor must check against its earlier rows.
+    """
 
+    columns: dict[str, Array]
+    positions: Array
+    skipped: int
+    constraints: validation.Constraints
 
-@dataclass(frozen=True)
-class LabelBatch:
-    """Valid labels as the columns of their table, sorted by id."""
+    def __len__(self) -> int:
+        return len(self.positions)
 
-    ids: Array
-    times: Array
-    labels: Array
-    negatives: dict[Label, Position]  # Labels that the settings do not name, each with its first row.
-    skipped: int  # The number of rows that were left out for a missing value.
+    def take(self, rows: Array | slice) -> "Batch":
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        return replace(self, columns=columns, positions=self.positions[rows])
 
 
 def read_predictions(
     layout: Layout, ids: Any, y_score: Any, time: Any, by: Any, sample_weight: Any, unit: Any
-) -> PredictionBatch:
+) -> Batch:
     """Validate and convert the arguments of `Monitor.add_predictions`."""
     require_aligned(
         {"ids": ids, "y_score": y_score, "time": time, "by": by, "sample_weight": sample_weight, "unit": unit}
     )
-    reader, id_texts = layout.reader, _read_ids_as_text("ids", ids)
-    if time is None:
-        raise InputError("time is None.\nPass each prediction's own time, so that a replay changes nothing.")
-    if unit is not None and not layout.spec.has_intervals:
-        raise InputError(
-            "unit is for intervals, and this monitor has none.\nCreate it with a Resampled template."
-        )
-    ticks = _broadcast_to_ids("time", TimeReader(None, layout.timezone).read(time), id_texts)
-    scores = to_array(y_score, "y_score")
-    _require_row_per_id("y_score", scores, id_texts)
-
-    # The reader takes complete rows, so each score is paired with a label that is known to be valid.
-    example_label, example_score = reader.schema.example
-    if not scores.size:
-        y_score = np.zeros((0, *np.shape(example_score)))
-    rows = reader.read((np.full(id_texts.shape, example_label), y_score, sample_weight))
-    scores = rows.columns[PREDICTION].astype(float)
-    if scores.ndim > 1:
-        scores = np.array([row.tobytes() for row in scores.astype("<f8")], object)
-    weights, is_kept = rows.columns.get(WEIGHTS, np.ones(rows.size)), _not_skipped(rows)
-    if (is_too_heavy := is_kept & (weights > _MAX_WEIGHT)).any():
-        row = int(is_too_heavy.argmax())
-        raise rows.error("sample_weight", row, weights[row], "which is over 1e15", "Scale the weights down.")
-
-    units = np.array("", object) if unit is None else _read_ids_as_text("unit", unit)
-    units = _broadcast_to_ids("unit", units, id_texts)
-    slices, slice_keys = _read_slices(layout, {} if by is None else by, id_texts)
-    id_texts = id_texts.reshape(-1)
-    order = _kept_rows_by_id(id_texts, is_kept)
-    return PredictionBatch(
-        ids=id_texts[order],
-        panes=layout.grid.indexes(ticks)[order],
-        times=ticks[order],
-        scores=scores[order],
-        weights=weights[order],
-        units=units[order],
-        slices=slices[order],
-        slice_keys=slice_keys,
-        skipped=rows.size - len(order),
-    )
+    layout.require_ids()
+    id_texts = read_ids_as_text("ids", ids)
+    columns, slices = _read_times_and_slices(layout, id_texts, time, by)
+    scores, is_kept = _read_scores(layout, id_texts, y_score, sample_weight, unit)
+    constraints = validation.Constraints(slices=slices, has_units=unit is not None)
+    return _sorted_by_id({"id": id_texts.reshape(-1), **columns, **scores}, is_kept, constraints)
 
 
-def read_labels(layout: Layout, ids: Any, y_true: Any, time: Any) -> LabelBatch:
+def read_labels(layout: Layout, ids: Any, y_true: Any, time: Any) -> Batch:
     """Validate and convert the arguments of `Monitor.add_labels`."""
     require_aligned({"ids": ids, "y_true": y_true, "time": time})
-    reader, id_texts = layout.reader, _read_ids_as_text("ids", ids)
-    raw_labels = to_array(y_true, "y_true")
-    _require_row_per_id("y_true", raw_labels, id_texts)
+    layout.require_ids()
+    id_texts = read_ids_as_text("ids", ids)
+    labels, is_kept, negatives = _read_labels(layout, id_texts, y_true)
+    columns = {
+        "id": id_texts.reshape(-1),
+        "time": _broadcast_to_ids("time", _read_label_times(layout, time), id_texts),
+        "label": _of_each_row(labels, str),
+        "number": _of_each_row(labels, lambda label: label if isinstance(label, int) else None),
+    }
+    return _sorted_by_id(columns, is_kept, validation.Constraints(negatives=negatives))
 
-    # The reader takes complete rows, so each label is paired with a score that is known to be valid.
-    example_score = np.array(reader.schema.example[1])
-    rows = reader.read((y_true, np.broadcast_to(example_score, (id_texts.size, *example_score.shape)), None))
-    is_kept = _not_skipped(rows)
-    labels = Categorical.of(raw_labels.reshape(-1)[is_kept].tolist())
-    distinct: list[Any] = [*map(as_label, labels.values)]
-    negative_codes = [code for code, label in enumerate(distinct) if label not in reader.schema.labels]
-    negatives = {}
-    for code in negative_codes[:2]:  # A monitor takes only one, so the second is enough to refuse the batch.
-        row = int(np.flatnonzero(is_kept)[np.argmax(labels.codes == code)])
-        if not is_storable(label := distinct[code]):
-            raise rows.error("y_true", row, label, *_NOT_STORABLE)
-        negatives[label] = rows.position(row)
 
-    ticks = _broadcast_to_ids("time", _read_label_times(layout, time), id_texts)
-    id_texts = id_texts.reshape(-1)
-    order = _kept_rows_by_id(id_texts, is_kept)
-    label_of_row = np.empty(len(id_texts), object)
-    label_of_row[is_kept] = np.array(distinct, object)[labels.codes]
-    return LabelBatch(id_texts[order], ticks[order], label_of_row[order], negatives, rows.size - len(order))
+def read_scored_rows(layout: Layout, arguments: Mapping[str, Any]) -> Batch:
+    """Validate and convert a classifier's rows that have labels and no ids, as a file's reader gives them.
+
+    A row with a missing value is kept without its score, so that reports count it as skipped.
+    """
+    rows = np.arange(len(arguments["time"]))
+    columns, slices = _read_times_and_slices(layout, rows, arguments["time"], arguments.get("by"))
+    scores, has_score = _read_scores(layout, rows, *map(arguments.get, ("y_score", "sample_weight", "unit")))
+    labels, has_label, negatives = _read_labels(layout, rows, arguments["y_true"])
+    columns |= scores | {"label": _of_each_row(labels, str)}
+    if (is_skipped := ~(has_score & has_label)).any():
+        name = "score" if "score" in columns else "scores"
+        columns[name] = np.where(is_skipped, np.array(None), columns[name])
+        if "weight" in columns:
+            columns["weight"] = np.where(is_skipped, 1.0, columns["weight"])
+    return Batch(columns, rows, 0, validation.Constraints(slices, negatives, has_units="unit" in columns))
+
+
+def read_other_rows(layout: Layout, arguments: Mapping[str, Any], windowed: Windowed) -> Batch:
+    """Convert any other kind of model's rows to JSON. They are validated by adding them to `windowed`."""
+    windowed.update(**arguments)
+    rows = np.arange(len(arguments["time"]))
+    columns, slices = _read_times_and_slices(layout, rows, arguments["time"], arguments.get("by"))
+    of_model = {name: values for name, values in arguments.items() if name not in ("time", "by")}
+    columns["arguments"] = np.array([*map(_compact_json, _as_rows(of_model))], object)
+    constraints = validation.constraints_of(engine_of(windowed).task, read_state(windowed))
+    return Batch(columns, rows, 0, constraints._replace(slices=slices))
 
 
 def is_storable(value: Label) -> bool:
     """Return whether a value is a 64-bit integer, or valid Unicode that is neither empty nor too long."""
     if isinstance(value, int):
         return abs(value) < 2**63
-    return 0 < len(value) <= _MAX_TEXT_LENGTH and value.encode(errors="replace").decode() == value
+    encoded = value.encode(errors="replace")
+    fits = 0 < len(value) <= _MAX_TEXT_LENGTH and len(encoded) <= _MAX_TEXT_BYTES
+    return fits and encoded.decode() == value and "\0" not in value
 
 
-def _kept_rows_by_id(ids: Array, is_kept: Mask) -> Array:
-    """Return the indexes of the kept rows in the order of their ids, which SQLite inserts fastest."""
-    return np.array(sorted(np.flatnonzero(is_kept).tolist(), key=ids.tolist().__getitem__), np.intp)
+def slices_as_json(layout: Layout, values: Sequence[str | None]) -> str:
+    """Return a row's value in each column of `layout.by`, in the form that is stored."""
+    return _compact_json(dict(zip(layout.by, values, strict=True)))
+
+
+_compact_json = json.JSONEncoder(separators=(",", ":"), default=lambda value: value.tolist()).encode
+
+
+def _as_rows(values: Any) -> list[Any]:
+    """Return a column as a list of Python values, or a dict of columns as a list of dicts."""
+    if not isinstance(values, Mapping):
+        return list(values.to_pylist() if hasattr(values, "to_pylist") else values.tolist())
+    return [dict(zip(values, row, strict=True)) for row in zip(*map(_as_rows, values.values()), strict=True)]
+
+
+def _read_times_and_slices(
+    layout: Layout, ids: Array, time: Any, by: Any
+) -> tuple[dict[str, Array], dict[SliceKey, Position]]:
+    """Return the columns that place each prediction in a pane and in slices, and each slice's first row."""
+    if time is None:
+        raise InputError("time is None.\nPass each prediction's own time, so that a replay changes nothing.")
+    ticks = _broadcast_to_ids("time", TimeReader(None, layout.timezone).read(time), ids)
+    slices, first_rows = _read_slices(layout, {} if by is None else by, ids)
+    return {"pane": layout.grid.indexes(ticks), "time": ticks, "slices": slices}, first_rows
+
+
+def _read_scores(
+    layout: Layout, ids: Array, y_score: Any, sample_weight: Any, unit: Any
+) -> tuple[dict[str, Array], Mask]:
+    """Return the columns of the scores and of any weights and units, and which rows miss no value."""
+    if unit is not None and not layout.spec.has_intervals:
+        raise InputError(
+            "unit is for intervals, and this monitor has none.\nCreate it with a Resampled template."
+        )
+    scores = to_array(y_score, "y_score")
+    _require_row_per_id("y_score", scores, ids)
+
+    # The reader takes complete rows, so each score is paired with a label that is known to be valid.
+    example_label, example_score = layout.reader.schema.example
+    if not scores.size:
+        y_score = np.zeros((0, *np.shape(example_score)))
+    rows = layout.reader.read((np.full(ids.shape, example_label), y_score, sample_weight))
+    scores, is_kept = rows.columns[PREDICTION].astype(float), _not_skipped(rows)
+    columns = {"score": scores}
+    if scores.ndim > 1:
+        columns = {"scores": np.array([*map(_compact_json, scores.tolist())], object)}
+    if (weights := rows.columns.get(WEIGHTS)) is not None:
+        if (is_too_heavy := is_kept & (weights > _MAX_WEIGHT)).any():
+            row = int(is_too_heavy.argmax())
+            remedy = "Scale the weights down."
+            raise rows.error("sample_weight", row, weights[row], "which is over 1e15", remedy)
+        columns["weight"] = weights.astype(float)
+    if unit is not None:
+        columns["unit"] = _broadcast_to_ids("unit", read_ids_as_text("unit", unit), ids)
+    return columns, is_kept
+
+
+def _read_labels(layout: Layout, ids: Array, y_true: Any) -> tuple[Categorical, Mask, dict[Label, Position]]:
+    """Return the labels, which rows have one, and the first rows of those that the settings do not name."""
+    reader, raw_labels = layout.reader, to_array(y_true, "y_true")
+    _require_row_per_id("y_true", raw_labels, ids)
+
+    # The reader takes complete rows, so each label is paired with a score that is known to be valid.
+    example_label, example_score = reader.schema.example[0], np.array(reader.schema.example[1])
+    rows = reader.read((y_true, np.broadcast_to(example_score, (ids.size, *example_score.shape)), None))
+    is_kept = _not_skipped(rows)
+    kept = Categorical.of(raw_labels.reshape(-1)[is_kept].tolist())
+    distinct: list[Any] = [
+        *map(as_label, kept.values),
+        example_label,
+    ]  # The last stands in for a missing one.
+    labels = Categorical(np.full(ids.size, len(kept.values)), distinct)
+    labels.codes[is_kept] = kept.codes
+    negatives = {}
+    # A monitor takes only one negative, so the second is enough to refuse the batch.
+    for label in [label for label in distinct if label not in reader.schema.labels][:2]:
+        row = labels.first_row(label)
+        if not is_storable(label):
+            raise rows.error("y_true", row, label, *_NOT_STORABLE)
+        negatives[label] = rows.position(row)
+    return labels, is_kept, negatives
+
+
+def _of_each_row(column: Categorical, convert: Callable[[Any], object]) -> Array:
+    return np.array([*map(convert, column.values)], object)[column.codes]
+
+
+def _sorted_by_id(columns: dict[str, Array], is_kept: Mask, constraints: validation.Constraints) -> Batch:
+    """Return the kept rows in the order of their ids, which an index takes fastest. Equal ids keep theirs."""
+    order = np.array(
+        sorted(np.flatnonzero(is_kept).tolist(), key=columns["id"].tolist().__getitem__), np.intp
+    )
+    return Batch(columns, np.arange(len(is_kept)), len(is_kept) - len(order), constraints).take(order)
 
 
 def _not_skipped(rows: Rows) -> Mask:
@@ -164,12 +242,13 @@ def _broadcast_to_ids(argument: str, values: Array, ids: Array) -> Array:
     return values if values.ndim else np.full(ids.size, values, values.dtype)
 
 
-def _read_ids_as_text(argument: str, values: Any) -> Array:
+def read_ids_as_text(argument: str, values: Any) -> Array:
     """Return ids or units as an array of text, whose shape is () if the caller passed a single one."""
     ids, is_single = read_ids(values, argument)
     texts = [*map(str, ids)]
     # This test of the whole batch is much faster than `is_storable` on each text.
-    if not ("".join(texts).isascii() and all(texts) and max(map(len, texts), default=0) <= _MAX_TEXT_LENGTH):
+    joined, longest = "".join(texts), max(map(len, texts), default=0)
+    if not (joined.isascii() and "\0" not in joined and all(texts) and longest <= _MAX_TEXT_LENGTH):
         for row, text in enumerate(texts):
             if not is_storable(text):
                 raise bad_value(Fault(argument, () if is_single else (row,), *_NOT_STORABLE, value=text))
@@ -206,8 +285,8 @@ def _read_slices(layout: Layout, by: Any, ids: Array) -> tuple[Array, dict[Slice
         for key in layout.slices_task.slices_of(zip(layout.by, values, strict=True)):
             first_rows.setdefault(key, (row,) if ids.ndim else ())
         if len(first_rows) > layout.max_slices:
-            break  # These are enough for `register_slices` to refuse the batch.
-    as_json = [json.dumps(values, separators=(",", ":")) for values in tuples.values]
+            break  # These are enough for the monitor to refuse the batch.
+    as_json = [slices_as_json(layout, values) for values in tuples.values]
     return np.array(as_json, object)[tuples.codes], first_rows
 
 

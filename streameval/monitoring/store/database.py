@@ -1,229 +1,207 @@
-"""Transactions on one SQLite file, from any number of threads and processes."""
+"""Transactions on a monitor's database. `sqlite.py` and `postgres.py` have the little that differs."""
 
-import os
-import sqlite3
+import json
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeAlias
 
-import numpy as np
+import sqlalchemy as sa
 
 from streameval._types import Array
-from streameval.errors import Error, FormatError, InputError, StoreError
-from streameval.monitoring.store import schema
+from streameval.errors import Error, FormatError, InputError
+from streameval.inputs import times
+from streameval.monitoring.store import forks, join, schema
 
 LOCK_TIMEOUT_SECONDS = 60.0
-_MAX_IDLE_SESSIONS = 4
-_PAGES_PER_VACUUM = 4096  # Other writers can take the lock between two steps.
-_ROWS_PER_INSERT = 100  # This takes half the time of one statement for each row.
-_DATABASES: "weakref.WeakSet[Database]" = weakref.WeakSet()
-# The temporary table holds a batch of labels, so that it can be joined with the predictions.
-_SESSION_SETUP = """
-    PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -65536;
-    PRAGMA journal_size_limit = 268435456; PRAGMA temp_store = MEMORY;
-    CREATE TEMP TABLE batch (id TEXT, time INTEGER, label)
-"""
+ROWS_PER_FETCH = 1 << 16
+# The values to insert, by column. An integer stands for the same value in every row.
+ColumnValues: TypeAlias = Mapping[str, Array | int]
+_READ_FACTS = sa.select(*schema.monitor.c["version", "facts"])
+_LOCK_AND_READ_FACTS = _READ_FACTS.with_for_update()
+_WRITE_FACTS = schema.monitor.update()
 
 
-class Session(sqlite3.Connection):
-    """A connection to a monitor's file. A *fact* is a named value in the table `facts`."""
+class Session:
+    """One transaction.
 
-    log_inode: int | None = None  # The write-ahead log that this connection has open.
+    Attributes:
+        facts: The monitor's counters and other single values. A writer's changes to them are committed.
+    """
 
-    def scalar(self, query: str, *parameters: object) -> Any:
-        """Return the first column of a query's first row, or None if it has no rows."""
-        rows = self.execute(query, parameters).fetchall()
-        return rows[0][0] if rows else None
+    def __init__(self, database: "Database", connection: sa.Connection) -> None:
+        self.database, self.connection = database, connection
+        self.facts: dict[str, Any] = {}
 
-    def insert_columns(self, statement: str, columns: Sequence[Array]) -> int:
-        """Run an INSERT that has `{}` in place of its values, and return the number of rows changed."""
-        width = len(columns)
-        values = np.empty((len(columns[0]), width), object)
-        for index, column in enumerate(columns):
-            values[:, index] = column
-        placeholders, changed = f"({', '.join('?' * width)})", 0
-        split = len(values) - len(values) % _ROWS_PER_INSERT
-        for part, row_count in ((values[:split], _ROWS_PER_INSERT), (values[split:], 1)):
-            sql = statement.format(", ".join([placeholders] * row_count))
-            changed += self.executemany(sql, part.reshape(-1, row_count * width).tolist()).rowcount
-        return changed
+    def execute(self, statement: sa.Executable, parameters: Any = None) -> sa.CursorResult[Any]:
+        return self.connection.execute(statement, parameters)
 
-    def get_fact(self, name: str) -> Any:
-        """Return the value of a fact, or None if it was never set."""
-        return self.scalar("SELECT value FROM facts WHERE name = ?", name)
+    def rows(self, query: sa.Executable) -> Sequence[Any]:
+        return self.execute(query).all()
 
-    def set_fact(self, name: str, value: object, on_conflict: str = "excluded.value") -> None:
-        """Store a fact. `on_conflict` is the SQL for its new value, if it exists already."""
-        self.execute(
-            f"INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = {on_conflict}",
-            (name, value),
-        )
+    def column(self, query: sa.Executable) -> Sequence[Any]:
+        """Return the first value of each of a query's rows."""
+        return self.execute(query).scalars().all()
+
+    def scalar(self, query: sa.Executable) -> Any:
+        """Return the first value of a query's first row, or None if it has no rows."""
+        return self.execute(query).scalar()
+
+    def count(self, table: sa.FromClause, *conditions: join.Expression) -> int:
+        return int(self.scalar(sa.select(sa.func.count()).select_from(table).where(*conditions)))
+
+    def chunks(self, query: sa.Select[Any], size: int = ROWS_PER_FETCH) -> Iterator[Sequence[Any]]:
+        """Yield a query's rows `size` at a time, so that memory does not grow with their number."""
+        with self.execute(query.execution_options(yield_per=size)) as result:
+            yield from result.partitions(size)
+
+    def insert_columns(self, table: sa.Table, columns: ColumnValues) -> None:
+        """Insert many rows, in the way that this database is fastest at."""
+        if next(len(values) for values in columns.values() if not isinstance(values, int)):
+            self.database.bulk_load(self.connection, table, columns)
+
+    def is_in(self, column: join.Expression, values: Sequence[Any]) -> join.Expression:
+        """Return the condition that a column has one of these texts or integers, however many there are."""
+        return self.database.is_in(column, json.dumps(values))
+
+    def table_of(self, texts: Sequence[str]) -> sa.TableValuedAlias:
+        """Return a table to join with, whose column `value` has these texts."""
+        return self.database.table_of(json.dumps(texts))
 
     def increment(self, **counts: int) -> None:
         """Add to the facts that are counters."""
         for name, count in counts.items():
-            if count:
-                self.set_fact(name, count, on_conflict="value + excluded.value")
+            self.facts[name] = self.facts.get(name, 0) + count
 
-    def advance_time(self, name: str, tick: int | None) -> None:
-        """Move a fact that holds a time forward to `tick`, but never back."""
-        if tick is not None and ((stored := self.get_fact(name)) is None or tick > stored):
-            self.set_fact(name, tick)
+    def take_ticks(self, count: int = 1) -> int:
+        """Return the first of `count` ticks, near the present, that are later than any returned before."""
+        first: int = max(times.ticks_ago(0), self.facts.get("clock", 0) + 1)
+        self.facts["clock"] = first + count - 1
+        return first
 
 
-class Database:
-    """A monitor's SQLite file, with a pool of connections. It restates SQLite's errors for the user."""
+class Database(ABC):
+    """A monitor's database, with a pool of connections. It restates the driver's errors for the user.
 
-    def __init__(
-        self, path: str | os.PathLike[str], initialize: Callable[[Session], None] | None = None
-    ) -> None:
-        """Open a file and migrate it. With `initialize`, create it and call that in its first transaction."""
-        self.path, self.name = Path(path).absolute(), repr(os.fspath(path))
-        self._log_path = Path(f"{self.path.resolve()}-wal")
-        self._idle_sessions: list[Session] = []
-        weakref.finalize(self, _close_sessions, self._idle_sessions)
-        _DATABASES.add(self)
-        if initialize is not None:
-            self._create(initialize)
-        elif not self.path.is_file():
-            raise InputError(
-                f"There is no monitor at {self.name}.\n"
-                "Make one with Monitor.create, or streameval monitor init."
-            )
-        with self._transaction("BEGIN") as session:
-            version = self._schema_version(session)
-        if version < len(schema.STEPS):
-            with self._transaction("BEGIN IMMEDIATE") as session:
-                _migrate(session, self._schema_version(session))
+    Attributes:
+        location: The path or URL that opens it from any process. It may hold a password.
+        name: How messages refer to it.
+        title: How pages refer to it.
+        short_location: How a command that a page shows refers to it.
+    """
 
-    def _create(self, initialize: Callable[[Session], None]) -> None:
-        exists_error = InputError(f"{self.name} exists already.\nOpen it, or choose another name.")
-        # Only a new file is opened here: closing any handle of a file drops this process's locks on it.
-        with suppress(FileExistsError):
-            self.path.resolve().touch(exist_ok=False)
-        try:
-            with self._session() as session:
-                if session.scalar("SELECT count(*) FROM sqlite_master"):
-                    raise exists_error
-                session.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
-        except FormatError:
-            raise exists_error from None
-        with self._transaction("BEGIN IMMEDIATE") as session:
-            if session.scalar("SELECT count(*) FROM sqlite_master"):  # Another process was faster.
-                raise exists_error
-            session.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
-            _migrate(session, 0)
+    location: str
+    name: str
+    title: str
+    short_location: str
+    driver_error: type[Exception]
+
+    def __init__(self, engine: sa.Engine) -> None:
+        self._engine = engine
+        weakref.finalize(self, engine.dispose)
+        forks.close_before_forks(engine)
+
+    @abstractmethod
+    def begin(self, connection: sa.Connection, *, is_writer: bool) -> None:
+        """Begin a transaction. A reader's must see one snapshot, and wait for no writer."""
+
+    def check_commit(self, connection: sa.Connection) -> None:  # noqa: B027
+        """Raise if what was just committed may not last."""
+
+    @abstractmethod
+    def bulk_load(self, connection: sa.Connection, table: sa.Table, columns: ColumnValues) -> None:
+        """Insert one or more rows, given as columns."""
+
+    @abstractmethod
+    def is_in(self, column: join.Expression, json_list: str) -> join.Expression:
+        """Return the condition that a column's value is in a JSON list, in a form that uses an index."""
+
+    @abstractmethod
+    def table_of(self, json_list: str) -> sa.TableValuedAlias:
+        """Return a table whose column `value` has the items of a JSON list."""
+
+    @abstractmethod
+    def translate_error(self, error: Exception) -> Error:
+        """Return our error for one of the driver's."""
+
+    @abstractmethod
+    def open(self) -> None:
+        """Raise unless there is a monitor here, and migrate it if it is of an older version."""
+
+    @abstractmethod
+    def creating(self) -> AbstractContextManager[Session]:
+        """Begin the transaction that makes a new monitor, or raise if something is in its way."""
+
+    def vacuum(self) -> None:  # noqa: B027
+        """Give the space of deleted rows back to the disk, if the database does not do so by itself."""
+
+    def create(self, initialize: Callable[[Session], None]) -> None:
+        """Make the tables, and call `initialize` to fill them, all in one transaction."""
+        with self.creating() as session:
+            create_tables(session)
             initialize(session)
+            write_facts(session)
 
-    def _schema_version(self, session: Session) -> int:
-        """Return the file's version, or raise if it is not a monitor that this release can read."""
-        if session.scalar("PRAGMA application_id") != schema.APPLICATION_ID:
-            raise self._not_a_monitor_error()
-        if (version := int(session.scalar("PRAGMA user_version"))) > len(schema.STEPS):
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        """Run a transaction that reads one snapshot, and waits for no writer."""
+        with self.transaction(is_writer=False) as session:
+            self._read_facts(session, _READ_FACTS)
+            yield session
+
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        """Run a transaction that holds the one write lock. Its changes are on disk when it ends."""
+        with self.transaction(is_writer=True) as session:
+            self._read_facts(session, _LOCK_AND_READ_FACTS)
+            facts_before = dict(session.facts)
+            yield session
+            if session.facts != facts_before:
+                write_facts(session)
+
+    def _read_facts(self, session: Session, query: sa.Executable) -> None:
+        try:
+            ((version, facts),) = session.rows(query)
+            self.require_known_version(version)  # A newer release may have migrated it since it was opened.
+            session.facts = json.loads(facts)
+        except ValueError as error:
+            raise self.damaged_error("its settings cannot be read") from error
+
+    @contextmanager
+    def transaction(self, *, is_writer: bool) -> Iterator[Session]:
+        """Run a transaction that assumes no tables. After any error it is rolled back."""
+        with self.connection() as connection:
+            self.begin(connection, is_writer=is_writer)
+            yield Session(self, connection)
+            connection.commit()
+            self.check_commit(connection)
+
+    @contextmanager
+    def connection(self) -> Iterator[sa.Connection]:
+        """Lend a connection from the pool, or a new one."""
+        try:
+            with forks.holding_off_forks(), self._engine.connect() as connection:
+                yield connection
+        except (sa.exc.DBAPIError, self.driver_error) as error:
+            # The driver's traceback is left out, since it could show a password or a whole batch.
+            raise self.translate_error(getattr(error, "orig", error)) from None
+
+    def close(self) -> None:
+        """Close the idle connections. A later transaction opens a new one."""
+        self._engine.pool.dispose()
+
+    def require_known_version(self, version: int) -> None:
+        if version > schema.VERSION:
             raise FormatError(
-                f"{self.name} has version {version}, and this release reads up to {len(schema.STEPS)}.\n"
+                f"{self.name} has version {version}, and this release reads up to {schema.VERSION}.\n"
                 "Upgrade streameval."
             )
-        return version
 
-    def reading(self) -> AbstractContextManager[Session]:
-        """Begin a transaction that reads one snapshot of the file, and waits for no writer."""
-        return self._monitor_transaction("BEGIN")
-
-    def writing(self) -> AbstractContextManager[Session]:
-        """Begin a transaction that holds the write lock. Its changes are on disk when it ends."""
-        return self._monitor_transaction("BEGIN IMMEDIATE")
-
-    @contextmanager
-    def _monitor_transaction(self, begin: str) -> Iterator[Session]:
-        """Run a transaction that checks the version first, and counts as a commit if it changes any row."""
-        with self._transaction(begin) as session:
-            self._schema_version(session)  # A newer release may have migrated the file since it was opened.
-            changes_before = session.total_changes
-            yield session
-            if session.total_changes > changes_before:
-                session.increment(commits=1)
-
-    @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Session]:
-        with self._session() as session:
-            self._require_same_log(session)
-            session.execute(begin)
-            yield session
-            session.execute("COMMIT")
-            self._require_same_log(session)
-
-    def _require_same_log(self, session: Session) -> None:
-        """Raise if the session's write-ahead log was deleted, since what it writes there would be lost.
-
-        Another process deletes the log when it believes that it is the last to close the file. It believes
-        that wrongly once any code in this process has opened and closed the file without SQLite.
-        """
-        try:
-            inode = self._log_path.stat().st_ino
-        except FileNotFoundError:
-            inode = None
-        if session.log_inode not in (None, inode):
-            _close_all_databases()
-            raise StoreError(
-                f"{self.name} was deleted, or this process read it as a plain file, which drops SQLite's "
-                "locks.\nTry again. To copy a monitor that is in use, run the .backup command of sqlite3."
-            )
-        session.log_inode = inode
-
-    @contextmanager
-    def _session(self) -> Iterator[Session]:
-        """Lend a connection from the pool, or a new one. After any error, roll it back and close it."""
-        session: Session | None = None
-        try:
-            with suppress(IndexError):
-                session = self._idle_sessions.pop()
-            if session is None:
-                session = sqlite3.connect(
-                    f"{self.path.as_uri()}?mode=rw",
-                    timeout=LOCK_TIMEOUT_SECONDS,
-                    factory=Session,
-                    isolation_level=None,
-                    check_same_thread=False,
-                    uri=True,
-                )
-                session.executescript(_SESSION_SETUP)
-            yield session
-            if len(self._idle_sessions) < _MAX_IDLE_SESSIONS:
-                idle: Session = session
-                session = None  # First, so that an interrupt cannot close a session that is in the pool.
-                self._idle_sessions.append(idle)
-        except sqlite3.Error as error:
-            raise self._translate_error(error) from error
-        finally:
-            if session is not None:
-                session.rollback()
-                session.close()
-
-    def _not_a_monitor_error(self) -> FormatError:
-        return FormatError(f"{self.name} is not a streameval monitor.\nCheck its name, or make a new one.")
-
-    def _translate_error(self, error: sqlite3.Error) -> Error:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The low byte is the primary result code.
-        if code == sqlite3.SQLITE_NOTADB:
-            return self._not_a_monitor_error()
-        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
-            return StoreError(
-                f"{self.name} stayed locked for {LOCK_TIMEOUT_SECONDS:g} s.\n"
-                "End whatever holds a transaction open on it, and try again."
-            )
-        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-            return StoreError(
-                f"The disk of {self.name} is full, or has failed ({error}).\n"
-                "Free some room, and try again. What was acknowledged is still there."
-            )
-        if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM):
-            return StoreError(
-                f"Cannot write {self.name} ({error}).\nThe file and its folder must be writable."
-            )
-        return self.damaged_error(error)
+    def absent_error(self) -> InputError:
+        return InputError(
+            f"There is no monitor at {self.name}.\nMake one with Monitor.create, or streameval monitor init."
+        )
 
     def damaged_error(self, reason: object) -> FormatError:
         return FormatError(
@@ -231,42 +209,14 @@ class Database:
             "Restore a backup, or make a new monitor and ingest the files again."
         )
 
-    def vacuum(self) -> None:
-        """Give the space of deleted rows back to the disk, once it is a third of the file."""
-        with self._session() as session:
-            free_pages = session.scalar("PRAGMA freelist_count")
-            if 3 * free_pages < session.scalar("PRAGMA page_count"):
-                return  # New rows will soon need that much.
-            for _ in range(0, free_pages, _PAGES_PER_VACUUM):
-                session.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_VACUUM})")
-            # Truncate the log too, unless that would mean waiting for a reader.
-            session.executescript(
-                "PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE);"
-                f"PRAGMA busy_timeout = {round(1000 * LOCK_TIMEOUT_SECONDS)}"
-            )
 
-    def close(self) -> None:
-        """Close the idle connections. A later transaction opens a new one."""
-        _close_sessions(self._idle_sessions)
+def create_tables(session: Session) -> None:
+    """Create the empty tables, and the view `scored_rows`."""
+    connection = session.connection
+    schema.metadata.create_all(connection, checkfirst=False)
+    query = join.scored_rows().compile(connection, compile_kwargs={"literal_binds": True})
+    connection.exec_driver_sql(f"CREATE VIEW scored_rows AS {query}")
 
 
-def _migrate(session: Session, from_version: int) -> None:
-    for step in schema.STEPS[from_version:]:
-        for statement in step.split(";"):  # `executescript` would commit the transaction.
-            session.execute(statement)
-    session.execute(f"PRAGMA user_version = {len(schema.STEPS)}")
-
-
-def _close_sessions(sessions: list[Session]) -> None:
-    with suppress(IndexError):  # Another thread may take the last one at any time.
-        while True:
-            sessions.pop().close()
-
-
-def _close_all_databases() -> None:
-    for database in list(_DATABASES):
-        database.close()
-
-
-if hasattr(os, "register_at_fork"):  # A connection that crosses a fork can corrupt the file.
-    os.register_at_fork(before=_close_all_databases)
+def write_facts(session: Session) -> None:
+    session.execute(_WRITE_FACTS, {"facts": json.dumps(session.facts)})

@@ -12,21 +12,20 @@ from streameval.core.accumulator import Accumulator, from_bytes, settings_of
 from streameval.core.evaluator import engine_of
 from streameval.core.spec import Spec
 from streameval.core.user_adapter import schema_of, task_of
-from streameval.errors import InputError
+from streameval.errors import FormatError, InputError
 from streameval.evaluators.summary_task import SummaryTask
 from streameval.inputs import settings, times
 from streameval.inputs.binary import BinaryReader
 from streameval.inputs.class_scores import ClassScoreReader
 from streameval.inputs.reader import Reader
 from streameval.inputs.slices import with_crossed_slices
+from streameval.monitoring.store import schema
 from streameval.monitoring.store.database import Session
 from streameval.slicing.grid import PaneGrid
 from streameval.slicing.panes import WindowedTask
 from streameval.slicing.sliced import Sliced
 from streameval.slicing.slices import SlicedTask
 from streameval.slicing.windowed import Duration, Windowed, pane_starting_at, read_tick
-
-END_OF_TIME = 2**62  # After any tick or pane number. Its negative is before any.
 
 
 def latest_plausible_tick() -> int:
@@ -45,7 +44,7 @@ class Layout:
     by: list[str]
     cross: bool
     step: float | str
-    ttl: float
+    ttl: float | None
     default_label: Label | None
     keep: float | None
     timezone: str | None
@@ -60,7 +59,7 @@ class Layout:
         *,
         cross: bool,
         step: Duration,
-        ttl: Duration,
+        ttl: Duration | None,
         default_label: Label | None,
         keep: Duration | None,
         timezone: str | tzinfo | None,
@@ -80,7 +79,7 @@ class Layout:
             by=columns,
             cross=bool(cross),
             step=times.parse_length("step", step),
-            ttl=times.parse_duration("ttl", ttl, may_be_zero=True),
+            ttl=None if ttl is None else times.parse_duration("ttl", ttl, may_be_zero=True),
             default_label=settings.label("default_label", default_label),
             keep=None if keep is None else times.max_seconds(times.parse_length("keep", keep)),
             timezone=times.zone_name(timezone, "timezone"),
@@ -90,14 +89,28 @@ class Layout:
         layout.windowed(layout.step)  # This refuses a template or a step that windows cannot take.
         return layout
 
-    def write(self, session: Session) -> None:
-        session.set_fact("template", self.inner.to_bytes())
-        names = [setting.name for setting in fields(self) if setting.name != "inner"]
-        session.set_fact("settings", json.dumps({name: getattr(self, name) for name in names}))
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The fields other than the template, by name."""
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "inner"}
 
-    @classmethod
-    def read(cls, session: Session) -> "Layout":
-        return cls(from_bytes(session.get_fact("template")), **json.loads(session.get_fact("settings")))
+    @cached
+    def stored(self) -> dict[str, Any]:
+        """The template and the other settings, as the table `monitor` holds them."""
+        return {"template": self.inner.to_bytes(), "settings": json.dumps(self.settings)}
+
+    def write(self, session: Session) -> None:
+        """Store the settings in place of any others, and make every process read them again."""
+        ignored_label = self.spec.settings.get("ignore_label") if self.takes_ids else None
+        row = self.stored | {
+            "ttl": schema.NO_TTL if self.ttl is None else times.ticks_or_months(self.ttl),
+            "default_label": None if self.default_label is None else str(self.default_label),
+            "ignored_label": None if ignored_label is None else str(ignored_label),
+        }
+        # The row is updated and not replaced, since other writers wait for the lock on it.
+        if not session.execute(schema.monitor.update(), row).rowcount:
+            session.execute(schema.monitor.insert(), row | {"version": schema.VERSION, "facts": "{}"})
+        session.facts["settings_revision"] = session.take_ticks()
 
     @cached
     def spec(self) -> Spec:
@@ -156,6 +169,11 @@ class Layout:
         """The grid that converts between ticks and the numbers of the monitor's panes."""
         return self._panes_task.grid
 
+    @cached
+    def day_grid(self) -> PaneGrid:
+        """The grid of the days in the monitor's zone."""
+        return self.windows("1d").grid
+
     def pane_starting_at(self, argument: str, time: Any) -> int:
         """Return the number of the pane that begins at a user's time, or raise if none does."""
         return pane_starting_at(self._panes_task, argument, time)
@@ -164,19 +182,11 @@ class Layout:
         """Convert a user's time to a tick. None means now."""
         return read_tick(self._panes_task, argument, time)
 
-    @property
-    def ttl_ticks(self) -> int:
-        return times.ticks_or_months(self.ttl)
-
-    def label_deadline(self, pane: int) -> int:
-        """Return the latest tick at which a label can be dated and still count for a pane."""
-        return self.grid.start(pane + 1) + self.ttl_ticks
-
-    @property
+    @cached
     def takes_ids(self) -> bool:
         """Whether predictions and labels can be added separately, and joined by id.
 
-        Settling must never refuse a row. Only the built-in classifiers are known to accept every pair of a
+        A read must never refuse a row. Only the built-in classifiers are known to accept every pair of a
         prediction and a label that are each valid.
         """
         task = task_of(self.evaluator)
@@ -198,6 +208,14 @@ class Layout:
         """The reader that validates the predictions and labels that come with ids."""
         self.require_ids()
         return task_of(self.evaluator).reader
+
+
+def read_layout(session: Session, template: Any, stored_settings: Any) -> Layout:
+    """Return the layout that `Layout.write` stored as these two values."""
+    try:
+        return Layout(from_bytes(template), **json.loads(stored_settings))
+    except (FormatError, TypeError, ValueError) as error:
+        raise session.database.damaged_error("its settings cannot be read") from error
 
 
 def _column_names(by: Any) -> list[str]:

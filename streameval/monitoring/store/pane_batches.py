@@ -1,37 +1,59 @@
 """Validates and stores panes that were filled elsewhere, as `Monitor.add` takes them."""
 
 import json
+import math
+import zlib
 from dataclasses import dataclass
+from typing import Any
 
+import sqlalchemy as sa
+
+from streameval._sentences import Sentence
 from streameval._text import pluralize, show
-from streameval._types import Label
 from streameval.core.accumulator import Accumulator, require_same_settings
 from streameval.core.table import Table
 from streameval.core.user_adapter import task_of
-from streameval.errors import InputError
-from streameval.inputs.slices import SliceKey
+from streameval.core.wrapping import group_accumulator
+from streameval.errors import ConflictError, InputError
 from streameval.inputs.times import period_text
-from streameval.monitoring.store import panes, validation
+from streameval.monitoring.store import constraints, sources, validation
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import Layout
-from streameval.monitoring.store.open_rows import write_counts
-from streameval.monitoring.store.panes import Contents, StatePiece
+from streameval.monitoring.store.panes import Growth, grow_panes, panes_numbered
+from streameval.monitoring.store.schema import sources as sources_table
+from streameval.monitoring.store.schema import states
+from streameval.monitoring.store.states import (
+    Contents,
+    StoredContents,
+    insert_state,
+    merge_contents,
+    serialize,
+)
+from streameval.monitoring.store.validation import Constraints
+from streameval.monitoring.store.writing import REPLACE, OnConflict, write_counts
+from streameval.report import ModelReports
+from streameval.slicing.selection import overall_result
 from streameval.slicing.slices import SliceStates
 from streameval.slicing.timeline import ALL_ROWS, timeline_of
+
+_TOLERANCE = 1e-6  # Sums differ in their last digits when the rows come in another order.
 
 
 @dataclass(frozen=True)
 class PaneBatch:
-    """Serialized states by the monitor's pane numbers, with what must be checked against earlier rows."""
+    """Serialized states by the monitor's pane numbers, with what must be checked against earlier rows.
 
-    pieces: dict[int, list[StatePiece]]
-    row_counts: dict[int, int]
-    slice_keys: set[SliceKey]
-    negatives: set[Label]  # The labels other than `pos_label`.
-    has_units: bool | None
+    Attributes:
+        summary: What tells these rows from others, however they were partitioned: `row_counts` by pane, the
+            `slices` that they have, and the `bounds` of each metric. It is None if the batch has no source.
+    """
+
+    states: dict[int, StoredContents]
+    constraints: list[Constraints]
+    summary: dict[str, Any] | None
 
 
-def read_pane_batch(layout: Layout, windowed: Accumulator) -> PaneBatch:
+def read_pane_batch(layout: Layout, windowed: Accumulator, *, has_source: bool) -> PaneBatch:
     """Validate a user's windowed accumulator, and merge its panes into panes of the monitor's length."""
     if (timeline := timeline_of(windowed)) is None:
         raise InputError(f"windowed is {show(windowed)}, which has no windows.\nFill the monitor's template.")
@@ -49,16 +71,35 @@ def read_pane_batch(layout: Layout, windowed: Accumulator) -> PaneBatch:
             raise InputError(f"The pane {when} spans several of the monitor's.\nFill the monitor's template.")
         state = SliceStates(overall.state(ALL_ROWS), _convert_slices(layout, slices))
         parts_by_pane.setdefault(pane, []).append(Contents(state, timeline.state.row_counts[index]))
-    merged = {pane: panes.merge_contents(layout, parts) for pane, parts in parts_by_pane.items()}
-    constraints = [task.constraints(contents.labelled) for contents in merged.values()]
-    negatives = {label for labels in map(task.negative_labels, constraints) for label in labels}
+    merged = {pane: merge_contents(layout, parts) for pane, parts in parts_by_pane.items()}
+    # A state has no row positions, so each slice gets ().
+    keys = {key: () for contents in merged.values() for key in contents.labelled.slices.positions}
+    of_panes = [validation.constraints_of(task, contents.labelled) for contents in merged.values()]
+    distinct = {(*each.negatives, each.has_units): each for each in of_panes}
     return PaneBatch(
-        pieces={pane: panes.serialize_contents(layout, contents) for pane, contents in merged.items()},
-        row_counts={pane: contents.rows for pane, contents in merged.items()},
-        slice_keys={key for contents in merged.values() for key in contents.labelled.slices.positions},
-        negatives=negatives if task.schema.learns_negative else set(),
-        has_units=next((answer for answer in map(task.has_units, constraints) if answer is not None), None),
+        states={pane: serialize(layout, contents) for pane, contents in merged.items()},
+        constraints=[Constraints(keys), *distinct.values()],
+        summary=_summary(layout, merged) if has_source else None,
     )
+
+
+def _summary(layout: Layout, contents_by_pane: dict[int, Contents]) -> dict[str, Any]:
+    """Return `PaneBatch.summary`."""
+    states = [contents.labelled for contents in contents_by_pane.values()] or [layout.slices_task.empty]
+    overall = task_of(layout.inner).merge([state.overall for state in states], within_limits=False)
+    result = overall_result(group_accumulator(layout.sliced, overall))
+    bounds = {
+        f"{model} {key}".strip(): report.bounds.get(key, (value, value))
+        for model, report in (result if isinstance(result, ModelReports) else {"": result}).items()
+        for key, value in report.items()
+        if isinstance(value, int | float)
+    }
+    keys = sorted({validation.slice_digest(key) for state in states for key in state.slices.positions})
+    return {
+        "row_counts": sorted([pane, contents.rows] for pane, contents in contents_by_pane.items()),
+        "slices": zlib.crc32(b"".join(keys)),
+        "bounds": bounds,
+    }
 
 
 def _convert_slices(layout: Layout, slices: Table) -> Table:
@@ -73,40 +114,77 @@ def _convert_slices(layout: Layout, slices: Table) -> Table:
 
 
 def write_pane_batch(
-    session: Session, layout: Layout, batch: PaneBatch, source: str | None = None
+    session: Session, layout: Layout, batch: PaneBatch, model: int, name: str | None, on_conflict: OnConflict
 ) -> dict[str, int]:
-    """Append a batch to the panes that are not evicted, and return the `write_counts`.
+    """Add a batch to the panes that are not evicted, and return the `write_counts`.
 
-    If a batch was added under the same `source` before, nothing is written.
+    If the same rows were added under the same `name` before, nothing is written.
     """
-    total = sum(batch.row_counts.values())
-    if source is not None and not _register_source(session, source, batch.row_counts):
-        return write_counts(duplicates=total)
-    slice_keys = dict.fromkeys(sorted(batch.slice_keys, key=str), ())  # A state has no row positions.
-    validation.register_slices(session, layout, slice_keys, newest_pane=max(batch.row_counts, default=0))
-    validation.register_negative_label(session, dict.fromkeys(batch.negatives, ()))
-    validation.register_has_units(session, batch.has_units)
-    late = 0
-    for pane, row_count in batch.row_counts.items():
-        if session.scalar("SELECT stage FROM panes WHERE pane = ?", pane) == "evicted":
-            late += row_count
-        else:
-            panes.touch_panes(session, [pane])
-            panes.append_pieces(session, pane, batch.pieces[pane], row_count)
-    session.increment(late=late, whole=total - late)
-    return write_counts(added=total - late, late=late)
-
-
-def _register_source(session: Session, source: str, row_counts: dict[int, int]) -> bool:
-    """Record a source, and return whether it is new. Raise if it was added before with other row counts."""
-    as_json = json.dumps(sorted(row_counts.items()))
-    stored = session.scalar("SELECT rows FROM sources WHERE name = ?", source)
-    if stored is None:
-        session.execute("INSERT INTO sources VALUES (?, ?)", (source, as_json))
-    elif stored != as_json:
-        rows_before, rows_now = sum(count for _, count in json.loads(stored)), sum(row_counts.values())
-        raise InputError(
-            f"The source {show(source)} was added before, with other rows in its panes "
-            f"({rows_before:,} then, and {rows_now:,} now).\nAdd only the new rows, under a new name."
+    total, replaced, source = sum(state.row_count for state in batch.states.values()), 0, None
+    if name is not None and batch.summary is not None:
+        is_named = (
+            (sources_table.c.name == name)
+            & (sources_table.c.kind == "state")
+            & (sources_table.c.model == model)
         )
-    return stored is None
+        for earlier in session.rows(sa.select(sources_table).where(is_named)):
+            if (difference := _difference(json.loads(earlier.contents), batch.summary)) is None:
+                return write_counts(on_conflict, duplicates=total)
+            if on_conflict == "keep":
+                _set_apart(session, batch, model, earlier.source)
+                return write_counts(on_conflict, conflicts=total)
+            if on_conflict == "raise" or earlier.is_compacted:
+                raise _conflict_error(name, difference, is_compacted=earlier.is_compacted)
+            replaced = sources.delete_state_source(session, layout, earlier.source)
+        details = {"model": model, "row_count": total, "contents": json.dumps(batch.summary)}
+        source = sources.new_source(session, name=name, kind="state", **details)
+    for each in batch.constraints:
+        constraints.register(session, layout, each)
+    evicted = {
+        pane.number for pane in panes_numbered(session, model, batch.states) if pane.stage == "evicted"
+    }
+    kept = {number: state for number, state in batch.states.items() if number not in evicted}
+    for number, state in kept.items():
+        insert_state(session, model, number, "added", state, source)
+    grow_panes(
+        session, layout, model, {number: Growth(0, state.row_count, 1) for number, state in kept.items()}
+    )
+    late = sum(batch.states[number].row_count for number in evicted)
+    session.increment(late=late)
+    return write_counts(on_conflict, added=total - late, late=late, replaced=replaced)
+
+
+def _set_apart(session: Session, batch: PaneBatch, model: int, source: int) -> None:
+    """Store a batch where it does not count, in place of any earlier one in conflict with the same source."""
+    session.execute(states.delete().where(states.c.source == source, states.c.role == "conflict"))
+    for number, state in batch.states.items():
+        insert_state(session, model, number, "conflict", state, source)
+    session.take_ticks()
+
+
+def _difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
+    """Say how two summaries differ, or return None if they may be of the same rows.
+
+    A source from version 1 of the database has only its `row_counts`.
+    """
+    if old["row_counts"] != new["row_counts"]:
+        then, now = (sum(count for _, count in summary["row_counts"]) for summary in (old, new))
+        return f"other rows in its panes ({then:,} then, and {now:,} now)"
+    if old.get("slices", new["slices"]) != new["slices"]:
+        return "other slices"
+    for key, (low, high) in old.get("bounds", {}).items():
+        new_low, new_high = new["bounds"].get(key, (low, high))
+        margin = _TOLERANCE * max(1, abs(high)) if math.isfinite(high) else 0
+        if new_low > high + margin or new_high < low - margin or math.isnan(low) != math.isnan(new_low):
+            return f"other values ({show(key)} was {low:.6g} then, and is {new_low:.6g} now)"
+    return None
+
+
+def _conflict_error(name: str, difference: str, *, is_compacted: bool) -> ConflictError:
+    remedy: str = Sentence("Pass ", REPLACE, " to count these rows instead.")
+    if is_compacted:
+        remedy = Sentence(
+            "It has been compacted, so ", REPLACE, " cannot take it out. Delete its dates first."
+        )
+    problem = f"The source {show(name)} was added before, with {difference}.\n"
+    return ConflictError(problem + remedy + " If they are new rows, give them a new name.")

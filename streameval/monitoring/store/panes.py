@@ -1,119 +1,163 @@
-"""Reads and writes the accumulator states of panes.
+"""What the database records about each pane, and how panes make up windows."""
 
-A pane's state is stored in *pieces*. New rows append a piece, so that adding them costs the same however
-much the pane holds. Settling later merges the pieces.
-"""
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Literal, NamedTuple
 
-import zlib
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+import numpy as np
+import sqlalchemy as sa
 
-from streameval.core.accumulator import Accumulator, from_bytes
-from streameval.core.evaluator import read_state
-from streameval.core.user_adapter import accumulator_of, task_of
+from streameval.errors import InputError
 from streameval.inputs import times
-from streameval.monitoring.store.database import Session
+from streameval.monitoring.store.database import ColumnValues, Session
+from streameval.monitoring.store.join import Expression
 from streameval.monitoring.store.layout import Layout
-from streameval.slicing.slices import SliceStates
+from streameval.monitoring.store.schema import panes as table
+from streameval.slicing.grid import PaneGrid
+from streameval.slicing.windowed import Duration
+
+Stage = Literal["open", "settled", "compacted", "evicted"]
+HAS_ITS_ROWS = (table.c.stage == "open") | (table.c.stage == "settled")
+_THIS_PANE = (table.c.model == sa.bindparam("of_model")) & (table.c.pane == sa.bindparam("number"))
+_UPDATE_PANE = table.update().where(_THIS_PANE)
+_ADD_TO_PANE = _UPDATE_PANE.values(
+    {name: table.c[name] + sa.bindparam(f"more_{name}") for name in ("id_rows", "whole_rows", "state_count")}
+)
 
 
 class Pane(NamedTuple):
-    """What the database records about one pane, apart from its state."""
+    """One pane of one version of the model. The table `panes` explains the fields."""
 
+    model: int
     number: int
-    version: int  # It grows with every change of what the pane holds, which invalidates cached reads.
-    touched: float  # The system time at which the pane last took a row.
-    stage: Literal["open", "settled", "evicted"]
-    rows: int  # The number of labelled rows in its state, which excludes the open rows.
-    piece_count: int
-    is_provisional: bool  # Whether it has open rows.
+    stage: Stage
+    revision: int
+    cached_revision: int
+    id_rows: int
+    whole_rows: int
+    state_count: int
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether labels may still be on their way."""
+        return self.stage == "open" and self.id_rows > 0
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether the database holds a state of the pane as it is now."""
+        return self.cached_revision == self.revision
+
+    @property
+    def size(self) -> int:
+        """The number of rows that it has taken, whether or not they count."""
+        return self.id_rows + self.whole_rows
 
 
-class Contents(NamedTuple):
-    """The states of the labelled and the unlabelled rows in one or more panes."""
+class Growth(NamedTuple):
+    """What a write adds to the counts of a pane."""
 
-    labelled: SliceStates
-    rows: int  # The number of labelled rows.
-    unlabelled: Any = None  # A state of `Layout.evaluator`, for drift. Its labels are placeholders.
-
-
-class StatePiece(NamedTuple):
-    """One compressed part of a pane's state, as the table `states` holds it."""
-
-    is_labelled: bool
-    data: bytes
+    id_rows: int = 0
+    whole_rows: int = 0
+    state_count: int = 0
 
 
-def panes_between(session: Session, start: int, stop: int) -> list[Pane]:
-    """Return the panes from number `start` up to `stop` that hold rows or were evicted."""
-    rows = session.execute(
-        """SELECT *, (SELECT count(*) FROM states WHERE pane = panes.pane),
-            EXISTS (SELECT 1 FROM predictions WHERE pane = panes.pane)
-        FROM panes WHERE pane >= ? AND pane < ? ORDER BY pane""",
-        (start, stop),
-    )
-    panes = map(Pane._make, rows)
-    return [pane for pane in panes if pane.piece_count or pane.is_provisional or pane.stage == "evicted"]
+_SELECT_PANES = sa.select(*table.c["model", "pane"], *(table.c[name] for name in Pane._fields[2:])).order_by(
+    *table.c["model", "pane"]
+)
 
 
-def panes_numbered(session: Session, numbers: Iterable[int]) -> list[Pane]:
-    """Return the panes with these numbers that hold rows or were evicted."""
-    return [pane for number in numbers for pane in panes_between(session, number, number + 1)]
+def select_panes(session: Session, *conditions: Expression) -> list[Pane]:
+    """Return the panes that meet these conditions, in the order of model and time."""
+    return [*map(Pane._make, session.rows(_SELECT_PANES.where(*conditions)))]
+
+
+def panes_numbered(session: Session, model: int, numbers: Iterable[int]) -> list[Pane]:
+    return select_panes(session, table.c.model == model, session.is_in(table.c.pane, list(numbers)))
+
+
+def in_panes(session: Session, rows: sa.Table, panes: Sequence[Pane]) -> Expression:
+    """Return the condition that a table's rows are in these panes, which are all of one model."""
+    numbers = [pane.number for pane in panes]
+    return (rows.c.model == panes[0].model) & session.is_in(rows.c.pane, numbers)
 
 
 def any_provisional(panes: Iterable[Pane]) -> bool:
     return any(pane.is_provisional for pane in panes)
 
 
-def touch_panes(session: Session, numbers: Iterable[int]) -> None:
-    """Record that these panes have just taken rows, and create any that are new."""
-    session.executemany(
-        "INSERT INTO panes (pane, touched) VALUES (?, ?) "
-        "ON CONFLICT (pane) DO UPDATE SET version = version + 1, touched = excluded.touched",
-        ((number, times.now()) for number in numbers),
-    )
+def grow_panes(session: Session, layout: Layout, model: int, growth: Mapping[int, Growth]) -> None:
+    """Add to the counts of the panes with these numbers, create any new ones, and outdate their caches."""
+    revision, old = session.take_ticks(), {pane.number for pane in panes_numbered(session, model, growth)}
+    if old:
+        changes = [
+            {"of_model": model, "number": number, "revision": revision}
+            | {f"more_{name}": count for name, count in growth[number]._asdict().items()}
+            for number in old
+        ]
+        session.execute(_ADD_TO_PANE, changes)
+    if new := [number for number in growth if number not in old]:
+        counts = dict(zip(Growth._fields, np.array([growth[number] for number in new]).T, strict=True))
+        stops = np.array([layout.grid.start(number + 1) for number in new])
+        columns: ColumnValues = {"model": model, "pane": np.array(new), "stop": stops, "revision": revision}
+        session.insert_columns(table, {**columns, **counts})
 
 
-def merge_contents(layout: Layout, parts: Sequence[Contents]) -> Contents:
-    if len(parts) < 2:
-        return parts[0] if parts else Contents(layout.slices_task.empty, 0)
-    unlabelled = [part.unlabelled for part in parts if part.unlabelled is not None]
-    return Contents(
-        labelled=layout.slices_task.merge([part.labelled for part in parts], within_limits=False),
-        rows=sum(part.rows for part in parts),
-        unlabelled=task_of(layout.evaluator).merge(unlabelled, within_limits=False) if unlabelled else None,
-    )
+def update_panes(session: Session, changes: Mapping[tuple[int, int], Mapping[str, object]]) -> None:
+    """Set the same columns of several panes, each of which is given by its model and number."""
+    if changes:
+        rows = [
+            {"of_model": model, "number": number, **values} for (model, number), values in changes.items()
+        ]
+        session.execute(_UPDATE_PANE, rows)
 
 
-def load_pieces(session: Session, layout: Layout, pane: Pane) -> list[Contents]:
-    """Return the contents of each piece of a pane. The first carries the row count of them all."""
-    pieces: list[Contents] = []
-    stored = session.execute("SELECT labelled, state FROM states WHERE pane = ?", (pane.number,))
-    for is_labelled, data in stored:
-        state, rows = read_state(from_bytes(zlib.decompress(data))), 0 if pieces else pane.rows
-        if is_labelled:
-            pieces.append(Contents(state, rows))
-        else:
-            pieces.append(Contents(layout.slices_task.empty, rows, unlabelled=state))
-    return pieces
+def outdate_panes(session: Session, panes: Iterable[tuple[int, int]]) -> None:
+    """Record that the results of these panes, each given by its model and number, may have changed."""
+    revision = session.take_ticks()
+    update_panes(session, {(model, number): {"revision": revision} for model, number in panes})
 
 
-def serialize_contents(layout: Layout, contents: Contents) -> list[StatePiece]:
-    """Return the pieces to store. This is slow, so call it before taking the write lock."""
+def in_runs(panes: Iterable[Pane], max_rows: int, max_panes: int = 1000) -> Iterable[list[Pane]]:
+    """Split panes into lists that are of one model, and that stay within the limits unless they have one."""
+    run: list[Pane] = []
+    rows = 0
+    for pane in panes:
+        if run and (pane.model != run[0].model or rows + pane.size > max_rows or len(run) == max_panes):
+            yield run
+            run, rows = [], 0
+        run.append(pane)
+        rows += pane.size
+    if run:
+        yield run
 
-    def compress(template: Accumulator, state: object) -> bytes:
-        return zlib.compress(accumulator_of(template, state).to_bytes(), level=1)
 
-    pieces = []
-    if contents.rows:
-        pieces.append(StatePiece(is_labelled=True, data=compress(layout.sliced, contents.labelled)))
-    if contents.unlabelled is not None:
-        pieces.append(StatePiece(is_labelled=False, data=compress(layout.evaluator, contents.unlabelled)))
-    return pieces
+def by_window(layout: Layout, size: Duration, panes: Sequence[Pane]) -> dict[int, list[Pane]]:
+    """Group panes by the number of their window, and leave out every window that has an evicted pane."""
+    window_grid = layout.windows(size).grid
+    length, step = times.parse_length("window", size), layout.step
+    # Months cannot be divided by seconds, so each window's last pane is checked too.
+    remainder = times.ticks_or_months(length) % times.ticks_or_months(step)
+    windows = by_period(layout, window_grid, panes)
+    if (remainder and type(length) is type(step)) or any(
+        window_grid.index(layout.grid.start(window[-1].number + 1) - 1) != index
+        for index, window in windows.items()
+    ):
+        raise InputError(
+            f"A window of {times.length_text(length)} would cut the monitor's panes.\n"
+            f"Pass a multiple of its step, which is {times.length_text(step)}."
+        )
+    return {
+        index: window for index, window in windows.items() if all(pane.stage != "evicted" for pane in window)
+    }
 
 
-def append_pieces(session: Session, pane: int, pieces: list[StatePiece], new_rows: int) -> None:
-    session.executemany("INSERT INTO states VALUES (?, ?, ?)", ((pane, *piece) for piece in pieces))
-    session.execute(
-        "UPDATE panes SET rows = rows + ?, version = version + 1 WHERE pane = ?", (new_rows, pane)
-    )
+def by_period(layout: Layout, grid: PaneGrid, panes: Sequence[Pane]) -> dict[int, list[Pane]]:
+    """Group sorted panes by the period of another grid in which they begin."""
+    groups = groupby(panes, lambda pane: grid.index(layout.grid.start(pane.number)))
+    return {index: list(group) for index, group in groups}
+
+
+def period_of(layout: Layout, numbers: Collection[int]) -> str:
+    """Describe the time from the first of some panes to the last, as in "from 2026-03-01 through ..."."""
+    first, last = min(numbers), max(numbers)
+    return times.period_text(layout.grid.start_datetime(first), layout.grid.start_datetime(last + 1))

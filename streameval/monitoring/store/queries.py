@@ -4,6 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import sqlalchemy as sa
+
 from streameval._text import printable
 from streameval.core.accumulator import Accumulator
 from streameval.core.user_adapter import accumulator_of, task_of
@@ -12,9 +14,11 @@ from streameval.errors import InputError
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey
 from streameval.monitoring.store.database import Session
-from streameval.monitoring.store.layout import END_OF_TIME, Layout
-from streameval.monitoring.store.panes import Contents, Pane, any_provisional, panes_between
-from streameval.monitoring.store.store import Store, versions_of, windowed_of
+from streameval.monitoring.store.layout import Layout
+from streameval.monitoring.store.panes import Pane, any_provisional, by_window, period_of
+from streameval.monitoring.store.schema import END_OF_TIME, pins
+from streameval.monitoring.store.states import Contents
+from streameval.monitoring.store.store import History, windowed_of
 from streameval.registry.metrics import main_key
 from streameval.report import Report, as_report
 from streameval.slicing.timeline import ALL_ROWS, REFERENCE_FORMS, pane_after_reference, timeline_of
@@ -32,8 +36,6 @@ Span = tuple[int, int]
 _ALL_TIME: Span = -END_OF_TIME, END_OF_TIME
 _DAY_SECONDS = 86_400
 _MIN_REFERENCE_ROWS = 2 * MIN_SAMPLE_SIZE  # A period with fewer may hold only rows with wrong times.
-_COUNT_STORED_ROWS = "SELECT total(rows) FROM panes WHERE pane >= ? AND pane < ?"
-_COUNT_OPEN_ROWS = "SELECT count(*) FROM (SELECT 1 FROM predictions WHERE pane >= ? AND pane < ? LIMIT ?)"
 
 
 def pane_span(layout: Layout, start: Any, end: Any, names: tuple[str, str] = ("start", "end")) -> Span:
@@ -46,18 +48,17 @@ def pane_span(layout: Layout, start: Any, end: Any, names: tuple[str, str] = ("s
     return first, stop
 
 
-def retained_panes(session: Session, layout: Layout, span: Span) -> list[Pane]:
+def retained_panes(history: History, span: Span) -> list[Pane]:
     """Return the panes in a span that hold rows. Raise if any was evicted, unless the span has no start."""
     first, stop = span
-    panes = panes_between(session, first, stop)
+    panes = history.panes_between(first, stop)
     evicted = [pane.number for pane in panes if pane.stage == "evicted"]
     if evicted and first > -END_OF_TIME:
-        start, end = map(layout.grid.start_datetime, (evicted[0], evicted[-1] + 1))
-        raise InputError(f"The rows {times.period_text(start, end)} were evicted.\nPass later times.")
+        raise InputError(f"The rows {period_of(history.layout, evicted)} were evicted.\nPass later times.")
     return [pane for pane in panes if pane.stage != "evicted"]
 
 
-def resolve_reference(session: Session, store: Store, reference: Any, size: Duration) -> tuple[str, Span]:
+def resolve_reference(history: History, reference: Any, size: Duration) -> tuple[str, Span]:
     """Return a user's reference as the arguments of `pin_reference`, for windows of `size`.
 
     The reference is a pair of times, the text "start..end", or a length from the monitor's first rows on.
@@ -66,35 +67,36 @@ def resolve_reference(session: Session, store: Store, reference: Any, size: Dura
         reference = [*map(str.strip, reference.split(".."))]
     if isinstance(reference, tuple | list) and len(reference) == 2 and None not in reference:
         start, end = reference
-        span = pane_span(store.layout, start, end, names=("The reference's start", "The reference's end"))
+        span = pane_span(history.layout, start, end, names=("The reference's start", "The reference's end"))
         return str(span), span
     try:
         length = times.parse_length("reference", reference)
     except InputError:
         raise settings.setting_error("reference", reference, REFERENCE_FORMS) from None
     name = times.length_text(length)
-    if pinned := session.execute("SELECT start, stop FROM pins WHERE name = ?", (name,)).fetchall():
-        return name, pinned[0]
+    if (pinned := _pinned_span(history.session, history.model, name)) is not None:
+        return name, pinned
     # The reference begins with a day if it can, so that it suits windows of any length up to a day.
     can_begin_with_day = (
         (isinstance(length, str) or length % _DAY_SECONDS == 0)
         and times.max_seconds(times.parse_length("window", size)) < _DAY_SECONDS
-        and _DAY_SECONDS % times.max_seconds(store.layout.step) == 0
+        and _DAY_SECONDS % times.max_seconds(history.layout.step) == 0
     )
-    return name, _earliest_span(session, store, reference, alignment="1d" if can_begin_with_day else size)
+    return name, _earliest_span(history, reference, alignment="1d" if can_begin_with_day else size)
 
 
-def _earliest_span(session: Session, store: Store, length: Duration, alignment: Duration) -> Span:
+def _earliest_span(history: History, length: Duration, alignment: Duration) -> Span:
     """Return the first span of this length that has enough rows, or else the first that has any."""
-    layout = store.layout
-    panes, windows = retained_panes(session, layout, _ALL_TIME), layout.windows(alignment)
+    layout = history.layout
+    panes, windows = retained_panes(history, _ALL_TIME), layout.windows(alignment)
     spans = []
-    for index in store.by_window(alignment, panes):
+    for index in by_window(layout, alignment, panes):
         edges = index, pane_after_reference(windows, index, length)
         first, stop = (layout.grid.index(windows.grid.start(edge)) for edge in edges)
-        stored_rows = session.scalar(_COUNT_STORED_ROWS, first, stop)
-        open_rows = session.scalar(_COUNT_OPEN_ROWS, first, stop, _MIN_REFERENCE_ROWS)
-        if stored_rows + open_rows >= _MIN_REFERENCE_ROWS:
+        if (
+            sum(pane.size for pane in history.panes_between(first, stop) if pane.stage != "evicted")
+            >= _MIN_REFERENCE_ROWS
+        ):
             return first, stop
         spans.append((first, stop))
     if not spans:
@@ -102,13 +104,22 @@ def _earliest_span(session: Session, store: Store, length: Duration, alignment: 
     return spans[0]
 
 
-def pin_reference(store: Store, name: str, span: Span) -> None:
+def _pinned_span(session: Session, model: int, name: str) -> Span | None:
+    spans = session.rows(
+        sa.select(*pins.c["start", "stop"]).where(pins.c.model == model, pins.c.name == name)
+    )
+    return (spans[0].start, spans[0].stop) if spans else None
+
+
+def pin_reference(history: History, name: str, span: Span) -> None:
     """Store a reference's span under its name, so that it never moves and its panes are never evicted."""
-    with store.database.reading() as session:
-        if session.scalar("SELECT 1 FROM pins WHERE name = ?", name):
-            return
-    with suppress(OSError), store.database.writing() as session:  # A query must work on a full disk too.
-        session.execute("INSERT OR IGNORE INTO pins VALUES (?, ?, ?)", (name, *span))
+    if _pinned_span(history.session, history.model, name) is None:
+        # A query must work on a full disk too, and for a user who may only read.
+        with suppress(OSError), history.store.database.writing() as session:
+            if _pinned_span(session, history.model, name) is None:
+                session.execute(
+                    pins.insert().values(model=history.model, name=name, start=span[0], stop=span[1])
+                )
 
 
 def default_key(layout: Layout) -> str | None:
@@ -118,8 +129,7 @@ def default_key(layout: Layout) -> str | None:
 
 
 def find_changes(
-    session: Session,
-    store: Store,
+    history: History,
     size: Duration,
     reference: Span,
     tested: Span = _ALL_TIME,
@@ -132,10 +142,10 @@ def find_changes(
 
     The labels that come first are seldom a fair sample, so only ROC AUC is tested on provisional windows.
     """
-    layout, empty = store.layout, store.layout.windowed(size)
+    layout, empty = history.layout, history.layout.windowed(size)
     (_, reference_stop), (tested_first, tested_stop) = reference, tested
-    earlier = store.by_window(size, retained_panes(session, layout, reference))
-    later = store.by_window(size, panes_between(session, max(reference_stop, tested_first), tested_stop))
+    earlier = by_window(layout, size, retained_panes(history, reference))
+    later = by_window(layout, size, history.panes_between(max(reference_stop, tested_first), tested_stop))
     provisional = {index for index, panes in (earlier | later).items() if any_provisional(panes)}
     notes, tested_key = [], key or default_key(layout)
     if provisional and tested_key != "roc_auc":
@@ -149,14 +159,14 @@ def find_changes(
         later = {index: panes for index, panes in later.items() if index not in provisional}
         provisional = set()
 
-    windows = {index: store.contents(session, panes) for index, panes in (earlier | later).items()}
+    windows = {index: history.contents(panes) for index, panes in (earlier | later).items()}
     timeline = timeline_of(windowed_of(empty, windows))
     assert timeline
     reference_windows = timeline.reference_range([*map(layout.grid.start_datetime, reference)])
     allowances: dict[SliceKey, float] = {}
     if provisional and layout.default_label is not None:
         reference_panes = [pane for panes in earlier.values() for pane in panes]
-        allowances = _auc_allowances(layout, store.contents(session, reference_panes))
+        allowances = _auc_allowances(layout, history.contents(reference_panes))
     findings = changes_in(timeline, reference_windows, key, at, alpha, min_effect, allowances)
 
     if provisional:
@@ -204,19 +214,19 @@ def evaluator_with_state(layout: Layout, state: object) -> Accumulator:
 
 
 def cached_drift_report(
-    session: Session, store: Store, reference: list[Pane], current: list[Pane], *, has_intervals: bool
+    history: History, reference: list[Pane], current: list[Pane], *, has_intervals: bool
 ) -> Report:
     """Return the drift of the scores from the reference to the current panes, and the `estimated_` keys.
 
     The report is cached, so a caller must copy it before changing it.
     """
-    layout = store.layout
+    layout = history.layout
     if not layout.takes_ids or layout.reader.schema.columns:
         raise InputError("Drift needs two-class scores, and this monitor has none.\nUse changes.")
 
     def compute() -> Report:
-        labelled_reference, all_reference = _labelled_and_all_rows(layout, store.contents(session, reference))
-        _, all_current = _labelled_and_all_rows(layout, store.contents(session, current))
+        labelled_reference, all_reference = _labelled_and_all_rows(layout, history.contents(reference))
+        _, all_current = _labelled_and_all_rows(layout, history.contents(current))
         report = drift_report(labelled_reference, all_reference, all_current, 0.95 if has_intervals else None)
         if layout.default_label is not None and any_provisional(reference):
             report.notes.append(
@@ -225,7 +235,7 @@ def cached_drift_report(
         return report
 
     key = "drift", has_intervals, len(reference), *(pane.number for pane in reference[:1] + current[:1])
-    return store.cached(key, versions_of(reference + current), compute, nbytes_of=lambda report: 0)
+    return history.cached(key, reference + current, compute, nbytes_of=lambda report: 0)
 
 
 def _labelled_and_all_rows(layout: Layout, contents: Contents) -> tuple[Accumulator, Accumulator]:

@@ -1,41 +1,176 @@
 """The monitor's tables. docs/reference/state-format.md says what they hold."""
 
-APPLICATION_ID = int.from_bytes(b"sEvl")  # In the SQLite header, it marks the file as a monitor.
+from typing import Any
 
-# Step N migrates a file from version N to N + 1, and a new file runs them all. Never change a released step.
-STEPS = [
-    """
-    CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
-    CREATE TABLE panes (
-        pane INTEGER PRIMARY KEY,
-        version INTEGER NOT NULL DEFAULT 1,
-        touched REAL NOT NULL,
-        stage TEXT NOT NULL DEFAULT 'open',
-        rows INTEGER NOT NULL DEFAULT 0
-    );
-    CREATE TABLE states (pane INTEGER NOT NULL, labelled INTEGER NOT NULL, state BLOB NOT NULL);
-    CREATE INDEX states_by_pane ON states (pane);
-    CREATE TABLE predictions (
-        id TEXT NOT NULL UNIQUE,
-        pane INTEGER NOT NULL,
-        time INTEGER NOT NULL,
-        score NOT NULL,
-        weight REAL NOT NULL,
-        unit TEXT NOT NULL,
-        slices TEXT NOT NULL
-    );
-    CREATE INDEX predictions_by_pane ON predictions (pane);
-    CREATE TABLE labels (
-        id TEXT, time INTEGER, label, beside INTEGER, arrived INTEGER NOT NULL, PRIMARY KEY (id, time, label)
-    ) WITHOUT ROWID;
-    CREATE TABLE slices (slice TEXT PRIMARY KEY, pane INTEGER NOT NULL) WITHOUT ROWID;
-    CREATE TABLE pins (name TEXT PRIMARY KEY, start INTEGER NOT NULL, stop INTEGER NOT NULL) WITHOUT ROWID;
-    CREATE TABLE sources (name TEXT PRIMARY KEY, rows TEXT NOT NULL);
-    CREATE TABLE streams (
-        head BLOB NOT NULL, start BLOB, rows INTEGER NOT NULL, digest BLOB NOT NULL, name TEXT
-    );
-    CREATE INDEX streams_by_head ON streams (head);
-    CREATE TABLE files (digest BLOB PRIMARY KEY) WITHOUT ROWID;
-    CREATE TABLE ingests (paths TEXT PRIMARY KEY, touched REAL NOT NULL) WITHOUT ROWID
-    """
-]
+import sqlalchemy as sa
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table
+
+VERSION = 2
+END_OF_TIME = 2**62  # After any tick or pane number. Its negative is before any.
+UNDATED = -END_OF_TIME  # The stored time of a label that came without one.
+NO_TTL = END_OF_TIME // 2  # The stored `ttl` of a monitor that has none. Adding it to a tick cannot overflow.
+
+# Text is compared byte by byte on both databases, whatever the server's language.
+Text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+metadata = sa.MetaData()
+
+
+def _required(name: str, kind: Any, default: str | None = None) -> Column[Any]:
+    return Column(name, kind, nullable=False, server_default=None if default is None else sa.text(default))
+
+
+def _key(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _prediction_columns() -> list[Column[Any]]:
+    return [
+        Column("id", Text),  # NULL in a row that came with its label.
+        _required("model", Integer),
+        _required("pane", BigInteger),
+        _required("time", BigInteger),
+        Column("score", Double),
+        Column("scores", Text),  # A JSON list, for a model with many classes.
+        Column("arguments", Text),  # A JSON object, for a model whose rows fit no other column.
+        Column("label", Text),  # Only in a row without an id.
+        _required("weight", Double, "1"),
+        Column("unit", Text),
+        _required("slices", Text),  # A JSON object.
+        Column("source", Integer),
+        _required("arrived", BigInteger),  # A tick that no other row has.
+    ]
+
+
+# It has one row, which every transaction reads and every writer locks.
+monitor = Table(
+    "monitor",
+    metadata,
+    _required("version", Integer),
+    _required("facts", Text),
+    _required("template", LargeBinary),
+    _required("settings", Text),
+    # The settings that the view `scored_rows` needs.
+    _required("ttl", BigInteger),
+    Column("default_label", Text),
+    Column("ignored_label", Text),
+)
+models = Table("model_versions", metadata, _key("model", Integer), _required("name", Text))
+panes = Table(
+    "panes",
+    metadata,
+    _key("model", Integer),
+    _key("pane", BigInteger),
+    _required("stop", BigInteger),  # The tick at which it ends.
+    _required("stage", Text, "'open'"),
+    _required("revision", BigInteger),  # It changes whenever the pane's results may have.
+    _required("id_rows", BigInteger, "0"),
+    _required("whole_rows", BigInteger, "0"),  # They came with their labels, one by one or in a state.
+    _required("state_count", Integer, "0"),  # Of states that were added or compacted.
+    _required("cached_revision", BigInteger, "0"),
+    # A `Tally` of the rows with ids, and the revision at which it was taken.
+    _required("tallied_revision", BigInteger, "0"),
+    _required("predictions", BigInteger, "0"),
+    _required("labelled", BigInteger, "0"),
+    _required("overdue", BigInteger, "0"),
+    Column("newest_prediction", BigInteger),
+    Column("newest_label", BigInteger),
+    _required("delays", Text, "'[]'"),
+)
+predictions = Table("predictions", metadata, *_prediction_columns())
+# A row's pane follows from its time. It is in this index so that a label finds it without reading the row.
+Index(
+    "predictions_by_id",
+    *predictions.c["id", "model", "time", "pane"],
+    unique=True,
+    sqlite_where=predictions.c.id.is_not(None),
+    postgresql_where=predictions.c.id.is_not(None),
+)
+Index("predictions_by_pane", *predictions.c["pane", "model"])
+# Predictions that do not count, because they are "late" for a compacted pane or in "conflict" with another.
+set_apart = Table(
+    "set_apart", metadata, *_prediction_columns(), _required("reason", Text), Index("set_apart_by_id", "id")
+)
+labels = Table(
+    "labels",
+    metadata,
+    _key("id", Text),
+    _key("time", BigInteger),
+    _key("label", Text),
+    Column("number", BigInteger),  # The label again if it is an integer, since "10" sorts before "9".
+    Column("source", Integer),
+    _required("arrived", BigInteger),
+    sqlite_with_rowid=False,
+)
+# The ids that have a label and no prediction. An undated label takes the time of the newest prediction.
+unmatched_ids = Table(
+    "unmatched_ids", metadata, _key("id", Text), Column("time", BigInteger), sqlite_with_rowid=False
+)
+states = Table(
+    "states",
+    metadata,
+    _required("model", Integer),
+    _required("pane", BigInteger),
+    _required("role", Text),  # "cache", "added", "compacted" or "conflict".
+    Column("source", Integer),
+    _required("row_count", BigInteger),
+    Column("labelled", LargeBinary),
+    Column("unlabelled", LargeBinary),
+    Index("states_by_pane", "pane", "model"),
+)
+IS_STATE_IN_CONFLICT = states.c.role == sa.literal_column("'conflict'")
+Index(
+    "states_in_conflict",
+    states.c.source,
+    sqlite_where=IS_STATE_IN_CONFLICT,
+    postgresql_where=IS_STATE_IN_CONFLICT,
+)
+sources = Table(
+    "sources",
+    metadata,
+    _key("source", Integer),
+    _required("name", Text),
+    _required("kind", Text),  # "state" for `Monitor.add`, or else the kind of rows in a file.
+    Column("model", Integer),
+    _required("arrived", BigInteger),
+    _required("row_count", BigInteger, "0"),
+    _required("is_compacted", Boolean, "false"),  # Whether some of its rows can no longer be told apart.
+    _required("is_deleted", Boolean, "false"),
+    Column("contents", Text),  # For a state: its row counts and metrics, as JSON.
+    # For a file: the digests of its first row, of its first few dozen, and of all `row_count` rows.
+    Column("first_row_digest", LargeBinary),
+    Column("opening_digest", LargeBinary),
+    Column("digest", LargeBinary),
+    Index("sources_by_name", "name"),
+    Index("sources_by_first_row", "first_row_digest"),
+)
+# The digests of the bytes of files that were read to their end.
+finished_files = Table(
+    "finished_files",
+    metadata,
+    _key("digest", LargeBinary),
+    _key("name", Text),
+    Column("source", Integer),
+    sqlite_with_rowid=False,
+)
+# The rows of each file without ids, as hashes in the file's order, by which an overlap is found.
+row_hashes = Table(
+    "row_hashes",
+    metadata,
+    _key("source", Integer),
+    _key("first_row", BigInteger),
+    _required("model", Integer),
+    _required("earliest", BigInteger),
+    _required("latest", BigInteger),
+    _required("hashes", LargeBinary),
+    Index("row_hashes_by_time", "latest"),
+)
+slices = Table("slices", metadata, _key("digest", LargeBinary), sqlite_with_rowid=False)
+pins = Table(
+    "pins",
+    metadata,
+    _key("model", Integer),
+    _key("name", Text),
+    _required("start", BigInteger),
+    _required("stop", BigInteger),
+)
+spellings = Table("spellings", metadata, _required("labels", Text))

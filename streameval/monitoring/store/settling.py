@@ -1,29 +1,35 @@
-"""Settles the panes for which no more labels can count, and evicts those that are older than `keep`."""
+"""Marks the panes whose labels have had time to come as settled, and brings their caches up to date."""
 
-import math
-from collections.abc import Iterator
-from itertools import accumulate, groupby
+import json
+from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from streameval.inputs import times
-from streameval.monitoring.store import panes
-from streameval.monitoring.store.batches import UNDATED
-from streameval.monitoring.store.database import Session
-from streameval.monitoring.store.ingested_files import unfinished_ingests
-from streameval.monitoring.store.layout import END_OF_TIME, Layout, latest_plausible_tick
-from streameval.monitoring.store.panes import Pane, StatePiece
-from streameval.monitoring.store.store import Store
+import sqlalchemy as sa
 
-# Ids are scattered over the index, so one commit of many rows writes far fewer pages than many small ones.
-_ROWS_PER_COMMIT = 50_000
+from streameval._tuning import TUNING
+from streameval.inputs import times
+from streameval.monitoring.store import join, removal, schema
+from streameval.monitoring.store.database import Session
+from streameval.monitoring.store.layout import Layout, latest_plausible_tick
+from streameval.monitoring.store.panes import in_panes, in_runs, panes_numbered, select_panes, update_panes
+from streameval.monitoring.store.reading import read_panes
+from streameval.monitoring.store.schema import END_OF_TIME, UNDATED, labels, panes, states, unmatched_ids
+from streameval.monitoring.store.states import STATES_PER_MERGE, insert_state, merge_contents, serialize
+from streameval.monitoring.store.store import Store
+from streameval.monitoring.store.tallies import IS_OUTDATED, Tally, latest, outdated_tallies, store_tallies
+
+_MIN_WAIT_DAYS = 3
+_SHARE_OF_LABELS = 0.99
+_DELAY_HISTORY = 365 * times.DAY  # Older panes say nothing about how long labels take now.
+_ROWS_PER_COMMIT = 200_000
 
 
 class StreamProgress(NamedTuple):
-    """The ticks that the predictions and the labels have reached, and the ingests that may bring more."""
+    """The ticks that the predictions and the labels have reached."""
 
     newest_prediction: int | None
     newest_label: int | None
-    unfinished_ingests: list[str]
 
     @property
     def watermark(self) -> int:
@@ -33,183 +39,121 @@ class StreamProgress(NamedTuple):
         return min(self.newest_prediction, self.newest_label)
 
 
-def read_progress(session: Session, layout: Layout) -> StreamProgress:
-    """Return how far the predictions and the labels have come, ignoring implausible times."""
-    prediction, label = session.get_fact("newest_prediction"), session.get_fact("newest_label")
-    if prediction is not None:
-        # A date that could count for no prediction is implausible too, and must not hide that labels lag.
-        deadline = min(layout.label_deadline(layout.grid.index(prediction)), latest_plausible_tick())
-        dated = session.scalar("SELECT max(time) FROM labels WHERE time > ? AND time <= ?", UNDATED, deadline)
-        # An undated label takes the time of its prediction.
-        undated = session.scalar(
-            "SELECT max(predictions.time) FROM labels CROSS JOIN predictions USING (id) "
-            "WHERE labels.time = ? AND predictions.time <= ?",
-            UNDATED,
-            prediction,
-        )
-        label = max((tick for tick in (label, dated, undated) if tick is not None), default=None)
-    return StreamProgress(prediction, label, unfinished_ingests(session))
+def read_progress(session: Session, fresh: Iterable[Tally], *conditions: join.Expression) -> StreamProgress:
+    """Return how far the rows have come in some panes, given `fresh` tallies of those that are outdated."""
+    newest = sa.func.max(panes.c.newest_prediction), sa.func.max(panes.c.newest_label)
+    ((prediction, label),) = session.rows(sa.select(*newest).where(~IS_OUTDATED, *conditions))
+    for tally in fresh:
+        prediction, label = latest(prediction, tally.newest_prediction), latest(label, tally.newest_label)
+    return StreamProgress(prediction, label)
 
 
-class SettlePolicy(NamedTuple):
-    """Conditions under which a pane that is old enough to settle stays open.
+def wait_ticks(session: Session, layout: Layout) -> int:
+    """Return how long after its end a pane stays provisional."""
+    if layout.ttl is not None:
+        return times.ticks_or_months(layout.ttl)
+    return int(session.facts.get("wait_days", _MIN_WAIT_DAYS)) * times.DAY
 
-    Attributes:
-        waits_for_ingests: Nothing settles while an ingest is unfinished.
-        busy_since: A pane stays open if it has taken a row since this system time.
-        unlabelled_since: The same, but only for a pane that has no label yet.
 
-    A label without a prediction is kept if it has arrived since either of the two times.
+def count_labels_without_prediction(session: Session, *conditions: join.Expression) -> int:
+    of_id = sa.select(sa.func.count()).where(labels.c.id == unmatched_ids.c.id).scalar_subquery()
+    return int(
+        session.scalar(sa.select(sa.func.sum(of_id)).select_from(unmatched_ids).where(*conditions)) or 0
+    )
+
+
+def settle(store: Store, until: int | None) -> dict[str, int]:
+    """Settle the panes that end by the tick `until`, or else those whose labels have had time to come.
+
+    This also evicts, and refreshes the cache. It returns the counts of `Monitor.settle`.
     """
-
-    waits_for_ingests: bool = True
-    busy_since: float = math.inf
-    unlabelled_since: float = math.inf
-
-    def is_blocked_by_ingest(self, session: Session) -> bool:
-        return self.waits_for_ingests and bool(unfinished_ingests(session))
-
-    def may_settle(self, session: Session, store: Store, pane: Pane) -> bool:
-        if not pane.is_provisional or pane.touched >= self.busy_since or self.is_blocked_by_ingest(session):
-            return False
-        return pane.touched < self.unlabelled_since or store.open_rows(session, pane).matched_labels > 0
-
-
-def settle(store: Store, until: int | None, policy: SettlePolicy) -> dict[str, int]:
-    """Settle the panes that end by the tick `until`, which by default is `ttl` before the watermark.
-
-    This also compacts panes, drops unmatched labels and evicts. It returns the counts of `Monitor.settle`.
-    """
-    layout = store.layout
     with store.database.reading() as session:
-        progress = read_progress(session, layout)
-        open_counts = session.execute("SELECT pane, count(*) FROM predictions GROUP BY pane").fetchall()
-        fragmented = session.execute(
-            "SELECT pane FROM states WHERE labelled GROUP BY pane HAVING count(*) > 1"
-        ).fetchall()
-    cutoff = progress.watermark - layout.ttl_ticks if until is None else until
-    counts = {"panes": 0, "rows": 0, "unmatched": 0}
-    if progress.unfinished_ingests and policy.waits_for_ingests:
-        return counts
-    with store.database.writing() as session:
-        # Store this time, since the labels from which it was read are about to be deleted.
-        session.advance_time("newest_label", progress.newest_label)
-    due = {pane: count for pane, count in open_counts if layout.grid.start(pane + 1) <= cutoff}
-    for pane_numbers in _split_into_commits(due):
-        settled_rows = _rewrite_panes(store, pane_numbers, policy)
-        counts["panes"] += len(settled_rows)
-        counts["rows"] += sum(settled_rows)
-    for (number,) in fragmented:
-        compact_pane(store, number)
-    with store.database.writing() as session:
-        if not policy.is_blocked_by_ingest(session):
-            arrived_before = min(policy.busy_since, policy.unlabelled_since)
-            counts["unmatched"] = _drop_unmatched_labels(session, cutoff, arrived_before)
-        if layout.keep is not None:
-            _evict_old_panes(session, layout, progress.watermark, times.ticks_or_months(layout.keep))
-    store.database.vacuum()
+        layout = store.layout_in(session)
+        tallies = outdated_tallies(session, layout)  # This is slow, so it is done before the lock is taken.
+    with store.writing(layout) as session:
+        store_tallies(session, tallies)
+        store_tallies(session, outdated_tallies(session, layout))
+        progress = read_progress(session, [])
+        if layout.ttl is None:
+            session.facts["wait_days"] = _days_that_labels_take(session, progress.watermark)
+        cutoff = progress.watermark - wait_ticks(session, layout) if until is None else until
+        is_due = join.IS_PROVISIONAL & (panes.c.stop <= cutoff)
+        rows = session.column(sa.select(panes.c.predictions).where(is_due))
+        session.execute(panes.update().where(is_due).values(stage="settled"))
+        counts = {
+            "panes": len(rows),
+            "rows": sum(rows),
+            "unmatched": _give_up_on_labels(session, cutoff, progress),
+        }
+        has_evicted = layout.keep is not None and removal.evict(session, layout, progress.watermark)
+        if rows:
+            session.take_ticks()  # Pages are cached until the clock moves.
+    refresh_cache(store)
+    if has_evicted:
+        store.database.vacuum()
     return counts
 
 
-def compact_pane(store: Store, number: int) -> None:
-    """Merge the stored pieces of a pane into one, and leave its open rows alone."""
-    _rewrite_panes(store, [number], policy=None)
+def _days_that_labels_take(session: Session, watermark: int) -> int:
+    """Return the 99th percentile of the labels' delay in whole days, and at least three.
 
-
-def _split_into_commits(row_counts: dict[int, int]) -> Iterator[list[int]]:
-    """Yield lists of pane numbers that hold about `_ROWS_PER_COMMIT` rows each."""
-    running_totals = dict(zip(row_counts, accumulate(row_counts.values()), strict=True))
-    for _, pane_numbers in groupby(row_counts, lambda pane: running_totals[pane] // _ROWS_PER_COMMIT):
-        yield list(pane_numbers)
-
-
-def _rewrite_panes(store: Store, pane_numbers: list[int], policy: SettlePolicy | None) -> list[int]:
-    """Replace the pieces of each pane with their merge, in one transaction.
-
-    With a policy, take only the panes that it lets settle, merge in their open rows too, and return the
-    number of open rows that each had.
+    A young pane has only its fast labels yet, so the percentile is that of the panes older than it.
     """
-    # The row count and the new pieces, by the pane's number and version.
-    prepared: dict[tuple[int, int], tuple[int, list[StatePiece]]] = {}
-
-    def prepare(session: Session) -> list[Pane]:
-        """Choose the panes to rewrite, and serialize any whose current version is not prepared yet."""
-        chosen = panes.panes_numbered(session, pane_numbers)
-        if policy is not None:
-            chosen = [pane for pane in chosen if policy.may_settle(session, store, pane)]
-        for pane in chosen:
-            if (key := (pane.number, pane.version)) not in prepared:
-                contents = store.uncached_contents(session, [pane], provisional=policy is not None)
-                prepared[key] = contents.rows, panes.serialize_contents(store.layout, contents)
-        return chosen
-
-    # The slow part is done before the lock, and again under it only where a writer came between.
-    with store.database.reading() as session:
-        if not prepare(session):
-            return []
-    settled_rows = []
-    with store.database.writing() as session:
-        for pane in prepare(session):
-            if policy is not None:
-                settled_rows.append(_mark_settled(session, store, pane))
-            row_count, pieces = prepared[pane.number, pane.version]
-            session.execute("DELETE FROM states WHERE pane = ?", (pane.number,))
-            panes.append_pieces(session, pane.number, pieces, new_rows=row_count - pane.rows)
-    return settled_rows
+    query = sa.select(*panes.c["stop", "delays"]).where(panes.c.stop > watermark - _DELAY_HISTORY)
+    by_stop = [(stop, json.loads(delays)) for stop, delays in session.rows(query.where(panes.c.labelled > 0))]
+    days = _MIN_WAIT_DAYS
+    while True:
+        histogram: Counter[int] = Counter()
+        for stop, delays in by_stop:
+            if stop <= watermark - days * times.DAY:
+                histogram.update(dict(delays))
+        slower = 0
+        for delay in sorted(histogram, reverse=True):
+            if (slower := slower + histogram[delay]) > (1 - _SHARE_OF_LABELS) * histogram.total():
+                break
+        if not histogram or delay <= days:
+            return days
+        days = delay
 
 
-def _mark_settled(session: Session, store: Store, pane: Pane) -> int:
-    """Mark a pane as settled, add its open rows to the counters, delete them, and return their number."""
-    rows = store.open_rows(session, pane)
-    labelled = int(rows.is_labelled.sum())
-    if store.layout.default_label is None:
-        session.increment(joined=labelled, overdue=rows.overdue_labels, expired=len(rows) - labelled)
-    else:
-        session.increment(joined=len(rows), overdue=rows.overdue_labels, defaulted=len(rows) - labelled)
-    for statement in (
-        "DELETE FROM labels WHERE id IN (SELECT id FROM predictions WHERE pane = ?)",
-        "DELETE FROM predictions WHERE pane = ?",
-        "UPDATE panes SET stage = 'settled' WHERE pane = ?",
-    ):
-        session.execute(statement, (pane.number,))
-    return len(rows)
+def _give_up_on_labels(session: Session, cutoff: int, progress: StreamProgress) -> int:
+    """Count the labels before `cutoff` that have no prediction as unmatched, and return how many are new."""
+    is_undated = unmatched_ids.c.time.is_(None)
+    session.execute(unmatched_ids.update().where(is_undated).values(time=progress.newest_prediction))
+    before = session.facts.get("unmatched_before", UNDATED)
+    session.facts["unmatched_before"] = max(before, min(cutoff, latest_plausible_tick()))
+    is_new = unmatched_ids.c.time >= before, unmatched_ids.c.time < session.facts["unmatched_before"]
+    return count_labels_without_prediction(session, *is_new)
 
 
-def _drop_unmatched_labels(session: Session, cutoff: int, arrived_before: float) -> int:
-    """Delete the labels that are dated before `cutoff` and have no prediction, and return their number."""
-    # An undated label is dated by the column `beside`: the newest prediction's time when the label arrived,
-    # or at this call if there was no prediction then.
-    newest = session.get_fact("newest_prediction")
-    session.execute("UPDATE labels SET beside = ? WHERE time = ? AND beside IS NULL", (newest, UNDATED))
-    # `arrived` is rounded to whole seconds, hence the margin of one.
-    count = session.execute(
-        """DELETE FROM labels WHERE iif(time = ?, beside, time) < ? AND arrived + 1 < ?
-        AND NOT EXISTS (SELECT 1 FROM predictions WHERE id = labels.id)""",
-        (UNDATED, cutoff, arrived_before),
-    ).rowcount
-    session.increment(unmatched=count)
-    return count
-
-
-def _evict_old_panes(session: Session, layout: Layout, watermark: int, keep_ticks: int) -> None:
-    """Delete the states of the panes that are older than `keep`, unless they are provisional or pinned."""
-    # The very newest pane may hold nothing but one row with a wrong time.
-    second_newest = session.scalar(
-        "SELECT pane FROM panes WHERE rows AND pane <= ? ORDER BY pane DESC LIMIT 1 OFFSET 1",
-        layout.grid.index(latest_plausible_tick()),
+def refresh_cache(store: Store) -> None:
+    """Store the state of each pane that has changed, is not provisional, and is slow to read without one."""
+    is_large = (panes.c.id_rows + panes.c.whole_rows >= TUNING.min_rows_to_cache_pane) & sa.exists().where(
+        schema.predictions.c.pane == panes.c.pane, schema.predictions.c.model == panes.c.model
     )
-    newest = watermark if second_newest is None else max(watermark, layout.grid.start(second_newest + 1))
-    if newest == -END_OF_TIME:
-        return
-    pins = session.execute("SELECT start, stop FROM pins").fetchall()
-    oldest = session.scalar("SELECT coalesce(min(pane), ?) FROM states", END_OF_TIME)
-    for pane in panes.panes_between(session, oldest, layout.grid.index(newest - keep_ticks)):
-        is_pinned = any(start <= pane.number < stop for start, stop in pins)
-        if pane.piece_count and not pane.is_provisional and not is_pinned:
-            session.increment(dropped=pane.rows)
-            for statement in (
-                "DELETE FROM states WHERE pane = ?",
-                "DELETE FROM slices WHERE pane = ?",
-                "UPDATE panes SET stage = 'evicted', rows = 0, version = version + 1 WHERE pane = ?",
-            ):
-                session.execute(statement, (pane.number,))
+    is_stale = (
+        panes.c.cached_revision != panes.c.revision,
+        ~join.IS_PROVISIONAL,
+        is_large | (panes.c.state_count > 1),
+    )
+    with store.database.reading() as session:
+        stale = select_panes(session, *is_stale)
+    for run in in_runs(stale, _ROWS_PER_COMMIT, STATES_PER_MERGE):
+        with store.database.reading() as session:
+            layout = store.layout_in(session)
+            prepared = {
+                pane: serialize(layout, merge_contents(layout, read_panes(session, layout, [pane])))
+                for pane in select_panes(session, in_panes(session, panes, run), *is_stale)
+            }
+        with store.database.writing() as session:
+            # A pane that has changed meanwhile, as all do with the settings, is left for the next time.
+            current = panes_numbered(session, run[0].model, (pane.number for pane in run))
+            if unchanged := [pane for pane in current if pane in prepared]:
+                session.execute(
+                    states.delete().where(in_panes(session, states, unchanged), states.c.role == "cache")
+                )
+            for pane in unchanged:
+                insert_state(session, pane.model, pane.number, "cache", prepared[pane])
+            update_panes(
+                session, {(pane.model, pane.number): {"cached_revision": pane.revision} for pane in unchanged}
+            )

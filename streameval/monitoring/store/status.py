@@ -1,37 +1,34 @@
 """A monitor's status: what became of its rows, how far it has settled, and what settling waits for."""
 
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+import sqlalchemy as sa
+
 from streameval._formatting import html_paragraphs, html_table, strict_json, text_table
-from streameval._text import printable
+from streameval._text import show, show_all
 from streameval.inputs import times
-from streameval.monitoring.store.database import Session
-from streameval.monitoring.store.layout import END_OF_TIME, Layout, latest_plausible_tick
-from streameval.monitoring.store.panes import Pane, panes_between
-from streameval.monitoring.store.settling import StreamProgress, read_progress
-from streameval.monitoring.store.store import Store
+from streameval.monitoring.store import join, schema, settling
+from streameval.monitoring.store.layout import Layout, latest_plausible_tick
+from streameval.monitoring.store.schema import UNDATED, panes, predictions, set_apart, states, unmatched_ids
+from streameval.monitoring.store.settling import StreamProgress
+from streameval.monitoring.store.store import History
+from streameval.monitoring.store.tallies import IS_OUTDATED, Tally, outdated_tallies
+from streameval.monitoring.store.versions import version_numbers
 from streameval.report import Report
 
 # docs/reference/monitor-rules.md says what each one counts.
-_STORED_COUNTERS = (
-    "joined",
-    "defaulted",
-    "expired",
-    "whole",
-    "duplicates",
-    "late",
-    "overdue",
-    "unmatched",
-    "skipped",
-    "dropped",
+_COUNTS = (
+    *("open", "pending", "early", "joined", "defaulted", "expired", "whole"),
+    *("duplicates", "conflicts", "late", "overdue", "unmatched", "skipped", "dropped"),
 )
+# Version 1 of the database left only totals of these, which belong to the first version of the model.
+_MIGRATED_COUNTS = "joined", "defaulted", "expired", "whole", "overdue"
 _UNCOUNTED_NOTES = {
-    "late": "rows came after their panes had settled, and were not counted. They may be replays.",
-    "overdue": "labels were dated more than ttl after their pane, and were not counted.",
-    "unmatched": "labels met no open prediction. They are replays, came after their pane had settled, "
-    "or spell their ids another way.",
+    "conflicts": "rows differed from stored ones with the same id and time, or source, and were set apart.",
+    "late": "rows came after their panes were compacted or evicted, and do not count. They may be replays.",
+    "overdue": "labels are dated more than ttl after their pane. They are kept, and do not count.",
+    "unmatched": "labels have met no prediction. It was not sent, was compacted, or spells its id otherwise.",
 }
 
 
@@ -71,86 +68,96 @@ def status_counts(status: Status) -> Report:
     return Report({key: value for key, value in status.items() if isinstance(value, int)})
 
 
-def read_status(session: Session, store: Store) -> Status:
-    """Return the full status, for which every open row is joined with its labels."""
-    status = _status_without_join(session, store.layout)
-    status["early"] = session.scalar("SELECT count(*) FROM labels")
-    for pane in _provisional_panes(session):
-        rows = store.open_rows(session, pane)
-        labelled = int(rows.is_labelled.sum())
-        status["pending"] += len(rows) - labelled
-        status["early"] -= rows.matched_labels
-        status["joined"] += labelled
-        status["overdue"] += rows.overdue_labels
-    status.notes += _uncounted_notes(status)
-    if status["early"] and status["settled_until"]:
-        status.notes.append(
-            f"{status['early']:,} labels wait for a prediction. If theirs has settled, ttl is too short "
-            "for them."
+def read_status(history: History) -> Status:
+    """Return the status of one version of the model. The counts of rows that do not count are of them all."""
+    session, layout, of_model = history.session, history.layout, panes.c.model == history.model
+    status = Status({name: session.facts.get(name, 0) for name in _COUNTS})
+    if history.model != 0:
+        status |= dict.fromkeys(_MIGRATED_COUNTS, 0)
+    fresh = outdated_tallies(session, layout, of_model)
+    for pane, tally in fresh.items():
+        _add_tally(status, layout, tally, is_provisional=pane.is_provisional)
+    sums = [
+        sa.func.coalesce(sa.func.sum(column), 0) for column in panes.c["predictions", "labelled", "overdue"]
+    ]
+    for is_provisional in (True, False):
+        of_stage = join.IS_PROVISIONAL if is_provisional else ~join.IS_PROVISIONAL
+        ((count, labelled, overdue),) = session.rows(sa.select(*sums).where(of_model, of_stage, ~IS_OUTDATED))
+        _add_tally(
+            status, layout, Tally(int(count), int(labelled), int(overdue)), is_provisional=is_provisional
         )
-    return status
+    status["whole"] += int(session.scalar(sa.select(sa.func.sum(panes.c.whole_rows)).where(of_model)) or 0)
+    _add_uncounted_rows(status, history)
 
-
-def open_count_and_notes(session: Session, layout: Layout) -> tuple[int, list[str]]:
-    """Return the number of open rows, and the notes of the status that do not need the slow join."""
-    status = _status_without_join(session, layout)
-    return status["open"], [*status.notes, *_uncounted_notes(status)]
-
-
-def _provisional_panes(session: Session) -> list[Pane]:
-    oldest = session.scalar("SELECT coalesce(min(pane), ?) FROM predictions", END_OF_TIME)
-    return [pane for pane in panes_between(session, oldest, END_OF_TIME) if pane.is_provisional]
-
-
-def _status_without_join(session: Session, layout: Layout) -> Status:
-    """Return the status without joining the open rows, which are then counted only under `open`."""
-    progress = read_progress(session, layout)
-    status = Status(open=session.scalar("SELECT count(*) FROM predictions"), pending=0, early=0)
-    status |= {name: session.get_fact(name) or 0 for name in _STORED_COUNTERS}
-    last_settled = session.scalar("SELECT pane FROM panes WHERE stage != 'open' ORDER BY pane DESC LIMIT 1")
-    ticks = {
-        "settled_until": None if last_settled is None else layout.grid.start(last_settled + 1),
-        "newest_prediction": progress.newest_prediction,
-        "newest_label": progress.newest_label,
-    }
-    status |= {name: None if tick is None else layout.grid.to_datetime(tick) for name, tick in ticks.items()}
+    progress = settling.read_progress(session, fresh.values(), of_model)
+    has_settled = (panes.c.stage != "open") & of_model
+    ticks = {"settled_until": session.scalar(sa.select(sa.func.max(panes.c.stop)).where(has_settled))}
+    for name, tick in (ticks | progress._asdict()).items():
+        status[name] = None if tick is None else layout.grid.to_datetime(tick)
     status["waiting_for"], status.notes = None, []
-    if provisional := _provisional_panes(session):
-        status["waiting_for"], note = _waiting_for(layout, progress, oldest_pane=provisional[0].number)
+    oldest_stop = session.scalar(sa.select(sa.func.min(panes.c.stop)).where(of_model, join.IS_PROVISIONAL))
+    if oldest_stop is not None:
+        deadline = oldest_stop + settling.wait_ticks(session, layout)
+        status["waiting_for"], note = _waiting_for(layout, progress, deadline)
         status.notes.append(note)
-    limit = latest_plausible_tick()
-    in_future = session.scalar(
-        "SELECT count(*) FROM predictions WHERE pane >= ? AND time > ?", layout.grid.index(limit), limit
-    )
-    if in_future:
-        status.notes.append(
-            f"{in_future:,} of the predictions are dated in the future. Check their sender's clock."
-        )
+    status.notes += _other_notes(status, history)
     return status
 
 
-def _waiting_for(layout: Layout, progress: StreamProgress, oldest_pane: int) -> tuple[str, str]:
+def _add_tally(status: Status, layout: Layout, tally: Tally, *, is_provisional: bool) -> None:
+    unlabelled = tally.predictions - tally.labelled
+    status["joined"] += tally.labelled
+    status["overdue"] += tally.overdue
+    if is_provisional:
+        status["open"] += tally.predictions
+        status["pending"] += unlabelled
+    elif layout.default_label is None:
+        status["expired"] += unlabelled
+    else:
+        status["joined"] += unlabelled
+        status["defaulted"] += unlabelled
+
+
+def _add_uncounted_rows(status: Status, history: History) -> None:
+    """Add the rows that were set apart, and the labels that have no prediction."""
+    session = history.session
+    for reason, count in session.rows(
+        sa.select(set_apart.c.reason, sa.func.count()).group_by(set_apart.c.reason)
+    ):
+        status["late" if reason == "late" else "conflicts"] += count
+    status["conflicts"] += sum(
+        session.column(sa.select(states.c.row_count).where(schema.IS_STATE_IN_CONFLICT))
+    )
+    is_old = unmatched_ids.c.time < session.facts.get("unmatched_before", UNDATED)
+    unmatched = settling.count_labels_without_prediction(session, is_old)
+    status["unmatched"] += unmatched
+    status["early"] += settling.count_labels_without_prediction(session) - unmatched
+
+
+def _waiting_for(layout: Layout, progress: StreamProgress, deadline: int) -> tuple[str, str]:
     """Return what keeps the oldest provisional pane from settling, as one word and as a note."""
-    if progress.unfinished_ingests:
-        return "ingest", (
-            f"Nothing settles while the ingest of {printable(progress.unfinished_ingests[0])} is unfinished. "
-            "If it has stopped, run it again. After a day it no longer counts."
-        )
-    deadline = layout.label_deadline(oldest_pane)
     if progress.watermark >= deadline:
-        return "settle", (
-            "The oldest open rows are due. The next ingest settles them, as a server does after a quiet hour."
-        )
+        return "settle", "The oldest open rows are due. The next ingest settles them, as a server does."
     when = times.moment_text(layout.grid.to_datetime(deadline))
     if progress.newest_prediction is None or progress.newest_prediction < deadline:
         return "predictions", (
             f"The oldest open rows settle once predictions and labels have both reached {when}."
         )
-    so_far = "No label has come"
+    so_far = "No label has met a prediction"
     if progress.newest_label is not None:
         so_far = f"The newest is of {status_value_text(layout.grid.to_datetime(progress.newest_label))}"
     return "labels", f"Settling waits for a label dated {when} or later. {so_far}."
 
 
-def _uncounted_notes(status: Status) -> Iterator[str]:
-    return (f"{status[name]:,} {text}" for name, text in _UNCOUNTED_NOTES.items() if status[name])
+def _other_notes(status: Status, history: History) -> list[str]:
+    """Return the notes on rows that are dated in the future or do not count, and on other versions."""
+    session, limit, notes = history.session, latest_plausible_tick(), []
+    is_future = predictions.c.pane >= history.layout.grid.index(limit), predictions.c.time > limit
+    if count := session.count(predictions, *is_future, predictions.c.model == history.model):
+        notes.append(f"{count:,} of the predictions are dated in the future. Check their sender's clock.")
+    notes += [f"{status[name]:,} {text}" for name, text in _UNCOUNTED_NOTES.items() if status[name]]
+    if len(numbers := version_numbers(session)) > 1:
+        (name,) = (name for name, number in numbers.items() if number == history.model)
+        others = show_all([other for other in numbers if other != name])
+        notes.append(f"This is of the model version {show(name)}. The monitor also has {others}.")
+    return notes

@@ -1,29 +1,35 @@
-"""`Store`: an open monitor, which reads and merges panes and caches the results."""
+"""`Store` is an open monitor, and `History` is one version of its model as a transaction sees it."""
 
 import threading
-import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby, islice
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar, cast
 
-from streameval.errors import FormatError, InputError
-from streameval.inputs import times
-from streameval.monitoring.store.database import Database, Session
-from streameval.monitoring.store.layout import Layout
-from streameval.monitoring.store.open_rows import OpenRows, accumulate_open_rows, read_open_rows
-from streameval.monitoring.store.panes import Contents, Pane, any_provisional, load_pieces, merge_contents
-from streameval.slicing.grid import PaneGrid
-from streameval.slicing.windowed import Duration, Windowed, with_panes
+import sqlalchemy as sa
+
+from streameval._tuning import TUNING
+from streameval.errors import StoreError
+from streameval.monitoring.store import schema, versions
+from streameval.monitoring.store.database import Session
+from streameval.monitoring.store.layout import Layout, read_layout
+from streameval.monitoring.store.locations import Location, database_at
+from streameval.monitoring.store.panes import Pane, any_provisional, by_period, in_panes, select_panes
+from streameval.monitoring.store.reading import read_panes
+from streameval.monitoring.store.states import Contents, load_states, merge_contents
+from streameval.slicing.windowed import Windowed, with_panes
 
 T = TypeVar("T")
 _MAX_CACHE_BYTES = 256 << 20
 _MIN_ENTRY_BYTES = 16 << 10  # Every entry counts for this much at least, which limits their number.
-_MERGE_BATCH_SIZE = 32  # States are merged this many at a time, so memory does not grow with their number.
+_LARGE_PANE_FACTOR = (
+    8  # Times `min_rows_to_cache_pane`, it is the size of a pane that is worth a separate read.
+)
 
 
 class _CacheEntry(NamedTuple):
-    versions: object
+    revisions: object
     value: object
     nbytes: int
 
@@ -31,30 +37,56 @@ class _CacheEntry(NamedTuple):
 class Store:
     """A monitor's database and settings, with a least-recently-used cache of reads. Threads may share it."""
 
-    def __init__(self, database: Database) -> None:
-        self.database = database
-        with database.reading() as session:
-            try:
-                self.layout = Layout.read(session)
-            except (TypeError, ValueError) as error:
-                raise database.damaged_error("its settings cannot be read") from error
-        self._day_grid = self.layout.windows("1d").grid
+    def __init__(self, location: Location) -> None:
+        self.database = database_at(location)
+        self.database.open()
+        self._layout_at_revision: tuple[int, Layout] | None = None
         self._cache: OrderedDict[Hashable, _CacheEntry] = OrderedDict()
         self._cache_lock, self._cache_bytes = threading.Lock(), 0
+        self.current_layout()
+
+    def current_layout(self) -> Layout:
+        """Return the settings as they are now. Another process may have changed them since the last call."""
+        with self.database.reading() as session:
+            return self.layout_in(session)
+
+    def layout_in(self, session: Session) -> Layout:
+        """Return the settings as a transaction sees them."""
+        known, revision = self._layout_at_revision, session.facts["settings_revision"]
+        if known is None or known[0] != revision:
+            (stored,) = session.rows(sa.select(*schema.monitor.c["template", "settings"]))
+            known = self._layout_at_revision = revision, read_layout(session, *stored)
+        return known[1]
+
+    @contextmanager
+    def reading(self, model_version: object = None) -> Iterator["History"]:
+        """Run a transaction that reads one version of the model, which by default is the first."""
+        with self.database.reading() as session:
+            yield self.history(session, versions.number_to_read(session, model_version))
+
+    def history(self, session: Session, model: int) -> "History":
+        return History(self, session, self.layout_in(session), model)
+
+    @contextmanager
+    def writing(self, layout: Layout) -> Iterator[Session]:
+        """Run a transaction that stores what was prepared under `layout`, or raise if that has changed."""
+        with self.database.writing() as session:
+            if (current := self.layout_in(session)) is not layout and current.stored != layout.stored:
+                raise StoreError(
+                    f"The settings of {self.database.name} changed during this call.\nTry again."
+                )
+            yield session
 
     def cached(
-        self, key: Hashable, versions: object, compute: Callable[[], T], nbytes_of: Callable[[T], int]
+        self, key: Hashable, revisions: object, compute: Callable[[], T], nbytes_of: Callable[[T], int]
     ) -> T:
-        """Return the value cached under `key`, or compute it if there is none with these `versions`.
-
-        The versions must be committed ones, since a rollback lets a later write use the same numbers.
-        """
+        """Return the value cached under `key`, or compute it if there is none with these `revisions`."""
         with self._cache_lock:
-            if (entry := self._cache.get(key)) is not None and entry.versions == versions:
+            if (entry := self._cache.get(key)) is not None and entry.revisions == revisions:
                 self._cache.move_to_end(key)
                 return cast(T, entry.value)
         value = compute()
-        entry = _CacheEntry(versions, value, max(nbytes_of(value), _MIN_ENTRY_BYTES))
+        entry = _CacheEntry(revisions, value, max(nbytes_of(value), _MIN_ENTRY_BYTES))
         with self._cache_lock:
             replaced = self._cache.pop(key, None)
             self._cache_bytes += entry.nbytes - (replaced.nbytes if replaced else 0)
@@ -64,89 +96,71 @@ class Store:
                 self._cache_bytes -= oldest.nbytes
         return value
 
-    def open_rows(self, session: Session, pane: Pane) -> OpenRows:
-        """Return the predictions of a provisional pane, joined with their labels."""
-        return self.cached(
-            key=("open", pane.number),
-            versions=pane.version,
-            compute=lambda: read_open_rows(session, self.layout, pane.number),
-            nbytes_of=lambda rows: rows.nbytes,
+
+@dataclass(frozen=True)
+class History:
+    """The panes of one version of the model, and the monitor's settings, all as one transaction sees them."""
+
+    store: Store
+    session: Session
+    layout: Layout
+    model: int
+
+    def panes_between(self, first: int, stop: int) -> list[Pane]:
+        """Return the panes from number `first` up to `stop` that hold rows or were evicted."""
+        table = schema.panes
+        return select_panes(
+            self.session, table.c.model == self.model, table.c.pane >= first, table.c.pane < stop
         )
 
-    def contents(self, session: Session, panes: Sequence[Pane], *, provisional: bool = True) -> Contents:
-        """Return the merged contents of some panes. `provisional` includes their open rows."""
+    def cached(
+        self, key: Hashable, panes: Iterable[Pane], compute: Callable[[], T], nbytes_of: Callable[[T], int]
+    ) -> T:
+        """Return a value from memory, or compute it if these panes or the settings have changed since."""
+        revisions = [(pane.number, pane.revision, pane.stage) for pane in panes]
+        settings_revision = self.session.facts["settings_revision"]
+        return self.store.cached((self.model, key), (settings_revision, revisions), compute, nbytes_of)
+
+    def contents(self, panes: Sequence[Pane], *, provisional: bool = True) -> Contents:
+        """Return the merged contents of some panes. `provisional` includes the rows that have not settled."""
+        layout = self.layout
 
         def nbytes_of(contents: Contents) -> int:
-            unlabelled_bytes = getattr(contents.unlabelled, "nbytes", 0)
-            return self.layout.slices_task.nbytes(contents.labelled) + unlabelled_bytes
+            return layout.slices_task.nbytes(contents.labelled) + getattr(contents.unlabelled, "nbytes", 0)
 
         def compute() -> Contents:
             # Each day is merged and cached separately, so that reads of overlapping spans share the work.
-            days = self._group_panes(panes, self._day_grid).values()
-            if len(days) < 2:
-                return self.uncached_contents(session, panes, provisional=provisional)
-            parts = (self.contents(session, day, provisional=provisional) for day in days)
-            return self._merge_in_batches(parts)
+            days = by_period(layout, layout.day_grid, panes).values()
+            if len(days) > 1:
+                return merge_contents(layout, (self.contents(day, provisional=provisional) for day in days))
+            return merge_contents(layout, self._parts(panes, provisional=provisional))
 
-        provisional = provisional and any_provisional(panes)
+        provisional = provisional or not any_provisional(panes)
         # Spans with the same start and a similar length share a key, so a growing span replaces its entry.
         key = "contents", provisional, panes[0].number if panes else None, len(panes).bit_length()
-        return self.cached(key, versions_of(panes), compute, nbytes_of)
+        return self.cached(key, panes, compute, nbytes_of)
 
-    def uncached_contents(self, session: Session, panes: Sequence[Pane], *, provisional: bool) -> Contents:
-        """Return the same as `contents`, but do not cache the merge."""
-
-        def parts() -> Iterator[Contents]:
-            for start in range(0, len(panes), _MERGE_BATCH_SIZE):
-                batch = panes[start : start + _MERGE_BATCH_SIZE]
-                try:
-                    for pane in batch:
-                        yield from load_pieces(session, self.layout, pane)
-                except (FormatError, TypeError, zlib.error) as error:
-                    raise self.database.damaged_error(str(error).partition("\n")[0]) from error
-                if provisional and any_provisional(batch):
-                    rows = [self.open_rows(session, pane) for pane in batch if pane.is_provisional]
-                    yield accumulate_open_rows(self.layout, rows)
-
-        return self._merge_in_batches(parts())
-
-    def _merge_in_batches(self, parts: Iterator[Contents]) -> Contents:
-        total = merge_contents(self.layout, [])
-        while batch := list(islice(parts, _MERGE_BATCH_SIZE)):
-            is_empty = not total.rows and total.unlabelled is None
-            total = merge_contents(self.layout, batch if is_empty else [total, *batch])
-        return total
-
-    def by_window(self, size: Duration, panes: Sequence[Pane]) -> dict[int, list[Pane]]:
-        """Group panes by the number of their window, and leave out every window that has an evicted pane."""
-        pane_grid, window_grid = self.layout.grid, self.layout.windows(size).grid
-        length, step = times.parse_length("window", size), self.layout.step
-        # Months cannot be divided by seconds, so each window's last pane is checked too.
-        remainder = times.ticks_or_months(length) % times.ticks_or_months(step)
-        windows = self._group_panes(panes, window_grid)
-        if (remainder and type(length) is type(step)) or any(
-            window_grid.index(pane_grid.start(window[-1].number + 1) - 1) != index
-            for index, window in windows.items()
-        ):
-            raise InputError(
-                f"A window of {times.length_text(length)} would cut the monitor's panes.\n"
-                f"Pass a multiple of its step, which is {times.length_text(step)}."
+    def _parts(self, panes: Sequence[Pane], *, provisional: bool) -> Iterator[Contents]:
+        """Yield the contents of some panes, each from the quickest source that is up to date."""
+        without_ids, from_cache, from_rows = [], [], []
+        for pane in panes:
+            if pane.is_provisional and not provisional:
+                without_ids.append(pane)
+            elif pane.is_cached:
+                from_cache.append(pane)
+            elif len(panes) > 1 and pane.size >= _LARGE_PANE_FACTOR * TUNING.min_rows_to_cache_pane:
+                yield self.contents([pane])  # So that a new row in one pane does not make us read them all.
+            else:
+                from_rows.append(pane)
+        session, layout, states = self.session, self.layout, schema.states
+        if from_cache:
+            yield from load_states(
+                session, layout, in_panes(session, states, from_cache), states.c.role == "cache"
             )
-        return {
-            index: window
-            for index, window in windows.items()
-            if all(pane.stage != "evicted" for pane in window)
-        }
-
-    def _group_panes(self, panes: Sequence[Pane], grid: PaneGrid) -> dict[int, list[Pane]]:
-        """Group sorted panes by the period of another grid in which they begin."""
-        groups = groupby(panes, lambda pane: grid.index(self.layout.grid.start(pane.number)))
-        return {index: list(group) for index, group in groups}
-
-
-def versions_of(panes: Iterable[Pane]) -> list[tuple[int, int]]:
-    """Return each pane's number and version, which tell whether a cached read of them is still valid."""
-    return [(pane.number, pane.version) for pane in panes]
+        if from_rows:
+            yield from read_panes(session, layout, from_rows)
+        if without_ids:
+            yield from read_panes(session, layout, without_ids, with_ids=False)
 
 
 def windowed_of(empty: Windowed, windows: Mapping[int, Contents]) -> Windowed:

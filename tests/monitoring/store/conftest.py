@@ -4,13 +4,14 @@ import streameval as se
 
 
 @pytest.fixture
-def create(tmp_path):
+def create(new_location):
+    """Makes monitors in each kind of database in turn."""
     made = []
 
     def create(template=None, **settings):
         settings = {"by": ["g"], "step": "6h", "ttl": "1d"} | settings
         template = se.BinaryEvaluator() if template is None else template
-        made.append(se.Monitor.create(tmp_path / f"{len(made)}.db", template, **settings))
+        made.append(se.Monitor.create(new_location(), template, **settings))
         return made[-1]
 
     yield create

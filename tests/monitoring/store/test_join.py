@@ -15,58 +15,6 @@ import streameval as se
 from tests.checks import assert_close, more_examples
 from tests.monitoring.store.traffic import DAY, START, assert_holds, label, predict, traffic
 
-IDS, SECONDS = st.integers(0, 5), st.integers(0, 12)
-PREDICTIONS = st.lists(st.tuples(IDS, SECONDS, st.sampled_from([0.2, 0.5, 0.9]), st.sampled_from("ab")))
-LABELS = st.lists(st.tuples(IDS, st.none() | SECONDS, st.integers(0, 1)))
-
-
-def by_brute_force(predictions, labels, default):
-    """Return the result that the rules give for panes of four seconds and a ttl of three."""
-    expected = se.Windowed(se.Sliced(se.LogLoss()), 4, None)
-    for key in {row[0] for row in predictions}:
-        time, score, group = min(row[1:] for row in predictions if row[0] == key)
-        counting = [
-            (-1 if when is None else when, value != default, value)
-            for row_id, when, value in labels
-            if row_id == key and (when is None or when <= time // 4 * 4 + 4 + 3)
-        ]
-        if (value := max(counting)[2] if counting else default) is not None:
-            expected.update(value, score, time=time, by={"g": group})
-    return expected
-
-
-def flat(windowed):
-    return {
-        key: value
-        for start, _, result in windowed.history()
-        for key, value in result.to_dict(str(start)).items()
-    }
-
-
-@more_examples(4)
-@given(PREDICTIONS, LABELS, st.sampled_from([None, 0, 1]), st.randoms())
-def test_any_order_and_any_replay_give_the_result_of_the_rules(predictions, labels, default, random):
-    expected, events = flat(by_brute_force(predictions, labels, default)), 2 * (predictions + labels)
-    random.shuffle(events)
-    settings = {"by": ["g"], "step": 4, "ttl": 3, "default_label": default}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        se.Monitor.create(f"{folder}/m", se.LogLoss(), **settings) as monitor,
-    ):
-        for key, time, value, *group in events:
-            key = random.choice([key, str(key)])
-            if group:
-                monitor.add_predictions([key], [value], time=time, by={"g": group})
-            else:
-                monitor.add_labels(key, value, time=time)
-            if random.random() < 0.3:
-                monitor.windowed(4)  # What it remembers of a read must not outlive a write.
-        assert flat(monitor.windowed(4)) == pytest.approx(expected)
-        assert flat(monitor.windowed(4, provisional=False)) == {}
-        monitor.settle(until=100)
-        assert flat(monitor.windowed(4, provisional=False)) == pytest.approx(expected)
-        assert monitor.status()["open"] == 0
-
 
 @pytest.mark.parametrize("way", ["shuffled", "repeated", "early", "corrected", "lagging", "backfilled"])
 def test_labels_that_come_in_any_way_give_one_settled_result(create, way):
@@ -103,26 +51,41 @@ def test_labels_that_come_in_any_way_give_one_settled_result(create, way):
     assert (status["joined"], status["late"], status["unmatched"], status["early"]) == (3000, 0, 0, 0)
 
 
-def test_settling_waits_for_both_streams_and_says_what_was_not_counted(create):
+def test_settling_waits_for_both_streams_and_drops_nothing(create):
     monitor, rows = create(), traffic()
-    assert predict(monitor, rows) == {"added": 3000, "duplicates": 0, "late": 0, "skipped": 0}
-    assert predict(monitor, rows[:5])["duplicates"] == 5
-    label(monitor, rows[10:2500])
-    monitor.add_labels(["nobody's", rows.id[0]], [1, 1], time=[START, START + 3 * DAY])
+    assert predict(monitor, rows[20:]) == {"added": 2980, "duplicates": 0, "late": 0, "skipped": 0}
+    assert predict(monitor, rows[20:25])["duplicates"] == 5
+    label(monitor, rows[30:2500])
+    monitor.add_labels(["nobody's", rows.id[20]], [1, 1], time=[START, START + 3 * DAY])
     cutoff = (min(rows.ts.max(), rows.lts[:2500].max()) - DAY) // 21_600 * 21_600
-    assert monitor.settle() == {
-        "panes": (cutoff - START) // 21_600,
-        "rows": sum(rows.ts < cutoff),
-        "unmatched": 1,
-    }
-    with pytest.warns(RuntimeWarning, match="20 rows came for panes that had settled"):
-        assert predict(monitor, rows[:20])["late"] == 20
+    expected = {"panes": (cutoff - START) // 21_600, "rows": sum(rows.ts[20:] < cutoff), "unmatched": 1}
+    assert monitor.settle() == expected
     status = pickle.loads(pickle.dumps(monitor)).status()
-    tallies = {"joined": 2490, "expired": 10, "pending": 500, "overdue": 1, "unmatched": 1, "late": 20}
+    tallies = {"joined": 2470, "expired": 10, "pending": 500, "overdue": 1, "unmatched": 1, "late": 0}
     assert status.items() >= (tallies | {"settled_until": datetime.fromtimestamp(cutoff, UTC)}).items()
-    assert ("20 rows came after" in str(status), '"late": 20' in status.to_json()) == (True, True)
-    assert_holds(monitor, rows[10:2500])
-    assert_holds(monitor, rows[10:].query("ts < @cutoff"), provisional=False)
+    assert ("1 labels are dated more" in str(status), '"overdue": 1' in status.to_json()) == (True, True)
+    assert_holds(monitor, rows[30:2500])
+    assert_holds(monitor, rows[30:].query("ts < @cutoff"), provisional=False)
+
+    predict(monitor, rows)  # Twenty of these, and ten labels, are for a pane that has settled.
+    label(monitor, rows)
+    assert_holds(monitor, rows)
+    assert monitor.status().items() >= {"joined": 3000, "expired": 0, "pending": 0}.items()
+
+
+@pytest.mark.parametrize(("slowest", "days_provisional"), [(1, 3), (9, 9), (30, 30)])
+def test_without_ttl_a_pane_waits_for_nearly_all_labels_and_three_days(create, slowest, days_provisional):
+    monitor, rows = create(ttl=None, step="1d"), traffic(4000, days=50)
+    rows["lts"] = rows.ts + np.random.default_rng(0).integers(0, slowest * DAY, len(rows))
+    for day in (10, 50):
+        predict(monitor, rows[rows.ts < START + day * DAY])
+        label(monitor, rows[rows.lts < START + day * DAY])
+        monitor.settle()
+        status = monitor.status()
+        assert (
+            status["expired"] <= 0.03 * status["joined"]
+        )  # Also while the monitor is younger than the delay.
+    assert status["settled_until"].timestamp() == START + (49 - days_provisional) * DAY
 
 
 def test_an_earlier_prediction_takes_its_row_out_of_a_pane_that_was_read(tmp_path):

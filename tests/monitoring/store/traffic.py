@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sqlalchemy as sa
 from sklearn.metrics import log_loss, roc_auc_score
 
 from tests.statistics.findings.worlds import rows_of
@@ -54,3 +55,18 @@ def assert_holds(monitor, rows, provisional=True):
         start.timestamp(): result.overall["count"] for start, _, result in monitor.windowed("1d").history()
     }
     assert not provisional or days == rows.groupby(rows.ts // DAY * DAY).size().to_dict()
+
+
+def location_of(monitor):
+    """Return the path or URL by which another process would open a monitor."""
+    _, (location,) = monitor.__reduce__()
+    return location
+
+
+def query(monitor, sql):
+    """Return the rows of a query as a frame, through a connection that is not the monitor's."""
+    url = location_of(monitor).replace("postgresql:", "postgresql+psycopg:")
+    engine = sa.create_engine(url if "://" in url else f"sqlite:///{url}", poolclass=sa.NullPool)
+    with engine.begin() as connection:
+        result = connection.exec_driver_sql(sql)
+        return pd.DataFrame(result.all(), columns=[*result.keys()]) if result.returns_rows else None

@@ -1,0 +1,155 @@
+"""Reads files into a monitor, so that each row counts once through crashes, reruns, growth and new names.
+
+Each commit also stores a digest of the file's rows so far. A later file that begins with those same rows is
+read from where they end. `whole_files.py` does the rest for files without ids.
+"""
+
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from streameval._sentences import Sentence, Setting
+from streameval.core.columns import ColumnMapping
+from streameval.files.duplicates import batch_length, slice_batch
+from streameval.files.feed import Feed, ParsedChunk
+from streameval.files.parts import Part
+from streameval.files.source import display_name
+from streameval.files.tables import unfinished_line_topic
+from streameval.inputs import times
+from streameval.monitoring.ingest import whole_files
+from streameval.monitoring.ingest.file_import import FileImport, IngestSettings, RowKind
+from streameval.monitoring.store import batches, sources, writing
+from streameval.monitoring.store.sources import ConcurrentChangeError, FilePrefix
+
+OnProgress = Callable[[int, int], None]  # It is given the bytes and the rows read since its last call.
+_MAY_GROW_SECONDS = 3600  # A file that changed this recently may still be written to.
+
+
+class Ingest:
+    """One run of `streameval monitor ingest`.
+
+    Attributes:
+        counts: The counts of the writes, by the kind of rows.
+        known_files: The number of files that an earlier ingest had finished.
+        notes: What the user should know about files that were passed over.
+    """
+
+    def __init__(self, settings: IngestSettings) -> None:
+        self._settings, self._database = settings, settings.store.database
+        self.counts: dict[str, Counter[str]] = {}
+        self.known_files = 0
+        self.notes: list[str] = []
+
+    def run(self, kind: RowKind, columns: ColumnMapping, feed: Feed, on_progress: OnProgress) -> None:
+        """Import one kind of rows from all the files of a feed."""
+        self.counts.setdefault(kind, Counter())
+        for part in feed.parts:
+            with ExitStack() as stack:
+                if part.size is None:  # A pipe can be read only once, and an ingest needs several passes.
+                    part = _copy_pipe_to_file(part, stack)
+                while part.size:
+                    with suppress(ConcurrentChangeError):
+                        file = FileImport(self._settings, kind, columns, feed, part, self.counts[kind])
+                        self._import_file(file, on_progress)
+                        break
+
+    def _import_file(self, file: FileImport, on_progress: OnProgress) -> None:
+        """Import a file, unless the very same bytes were imported before with the same columns."""
+        path = file.part.copy or file.part.path
+        options = file.hashed_kind, file.columns.names, file.part.partition, file.feed.sheet
+        with path.open("rb") as stream:
+            before = os.fstat(stream.fileno())
+            seed = repr(options).encode(errors="replace")
+            digest = hashlib.file_digest(stream, lambda: hashlib.sha256(seed)).digest()
+        with self._database.reading() as session:
+            is_finished = sources.is_file_finished(session, digest, file.name)
+        if is_finished:
+            self.known_files += 1
+            on_progress(before.st_size, 0)
+            return
+        is_recent = times.now() - before.st_mtime < _MAY_GROW_SECONDS
+        file.part = file.part._replace(
+            may_grow=is_recent and not (self._settings.are_complete or file.part.copy)
+        )
+        is_distinctive = (whole_files.import_rows if file.kind == "rows" else _import_by_id)(
+            file, on_progress
+        )
+        if file.was_deleted:
+            advice = Sentence("To read it again, pass ", Setting("append", True), ".")
+            self.notes.append(f"{display_name(file.part.path)} was deleted from the monitor. " + advice)
+        elif _is_unchanged(path, before) and unfinished_line_topic(file.part.path) not in file.feed.notes:
+            with self._database.writing() as session:
+                # Another file may have the same few rows by chance, so then only its name identifies it.
+                sources.finish_file(session, digest, "" if is_distinctive else file.name, file.source)
+
+
+def _import_by_id(file: FileImport, on_progress: OnProgress) -> bool:
+    """Commit the predictions or labels of a file after those that were committed before. Return True."""
+    chunks = file.chunks()
+    if file.known_prefixes:
+        file.resume_after(_matching_prefixes(file, chunks), row_count=file.fingerprint.rows)
+        if file.was_deleted:
+            return True
+        chunks = file.chunks()
+    settings, layout, resumed = file.settings, file.settings.layout, file.resumed
+    for chunk in chunks:
+        rows_to_skip = max(file.committed_rows - file.fingerprint.rows, 0)
+        file.fingerprint.take(slice_batch(chunk.batch, 0, rows_to_skip))
+        if resumed and file.fingerprint.marks.get(resumed.row_count, resumed.digest) != resumed.digest:
+            raise ConcurrentChangeError  # The file was rotated between the two passes.
+        for start in range(rows_to_skip, batch_length(chunk.batch), settings.rows_per_commit):
+            # The commit is in this block too, so that the database's refusal of a row names its line.
+            with file.feed.locating_errors(chunk, start):
+                rows = slice_batch(chunk.batch, start, start + settings.rows_per_commit)
+                if file.kind == "labels":
+                    batch = batches.read_labels(layout, rows["ids"], rows["y_true"], time=rows.get("known"))
+                else:
+                    arguments = map(rows.get, ("ids", "y_score", "time", "by", "sample_weight", "unit"))
+                    batch = batches.read_predictions(layout, *arguments)
+                file.fingerprint.take(rows)
+                with file.committing(file.prefix()) as (session, model, source):
+                    if model is None:
+                        counts = writing.write_labels(session, layout, batch, settings.on_conflict, source)
+                    else:
+                        counts = writing.write_predictions(
+                            session, layout, batch, model, settings.on_conflict, source
+                        )
+                file.counts.update(counts)
+        on_progress(chunk.size, batch_length(chunk.batch))
+    if file.fingerprint.rows < file.committed_rows:
+        raise ConcurrentChangeError
+    return True
+
+
+def _matching_prefixes(file: FileImport, chunks: Iterator[ParsedChunk]) -> list[FilePrefix]:
+    """Read past the end of each known prefix, and return those that the file begins with."""
+    longest = max(prefix.row_count for prefix in file.known_prefixes)
+    for chunk in chunks:
+        file.fingerprint.take(chunk.batch)
+        if file.fingerprint.rows > longest:
+            break
+    return file.matching_prefixes()
+
+
+def _is_unchanged(path: Path, before: os.stat_result) -> bool:
+    try:
+        after = path.stat()
+    except FileNotFoundError:
+        return False
+    return all(getattr(after, name) == getattr(before, name) for name in ("st_ino", "st_size", "st_mtime_ns"))
+
+
+def _copy_pipe_to_file(part: Part, stack: ExitStack) -> Part:
+    """Copy a pipe or standard input to a temporary file, which lasts until `stack` closes."""
+    path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "rows"
+    pipe: BinaryIO = sys.stdin.buffer if str(part.path) == "-" else stack.enter_context(part.path.open("rb"))
+    with path.open("wb") as copy:
+        shutil.copyfileobj(pipe, copy)
+    return part._replace(size=path.stat().st_size, copy=path)
