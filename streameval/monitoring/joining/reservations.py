@@ -5,7 +5,7 @@ be refused days later, along with every good row of that batch.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,8 +14,8 @@ from streameval.core.task import Task
 from streameval.inputs.labels import as_label, learn_negative_label
 from streameval.inputs.rows import PREDICTION, TRUTH, Categorical, Rows
 from streameval.inputs.slices import SliceKey
-from streameval.monitoring.joining.ledger import LABELLED, PREDICTED, Entry
-from streameval.monitoring.joining.rows import Row, Value
+from streameval.monitoring.joining.matching import Matcher
+from streameval.monitoring.joining.rows import LABELLED, PREDICTED, Entry, RowSlices, Value, position_in
 from streameval.slicing.slice_limit import SliceLimit
 
 
@@ -45,16 +45,15 @@ class Reservations:
                 slice_changes[limit.pane_of(entry.time), tuple(limit.slices.slices_of(entry.by))] += sign
             elif entry.stage == LABELLED and (label := self._negative_label(entry.value)) is not None:
                 negatives[label] += sign
-        changed_panes = {pane for pane, _ in slice_changes}
-        slices = self.slices | {pane: self.slices.get(pane, Counter()).copy() for pane in changed_panes}
+        copies = {
+            pane: self.slices.get(pane, Counter()).copy() for pane in {pane for pane, _ in slice_changes}
+        }
         for (pane, keys), change in slice_changes.items():
             for key in keys:
-                slices[pane][key] += change
-                if not slices[pane][key]:
-                    del slices[pane][key]
-        for pane in changed_panes:
-            if not slices[pane]:
-                del slices[pane]
+                copies[pane][key] += change
+                if not copies[pane][key]:
+                    del copies[pane][key]
+        slices = {pane: counts for pane, counts in (self.slices | copies).items() if counts}
         return replace(self, slices=slices, negatives=+negatives)  # The plus drops counts of zero.
 
     def _negative_label(self, value: Value) -> Label | None:
@@ -64,50 +63,50 @@ class Reservations:
         label = as_label(value[0] if type(value) is list and value else value)
         return None if label in self.task.schema.labels else label
 
-    def refuse_third_label(
-        self, constraints: object, values: Sequence[Value], shape: tuple[int, ...]
-    ) -> None:
+    def refuse_third_label(self, constraints: object, batch: list[Entry]) -> None:
         """Raise if new labels, the waiting ones and the target's have more than two classes between them."""
-        if self.task is None or not self.task.schema.learns_negative:
+        if (
+            self.task is None
+            or not self.task.schema.learns_negative
+            or not batch
+            or batch[0].stage != LABELLED
+        ):
             return
         positive = self.task.schema.labels[0]
-        labels = [positive if label is None else label for label in map(self._negative_label, values)]
+        labels = [positive if (label := self._negative_label(row.value)) is None else label for row in batch]
         labels_so_far = (positive, *self.task.negative_labels(constraints), *self.negatives)[:2]
+        shape = (len(batch),) if len(batch) > 1 else ()
         rows = Rows({TRUTH: Categorical.of(labels), PREDICTION: None}, len(labels), shape)
         learn_negative_label(labels_so_far, rows)
 
     def refuse_too_many_slices(
-        self, constraints: object, previous: "Reservations", new: Sequence[Row], joined: Sequence[Row]
+        self, constraints: object, after: "Reservations", batch: list[Entry], matcher: Matcher
     ) -> None:
         """Raise if a new prediction needs a slice that would take the target over `max_slices`.
 
-        Args:
-            constraints: The target's constraints, which know the slices that it holds.
-            previous: The reservations before this call. This object has those after it.
-            new: The predictions that this call adds.
-            joined: The rows that this call gives the target, which no longer hold a reservation.
+        `matcher` has matched the batch, and `after` holds the reservations that this leaves.
         """
         if (limit := SliceLimit.of(self.task)) is None:
             return
         slices_of, max_slices = limit.slices.slices_of, limit.slices.max_slices
-        # For each pane, the slices that were not reserved before, each with a new row to name in the error.
-        requests: dict[int, dict[SliceKey, Row]] = {}
-        first_rows = {(limit.pane_of(row.time), row.by): row for row in reversed(new)}
+        first_rows: dict[tuple[int, RowSlices], Entry] = {}
+        for row in matcher.new_predictions:
+            first_rows.setdefault((limit.pane_of(row.time), row.by), row)
+        # For each pane, the slices that are not reserved yet, each with the first row that is in it.
+        requests: dict[int, dict[SliceKey, Entry]] = {}
         for (pane, by), row in first_rows.items():
-            unreserved = [key for key in slices_of(by) if key not in previous.slices.get(pane, ())]
-            requests.setdefault(pane, {}).update(dict.fromkeys(unreserved, row))
+            for key in slices_of(by):
+                if key not in self.slices.get(pane, ()):
+                    requests.setdefault(pane, {}).setdefault(key, row)
         for pane, requested in requests.items():
-            in_target, reserved = limit.slices_in(constraints, pane), self.slices.get(pane, Counter())
-            if not in_target.unseen_keys(requested):
-                continue
-            # A quick upper bound. Even with their pairs, n columns put a row in at most n squared slices.
-            if in_target.size + len(reserved) + sum(len(row.by) ** 2 for row in joined) <= max_slices:
-                continue
-            arriving = (key for row in joined if limit.pane_of(row.time) == pane for key in slices_of(row.by))
-            needed = in_target.unseen_keys({*reserved, *arriving})
-            excess = in_target.size + len(needed) - max_slices
-            new_keys = [key for key in needed if key in requested]
-            new_keys.sort(key=lambda key: requested[key].position)
-            if new_keys and excess > 0:
-                first_too_many = new_keys[max(len(new_keys) - excess, 0)]
-                raise limit.slices.too_many_slices_error(first_too_many, requested[first_too_many].position)
+            in_target = limit.slices_in(constraints, pane)
+            new_keys = in_target.unseen_keys(requested)
+            if not new_keys or in_target.size + len(self.slices.get(pane, ())) + len(new_keys) <= max_slices:
+                continue  # This quick bound counts a slice twice if it is both reserved and in the target.
+            joined = (row for row, _ in matcher.pairs + matcher.defaulted if limit.pane_of(row.time) == pane)
+            needed = {*after.slices.get(pane, ()), *(key for row in joined for key in slices_of(row.by))}
+            excess = in_target.size + len(in_target.unseen_keys(needed)) - max_slices
+            if excess > 0 and (too_many := [key for key in new_keys if key in needed][-excess:]):
+                raise limit.slices.too_many_slices_error(
+                    too_many[0], position_in(batch, requested[too_many[0]])
+                )

@@ -1,11 +1,12 @@
 """Splits the arguments of a `LabelJoiner` call into rows of Python values, which can wait and be saved."""
 
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from streameval._text import pluralize, show
+from streameval._types import Label
 from streameval.errors import InputError
 from streameval.inputs.arrays import SCALAR_TYPES, is_missing, to_array
 from streameval.inputs.labels import as_label
@@ -15,14 +16,29 @@ from streameval.inputs.slices import SliceKey, read_by
 Value: TypeAlias = "str | float | list[Value] | None"
 RowSlices: TypeAlias = tuple[SliceKey, ...]  # The column and value of each slice that a row is in.
 
+# The stages of an id, whose numbers are stored. In the first two, a prediction or a label waits. In the last
+# two, the id is remembered only so that a repeat can be recognized.
+PREDICTED, LABELLED, JOINED, DEFAULTED = range(4)
+SERIALS = count()  # Only the order of these numbers matters, so all joiners share them.
 
-class Row(NamedTuple):
-    """The arguments of `update` for one row."""
 
-    values: tuple[Value, ...]  # The score alone, or the label and the score.
-    time: int  # In microseconds since 1970.
-    by: RowSlices
-    position: tuple[int, ...] = ()  # Its index in the caller's batch, for errors.
+class Entry(NamedTuple):
+    """A prediction, a label, or an id that is remembered. Entries sort from the oldest to the newest."""
+
+    time: int  # The entry times out `ttl` after this, in microseconds since 1970.
+    serial: int  # It breaks ties by the order of arrival.
+    id: Label
+    stage: int
+    value: Value = None  # The score or the label that waits.
+    by: RowSlices = ()
+
+
+Pair: TypeAlias = tuple[Entry, Value]  # A prediction and its label.
+
+
+def position_in(batch: list[Entry], row: Entry) -> tuple[int, ...]:
+    """Return a row's index in its batch, for an error. The only row of a call needs none."""
+    return (batch.index(row),) if len(batch) > 1 else ()
 
 
 def require_one_per_id(argument: str, count: int, noun: str, id_count: int) -> None:

@@ -1,11 +1,12 @@
 """`TwoPhaseWriter`: adds rows to an accumulator by first preparing the change, and then committing it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from streameval._text import join_with_and
 from streameval._types import Label
 from streameval.core.accumulator import Accumulator, takeover_assignments
 from streameval.core.atomic import Assignment
@@ -13,8 +14,12 @@ from streameval.core.engine import Draft
 from streameval.core.evaluator import Evaluator, engine_of, uses_built_in_methods
 from streameval.core.spec import Spec
 from streameval.core.user_adapter import schema_of, task_of
+from streameval.core.wrapping import JoinerBase
+from streameval.errors import InputError
+from streameval.inputs.schema import Role
+from streameval.inputs.settings import setting_error
 from streameval.inputs.times import SECOND
-from streameval.monitoring.joining.rows import Row
+from streameval.monitoring.joining.rows import Pair, Value
 
 LABEL_ARGUMENT, SCORE_ARGUMENT = 0, 1  # Their positions in a call to `update`.
 # A change that is not committed yet: an engine's, or a copy that a user's `update` has changed, or none.
@@ -28,15 +33,30 @@ class TwoPhaseWriter:
         accumulator: The user's accumulator, which is changed in place.
         schema: The arguments that its `update` takes.
         direct_engine: Its engine, if its `update` does nothing but call that engine.
-        group_template: An empty accumulator like the one in each of its slices and windows.
     """
 
-    def __init__(self, accumulator: Accumulator) -> None:
-        self.accumulator, self.schema = accumulator, schema_of(accumulator)
+    def __init__(self, setting: str, accumulator: object, *, takes_labels: bool) -> None:
+        """Wrap the value of a joiner's setting, or raise if its `update` needs more than a joiner has."""
+        if takes_labels:
+            required_count, wanted = 2, "an accumulator of labels and scores alone, such as BinaryEvaluator()"
+        else:
+            required_count, wanted = 1, "an accumulator of scores alone, such as ScoreDistribution()"
+        if not isinstance(accumulator, Accumulator) or isinstance(accumulator, JoinerBase):
+            raise setting_error(setting, accumulator, wanted)
+        template = Spec.of(accumulator).of_one_group().build()  # It is like one of the slices or windows.
+        schema, supplied_roles = schema_of(template), (Role.TIME, Role.SLICE)  # A joiner can pass these on.
+        others = [argument for argument in schema.arguments.values() if argument.role not in supplied_roles]
+        takes_ids = any(argument.role is Role.ID for argument in others)
+        has_wrong_count = sum(argument.required for argument in others) != required_count
+        if (has_wrong_count or takes_ids or schema.models) and not schema.takes_any:
+            raise InputError(
+                f"{setting} holds a {type(template).__name__}, whose update takes "
+                f"{join_with_and(list(schema.arguments))}.\nPass {wanted}."
+            )
+        self.accumulator, self.schema, self._takes_labels = accumulator, schema_of(accumulator), takes_labels
         self._engine = engine_of(accumulator) if isinstance(accumulator, Evaluator) else None
         self.direct_engine = self._engine if uses_built_in_methods(accumulator, "update") else None
-        self.group_template = Spec.of(accumulator).of_one_group().build()
-        self._group_task = task_of(self.group_template)
+        self._group_task = task_of(template)
         self._empty_constraints = self._group_task.constraints(self._group_task.empty)
 
     def writing(self) -> AbstractContextManager[object]:
@@ -70,12 +90,14 @@ class TwoPhaseWriter:
         if not task.reader.as_event(self._empty_constraints, call):  # The fast check of a single row.
             task.validate(self._empty_constraints, task.reader.read(call))
 
-    def prepare(self, rows: Sequence[Row], change: PreparedChange = None) -> PreparedChange:
+    def prepare(self, pairs: Iterable[Pair], change: PreparedChange = None) -> PreparedChange:
         """Return a change that adds these rows, after those of an earlier `change`. Nothing is committed."""
-        batches: dict[tuple[object, ...], list[Row]] = {}  # Each has one shape and one set of slice columns.
-        for row in rows:
-            lengths = [len(value) if type(value) is list else None for value in row.values]
-            batches.setdefault((*lengths, *[column for column, _ in row.by]), []).append(row)
+        batches: dict[tuple[object, ...], list[Pair]] = {}  # Each has one shape and one set of slice columns.
+        for pair in pairs:
+            row, label = pair
+            batches.setdefault(
+                (_length(label), _length(row.value), *[name for name, _ in row.by]), []
+            ).append(pair)
         for positional, named in map(self._update_arguments, batches.values()):
             if (engine := self.direct_engine) is not None:
                 assert change is None or isinstance(change, Draft)
@@ -93,19 +115,25 @@ class TwoPhaseWriter:
             return self.direct_engine.commit_assignments(change)
         return [] if change is None else takeover_assignments(self.accumulator, change)
 
-    def _update_arguments(self, rows: list[Row]) -> tuple[list[object], dict[str, object]]:
+    def _update_arguments(self, pairs: list[Pair]) -> tuple[list[object], dict[str, object]]:
         """Return the positional and keyword arguments of `update`. A single row is passed as scalars."""
-        first = rows[0]
-        is_single = len(rows) == 1 and list not in map(type, first.values)
+        first, first_label = pairs[0]
+        is_single = len(pairs) == 1 and list not in (type(first.value), type(first_label))
 
         def column(values: list[object]) -> object:
             return values[0] if is_single else values
 
         named: dict[str, object] = {}
         if self.schema.takes("time"):
-            named["time"] = column([row.time / SECOND for row in rows])
+            named["time"] = column([row.time / SECOND for row, _ in pairs])
         if self.schema.takes("by"):
             named["by"] = {
-                name: column([row.by[index][1] for row in rows]) for index, (name, _) in enumerate(first.by)
+                name: column([row.by[index][1] for row, _ in pairs])
+                for index, (name, _) in enumerate(first.by)
             }
-        return [column([row.values[index] for row in rows]) for index in range(len(first.values))], named
+        scores = column([row.value for row, _ in pairs])
+        return [column([label for _, label in pairs]), scores] if self._takes_labels else [scores], named
+
+
+def _length(value: Value) -> int | None:
+    return len(value) if type(value) is list else None
