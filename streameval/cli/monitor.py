@@ -209,7 +209,7 @@ def serve(database: str, options: Options) -> None:
     the service makes a token, and prints an address that holds it. The default --reference is 7d.
     """
     from streameval.monitoring.report import Query, checked_key
-    from streameval.monitoring.service import app, guards
+    from streameval.monitoring.service import app, guards, server
 
     chosen_token, store = os.environ.get("STREAMEVAL_TOKEN", "").strip(), _store(database)
     if options.no_token and chosen_token:
@@ -236,7 +236,9 @@ def serve(database: str, options: Options) -> None:
             click.echo(note, err=True)
 
     try:
-        app.serve(app.application(store, query, token, options.title), options.host, options.port, announce)
+        server.serve(
+            app.application(store, query, token, options.title), options.host, options.port, announce
+        )
     except (OSError, ValueError) as error:
         problem = f"Cannot listen on {host}:{options.port} ({error})."
         raise CommandError(f"{problem}\nPass another --port or --host.") from error

@@ -1,18 +1,16 @@
-"""The service's routes, the server that runs them, and the loop that settles the monitor meanwhile.
+"""The service's routes, and the loop that settles the monitor meanwhile.
 
 `defaults` is the query that the command's options give. A request's parameters override it.
 """
 
 import logging
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from streameval._extras import needs_extra
 
 with needs_extra("serve"):
-    import waitress
     from flask import Flask, Response, request
     from flask.typing import ResponseReturnValue
     from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -95,18 +93,6 @@ def _http_error_as_json(error: HTTPException) -> ResponseReturnValue:
 
 def _library_error_as_json(status: int, error: Error) -> ResponseReturnValue:
     return {"error": for_clients(message_of(error))}, status
-
-
-def serve(app: Flask, host: str, port: int, announce: Callable[[int], None]) -> None:
-    """Serve until interrupted. `announce` is called with the port, which the system picks if `port` is 0."""
-    # Waitress's limit is above the app's, so that a body that is a little too large gets the app's message.
-    server = waitress.create_server(
-        app, host=host, port=port, threads=8, max_request_body_size=2 * intake.MAX_BODY_BYTES
-    )
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    has_one_socket = hasattr(server, "effective_port")  # A host name may have several addresses.
-    announce(int(server.effective_port if has_one_socket else server.effective_listen[0][1]))
-    server.run()
 
 
 def settle_forever(store: Store, defaults: Query, title: str | None, settle_after: float | None) -> None:
