@@ -6,6 +6,7 @@ A setting that an older file lacks needs no step here, since it takes the constr
 from collections.abc import Callable, Iterator
 
 from streameval._types import State
+from streameval.errors import warn
 from streameval.saving.encoding import StoredAccumulator
 
 # A kind of state is recognised by its fields. The class's name would not do: it may be a user's subclass, and
@@ -14,6 +15,7 @@ _SUMMARIES_FIELDS = {"count", "skipped", "weight", "weighted", "labels"}
 _GROUPED_FIELDS = {"counted", "skipped", "weight", "weighted", "learned", "large", "lacking"}
 _JACKKNIFE_FIELDS = {"totals", "groups", "kept", "chain", "has_units", "units", "classes"}
 _JOINER_FIELDS = {"target", "scores", "clock", "tallies", "ids", "times", "stages"}
+_LABELLED, _JOINED = 1, 2  # Stages of a joiner's id. A prediction waits at 0, and 3 has had the default.
 
 
 def _version_1_to_2(stored: StoredAccumulator) -> StoredAccumulator:
@@ -22,7 +24,7 @@ def _version_1_to_2(stored: StoredAccumulator) -> StoredAccumulator:
 
 
 def _version_2_to_3(stored: StoredAccumulator) -> StoredAccumulator:
-    """Write out the fields that version 2 could omit, and drop one that it never used."""
+    """Write out the fields that version 2 could omit, drop one that it never used, and make ids text."""
     for state in _nested_dicts(stored.state):
         if state.keys() >= _SUMMARIES_FIELDS and ("per_class" in state or "label_outcomes" in state):
             # Rows from version 1 never reached these summaries. An evaluator reads only those that it has.
@@ -36,7 +38,42 @@ def _version_2_to_3(stored: StoredAccumulator) -> StoredAccumulator:
             state.update(distinct=[None] * pair_count, disagreements=[None] * pair_count, skipped_by_model=[])
         elif state.keys() >= _JOINER_FIELDS:
             state["tallies"].setdefault("stale", 0)
+            _merge_ids_that_are_equal_as_text(state)
+            state["labels"] = [None] * state["stages"].tolist().count(_JOINED)  # These were not saved.
     return stored
+
+
+def _merge_ids_that_are_equal_as_text(joiner: State) -> None:
+    """Make a joiner's ids text. Where it holds both 7 and "7", treat one as if it had just come again.
+
+    A label that waits for a prediction under the other spelling is queued, so that loading joins the two.
+    """
+    ids = [str(row_id) if type(row_id) is int else row_id for row_id in joiner["ids"]]
+    stages, tallies = joiner["stages"].tolist(), joiner["tallies"]
+    waiting_rows = [row for row, stage in enumerate(stages) if stage < _JOINED]
+    values = dict(zip(waiting_rows, joiner["values"], strict=True))
+    # The rows are stored oldest first. A counted id stays before a prediction, and that before a label.
+    counted_rows = [row for row in reversed(range(len(ids))) if stages[row] >= _JOINED]
+    kept: dict[object, int] = {}
+    joiner["queued"], duplicate_count = [], 0
+    for row in counted_rows + sorted(waiting_rows, key=stages.__getitem__):
+        first = kept.setdefault(ids[row], row)
+        if first == row or stages[row] >= _JOINED:
+            continue
+        tallies["early" if stages[row] == _LABELLED else "pending"] -= 1
+        if stages[row] == _LABELLED and stages[first] != _LABELLED:
+            joiner["queued"].append([ids[row], values[row]])
+        else:
+            duplicate_count += 1
+    if duplicate_count:
+        tallies["duplicates"] += duplicate_count
+        warn(
+            f"This LabelJoiner was saved with ids such as 7 and '7', which are now one id. "
+            f"So {duplicate_count:,} of the rows that waited now count as duplicates."
+        )
+    rows = sorted(kept.values())
+    joiner.update(ids=[ids[row] for row in rows], values=[values[row] for row in rows if row in values])
+    joiner.update({name: joiner[name][rows] for name in ("times", "stages", "by")})
 
 
 def _nested_dicts(node: object) -> Iterator[State]:

@@ -48,6 +48,9 @@ def leaves(accumulator):
         return {"tallies": [state.first_kept, state.dropped, sorted(state.row_counts.items())], **panes}
     if isinstance(accumulator, se.ConfusionMatrix):  # Its history decides how it numbers its labels.
         return [accumulator.classes, accumulator.confusion_matrix(), dict(accumulator.compute())]
+    if isinstance(accumulator, se.LabelJoiner):  # Before format 3, the joined labels were not saved.
+        state = accumulator._dump()
+        return state | {"labels": len(state["labels"])}
     return accumulator._dump()
 
 

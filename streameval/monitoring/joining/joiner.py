@@ -132,7 +132,7 @@ class LabelJoiner(JoinerBase):
         self._add(self._read_batch(PREDICTED, ids, y_score, time, by))
 
     def add_labels(self, ids: Any, y_true: Any, *, time: Any = None) -> None:
-        """Add one label or a batch. `time` is when they became known."""
+        """Add one label or a batch. `time` is when they became known. An id's label cannot be changed."""
         require_aligned({"ids": ids, "y_true": y_true, "time": time})
         self._add(self._read_batch(LABELLED, ids, y_true, time))
 
@@ -165,7 +165,7 @@ class LabelJoiner(JoinerBase):
                 self._target.validate_argument(position, values, len(row_ids), label=default_label)
             if any(writer and writer.schema.takes("by") for writer in (self._target, self._scores)):
                 slices = slices_by_row(by, len(row_ids))
-        return [*map(Entry, ticks, SERIALS, row_ids, repeat(stage), values, slices)]
+        return [*map(Entry, ticks, SERIALS, map(str, row_ids), repeat(stage), values, slices)]
 
     def _commit(self, prepare: Callable[[], list[Assignment]]) -> None:
         """Take all the locks, and make the assignments that `prepare` returns in one step."""
@@ -233,7 +233,7 @@ class LabelJoiner(JoinerBase):
         if counts["unmatched"]:
             notes.append(
                 f"{counts['unmatched']:,} of the labels found no prediction within ttl. "
-                f"Raise ttl, or check that both sides spell ids alike: 7 is not '7'. {_REPLAY_ADVICE}"
+                f"Raise ttl, or check that both sides spell ids alike: 7 is not '007'. {_REPLAY_ADVICE}"
             )
         elif counts["early"] and 0 < counts["defaulted"] == counts["joined"]:
             notes.append(
@@ -273,7 +273,12 @@ class LabelJoiner(JoinerBase):
 
     def _dump(self) -> State:
         snapshot = self.copy()  # Other threads may go on writing while it is stored.
-        state = {"target": snapshot.target, "scores": snapshot.scores, **snapshot._ledger.dump()}
+        state = {
+            "target": snapshot.target,
+            "scores": snapshot.scores,
+            **snapshot._ledger.dump(),
+            "queued": [],
+        }
         if subclass_attributes := user_attributes_of(self):
             state["added"] = subclass_attributes
         return state
@@ -290,6 +295,11 @@ class LabelJoiner(JoinerBase):
         assign_atomically(self._overwrite_steps(stored))
         self._ledger = Ledger.restore(state)
         self._reservations = self._reservations.updated(zip(self._ledger.entries.values(), repeat(1)))
+        for row_id, label in state["queued"]:  # A migration cannot join labels, so it leaves them here.
+            try:
+                self._add([Entry(self._ledger.clock, next(SERIALS), row_id, LABELLED, label)])
+            except InputError:  # A pair that the target refuses must not keep the file from opening.
+                self._ledger.counts["unmatched"] += 1
 
     @property
     def nbytes(self) -> int:

@@ -4,10 +4,11 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import repeat
 
 import numpy as np
 
-from streameval._types import Label, State
+from streameval._types import State
 from streameval.errors import expect
 from streameval.monitoring.joining.rows import JOINED, SERIALS, Entry, RowSlices
 
@@ -27,9 +28,9 @@ class Ledger:
 
     clock: int = START_OF_TIME  # The latest time that any call has given.
     counts: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(_COUNTERS, 0)))
-    entries: dict[Label, Entry] = field(default_factory=dict)
+    entries: dict[str, Entry] = field(default_factory=dict)
     heap: list[Entry] = field(default_factory=list)  # A replaced entry stays here until it reaches the top.
-    undo_log: dict[Label, Entry | None] = field(default_factory=dict)  # Each changed id's committed entry.
+    undo_log: dict[str, Entry | None] = field(default_factory=dict)  # Each changed id's committed entry.
 
     def roll_back(self) -> None:
         """Undo any changes that were not committed. If this is interrupted, it can be run again."""
@@ -86,6 +87,7 @@ class Ledger:
             "times": np.array([entry.time for entry in entries], np.int64),
             "stages": np.array([entry.stage for entry in entries], np.uint8),
             "values": [entry.value for entry in entries if entry.stage < JOINED],
+            "labels": [entry.value for entry in entries if entry.stage == JOINED],
             "by": np.array(slice_codes, np.int64),
             "slices": [[list(key) for key in by] for by in distinct_slices],
         }
@@ -96,21 +98,22 @@ class Ledger:
         clock, counts = stored["clock"], Counter({name: stored["tallies"][name] for name in _COUNTERS})
         are_integers = {type(clock), *map(type, counts.values())} == {int}
         expect(are_integers and min(counts.values()) >= 0, "its tallies are malformed")
+        ids = stored["ids"]
+        expect({*map(type, ids)} <= {str} and len(set(ids)) == len(ids), "an id is malformed")
         stage_counts = np.bincount(stored["stages"], minlength=4).tolist()
         waiting = [counts["pending"], counts["early"]]
         expect(
             len(stage_counts) == 4 and stage_counts[:JOINED] == waiting, "its ids disagree with its tallies"
         )
-        expect(sum(waiting) == len(stored["values"]) and stored["times"].dtype == np.int64, "it is malformed")
-        slices, values = [tuple(map(tuple, by)) for by in stored["slices"]], iter(stored["values"])
-        rows = zip(stored["ids"], *(stored[name].tolist() for name in ("times", "stages", "by")), strict=True)
-        entries = {
-            row_id: Entry(
-                time, next(SERIALS), row_id, stage, next(values) if stage < JOINED else None, slices[code]
-            )
-            for row_id, time, stage, code in rows
-        }
-        expect(
-            {*map(type, entries)} <= {int, str} and len(entries) == len(stored["ids"]), "an id is malformed"
+        has_all_values = (sum(waiting), stage_counts[JOINED]) == (
+            len(stored["values"]),
+            len(stored["labels"]),
         )
-        return cls(clock, counts, entries, sorted(entries.values()))
+        expect(has_all_values and stored["times"].dtype == np.int64, "it is malformed")
+        slices, values = [tuple(map(tuple, by)) for by in stored["slices"]], iter(stored["values"])
+        values_by_stage = values, values, iter(stored["labels"]), repeat(None)
+        times, stages, slice_codes = (stored[name].tolist() for name in ("times", "stages", "by"))
+        expect(len(ids) == len(times) == len(stages) == len(slice_codes), "it is malformed")
+        row_values = [next(values_by_stage[stage]) for stage in stages]
+        rows = [*map(Entry, times, SERIALS, ids, stages, row_values, [slices[code] for code in slice_codes])]
+        return cls(clock, counts, dict(zip(ids, rows, strict=True)), sorted(rows))

@@ -1,11 +1,28 @@
 """The rules by which a `LabelJoiner` matches predictions with labels, or lets them time out."""
 
+import math
+
+from streameval._text import show
 from streameval._types import Label
 from streameval.core.atomic import Assignment
+from streameval.errors import Fault, bad_value
 from streameval.monitoring.joining.ledger import Ledger
-from streameval.monitoring.joining.rows import DEFAULTED, JOINED, LABELLED, PREDICTED, Entry, Pair
+from streameval.monitoring.joining.rows import (
+    DEFAULTED,
+    JOINED,
+    LABELLED,
+    PREDICTED,
+    Entry,
+    Pair,
+    contradicts,
+    position_in,
+)
 
 _WAITING_COUNTERS = {PREDICTED: "pending", LABELLED: "early"}
+_CORRECTION_ADVICE = (
+    "A LabelJoiner cannot take a label back. Send only each id's final label, or use a Monitor, "
+    "which accepts corrections."
+)
 
 
 class Matcher:
@@ -40,8 +57,7 @@ class Matcher:
             elif known.stage < JOINED and known.stage != row.stage:
                 self._join(known, row)
             else:
-                is_too_late = known.stage == DEFAULTED and row.stage == LABELLED
-                self.counts["unmatched" if is_too_late else "duplicates"] += 1
+                self._count_repeat(known, row, batch)
                 continue
             if row.stage == PREDICTED:
                 self.new_predictions.append(row)
@@ -51,10 +67,25 @@ class Matcher:
 
     def _join(self, waiting: Entry, row: Entry) -> None:
         prediction, label = (row, waiting.value) if row.stage == PREDICTED else (waiting, row.value)
-        self._ledger.put(Entry(self.clock, row.serial, row.id, JOINED))
+        # In a joined entry, None stands for a label that was not saved, so a missing label is kept as nan.
+        self._ledger.put(Entry(self.clock, row.serial, row.id, JOINED, math.nan if label is None else label))
         self.counts[_WAITING_COUNTERS[waiting.stage]] -= 1
         self.counts["joined"] += 1
         self.pairs.append((prediction, label))
+
+    def _count_repeat(self, known: Entry, row: Entry, batch: list[Entry]) -> None:
+        """Count a row whose id has had its prediction or its label, or raise if it would change the label.
+
+        A label that still waits is final too, so that a refusal does not depend on when the prediction came.
+        """
+        has_label = known.stage == LABELLED or known.value is not None
+        if row.stage == LABELLED and has_label and contradicts(row.value, known.value):
+            problem = f"but the id {show(row.id)} already has the label {show(known.value)}"
+            raise bad_value(
+                Fault("y_true", position_in(batch, row), problem, _CORRECTION_ADVICE, value=row.value)
+            )
+        is_too_late = known.stage == DEFAULTED and row.stage == LABELLED
+        self.counts["unmatched" if is_too_late else "duplicates"] += 1
 
     def advance_clock(self, tick: int) -> None:
         """Move the clock forward, and time out every entry that is now `ttl` old."""

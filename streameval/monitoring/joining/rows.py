@@ -6,10 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from streameval._text import pluralize, show
-from streameval._types import Label
 from streameval.errors import InputError
 from streameval.inputs.arrays import SCALAR_TYPES, is_missing, to_array
-from streameval.inputs.labels import as_label
+from streameval.inputs.labels import as_label, differ_only_in_type
 from streameval.inputs.slices import SliceKey, read_by
 
 # One row's label or score. It is a list if the row has one for each class.
@@ -27,9 +26,9 @@ class Entry(NamedTuple):
 
     time: int  # The entry times out `ttl` after this, in microseconds since 1970.
     serial: int  # It breaks ties by the order of arrival.
-    id: Label
+    id: str
     stage: int
-    value: Value = None  # The score or the label that waits.
+    value: Value = None  # A score or a label. Once joined, it is the label, or None if that was not saved.
     by: RowSlices = ()
 
 
@@ -39,6 +38,20 @@ Pair: TypeAlias = tuple[Entry, Value]  # A prediction and its label.
 def position_in(batch: list[Entry], row: Entry) -> tuple[int, ...]:
     """Return a row's index in its batch, for an error. The only row of a call needs none."""
     return (batch.index(row),) if len(batch) > 1 else ()
+
+
+def contradicts(label: Value, first: Value) -> bool:
+    """Return whether a second label says something other than the first. A missing one says nothing.
+
+    >>> [contradicts(label, 1) for label in (1.0, True, "1", [1], None, 0)]
+    [False, False, False, False, False, True]
+    """
+    if label == first or is_missing(label):
+        return False
+    if isinstance(label, list) or isinstance(first, list):
+        labels, firsts = (value if isinstance(value, list) else [value] for value in (label, first))
+        return len(labels) != len(firsts) or any(map(contradicts, labels, firsts))
+    return not differ_only_in_type(as_label(label), as_label(first))
 
 
 def require_one_per_id(argument: str, count: int, noun: str, id_count: int) -> None:

@@ -1,3 +1,4 @@
+import copy
 import math
 import time
 from collections import Counter
@@ -53,7 +54,11 @@ class Model:
                 self.counts["unmatched"] += known is self.labels
 
     def add(self, side, key, entry):
+        """Raises ValueError for a correction."""
+        key = str(key)
         self.advance(entry[1])
+        if side is self.labels and (self.labels | self.joined).get(key, entry)[0] != entry[0]:
+            raise ValueError(key)
         if key in self.defaulted and side is self.labels:
             self.counts["unmatched"] += 1
         elif key in side or key in self.joined or key in self.defaulted:
@@ -62,8 +67,9 @@ class Model:
             side[key] = entry
             self.scored += side is self.predictions
         if key in self.labels and key in self.predictions:
-            self.pairs.append((self.labels.pop(key)[0], *self.predictions.pop(key)))
-            self.joined[key] = (None, self.clock)
+            label, _ = self.labels.pop(key)
+            self.pairs.append((label, *self.predictions.pop(key)))
+            self.joined[key] = (label, self.clock)
         self.advance(self.clock)
 
 
@@ -91,9 +97,16 @@ class AgainstBruteForce(RuleBasedStateMachine):
     @rule(batch=st.lists(st.tuples(ids, delays, st.integers(0, 1)), max_size=4))
     def label(self, batch):
         times, keys, labels = self.times(batch), *([row[at] for row in batch] for at in (0, 2))
-        self.joiner.add_labels(keys, labels, time=times)
-        for key, *entry in zip(keys, labels, times, strict=True):
-            self.model.add(self.model.labels, key, entry)
+        model = copy.deepcopy(self.model)
+        try:
+            for key, *entry in zip(keys, labels, times, strict=True):
+                model.add(model.labels, key, entry)
+        except ValueError as correction:
+            with pytest.raises(se.InputError, match=f"the id '{correction}' already has the label"):
+                self.joiner.add_labels(keys, labels, time=times)
+        else:
+            self.joiner.add_labels(keys, labels, time=times)
+            self.model = model
 
     @rule(delay=delays)
     def advance(self, delay):
@@ -152,6 +165,7 @@ def monitor(**options):
         (lambda j: j.add_predictions(7, 0.5, time=9), "dict of columns"),
         (lambda j: j.add_labels([1, 7], [1, "yes"], time=9), r"y_true\[1\] is 'yes'"),
         (lambda j: j.add_labels([1, None], [1, 1], time=9), r"ids\[1\] is None"),
+        (lambda j: j.add_labels([1, 2], [1, 0], time=9), "already has the label 1"),
         (lambda j: j.add_labels([1, 7], [1], time=9), "2 ids"),
         (lambda j: j.add_labels(1, 1, time=time.time() * 1000), "milliseconds"),
         (lambda j: j.advance(time.time() * 1000), "milliseconds"),
