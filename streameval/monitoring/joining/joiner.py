@@ -1,10 +1,12 @@
 """`LabelJoiner`: joins predictions with labels that come later, earlier or never."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import nullcontext
 from itertools import chain, repeat
 from typing import Any, Self
+
+import numpy as np
 
 from streameval._text import show
 from streameval._types import Label, State
@@ -26,23 +28,8 @@ from streameval.inputs.times import SECOND, TimeReader
 from streameval.monitoring.joining.ledger import START_OF_TIME, Ledger
 from streameval.monitoring.joining.matching import Matcher
 from streameval.monitoring.joining.reservations import Reservations
-from streameval.monitoring.joining.rows import (
-    LABELLED,
-    PREDICTED,
-    SERIALS,
-    Entry,
-    Pair,
-    RowSlices,
-    require_one_per_id,
-    slices_by_row,
-    values_by_row,
-)
-from streameval.monitoring.joining.two_phase import (
-    LABEL_ARGUMENT,
-    SCORE_ARGUMENT,
-    PreparedChange,
-    TwoPhaseWriter,
-)
+from streameval.monitoring.joining.rows import LABELLED, PREDICTED, Entry, Pair, entries_of, values_by_row
+from streameval.monitoring.joining.two_phase import PreparedChange, TwoPhaseWriter
 from streameval.report import Report
 from streameval.slicing.windowed import Duration
 
@@ -106,12 +93,10 @@ class LabelJoiner(JoinerBase):
             )
         scores_time_reader = None if self._scores is None else self._scores.schema.times
         self._time_reader = self._target.schema.times or scores_time_reader or TimeReader()
-        self._guard, self._ledger = LockOwner(), Ledger()
-        engine = self._target.direct_engine
-        self._reservations = Reservations(None if engine is None else engine.task)
+        self._guard, self._ledger, self._reservations = LockOwner(), Ledger(), Reservations()
         if (label := self._settings["default_label"]) is not None:
             try:
-                self._target.validate_argument(LABEL_ARGUMENT, label, row_count=None)
+                self._target.validate("y_true", label, row_count=None)
             except InputError as error:
                 wanted = "one of the target's labels"
                 raise settings.setting_error("default_label", default_label, wanted) from error
@@ -129,12 +114,18 @@ class LabelJoiner(JoinerBase):
     def add_predictions(self, ids: Any, y_score: Any, *, time: Any = None, by: Any = None) -> None:
         """Add one prediction or a batch. `time` and `by` are as for `Windowed` and `Sliced`."""
         require_aligned({"ids": ids, "y_score": y_score, "time": time, "by": by})
-        self._add(self._read_batch(PREDICTED, ids, y_score, time, by))
+        takes_by = any(writer and writer.schema.takes("by") for writer in (self._target, self._scores))
+        batch = self._read_batch(PREDICTED, ids, y_score, time, by if takes_by else {})
+        default_label = self._settings["default_label"]
+        if batch and default_label is not None and self._target.schema.takes("y_pred"):
+            # A predicted "0" cannot be paired with the label 0, so it would be lost when it expires.
+            self._target.validate("y_score", [row.value for row in batch], len(batch), label=default_label)
+        self._add(batch)
 
     def add_labels(self, ids: Any, y_true: Any, *, time: Any = None) -> None:
         """Add one label or a batch. `time` is when they became known. An id's label cannot be changed."""
         require_aligned({"ids": ids, "y_true": y_true, "time": time})
-        self._add(self._read_batch(LABELLED, ids, y_true, time))
+        self._add(self._read_batch(LABELLED, ids, y_true, time, by={}))
 
     def advance(self, time: Any = None) -> None:
         """Move the clock, to now by default, so that predictions time out when no traffic comes."""
@@ -144,28 +135,17 @@ class LabelJoiner(JoinerBase):
         """Raise an error, since a joiner takes its rows through `add_predictions` and `add_labels`."""
         raise InputError("A LabelJoiner has no update.\nCall add_predictions and add_labels.")
 
-    def _read_batch(self, stage: int, ids: Any, data: Any, time: Any, by: Any = None) -> list[Entry]:
+    def _read_batch(self, stage: int, ids: Any, data: Any, time: Any, by: Any) -> list[Entry]:
         """Validate the scores of predictions, or labels if `stage` is `LABELLED`, and return their rows."""
-        argument, position = ("y_true", LABEL_ARGUMENT) if stage == LABELLED else ("y_score", SCORE_ARGUMENT)
+        argument = "y_true" if stage == LABELLED else "y_score"
         row_ids, is_single = read_ids(ids)
         row_count = None if is_single else len(row_ids)
         values = values_by_row(data, argument, row_count)
         if is_single and type(values[0]) is list:  # An evaluator takes a value per class only in a batch.
-            self._target.validate_argument(position, values, row_count=1)
+            self._target.validate(argument, values, row_count=1)
         elif row_ids:
-            self._target.validate_argument(position, data, row_count)
-        time_array = self._time_reader.read(time)
-        ticks = time_array.tolist() if time_array.ndim else [int(time_array)] * len(row_ids)
-        require_one_per_id("time", len(ticks), "value", len(row_ids))
-        slices: Iterable[RowSlices] = repeat(())
-        if stage == PREDICTED:
-            default_label = self._settings["default_label"]
-            if row_ids and default_label is not None and self._target.schema.takes("y_pred"):
-                # A predicted "0" cannot be paired with the label 0, so it would be lost when it expires.
-                self._target.validate_argument(position, values, len(row_ids), label=default_label)
-            if any(writer and writer.schema.takes("by") for writer in (self._target, self._scores)):
-                slices = slices_by_row(by, len(row_ids))
-        return [*map(Entry, ticks, SERIALS, map(str, row_ids), repeat(stage), values, slices)]
+            self._target.validate(argument, data, row_count)
+        return entries_of(stage, row_ids, values, self._time_reader.read(time), by)
 
     def _commit(self, prepare: Callable[[], list[Assignment]]) -> None:
         """Take all the locks, and make the assignments that `prepare` returns in one step."""
@@ -180,7 +160,6 @@ class LabelJoiner(JoinerBase):
     def _prepare(self, batch: list[Entry], tick: int) -> list[Assignment]:
         """Match a batch with the ledger, check the limits, and return the assignments that commit it."""
         ttl_ticks, max_pending = round(self._settings["ttl"] * SECOND), self._settings["max_pending"]
-        self._reservations.refuse_third_label(self._target.constraints, batch)
         matcher = Matcher(self._ledger, ttl_ticks, self._settings["default_label"])
         matcher.add(batch)
         matcher.advance_clock(tick)
@@ -190,9 +169,9 @@ class LabelJoiner(JoinerBase):
                     f"{matcher.counts[counter]:,} {noun} would wait, and max_pending is {max_pending:,}.\n"
                     "Raise max_pending, or lower ttl."
                 )
-        reservations = self._reservations.updated(self._ledger.changes())
-        self._reservations.refuse_too_many_slices(self._target.constraints, reservations, batch, matcher)
-        steps = [*matcher.commit_steps(), (self, "_reservations", reservations)]
+        steps = matcher.commit_steps()
+        if engine := self._target.direct_engine:  # Otherwise a user's `update` decides what the target takes.
+            steps.append((self, "_reservations", self._reservations.after(engine, batch, matcher)))
         if self._scores is not None:
             unlabelled = zip(matcher.new_predictions, repeat(None))
             steps += self._scores.commit_steps(self._scores.prepare(unlabelled))
@@ -294,10 +273,13 @@ class LabelJoiner(JoinerBase):
             raise damaged_state_error("its targets do not fit its settings") from error
         assign_atomically(self._overwrite_steps(stored))
         self._ledger = Ledger.restore(state)
-        self._reservations = self._reservations.updated(zip(self._ledger.entries.values(), repeat(1)))
+        if engine := self._target.direct_engine:
+            self._reservations = Reservations().updated(
+                engine.task, zip(self._ledger.entries.values(), repeat(1))
+            )
         for row_id, label in state["queued"]:  # A migration cannot join labels, so it leaves them here.
             try:
-                self._add([Entry(self._ledger.clock, next(SERIALS), row_id, LABELLED, label)])
+                self._add(entries_of(LABELLED, [row_id], [label], np.array(self._ledger.clock), by={}))
             except InputError:  # A pair that the target refuses must not keep the file from opening.
                 self._ledger.counts["unmatched"] += 1
 

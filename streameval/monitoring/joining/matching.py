@@ -29,6 +29,7 @@ class Matcher:
     """Applies one call's predictions or labels to the ledger, as a transaction that the caller commits.
 
     Attributes:
+        ledger: The ledger, whose entries have this call's changes.
         clock: The ledger's clock after this call.
         counts: The ledger's counters after this call.
         new_predictions: The predictions that were not duplicates, for the joiner's `scores`.
@@ -38,7 +39,7 @@ class Matcher:
 
     def __init__(self, ledger: Ledger, ttl_ticks: int, default_label: Label | None) -> None:
         ledger.roll_back()
-        self._ledger, self._ttl, self._default_label = ledger, ttl_ticks, default_label
+        self.ledger, self._ttl, self._default_label = ledger, ttl_ticks, default_label
         self.clock, self.counts = ledger.clock, ledger.counts.copy()
         self.new_predictions: list[Entry] = []
         self.pairs: list[Pair] = []
@@ -50,9 +51,9 @@ class Matcher:
             # The clock moves before each row, so the way in which rows are cut into batches changes nothing.
             if row.time > self.clock:
                 self.advance_clock(row.time)
-            known = self._ledger.entries.get(row.id)
+            known = self.ledger.entries.get(row.id)
             if known is None:
-                self._ledger.put(row)
+                self.ledger.put(row)
                 self.counts[_WAITING_COUNTERS[row.stage]] += 1
             elif known.stage < JOINED and known.stage != row.stage:
                 self._join(known, row)
@@ -68,7 +69,7 @@ class Matcher:
     def _join(self, waiting: Entry, row: Entry) -> None:
         prediction, label = (row, waiting.value) if row.stage == PREDICTED else (waiting, row.value)
         # In a joined entry, None stands for a label that was not saved, so a missing label is kept as nan.
-        self._ledger.put(Entry(self.clock, row.serial, row.id, JOINED, math.nan if label is None else label))
+        self.ledger.put(Entry(self.clock, row.serial, row.id, JOINED, math.nan if label is None else label))
         self.counts[_WAITING_COUNTERS[waiting.stage]] -= 1
         self.counts["joined"] += 1
         self.pairs.append((prediction, label))
@@ -90,17 +91,17 @@ class Matcher:
     def advance_clock(self, tick: int) -> None:
         """Move the clock forward, and time out every entry that is now `ttl` old."""
         self.clock = max(self.clock, tick)
-        while (entry := self._ledger.pop_oldest(up_to=self.clock - self._ttl)) is not None:
+        while (entry := self.ledger.pop_oldest(up_to=self.clock - self._ttl)) is not None:
             if entry.stage == LABELLED:
                 self.counts.update(early=-1, unmatched=1)
             elif entry.stage == PREDICTED and self._default_label is None:
                 self.counts.update(pending=-1, expired=1)
             elif entry.stage == PREDICTED:
                 self.counts.update(pending=-1, joined=1, defaulted=1)
-                self._ledger.put(Entry(entry.time + self._ttl, entry.serial, entry.id, DEFAULTED))
+                self.ledger.put(Entry(entry.time + self._ttl, entry.serial, entry.id, DEFAULTED))
                 self.defaulted.append((entry, self._default_label))
 
     def commit_steps(self) -> list[Assignment]:
         """Return the assignments that commit this call's changes to the ledger."""
-        ledger = self._ledger
+        ledger = self.ledger
         return [(ledger, "clock", self.clock), (ledger, "counts", self.counts), (ledger, "undo_log", {})]

@@ -6,88 +6,70 @@ be refused days later, along with every good row of that batch.
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from streameval._types import Label
-from streameval.core.task import Task
+from streameval.core.engine import Engine
+from streameval.core.task import AnyTask
 from streameval.inputs.labels import as_label, learn_negative_label
 from streameval.inputs.rows import PREDICTION, TRUTH, Categorical, Rows
+from streameval.inputs.schema import Schema
 from streameval.inputs.slices import SliceKey
 from streameval.monitoring.joining.matching import Matcher
-from streameval.monitoring.joining.rows import LABELLED, PREDICTED, Entry, RowSlices, Value, position_in
+from streameval.monitoring.joining.rows import LABELLED, PREDICTED, Entry, RowSlices, position_in
 from streameval.slicing.slice_limit import SliceLimit
 
 
 @dataclass(frozen=True)
 class Reservations:
-    """The slices of the waiting predictions, and the negative label among the waiting labels.
+    """The slices of the waiting predictions, and the classes of the waiting labels."""
 
-    Attributes:
-        task: The target's task. It is None if a user's `update` decides what the target takes.
-        slices: For each pane that has its own `max_slices`, the number of waiting predictions in each slice.
-        negatives: The number of times that each label other than `pos_label` waits.
-    """
-
-    task: Task[Any] | None
+    # For each pane that has its own `max_slices`, the number of waiting predictions in each slice.
     slices: dict[int, Counter[SliceKey]] = field(default_factory=dict)
-    negatives: Counter[Label] = field(default_factory=Counter)
+    classes: Counter[Label] = field(default_factory=Counter)  # It is empty unless the target has `pos_label`.
 
-    def updated(self, changes: Iterable[tuple[Entry, int]]) -> "Reservations":
+    def updated(self, task: AnyTask, changes: Iterable[tuple[Entry, int]]) -> "Reservations":
         """Return the reservations after some entries were added to the ledger (1) or removed (-1)."""
-        limit = SliceLimit.of(self.task)
-        if self.task is None or not (limit or self.task.schema.learns_negative):
+        limit, schema = SliceLimit.of(task), task.schema
+        if not (limit or schema.learns_negative):
             return self
         slice_changes: Counter[tuple[int, tuple[SliceKey, ...]]] = Counter()
-        negatives = self.negatives.copy()
+        classes = self.classes.copy()
         for entry, sign in changes:
             if entry.stage == PREDICTED and limit:
                 slice_changes[limit.pane_of(entry.time), tuple(limit.slices.slices_of(entry.by))] += sign
-            elif entry.stage == LABELLED and (label := self._negative_label(entry.value)) is not None:
-                negatives[label] += sign
-        copies = {
-            pane: self.slices.get(pane, Counter()).copy() for pane in {pane for pane, _ in slice_changes}
-        }
+            elif entry.stage == LABELLED and schema.learns_negative:
+                classes[_class_of(entry, schema)] += sign
+        changed_panes = {pane for pane, _ in slice_changes}
+        copies = {pane: self.slices.get(pane, Counter()).copy() for pane in changed_panes}
         for (pane, keys), change in slice_changes.items():
             for key in keys:
                 copies[pane][key] += change
                 if not copies[pane][key]:
                     del copies[pane][key]
         slices = {pane: counts for pane, counts in (self.slices | copies).items() if counts}
-        return replace(self, slices=slices, negatives=+negatives)  # The plus drops counts of zero.
+        return Reservations(slices, +classes)  # The plus drops counts of zero.
 
-    def _negative_label(self, value: Value) -> Label | None:
-        """Return a row's label if the target would have to learn it as its negative label, or else None."""
-        if self.task is None or not self.task.schema.learns_negative:
-            return None
-        label = as_label(value[0] if type(value) is list and value else value)
-        return None if label in self.task.schema.labels else label
+    def after(self, target: Engine[Any], batch: list[Entry], matcher: Matcher) -> "Reservations":
+        """Return the reservations once a batch is matched, or raise for a row that could never be joined."""
+        task, constraints = target.task, target.current.constraints
+        if task.schema.learns_negative and batch and batch[0].stage == LABELLED:
+            known = task.schema.positive_label, *task.negative_labels(constraints), *self.classes
+            truth = Categorical.of([_class_of(row, task.schema) for row in batch])
+            rows = Rows({TRUTH: truth, PREDICTION: None}, len(batch), (len(batch),) if len(batch) > 1 else ())
+            learn_negative_label(tuple(dict.fromkeys(known))[:2], rows)  # This raises for a third label.
+        after = self.updated(task, matcher.ledger.changes())
+        limit = SliceLimit.of(task)
+        if limit and (excess := self._excess_slice(limit, constraints, after, matcher)):
+            key, row = excess
+            raise limit.slices.too_many_slices_error(key, position_in(batch, row))
+        return after
 
-    def refuse_third_label(self, constraints: object, batch: list[Entry]) -> None:
-        """Raise if new labels, the waiting ones and the target's have more than two classes between them."""
-        if (
-            self.task is None
-            or not self.task.schema.learns_negative
-            or not batch
-            or batch[0].stage != LABELLED
-        ):
-            return
-        positive = self.task.schema.labels[0]
-        labels = [positive if (label := self._negative_label(row.value)) is None else label for row in batch]
-        labels_so_far = (positive, *self.task.negative_labels(constraints), *self.negatives)[:2]
-        shape = (len(batch),) if len(batch) > 1 else ()
-        rows = Rows({TRUTH: Categorical.of(labels), PREDICTION: None}, len(labels), shape)
-        learn_negative_label(labels_so_far, rows)
-
-    def refuse_too_many_slices(
-        self, constraints: object, after: "Reservations", batch: list[Entry], matcher: Matcher
-    ) -> None:
-        """Raise if a new prediction needs a slice that would take the target over `max_slices`.
-
-        `matcher` has matched the batch, and `after` holds the reservations that this leaves.
-        """
-        if (limit := SliceLimit.of(self.task)) is None:
-            return
+    def _excess_slice(
+        self, limit: SliceLimit, constraints: object, after: "Reservations", matcher: Matcher
+    ) -> tuple[SliceKey, Entry] | None:
+        """Return any slice that would take the target over `max_slices`, with its first new prediction."""
         slices_of, max_slices = limit.slices.slices_of, limit.slices.max_slices
         first_rows: dict[tuple[int, RowSlices], Entry] = {}
         for row in matcher.new_predictions:
@@ -107,6 +89,11 @@ class Reservations:
             needed = {*after.slices.get(pane, ()), *(key for row in joined for key in slices_of(row.by))}
             excess = in_target.size + len(in_target.unseen_keys(needed)) - max_slices
             if excess > 0 and (too_many := [key for key in new_keys if key in needed][-excess:]):
-                raise limit.slices.too_many_slices_error(
-                    too_many[0], position_in(batch, requested[too_many[0]])
-                )
+                return too_many[0], requested[too_many[0]]
+        return None
+
+
+def _class_of(row: Entry, schema: Schema) -> Label:
+    """Return a label's class. A missing or ignored one counts as positive, since that reserves nothing."""
+    label = as_label(row.value[0] if type(row.value) is list and row.value else row.value)
+    return schema.positive_label if label is None or label in schema.labels else label

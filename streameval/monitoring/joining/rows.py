@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from streameval._text import pluralize, show
+from streameval._types import Array, Label
 from streameval.errors import InputError
 from streameval.inputs.arrays import SCALAR_TYPES, is_missing, to_array
 from streameval.inputs.labels import as_label, differ_only_in_type
@@ -54,7 +55,14 @@ def contradicts(label: Value, first: Value) -> bool:
     return not differ_only_in_type(as_label(label), as_label(first))
 
 
-def require_one_per_id(argument: str, count: int, noun: str, id_count: int) -> None:
+def entries_of(stage: int, ids: list[Label], values: list[Value], ticks: Array, by: Any) -> list[Entry]:
+    """Return the rows of one call. Their ids are text, so that 7 meets "7" as it does in a monitor."""
+    times = ticks.tolist() if ticks.ndim else [int(ticks)] * len(ids)
+    _require_one_per_id("time", len(times), "value", len(ids))
+    return [*map(Entry, times, SERIALS, map(str, ids), repeat(stage), values, _slices_by_row(by, len(ids)))]
+
+
+def _require_one_per_id(argument: str, count: int, noun: str, id_count: int) -> None:
     if count != id_count:
         raise InputError(
             f"{argument} has {pluralize(count, noun)}, for {pluralize(id_count, 'id')}.\nPass one per id."
@@ -68,20 +76,20 @@ def values_by_row(data: Any, argument: str, row_count: int | None) -> list[Value
     array = to_array(data, argument)
     if row_count is not None:
         array = np.atleast_1d(array)
-        require_one_per_id(argument, len(array), "row", row_count)
+        _require_one_per_id(argument, len(array), "row", row_count)
     elif array.shape != (1,):  # A list of one value is a batch of one row already.
         array = array[None]
     values: list[Value] = array.tolist()
     return values if array.dtype.kind in "biuf" else [_to_python(value, argument) for value in values]
 
 
-def slices_by_row(by: Any, row_count: int) -> list[RowSlices]:
+def _slices_by_row(by: Any, row_count: int) -> list[RowSlices]:
     """Return the slices of each row. Equal rows share one tuple, which saves memory while they wait."""
     columns = []
     for name, column in read_by(by).items():
         if column.codes.ndim:
             column = column.without_unused()
-            require_one_per_id(f"by[{name!r}]", len(column), "value", row_count)
+            _require_one_per_id(f"by[{name!r}]", len(column), "value", row_count)
         keys = [(name, value) for value in column.values]
         codes = column.codes.tolist() if column.codes.ndim else repeat(0, row_count)
         columns.append(map(keys.__getitem__, codes))

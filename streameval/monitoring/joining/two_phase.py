@@ -21,7 +21,6 @@ from streameval.inputs.settings import setting_error
 from streameval.inputs.times import SECOND
 from streameval.monitoring.joining.rows import Pair, Value
 
-LABEL_ARGUMENT, SCORE_ARGUMENT = 0, 1  # Their positions in a call to `update`.
 # A change that is not committed yet: an engine's, or a copy that a user's `update` has changed, or none.
 PreparedChange: TypeAlias = Draft | Accumulator | None
 
@@ -63,21 +62,10 @@ class TwoPhaseWriter:
         """Return the accumulator's lock, which the caller must hold through both phases."""
         return nullcontext() if self._engine is None else self._engine.writing()
 
-    @property
-    def constraints(self) -> object:
-        """The constraints that the accumulator's new rows must meet, or None if it has no engine."""
-        return None if self._engine is None else self._engine.current.constraints
+    def validate(self, argument: str, values: Any, row_count: int | None, label: Label | None = None) -> None:
+        """Validate "y_true" or "y_score" before its rows wait, beside a valid example of the other.
 
-    def validate_argument(
-        self, position: int, values: Any, row_count: int | None, label: Label | None = None
-    ) -> None:
-        """Validate labels without their scores, or scores without their labels, before they begin to wait.
-
-        Args:
-            position: `LABEL_ARGUMENT` or `SCORE_ARGUMENT`. The other is filled with a valid example.
-            values: The user's labels or scores.
-            row_count: The number of rows, or None if the caller passed a single one.
-            label: The label to try the scores with, in place of the example's.
+        `row_count` is None for a single row. `label` is tried with the scores, in place of the example's.
         """
         task = self._group_task
         if not (example := task.schema.example):
@@ -85,7 +73,7 @@ class TwoPhaseWriter:
         batch = list(example if label is None else (label, *example[1:]))
         if row_count is not None:
             batch = [np.array([value]).repeat(row_count, 0) for value in batch]
-        batch[position] = values
+        batch[0 if argument == "y_true" else 1] = values
         call = task.reader.bind(batch, {})
         if not task.reader.as_event(self._empty_constraints, call):  # The fast check of a single row.
             task.validate(self._empty_constraints, task.reader.read(call))

@@ -1,18 +1,15 @@
 """Which prediction and which label count, in any order, and when they settle."""
 
 import pickle
-import tempfile
 from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 import streameval as se
-from tests.checks import assert_close, more_examples
+from tests.checks import assert_close
 from tests.monitoring.store.traffic import DAY, START, assert_holds, label, predict, traffic
 
 
