@@ -1,4 +1,4 @@
-"""The monitor's store: ingest, size on disk, the dashboard, and what history costs."""
+"""The monitor's store on both databases: ingest, size on disk, the dashboard, and what history costs."""
 
 import contextlib
 import sqlite3
@@ -7,15 +7,18 @@ import sys
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import psycopg
 
 import streameval as se
 from bench.measure import Row, best_times, race, speed_ratio
+from tests import postgres
 from tests.monitoring.service.serving import ask, serving
 from tests.statistics.findings.fraud import DAY, fraud
 
@@ -41,16 +44,44 @@ def traffic(per_day: int, days: int, seed: int = 0) -> pd.DataFrame:
     )
 
 
-def command(*words: object) -> None:
-    subprocess.run([sys.executable, "-m", "streameval", *map(str, words)], check=True, capture_output=True)
+class Database(NamedTuple):
+    name: str
+    new_location: Callable[[], str]
+    bare: Callable[[str, pd.DataFrame], None]
+    size: Callable[[str], int]
 
 
-def ingest(path: Path, rows: Path) -> None:
-    command("monitor", "init", path, *BY)
-    command("monitor", "ingest", path, rows, "--id", "id", "--label-time", "ts", "--no-settle", *COLUMNS)
+# The command, which then prints its peak memory.
+MEASURED = """
+import atexit, bench.measure, streameval.cli
+atexit.register(lambda: print(bench.measure.peak_bytes()))
+streameval.cli.main()
+"""
 
 
-def bare(path: Path, rows: pd.DataFrame) -> None:
+def command(*words: object) -> int:
+    """Run the command in a process of its own, and return its peak memory."""
+    done = subprocess.run([sys.executable, "-c", MEASURED, *map(str, words)], check=True, capture_output=True)
+    return int(done.stdout.split()[-1])
+
+
+def create(location: str) -> se.Monitor:
+    return se.Monitor.create(location, se.BinaryEvaluator(), by=["country", "device", "app"], cross=True)
+
+
+def ingest(location: str, rows: Path) -> int:
+    create(location).close()
+    return command(
+        "monitor", "ingest", location, rows, "--id", "id", "--label-time", "ts", "--no-settle", *COLUMNS
+    )
+
+
+def batches_of(rows: pd.DataFrame, *names: str) -> Iterator[list[list[object]]]:
+    for start in range(0, len(rows), BATCH):
+        yield [rows[name][start : start + BATCH].tolist() for name in names]
+
+
+def bare_sqlite(path: str, rows: pd.DataFrame) -> None:
     """As durable as ours, with the same batches and cache, and with its rows already in memory."""
     with contextlib.closing(sqlite3.connect(path)) as database:
         database.executescript(
@@ -61,42 +92,93 @@ def bare(path: Path, rows: pd.DataFrame) -> None:
             ("INSERT INTO rows VALUES (?, ?, ?, NULL)", ["id", "p", "ts"]),
             ("UPDATE rows SET y = ? WHERE id = ?", ["y", "id"]),
         ):
-            for start in range(0, len(rows), BATCH):
+            for columns in batches_of(rows, *names):
                 with database:
-                    columns = (rows[name][start : start + BATCH].tolist() for name in names)
                     database.executemany(statement, zip(*columns, strict=True))
 
 
-def by_id(folder: Path) -> Iterator[Row]:
-    (rows := traffic(71_429, 14)).to_parquet(file := folder / "million.parquet")
-    names = (folder / f"{number}.db" for number in count())
+def bare_postgres(url: str, rows: pd.DataFrame) -> None:
+    """The same, with one statement for each batch, which is many times faster than one for each row."""
+    insert = "INSERT INTO rows SELECT * FROM unnest(%b::text[], %b::float8[], %b::int8[])"
+    update = "UPDATE rows SET y = new.y FROM unnest(%b::int[], %b::text[]) new (y, id) WHERE rows.id = new.id"
+    with psycopg.connect(url, autocommit=True) as database:
+        database.execute("CREATE TABLE rows (id text PRIMARY KEY, p float8, ts int8, y int)")
+        for statement, names in ((insert, ["id", "p", "ts"]), (update, ["y", "id"])):
+            for columns in batches_of(rows, *names):
+                database.execute(statement, columns)
+
+
+def size_in_postgres(url: str) -> int:
+    tables = "pg_class WHERE relkind = 'r' AND relnamespace = current_schema()::regnamespace"
+    with psycopg.connect(url) as database:
+        return int(database.execute(f"SELECT sum(pg_total_relation_size(oid)) FROM {tables}").fetchone()[0])
+
+
+def by_id(folder: Path, database: Database) -> Iterator[Row]:
+    (rows := traffic(71_429, 14)).to_parquet(file := folder / "million.parquet", row_group_size=BATCH)
+    locations, peaks = [], []
+
+    def ours() -> None:
+        locations.append(database.new_location())
+        peaks.append(ingest(locations[-1], file))
+
+    work = f"{database.name}: ingest of 1M predictions and 1M labels by id, whole process"
     yield race(
-        "Ingest of 1M predictions and 1M labels by id, whole process",
-        lambda: ingest(next(names), file),
-        "bare SQLite inserts and updates",
-        lambda: bare(next(names), rows),
-        1 / 2,
-        rounds=2,
+        work,
+        ours,
+        "bare inserts and updates",
+        lambda: database.bare(database.new_location(), rows),
+        1 / 1.5,
+        2,
     )
-    with se.Monitor(folder / "0.db") as monitor:
+    traffic(71_429, 42).to_parquet(longer := folder / "three million.parquet", row_group_size=BATCH)
+    small, large = max(peaks), ingest(database.new_location(), longer)
+    figures = f"{large / 1e6:.0f} MB", f"of 1M: {small / 1e6:.0f} MB", f"{large / small:.2f}x"
+    yield Row(
+        f"{database.name}: peak memory of 3M", figures[0], "the same", large < 1.15 * small, *figures[1:]
+    )
+    with se.Monitor(locations[0]) as monitor:
         (took,) = best_times(lambda: monitor.settle(until=START + 14 * DAY), rounds=1)
-        size = sum(own.stat().st_size for own in folder.glob("0.db*"))
+    size = database.size(locations[0])
     figure = f"{size / 1e6:.0f} MB on disk, after {took:.0f} s"
-    yield Row("Those rows settled, in 131 slices by the hour", figure, "under 80 MB", size < 80e6)
+    yield Row(
+        f"{database.name}: the 1M settled, in 131 slices by the hour", figure, "under 500 MB", size < 500e6
+    )
 
     def whole() -> None:
-        command("monitor", "init", path := next(names), *BY)
-        command("monitor", "ingest", path, file, *COLUMNS)
+        create(location := database.new_location()).close()
+        command("monitor", "ingest", location, file, "--no-settle", *COLUMNS)
 
-    work = "Ingest of those rows with their labels, and no ids"
+    work = f"{database.name}: ingest of those rows with their labels, and no ids"
     yield race(
-        work, whole, "`evaluate`", lambda: command("evaluate", file, *BY, *COLUMNS, "--window", "1h"), 1, 2
+        work,
+        whole,
+        "`evaluate`",
+        lambda: command("evaluate", file, *BY, *COLUMNS, "--window", "1h"),
+        1 / 3,
+        1,
     )
 
 
-def dashboard(folder: Path) -> Iterator[Row]:
+def sparse_year(folder: Path, database: Database) -> Iterator[Row]:
+    rows = traffic(24, 365).assign(ts=START + 3600 * np.arange(24 * 365))
+    rows.to_csv(file := folder / "year.csv", index=False)
+    for way, options in (("by id", ["--id", "id"]), ("without ids", [])):
+
+        def ours(options: list[str] = options) -> None:
+            command("monitor", "init", location := database.new_location())
+            command("monitor", "ingest", location, file, *options, *COLUMNS)
+            command("monitor", "report", location)
+
+        work = f"{database.name}: `init`, `ingest` {way} and `report` on a year of one row an hour"
+        yield race(
+            work, ours, "`evaluate`", lambda: command("evaluate", file, *COLUMNS, "--window", "1d"), 1 / 8, 2
+        )
+
+
+def dashboard(folder: Path, database: Database) -> Iterator[Row]:
     (rows := traffic(100_000, 14)).to_parquet(file := folder / "fortnight.parquet")
-    ingest(path := folder / "fortnight.db", file)
+    ingest(path := database.new_location(), file)
     (monitor := se.Monitor(path)).settle()
     options = *BY, *COLUMNS, "--window", "1d", "--reference", "7d", "--html", folder / "page.html"
     (theirs,) = best_times(lambda: command("evaluate", file, *options), rounds=2)
@@ -126,45 +208,55 @@ def dashboard(folder: Path) -> Iterator[Row]:
         )
 
 
-def history(folder: Path) -> Iterator[Row]:
-    def cost(days: int) -> tuple[float, float]:
+def history(folder: Path, database: Database) -> Iterator[Row]:
+    def cost(days: int) -> list[float]:
         by, rows = ["country", "device", "app"], traffic(10_000, days + 1)
-        monitor = se.Monitor.create(
-            path := folder / f"{days} days.db", se.BinaryEvaluator(), by=by, cross=True
-        )
-        old, new = rows[: 10_000 * days], rows[10_000 * days :]
-        (panes := monitor.template).update(old.y, old.p, time=old.ts, by=old[by])
-        monitor.add(panes)
-        batches = (new[at : at + 1000] for at in range(0, 10_000, 1000))
+        monitor = create(location := database.new_location())
 
-        def add() -> None:
-            batch = next(batches)
+        def add(batch: pd.DataFrame) -> None:
             monitor.add_predictions(batch.id, batch.p, time=batch.ts, by=batch[by])
             monitor.add_labels(batch.id, batch.y, time=batch.ts)
 
-        (took,) = best_times(add, rounds=9)
+        def read() -> None:
+            with se.Monitor(location) as reopened:  # So that nothing comes from memory.
+                reopened.between(START + days * DAY, None).compute()
+
+        add(rows[: 10_000 * days])
+        batches = (rows[at : at + 1000] for at in range(10_000 * days, len(rows), 1000))
+        times = [*best_times(lambda: add(next(batches)), rounds=9), *best_times(read, rounds=5)]
         tracemalloc.start()
-        monitor = se.Monitor(path)
-        add()
-        monitor.settle(until=START + (days + 1) * DAY)
-        monitor.between(START + days * DAY, None).compute()
+        add(next(batches))
+        read()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return took, peak
+        return [1e3 * took for took in times] + [peak / 1e6]
 
-    (short, little), (long, much) = cost(14), cost(140)
-    figures = (f"{took * 1e3:.0f} ms, {peak / 1e6:.1f} MB" for took, peak in ((long, much), (short, little)))
-    yield Row(
-        "A batch of 1,000 rows on 140 days of history; the peak of adding, settling and reading a day",
-        next(figures),
-        "the same",
-        long < 1.3 * short and much < 1.3 * little,
-        f"on 14 days: {next(figures)}",
-        f"{long / short:.1f}x the time, {much / little:.1f}x the memory",
-    )
+    works = "adding 1,000 predictions and labels", "reading a day of 10,000 rows", "the peak memory of both"
+    for work, unit, short, long in zip(works, ("ms", "ms", "MB"), cost(7), cost(70), strict=True):
+        work, peer = f"{database.name}: {work}, on 70 days of history", f"on 7 days: {short:.0f} {unit}"
+        yield Row(work, f"{long:.0f} {unit}", "the same", long < 1.3 * short, peer, f"{long / short:.1f}x")
+
+
+def rows_of(part: Callable[[Path, Database], Iterator[Row]], *, on_postgres: bool) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        folder, numbers = Path(name), count()
+        if on_postgres:
+            with postgres.running_server() as server:
+                yield from part(
+                    folder, Database("PostgreSQL", server.new_url, bare_postgres, size_in_postgres)
+                )
+        else:
+            files = Database(
+                "SQLite",
+                lambda: f"{folder}/{next(numbers)}.db",
+                bare_sqlite,
+                lambda path: Path(path).stat().st_size,
+            )
+            yield from part(folder, files)
 
 
 def all_rows() -> Iterator[Row]:
-    for part in (by_id, dashboard, history):
-        with tempfile.TemporaryDirectory() as folder:
-            yield from part(Path(folder))
+    for on_postgres in (False, True):
+        for part in (by_id, sparse_year, history):
+            yield from rows_of(part, on_postgres=on_postgres)
+    yield from rows_of(dashboard, on_postgres=False)

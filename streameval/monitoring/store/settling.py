@@ -72,8 +72,7 @@ def settle(store: Store, until: int | None) -> dict[str, int]:
         tallies = outdated_tallies(session, layout)  # This is slow, so it is done before the lock is taken.
     with store.writing(layout) as session:
         store_tallies(session, tallies)
-        store_tallies(session, outdated_tallies(session, layout))
-        progress = read_progress(session, [])
+        progress = read_progress(session, tallies.values())
         if layout.ttl is None:
             session.facts["wait_days"] = _days_that_labels_take(session, progress.watermark)
         cutoff = progress.watermark - wait_ticks(session, layout) if until is None else until

@@ -22,7 +22,7 @@ _PAGES_PER_VACUUM = 4096  # Other writers can take the lock between two steps.
 _ROWS_PER_INSERT = 100  # This takes half the time of one statement for each row.
 _CONNECTION_SETUP = """
     PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -65536;
-    PRAGMA journal_size_limit = 268435456; PRAGMA temp_store = MEMORY
+    PRAGMA journal_size_limit = 268435456; PRAGMA wal_autocheckpoint = 12000; PRAGMA temp_store = MEMORY
 """
 
 
@@ -74,7 +74,7 @@ class SQLiteDatabase(Database):
             with self.connection() as connection:
                 if connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").scalar():
                     raise exists_error
-                connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
+                _driver(connection).executescript("PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL")
         except FormatError:
             raise exists_error from None
         self._require_write_ahead_log()

@@ -55,8 +55,10 @@ def write_predictions(
         register(session, layout, batch.constraints)
         is_late = are_late(session, model, batch.columns["pane"])
         counts["late"] = int(is_late.sum())
-        write_apart(session, batch.take(is_late), model, "late", source)
-        _write_timely_predictions(session, layout, batch.take(~is_late), model, on_conflict, source, counts)
+        if is_late.any():
+            write_apart(session, batch.take(is_late), model, "late", source)
+            batch = batch.take(~is_late)
+        _write_timely_predictions(session, layout, batch, model, on_conflict, source, counts)
     session.increment(duplicates=counts["duplicates"], skipped=batch.skipped)
     return write_counts(on_conflict, **counts)
 
@@ -71,16 +73,15 @@ def _write_timely_predictions(
     counts: Counter[str],
 ) -> None:
     """Store the predictions that are new, deal with those that are not, and add both to `counts`."""
-    ids: list[str] = batch.columns["id"].tolist()
-    stored = _stored_rows(session, predictions, model, ids)
-    is_new, is_conflict = np.ones(len(ids), bool), np.zeros(len(ids), bool)
+    stored = _stored_rows(session, predictions, model, batch)
+    is_new, is_conflict = np.ones(len(batch), bool), np.zeros(len(batch), bool)
     # The row that each id has at each time, and its index if it is in this batch.
     known: dict[tuple[str, int], tuple[_Row, int | None]] = {
         (row["id"], row["time"]): (row, None) for row in stored
     }
     known_ids, replaced = {row["id"] for row in stored}, []
     shared = _rows_with_shared_ids(batch, known_ids)
-    counts["added"] += len(ids) - len(shared)
+    counts["added"] += len(batch) - len(shared)
     for index, row in shared.items():
         earlier, earlier_index = known.get(key := (row["id"], row["time"]), (None, None))
         if earlier is None:
@@ -120,7 +121,7 @@ def _write_timely_predictions(
     new_ids = set(new.columns["id"].tolist()) if stored else set()
     outdate_panes(session, {(model, row["pane"]) for row in stored if row["id"] in new_ids})
     if session.scalar(sa.select(unmatched_ids.c.id).limit(1)) is not None:
-        session.execute(unmatched_ids.delete().where(session.is_in(unmatched_ids.c.id, ids)))
+        session.execute(unmatched_ids.delete().where(session.is_in(unmatched_ids.c.id, batch.distinct_ids)))
     ticks = new.columns["time"]
     if len(plausible := ticks[ticks <= latest_plausible_tick()]):
         session.facts["newest_time"] = max(int(plausible.max()), session.facts.get("newest_time", UNDATED))
@@ -152,7 +153,7 @@ def write_apart(session: Session, batch: Batch, model: int, reason: str, source:
     """Store predictions where they do not count, unless they are there already."""
     if len(batch) and "id" in batch.columns:
         known = defaultdict(list)
-        for row in _stored_rows(session, set_apart, model, batch.columns["id"].tolist()):
+        for row in _stored_rows(session, set_apart, model, batch):
             known[row["id"], row["time"]].append(row)
         is_new = np.zeros(len(batch), bool)
         for index, row in enumerate(_as_rows(batch)):
@@ -174,11 +175,12 @@ def write_labels(
     Labels do not conflict, since the join picks one. "replace" deletes an id's others of the same time.
     """
     register(session, layout, batch.constraints)
-    ids: list[str] = batch.columns["id"].tolist()
-    stored = session.rows(sa.select(*labels.c["id", "time", "label"]).where(session.is_in(labels.c.id, ids)))
+    given = session.table_of(batch.distinct_ids)
+    query = sa.select(*labels.c["id", "time", "label"]).join_from(given, labels, labels.c.id == given.c.value)
+    stored = session.rows(query)
     new, replaced = batch, []
-    if stored or len(set(ids)) < len(ids):
-        keys = zip(ids, batch.columns["time"].tolist(), batch.columns["label"].tolist(), strict=True)
+    if stored or len(batch.distinct_ids) < len(batch):
+        keys = zip(*(batch.columns[name].tolist() for name in ("id", "time", "label")), strict=True)
         first_rows: dict[tuple[Any, ...], int] = {}
         if on_conflict == "replace":
             last_rows = {key[:2]: (key, index) for index, key in enumerate(keys)}
@@ -199,7 +201,7 @@ def write_labels(
     if len(new):
         of_source = {} if source is None else {"source": source}
         session.insert_columns(labels, {**new.columns, "arrived": _arrival_ticks(session, new), **of_source})
-    if changed_ids := [*new.columns["id"].tolist(), *(row.id for row in replaced)]:
+    if changed_ids := [*new.distinct_ids, *(row.id for row in replaced)]:
         rejoin(session, changed_ids)
     duplicates = len(batch) - len(new)
     session.increment(duplicates=duplicates, skipped=batch.skipped)
@@ -209,8 +211,7 @@ def write_labels(
 
 def rejoin(session: Session, ids: list[str]) -> None:
     """Outdate the panes of ids whose rows have changed, and list the ids that now have only labels."""
-    distinct = list(dict.fromkeys(ids))
-    given = session.table_of(distinct)
+    given = session.table_of(ids)
     joined = given.outerjoin(predictions, predictions.c.id == given.c.value)
     found = session.rows(sa.select(*predictions.c["model", "pane"]).select_from(joined).distinct())
     outdate_panes(session, [row for row in found if row.model is not None])
@@ -221,7 +222,7 @@ def rejoin(session: Session, ids: list[str]) -> None:
     newest = sa.literal(session.facts.get("newest_time"), sa.BigInteger)
     unmatched = (
         sa.select(labels.c.id, sa.func.coalesce(sa.func.nullif(sa.func.max(labels.c.time), UNDATED), newest))
-        .where(session.is_in(labels.c.id, distinct), ~is_predicted, ~is_listed)
+        .where(session.is_in(labels.c.id, ids), ~is_predicted, ~is_listed)
         .group_by(labels.c.id)
     )
     session.execute(unmatched_ids.insert().from_select(["id", "time"], unmatched))
@@ -232,9 +233,15 @@ def _arrival_ticks(session: Session, batch: Batch) -> Array:
     return session.take_ticks(int(batch.positions.max(initial=0)) + 1) + batch.positions
 
 
-def _stored_rows(session: Session, table: sa.Table, model: int, ids: list[str]) -> list[_Row]:
+def _stored_rows(session: Session, table: sa.Table, model: int, batch: Batch) -> list[_Row]:
+    """Return the rows of a table that have the ids of a batch."""
     names = "id", "time", "pane", *_VALUE_COLUMNS
-    query = sa.select(*table.c[names]).where(session.is_in(table.c.id, ids), table.c.model == model)
+    given = session.table_of(batch.distinct_ids)
+    query = (
+        sa.select(*table.c[names])
+        .join_from(given, table, table.c.id == given.c.value)
+        .where(table.c.model == model)
+    )
     return [dict(zip(names, row, strict=True)) for row in session.rows(query)]
 
 
@@ -249,9 +256,10 @@ def _rows_with_shared_ids(batch: Batch, stored_ids: set[str]) -> dict[int, _Row]
     is_shared = np.zeros(len(ids), bool)
     if stored_ids:
         is_shared = np.fromiter(map(stored_ids.__contains__, ids), bool, len(ids))
-    equals_next = ids[:-1] == ids[1:]  # The batch is sorted by id.
-    is_shared[:-1] |= equals_next
-    is_shared[1:] |= equals_next
+    if len(batch.distinct_ids) < len(ids):
+        equals_next = ids[:-1] == ids[1:]  # The batch is sorted by id.
+        is_shared[:-1] |= equals_next
+        is_shared[1:] |= equals_next
     return dict(zip(np.flatnonzero(is_shared).tolist(), _as_rows(batch.take(is_shared)), strict=True))
 
 
