@@ -69,8 +69,14 @@ def configure_monitor(store: Store, options: Options) -> None:
         for name, default in _MONITOR_DEFAULTS.items()
         if name in {*given, *unset}
     }
+    layout = store.current_layout()
+    if "by" in given:  # The columns of init's --ranges are sliced by too, and --by does not name them.
+        changes["by"] = [
+            *given["by"],
+            *(name for name in layout.reading.get("ranges", ()) if name in layout.by),
+        ]
     if {*given, *unset} - _MONITOR_DEFAULTS.keys():
-        changes["template"] = _changed_template(store.current_layout(), given, unset)
+        changes["template"] = _changed_template(layout, given, unset)
     configuring.configure(store, changes)
 
 

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
 
 from streameval._text import join_with_and, show
 from streameval.errors import Error, InputError, message_of
 from streameval.inputs import settings
-from streameval.monitoring.store import batches, constraints, schema, validation
+from streameval.monitoring.store import batches, constraints, join, reading, schema, validation
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.locations import Location, database_at
 from streameval.monitoring.store.panes import HAS_ITS_ROWS, in_runs, period_of, select_panes
-from streameval.monitoring.store.reading import read_panes
 from streameval.monitoring.store.schema import panes
 from streameval.monitoring.store.settling import refresh_cache
 from streameval.monitoring.store.store import Store
@@ -111,8 +111,10 @@ def _require_that_rows_fit(session: Session, old: Layout, new: Layout) -> None:
             label_of = validation.labels_by_text(session, old)
             batches.read_labels(new, ids=texts, y_true=[*map(label_of.get, texts)], time=None)
         constraints.rebuild(session, new, old)
+        if new.takes_ids:
+            _check_uncounted_predictions(session, new)
         for run in in_runs(with_rows, _ROWS_PER_CHECK):
-            for _ in read_panes(session, new, run):
+            for _ in reading.read_panes(session, new, run):
                 pass
     except (Error, TypeError) as error:
         if isinstance(error, OSError):
@@ -121,3 +123,13 @@ def _require_that_rows_fit(session: Session, old: Layout, new: Layout) -> None:
         raise InputError(
             f"The new template refuses a stored row: {problem}\nChoose another template, or delete such rows."
         ) from error
+
+
+def _check_uncounted_predictions(session: Session, layout: Layout) -> None:
+    """Raise if a later read would refuse a prediction that has no label yet, or that repeats an id."""
+    if session.facts.get("has_units") and not layout.spec.has_intervals:
+        raise InputError("the predictions have units, which need intervals.")
+    repeats = sa.select(reading.score_column(layout, schema.predictions)).where(~join.COUNTS)
+    for (stored,) in reading.column_chunks(session, layout, repeats):
+        scores = reading.decode_scores(layout, stored)
+        layout.reader.read((np.full(len(scores), layout.reader.schema.example[0]), scores, None))

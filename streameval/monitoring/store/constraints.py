@@ -13,16 +13,21 @@ from streameval.monitoring.store.states import IS_RECORD, load_states
 from streameval.monitoring.store.validation import Constraints
 
 
-def register(session: Session, layout: Layout, constraints: Constraints) -> None:
-    """Record the constraints of new rows, or raise if they do not fit with the stored rows."""
+def register(session: Session, layout: Layout, *constraints: Constraints) -> None:
+    """Record the constraints of one batch of new rows, or raise if they do not fit with the stored rows."""
+
+    def register_all() -> None:
+        for each in constraints:
+            validation.register(session, layout, each)
+
     try:
-        validation.register(session, layout, constraints)
+        register_all()
     except InputError:
         # Rebuilding reads every row, so it waits until it could make a difference.
         if not session.facts.get("has_deleted"):
             raise
         rebuild(session, layout, layout)
-        validation.register(session, layout, constraints)
+        register_all()
 
 
 def rebuild(session: Session, layout: Layout, stored_layout: Layout) -> None:

@@ -31,10 +31,11 @@ from streameval.monitoring.store.states import (
 )
 from streameval.monitoring.store.validation import Constraints
 from streameval.monitoring.store.writing import REPLACE, OnConflict, write_counts
-from streameval.report import ModelReports
+from streameval.report import ModelReports, as_report
 from streameval.slicing.selection import overall_result
 from streameval.slicing.slices import SliceStates
 from streameval.slicing.timeline import ALL_ROWS, timeline_of
+from streameval.statistics.comparison.resampled import first_model
 
 _TOLERANCE = 1e-6  # Sums differ in their last digits when the rows come in another order.
 
@@ -44,8 +45,9 @@ class PaneBatch:
     """Serialized states by the monitor's pane numbers, with what must be checked against earlier rows.
 
     Attributes:
-        summary: What tells these rows from others, however they were partitioned: `row_counts` by pane, the
-            `slices` that they have, and the `bounds` of each metric. It is None if the batch has no source.
+        summary: What tells these rows from others, however they were partitioned: `row_counts` by pane, a
+            checksum of the counts of the `slices`, and the `bounds` of each metric. It is None if the batch
+            has no source.
     """
 
     states: dict[int, StoredContents]
@@ -85,8 +87,7 @@ def read_pane_batch(layout: Layout, windowed: Accumulator, *, has_source: bool) 
 
 def _summary(layout: Layout, contents_by_pane: dict[int, Contents]) -> dict[str, Any]:
     """Return `PaneBatch.summary`."""
-    states = [contents.labelled for contents in contents_by_pane.values()] or [layout.slices_task.empty]
-    overall = task_of(layout.inner).merge([state.overall for state in states], within_limits=False)
+    overall, slices = merge_contents(layout, contents_by_pane.values()).labelled
     result = overall_result(group_accumulator(layout.sliced, overall))
     bounds = {
         f"{model} {key}".strip(): report.bounds.get(key, (value, value))
@@ -94,12 +95,19 @@ def _summary(layout: Layout, contents_by_pane: dict[int, Contents]) -> dict[str,
         for key, value in report.items()
         if isinstance(value, int | float)
     }
-    keys = sorted({validation.slice_digest(key) for state in states for key in state.slices.positions})
+    slice_counts = sorted(
+        (validation.slice_digest(key).hex(), _row_count(layout, state)) for key, state in slices.items()
+    )
     return {
         "row_counts": sorted([pane, contents.rows] for pane, contents in contents_by_pane.items()),
-        "slices": zlib.crc32(b"".join(keys)),
+        "slices": zlib.crc32(json.dumps(slice_counts).encode()),
         "bounds": bounds,
     }
+
+
+def _row_count(layout: Layout, state: object) -> object:
+    """Return the number of rows in one slice's state, or None if the template does not report it."""
+    return as_report(first_model(group_accumulator(layout.sliced, state)).compute()).get("count")
 
 
 def _convert_slices(layout: Layout, slices: Table) -> Table:
@@ -138,8 +146,7 @@ def write_pane_batch(
             replaced = sources.delete_state_source(session, layout, earlier.source)
         details = {"model": model, "row_count": total, "contents": json.dumps(batch.summary)}
         source = sources.new_source(session, name=name, kind="state", **details)
-    for each in batch.constraints:
-        constraints.register(session, layout, each)
+    constraints.register(session, layout, *batch.constraints)
     evicted = {
         pane.number for pane in panes_numbered(session, model, batch.states) if pane.stage == "evicted"
     }
@@ -171,7 +178,7 @@ def _difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
         then, now = (sum(count for _, count in summary["row_counts"]) for summary in (old, new))
         return f"other rows in its panes ({then:,} then, and {now:,} now)"
     if old.get("slices", new["slices"]) != new["slices"]:
-        return "other slices"
+        return "other rows in its slices"
     for key, (low, high) in old.get("bounds", {}).items():
         new_low, new_high = new["bounds"].get(key, (low, high))
         margin = _TOLERANCE * max(1, abs(high)) if math.isfinite(high) else 0

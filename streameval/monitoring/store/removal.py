@@ -1,7 +1,8 @@
 """The ways in which rows leave a monitor, all by the user's choice: deletion, compaction and eviction."""
 
 import json
-from collections import Counter
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
@@ -23,6 +24,7 @@ from streameval.monitoring.store.panes import (
 from streameval.monitoring.store.reading import read_panes
 from streameval.monitoring.store.schema import (
     END_OF_TIME,
+    IS_STATE_IN_CONFLICT,
     labels,
     panes,
     predictions,
@@ -110,16 +112,7 @@ def delete_span(session: Session, layout: Layout, first: int, stop: int, model: 
     for table in (states, set_apart, panes):
         session.execute(table.delete().where(is_within(table)))
     row_hashes.forget_between(session, layout, first, stop, model)
-    # A state's name is free again once all its panes are gone.
-    of_states = sa.select(*sources.c["source", "contents"]).where(sources.c.kind == "state")
-    emptied = [
-        source
-        for source, contents in session.rows(
-            of_states if model is None else of_states.where(sources.c.model == model)
-        )
-        if all(first <= pane < stop for pane, _ in json.loads(contents)["row_counts"])
-    ]
-    session.execute(sources.delete().where(session.is_in(sources.c.source, emptied)))
+    _release_sources(session, model)
     session.facts["has_deleted"] = True
     session.take_ticks()
     return count
@@ -222,17 +215,51 @@ def _shrink_panes(session: Session, layout: Layout, model: int, growth: dict[int
 
 
 def _mark_sources_compacted(session: Session, run: Sequence[Pane]) -> None:
-    """Record which sources have rows in these panes, since they can no longer be deleted whole."""
-    ids = sa.select(predictions.c.id).where(in_panes(session, predictions, run))
+    """Record which sources have rows in these panes, since they can no longer be deleted whole.
+
+    Each one's `contents` get the first and the last such pane, as "compacted".
+    """
+    with_labels = predictions.join(labels, labels.c.id == predictions.c.id)
+    of_predictions = in_panes(session, predictions, run)
     used = sa.union(
-        sa.select(predictions.c.source).where(in_panes(session, predictions, run)),
-        sa.select(states.c.source).where(in_panes(session, states, run), IS_RECORD),
-        sa.select(labels.c.source).where(labels.c.id.in_(ids)),
+        sa.select(*predictions.c["source", "pane"]).where(of_predictions),
+        sa.select(*states.c["source", "pane"]).where(in_panes(session, states, run), IS_RECORD),
+        sa.select(labels.c.source, predictions.c.pane).select_from(with_labels).where(of_predictions),
     )
-    numbers = [source for source in session.column(used) if source is not None]
-    session.execute(
-        sources.update().where(session.is_in(sources.c.source, numbers)).values(is_compacted=True)
-    )
+    panes_of = defaultdict(list)
+    for number, pane in session.rows(used):
+        if number is not None:
+            panes_of[number].append(pane)
+    for source in session.rows(sa.select(sources).where(session.is_in(sources.c.source, [*panes_of]))):
+        contents = json.loads(source.contents or "{}")
+        if source.is_compacted and "compacted" not in contents:
+            continue  # Version 1 of the database did not record where its other rows are.
+        numbers = [*contents.get("compacted", ()), *panes_of[source.source]]
+        _update_source(session, source.source, contents | {"compacted": [min(numbers), max(numbers)]})
+
+
+def _release_sources(session: Session, model: int | None) -> None:
+    """After dates were deleted, free the names of states that have no pane left.
+
+    Any other source can be deleted whole again once its compacted panes are gone.
+    """
+    left = select_panes(session)
+    keys = {(pane.model, pane.number) for pane in left}
+    compacted = sorted(pane.number for pane in left if pane.stage == "compacted")
+    for source in session.rows(sa.select(sources).where(sources.c.contents.is_not(None))):
+        contents = json.loads(source.contents)
+        span = contents.pop("compacted", None)
+        is_emptied = source.kind == "state" and model in (None, source.model)
+        if is_emptied and all((source.model, pane) not in keys for pane, _ in contents["row_counts"]):
+            session.execute(sources.delete().where(sources.c.source == source.source))
+            session.execute(states.delete().where(states.c.source == source.source, IS_STATE_IN_CONFLICT))
+        elif span and bisect_left(compacted, span[0]) == bisect_right(compacted, span[1]):
+            _update_source(session, source.source, contents)
+
+
+def _update_source(session: Session, source: int, contents: dict[str, object]) -> None:
+    values = {"contents": json.dumps(contents), "is_compacted": "compacted" in contents}
+    session.execute(sources.update().where(sources.c.source == source).values(values))
 
 
 def _forget_rows(session: Session, layout: Layout, run: Sequence[Pane]) -> int:
