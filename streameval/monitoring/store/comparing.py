@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import sqlalchemy as sa
 
+from streameval._text import show_all
 from streameval.errors import InputError
 from streameval.monitoring.store import join, reading, schema
 from streameval.monitoring.store.panes import Pane, in_panes, in_runs
@@ -37,7 +38,7 @@ def compare_versions(baseline: History, panes: Sequence[Pane], names: list[str])
 
     compared = Compared(layout.evaluator, names)
     sliced = Sliced(compared, max_slices=layout.max_slices, cross=layout.cross)
-    label_of = labels_by_text(session, layout)
+    label_of, has_pairs = labels_by_text(session, layout), False
     for run in in_runs(panes, _ROWS_PER_QUERY):
         for chunk in reading.column_chunks(
             session, layout, query.where(in_panes(session, schema.panes, run))
@@ -48,4 +49,10 @@ def compare_versions(baseline: History, panes: Sequence[Pane], names: list[str])
                 decoded = (reading.decode_scores(layout, column)[is_paired] for column in scores)
                 arguments = reading.update_arguments(layout, label_of, columns, is_paired)
                 sliced.update(y_score=dict(zip(names, decoded, strict=True)), **arguments)
+                has_pairs = True
+    if not has_pairs:
+        raise InputError(
+            f"The versions {show_all(names)} have no labelled id in common.\n"
+            "Send each version's prediction under the same id, and compare dates that are not compacted."
+        )
     return sliced if layout.by else sliced.overall.copy()
