@@ -18,7 +18,8 @@ _THREAD_LEFT = threading.Condition()
 
 
 def close_before_forks(engine: sa.Engine) -> None:
-    _ENGINES.add(engine)
+    with holding_off_forks():  # A fork goes through the set, which must not grow meanwhile.
+        _ENGINES.add(engine)
 
 
 def close_idle_connections() -> None:

@@ -4,6 +4,7 @@ Version 1 deleted a pane's rows when it settled, so those panes become compacted
 """
 
 import json
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,8 @@ def migrate_from_version_1(session: Session) -> None:
     session.facts["whole"] -= sum(session.column(sa.select(schema.panes.c.whole_rows)))
     session.facts |= {name: old[name] for name in ("negative", "has_units") if name in old}
     session.facts["clock"] += 2_000_000  # The old times of arrival were rounded to whole seconds.
+    if "newest_prediction" in old:
+        session.facts["newest_time"] = old["newest_prediction"]
     newest = {name: old.get(name) for name in ("newest_prediction", "newest_label")}
     session.execute(schema.panes.update().where(schema.panes.c.stage != "open").values(newest))
     write_facts(session)
@@ -111,7 +114,7 @@ def _define_functions(session: Session, layout: Layout) -> None:
 
     functions = {
         "scores_as_json": scores_as_json,
-        "slices_as_json": lambda values: slices_as_json(layout, json.loads(values)),
+        "slices_as_json": lru_cache(1 << 16)(lambda values: slices_as_json(layout, json.loads(values))),
         "slice_digest": lambda key: slice_digest(json.loads(key)),
         "pane_stop": lambda pane: layout.grid.start(pane + 1),
     }

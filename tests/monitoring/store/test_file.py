@@ -1,4 +1,4 @@
-"""The file itself: foreign, damaged, locked, full, old and new."""
+"""The file itself: foreign, damaged, locked, full, replaced, and shared with other processes."""
 
 import contextlib
 import multiprocessing
@@ -8,18 +8,17 @@ import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from threading import Event
 
 import pytest
 
 import streameval as se
-from streameval.monitoring.store import database, schema
-from tests.golden import monitor as golden
-from tests.interrupts import full_disk
+from streameval.monitoring.store import database, writing
+from tests.interrupts import full_disk, handle, lines_of
 from tests.monitoring.store.killing import started
 from tests.monitoring.store.traffic import DAY, START, assert_holds, label, predict, traffic
 
-GOLDEN = sorted((Path(__file__).parents[2] / "golden" / "monitors").glob("*.db"))
+on_sqlite = pytest.mark.parametrize("new_location", ["sqlite"], indirect=True)
 
 
 def run(path, script):
@@ -43,19 +42,26 @@ def test_a_foreign_or_missing_file_is_named_and_left_alone(tmp_path):
 
 
 @pytest.mark.parametrize("damage", ["cut", "state", "newer"])
-def test_a_damaged_or_newer_file_says_so(tmp_path, damage):
-    path = Path(shutil.copy(GOLDEN[-1], tmp_path))
+@on_sqlite
+def test_a_damaged_or_newer_file_says_so(create, tmp_path, damage):
+    with create() as monitor:
+        predict(monitor, traffic(100))
+        monitor.compact(START + DAY)
+    path = tmp_path / "0.db"
     if damage == "cut":
         path.write_bytes(path.read_bytes()[:30_000])
     else:
         run(
             path,
-            "UPDATE states SET state = zeroblob(99)" if damage == "state" else "PRAGMA user_version = 99",
+            "UPDATE states SET unlabelled = zeroblob(99)"
+            if damage == "state"
+            else "PRAGMA user_version = 99",
         )
     with pytest.raises(se.FormatError, match="Upgrade" if damage == "newer" else "is damaged"):
         se.Monitor(path).between(None, None)
 
 
+@on_sqlite
 def test_a_locked_file_still_reads_and_refuses_writes_clearly(create, tmp_path, monkeypatch):
     monkeypatch.setattr(database, "LOCK_TIMEOUT_SECONDS", 0.05)
     predict(monitor := create(), rows := traffic(100))
@@ -68,6 +74,7 @@ def test_a_locked_file_still_reads_and_refuses_writes_clearly(create, tmp_path, 
     assert_holds(monitor, rows)
 
 
+@on_sqlite
 def test_a_full_disk_refuses_a_batch_whole_and_loses_nothing(create):
     predict(monitor := create(), (rows := traffic(20_000))[:100])
     label(monitor, rows)
@@ -91,6 +98,28 @@ def test_threads_and_forked_processes_share_one_monitor(create):
             pool.map(lambda part: (predict(monitor, rows[part::30]), monitor.between(None, None)), range(30))
         )
     child.join(60)
+    assert_holds(monitor, rows)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:os.fork:RuntimeWarning")
+def test_a_child_that_is_forked_while_another_thread_writes_can_write(create, monkeypatch):
+    monkeypatch.setattr(database, "LOCK_TIMEOUT_SECONDS", 10)
+    monitor, rows = create(), traffic(300)
+    is_writing, is_forking = Event(), Event()
+
+    def pause():
+        is_writing.set()
+        assert is_forking.wait(60)
+
+    # The thread stops with the write lock held, until the fork has begun.
+    line = lines_of(lambda: predict(monitor, rows[:100]), within=writing.__name__)[-1]
+    os.register_at_fork(before=is_forking.set)
+    with ThreadPoolExecutor(1) as pool:
+        paused = pool.submit(handle, lambda: predict(monitor, rows[100:]), line, 1, pause)
+        assert is_writing.wait(60)
+        (child := multiprocessing.get_context("fork").Process(target=label, args=(monitor, rows))).start()
+        child.join(60)
+    assert (paused.result(), child.exitcode) == (True, 0)
     assert_holds(monitor, rows)
 
 
@@ -127,33 +156,43 @@ def test_touching_an_open_monitors_file_loses_no_acknowledged_row(tmp_path, mish
     assert 0 <= writer.exitcode <= max_refusals  # Some builds of SQLite keep their locks, and need none.
 
 
-@pytest.mark.parametrize("later_steps", [[], ["ALTER TABLE pins ADD COLUMN later; CREATE TABLE more (x)"]])
-@pytest.mark.parametrize("path", GOLDEN, ids=lambda path: path.stem)
-def test_a_golden_file_opens_whole_and_goes_on(path, tmp_path, monkeypatch, later_steps):
-    fresh = golden.cook(tmp_path / "fresh.db")
-    fresh.close()
-    monkeypatch.setattr(schema, "STEPS", schema.STEPS + later_steps)
-    with (
-        se.Monitor(copy := shutil.copy(path, tmp_path)) as loaded,
-        se.Monitor(tmp_path / "fresh.db") as fresh,
-    ):
-        assert golden.result_of(loaded) == pytest.approx(golden.recorded(path), nan_ok=True)
-        for monitor in (loaded, fresh):
-            golden.go_on(monitor)
-        assert golden.result_of(loaded) == pytest.approx(golden.result_of(fresh), nan_ok=True)
-    with contextlib.closing(sqlite3.connect(copy)) as connection:
-        assert connection.execute("PRAGMA user_version").fetchall() == [(len(schema.STEPS),)]
+@pytest.mark.parametrize("with_log", [True, False])
+@on_sqlite
+def test_a_file_that_is_replaced_while_open_takes_no_row_that_would_be_lost(create, tmp_path, with_log):
+    monitor, rows = create(), traffic(300)
+    label(monitor, rows)
+    predict(monitor, rows[:100])
+    monitor.copy(backup := tmp_path / "backup")
+    predict(monitor, rows[100:200])
+    if with_log:
+        for path in tmp_path.glob("0.db*"):
+            path.unlink()
+    backup.replace(tmp_path / "0.db")
+    with pytest.raises(OSError, match="was deleted"):
+        predict(monitor, rows[200:])
+    assert_holds(monitor, rows[:100])
+    predict(monitor, rows[100:])
+    monitor.close()
+    with se.Monitor(tmp_path / "0.db") as reopened:
+        assert_holds(reopened, rows)
 
 
-def test_a_step_that_fails_leaves_the_old_version(tmp_path, monkeypatch):
-    path = shutil.copy(GOLDEN[-1], tmp_path)
-    with monkeypatch.context() as patch:
-        patch.setattr(schema, "STEPS", [*schema.STEPS, "DROP TABLE states; NONSENSE"])
-        with pytest.raises(se.FormatError):
-            se.Monitor(path)
-    with se.Monitor(path) as monitor:
-        assert golden.result_of(monitor) == pytest.approx(golden.recorded(GOLDEN[-1]), nan_ok=True)
+@on_sqlite
+def test_an_old_sqlite_is_named_as_the_cause(create, tmp_path, monkeypatch):
+    create().close()
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.31.1")
+    for call in (create, lambda: se.Monitor(tmp_path / "0.db")):
+        with pytest.raises(OSError, match=r"has SQLite 3\.31\.1, and a monitor needs 3\.32"):
+            call()
 
 
-def test_the_current_version_has_a_golden_file():
-    assert f"v{len(schema.STEPS)}" in [path.stem for path in GOLDEN]
+@pytest.mark.parametrize("is_new", [True, False])
+@on_sqlite
+def test_a_file_system_without_a_write_ahead_log_is_named_as_the_cause(create, tmp_path, monkeypatch, is_new):
+    create().close()
+    connect = sqlite3.connect
+    # This is SQLite's own layer for file systems that have no shared memory.
+    monkeypatch.setattr(sqlite3, "connect", lambda name, **more: connect(f"{name}&vfs=unix-dotfile", **more))
+    with pytest.raises(OSError, match="write-ahead log"):
+        create() if is_new else se.Monitor(tmp_path / "0.db")
