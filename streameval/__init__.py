@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from streameval import metrics as _metrics  # noqa: F401  This registers the built-in metrics.
 from streameval._version import __version__ as __version__
 from streameval.core.accumulator import Accumulator, from_bytes, load, merge
-from streameval.errors import Error, FormatError, InputError, MergeError
+from streameval.errors import ConflictError, Error, FormatError, InputError, MergeError
 from streameval.evaluation.api import compare, evaluate
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.confusion_matrix import ConfusionMatrix
@@ -40,6 +40,7 @@ __all__ = [
     "Accumulator",
     "BinaryEvaluator",
     "Compared",
+    "ConflictError",
     "ConfusionMatrix",
     "Error",
     "FormatError",

@@ -11,7 +11,7 @@ from streameval.monitoring.store import batches, queries, removal, schema, sourc
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.schema import labels, predictions, set_apart
-from streameval.monitoring.store.status import _MIGRATED_COUNTS
+from streameval.monitoring.store.status import MIGRATED_COUNTS
 from streameval.monitoring.store.store import Store
 
 _IDS_PER_STEP = 100_000
@@ -46,7 +46,7 @@ def delete(
                     session.execute(table.delete().where(table.c.model == model))
                 sources.mark_deleted(session, schema.sources.c.model == model)
                 if model == 0:  # The next version to come may get this number.
-                    session.facts |= dict.fromkeys(_MIGRATED_COUNTS, 0)
+                    session.facts |= dict.fromkeys(MIGRATED_COUNTS, 0)
         session.take_ticks()  # Pages are cached until the clock moves.
     store.database.vacuum()
     return counts

@@ -56,6 +56,7 @@ class SQLiteDatabase(Database):
                 if self._version(session) < schema.VERSION:  # Another process may have been faster.
                     migration.migrate_from_version_1(session)
                     _pragma(session, f"user_version = {schema.VERSION}")
+            self.vacuum()
 
     def _version(self, session: Session) -> int:
         """Return the file's version, or raise if it is not a monitor that this release can read."""
@@ -74,7 +75,9 @@ class SQLiteDatabase(Database):
             with self.connection() as connection:
                 if connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").scalar():
                     raise exists_error
-                _driver(connection).executescript("PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL")
+                _driver(connection).executescript(
+                    "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL"
+                )
         except FormatError:
             raise exists_error from None
         self._require_write_ahead_log()
@@ -104,18 +107,20 @@ class SQLiteDatabase(Database):
         Another process deletes the log when it believes that it is the last to close the file. It believes
         that wrongly once any code in this process has opened and closed the file without SQLite.
         """
-        try:
-            inode = self._log_path.stat().st_ino
-        except FileNotFoundError:
-            inode = None
-        if connection.info.get("log_inode") not in (None, inode):
+        inodes = {path: _inode(path) for path in (self.path, self._log_path)}
+        known = connection.info.get("inodes", {})
+        if any(known.get(path) not in (None, inode) for path, inode in inodes.items()):
+            # A log that is left behind would be applied to the file that has taken this one's place.
+            with suppress(sqlite3.Error):
+                if known[self.path] != inodes[self.path] and known[self._log_path] == inodes[self._log_path]:
+                    _driver(connection).execute("PRAGMA wal_checkpoint(TRUNCATE)")
             connection.invalidate()
             forks.close_idle_connections()
             raise StoreError(
-                f"{self.name} was deleted, or this process read it as a plain file, which drops SQLite's "
-                "locks.\nTry again. To copy a monitor that is in use, run streameval monitor copy."
+                f"{self.name} was deleted or replaced, or this process read it as a plain file, which drops "
+                "SQLite's locks.\nTry again. To copy a monitor that is in use, run streameval monitor copy."
             )
-        connection.info["log_inode"] = inode
+        connection.info["inodes"] = inodes
 
     def bulk_load(self, connection: sa.Connection, table: sa.Table, columns: ColumnValues) -> None:
         arrays = [values for values in columns.values() if not isinstance(values, int)]
@@ -153,7 +158,8 @@ class SQLiteDatabase(Database):
             )
         if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM):
             return StoreError(
-                f"Cannot write {self.name} ({error}).\nThe file and its folder must be writable."
+                f"Cannot write {self.name} ({error}).\nThe file and its folder must be writable, "
+                "and on a local disk that supports SQLite's write-ahead log."
             )
         return self.damaged_error(error)
 
@@ -189,6 +195,13 @@ def _connect(path: Path) -> sqlite3.Connection:
         connection.close()
         raise
     return connection
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return None
 
 
 def _driver(connection: sa.Connection) -> sqlite3.Connection:

@@ -23,7 +23,7 @@ _COUNTS = (
     *("duplicates", "conflicts", "late", "overdue", "unmatched", "skipped", "dropped"),
 )
 # Version 1 of the database left only totals of these, which belong to the first version of the model.
-_MIGRATED_COUNTS = "joined", "defaulted", "expired", "whole", "overdue"
+MIGRATED_COUNTS = "joined", "defaulted", "expired", "whole", "overdue"
 _UNCOUNTED_NOTES = {
     "conflicts": "rows differed from stored ones with the same id and time, or source, and were set apart.",
     "late": "rows came after their panes were compacted or evicted, and do not count. They may be replays.",
@@ -73,7 +73,7 @@ def read_status(history: History) -> Status:
     session, layout, of_model = history.session, history.layout, panes.c.model == history.model
     status = Status({name: session.facts.get(name, 0) for name in _COUNTS})
     if history.model != 0:
-        status |= dict.fromkeys(_MIGRATED_COUNTS, 0)
+        status |= dict.fromkeys(MIGRATED_COUNTS, 0)
     fresh = outdated_tallies(session, layout, of_model)
     for pane, tally in fresh.items():
         _add_tally(status, layout, tally, is_provisional=pane.is_provisional)
