@@ -15,8 +15,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import streameval as se
-from tests.monitoring.service.serving import serving
-from tests.monitoring.store.killing import TOKEN
+from tests.monitoring.service.serving import TOKEN, serving
 
 HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {TOKEN}"}
 TOO_LARGE = {"error": "The body is over 16 MB.\nSend smaller batches."}

@@ -1,70 +1,49 @@
-"""Workers for the tests of `kill -9`. A writer sends again each batch that was not acknowledged."""
+"""Workers for the tests of `kill -9`. A writer sends again only the batch that was not acknowledged."""
 
-import json
 import multiprocessing
 import os
 import time
-import urllib.request
-import warnings
-from http.client import HTTPException
 from pathlib import Path
 
 import streameval as se
 
 WRITERS = 4
-TOKEN = "a=b+c/d=="
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # Its children start at once, and none inherits the threads of the tests.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["streameval", __name__])
+PROCESSES.set_forkserver_preload(
+    [
+        __name__,
+        "sqlalchemy.dialects.postgresql",
+        "sqlalchemy.dialects.sqlite",
+        "streameval.cli.commands",
+        "streameval.monitoring.service.app",
+        "streameval.monitoring.store.monitor",
+        "streameval.monitoring.store.postgres",
+    ]
+)
 
 
-def post(address, route, body):
-    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {TOKEN}"}
-    with DIRECT.open(
-        urllib.request.Request(f"{address}/{route}", json.dumps(body).encode(), headers), timeout=60
-    ) as answer:
-        return json.load(answer)
+def acknowledged(log):
+    return Path(log).stat().st_size if Path(log).exists() else 0
 
 
-def acknowledged(folder, writer):
-    path = Path(folder) / f"writer {writer}"
-    return path.stat().st_size if path.exists() else 0
-
-
-def write(folder, writer, batches, address=None):
-    """Send batches in step with the other writers, whose rows would be late if this one got far ahead."""
-    warnings.simplefilter("ignore")
-    monitor = None if address else se.Monitor(Path(folder) / "0.db")
-    log = os.open(Path(folder) / f"writer {writer}", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    while (done := acknowledged(folder, writer)) < len(batches):
-        if min(acknowledged(folder, other) for other in range(WRITERS)) < done - 1:
-            time.sleep(0.002)
-            continue
-        rows = batches[done]
-        if address:
-            try:
-                post(
-                    address,
-                    "predictions",
-                    {"ids": rows["id"], "scores": rows["p"], "time": rows["ts"], "by": {"g": rows["g"]}},
-                )
-                post(address, "labels", {"ids": rows["id"], "labels": rows["y"], "time": rows["lts"]})
-            except (OSError, ValueError, HTTPException):
-                time.sleep(0.05)
-                continue
-        elif writer:
+def write(location, log, calls):
+    """Make the calls that the log does not have yet, and add a byte to it as each one returns."""
+    monitor, file = se.Monitor(location), os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    for kind, rows in calls[acknowledged(log) :]:
+        if kind == "predictions":
             monitor.add_predictions(rows["id"], rows["p"], time=rows["ts"], by={"g": rows["g"]})
+        elif kind == "labels":
             monitor.add_labels(rows["id"], rows["y"], time=rows["lts"])
         else:
             (panes := monitor.template).update(rows["y"], rows["p"], time=rows["ts"], by={"g": rows["g"]})
-            monitor.add(panes, source=f"batch {done}")
-        os.write(log, b".")
+            monitor.add(panes, source=rows["id"][0])
+        os.write(file, b".")
 
 
-def read(folder):
-    """Check that a reader never sees part of a batch, part of a settled pane, or fewer rows than before."""
-    monitor, highest_count = se.Monitor(Path(folder) / "0.db"), 0
+def read(location):
+    """Check that a reader never sees part of a batch, or fewer rows than before."""
+    monitor, highest_count = se.Monitor(location), 0
     while True:
         result = monitor.between(None, None).compute()
         assert (
@@ -73,14 +52,23 @@ def read(folder):
             == sum(report["count"] for report in result.values())
         )
         assert highest_count % 20 == 0
-        time.sleep(0.01)  # Or it would take a core from the writers.
+        time.sleep(0.05)  # Or it would take a core from the writers.
 
 
-def settle(folder):
-    monitor = se.Monitor(Path(folder) / "0.db")
+def settle(location):
+    monitor = se.Monitor(location)
     while True:
         monitor.settle()
-        time.sleep(0.01)
+        time.sleep(0.05)
+
+
+def create(location, barrier):
+    """Make a monitor at the same moment as other processes do, or exit with 3 if one of them was faster."""
+    barrier.wait()
+    try:
+        se.Monitor.create(location, se.BinaryEvaluator(), by=["g"], step="1d").close()
+    except se.InputError as error:
+        os._exit(3 if "exists already" in str(error) else 4)
 
 
 def started(target, *arguments):
@@ -88,6 +76,15 @@ def started(target, *arguments):
     return process
 
 
-def batches_of(rows, writer):
-    """Return one writer's batches, which have twenty rows each and are in the order of time."""
-    return [rows[at : at + 20].to_dict("list") for at in range(20 * writer, len(rows), 20 * WRITERS)]
+def calls_of(rows, writer, kinds=("predictions", "labels")):
+    """Return one writer's calls, which have twenty rows each and are in the order of time."""
+    batches = [rows[at : at + 20].to_dict("list") for at in range(20 * writer, len(rows), 20 * WRITERS)]
+    return [(kind, batch) for batch in batches for kind in kinds]
+
+
+def wait_until(condition):
+    """The deadline only turns a hang into a failure."""
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
