@@ -80,11 +80,12 @@ def dashboard_page(
     """Return the dashboard's HTML and HTTP status. They are cached until the monitor changes."""
     with _DRAWING_LOCK:
         with store.database.reading() as session:
-            clock, is_empty = session.facts["clock"], not version_numbers(session)
+            facts, is_empty = session.facts, not version_numbers(session)
         examples = _example_commands(store, base_url) if is_empty else []
         return store.cached(
             key=("page", *parameters.items(), base_url if is_empty else ""),
-            revisions=(clock, times.now() // _MAX_PAGE_AGE_SECONDS),
+            # The facts have the clock, which moves with any stored row, and the counts of rows that were not.
+            revisions=(facts, times.now() // _MAX_PAGE_AGE_SECONDS),
             compute=lambda: _render(store, defaults, parameters, examples, title),
             nbytes_of=lambda response: len(response[0]),
         )

@@ -7,10 +7,12 @@ from typing import Any, TypeAlias
 from flask import abort, request
 
 from streameval._text import join_with_and, show
-from streameval.errors import ConflictError, InputError, fault_of
+from streameval.errors import ConflictError, InputError, fault_of, message_of
 from streameval.monitoring.service.wording import for_clients
 from streameval.monitoring.store.monitor import add_labels, add_predictions, late_notes
 from streameval.monitoring.store.store import Store
+from streameval.monitoring.store.versions import version_name
+from streameval.monitoring.store.writing import checked_on_conflict
 
 MAX_BODY_BYTES = 16_000_000
 # The fields of each body, with the argument that each one fills, in the order of the arguments.
@@ -25,6 +27,8 @@ _PREDICTION_FIELDS = {
     "on_conflict": "on_conflict",
 }
 _LABEL_FIELDS = {"ids": "ids", "labels": "y_true", "time": "time", "on_conflict": "on_conflict"}
+# These fields hold one value for the whole batch, so their errors carry no `Fault` to name them.
+_SETTING_CHECKS = {"model_version": version_name, "on_conflict": checked_on_conflict}
 
 _Response: TypeAlias = tuple[dict[str, object], int]  # The JSON and the HTTP status.
 
@@ -48,8 +52,15 @@ def _add_rows(
     if missing := [name for name in required if body.get(name) is None]:
         name = missing[0]
         return _bad_request(f"The body lacks {name}.\nSend at least {join_with_and(required)}.", name)
+    if body.get("on_conflict") is None:
+        body["on_conflict"] = "raise"
+    for name, check in _SETTING_CHECKS.items():
+        try:
+            check(body.get(name))
+        except InputError as error:
+            return _bad_request(str(error), name)
     try:
-        counts = add(store, *map((body | {"on_conflict": body.get("on_conflict") or "raise"}).get, fields))
+        counts = add(store, *map(body.get, fields))
     except InputError as error:
         answer, status = _restate(error, {argument: name for name, argument in fields.items()}, body)
         return answer, 409 if isinstance(error, ConflictError) else status
@@ -64,7 +75,7 @@ def _restate(error: InputError, field_by_argument: dict[str, str], body: dict[st
             for argument, name in field_by_argument.items()
             if argument != name and name in body
         ]
-        return _bad_request(f"{error}\nIn the body, {join_with_and(renamed)}.")
+        return _bad_request(f"{for_clients(message_of(error))}\nIn the body, {join_with_and(renamed)}.")
     indexes = "".join(f"[{index!r}]" for index in (fault.key, *fault.position) if index not in (None, ":"))
     return _bad_request(for_clients(fault.to_message(field + indexes)), field, *fault.position[:1])
 

@@ -13,7 +13,8 @@ from streameval.inputs.times import DAY
 from streameval.integrations.prometheus import MetricFamily, metric_families
 from streameval.monitoring.report import Query, cached_findings, recent_span
 from streameval.monitoring.store import queries, schema
-from streameval.monitoring.store.layout import latest_plausible_tick
+from streameval.monitoring.store.database import Session
+from streameval.monitoring.store.layout import Layout, latest_plausible_tick
 from streameval.monitoring.store.panes import Pane, any_provisional, by_window
 from streameval.monitoring.store.status import read_status, status_counts
 from streameval.monitoring.store.store import History, Store
@@ -46,13 +47,8 @@ class MonitorCollector:
     def _read_sources(self) -> list[tuple[dict[str, str], str, object]]:
         """Return the labels, the prefix and the source of each set of metrics, all from one snapshot."""
         with self._store.database.reading() as session:
-            numbers, table = version_numbers(session), schema.panes
-            stops = sa.select(table.c.model, sa.func.max(table.c.stop)).group_by(table.c.model)
-            newest = dict(
-                map(tuple, session.rows(stops.where(table.c.stop <= latest_plausible_tick() + _RECENT)))
-            )
-            since = min(max(newest.values(), default=0), latest_plausible_tick()) - _RECENT
-            recent = {name: model for name, model in numbers.items() if newest.get(model, since) > since}
+            numbers = version_numbers(session)
+            recent = _recent_versions(session, self._store.layout_in(session), numbers)
             return [
                 ({"model_version": name} if len(numbers) > 1 else {}, prefix, source)
                 for name, model in (recent or numbers or {"": 0}).items()
@@ -94,6 +90,15 @@ class MonitorCollector:
             yield prefix, evaluator_with_state(layout.sliced, history.contents(panes).labelled)
             of_window = {"start_seconds": start.timestamp(), "provisional": int(any_provisional(panes))}
             yield f"{prefix}_window", Report(of_window)
+
+
+def _recent_versions(session: Session, layout: Layout, numbers: dict[str, int]) -> dict[str, int]:
+    """Return the versions whose newest pane is near the newest of all. Panes in the future do not count."""
+    table, limit = schema.panes, latest_plausible_tick()
+    stops = sa.select(table.c.model, sa.func.max(table.c.stop)).group_by(table.c.model)
+    newest = dict(map(tuple, session.rows(stops.where(table.c.pane <= layout.grid.index(limit)))))
+    since = min(max(newest.values(), default=0), limit) - _RECENT
+    return {name: model for name, model in numbers.items() if newest.get(model, since) > since}
 
 
 def _status_report(history: History) -> Report:

@@ -11,7 +11,7 @@ from sklearn.metrics import recall_score, roc_auc_score
 
 import streameval as se
 from tests.monitoring.service.serving import HOSTILE, TOKEN, serving
-from tests.monitoring.store.traffic import DAY, START
+from tests.monitoring.store.traffic import DAY, START, label, predict, traffic
 from tests.output.looking import assert_reads_well, texts
 
 
@@ -76,3 +76,58 @@ def test_an_empty_store_says_how_to_send_data_and_the_page_is_live(browser, tmp_
             subprocess.run(f"{line} --fail --noproxy '*'", check=True, capture_output=True, **shell)
             browser.get(address)
             assert expected in texts(browser, "body")[0]
+
+
+def test_a_menu_of_versions_appears_and_their_names_stay_text(browser, tmp_path):
+    rows, name = traffic(600), f"</option></select><script>{HOSTILE}"
+    with (
+        se.Monitor.create(tmp_path / "m.db", se.BinaryEvaluator(), by=["g"], step="1d") as monitor,
+        serving(tmp_path / "m.db") as (address, _),
+    ):
+        predict(monitor, rows)
+        label(monitor, rows)
+        browser.get(f"{address}/?token={quote(TOKEN)}")
+        assert browser.find_elements(By.NAME, "model_version") == []
+        monitor.add_predictions(rows.id, 1 - rows.p, time=rows.ts, by={"g": rows.g}, model_version=name)
+        browser.get(address)
+        menu = Select(browser.find_element(By.NAME, "model_version"))
+        assert [option.text for option in menu.options] == ["default", name]
+        assert texts(browser, ".card b")[0] == f"{roc_auc_score(rows.y, rows.p):.3f}"
+
+        menu.select_by_index(1)
+        follow(browser, browser.find_element(By.TAG_NAME, "button"), "model_version=%3C")
+        follow(browser, browser.find_element(By.LINK_TEXT, "g = b"), "by.g=b")
+        shown = rows[rows.g == "b"]
+        assert texts(browser, ".card b")[0] == f"{roc_auc_score(shown.y, 1 - shown.p):.3f}"
+        assert Select(browser.find_element(By.NAME, "model_version")).first_selected_option.text == name
+        assert texts(browser, "script, select b") == []
+
+
+def test_the_page_follows_what_another_process_changes(browser, tmp_path):
+    rows = traffic(600, days=3)
+
+    def assert_shows(rows):
+        browser.get(f"{address}/?token={quote(TOKEN)}")
+        assert texts(browser, ".card b")[0] == f"{roc_auc_score(rows.y, rows.p):.3f}"
+        return texts(browser, "td")
+
+    with (
+        se.Monitor.create(
+            location := tmp_path / "m.db", se.BinaryEvaluator(), by=["g"], step="1d"
+        ) as monitor,
+        serving(location) as (address, _),
+    ):
+        predict(monitor, rows)
+        label(monitor, rows[50:])
+        assert "Duplicates" not in assert_shows(rows[50:])
+        predict(monitor, rows[:7])
+        assert "Duplicates" in assert_shows(rows[50:])
+        monitor.delete(ids=rows.id[400:])
+        assert_shows(rows[50:400])
+        monitor.configure(default_label=1)
+        rows.loc[:49, "y"] = 1
+        assert "2025-01-01 (provisional)" in assert_shows(rows[:400])
+        monitor.compact(START + DAY)
+        assert "2025-01-01" in assert_shows(rows[:400])
+        monitor.delete(start=START, end=START + DAY)
+        assert "2025-01-01" not in assert_shows(rows[:400].query("ts >= @START + @DAY"))

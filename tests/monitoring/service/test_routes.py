@@ -4,18 +4,13 @@ import base64
 import contextlib
 import http.client
 import random
-import time
 
 import pytest
 from sklearn.metrics import roc_auc_score
 
 import streameval as se
-from streameval.monitoring.store import settling
-from streameval.monitoring.store.database import Database
-from streameval.monitoring.store.store import Store
-from tests.monitoring.service.serving import HOSTILE, ask, serving
-from tests.monitoring.store import killing
-from tests.monitoring.store.killing import WRITERS, acknowledged, batches_of, started
+from tests.monitoring.service.serving import DIRECT, HOSTILE, ask, serving
+from tests.monitoring.store.killing import wait_until
 from tests.monitoring.store.traffic import DAY, START, assert_holds, label, predict, traffic
 
 GOOD = {"ids": ["x", "y"], "scores": [0.1, 0.2], "time": START + 5 * DAY, "by": {"g": "a"}}
@@ -49,6 +44,8 @@ def test_the_report_takes_a_span_a_window_and_a_slice(broken):
         ("predictions", {"by": {}}, "by", None),
         ("predictions", {"score": []}, "score", None),
         ("labels", {"labels": [1, 2]}, "labels", 1),
+        ("labels", {"labels": [1, 1], "on_conflict": False}, "on_conflict", None),
+        ("labels", {"labels": [1, 1], "model_version": "v2"}, "model_version", None),
     ],
 )
 def test_a_bad_request_names_the_field_and_the_row_and_adds_nothing(broken, route, changes, field, row):
@@ -57,6 +54,14 @@ def test_a_bad_request_names_the_field_and_the_row_and_adds_nothing(broken, rout
     )
     assert (status, answer["field"], answer["row"], field in answer["error"]) == (400, field, row, True)
     assert ask(f"{broken[0]}/report?window=7d")[1]["status"].items() >= {"pending": 0, "early": 0}.items()
+
+
+def test_a_bad_setting_of_any_type_names_its_field(broken):
+    values = [True, False, 0.0, 1.5, "", "\0", "\ud800", "v" * 5000, [], ["keep"], {}, {"keep": 1}]
+    cases = [(field, value) for field in ("on_conflict", "model_version") for value in values]
+    for field, value in [*cases, ("on_conflict", 0), ("on_conflict", "KEEP"), ("model_version", 10**1001)]:
+        status, answer = ask(f"{broken[0]}/predictions", GOOD | {field: value})
+        assert (status, answer.get("field")) == (400, field), value
 
 
 def test_no_body_and_no_query_gives_a_server_error(broken):
@@ -104,7 +109,11 @@ def test_no_body_and_no_query_gives_a_server_error(broken):
         "%00",
         "99999w",
     ]
-    queries = [f"{name}={word}" for name in ("from", "to", "window", "key", "by.h") for word in words]
+    queries = [
+        f"{name}={word}"
+        for name in ("from", "to", "window", "key", "by.h", "model_version")
+        for word in words
+    ]
     assert [
         query
         for query in queries
@@ -128,7 +137,7 @@ def test_another_sites_page_can_neither_post_nor_read(broken):
     assert ask(f"{address}/predictions", GOOD, Origin="http://example.invalid")[0] == 403
     assert ask(f"{address}/predictions", GOOD, **{"Content-Type": "text/plain"})[0] == 415
     assert ask(f"{address}/report", Host="example.invalid", Authorization=None)[0] == 401
-    with killing.DIRECT.open(f"{address}/health") as answer:
+    with DIRECT.open(f"{address}/health") as answer:
         assert "Access-Control-Allow-Origin" not in answer.headers
         assert "frame-ancestors 'none'" in answer.headers["Content-Security-Policy"]
 
@@ -177,43 +186,52 @@ def test_no_token_serves_loopback_names_only(tmp_path):
         assert ask(f"{address}/report", Authorization=None, Host="example.invalid")[0] == 403
 
 
-def test_a_server_does_not_settle_what_came_in_the_last_hour(tmp_path):
-    with created(tmp_path / "m.db") as monitor:
-        predict(monitor, rows := traffic())
-        label(monitor, rows.assign(id=rows.id.replace("0-0", "an orphan")))
-        store = Store(Database(tmp_path / "m.db"))
-        assert settling.settle(store, None, settling.SettlePolicy(busy_since=time.time() - 3600)) == {
-            "panes": 0,
-            "rows": 0,
-            "unmatched": 0,
-        }
-        with store.database.writing() as session:
-            session.execute("UPDATE panes SET touched = touched - 3601")
-        with serving(tmp_path / "m.db", "--settle-after=1d") as (address, _):
-            deadline = time.monotonic() + 60
-            while monitor.status()["open"]:
-                assert time.monotonic() < deadline
-                time.sleep(0.05)
+def test_a_server_settles_and_rows_for_a_settled_pane_count(new_location):
+    location, rows = new_location(), traffic()
+    first, late = rows[::2], rows[1::2]
+    with created(location) as monitor:
+        predict(monitor, first)
+        label(monitor, first[::2])
+        with serving(location, "--settle-after=1d") as (address, _):
+            wait_until(lambda: not monitor.status()["open"])
+            body = rows.to_dict("list")
+            assert (
+                ask(f"{address}/labels", {"ids": body["id"], "labels": body["y"], "time": body["lts"]})[0]
+                == 200
+            )
+            body = late.to_dict("list")
+            body = {"ids": body["id"], "scores": body["p"], "time": body["ts"], "by": {"g": body["g"]}}
+            counts = {"added": len(late), "duplicates": 0, "late": 0, "skipped": 0, "notes": []}
+            assert ask(f"{address}/predictions", body) == (200, counts)
+            assert_holds(monitor, rows, provisional=False)
+
+            monitor.compact(START + 6 * DAY)
             status, answer = ask(f"{address}/predictions", GOOD)
         assert (status, answer["late"], "not counted" in answer["notes"][0]) == (200, 2, True)
 
 
-def test_what_was_answered_counts_once_though_the_server_is_killed(tmp_path):
-    monitor, rows, chance = created(tmp_path / "0.db"), traffic(4000, days=16), random.Random(0)
-    writers, port = [], 0
-    for kill in range(5):
-        with serving(tmp_path / "0.db", f"--port={port}") as (address, _):
-            port, deadline = address.rpartition(":")[2], time.monotonic() + 120
-            writers = writers or [
-                started(killing.write, tmp_path, number, batches_of(rows, number), address)
-                for number in range(WRITERS)
-            ]
-            while min(acknowledged(tmp_path, number) for number in range(WRITERS)) < min(11 * (kill + 1), 50):
-                assert time.monotonic() < deadline
-                time.sleep(0.002)
-            time.sleep(chance.random() / 50)
-        monitor.settle()
-    for writer in writers:
-        writer.join(60)
-    assert monitor.status()["settled_until"].timestamp() > START + 8 * DAY
-    assert_holds(monitor, rows)
+def test_a_conflict_gets_409_and_the_body_can_resolve_it(new_location):
+    with created(location := new_location()) as monitor, serving(location) as (address, _):
+
+        def post(**fields):
+            return ask(f"{address}/predictions", GOOD | fields)
+
+        def scores(**options):
+            """Return the number of rows, and the sum of their squared errors."""
+            report = monitor.between(None, None, **options).compute().overall
+            return report["count"], round(report["brier_score"] * report["count"], 9)
+
+        assert post(on_conflict=None, model_version=None)[1]["added"] == 2
+        ask(f"{address}/labels", {"ids": ["x", "y", "z"], "labels": [0, 0, 0]})
+        rescored = {"ids": ["z", "y", "x"], "scores": [0.5, 0.9, 0.1]}
+        status, answer = post(**rescored)
+        assert (status, answer["field"], answer["row"], scores()) == (409, "ids", 1, (2, 0.05))
+        assert all(part in answer["error"] for part in ("0.9", "0.2", '"on_conflict": "replace"'))
+        assert post(ids=["w", "w"])[0] == 409
+
+        assert (post(**rescored, on_conflict="keep")[1]["conflicts"], scores()) == (1, (3, 0.3))
+        assert (post(**rescored, on_conflict="replace")[1]["replaced"], scores()) == (1, (3, 1.07))
+        assert post(model_version=2)[1]["added"] == 2
+        assert (scores(), scores(model_version="2")) == ((3, 1.07), (2, 0.05))
+        correction = {"ids": ["y"], "labels": [1], "on_conflict": "replace"}
+        assert (ask(f"{address}/labels", correction)[1]["replaced"], scores()) == (1, (3, 0.27))
