@@ -6,7 +6,7 @@ groups:
         expr: streameval_finding
         for: 5m
         annotations:
-          summary: "{{ $labels.key }} moved by {{ $value | printf \"%.3f\" }} ({{ or $labels.value \"all rows\" }})."
+          summary: "{{ $labels.key }} moved by {{ $value | printf \"%.3f\" }} ({{ or $labels.value \"all rows\" }}){{ with $labels.model_version }} in version {{ . }}{{ end }}."
       - alert: NothingTested
         expr: absent(streameval_findings)
         for: 1d
@@ -23,7 +23,13 @@ groups:
         for: 1h
         annotations:
           summary: "The newest label is {{ $value | humanizeDuration }} older than the newest prediction."
+      # Deleting rows lowers these counts, which increase() would take for a restart and so for a rise.
+      # They are of the whole monitor, and every version of the model repeats them.
       - alert: RowsCameLate
-        expr: increase(streameval_join_late_total[1h]) > 0
+        expr: max without (model_version) (delta(streameval_join_late_total[1h])) > 0
         annotations:
-          summary: "Rows came after their panes had settled, and were not counted. They may be a replay."
+          summary: "Rows came after their panes were compacted or evicted, and do not count. They may be a replay."
+      - alert: RowsInConflict
+        expr: max without (model_version) (delta(streameval_join_conflicts_total[1h])) > 0
+        annotations:
+          summary: "Predictions differed from stored ones with the same id and time, and were set apart."

@@ -1,7 +1,7 @@
 """Fills a new monitor with two weeks of simulated card payments, up to now.
 
 Four days ago, the model's scores for Brazil on Android turned to noise. Only frauds get a label, as a
-chargeback up to two days later.
+chargeback up to two days later. Pass the path of a new file, or the URL of a PostgreSQL database.
 """
 
 import sys
@@ -15,10 +15,11 @@ import streameval as se
 DAY, PER_DAY = 86_400, 30_000
 COUNTRIES = {"US": 0.4, "DE": 0.2, "BR": 0.15, "FR": 0.1, "JP": 0.1, "MX": 0.05}
 
-path = Path(sys.argv[1])
-path.parent.mkdir(parents=True, exist_ok=True)
+location = sys.argv[1]
+if "://" not in location:
+    Path(location).parent.mkdir(parents=True, exist_ok=True)
 monitor = se.Monitor.create(
-    path, se.BinaryEvaluator(max_bins=4096), by=["country", "device"], cross=True, ttl="3d", default_label=0
+    location, se.BinaryEvaluator(max_bins=4096), by=["country", "device"], cross=True, default_label=0
 )
 random, now = np.random.default_rng(0), time.time()
 for age in range(13, -1, -1):

@@ -85,7 +85,7 @@ def test_the_rules_are_valid(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
     (tmp_path / "streameval.token").write_text(TOKEN)
     checked = subprocess.check_output(["promtool", "check", "config", tmp_path / "prometheus.yml"], text=True)
-    assert "5 rules found" in checked
+    assert "6 rules found" in checked
 
 
 def test_the_simulated_traffic_shows_its_planted_failure(tmp_path):
@@ -107,6 +107,20 @@ def test_drift_from_a_tiny_reference_is_no_alert(tmp_path):
     assert "SUCCESS" in subprocess.check_output(
         ["promtool", "test", "rules", tmp_path / "tests.yml"], text=True
     )
+
+
+@pytest.mark.parametrize(("alert", "count"), [("RowsCameLate", "late"), ("RowsInConflict", "conflicts")])
+def test_rows_that_are_set_apart_give_one_alert_and_deleting_some_gives_none(tmp_path, alert, count):
+    def case(values, alerts):
+        names = [f'streameval_join_{count}_total{{model_version="{version}"}}' for version in "ab"]
+        test = {"expr": f'count(ALERTS{{alertname="{alert}"}}) or vector(0)', "eval_time": "3m"}
+        test["exp_samples"] = [{"value": alerts}]
+        series = [{"series": name, "values": values} for name in names]
+        return {"interval": "1m", "input_series": series, "promql_expr_test": [test]}
+
+    tests = {"rule_files": [str(EXAMPLE / "alerts.yml")], "tests": [case("9 9 4 4", 0), case("4 4 9 9", 1)]}
+    (tmp_path / "tests.yml").write_text(json.dumps(tests))
+    subprocess.run(["promtool", "test", "rules", tmp_path / "tests.yml"], check=True)
 
 
 def test_the_service_gives_the_names_that_are_asked_for(broken):
