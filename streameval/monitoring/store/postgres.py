@@ -1,5 +1,6 @@
 """A monitor in a PostgreSQL database, which writers and replicas on many machines may share."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import repeat
@@ -45,22 +46,24 @@ class PostgresDatabase(Database):
     def __init__(self, location: str) -> None:
         try:
             url = sa.make_url(location).set(drivername="postgresql+psycopg")
-            if "@" in f"{url.host}{url.database}":  # The rest of a password would be taken for a name.
+            # Where an @ is ambiguous, part of a password could be taken for a name, which messages show.
+            if re.search(rb"@.*@|\?.*=.*@", location.encode(), re.DOTALL) or "%00" in location:
                 raise ValueError
+            url = url.set(query={**_CLIENT_DEFAULTS, **url.query})
+            # A prepared statement would keep the plan that suited the tables while they were empty.
+            arguments = {"prepare_threshold": None}
+            engine = sa.create_engine(url, max_overflow=-1, pool_pre_ping=True, connect_args=arguments)
         except (sa.exc.ArgumentError, ValueError):
             raise InputError(
-                "The monitor's URL cannot be read.\n"
-                "Write it as postgresql://user:password@host:5432/database, with %40 for any other @."
+                "The monitor's URL cannot be read. In a name or password, @ must be %40 and ? must be %3F.\n"
+                "Write it as postgresql://user:password@host:5432/database."
             ) from None
         self.location = location
         self.title = url.database or "PostgreSQL"
         public = sa.URL.create("postgresql", url.username, None, url.host, url.port, url.database)
-        self.short_location = public.render_as_string()
-        self.name = repr(self.short_location)
-        url = url.set(query={**_CLIENT_DEFAULTS, **url.query})
-        # A prepared statement would keep the plan that suited the tables while they were empty.
-        arguments = {"prepare_threshold": None}
-        engine = sa.create_engine(url, max_overflow=-1, pool_pre_ping=True, connect_args=arguments)
+        self.name = repr(public.render_as_string())
+        of_schema = {name: value for name, value in url.query.items() if name == "options"}
+        self.short_location = public.set(query=of_schema).render_as_string()
         sa.event.listen(engine, "connect", _set_up_connection)
         super().__init__(engine)
 
@@ -73,7 +76,7 @@ class PostgresDatabase(Database):
     def creating(self) -> Iterator[Session]:
         with self.transaction(is_writer=True) as session:
             session.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
-            taken = _tables_in(session) & {*schema.metadata.tables}
+            taken = _tables_in(session) & {*schema.metadata.tables, "scored_rows"}
             if taken >= {schema.monitor.name, schema.panes.name}:
                 raise InputError(f"{self.name} exists already.\nOpen it, or choose another database.")
             if taken:
@@ -136,4 +139,5 @@ def _set_up_connection(connection: Any, record: object) -> None:
 
 
 def _tables_in(session: Session) -> set[str]:
-    return set(sa.inspect(session.connection).get_table_names())
+    inspector = sa.inspect(session.connection)
+    return {*inspector.get_table_names(), *inspector.get_view_names()}

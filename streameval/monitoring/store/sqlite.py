@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import sqlalchemy as sa
 
-from streameval._passwords import hide_passwords
 from streameval.errors import Error, FormatError, InputError, StoreError
 from streameval.monitoring.store import database, forks, migration, schema
 from streameval.monitoring.store.database import ColumnValues, Database, Session
@@ -38,7 +37,7 @@ class SQLiteDatabase(Database):
         self.path = Path(path).absolute()
         self.location = str(self.path)
         self.title = self.short_location = self.path.name
-        self.name = repr(hide_passwords(os.fspath(path)))
+        self.name = repr(os.fspath(path))
         self._log_path = Path(f"{self.path.resolve()}-wal")
         connect = partial(_connect, self.path)
         super().__init__(
