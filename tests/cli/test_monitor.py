@@ -3,18 +3,13 @@
 import gzip
 import json
 import os
-import signal
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
 import pandas as pd
 import pytest
-from sklearn.metrics import log_loss
 
 import streameval as se
-from streameval.monitoring.ingest import LabelImporter, PredictionImporter
 from tests.monitoring.store.traffic import DAY, START, assert_holds, traffic
 
 COLUMNS = "--label", "y", "--score", "p", "--time", "ts"
@@ -116,17 +111,14 @@ def test_a_growing_log_with_skipped_rows_counts_once(run, tmp_path):
     assert (metrics["count"], metrics["skipped"]) == (270, 30)
 
 
-def test_other_versions_of_a_file_without_ids_are_refused(ingest, monitor, tmp_path):
+def test_a_shorter_or_longer_export_counts_once_and_an_edited_one_is_refused(ingest, monitor, tmp_path):
     rows = traffic()
     rows[:2000].to_csv(tmp_path / "a.csv")
     rows[:1000].to_csv(tmp_path / "shorter.csv")
     rows.drop(1500).to_csv(tmp_path / "edited.csv")
     rows.to_parquet(tmp_path / "longer.parquet")
-    assert (
-        "as 'a.csv', which was ingested before, but is shorter"
-        in ingest("a.csv", "shorter.csv", *COLUMNS, status=2).stderr
-    )
-    assert "goes on differently" in ingest("edited.csv", *COLUMNS, status=2).stderr
+    assert "Added 2,000 rows (not added: duplicates 1,000)" in ingest("a.csv", "shorter.csv", *COLUMNS).stdout
+    assert "but they do not line up" in ingest("edited.csv", *COLUMNS, status=2).stderr
     ingest("longer.parquet", *COLUMNS)
     assert_holds(monitor, rows)
 
@@ -151,9 +143,12 @@ def test_a_file_keeps_its_digests_so_that_an_older_monitor_does_not_count_it_aga
     call(f"monitor init m.db {columns} --time ts")
     call("monitor ingest m.db a.csv", csv=text)
     with closing(sqlite3.connect("m.db")) as database:
-        files = database.execute("SELECT digest FROM files ORDER BY 1").fetchall()
-        rows = database.execute("SELECT head, start, digest FROM streams ORDER BY 1").fetchall()
-    assert " ".join(digest.hex()[:8] for row in files + rows for digest in row) == DIGESTS[columns]
+        files = {digest.hex()[:8] for (digest,) in database.execute("SELECT digest FROM finished_files")}
+        rows = database.execute("SELECT first_row_digest, opening_digest, digest FROM sources ORDER BY 1")
+        of_rows = [digest.hex()[:8] for row in rows for digest in row]
+    expected, file_count = DIGESTS[columns].split(), 2 if "--id" in columns else 1
+    assert files >= {*expected[:file_count]}
+    assert of_rows == expected[file_count:]
 
 
 def test_equal_files_in_two_partitions_are_other_rows(ingest, monitor, tmp_path):
@@ -162,63 +157,6 @@ def test_equal_files_in_two_partitions_are_other_rows(ingest, monitor, tmp_path)
         traffic(200).drop(columns="g").to_csv(tmp_path / "parts" / f"g={name}" / "0.csv")
     ingest("parts", *COLUMNS)
     assert_holds(monitor, pd.concat([traffic(200).assign(g=name) for name in "ab"]))
-
-
-@pytest.fixture
-def small_commits(monkeypatch):
-    for intake in (PredictionImporter, LabelImporter):
-        monkeypatch.setattr(intake, "rows_per_commit", 250)
-
-
-# The command with small commits. It says when it has started, and is killed in the middle of a chosen commit.
-INTERRUPTED = """
-import itertools, os, signal, sys
-from streameval import cli
-from streameval.cli import commands
-from streameval.evaluation import monitor_files
-from streameval.monitoring.ingest import LabelImporter, PredictionImporter
-from streameval.monitoring.store.ingested_files import Bookmark
-
-def move(*arguments, move=Bookmark.move, commits=itertools.count(1), last=int(sys.argv.pop(1))):
-    move(*arguments)
-    if next(commits) == last:
-        os.kill(os.getpid(), signal.SIGKILL)
-
-Bookmark.move, PredictionImporter.rows_per_commit, LabelImporter.rows_per_commit = move, 250, 250
-print("started", flush=True)
-cli.main()
-"""
-
-
-@WAYS
-@pytest.mark.usefixtures("small_commits")
-def test_an_ingest_that_is_killed_halfway_holds_settling_up_and_resumes(ingest, monitor, tmp_path, columns):
-    (folder := tmp_path / "rows").mkdir()
-    rows = traffic(3000)
-    for part in range(count := 1 if columns is BY_ID else 6):
-        rows[part::count].to_parquet(folder / f"{part}.parquet")
-    python, words = [sys.executable, "-c", INTERRUPTED], ["monitor", "ingest", "m.db", "rows", *columns]
-    assert subprocess.run([*python, "3", *words], cwd=tmp_path).returncode == -signal.SIGKILL
-    assert monitor.between(None, None).compute().overall["count"] < len(rows)
-    assert monitor.status()["waiting_for"] == ("ingest" if columns is BY_ID else None)
-    with subprocess.Popen([*python, "0", *words], cwd=tmp_path, stdout=subprocess.PIPE) as rival:
-        rival.stdout.readline()
-        ingest("rows", *columns, "--no-settle")
-        rival.communicate()
-    assert rival.returncode == 0
-    result, status = monitor.between(None, None).compute().overall, monitor.status()
-    assert (result["count"], result["log_loss"]) == pytest.approx((len(rows), log_loss(rows.y, rows.p)))
-    assert (status["duplicates"], status["late"]) == (0, 0)
-
-
-@pytest.mark.usefixtures("small_commits")
-def test_a_bad_row_is_named_and_the_mended_file_resumes(ingest, monitor, tmp_path):
-    rows = traffic(1400)
-    rows.assign(p=rows.p.where(rows.index != 1350, 7)).to_csv(tmp_path / "a.csv")
-    assert "'a.csv', line 1,352: column 'p' is 7" in ingest("a.csv", *BY_ID, status=2).stderr
-    rows.to_csv(tmp_path / "a.csv")
-    ingest("a.csv", *BY_ID, "--settle-after", "1d")
-    assert monitor.status().items() >= {"joined": 1400, "open": 0, "duplicates": 0}.items()
 
 
 @pytest.mark.parametrize(

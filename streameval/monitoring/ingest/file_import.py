@@ -1,16 +1,18 @@
 """`FileImport`: one attempt to read one file into a monitor, with how far it has been committed."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
-from typing import Literal
+from typing import BinaryIO, Literal
 
 from streameval.core.columns import ColumnMapping
 from streameval.files.duplicates import Fingerprint, slice_batch
 from streameval.files.feed import Feed, ParsedChunk
 from streameval.files.parts import Part
+from streameval.monitoring.ingest.overlaps import are_one_log
 from streameval.monitoring.store import sources, versions
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import Layout
@@ -21,6 +23,7 @@ from streameval.monitoring.store.writing import OnConflict
 # "rows" have a prediction and a label, and no id. These words are part of the stored digests.
 RowKind = Literal["predictions", "labels", "rows"]
 OPENING_ROWS = 64  # A digest of this many is stored too.
+_OPENING_BYTES = 1 << 16
 PIPE = "-"  # The name of every source that was read from a pipe.
 
 
@@ -49,9 +52,11 @@ class FileImport:
         counts: The counts of the writes, to which each commit adds.
         known_prefixes: The entries of all files with this one's first row, as this attempt last saw them.
         fingerprint: The running digest of the rows in the current pass over the file.
-        resumed: The entry that this file continues, if any.
+        resumed: The entry whose rows this file begins with, if any.
         source: The number of this file's entry, or None if none of its rows is committed yet.
         was_deleted: Whether the user has deleted this very file from the monitor.
+        stream: The file's bytes, which stay the same file's if it is renamed.
+        before: The file's status when this attempt began.
     """
 
     fingerprint: Fingerprint
@@ -64,7 +69,10 @@ class FileImport:
         feed: Feed,
         part: Part,
         counts: Counter[str],
+        stream: BinaryIO,
     ) -> None:
+        self.stream, self.before = stream, os.fstat(stream.fileno())
+        self._opening_bytes = stream.read(_OPENING_BYTES)
         self.settings, self.kind, self.columns, self.feed, self.part = settings, kind, columns, feed, part
         self.name, self.counts = PIPE if part.copy else sources.file_name(part.path), counts
         # The same rows under another version of the model are another file.
@@ -86,10 +94,19 @@ class FileImport:
                 self._first_row_digest = first_row.digest()
                 with self.settings.store.database.reading() as session:
                     self.known_prefixes = sources.prefixes_starting_with(session, self._first_row_digest)
+            elif self._first_row_digest != first_row.digest():
+                raise ConcurrentChangeError  # The file was rotated between two passes.
             chunks = chain([first_chunk], chunks)
         row_counts = {OPENING_ROWS, *(prefix.row_count for prefix in self.known_prefixes)}
         self.fingerprint = Fingerprint(self.hashed_kind, self.columns.schema, row_counts)
         return chunks
+
+    def require_not_rewritten(self) -> None:
+        """Raise if the file has been emptied in place, since the rows just read may be cut or spliced."""
+        self.stream.seek(0)
+        has_shrunk = os.fstat(self.stream.fileno()).st_size < self.before.st_size
+        if has_shrunk or self.stream.read(len(self._opening_bytes)) != self._opening_bytes:
+            raise ConcurrentChangeError
 
     def matching_prefixes(self) -> list[FilePrefix]:
         """Return the known prefixes that the rows of this pass begin with."""
@@ -97,16 +114,24 @@ class FileImport:
         return [prefix for prefix in self.known_prefixes if marks.get(prefix.row_count) == prefix.digest]
 
     def resume_after(self, prefixes: list[FilePrefix], row_count: int) -> None:
-        """Continue the longest of some matching prefixes, unless one shows that the file was deleted.
+        """Go on after the longest of some matching prefixes, and note whether the file was deleted.
 
         `row_count` is the number of the file's rows, or any greater than those of the prefixes.
         """
         live = [prefix for prefix in prefixes if not prefix.is_deleted]
         self.resumed = max(live, key=lambda prefix: prefix.row_count, default=None)
         if self.resumed is not None:
-            self.source, self.committed_rows = self.resumed.source, self.resumed.row_count
+            self.committed_rows = self.resumed.row_count
+            # The further rows of a longer export are its own, so that either export can be deleted alone.
+            if are_one_log(self.resumed.name, self.name):
+                self.source = self.resumed.source
         is_deleted = any(prefix.is_deleted and prefix.row_count == row_count for prefix in prefixes)
-        self.was_deleted = is_deleted and self.committed_rows < row_count and not self.settings.append
+        self.was_deleted = (self.was_deleted or is_deleted) and self.committed_rows < row_count
+
+    @property
+    def stays_deleted(self) -> bool:
+        """Whether the file was deleted from the monitor, and the user has not asked to read it again."""
+        return self.was_deleted and not self.settings.append
 
     def prefix(self) -> FilePrefix:
         """Return the entry for the rows that the fingerprint has taken so far."""

@@ -5,7 +5,6 @@ read from where they end. `whole_files.py` does the rest for files without ids.
 """
 
 import hashlib
-import os
 import shutil
 import sys
 import tempfile
@@ -23,6 +22,7 @@ from streameval.files.parts import Part
 from streameval.files.source import display_name
 from streameval.files.tables import unfinished_line_topic
 from streameval.inputs import times
+from streameval.inputs.schema import Role
 from streameval.monitoring.ingest import whole_files
 from streameval.monitoring.ingest.file_import import FileImport, IngestSettings, RowKind
 from streameval.monitoring.store import batches, sources, writing
@@ -55,39 +55,54 @@ class Ingest:
                 if part.size is None:  # A pipe can be read only once, and an ingest needs several passes.
                     part = _copy_pipe_to_file(part, stack)
                 while part.size:
-                    with suppress(ConcurrentChangeError):
-                        file = FileImport(self._settings, kind, columns, feed, part, self.counts[kind])
+                    path, counts = part.copy or part.path, self.counts[kind]
+                    with suppress(ConcurrentChangeError), path.open("rb", buffering=0) as stream:
+                        file = FileImport(self._settings, kind, columns, feed, part, counts, stream)
                         self._import_file(file, on_progress)
                         break
 
     def _import_file(self, file: FileImport, on_progress: OnProgress) -> None:
         """Import a file, unless the very same bytes were imported before with the same columns."""
-        path = file.part.copy or file.part.path
-        options = file.hashed_kind, file.columns.names, file.part.partition, file.feed.sheet
-        with path.open("rb") as stream:
-            before = os.fstat(stream.fileno())
-            seed = repr(options).encode(errors="replace")
-            digest = hashlib.file_digest(stream, lambda: hashlib.sha256(seed)).digest()
+        digests = [_digest_of_bytes(file, file.columns.names)]
         with self._database.reading() as session:
-            is_finished = sources.is_file_finished(session, digest, file.name)
-        if is_finished:
+            outcomes = sources.file_outcomes(session, digests[0], file.name)
+        if "read" not in outcomes:
+            # This digest stays the same when the columns to slice by are changed.
+            digests.append(_digest_of_bytes(file, {"unsliced": file.columns.names_except((Role.SLICE,))}))
+            with self._database.reading() as session:
+                outcomes |= sources.file_outcomes(session, digests[1], file.name)
+            if file.kind == "predictions" and self._settings.on_conflict == "replace":
+                outcomes.discard("read")  # This is how stored rows get their values in a new column.
+        if "read" in outcomes:
             self.known_files += 1
-            on_progress(before.st_size, 0)
+            on_progress(file.before.st_size, 0)
             return
-        is_recent = times.now() - before.st_mtime < _MAY_GROW_SECONDS
-        file.part = file.part._replace(
-            may_grow=is_recent and not (self._settings.are_complete or file.part.copy)
-        )
-        is_distinctive = (whole_files.import_rows if file.kind == "rows" else _import_by_id)(
-            file, on_progress
-        )
-        if file.was_deleted:
+        file.was_deleted, is_distinctive = "deleted" in outcomes, True
+        if not file.stays_deleted:
+            is_recent = times.now() - file.before.st_mtime < _MAY_GROW_SECONDS
+            is_complete = self._settings.are_complete or file.part.copy
+            file.part = file.part._replace(may_grow=is_recent and not is_complete)
+            import_rows = whole_files.import_rows if file.kind == "rows" else _import_by_id
+            is_distinctive = import_rows(file, on_progress)
+        if file.stays_deleted:
             advice = Sentence("To read it again, pass ", Setting("append", True), ".")
             self.notes.append(f"{display_name(file.part.path)} was deleted from the monitor. " + advice)
-        elif _is_unchanged(path, before) and unfinished_line_topic(file.part.path) not in file.feed.notes:
+        elif _is_unchanged(file) and unfinished_line_topic(file.part.path) not in file.feed.notes:
+            source = file.source or (file.resumed.source if file.resumed else None)
             with self._database.writing() as session:
-                # Another file may have the same few rows by chance, so then only its name identifies it.
-                sources.finish_file(session, digest, "" if is_distinctive else file.name, file.source)
+                for digest in digests:
+                    # Another file may have the same few rows by chance, so then only its name identifies it.
+                    sources.finish_file(session, digest, "" if is_distinctive else file.name, source)
+
+
+def _digest_of_bytes(file: FileImport, columns: object) -> bytes:
+    """Return a digest of a file's bytes and of how they are read. Monitors have stored these digests."""
+    options = file.hashed_kind, columns, file.part.partition, file.feed.sheet
+    digest = hashlib.sha256(repr(options).encode(errors="replace"))
+    file.stream.seek(0)
+    while data := file.stream.read(1 << 20):
+        digest.update(data)
+    return digest.digest()
 
 
 def _import_by_id(file: FileImport, on_progress: OnProgress) -> bool:
@@ -95,7 +110,7 @@ def _import_by_id(file: FileImport, on_progress: OnProgress) -> bool:
     chunks = file.chunks()
     if file.known_prefixes:
         file.resume_after(_matching_prefixes(file, chunks), row_count=file.fingerprint.rows)
-        if file.was_deleted:
+        if file.stays_deleted:
             return True
         chunks = file.chunks()
     settings, layout, resumed = file.settings, file.settings.layout, file.resumed
@@ -105,6 +120,7 @@ def _import_by_id(file: FileImport, on_progress: OnProgress) -> bool:
         if resumed and file.fingerprint.marks.get(resumed.row_count, resumed.digest) != resumed.digest:
             raise ConcurrentChangeError  # The file was rotated between the two passes.
         for start in range(rows_to_skip, batch_length(chunk.batch), settings.rows_per_commit):
+            file.require_not_rewritten()
             # The commit is in this block too, so that the database's refusal of a row names its line.
             with file.feed.locating_errors(chunk, start):
                 rows = slice_batch(chunk.batch, start, start + settings.rows_per_commit)
@@ -118,6 +134,7 @@ def _import_by_id(file: FileImport, on_progress: OnProgress) -> bool:
                     if model is None:
                         counts = writing.write_labels(session, layout, batch, settings.on_conflict, source)
                     else:
+                        whole_files.refuse_rows_stored_without_ids(session, file, batch, model)
                         counts = writing.write_predictions(
                             session, layout, batch, model, settings.on_conflict, source
                         )
@@ -138,12 +155,14 @@ def _matching_prefixes(file: FileImport, chunks: Iterator[ParsedChunk]) -> list[
     return file.matching_prefixes()
 
 
-def _is_unchanged(path: Path, before: os.stat_result) -> bool:
+def _is_unchanged(file: FileImport) -> bool:
     try:
-        after = path.stat()
+        after = (file.part.copy or file.part.path).stat()
     except FileNotFoundError:
         return False
-    return all(getattr(after, name) == getattr(before, name) for name in ("st_ino", "st_size", "st_mtime_ns"))
+    return all(
+        getattr(after, name) == getattr(file.before, name) for name in ("st_ino", "st_size", "st_mtime_ns")
+    )
 
 
 def _copy_pipe_to_file(part: Part, stack: ExitStack) -> Part:

@@ -23,13 +23,16 @@ _ROWS_OF_EVIDENCE = 1 << 17  # How common each row is, is estimated from about t
 _POLYNOMIAL_BASE = np.uint64(0xD1342543DE82EF95)
 _MIN_SHARE, _MIN_Z_SCORE = 0.25, 6.0  # Of the rows that chance leaves unmatched, and in standard deviations.
 _SHUFFLES, _ROWS_PER_SHUFFLE, _ROWS_PER_TEST = 24, 16, 20_000
-_MAX_ROWS_OF_SMALL_FILE = 64
+_MAX_ROWS_OF_SMALL_FILE, _MIN_ROWS_IN_ORDER = 64, 16
 # The ways in which two rows can be versions of one: by the fields that agree, beside the time and the slices.
-_WAYS = {
-    "but they do not line up": ("truth", "output"),
-    "with other labels": ("output",),
-    "with other scores": ("truth",),
+_WHOLE_ROW, _RELABELLED, _RESCORED = ("truth", "output"), ("output",), ("truth",)
+_WAYS: dict[tuple[str, ...], str] = {
+    _WHOLE_ROW: "but they do not line up",
+    _RELABELLED: "with other labels",
+    _RESCORED: "with other scores",
 }
+_MAX_PIECES = 8  # Replacing some labels can leave a file in thousands of pieces.
+_ROTATED = r"([.-]\d[\d_-]*)?(\.(gz|zstd?|xz|bz2))?"  # What rotating a log adds to its name.
 
 
 class File(NamedTuple):
@@ -66,7 +69,9 @@ class Plan:
         return cls(np.full(count, NOT_STORED), np.full(count, NOT_STORED))
 
 
-def make_plan(new: File, committed: int, earlier: Iterable[File], of_same_source: Array) -> Plan:
+def make_plan(
+    new: File, committed: int, earlier: Iterable[File], of_same_source: Array, *, only_overlaps: bool = False
+) -> Plan:
     """Compare a file with the earlier ones of the same period.
 
     Its first `committed` rows are stored already, as the rows whose arrivals are in `of_same_source`.
@@ -75,44 +80,95 @@ def make_plan(new: File, committed: int, earlier: Iterable[File], of_same_source
     if not earlier:
         return plan
     columns = set.intersection(*(file.rows.slice_columns() for file in (new, *earlier)))
-    new_keys = _keys(new.rows, columns)
-    for file in earlier:
-        for piece in _stored_pieces(file.rows):
-            start, old_start, length = _longest_alignment(new_keys, _keys(piece, columns))
-            has_grown = start == 0 and length == len(file.rows) and are_one_log(file.name, new.name)
-            longer, first = (new.rows, start) if len(new.rows) >= len(piece) else (piece, old_start)
-            if length and (has_grown or is_beyond_chance(longer, first, length)):
-                plan.repeats[start : start + length] = piece.arrived[old_start : old_start + length]
-
-    # What the overlaps leave unexplained is compared with each earlier file, and then with all of them.
-    open_rows = committed + np.flatnonzero(plan.repeats[committed:] == NOT_STORED)
-    explained = np.unique(np.concatenate([plan.repeats, of_same_source, [NOT_STORED]]))
-    others = [File(name, rows[~_is_in_sorted(rows.arrived, explained)]) for name, rows in earlier]
-    if not len(open_rows) or not (others := [file for file in others if len(file.rows)]):
+    _mark_overlaps(plan.repeats, new, earlier, columns)
+    if only_overlaps:
         return plan
-    rest = File(new.name, new.rows[open_rows])
-    resembling = [(file, found) for file in others if (found := _resemblance(rest, file, columns))]
-    if len(others) > 1 and (found := _resemblance(rest, File("", _pooled(others)), columns)):
-        resembling += [(file, found) for file in others]
-    if resembling:
-        files = [file for file, _ in resembling]
-        plan.resemblance = resembling[0][1]._replace(names=[*dict.fromkeys(file.name for file in files)])
-        _pair_off(plan, open_rows, rest.rows, _pooled(files), columns)
+
+    # What the overlaps leave unexplained is compared with each earlier file, and what is then left with all
+    # of them together. In the other order, a copy could be paired with the rows of an independent log.
+    for is_pooled in (False, True):
+        is_open = (plan.repeats == NOT_STORED) & (plan.rivals == NOT_STORED)
+        open_rows = committed + np.flatnonzero(is_open[committed:])
+        explained = np.unique(np.concatenate([plan.repeats, plan.rivals, of_same_source, [NOT_STORED]]))
+        others = [File(name, rows[~_is_in_sorted(rows.arrived, explained)]) for name, rows in earlier]
+        others = [file for file in others if len(file.rows)]
+        if not len(open_rows) or not others or (is_pooled and len(others) == 1):
+            break
+        rest = File(new.name, new.rows[open_rows])
+        if is_pooled:
+            found = _resemblance(rest, File("", _pooled(others)), columns)
+            resembling = [(file, found) for file in others if found]
+        else:
+            resembling = [(file, found) for file in others if (found := _resemblance(rest, file, columns))]
+        if resembling:
+            files = [file for file, _ in resembling]
+            names = [*dict.fromkeys(file.name for file in files)]
+            plan.resemblance = plan.resemblance or resembling[0][1]._replace(names=names)
+            _pair_off(plan, open_rows, rest.rows, _pooled(files), columns)
     return plan
+
+
+def has_predictions_of(new: RowHashes, old: RowHashes) -> bool:
+    """Return whether rows that come without labels match those of an earlier file far beyond chance."""
+    old = old[old.arrived != NOT_STORED]
+    if not len(old):
+        return False
+    columns = new.slice_columns() & old.slice_columns()
+    return _resemblance(File("new", new), File("old", old), columns, ways=[_RELABELLED]) is not None
 
 
 def are_one_log(old_name: str, new_name: str) -> bool:
     """Return whether a file has the name of an earlier one, or a name that rotating that one would give it.
 
-    >>> [are_one_log("web1.csv", name) for name in ("web1.csv.2.gz", "web1-0301", "web10.csv")]
-    [True, True, False]
+    >>> [are_one_log("web.csv", name) for name in ("web.csv.2.gz", "web.1.csv", "web-2026-03-01.csv")]
+    [True, True, True]
+    >>> are_one_log("web.csv", "web-2.csv"), are_one_log("log.1.csv", "log.2.csv")
+    (False, False)
     """
     old, new = PurePath(old_name), PurePath(new_name)
-    stem, _, _ = old.name.partition(".")
-    return old.parent == new.parent and bool(re.match(rf"{re.escape(stem)}(\W|$)", new.name))
+    current = PurePath(re.sub(rf"(\.[A-Za-z]+){_ROTATED}$", r"\1", old.name, count=1))
+    stem, suffix = re.escape(current.stem), re.escape(current.suffix)
+    rotated = rf"{stem}(\.\d+|[._-]\d{{4}}[\d_-]*)?{suffix}{_ROTATED}"
+    return old.parent == new.parent and bool(re.fullmatch(rotated, new.name))
 
 
-def is_beyond_chance(rows: RowHashes, start: int, length: int) -> bool:
+def _mark_overlaps(repeats: Array, new: File, earlier: list[File], columns: set[str]) -> None:
+    """Fill in `repeats` for each run of rows that a new file has in common with an earlier one."""
+    new_keys, short_files = _keys(new.rows, columns), []
+
+    def mark(start: int, arrived: Array) -> None:
+        np.copyto(repeats[start : start + len(arrived)], arrived, where=arrived != NOT_STORED)
+
+    for file in earlier:
+        for piece in _pieces(file.rows):
+            start, old_start, length = _longest_alignment(new_keys, _keys(piece, columns))
+            is_whole = length == len(file.rows)
+            has_grown = start == 0 and is_whole and are_one_log(file.name, new.name)
+            if has_grown or _is_overlap(new.rows, start, piece, old_start, length, _WHOLE_ROW):
+                mark(start, piece.arrived[old_start : old_start + length])
+                if piece is file.rows:
+                    break
+            elif is_whole:
+                short_files.append((start, piece.arrived))
+    # A file that is too short to stand out alone still counts if it directly follows or precedes an overlap,
+    # as it does when logs are concatenated.
+    short_files.sort(key=lambda short: short[0])
+    for start, arrived in [*short_files, *short_files[::-1]]:
+        stop = start + len(arrived)
+        is_free = (repeats[start:stop] == NOT_STORED).all()
+        if is_free and (repeats[max(start - 1, 0) : stop + 1] != NOT_STORED).any():
+            mark(start, arrived)
+
+
+def _is_overlap(
+    new: RowHashes, start: int, old: RowHashes, old_start: int, length: int, fields: tuple[str, ...]
+) -> bool:
+    """Return whether a run in which two files agree on these fields is beyond chance for the longer one."""
+    longer, first = (new, start) if len(new) >= len(old) else (old, old_start)
+    return is_beyond_chance(longer, first, length, fields)
+
+
+def is_beyond_chance(rows: RowHashes, start: int, length: int, fields: tuple[str, ...] = _WHOLE_ROW) -> bool:
     """Return whether another log is very unlikely to have this run of a file's rows by chance."""
     if length < 2:
         return False
@@ -120,7 +176,7 @@ def is_beyond_chance(rows: RowHashes, start: int, length: int) -> bool:
     # A long run may begin with a dull stretch, so each part of it gets its turn.
     for part_start in range(first, start + length, _ROWS_OF_EVIDENCE):
         part = rows[part_start : part_start + _ROWS_OF_EVIDENCE]
-        bits = _information(part)[max(start - part_start, 0) : start + length - part_start].sum()
+        bits = _information(part, fields)[max(start - part_start, 0) : start + length - part_start].sum()
         # A run that neither begins nor ends the file had a chance at each row with its first time.
         is_inside = start > 0 and start + length < len(rows)
         tries = np.count_nonzero(part.time == rows.time[start]) if is_inside else 1
@@ -129,10 +185,10 @@ def is_beyond_chance(rows: RowHashes, start: int, length: int) -> bool:
     return False
 
 
-def _information(rows: RowHashes) -> Array:
+def _information(rows: RowHashes, fields: tuple[str, ...]) -> Array:
     """Return how surprising each row is in bits, judging by the other rows and by the one before it."""
     gaps = np.diff(rows.time, prepend=rows.time[0])
-    contents = mix(rows.truth, rows.output, rows.slices.codes, gaps)
+    contents = mix(*(getattr(rows, name) for name in fields), rows.slices.codes, gaps)
     counts, row_count = _multiplicities(contents), len(rows)
     singles, pairs = int((counts == 1).sum()), int((counts == 2).sum())
     # A row that occurs once is rarer than it seems, by the estimate of Good and Turing.
@@ -148,9 +204,9 @@ def _multiplicities(keys: Array) -> Array:
     return counts[codes]
 
 
-def _keys(rows: RowHashes, columns: set[str]) -> Array:
-    """Return a hash of each whole row."""
-    return mix(rows.time, _contents(rows, columns, ("truth", "output")))
+def _keys(rows: RowHashes, columns: set[str], fields: tuple[str, ...] = _WHOLE_ROW) -> Array:
+    """Return a hash of each row's time, its slices and these fields."""
+    return mix(rows.time, _contents(rows, columns, fields))
 
 
 def _contents(rows: RowHashes, columns: set[str], fields: tuple[str, ...]) -> Array:
@@ -158,11 +214,14 @@ def _contents(rows: RowHashes, columns: set[str], fields: tuple[str, ...]) -> Ar
     return mix(rows.slice_hashes(columns), *(getattr(rows, name) for name in fields))
 
 
-def _stored_pieces(rows: RowHashes) -> Iterator[RowHashes]:
-    """Yield the stretches of a file whose rows have not been deleted."""
+def _pieces(rows: RowHashes) -> Iterator[RowHashes]:
+    """Yield a whole file and, if some of its rows were deleted, the longest stretches of the others."""
+    yield rows
     edges = np.flatnonzero(np.diff(rows.arrived != NOT_STORED, prepend=False, append=False))
-    for start, stop in edges.reshape(-1, 2):
-        yield rows[start:stop]
+    starts, stops = edges[::2], edges[1::2]
+    for piece in np.argsort(starts - stops, kind="stable")[:_MAX_PIECES]:
+        if stops[piece] - starts[piece] < len(rows):
+            yield rows[starts[piece] : stops[piece]]
 
 
 def _longest_alignment(new: Array, old: Array) -> tuple[int, int, int]:
@@ -196,7 +255,9 @@ def _pooled(files: list[File]) -> RowHashes:
     return rows[np.unique(rows.arrived, return_index=True)[1]]
 
 
-def _resemblance(new: File, old: File, columns: set[str]) -> Resemblance | None:
+def _resemblance(
+    new: File, old: File, columns: set[str], ways: Iterable[tuple[str, ...]] = _WAYS
+) -> Resemblance | None:
     """Return how two files match far beyond chance in the period that they share, if they do."""
     earliest, latest = (
         max(new.rows.time.min(), old.rows.time.min()),
@@ -210,13 +271,19 @@ def _resemblance(new: File, old: File, columns: set[str]) -> Resemblance | None:
     rows, is_new = RowHashes.concatenate(sides), np.arange(sum(map(len, sides))) < len(sides[0])
     sample = _sample_in_time_order(rows.time)
     rows, is_new_in_sample = rows[sample], is_new[sample]
-    for how, fields in _WAYS.items():
-        contents = _contents(rows, columns, fields)
+    for fields in ways:
+        contents, how = _contents(rows, columns, fields), _WAYS[fields]
         if is_small_copy and _count_matches(mix(rows.time, contents), is_new_in_sample) == possible:
             return Resemblance([old.name], possible, how)
         if _matches_beyond_chance(rows.time, contents, is_new_in_sample):
-            keys = np.concatenate([mix(side.time, _contents(side, columns, fields)) for side in sides])
+            keys = np.concatenate([_keys(side, columns, fields) for side in sides])
             return Resemblance([old.name], _count_matches(keys, is_new), how)
+        # Rows that have kept their order stand out much sooner, above all where few labels are positive.
+        start, old_start, length = _longest_alignment(*(_keys(side, columns, fields) for side in sides))
+        if length >= max(_MIN_ROWS_IN_ORDER, _MIN_SHARE * possible) and _is_overlap(
+            sides[0], start, sides[1], old_start, length, fields
+        ):
+            return Resemblance([old.name], length, how)
     return None
 
 
@@ -256,15 +323,19 @@ def _count_matches(keys: Array, is_new: Array) -> int:
 
 def _pair_off(plan: Plan, positions: Array, new: RowHashes, old: RowHashes, columns: set[str]) -> None:
     """Give each new row at most one old row: an equal one if there is one, or else another version of it."""
-    for fields in _WAYS.values():
-        new_keys, old_keys = (
-            _numbered(mix(rows.time, _contents(rows, columns, fields))) for rows in (new, old)
-        )
-        _, in_new, in_old = np.intersect1d(new_keys, old_keys, return_indices=True)
-        partners = plan.repeats if len(fields) == 2 else plan.rivals
+    for partners, ways in ((plan.repeats, [_WHOLE_ROW]), *[(plan.rivals, [_RELABELLED, _RESCORED])] * 2):
+        # The way that pairs more rows goes first, since pairs that the other finds by chance would spoil it.
+        in_new, in_old = max((_pairs(new, old, columns, way) for way in ways), key=lambda both: len(both[0]))
         partners[positions[in_new]] = old.arrived[in_old]
         left = np.delete(np.arange(len(new)), in_new)
         positions, new, old = positions[left], new[left], old[np.delete(np.arange(len(old)), in_old)]
+
+
+def _pairs(new: RowHashes, old: RowHashes, columns: set[str], fields: tuple[str, ...]) -> tuple[Array, Array]:
+    """Return the indexes in `new` and in `old` of as many pairs of rows as can agree on these fields."""
+    new_keys, old_keys = (_numbered(_keys(rows, columns, fields)) for rows in (new, old))
+    _, in_new, in_old = np.intersect1d(new_keys, old_keys, return_indices=True)
+    return in_new, in_old
 
 
 def _numbered(keys: Array) -> Array:

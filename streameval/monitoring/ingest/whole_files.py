@@ -36,6 +36,7 @@ def import_rows(file: FileImport, on_progress: Callable[[int, int], None]) -> bo
     """Commit a file's new rows. Return whether no other log could have all its rows by chance."""
     with tempfile.TemporaryFile() as spool:
         prefixes, parts = _validate_into(spool, file, on_progress)
+        file.require_not_rewritten()
         if not parts:
             return True
         rows = RowHashes.concatenate(parts)
@@ -44,10 +45,28 @@ def import_rows(file: FileImport, on_progress: Callable[[int, int], None]) -> bo
         file.resume_after(matches, len(rows))
         if not matches and not file.settings.append:
             _refuse_a_version_of_an_unhashed_file(file)
-        if not file.was_deleted and file.committed_rows < len(rows):
+        if not file.stays_deleted and file.committed_rows < len(rows):
             spool.seek(0)
             _commit_all(file, rows, prefixes, spool)
     return overlaps.is_beyond_chance(rows, 0, len(rows))
+
+
+def refuse_rows_stored_without_ids(session: Session, file: FileImport, batch: Batch, model: int) -> None:
+    """Raise if a file without ids has brought these predictions, since their ids would match nothing."""
+    if file.settings.append or not len(batch):
+        return
+    ticks = batch.columns["time"]
+    for source, name, old_rows in row_hashes.files_during(session, model, int(ticks.min()), int(ticks.max())):
+        columns = batch.take(np.argsort(batch.positions)).columns | {"label": np.full(len(batch), None)}
+        if overlaps.has_predictions_of(RowHashes.of(columns), old_rows):
+            raise ConflictError(
+                f"These rows match those of {_shown_name(source, name)!r}, which was ingested without ids, "
+                "so they would count twice.\nDelete that source from the monitor first. " + _APPEND
+            )
+
+
+def _shown_name(source: int, name: str) -> str:
+    return f"a pipe (#{source})" if name == PIPE else name
 
 
 def _validate_into(
@@ -116,21 +135,31 @@ def _commit_all(file: FileImport, rows: RowHashes, prefixes: list[FilePrefix], s
 def _plan(session: Session, file: FileImport, rows: RowHashes) -> Plan:
     """Compare the file with the earlier ones, and raise if the user must say which rows count."""
     model = versions.version_numbers(session).get(file.settings.model_version)
-    if file.settings.append or model is None:
+    # A deleted file that is read again is not new as a whole, since it may overlap others.
+    if model is None or (file.settings.append and not file.was_deleted):
         return Plan.for_new_rows(len(rows))
     ticks, earlier, of_same_source = rows.time[file.committed_rows :], [], np.zeros(0, np.int64)
     for source, name, old_rows in row_hashes.files_during(session, model, int(ticks.min()), int(ticks.max())):
         if source == file.source:
             of_same_source = old_rows.arrived
         else:
-            earlier.append(File(f"a pipe (#{source})" if name == PIPE else name, old_rows))
-    plan = overlaps.make_plan(File(file.name, rows), file.committed_rows, earlier, of_same_source)
+            earlier.append(File(_shown_name(source, name), old_rows))
+    plan = overlaps.make_plan(
+        File(file.name, rows),
+        file.committed_rows,
+        earlier,
+        of_same_source,
+        only_overlaps=file.settings.append,
+    )
     if (found := plan.resemblance) is not None and file.settings.on_conflict == "raise":
         raise ConflictError(
             f"{display_name(file.part.path)} has {pluralize(found.matching_rows, 'row')} of "
             f"{join_with_and([*map(repr, found.names)], 3)}, {found.how}. That is far beyond chance, "
             "and without ids they could count twice.\n"
-            + Sentence("If the rows have ids, name their column with ", Setting("id", ...), ". ")
+            + Sentence(
+                "If the rows have ids, delete the earlier files from the monitor, and ingest them all "
+            )
+            + Sentence("with ", Setting("id", ...), ". ")
             + Sentence("To count them in place of the earlier ones, pass ", writing.REPLACE, ". ")
             + _APPEND
         )

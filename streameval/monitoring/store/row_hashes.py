@@ -46,8 +46,8 @@ class RowHashes:
         """Hash rows that are given as the columns of the table `predictions`."""
         if "arguments" in columns:
             rows = [*map(json.loads, columns["arguments"])]
-            truth = _hash_texts([repr(row.pop("y_true", None)) for row in rows])
-            output = _hash_texts([*map(repr, rows)])
+            truth = _hash_texts([_canonical_text(row.pop("y_true", None)) for row in rows])
+            output = _hash_texts([*map(_canonical_text, rows)])
         else:
             truth = _hash_texts(columns["label"].tolist())
             output = (
@@ -166,9 +166,8 @@ def drop_before(session: Session, layout: Layout, tick: int) -> None:
     files = sa.select(*row_hashes.c["source", "model"], *span).group_by(*row_hashes.c["source", "model"])
     for source, model, earliest, latest in session.rows(files.having(span[1] < tick)):
         is_within = panes.c.pane.between(layout.grid.index(earliest), layout.grid.index(latest))
-        if not session.count(
-            panes, panes.c.model == model, is_within, HAS_ITS_ROWS
-        ):  # A reference outlasts `keep`.
+        # The panes of a pinned reference outlast `keep`.
+        if not session.count(panes, panes.c.model == model, is_within, HAS_ITS_ROWS):
             session.execute(row_hashes.delete().where(row_hashes.c.source == source))
 
 
@@ -186,6 +185,15 @@ def _during(earliest: int, latest: int) -> Expression:
     return (row_hashes.c.latest >= earliest) & (row_hashes.c.earliest <= latest)
 
 
+def _canonical_text(value: object) -> str:
+    """Return a JSON value as text that is the same from any format, where 1 may be 1.0, "1" or true."""
+    if isinstance(value, list | dict):
+        return f"[{','.join(map(_canonical_text, value.values() if isinstance(value, dict) else value))}]"
+    if isinstance(value, float) and not value.is_integer():
+        return repr(float(np.float32(value)))  # Formats round a number's last digits differently.
+    return str(int(value) if isinstance(value, bool | float) else value)
+
+
 def _hash_texts(texts: list[str | None]) -> Array:
     column = Categorical.of(texts)
     hashes: Array = np.array([zlib.crc32((text or "").encode()) for text in column.values], np.uint64)
@@ -193,8 +201,7 @@ def _hash_texts(texts: list[str | None]) -> Array:
 
 
 def _hash_numbers(numbers: Array) -> Array:
-    with np.errstate(
-        over="ignore"
-    ):  # Formats round a number's last digits differently, so those are cut off.
+    # Formats round a number's last digits differently, so those are cut off.
+    with np.errstate(over="ignore"):
         rounded = np.nan_to_num(numbers.astype(float).astype(np.float32) + np.float32(0), nan=-1)
     return np.asarray(rounded.view(np.uint32), np.uint64)

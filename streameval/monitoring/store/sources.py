@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
@@ -22,9 +22,8 @@ from streameval.monitoring.store.schema import (
     states,
 )
 
-UNHASHED = (
-    "unhashed"  # The kind of a file that version 1 of the database read, and kept no rows or hashes of.
-)
+# The kind of a file that version 1 of the database read, and kept no rows or hashes of.
+UNHASHED = "unhashed"
 _MAX_SOURCES_IN_MESSAGE = 8
 
 
@@ -74,16 +73,22 @@ def file_name(path: str | os.PathLike[str]) -> str:
     return escape_surrogates(os.path.abspath(path))  # noqa: PTH100  Unlike pathlib's, it resolves "..".
 
 
-def is_file_finished(session: Session, digest: bytes, name: str) -> bool:
-    """Return whether a file whose bytes have this digest was ingested to its end, under this name or any."""
-    is_named = finished_files.c.name.in_(["", name])
-    return bool(session.count(finished_files, finished_files.c.digest == digest, is_named))
+def file_outcomes(session: Session, digest: bytes, name: str) -> set[Literal["read", "deleted"]]:
+    """Return what became of the files with these bytes that were read to the end, under this name or any."""
+    query = (
+        sa.select(sources.c.is_deleted)
+        .select_from(finished_files.outerjoin(sources, sources.c.source == finished_files.c.source))
+        .where(finished_files.c.digest == digest, finished_files.c.name.in_(["", name]))
+    )
+    return {"deleted" if is_deleted else "read" for is_deleted in session.column(query)}
 
 
 def finish_file(session: Session, digest: bytes, name: str, source: int | None) -> None:
     """Record that a file was read to its end. The name "" stands for any name."""
-    if not is_file_finished(session, digest, name):
-        session.execute(finished_files.insert(), {"digest": digest, "name": name, "source": source})
+    session.execute(
+        finished_files.delete().where(finished_files.c.digest == digest, finished_files.c.name == name)
+    )
+    session.execute(finished_files.insert(), {"digest": digest, "name": name, "source": source})
 
 
 def delete_source(session: Session, layout: Layout, name: str, model: int | None) -> dict[str, int]:
@@ -110,8 +115,6 @@ def delete_source(session: Session, layout: Layout, name: str, model: int | None
 def mark_deleted(session: Session, condition: sa.ColumnElement[bool]) -> None:
     """Record that the rows of some files are gone. Their entries stay, so that they are not read again."""
     session.execute(sources.update().where(condition).values(is_deleted=True))
-    numbers = sa.select(sources.c.source).where(condition)
-    session.execute(finished_files.delete().where(finished_files.c.source.in_(numbers)))
 
 
 def delete_state_source(session: Session, layout: Layout, source: int) -> int:
