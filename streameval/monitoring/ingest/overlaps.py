@@ -23,13 +23,16 @@ _ROWS_OF_EVIDENCE = 1 << 17  # How common each row is, is estimated from about t
 _POLYNOMIAL_BASE = np.uint64(0xD1342543DE82EF95)
 _MIN_SHARE, _MIN_Z_SCORE = 0.25, 6.0  # Of the rows that chance leaves unmatched, and in standard deviations.
 _SHUFFLES, _ROWS_PER_SHUFFLE, _ROWS_PER_TEST = 24, 16, 20_000
+_MIN_DISTINCT_ROWS, _MIN_EXCESS_OF_FULL_MATCH = 20, 6
 _MAX_ROWS_OF_SMALL_FILE, _MIN_ROWS_IN_ORDER = 64, 16
-# The ways in which two rows can be versions of one: by the fields that agree, beside the time and the slices.
-_WHOLE_ROW, _RELABELLED, _RESCORED = ("truth", "output"), ("output",), ("truth",)
+# The ways in which two rows can be versions of one: by the fields that agree, beside the time.
+_WHOLE_ROW: tuple[str, ...] = "slices", "truth", "output"
+_RELABELLED, _RESCORED, _RESLICED = ("slices", "output"), ("slices", "truth"), ("truth", "output")
 _WAYS: dict[tuple[str, ...], str] = {
     _WHOLE_ROW: "but they do not line up",
     _RELABELLED: "with other labels",
     _RESCORED: "with other scores",
+    _RESLICED: "with other slice values",
 }
 _MAX_PIECES = 8  # Replacing some labels can leave a file in thousands of pieces.
 _ROTATED = r"([.-]\d[\d_-]*)?(\.(gz|zstd?|xz|bz2))?"  # What rotating a log adds to its name.
@@ -188,7 +191,7 @@ def is_beyond_chance(rows: RowHashes, start: int, length: int, fields: tuple[str
 def _information(rows: RowHashes, fields: tuple[str, ...]) -> Array:
     """Return how surprising each row is in bits, judging by the other rows and by the one before it."""
     gaps = np.diff(rows.time, prepend=rows.time[0])
-    contents = mix(*(getattr(rows, name) for name in fields), rows.slices.codes, gaps)
+    contents = mix(*(rows.slices.codes if name == "slices" else getattr(rows, name) for name in fields), gaps)
     counts, row_count = _multiplicities(contents), len(rows)
     singles, pairs = int((counts == 1).sum()), int((counts == 2).sum())
     # A row that occurs once is rarer than it seems, by the estimate of Good and Turing.
@@ -205,13 +208,13 @@ def _multiplicities(keys: Array) -> Array:
 
 
 def _keys(rows: RowHashes, columns: set[str], fields: tuple[str, ...] = _WHOLE_ROW) -> Array:
-    """Return a hash of each row's time, its slices and these fields."""
+    """Return a hash of each row's time and these fields."""
     return mix(rows.time, _contents(rows, columns, fields))
 
 
 def _contents(rows: RowHashes, columns: set[str], fields: tuple[str, ...]) -> Array:
-    """Return a hash of each row's slices and of these fields, without its time."""
-    return mix(rows.slice_hashes(columns), *(getattr(rows, name) for name in fields))
+    """Return a hash of these fields of each row, without its time."""
+    return mix(*(rows.slice_hashes(columns) if name == "slices" else getattr(rows, name) for name in fields))
 
 
 def _pieces(rows: RowHashes) -> Iterator[RowHashes]:
@@ -272,6 +275,8 @@ def _resemblance(
     sample = _sample_in_time_order(rows.time)
     rows, is_new_in_sample = rows[sample], is_new[sample]
     for fields in ways:
+        if fields == _RESLICED and all(np.ptp(side.slices.codes) == 0 for side in sides):
+            continue  # The files are partitions, such as one for each country, so their rows differ.
         contents, how = _contents(rows, columns, fields), _WAYS[fields]
         if is_small_copy and _count_matches(mix(rows.time, contents), is_new_in_sample) == possible:
             return Resemblance([old.name], possible, how)
@@ -310,6 +315,9 @@ def _matches_beyond_chance(ticks: Array, contents: Array, is_new: Array) -> bool
         if by_chance[-1] >= observed:
             return False
     expected = float(np.mean(by_chance))
+    # Two independent logs hardly ever have each of many different rows equally often, so less will do.
+    if 2 * observed == len(ticks) and len(np.unique(mix(ticks, contents))) >= _MIN_DISTINCT_ROWS:
+        return observed - expected >= _MIN_EXCESS_OF_FULL_MATCH
     deviation = max(float(np.std(by_chance, ddof=1)), math.sqrt(expected * (1 - expected / possible) + 1))
     return observed - expected >= max(_MIN_SHARE * (possible - expected), _MIN_Z_SCORE * deviation)
 
@@ -323,7 +331,8 @@ def _count_matches(keys: Array, is_new: Array) -> int:
 
 def _pair_off(plan: Plan, positions: Array, new: RowHashes, old: RowHashes, columns: set[str]) -> None:
     """Give each new row at most one old row: an equal one if there is one, or else another version of it."""
-    for partners, ways in ((plan.repeats, [_WHOLE_ROW]), *[(plan.rivals, [_RELABELLED, _RESCORED])] * 2):
+    changed: list[tuple[str, ...]] = [_RELABELLED, _RESCORED, _RESLICED]
+    for partners, ways in ((plan.repeats, [_WHOLE_ROW]), (plan.rivals, changed), (plan.rivals, changed)):
         # The way that pairs more rows goes first, since pairs that the other finds by chance would spoil it.
         in_new, in_old = max((_pairs(new, old, columns, way) for way in ways), key=lambda both: len(both[0]))
         partners[positions[in_new]] = old.arrived[in_old]

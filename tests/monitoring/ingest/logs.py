@@ -50,7 +50,9 @@ def independent_logs(kind, random):
     sizes = random.integers(1, 6, count) if kind == "tiny" else random.integers(size // 2, size, count)
     logs = [world.log(random, size) for size in sizes]
     if kind == "consecutive":
-        logs = np.split(world.log(random, size), np.sort(random.choice(size - 1, 4, replace=False) + 1))
+        whole = world.log(random, size)
+        whole = np.sort(whole, order=["ts", "p"]) if size % 400 == 0 else whole
+        logs = np.split(whole, np.sort(random.choice(size - 1, 4, replace=False) + 1))
     outage = np.sort(random.choice(logs[0]["ts"], 2)) + random.choice([0, 10**9]) * np.array([0, 1])
     for rows in logs:
         if kind == "dates":
@@ -60,8 +62,8 @@ def independent_logs(kind, random):
         elif kind == "outage":
             rows["p"][(rows["ts"] >= outage[0]) & (rows["ts"] <= outage[1])] = 0.5
         elif kind == "same start":  # Each server answers the same few probes when it starts.
-            rows[: len(rows) // 10] = START, 0, 0.0, 0
-        if kind == "sorted" or (kind in ("dates", "consecutive") and size % 400 == 0):
+            rows[: size // 20] = logs[0][: size // 20]
+        if kind == "sorted" or (kind == "dates" and size % 400 == 0):
             rows.sort(order=["ts", "p"])
     return {f"log.{number}.csv": logs[number] for number in random.permutation(len(logs))}
 

@@ -1,52 +1,18 @@
 """Each row counts once through kills, concurrent ingests, and a log that is rotated as it is read."""
 
 import gzip
-import os
 import shutil
 import signal
-from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
 
-from streameval.evaluation import monitor_files
+from tests.monitoring.ingest.interrupting import before_statement, ingest_in_child
 from tests.monitoring.store.killing import PROCESSES, started
 from tests.monitoring.store.traffic import assert_holds, location_of, query, traffic
-from tests.running import invoke
 
 WAYS = pytest.mark.parametrize("ids", ["", "--id id"], ids=["whole", "by id"])
 ROWS = traffic(1500)
-
-
-@contextmanager
-def before_statement(number, action, holding=""):
-    """Call `action` just before this process runs its nth SQL statement that holds some text."""
-    numbers = count(1)
-
-    def listener(connection, cursor, statement, *others):
-        if holding in statement and next(numbers) == number:
-            action()
-
-    sa.event.listen(sa.Engine, "before_cursor_execute", listener)
-    try:
-        yield
-    finally:
-        sa.event.remove(sa.Engine, "before_cursor_execute", listener)
-    assert next(numbers) > number
-
-
-def ingest_in_child(folder, location, line, barrier=None):
-    """Ingest when all have reached the barrier, or without one, be killed in the third commit."""
-    os.chdir(folder)
-    monitor_files.ROWS_PER_COMMIT = 100
-    if barrier:
-        with before_statement(1, barrier.wait, "finished_files"):
-            invoke("monitor", "ingest", location, *line.split())
-    else:
-        with before_statement(2, lambda: os.kill(os.getpid(), signal.SIGKILL), "UPDATE sources"):
-            invoke("monitor", "ingest", location, *line.split())
 
 
 @WAYS

@@ -56,6 +56,14 @@ def test_a_short_rescored_copy_with_few_positives_is_noticed():
     assert (planner.refusals, planner.holds(copy)) == (1, True)
 
 
+def test_a_short_shuffled_copy_is_noticed():
+    for seed in range(5):
+        rows = World(10, 0.1, 2, 1, False).log(random := np.random.default_rng(seed), 40)
+        (planner := Planner()).add("original", rows)
+        planner.add("copy", random.permutation(rows))
+        assert (planner.refusals, planner.holds(rows)) == (1, True), seed
+
+
 def test_tiny_logs_count_once_when_they_are_concatenated_with_a_longer_one():
     rows, planner = World(1, 0.5, 2, 1, False).log(np.random.default_rng(0), 300), Planner()
     for number, piece in enumerate([*np.split(rows, [1, 2, 297, 298]), rows]):
@@ -98,6 +106,7 @@ CHANGES = {
     "do not line up": lambda rows: rows.sample(frac=1, random_state=0),
     "other labels": lambda rows: rows.assign(y=1 - rows.y),
     "other scores": lambda rows: rows.assign(p=(1 - rows.p).round(2)),
+    "other slice values": lambda rows: rows.assign(g=rows.g + "x"),
 }
 
 
@@ -112,7 +121,7 @@ def test_a_changed_copy_is_refused_whole_and_each_choice_gives_its_rows(command,
     assert all(words in message for words in (how, "a.csv", "--id", "--on-conflict replace", "--append"))
     assert_holds(monitor, rows)
     if choice == "--id id":
-        if how != "other scores":
+        if how in ("do not line up", "other labels"):
             assert "which was ingested without ids" in command("ingest b.csv --id id", status=2)
         command("delete --source a.csv")
     for _ in range(2):
