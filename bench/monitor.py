@@ -209,8 +209,10 @@ def dashboard(folder: Path, database: Database) -> Iterator[Row]:
 
 
 def history(folder: Path, database: Database) -> Iterator[Row]:
-    def cost(days: int) -> list[float]:
+    def cost(days: int, ids: str) -> list[float]:
         by, rows = ["country", "device", "app"], traffic(10_000, days + 1)
+        if ids == "ascending":
+            rows["id"] = np.sort(rows.id)
         monitor = create(location := database.new_location())
 
         def add(batch: pd.DataFrame) -> None:
@@ -232,9 +234,14 @@ def history(folder: Path, database: Database) -> Iterator[Row]:
         return [1e3 * took for took in times] + [peak / 1e6]
 
     works = "adding 1,000 predictions and labels", "reading a day of 10,000 rows", "the peak memory of both"
-    for work, unit, short, long in zip(works, ("ms", "ms", "MB"), cost(7), cost(70), strict=True):
-        work, peer = f"{database.name}: {work}, on 70 days of history", f"on 7 days: {short:.0f} {unit}"
-        yield Row(work, f"{long:.0f} {unit}", "the same", long < 1.3 * short, peer, f"{long / short:.1f}x")
+    for ids in ("ascending", "random"):
+        for work, unit, short, long in zip(
+            works, ("ms", "ms", "MB"), cost(7, ids), cost(70, ids), strict=True
+        ):
+            work, peer = f"{database.name}, {ids} ids: {work}, on 70 days", f"on 7 days: {short:.0f} {unit}"
+            yield Row(
+                work, f"{long:.0f} {unit}", "the same", long < 1.3 * short, peer, f"{long / short:.1f}x"
+            )
 
 
 def rows_of(part: Callable[[Path, Database], Iterator[Row]], *, on_postgres: bool) -> Iterator[Row]:

@@ -182,7 +182,13 @@ def compact(database: str, options: Options) -> None:
     """
     if options.before is None:
         raise misuse("Missing option --before.")
-    counts = _monitor(database).compact(options.before)
+    opened = _monitor(database)
+    pending = opened.status()["pending"]
+    counts = opened.compact(options.before)
+    if (pending := pending - opened.status()["pending"]) > 0:
+        click.echo(
+            f"Note: {pending:,} of these rows were still waiting for a label, and now take none.", err=True
+        )
     click.echo(f"Compacted {pluralize(counts['rows'], 'row')} in {pluralize(counts['panes'], 'pane')}.")
 
 

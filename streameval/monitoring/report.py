@@ -207,7 +207,7 @@ def _read_reference(history: History, query: Query) -> _Reference:
     name, span = queries.resolve_reference(history, query.reference, window)
     panes = queries.retained_panes(history, span)
     state = _narrowed(layout, history.contents(panes), query.slice).labelled.overall
-    return _Reference(name, span, panes, queries.evaluator_with_state(layout, state).compute())
+    return _Reference(name, span, panes, queries.slice_evaluator(layout, state).compute())
 
 
 def _reference_period(results: Results, layout: Layout, reference: _Reference) -> ReferencePeriod:

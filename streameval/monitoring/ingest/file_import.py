@@ -127,6 +127,14 @@ class FileImport:
                 self.source = self.resumed.source
         is_deleted = any(prefix.is_deleted and prefix.row_count == row_count for prefix in prefixes)
         self.was_deleted = (self.was_deleted or is_deleted) and self.committed_rows < row_count
+        if self.is_read_again:
+            self.committed_rows = 0
+
+    @property
+    def is_read_again(self) -> bool:
+        """Whether the user wants these rows even if they were read before. Their ids make that safe."""
+        replaces = self.settings.on_conflict == "replace" and not self.part.in_folder
+        return self.kind != "rows" and (self.settings.append or replaces)
 
     @property
     def stays_deleted(self) -> bool:

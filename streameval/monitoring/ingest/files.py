@@ -10,9 +10,10 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from streameval._sentences import Sentence, Setting
 from streameval.core.columns import ColumnMapping
@@ -26,6 +27,7 @@ from streameval.inputs.schema import Role
 from streameval.monitoring.ingest import whole_files
 from streameval.monitoring.ingest.file_import import FileImport, IngestSettings, RowKind
 from streameval.monitoring.store import batches, sources, writing
+from streameval.monitoring.store.batches import Batch
 from streameval.monitoring.store.sources import ConcurrentChangeError, FilePrefix
 
 OnProgress = Callable[[int, int], None]  # It is given the bytes and the rows read since its last call.
@@ -73,7 +75,7 @@ class Ingest:
                 outcomes |= sources.file_outcomes(session, digests[1], file.name)
             if file.kind == "predictions" and self._settings.on_conflict == "replace":
                 outcomes.discard("read")  # This is how stored rows get their values in a new column.
-        if "read" in outcomes:
+        if "read" in outcomes and not file.is_read_again:
             self.known_files += 1
             on_progress(file.before.st_size, 0)
             return
@@ -113,36 +115,70 @@ def _import_by_id(file: FileImport, on_progress: OnProgress) -> bool:
         if file.stays_deleted:
             return True
         chunks = file.chunks()
-    settings, layout, resumed = file.settings, file.settings.layout, file.resumed
+    commits = _commits(file, chunks)
+    # A thread prepares the next commit while the database works on this one.
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(lambda: next(commits, None))
+        while (commit := coming.result()) is not None:
+            coming = thread.submit(lambda: next(commits, None))
+            file.counts.update(_write(file, commit))
+            on_progress(commit.size, sum(len(batch) for batch, _, _ in commit.batches))
+    return True
+
+
+class _Commit(NamedTuple):
+    """The valid rows for one transaction."""
+
+    batches: list[tuple[Batch, ParsedChunk, int]]  # Each comes with its chunk, and its first row in that.
+    prefix: FilePrefix  # The rows of the file up to the end of these.
+    size: int  # The bytes that were read since the last commit.
+
+
+def _commits(file: FileImport, chunks: Iterator[ParsedChunk]) -> Iterator[_Commit]:
+    """Validate the rows of a file with ids that were not committed before, and gather them for commits."""
+    layout, limit, resumed = file.settings.layout, file.settings.rows_per_commit, file.resumed
+    committed_before = gathered_until = file.committed_rows
+    gathered, size = [], 0
     for chunk in chunks:
-        rows_to_skip = max(file.committed_rows - file.fingerprint.rows, 0)
+        rows_to_skip = max(committed_before - file.fingerprint.rows, 0)
         file.fingerprint.take(slice_batch(chunk.batch, 0, rows_to_skip))
         if resumed and file.fingerprint.marks.get(resumed.row_count, resumed.digest) != resumed.digest:
             raise ConcurrentChangeError  # The file was rotated between the two passes.
-        for start in range(rows_to_skip, batch_length(chunk.batch), settings.rows_per_commit):
+        size += chunk.size
+        for start in range(rows_to_skip, batch_length(chunk.batch), limit):
             file.require_not_rewritten()
-            # The commit is in this block too, so that the database's refusal of a row names its line.
+            rows = slice_batch(chunk.batch, start, start + limit)
             with file.feed.locating_errors(chunk, start):
-                rows = slice_batch(chunk.batch, start, start + settings.rows_per_commit)
                 if file.kind == "labels":
                     batch = batches.read_labels(layout, rows["ids"], rows["y_true"], time=rows.get("known"))
                 else:
                     arguments = map(rows.get, ("ids", "y_score", "time", "by", "sample_weight", "unit"))
                     batch = batches.read_predictions(layout, *arguments)
-                file.fingerprint.take(rows)
-                with file.committing(file.prefix()) as (session, model, source):
-                    if model is None:
-                        counts = writing.write_labels(session, layout, batch, settings.on_conflict, source)
-                    else:
-                        whole_files.refuse_rows_stored_without_ids(session, file, batch, model)
-                        counts = writing.write_predictions(
-                            session, layout, batch, model, settings.on_conflict, source
-                        )
-                file.counts.update(counts)
-        on_progress(chunk.size, batch_length(chunk.batch))
-    if file.fingerprint.rows < file.committed_rows:
+            file.fingerprint.take(rows)
+            gathered.append((batch, chunk, start))
+            if file.fingerprint.rows - gathered_until >= limit:
+                yield _Commit(gathered, file.prefix(), size)
+                gathered, size, gathered_until = [], 0, file.fingerprint.rows
+    if file.fingerprint.rows < committed_before:
         raise ConcurrentChangeError
-    return True
+    if gathered:
+        yield _Commit(gathered, file.prefix(), size)
+
+
+def _write(file: FileImport, commit: _Commit) -> Counter[str]:
+    """Store the rows in one transaction, and return the sum of their `write_counts`."""
+    layout, on_conflict, counts = file.settings.layout, file.settings.on_conflict, Counter[str]()
+    with file.committing(commit.prefix) as (session, model, source):
+        for batch, chunk, start in commit.batches:
+            with file.feed.locating_errors(chunk, start):  # The database's refusal of a row names its line.
+                if model is None:
+                    counts.update(writing.write_labels(session, layout, batch, on_conflict, source))
+                else:
+                    whole_files.refuse_rows_stored_without_ids(session, file, batch, model)
+                    counts.update(
+                        writing.write_predictions(session, layout, batch, model, on_conflict, source)
+                    )
+    return counts
 
 
 def _matching_prefixes(file: FileImport, chunks: Iterator[ParsedChunk]) -> list[FilePrefix]:

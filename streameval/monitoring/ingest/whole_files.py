@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import IO
 
 import numpy as np
+import sqlalchemy as sa
 
 from streameval._sentences import Sentence, Setting
 from streameval._text import join_with_and, pluralize
@@ -174,12 +175,14 @@ def _write(
     constraints.register(session, layout, batch.constraints)
     arrived, rivals, panes = plan.repeats[span].copy(), plan.rivals[span], batch.columns["pane"]
     is_repeat = arrived != NOT_STORED
-    is_late = ~is_repeat & writing.are_late(session, model, panes)
+    is_late = ~is_repeat & writing.are_late(session, model, batch)
     has_rival = ~is_late & (rivals != NOT_STORED)
     is_conflict = has_rival & (on_conflict == "keep")
     if on_conflict == "replace" and has_rival.any():
         in_their_panes = session.is_in(predictions.c.pane, np.unique(panes[has_rival]).tolist())
-        are_rivals = session.is_in(predictions.c.arrived, rivals[has_rival].tolist())
+        arrivals = sa.select(sa.cast(session.table_of(rivals[has_rival].tolist()).c.value, sa.BigInteger))
+        # IS TRUE makes PostgreSQL hash the list once, since no index has this column.
+        are_rivals = predictions.c.arrived.in_(arrivals).is_(sa.true())
         removal.delete_predictions(session, layout, in_their_panes & are_rivals & predictions.c.id.is_(None))
     writing.write_apart(session, batch.take(is_late), model, "late", source)
     writing.write_apart(session, batch.take(is_conflict), model, "conflict", source)
@@ -190,7 +193,7 @@ def _write(
     masks = {"added": is_new & ~has_rival, "duplicates": is_repeat, "late": is_late}
     counts = {
         name: int(mask.sum())
-        for name, mask in (masks | {"conflicts": is_conflict, "replaced": has_rival}).items()
+        for name, mask in (masks | {"conflicts": is_conflict, "replaced": has_rival & ~is_conflict}).items()
     }
     session.increment(duplicates=counts["duplicates"])
     return arrived, writing.write_counts(on_conflict, **counts)

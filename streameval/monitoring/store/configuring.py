@@ -15,7 +15,7 @@ from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.locations import Location, database_at
 from streameval.monitoring.store.panes import HAS_ITS_ROWS, in_runs, period_of, select_panes
 from streameval.monitoring.store.schema import panes
-from streameval.monitoring.store.settling import refresh_cache
+from streameval.monitoring.store.settling import refresh_cache, reopen_young_panes, wait_ticks
 from streameval.monitoring.store.store import Store
 
 _ROWS_PER_CHECK = 200_000
@@ -37,7 +37,7 @@ def create(location: Location, layout: Layout) -> None:
 
     def initialize(session: Session) -> None:
         layout.write(session)
-        validation.register(session, layout, of_default_label)
+        validation.record(session, layout, of_default_label)
 
     database = database_at(location)
     try:
@@ -58,6 +58,8 @@ def configure(store: Store, changes: Mapping[str, Any]) -> None:
         for name in changed:
             _require_rows_for(session, old, name)
         new.write(session)
+        if wait_ticks(session, new) > wait_ticks(session, old):
+            reopen_young_panes(session, new)
         if "template" in changed:
             _require_that_rows_fit(session, old, new)
         elif {"by", "cross", "max_slices", "default_label"} & {*changed}:

@@ -18,16 +18,21 @@ def register(session: Session, layout: Layout, *constraints: Constraints) -> Non
 
     def register_all() -> None:
         for each in constraints:
-            validation.register(session, layout, each)
+            validation.record(session, layout, each)
 
     try:
         register_all()
     except InputError:
         # Rebuilding reads every row, so it waits until it could make a difference.
-        if not session.facts.get("has_deleted"):
+        if not are_outdated(session):
             raise
         rebuild(session, layout, layout)
         register_all()
+
+
+def are_outdated(session: Session) -> bool:
+    """Return whether the recorded constraints may include those of rows that are gone."""
+    return bool(session.facts.get("last_deletion", 0) > session.facts.get("last_rebuild", 0))
 
 
 def rebuild(session: Session, layout: Layout, stored_layout: Layout) -> None:
@@ -47,9 +52,9 @@ def rebuild(session: Session, layout: Layout, stored_layout: Layout) -> None:
         session.facts |= {"negative": None, "has_units": units[0].unit is not None if units else None}
     elif not session.rows(sa.select(predictions.c.pane).limit(1)):
         session.facts |= {"negative": None, "has_units": None}
-    session.facts["has_deleted"] = False
+    session.facts["last_rebuild"] = session.take_ticks()
     session.execute(schema.slices.delete())
-    validation.register(session, layout, Constraints(negatives=negatives))
+    validation.record(session, layout, Constraints(negatives=negatives))
 
     task = layout.slices_task
     for chunk in session.chunks(sa.select(predictions.c.slices).distinct()):
@@ -57,9 +62,9 @@ def rebuild(session: Session, layout: Layout, stored_layout: Layout) -> None:
         keys = {
             key: () for row in rows for key in task.slices_of((name, row.get(name)) for name in layout.by)
         }
-        validation.register(session, layout, Constraints(slices=keys))
+        validation.record(session, layout, Constraints(slices=keys))
     for contents in load_states(session, layout, IS_RECORD):
         slices = dict.fromkeys(contents.labelled.slices.positions, ())
-        validation.register(
+        validation.record(
             session, layout, validation.constraints_of(task, contents.labelled)._replace(slices=slices)
         )

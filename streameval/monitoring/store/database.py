@@ -62,17 +62,21 @@ class Session:
             self.database.bulk_load(self.connection, table, columns)
 
     def is_in(self, column: join.Expression, values: Sequence[Any]) -> join.Expression:
-        """Return the condition that a column has one of these texts or integers, however many there are."""
+        """Return the condition that an indexed column has one of any number of texts or integers."""
         return self.database.is_in(column, json.dumps(values))
 
-    def table_of(self, texts: Sequence[str]) -> sa.TableValuedAlias:
-        """Return a table to join with, whose column `value` has these texts."""
-        return self.database.table_of(json.dumps(texts))
+    def table_of(self, values: Sequence[str | int]) -> sa.TableValuedAlias:
+        """Return a table to join with, whose column `value` has these values. Integers need a cast."""
+        return self.database.table_of(json.dumps(values))
 
     def increment(self, **counts: int) -> None:
         """Add to the facts that are counters."""
         for name, count in counts.items():
             self.facts[name] = self.facts.get(name, 0) + count
+
+    def record_deletion(self) -> None:
+        """Record that rows have just been removed, so that what was learned from them is checked again."""
+        self.facts["last_deletion"] = self.take_ticks()
 
     def take_ticks(self, count: int = 1) -> int:
         """Return the first of `count` ticks, near the present, that are later than any returned before."""

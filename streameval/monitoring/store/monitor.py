@@ -230,8 +230,10 @@ class Monitor:
         """
         if before is None:
             raise settings.setting_error("before", before, 'a time, such as "2026-01-01"')
-        layout = self._store.current_layout()
-        return removal.compact(self._store, layout, layout.tick("before", before))
+        with self._store.database.reading() as session:
+            layout = self._store.layout_in(session)
+            wait = settling.wait_ticks(session, layout)
+        return removal.compact(self._store, layout, layout.tick("before", before), wait)
 
     def copy(self, target: Location) -> None:
         """Copy the monitor as it is now, even while others write, to a new file or PostgreSQL database."""

@@ -3,7 +3,7 @@
 import json
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -126,7 +126,8 @@ def write_pane_batch(
 ) -> dict[str, int]:
     """Add a batch to the panes that are not evicted, and return the `write_counts`.
 
-    If the same rows were added under the same `name` before, nothing is written.
+    If the same rows were added under the same `name` before, nothing is written, except that "replace"
+    fills in the panes that were deleted since.
     """
     total, replaced, source = sum(state.row_count for state in batch.states.values()), 0, None
     if name is not None and batch.summary is not None:
@@ -136,8 +137,14 @@ def write_pane_batch(
             & (sources_table.c.model == model)
         )
         for earlier in session.rows(sa.select(sources_table).where(is_named)):
-            if (difference := _difference(json.loads(earlier.contents), batch.summary)) is None:
-                return write_counts(on_conflict, duplicates=total)
+            contents = json.loads(earlier.contents)
+            if (difference := _difference(contents, batch.summary)) is None:
+                missing = {number: batch.states[number] for number in contents.pop("deleted", ())}
+                if not missing or on_conflict != "replace":  # A mere retry undoes no deletion.
+                    return write_counts(on_conflict, duplicates=total)
+                session.execute(sources_table.update().where(is_named).values(contents=json.dumps(contents)))
+                counts = _add_states(session, layout, replace(batch, states=missing), model, earlier.source)
+                return write_counts(on_conflict, duplicates=total - sum(counts.values()), **counts)
             if on_conflict == "keep":
                 _set_apart(session, batch, model, earlier.source)
                 return write_counts(on_conflict, conflicts=total)
@@ -146,6 +153,13 @@ def write_pane_batch(
             replaced = sources.delete_state_source(session, layout, earlier.source)
         details = {"model": model, "row_count": total, "contents": json.dumps(batch.summary)}
         source = sources.new_source(session, name=name, kind="state", **details)
+    return write_counts(on_conflict, replaced=replaced, **_add_states(session, layout, batch, model, source))
+
+
+def _add_states(
+    session: Session, layout: Layout, batch: PaneBatch, model: int, source: int | None
+) -> dict[str, int]:
+    """Store a batch's states, and return how many rows were `added` and how many were `late`."""
     constraints.register(session, layout, *batch.constraints)
     evicted = {
         pane.number for pane in panes_numbered(session, model, batch.states) if pane.stage == "evicted"
@@ -158,7 +172,7 @@ def write_pane_batch(
     )
     late = sum(batch.states[number].row_count for number in evicted)
     session.increment(late=late)
-    return write_counts(on_conflict, added=total - late, late=late, replaced=replaced)
+    return {"added": sum(state.row_count for state in kept.values()), "late": late}
 
 
 def _set_apart(session: Session, batch: PaneBatch, model: int, source: int) -> None:

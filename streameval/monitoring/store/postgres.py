@@ -106,8 +106,6 @@ class PostgresDatabase(Database):
     def is_in(self, column: Expression, json_list: str) -> Expression:
         value = self.table_of(json_list).c.value
         values = sa.select(value if isinstance(column.type, sa.Text) else sa.cast(value, sa.BigInteger))
-        if column.name == "arrived":  # No index has it, and an array would be searched anew for each row.
-            return column.in_(values).is_(True)
         return column == sa.any_(sa.func.array(values.scalar_subquery()))
 
     def table_of(self, json_list: str) -> sa.TableValuedAlias:

@@ -200,14 +200,14 @@ def _auc_allowances(layout: Layout, reference: Contents) -> dict[SliceKey, float
     default_is_positive = layout.default_label == layout.reader.known_labels[-1]
     allowances = {}
     for key, state in zip((ALL_ROWS, *slices.positions), (overall, *slices.states()), strict=True):
-        report = evaluator_with_state(layout, state).compute()
+        report = slice_evaluator(layout, state).compute()
         if (prevalence := report.get("prevalence", 0)) > 0:
             other_share = 1 - prevalence if default_is_positive else prevalence
             allowances[key] = max(other_share * (report["roc_auc"] - 0.5), 0)
     return allowances
 
 
-def evaluator_with_state(layout: Layout, state: object) -> Accumulator:
+def slice_evaluator(layout: Layout, state: object) -> Accumulator:
     """Return an evaluator without intervals that holds one slice's state. Of many models, it is the first."""
     evaluator: Accumulator = first_model(group_accumulator(layout.sliced, state))
     return evaluator
@@ -240,6 +240,6 @@ def cached_drift_report(
 
 def _labelled_and_all_rows(layout: Layout, contents: Contents) -> tuple[Accumulator, Accumulator]:
     """Return an evaluator of the labelled rows, and one of all rows, in which only the scores are real."""
-    labelled = evaluator_with_state(layout, contents.labelled.overall)
+    labelled = slice_evaluator(layout, contents.labelled.overall)
     unlabelled = task_of(layout.evaluator).empty if contents.unlabelled is None else contents.unlabelled
     return labelled, labelled + accumulator_of(layout.evaluator, unlabelled)

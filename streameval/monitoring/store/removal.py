@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
+from streameval.errors import InputError
 from streameval.inputs import times
 from streameval.monitoring.store import join, row_hashes, schema
 from streameval.monitoring.store.database import Session
@@ -19,6 +20,7 @@ from streameval.monitoring.store.panes import (
     grow_panes,
     in_panes,
     in_runs,
+    period_of,
     select_panes,
 )
 from streameval.monitoring.store.reading import read_panes
@@ -75,7 +77,8 @@ def delete_labels(session: Session, condition: Expression) -> int:
         count += session.execute(labels.delete().where(session.is_in(labels.c.id, ids), condition)).rowcount
         session.execute(unmatched_ids.delete().where(session.is_in(unmatched_ids.c.id, ids)))
         rejoin(session, ids)
-        last_id, session.facts["has_deleted"] = ids[-1], True
+        last_id = ids[-1]
+        session.record_deletion()
     return count
 
 
@@ -113,16 +116,24 @@ def delete_span(session: Session, layout: Layout, first: int, stop: int, model: 
         session.execute(table.delete().where(is_within(table)))
     row_hashes.forget_between(session, layout, first, stop, model)
     _release_sources(session, model)
-    session.facts["has_deleted"] = True
-    session.take_ticks()
+    session.record_deletion()
     return count
 
 
-def compact(store: Store, layout: Layout, before: int) -> dict[str, int]:
-    """Fold the rows of the panes that end by the tick `before` into states. Return the numbers of both."""
+def compact(store: Store, layout: Layout, before: int, wait: int) -> dict[str, int]:
+    """Fold the rows of the panes that end by the tick `before` into states. Return the numbers of both.
+
+    It refuses provisional panes that ended less than `wait` ticks ago.
+    """
     needs_folding = HAS_ITS_ROWS | (panes.c.state_count > 1)
     with store.database.reading() as session:
         due = select_panes(session, panes.c.stop <= before, needs_folding)
+        is_young = join.IS_PROVISIONAL & (panes.c.stop > times.ticks_ago(0) - wait)
+        if young := session.column(sa.select(panes.c.pane).where(panes.c.stop <= before, is_young)):
+            raise InputError(
+                f"Labels may still come for the rows {period_of(layout, young)}, and would not count once "
+                "those are compacted.\nPass an earlier time, or settle those rows first."
+            )
     counts = {"panes": 0, "rows": 0}
     for run in in_runs(due, _ROWS_PER_STEP, STATES_PER_MERGE):
         with store.writing(layout) as session:
@@ -144,7 +155,7 @@ def compact(store: Store, layout: Layout, before: int) -> dict[str, int]:
 
 
 def evict(session: Session, layout: Layout, watermark: int) -> bool:
-    """Delete the panes that are older than `keep`, unless provisional or pinned. Return whether any were."""
+    """Delete some panes that are older than `keep`, unless provisional or pinned. Say whether any were."""
     assert layout.keep is not None
     # The very newest pane may hold nothing but one row with a wrong time.
     is_final = ~join.IS_PROVISIONAL & (panes.c.stage != "evicted")
@@ -159,31 +170,37 @@ def evict(session: Session, layout: Layout, watermark: int) -> bool:
         pins.c.model == panes.c.model, pins.c.start <= panes.c.pane, panes.c.pane < pins.c.stop
     )
     due = select_panes(session, is_final, panes.c.stop <= horizon, ~is_pinned)
-    for run in in_runs(due, _ROWS_PER_STEP):
-        with_rows = [pane for pane in run if pane.stage != "compacted"]
-        if compacted := [pane for pane in run if pane.stage == "compacted"]:
-            counts = sa.select(states.c.row_count).where(in_panes(session, states, compacted), IS_RECORD)
-            session.increment(dropped=sum(session.column(counts)))
-        _forget_rows(session, layout, run)
-        if with_rows:
-            counted = panes.c.whole_rows + (
-                panes.c.labelled if layout.default_label is None else panes.c.predictions
-            )
-            session.increment(
-                dropped=sum(session.column(sa.select(counted).where(in_panes(session, panes, with_rows))))
-            )
-        _close_panes(session, run, stage="evicted", state_count=0)
-        session.facts["has_deleted"] = True
+    _evict_uncounted_rows(session, horizon, arrived_before=times.ticks_ago(layout.keep))
+    if (run := next(iter(in_runs(due, _ROWS_PER_STEP)), None)) is None:
+        return False
+    if compacted := [pane for pane in run if pane.stage == "compacted"]:
+        counts = sa.select(states.c.row_count).where(in_panes(session, states, compacted), IS_RECORD)
+        session.increment(dropped=sum(session.column(counts)))
+    _forget_rows(session, layout, run)
+    with_labels = panes.c.labelled if layout.default_label is None else panes.c.predictions
+    counts = sa.select(panes.c.whole_rows + with_labels).where(in_panes(session, panes, run), HAS_ITS_ROWS)
+    session.increment(dropped=sum(session.column(counts)))
+    _close_panes(session, run, stage="evicted", state_count=0)
+    if len(run) == len(due):
+        row_hashes.drop_before(session, layout, horizon)
+    return True
+
+
+def _evict_uncounted_rows(session: Session, horizon: int, arrived_before: int) -> None:
+    """Delete the rows that were set apart, and the labels without a prediction, from before `horizon`.
+
+    A label that arrived lately stays, since a backfill may yet bring its prediction.
+    """
+    is_recent = (labels.c.arrived >= arrived_before) | (labels.c.time >= horizon)
+    has_recent_label = sa.exists().where(labels.c.id == unmatched_ids.c.id, is_recent)
     is_old = unmatched_ids.c.time < min(horizon, session.facts.get("unmatched_before", horizon))
-    old_labels = labels.delete().where(labels.c.id.in_(sa.select(unmatched_ids.c.id).where(is_old)))
-    session.increment(unmatched=session.execute(old_labels).rowcount)
-    session.execute(unmatched_ids.delete().where(is_old))
+    if ids := session.column(
+        sa.select(unmatched_ids.c.id).where(is_old, ~has_recent_label).limit(_ROWS_PER_STEP)
+    ):
+        session.increment(unmatched=delete_labels(session, session.is_in(labels.c.id, ids)))
     for reason, counter in (("late", "late"), ("conflict", "conflicts")):
         is_expired = set_apart.c.reason == reason, set_apart.c.time < horizon
         session.increment(**{counter: session.execute(set_apart.delete().where(*is_expired)).rowcount})
-    if due:
-        row_hashes.drop_before(session, layout, horizon)
-    return bool(due)
 
 
 def _panes_of(session: Session, keys: Collection[tuple[int, int]]) -> list[Pane]:
@@ -211,7 +228,7 @@ def _shrink_panes(session: Session, layout: Layout, model: int, growth: dict[int
     if empty := select_panes(session, are_these, HAS_ITS_ROWS, is_empty):
         session.execute(states.delete().where(in_panes(session, states, empty), states.c.role == "cache"))
         session.execute(panes.delete().where(in_panes(session, panes, empty)))
-    session.facts["has_deleted"] = True
+    session.record_deletion()
 
 
 def _mark_sources_compacted(session: Session, run: Sequence[Pane]) -> None:
@@ -235,11 +252,13 @@ def _mark_sources_compacted(session: Session, run: Sequence[Pane]) -> None:
         if source.is_compacted and "compacted" not in contents:
             continue  # Version 1 of the database did not record where its other rows are.
         numbers = [*contents.get("compacted", ()), *panes_of[source.source]]
-        _update_source(session, source.source, contents | {"compacted": [min(numbers), max(numbers)]})
+        _update_source(
+            session, source.source, contents | {"compacted": [min(numbers), max(numbers)]}, is_compacted=True
+        )
 
 
 def _release_sources(session: Session, model: int | None) -> None:
-    """After dates were deleted, free the names of states that have no pane left.
+    """After dates were deleted, record which panes each named state has lost, and free its name if all.
 
     Any other source can be deleted whole again once its compacted panes are gone.
     """
@@ -248,17 +267,28 @@ def _release_sources(session: Session, model: int | None) -> None:
     compacted = sorted(pane.number for pane in left if pane.stage == "compacted")
     for source in session.rows(sa.select(sources).where(sources.c.contents.is_not(None))):
         contents = json.loads(source.contents)
-        span = contents.pop("compacted", None)
-        is_emptied = source.kind == "state" and model in (None, source.model)
-        if is_emptied and all((source.model, pane) not in keys for pane, _ in contents["row_counts"]):
-            session.execute(sources.delete().where(sources.c.source == source.source))
-            session.execute(states.delete().where(states.c.source == source.source, IS_STATE_IN_CONFLICT))
-        elif span and bisect_left(compacted, span[0]) == bisect_right(compacted, span[1]):
-            _update_source(session, source.source, contents)
+        if (span := contents.get("compacted")) and bisect_left(compacted, span[0]) == bisect_right(
+            compacted, span[1]
+        ):
+            del contents["compacted"]
+        if source.kind == "state" and model in (None, source.model):
+            numbers = {pane for pane, _ in contents["row_counts"]}
+            deleted = {
+                *contents.get("deleted", ()),
+                *(pane for pane in numbers if (source.model, pane) not in keys),
+            }
+            contents["deleted"] = sorted(deleted)
+            if deleted == numbers:
+                session.execute(sources.delete().where(sources.c.source == source.source))
+                session.execute(states.delete().where(states.c.source == source.source, IS_STATE_IN_CONFLICT))
+        if contents != json.loads(source.contents):
+            # A source from version 1 of the database is compacted, with no record of where.
+            is_compacted = "compacted" in contents if span else source.is_compacted
+            _update_source(session, source.source, contents, is_compacted=is_compacted)
 
 
-def _update_source(session: Session, source: int, contents: dict[str, object]) -> None:
-    values = {"contents": json.dumps(contents), "is_compacted": "compacted" in contents}
+def _update_source(session: Session, source: int, contents: dict[str, object], *, is_compacted: bool) -> None:
+    values = {"contents": json.dumps(contents), "is_compacted": is_compacted}
     session.execute(sources.update().where(sources.c.source == source).values(values))
 
 
@@ -287,5 +317,6 @@ def _forget_rows(session: Session, layout: Layout, run: Sequence[Pane]) -> int:
 
 
 def _close_panes(session: Session, run: Sequence[Pane], **values: object) -> None:
+    session.record_deletion()
     revision = session.take_ticks()
     session.execute(panes.update().where(in_panes(session, panes, run)).values(revision=revision, **values))

@@ -135,7 +135,8 @@ sources = Table(
     _required("row_count", BigInteger, "0"),
     _required("is_compacted", Boolean, "false"),  # Whether some of its rows can no longer be told apart.
     _required("is_deleted", Boolean, "false"),
-    Column("contents", Text),  # JSON: a state's row counts and metrics, or the compacted panes of a file.
+    # JSON: the span of its compacted panes, and for a state its row counts, metrics and deleted panes.
+    Column("contents", Text),
     # For a file: the digests of its first row, of its first few dozen, and of all `row_count` rows.
     Column("first_row_digest", LargeBinary),
     Column("opening_digest", LargeBinary),

@@ -68,9 +68,11 @@ def settle(store: Store, until: int | None) -> dict[str, int]:
     This also evicts, and refreshes the cache. It returns the counts of `Monitor.settle`.
     """
     with store.database.reading() as session:
-        layout = store.layout_in(session)
+        layout, last_deletion = store.layout_in(session), session.facts.get("last_deletion")
         tallies = outdated_tallies(session, layout)  # This is slow, so it is done before the lock is taken.
     with store.writing(layout) as session:
+        if session.facts.get("last_deletion") != last_deletion:
+            tallies = outdated_tallies(session, layout)
         store_tallies(session, tallies)
         progress = read_progress(session, tallies.values())
         if layout.ttl is None:
@@ -84,13 +86,31 @@ def settle(store: Store, until: int | None) -> dict[str, int]:
             "rows": sum(rows),
             "unmatched": _give_up_on_labels(session, cutoff, progress),
         }
-        has_evicted = layout.keep is not None and removal.evict(session, layout, progress.watermark)
         if rows:
             session.take_ticks()  # Pages are cached until the clock moves.
+    if layout.keep is not None:
+        _evict_all(store, layout)
     refresh_cache(store)
+    return counts
+
+
+def _evict_all(store: Store, layout: Layout) -> None:
+    """Evict what is due in several transactions, so that other writers get their turns."""
+    has_evicted = False
+    while True:
+        with store.writing(layout) as session:
+            if not removal.evict(session, layout, read_progress(session, []).watermark):
+                break
+        has_evicted = True
     if has_evicted:
         store.database.vacuum()
-    return counts
+
+
+def reopen_young_panes(session: Session, layout: Layout) -> None:
+    """Make the panes provisional again whose labels, under these settings, may still come."""
+    progress = read_progress(session, outdated_tallies(session, layout).values())
+    is_young = panes.c.stop > progress.watermark - wait_ticks(session, layout)
+    session.execute(panes.update().where(panes.c.stage == "settled", is_young).values(stage="open"))
 
 
 def _days_that_labels_take(session: Session, watermark: int) -> int:

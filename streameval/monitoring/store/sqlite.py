@@ -18,10 +18,10 @@ from streameval.monitoring.store.join import Expression
 _APPLICATION_ID = int.from_bytes(b"sEvl")  # In the file's header, it marks the file as a monitor.
 _OLDEST_SQLITE = (3, 32)
 _PAGES_PER_VACUUM = 4096  # Other writers can take the lock between two steps.
-_ROWS_PER_INSERT = 100  # This takes half the time of one statement for each row.
+_ROWS_PER_INSERT = 2000, 50, 1  # A statement of many rows takes half the time, and seldom needs the GIL.
 _CONNECTION_SETUP = """
     PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -65536;
-    PRAGMA journal_size_limit = 268435456; PRAGMA wal_autocheckpoint = 12000; PRAGMA temp_store = MEMORY
+    PRAGMA journal_size_limit = 268435456; PRAGMA wal_autocheckpoint = 50000; PRAGMA temp_store = MEMORY
 """
 
 
@@ -74,9 +74,7 @@ class SQLiteDatabase(Database):
             with self.connection() as connection:
                 if connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").scalar():
                     raise exists_error
-                _driver(connection).executescript(
-                    "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL"
-                )
+                connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
         except FormatError:
             raise exists_error from None
         self._require_write_ahead_log()
@@ -127,8 +125,8 @@ class SQLiteDatabase(Database):
         for index, values in enumerate(arrays):
             cells[:, index] = values
         row = ", ".join(str(values) if isinstance(values, int) else "?" for values in columns.values())
-        split = len(cells) - len(cells) % _ROWS_PER_INSERT
-        for part, row_count in ((cells[:split], _ROWS_PER_INSERT), (cells[split:], 1)):
+        for row_count in _ROWS_PER_INSERT:
+            part, cells = np.split(cells, [len(cells) - len(cells) % row_count])
             rows = ", ".join([f"({row})"] * row_count)
             # With OR FAIL, SQLite keeps no journal of each statement. An error undoes the whole transaction.
             statement = f"INSERT OR FAIL INTO {table.name} ({', '.join(columns)}) VALUES {rows}"

@@ -98,7 +98,9 @@ def read_status(history: History) -> Status:
     oldest_stop = session.scalar(sa.select(sa.func.min(panes.c.stop)).where(of_model, join.IS_PROVISIONAL))
     if oldest_stop is not None:
         deadline = oldest_stop + settling.wait_ticks(session, layout)
-        status["waiting_for"], note = _waiting_for(layout, progress, deadline)
+        status["waiting_for"], note = _waiting_for(
+            layout, settling.read_progress(session, fresh.values()), deadline
+        )
         status.notes.append(note)
     status.notes += _other_notes(status, history)
     return status

@@ -5,13 +5,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import sqlalchemy as sa
 
 from streameval._tuning import TUNING
-from streameval.errors import StoreError
-from streameval.monitoring.store import schema, versions
+from streameval.errors import InputError, StoreError
+from streameval.monitoring.store import constraints, schema, versions
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import Layout, read_layout
 from streameval.monitoring.store.locations import Location, database_at
@@ -70,12 +70,22 @@ class Store:
     @contextmanager
     def writing(self, layout: Layout) -> Iterator[Session]:
         """Run a transaction that stores what was prepared under `layout`, or raise if that has changed."""
-        with self.database.writing() as session:
-            if (current := self.layout_in(session)) is not layout and current.stored != layout.stored:
-                raise StoreError(
-                    f"The settings of {self.database.name} changed during this call.\nTry again."
-                )
-            yield session
+        facts: dict[str, Any] = {}
+        last_rebuild = None
+        try:
+            with self.database.writing() as session:
+                facts, last_rebuild = session.facts, session.facts.get("last_rebuild")
+                if (current := self.layout_in(session)) is not layout and current.stored != layout.stored:
+                    raise StoreError(
+                        f"The settings of {self.database.name} changed during this call.\nTry again."
+                    )
+                yield session
+        except InputError:
+            # The refusal undid a rebuild, which would otherwise be repeated for each refused batch.
+            if facts.get("last_rebuild") != last_rebuild:
+                with self.database.writing() as session:
+                    constraints.rebuild(session, current := self.layout_in(session), current)
+            raise
 
     def cached(
         self, key: Hashable, revisions: object, compute: Callable[[], T], nbytes_of: Callable[[T], int]

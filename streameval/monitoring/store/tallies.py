@@ -48,14 +48,14 @@ def outdated_tallies(session: Session, layout: Layout, *conditions: join.Express
 
 
 def store_tallies(session: Session, tallies: dict[Pane, Tally]) -> None:
-    """Store tallies under the revisions at which they were taken, so that a later change outdates them."""
-    # A compacted pane's tally is final, and must not be overwritten by one that was taken before.
-    final = {pane[:2] for pane in select_panes(session, ~HAS_ITS_ROWS)} if tallies else set()
+    """Store tallies under the revisions at which they were taken, so that a later write outdates them.
+
+    No rows may have been removed since, as that gives some panes a final tally.
+    """
     changes = {
         (pane.model, pane.number): vars(tally)
         | {"delays": json.dumps([*tally.delays.items()]), "tallied_revision": pane.revision}
         for pane, tally in tallies.items()
-        if pane[:2] not in final
     }
     update_panes(session, changes)
 

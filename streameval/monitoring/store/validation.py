@@ -44,13 +44,13 @@ def constraints_of(task: AnyTask, state: TaskState) -> Constraints:
     return Constraints(negatives=dict.fromkeys(negatives, ()), has_units=task.has_units(of_task))
 
 
-def register(session: Session, layout: Layout, constraints: Constraints) -> None:
+def record(session: Session, layout: Layout, constraints: Constraints) -> None:
     """Record the constraints of new rows, or raise if they do not fit with those recorded before."""
-    _register_negative_label(session, layout, constraints.negatives)
+    _record_negative_label(session, layout, constraints.negatives)
     stored = session.facts.get("has_units")
     has_units = all_or_no_units([None if stored is None else bool(stored), constraints.has_units], InputError)
     session.facts["has_units"] = has_units
-    _register_slices(session, layout, constraints.slices)
+    _record_slices(session, layout, constraints.slices)
 
 
 def labels_by_text(session: Session, layout: Layout) -> dict[str, Label]:
@@ -79,7 +79,7 @@ def slice_key_as_text(key: SliceKey) -> SliceKey:
     return column, tuple(map(slice_value_text, value)) if type(column) is tuple else slice_value_text(value)
 
 
-def _register_slices(session: Session, layout: Layout, first_rows: Mapping[SliceKey, Position]) -> None:
+def _record_slices(session: Session, layout: Layout, first_rows: Mapping[SliceKey, Position]) -> None:
     """Record a batch's slices, or raise if the monitor would have more than `max_slices`."""
     new = {slice_digest(key): key for key in first_rows}
     digests, column = list(new), schema.slices.c.digest
@@ -115,7 +115,7 @@ def require_slice_columns(layout: Layout, found: Iterable[object], expected: Ite
     raise bad_value(Fault("by", (), f"slices these rows by {given}, and the monitor has {wanted}", remedy))
 
 
-def _register_negative_label(session: Session, layout: Layout, first_rows: Mapping[Label, Position]) -> None:
+def _record_negative_label(session: Session, layout: Layout, first_rows: Mapping[Label, Position]) -> None:
     """Record the first label other than `pos_label` as the negative one, and raise for any third label."""
     for label, position in first_rows.items():
         negative = session.facts.get("negative")

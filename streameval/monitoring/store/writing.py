@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -38,6 +38,8 @@ def checked_on_conflict(value: object) -> OnConflict:
 def write_counts(on_conflict: OnConflict, **counts: int) -> dict[str, int]:
     """Return what became of a batch's rows, in the form that every write reports."""
     of_conflicts = {"raise": [], "replace": ["replaced"], "keep": ["conflicts"]}[on_conflict]
+    if counts.get("replaced"):  # An earlier time replaces a prediction whatever `on_conflict` is.
+        of_conflicts.append("replaced")
     return {name: counts.get(name, 0) for name in ("added", "duplicates", "late", "skipped", *of_conflicts)}
 
 
@@ -53,7 +55,7 @@ def write_predictions(
     counts = Counter(skipped=batch.skipped)
     if len(batch):
         register(session, layout, batch.constraints)
-        is_late = are_late(session, model, batch.columns["pane"])
+        is_late = are_late(session, model, batch)
         counts["late"] = int(is_late.sum())
         if is_late.any():
             write_apart(session, batch.take(is_late), model, "late", source)
@@ -79,13 +81,16 @@ def _write_timely_predictions(
     known: dict[tuple[str, int], tuple[_Row, int | None]] = {
         (row["id"], row["time"]): (row, None) for row in stored
     }
-    known_ids, replaced = {row["id"] for row in stored}, []
-    shared = _rows_with_shared_ids(batch, known_ids)
+    # The time of each id's earliest prediction, which is the one that counts.
+    earliest = {row["id"]: row["time"] for row in sorted(stored, key=lambda row: -row["time"])}
+    replaced, shared = [], _rows_with_shared_ids(batch, earliest.keys())
     counts["added"] += len(batch) - len(shared)
     for index, row in shared.items():
         earlier, earlier_index = known.get(key := (row["id"], row["time"]), (None, None))
-        if earlier is None:
-            counts["duplicates" if row["id"] in known_ids else "added"] += 1
+        if row["id"] not in earliest:
+            counts["added"] += 1
+        elif earlier is None:
+            counts["replaced" if row["time"] < earliest[row["id"]] else "duplicates"] += 1
         elif _are_alike(earlier, row, with_all_slices=on_conflict == "replace"):
             counts["duplicates"] += 1
             is_new[index] = False
@@ -102,13 +107,13 @@ def _write_timely_predictions(
             raise _conflict_error(layout, earlier, row, int(batch.positions[index]), earlier_index is None)
         if is_new[index]:
             known[key] = row, index
-            known_ids.add(row["id"])
+            earliest[row["id"]] = min(row["time"], earliest.get(row["id"], schema.END_OF_TIME))
 
     if replaced:
         is_replaced = [predictions.c[name] == sa.bindparam(f"old_{name}") for name in ("id", "time")]
         keys = [{"old_id": row["id"], "old_time": row["time"]} for row in replaced]
         session.execute(predictions.delete().where(predictions.c.model == model, *is_replaced), keys)
-        session.facts["has_deleted"] = True
+        session.record_deletion()
     write_apart(session, batch.take(is_conflict), model, "conflict", source)
     if not is_new.any():
         return
@@ -127,11 +132,17 @@ def _write_timely_predictions(
         session.facts["newest_time"] = max(int(plausible.max()), session.facts.get("newest_time", UNDATED))
 
 
-def are_late(session: Session, model: int, pane_numbers: Array) -> Array:
-    """Return whether each row's pane has been compacted or evicted."""
-    table = schema.panes
-    is_wanted = (table.c.model == model) & session.is_in(table.c.pane, np.unique(pane_numbers).tolist())
-    return np.isin(pane_numbers, session.column(sa.select(table.c.pane).where(is_wanted, ~HAS_ITS_ROWS)))
+def are_late(session: Session, model: int, batch: Batch) -> Array:
+    """Return whether each row's pane has been compacted or evicted.
+
+    For rows with ids, that of any version counts, since the labels that they share went with it.
+    """
+    table, numbers = schema.panes, batch.columns["pane"]
+    is_wanted = table.c.model == model
+    if "id" in batch.columns:
+        is_wanted = table.c.model.in_(sa.select(schema.models.c.model)) & (is_wanted | (table.c.id_rows > 0))
+    query = sa.select(table.c.pane).where(is_wanted, session.is_in(table.c.pane, np.unique(numbers).tolist()))
+    return np.isin(numbers, session.column(query.where(~HAS_ITS_ROWS)))
 
 
 def rows_by_pane(pane_numbers: Array) -> Counter[int]:
@@ -197,7 +208,7 @@ def write_labels(
         is_replaced = [labels.c[name] == sa.bindparam(f"old_{name}") for name in names]
         keys_to_delete = [{f"old_{name}": getattr(row, name) for name in names} for row in replaced]
         session.execute(labels.delete().where(*is_replaced), keys_to_delete)
-        session.facts["has_deleted"] = True
+        session.record_deletion()
     if len(new):
         of_source = {} if source is None else {"source": source}
         session.insert_columns(labels, {**new.columns, "arrived": _arrival_ticks(session, new), **of_source})
@@ -250,7 +261,7 @@ def _as_rows(batch: Batch) -> Iterable[_Row]:
     return (dict(zip(batch.columns, row, strict=True)) for row in zip(*columns, strict=True))
 
 
-def _rows_with_shared_ids(batch: Batch, stored_ids: set[str]) -> dict[int, _Row]:
+def _rows_with_shared_ids(batch: Batch, stored_ids: Collection[str]) -> dict[int, _Row]:
     """Return by index the rows whose id is stored already, or is also that of another row of the batch."""
     ids = batch.columns["id"]
     is_shared = np.zeros(len(ids), bool)

@@ -186,3 +186,30 @@ def test_overlapping_exports_of_compared_models_count_once(new_location):
     for name in ("p", "new"):
         for key in ("count", "roc_auc", "log_loss"):
             assert ours[name][key] == pytest.approx(expected.compute()[name][key])
+
+
+def test_a_file_with_ids_can_be_made_to_count_again(command, monitor):
+    ROWS[:600].to_csv("a.csv")
+    ROWS[300:].to_csv("b.csv")
+    ROWS[300:].assign(p=0.5).to_csv("wrong.csv")
+    command("ingest a.csv b.csv --id id")
+    for mishap, remedy in [
+        ("ingest --predictions wrong.csv --on-conflict replace --id id", "b.csv --on-conflict replace"),
+        ("delete --from 2025-01-02 --to 2025-01-06", "a.csv b.csv --append"),
+    ]:
+        command(mishap)
+        command(f"ingest {remedy} --id id")
+        assert_holds(monitor, ROWS)
+    command("delete --source a.csv")
+    command("ingest b.csv --append --id id")
+    assert_holds(monitor, ROWS[300:])
+    assert "Added 0" in command("ingest b.csv --id id")
+
+
+def test_labels_that_lost_a_tie_can_be_made_to_count(command, monitor):
+    ROWS.to_csv("a.csv")
+    (corrected := ROWS.assign(y=ROWS.y.where(ROWS.index > 200, 0))).to_csv("corrected.csv")
+    command("ingest a.csv --id id --label-time lts")
+    for choice, expected in (("raise", ROWS), ("replace", corrected)):
+        command(f"ingest --labels corrected.csv --id id --label-time lts --on-conflict {choice}")
+        assert_holds(monitor, expected)

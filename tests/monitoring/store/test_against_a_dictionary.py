@@ -96,7 +96,8 @@ class Machine(RuleBasedStateMachine):
         self.deliveries.append((self.predict, (rows, version, "keep")))
         after, is_refused = dict(self.predictions), False
         for key, time, score, group in rows:
-            if (version, time // STEP) not in self.compacted:
+            closed = {pane for of_version, pane in self.compacted if of_version == version}
+            if time // STEP not in closed | {pane for _, pane in self.had_ids}:
                 old_score, old_slices = after.setdefault((version, key, time), (score, self.slices(group)))
                 columns = self.slices(group).keys() & (
                     self.slices(group) if on_conflict == "replace" else old_slices

@@ -53,7 +53,7 @@ def test_each_setting_applies_to_the_old_rows(create):
     assert_close(result[("g", "h"), ("a", None)], expected)
     assert (result["h", None]["count"], result["h", "x"]["count"]) == (600, 1)
     monitor.configure(by=None, cross=False, keep="2d")
-    monitor.settle()
+    monitor.settle(START + 9 * DAY)
     assert overall(monitor)["count"] == (rows.ts >= START + 3 * DAY).sum()
 
 
