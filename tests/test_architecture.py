@@ -79,4 +79,4 @@ def test_importing_the_package_imports_no_large_library():
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout.split()
     assert "streameval.evaluation.api" in modules
-    assert {"scipy", "pandas", "pyarrow", "matplotlib", "click", "jinja2"}.isdisjoint(modules)
+    assert {"scipy", "sqlalchemy", "pandas", "pyarrow", "matplotlib", "click", "jinja2"}.isdisjoint(modules)

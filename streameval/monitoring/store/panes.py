@@ -1,5 +1,6 @@
 """What the database records about each pane, and how panes make up windows."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
@@ -113,8 +114,12 @@ def update_panes(session: Session, changes: Mapping[tuple[int, int], Mapping[str
 
 def outdate_panes(session: Session, panes: Iterable[tuple[int, int]]) -> None:
     """Record that the results of these panes, each given by its model and number, may have changed."""
-    revision = session.take_ticks()
-    update_panes(session, {(model, number): {"revision": revision} for model, number in panes})
+    numbers_by_model = defaultdict(list)
+    for model, number in panes:
+        numbers_by_model[model].append(number)
+    for model, numbers in numbers_by_model.items():
+        are_these = (table.c.model == model) & session.is_in(table.c.pane, numbers)
+        session.execute(table.update().where(are_these).values(revision=session.take_ticks()))
 
 
 def in_runs(panes: Iterable[Pane], max_rows: int, max_panes: int = 1000) -> Iterable[list[Pane]]:
