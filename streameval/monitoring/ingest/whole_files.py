@@ -5,6 +5,7 @@ rotating it meanwhile changes nothing.
 """
 
 import pickle
+import re
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -96,7 +97,9 @@ def _is_continued(prefix: FilePrefix, file: FileImport, rows: RowHashes) -> bool
     """Return whether a file that begins with the rows of an earlier one is that file, and not another log."""
     if prefix.kind == UNHASHED or overlaps.are_one_log(prefix.name, file.name):
         return True
-    return overlaps.is_beyond_chance(rows, 0, prefix.row_count)
+    old, new = (re.sub(r"\.[A-Za-z]+$", "", name) for name in (prefix.name, file.name))
+    is_converted = old == new  # As a.csv is to a.parquet.
+    return is_converted or overlaps.is_beyond_chance(rows, 0, prefix.row_count)
 
 
 def _refuse_a_version_of_an_unhashed_file(file: FileImport) -> None:
