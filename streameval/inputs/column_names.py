@@ -3,8 +3,7 @@
 import re
 import string
 from collections.abc import Sequence
-from itertools import product
-from os.path import commonprefix
+from itertools import product, takewhile
 from typing import Any
 
 from streameval._text import show_all
@@ -96,7 +95,10 @@ def _strip_suffix(names: Sequence[str]) -> list[str]:
 
 
 def _shared_prefix(names: Sequence[str]) -> str:
-    return commonprefix(names) if len(names) > 1 else ""  # noqa: RUF071  These are not paths.
+    if len(names) < 2:
+        return ""
+    pairs = zip(min(names), max(names), strict=False)  # What the first and the last share, all do.
+    return "".join(letter for letter, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
 def _normalized(names: Sequence[str]) -> list[str]:
