@@ -34,7 +34,7 @@ from streameval.statistics.unlabelled.drift import drift
 from streameval.statistics.unlabelled.estimate import estimate
 
 if TYPE_CHECKING:
-    from streameval.monitoring.store.monitor import Monitor
+    from streameval.monitoring.monitor import Monitor
 
 __all__ = [
     "Accumulator",
@@ -85,7 +85,7 @@ if not TYPE_CHECKING:  # Otherwise a type checker would accept any misspelt name
         """Import `Monitor` on first use, since SQLAlchemy is slow to import."""
         if name != "Monitor":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from streameval.monitoring.store.monitor import Monitor
+        from streameval.monitoring.monitor import Monitor
 
         return Monitor
 

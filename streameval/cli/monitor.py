@@ -20,8 +20,8 @@ from streameval.inputs import times
 from streameval.slicing.selection import overall_result
 
 if TYPE_CHECKING:
+    from streameval.monitoring.monitor import Monitor
     from streameval.monitoring.store.layout import Layout
-    from streameval.monitoring.store.monitor import Monitor
     from streameval.monitoring.store.store import Store
 
 _database = click.argument("database")
@@ -143,7 +143,7 @@ def compare(database: str, model_versions: tuple[str, ...], options: Options) ->
     \b
     streameval monitor compare fraud.db v1 v2 --from 2026-12-01 --require "delta_roc_auc>0"
     """
-    from streameval.monitoring.store.monitor import compare
+    from streameval.monitoring.monitor import compare
 
     conclusions.check_output_options(options, [Path(database)])
     results = compare(_store(database), list(model_versions), options.start, options.end, options.key)
@@ -257,7 +257,7 @@ def _store(location: str) -> "Store":
 
 
 def _monitor(location: str) -> "Monitor":
-    from streameval.monitoring.store.monitor import Monitor
+    from streameval.monitoring.monitor import Monitor
 
     return Monitor(location)
 

@@ -25,10 +25,10 @@ from streameval.inputs import times
 from streameval.inputs.schema import Argument, Role
 from streameval.monitoring.ingest.file_import import IngestSettings, RowKind
 from streameval.monitoring.ingest.files import Ingest
+from streameval.monitoring.monitor import late_notes
 from streameval.monitoring.store import schema as tables
 from streameval.monitoring.store import settling, versions, writing
 from streameval.monitoring.store.layout import Layout
-from streameval.monitoring.store.monitor import late_notes
 from streameval.monitoring.store.status import read_status
 from streameval.monitoring.store.store import Store
 

@@ -24,7 +24,7 @@ SECTIONS = (
 )
 
 # Which commands take an option. The monitor's are `init`, `configure`, `ingest`, `report`, `serve`, `delete`,
-# `compact`, and `versions`, which stands for its `compare`.
+# `compact`, `check`, `status`, `incidents`, `acknowledge`, `rows` and `versions`, which stands for its `compare`.
 _LABELLED = "evaluate compare init"
 _SCORED = f"{_LABELLED} drift"
 _CONFIGURABLE = f"{_SCORED} configure"
@@ -290,7 +290,7 @@ class Options:
         values.column_name,
     )
     window: float | str | None = _grouping(
-        "evaluate compare drift report serve",
+        "evaluate compare drift report serve check",
         "Such as 15m, 1h, 1d, 1w, 1mo or 1y. In a monitor, a multiple of its step, and by default 1d.",
         "LENGTH",
         values.window_length,
@@ -358,15 +358,27 @@ class Options:
     append: bool = _reading("ingest", "The rows are new, though they match an earlier file or were deleted.")
 
     key: str | None = _checking(
-        f"{_SINGLE_MODEL} compare trec serve versions",
+        f"{_SINGLE_MODEL} compare trec serve check versions",
         "The metric to test for findings, or to compare models on first. [default: the main one]",
         "KEY",
     )
     reference: Any = _checking(
-        f"{_SINGLE_MODEL} serve",
+        f"{_SINGLE_MODEL} serve check",
         "Find what got worse since the first 7d, say, or since 2026-03-01..2026-03-08 (end excluded).",
         "SPAN",
         values.time_span,
+    )
+    alpha: float | None = _checking(
+        f"{_SINGLE_MODEL} serve check",
+        "The chance of a false finding. [default: 0.01 with --reference, and otherwise 0.05]",
+        "RATE",
+        values.number,
+    )
+    min_effect: float | None = _checking(
+        f"{_SINGLE_MODEL} serve check",
+        "A smaller change is no finding. [default: 0.01 for ROC AUC, and otherwise 0]",
+        "SIZE",
+        values.number,
     )
     fail_on_findings: bool = _checking(_SINGLE_MODEL, "Fail, with exit status 1, if there is a finding.")
     require: tuple[str, ...] = _checking(

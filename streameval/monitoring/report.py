@@ -13,9 +13,9 @@ from streameval._text import join_with_and
 from streameval.errors import InputError, message_of
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey
+from streameval.monitoring.monitor import provisional_notes
 from streameval.monitoring.store import queries, schema
 from streameval.monitoring.store.layout import Layout
-from streameval.monitoring.store.monitor import provisional_notes
 from streameval.monitoring.store.panes import Pane, any_provisional, by_window
 from streameval.monitoring.store.queries import Span
 from streameval.monitoring.store.schema import END_OF_TIME

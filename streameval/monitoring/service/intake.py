@@ -8,8 +8,8 @@ from flask import abort, request
 
 from streameval._text import join_with_and, show
 from streameval.errors import ConflictError, InputError, fault_of, message_of
+from streameval.monitoring.monitor import add_labels, add_predictions, late_notes
 from streameval.monitoring.service.wording import for_clients
-from streameval.monitoring.store.monitor import add_labels, add_predictions, late_notes
 from streameval.monitoring.store.store import Store
 from streameval.monitoring.store.versions import version_name
 from streameval.monitoring.store.writing import checked_on_conflict

@@ -1,4 +1,4 @@
-"""`Monitor` and its storage, which is a SQLite file or a PostgreSQL database.
+"""A monitor's storage, which is a SQLite file or a PostgreSQL database.
 
 Every prediction and label is kept as a row, and the two are joined by id when they are read. Time is cut into
 *panes* of equal length, and a pane's accumulator state is only a cache of its rows. A pane is *provisional*

@@ -7,12 +7,15 @@ import sqlalchemy as sa
 from streameval._text import show, show_all
 from streameval.errors import InputError
 from streameval.inputs import settings
+from streameval.inputs.times import DAY
 from streameval.monitoring.store.batches import is_storable
 from streameval.monitoring.store.database import Session
-from streameval.monitoring.store.schema import models
+from streameval.monitoring.store.layout import Layout
+from streameval.monitoring.store.schema import models, panes
 
 DEFAULT_VERSION = "default"  # The version of rows that came without one.
 _MAX_VERSIONS = 1000
+_RECENT = 7 * DAY  # A version whose newest pane is this far behind another's has been retired.
 _ALL_VERSIONS = sa.select(models.c.name, models.c.model).order_by(models.c.model)
 
 
@@ -29,6 +32,16 @@ def version_name(model_version: object) -> str:
 def version_numbers(session: Session) -> dict[str, int]:
     """Return the number of each version by its name, with the one that the monitor saw first in front."""
     return dict(map(tuple, session.rows(_ALL_VERSIONS)))
+
+
+def recent_versions(session: Session, layout: Layout, now: int) -> dict[str, int]:
+    """Return the versions whose newest pane is near the newest of all, among the panes begun by `now`."""
+    stops = sa.select(panes.c.model, sa.func.max(panes.c.stop)).group_by(panes.c.model)
+    newest = dict(map(tuple, session.rows(stops.where(panes.c.pane <= layout.grid.index(now)))))
+    since = min(max(newest.values(), default=0), now) - _RECENT
+    return {
+        name: model for name, model in version_numbers(session).items() if newest.get(model, since) > since
+    }
 
 
 def number_to_read(session: Session, model_version: object) -> int:

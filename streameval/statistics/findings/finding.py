@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MAX_NAMED_SLICES = 3
+
+Kind = Literal["performance", "scores", "predictions_stalled", "volume", "labels_stalled", "join"]
 
 
 class Timing(NamedTuple):
@@ -46,6 +48,7 @@ class Finding:
         p_value: The adjusted p-value, which is under `alpha`.
         rows: The number of rows or queries that `observed` rests on.
         related: Weaker findings that are likely the same failure.
+        kind: "performance" if a metric got worse. A monitor has other kinds, which need no labels.
     """
 
     key: str
@@ -60,7 +63,9 @@ class Finding:
     p_value: float
     rows: int
     related: list["Finding"] = field(default_factory=list)
+    kind: Kind = "performance"
     # These only affect the wording.
+    _claim: str = field(default="", repr=False, compare=False)  # What happened, for the other kinds.
     _compared_with: str = field(default="the others", repr=False, compare=False)
     _is_provisional: bool = field(default=False, repr=False, compare=False)
     _timing: Timing | None = field(default=None, repr=False, compare=False)

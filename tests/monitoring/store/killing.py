@@ -17,7 +17,7 @@ PROCESSES.set_forkserver_preload(
         "sqlalchemy.dialects.sqlite",
         "streameval.cli.commands",
         "streameval.monitoring.service.app",
-        "streameval.monitoring.store.monitor",
+        "streameval.monitoring.monitor",
         "streameval.monitoring.store.postgres",
     ]
 )

@@ -1,0 +1,44 @@
+"""`Incident`: a finding over time."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from streameval.statistics.findings.finding import Kind
+
+
+@dataclass(frozen=True)
+class Incident:
+    """One failure, from the check that found it until the check that found it mended.
+
+    Attributes:
+        id: Its number in the monitor, from 1 up. It is 0 until the incident is stored.
+        kind: The kind of its finding.
+        model_version: The version of the model. It is None for a feed, which all versions share.
+        key: The metric, or what else was measured.
+        column: The slice's column, or a pair of columns. It is None for all rows.
+        value: The slice's value, or a pair of values. It is None for all rows.
+        start: When the first window of the failure begins.
+        observed: The value during the failure, when it was last found.
+        expected: The value that the reference leads one to expect.
+        text: The finding in a few sentences, when it was last found.
+        opened: The time of the check that found it.
+        resolved: The time of the check that found it mended, or None while it is open.
+        acknowledged: When someone acknowledged it, or None.
+    """
+
+    id: int
+    kind: Kind
+    model_version: str | None
+    key: str
+    column: str | tuple[str, str] | None
+    value: Any
+    start: datetime
+    observed: float
+    expected: float
+    text: str
+    opened: datetime
+    resolved: datetime | None = None
+    acknowledged: datetime | None = None
+    # What later checks need to know of it, as values that JSON can hold. Only tracking.py looks inside.
+    _memo: dict[str, Any] = field(default_factory=dict, repr=False)
