@@ -126,7 +126,9 @@ def report(database: str, options: Options) -> None:
         options.end,
         options.reference,
         options.key,
-        options.model_version,
+        options.alpha,
+        options.min_effect,
+        model_version=options.model_version,
     )
     results = monitor_results(store, query)
     results.findings_requested = conclusions.asks_for_findings(options)

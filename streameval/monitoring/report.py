@@ -56,6 +56,9 @@ class Query:
     end: Any = None
     reference: Any = None
     key: str | None = None
+    alpha: float | None = None
+    min_effect: float | None = None
+    by_clock: bool = False  # Whether a query without an end judges the feeds by the clock.
     model_version: str | None = None  # None stands for the first.
     slice: SliceKey | None = None  # If set, this slice stands in the place of all rows.
     recent_only: bool = False  # Whether a query without a start takes only the last few windows.

@@ -101,6 +101,15 @@ labels = Table(
     _required("arrived", BigInteger),
     sqlite_with_rowid=False,
 )
+# How many labels became known in each pane's stretch of time. Deleting labels does not lower the counts.
+label_counts = Table(
+    "label_counts",
+    metadata,
+    _key("pane", BigInteger),
+    _required("labels", BigInteger),
+    _required("newest", BigInteger),  # The tick at which the last of them became known.
+    _required("revision", BigInteger),
+)
 # The ids that have a label and no prediction. An undated label takes the time of the newest prediction.
 unmatched_ids = Table(
     "unmatched_ids", metadata, _key("id", Text), Column("time", BigInteger), sqlite_with_rowid=False
