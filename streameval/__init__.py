@@ -22,6 +22,7 @@ from streameval.evaluators.rolling import RollingAUC
 from streameval.evaluators.scores import ScoreBuffer, ScoreHistogram
 from streameval.formulas.rates import f1_from_rates, precision_from_rates
 from streameval.integrations import on_device as _on_device  # noqa: F401  So that its stored state opens.
+from streameval.monitoring.alerts.incident import Incident
 from streameval.monitoring.joining.joiner import LabelJoiner
 from streameval.registry.metrics import higher_is_better
 from streameval.report import Report
@@ -44,6 +45,7 @@ __all__ = [
     "ConfusionMatrix",
     "Error",
     "FormatError",
+    "Incident",
     "InputError",
     "LabelJoiner",
     "LogLoss",

@@ -24,7 +24,7 @@ SECTIONS = (
 )
 
 # Which commands take an option. The monitor's are `init`, `configure`, `ingest`, `report`, `serve`, `delete`,
-# `compact`, `check`, `status`, `incidents`, `acknowledge`, `rows` and `versions`, which stands for its `compare`.
+# `compact`, `check`, `status`, `incidents`, `acknowledge`, `rows`, and `versions` for its `compare`.
 _LABELLED = "evaluate compare init"
 _SCORED = f"{_LABELLED} drift"
 _CONFIGURABLE = f"{_SCORED} configure"
@@ -302,10 +302,10 @@ class Options:
         values.time_zone,
     )
     start: str | None = _grouping(
-        "report delete versions", "The first date or time. [default: the oldest]", "TIME", flag="--from"
+        "report delete versions rows", "The first date or time. [default: the oldest]", "TIME", flag="--from"
     )
     end: str | None = _grouping(
-        "report delete versions",
+        "report delete versions rows",
         "The end, which is excluded. [default: after the newest]",
         "TIME",
         flag="--to",
@@ -389,7 +389,16 @@ class Options:
         default=(),
     )
 
-    json: bool = _output(_PRINTING, "Print metrics, bounds and notes as JSON.")
+    notify: tuple[str, ...] = _checking(
+        "serve check",
+        "Send a message to this Apprise URL when an incident opens or resolves. It may repeat. "
+        "To keep a secret off the command line, put the URLs in STREAMEVAL_NOTIFY, parted by spaces.",
+        "URL",
+        default=(),
+    )
+    link: str | None = _checking("serve check", "The dashboard's address, for the link in a message.", "URL")
+
+    json: bool = _output(f"{_PRINTING} check status incidents acknowledge rows", "Print the results as JSON.")
     html: Path | None = _output(_PRINTING, "Also write a report, with figures.", "OUT", values.output_path)
     title: str | None = _output(f"{_PRINTING} serve", "The heading of the page.", "TEXT")
     save: Path | None = _output(
@@ -397,6 +406,13 @@ class Options:
         "Also save the state, to merge or load later.",
         "STATE",
         values.output_path,
+    )
+    metrics: tuple[str, ...] = _output(
+        "serve",
+        "The keys that /metrics has for each slice, besides the main one.",
+        "KEY [KEY...]",
+        default=(),
+        repeat="words",
     )
     per_query: bool = _output("trec", "Also print each query's own metrics.")
 
@@ -414,8 +430,8 @@ class Options:
         default=(),
     )
     model_version: str | None = _other(
-        "ingest report delete",
-        "The version of the model. By default ingest takes default, report the first, and delete all.",
+        "ingest report delete status rows",
+        "The version of the model. By default ingest takes default, delete all, and the others the first.",
         "NAME",
     )
     ids: tuple[str, ...] = _other(
@@ -425,9 +441,9 @@ class Options:
         "delete", "Delete what this file, or this source of a state, brought.", "NAME"
     )
     before: str | None = _other("compact", "Fold the panes that ended by this date or time.", "TIME")
-    no_settle: bool = _other("ingest", "Leave the new panes provisional, and the cache as it is.")
+    no_settle: bool = _other("ingest check", "Leave the new panes provisional, and the cache as it is.")
     settle_after: float | None = _other(
-        "ingest serve",
+        "ingest serve check",
         "Settle the panes that ended so long ago, whether or not labels have come.",
         "AGE",
         values.duration,

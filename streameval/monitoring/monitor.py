@@ -11,6 +11,10 @@ from streameval.core.evaluator import engine_of, evaluator_with_state
 from streameval.core.notes import Note
 from streameval.errors import InputError, warn
 from streameval.inputs import settings
+from streameval.monitoring.alerts import checking, records
+from streameval.monitoring.alerts.incident import Incident
+from streameval.monitoring.alerts.options import AlertOptions
+from streameval.monitoring.alerts.recipients import recipients_of
 from streameval.monitoring.store import (
     batches,
     comparing,
@@ -311,6 +315,48 @@ class Monitor:
             )
             queries.pin_reference(history, name, span)
         return findings
+
+    def check(
+        self,
+        size: Duration | None = None,
+        reference: Any = "7d",
+        key: str | None = None,
+        at: Any = None,
+        alpha: float = 0.01,
+        min_effect: float | None = None,
+        *,
+        notify: str | Iterable[str] = (),
+        link: str | None = None,
+    ) -> list[Incident]:
+        """Look for failures in the feeds and in every recent version of the model, and update the incidents.
+
+        It returns the incidents that are open, and warns of a message that could not be delivered.
+
+        Args:
+            size: A window's length. The default is a day, or one pane if panes do not divide a day.
+            reference: The healthy period to compare with: a length from the first rows on, or two times.
+            key: The metric to test. The default is the main one.
+            at: The time that stands in for the clock, to replay or simulate. The default is now.
+            alpha: The chance of a false finding, as in `changes`.
+            min_effect: A smaller change in the metric is no finding.
+            notify: Apprise URLs, each of which gets a message when an incident opens and when it resolves.
+            link: The dashboard's address, for the link in those messages.
+        """
+        layout, recipients = self._store.current_layout(), recipients_of(notify)
+        window = checking.default_window(layout) if size is None else size
+        options = AlertOptions(window, reference, key, alpha, min_effect)
+        result = checking.check(self._store, options, layout.tick("at", at), recipients, link)
+        for failure in result.failures:
+            warn(failure)
+        return result.open
+
+    def incidents(self) -> list[Incident]:
+        """Return all the incidents that `check` has stored, open and resolved, with the oldest first."""
+        return records.read_incidents(self._store)
+
+    def acknowledge(self, id: int) -> Incident:
+        """Record that someone knows of an incident, and return it. It stays open until it is mended."""
+        return records.acknowledge(self._store, id)
 
     def drift(
         self, reference: Any, start: Any = None, end: Any = None, *, model_version: str | None = None

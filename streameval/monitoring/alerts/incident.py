@@ -1,15 +1,17 @@
 """`Incident`: a finding over time."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any
 
+from streameval._text import show
+from streameval.inputs.times import moment_text
 from streameval.statistics.findings.finding import Kind
 
 
 @dataclass(frozen=True)
 class Incident:
-    """One failure, from the check that found it until the check that found it mended.
+    """One failure, from the check that found it until the check that found it mended. It prints as text.
 
     Attributes:
         id: Its number in the monitor, from 1 up. It is 0 until the incident is stored.
@@ -42,3 +44,20 @@ class Incident:
     acknowledged: datetime | None = None
     # What later checks need to know of it, as values that JSON can hold. Only tracking.py looks inside.
     _memo: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    def __str__(self) -> str:
+        events = {"opened": self.opened, "acknowledged": self.acknowledged, "resolved": self.resolved}
+        history = ", ".join(f"{event} {minute_text(moment)}" for event, moment in events.items() if moment)
+        version = "" if self.model_version in (None, "default") else f" in {show(self.model_version)}"
+        return f"Incident {self.id}{version} ({history}): {self.text}"
+
+
+def minute_text(moment: datetime) -> str:
+    """Return a time for people to read, without its seconds."""
+    return moment_text(moment.replace(second=0, microsecond=0))
+
+
+def json_ready_incident(incident: Incident) -> dict[str, Any]:
+    """Return an incident's public fields for `strict_json`, with its times in ISO 8601."""
+    values = {field.name: getattr(incident, field.name) for field in fields(incident) if field.repr}
+    return values | {name: value.isoformat() for name, value in values.items() if isinstance(value, datetime)}

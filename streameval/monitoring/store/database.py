@@ -21,6 +21,7 @@ ColumnValues: TypeAlias = Mapping[str, Array | int]
 _READ_FACTS = sa.select(*schema.monitor.c["version", "facts"])
 _LOCK_AND_READ_FACTS = _READ_FACTS.with_for_update()
 _WRITE_FACTS = schema.monitor.update()
+VIEWS = {"scored_rows": join.scored_rows, "incident_history": schema.incident_history}
 
 
 class Session:
@@ -215,11 +216,12 @@ class Database(ABC):
 
 
 def create_tables(session: Session) -> None:
-    """Create the empty tables, and the view `scored_rows`."""
+    """Create the empty tables, and the views."""
     connection = session.connection
     schema.metadata.create_all(connection, checkfirst=False)
-    query = join.scored_rows().compile(connection, compile_kwargs={"literal_binds": True})
-    connection.exec_driver_sql(f"CREATE VIEW scored_rows AS {query}")
+    for name, select in VIEWS.items():
+        query = select().compile(connection, compile_kwargs={"literal_binds": True})
+        connection.exec_driver_sql(f"CREATE VIEW {name} AS {query}")
 
 
 def write_facts(session: Session) -> None:

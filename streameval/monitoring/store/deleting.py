@@ -6,8 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from streameval.errors import InputError
-from streameval.inputs import settings
-from streameval.monitoring.store import batches, queries, removal, schema, sources, versions
+from streameval.inputs import settings, times
+from streameval.monitoring.store import batches, incidents, queries, removal, schema, sources, versions
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.schema import labels, predictions, set_apart
@@ -42,14 +42,23 @@ def delete(
             first, stop = queries.pane_span(layout, start, end)
             counts = {"predictions": removal.delete_span(session, layout, first, stop, model), "labels": 0}
             if model is not None and not any(ways):
-                for table in (schema.models, schema.pins, schema.row_hashes):
-                    session.execute(table.delete().where(table.c.model == model))
-                sources.mark_deleted(session, schema.sources.c.model == model)
-                if model == 0:  # The next version to come may get this number.
-                    session.facts |= dict.fromkeys(MIGRATED_COUNTS, 0)
+                _forget_version(session, model, versions.version_name(model_version))
         session.take_ticks()  # Pages are cached until the clock moves.
     store.database.vacuum()
     return counts
+
+
+def _forget_version(session: Session, model: int, name: str) -> None:
+    """Delete what is left of a version whose rows are gone. Its incidents stay, as resolved ones."""
+    for table in (schema.models, schema.pins, schema.row_hashes):
+        session.execute(table.delete().where(table.c.model == model))
+    for table in (schema.metric_history, schema.metric_windows):
+        session.execute(table.delete().where(table.c.model_version == name))
+    sources.mark_deleted(session, schema.sources.c.model == model)
+    reason = "its version of the model was deleted"
+    incidents.withdraw(session, schema.incidents.c.model_version == name, reason, times.ticks_ago(0))
+    if model == 0:  # The next version to come may get this number.
+        session.facts |= dict.fromkeys(MIGRATED_COUNTS, 0)
 
 
 def _delete_ids(session: Session, layout: Layout, ids: list[str], model: int | None) -> dict[str, int]:

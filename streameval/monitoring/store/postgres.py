@@ -76,7 +76,7 @@ class PostgresDatabase(Database):
     def creating(self) -> Iterator[Session]:
         with self.transaction(is_writer=True) as session:
             session.execute(sa.select(sa.func.pg_advisory_xact_lock(_CREATION_LOCK)))
-            taken = _tables_in(session) & {*schema.metadata.tables, "scored_rows"}
+            taken = _tables_in(session) & {*schema.metadata.tables, *database.VIEWS}
             if taken >= {schema.monitor.name, schema.panes.name}:
                 raise InputError(f"{self.name} exists already.\nOpen it, or choose another database.")
             if taken:

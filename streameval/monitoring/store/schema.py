@@ -5,6 +5,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table
 
+from streameval.inputs.times import SECOND
+
 VERSION = 2
 END_OF_TIME = 2**62  # After any tick or pane number. Its negative is before any.
 UNDATED = -END_OF_TIME  # The stored time of a label that came without one.
@@ -184,3 +186,75 @@ pins = Table(
     _required("stop", BigInteger),
 )
 spellings = Table("spellings", metadata, _required("labels", Text))
+# The fields of an `Incident`. Times are ticks, and a number that is NaN is NULL.
+incidents = Table(
+    "incidents",
+    metadata,
+    _key("id", BigInteger),
+    _required("kind", Text),
+    Column("model_version", Text),  # The name, since an incident outlasts its version.
+    _required("key", Text),
+    _required("slices", Text),  # A JSON object, which is empty for all rows.
+    _required("start", BigInteger),
+    Column("observed", Double),
+    Column("expected", Double),
+    _required("text", Text),
+    _required("opened", BigInteger),
+    Column("resolved", BigInteger),
+    Column("acknowledged", BigInteger),
+    _required("memo", Text),
+    _required("is_withdrawn", Boolean, "false"),  # Its version or its slice's column is gone.
+)
+# Each time that an incident opened or resolved, in order. Every recipient gets a message for each.
+outbox = Table(
+    "outbox",
+    metadata,
+    _key("number", BigInteger),
+    _required("incident", BigInteger),
+    _required("event", Text),  # "opened" or "resolved".
+)
+recipients = Table(
+    "recipients",
+    metadata,
+    _key("digest", LargeBinary),  # Of its URL, which holds secrets and so is not stored.
+    _required("joined_after", BigInteger),  # The last number in the outbox when it was first named.
+    _required("delivered", BigInteger),  # The number of the last message that it got.
+    Column("lease_holder", Text),  # A random name of the process that is sending it the next one.
+    Column("lease_end", BigInteger),
+)
+# docs/guides/alerts.md describes this one for users.
+metric_history = Table(
+    "metric_history",
+    metadata,
+    _required("model_version", Text),
+    _required("window_length", Text),
+    _required("time", Double),
+    _required("end_time", Double),
+    _required("slice", Text),
+    _required("slices", Text),
+    _required("key", Text),
+    Column("value", Double),
+    _required("row_count", BigInteger),
+    _required("provisional", Boolean),
+    Index("metric_history_by_window", "model_version", "window_length", "time"),
+)
+# The windows in `metric_history`, each with a digest of the revisions of its panes when it was written.
+metric_windows = Table(
+    "metric_windows",
+    metadata,
+    _key("model_version", Text),
+    _key("window_length", Text),
+    _key("start", BigInteger),
+    _required("digest", LargeBinary),
+)
+
+
+def incident_history() -> sa.Select[Any]:
+    """Return the query of the view `incident_history`, which docs/guides/alerts.md describes."""
+    return sa.select(
+        *incidents.c["id", "kind", "model_version", "key", "slices", "observed", "expected", "text"],
+        *(
+            sa.cast(ticks, Double).op("/")(SECOND).label(ticks.name)
+            for ticks in incidents.c["start", "opened", "resolved", "acknowledged"]
+        ),
+    )
