@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from streameval._version import __version__
-from streameval.cli import parsing
+from streameval.cli import alerts, parsing
 from streameval.cli.monitor import monitor
 from streameval.cli.terminal import finish, progress_bar
 from streameval.evaluation.options import Options
@@ -31,6 +31,8 @@ def streameval() -> None:
 
 streameval.command_class = parsing.Command
 streameval.add_command(monitor)
+for _command in alerts.COMMANDS:
+    monitor.add_command(_command)
 
 
 @streameval.command(short_help="Evaluate the predictions in files.")

@@ -249,8 +249,8 @@ class Options:
     min_recall: float | None = _decision("A limit. Alone, it maximizes precision.", "RATE", values.number)
     calibration: bool = _decision("Also report calibration, in bins of equal size.")
     worst: int | None = _option(
-        "evaluate",
-        "With --id, list so many mistakes for each label. [default: 10]",
+        "evaluate rows",
+        "With --id, list so many mistakes for each label. [default: 10; in a monitor, 20 rows in all]",
         "K",
         values.whole_number(1, 10_000),
         section="Decisions",
@@ -281,6 +281,9 @@ class Options:
         "COL=EDGES",
         values.ranges,
         repeat="flag",
+    )
+    slice: tuple[str, ...] = _grouping(
+        "rows", "Only the rows with this value, as in country=DE. It may repeat.", "COL=VALUE", default=()
     )
     cross: bool = _grouping(_CONFIGURABLE, "Also report each pair of those columns.")
     time: str | None = _grouping(
@@ -440,6 +443,7 @@ class Options:
     source: str | None = _other(
         "delete", "Delete what this file, or this source of a state, brought.", "NAME"
     )
+    all: bool = _other("incidents", "Also list the incidents that have resolved.")
     before: str | None = _other("compact", "Fold the panes that ended by this date or time.", "TIME")
     no_settle: bool = _other("ingest check", "Leave the new panes provisional, and the cache as it is.")
     settle_after: float | None = _other(

@@ -1,7 +1,7 @@
 """`Monitor`: predictions and labels, kept in one database that many processes share."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import tzinfo
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ from streameval.core.evaluator import engine_of, evaluator_with_state
 from streameval.core.notes import Note
 from streameval.errors import InputError, warn
 from streameval.inputs import settings
-from streameval.monitoring.alerts import checking, records
+from streameval.monitoring.alerts import checking, metric_history, records
 from streameval.monitoring.alerts.incident import Incident
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.recipients import recipients_of
@@ -32,6 +32,7 @@ from streameval.monitoring.store.locations import Location, copy_monitor, databa
 from streameval.monitoring.store.panes import Pane, any_provisional, by_window, period_of
 from streameval.monitoring.store.status import Status, read_status
 from streameval.monitoring.store.store import Store, windowed_of
+from streameval.monitoring.store.worst_rows import LabelledRows, worst_rows
 from streameval.monitoring.store.writing import OnConflict
 from streameval.output.results import Results
 from streameval.report import Report
@@ -327,6 +328,7 @@ class Monitor:
         *,
         notify: str | Iterable[str] = (),
         link: str | None = None,
+        history: bool = True,
     ) -> list[Incident]:
         """Look for failures in the feeds and in every recent version of the model, and update the incidents.
 
@@ -341,11 +343,14 @@ class Monitor:
             min_effect: A smaller change in the metric is no finding.
             notify: Apprise URLs, each of which gets a message when an incident opens and when it resolves.
             link: The dashboard's address, for the link in those messages.
+            history: Also bring the table `metric_history` up to date, which rereads each window that changed.
         """
         layout, recipients = self._store.current_layout(), recipients_of(notify)
         window = checking.default_window(layout) if size is None else size
         options = AlertOptions(window, reference, key, alpha, min_effect)
         result = checking.check(self._store, options, layout.tick("at", at), recipients, link)
+        if history:
+            metric_history.refresh(self._store, window)
         for failure in result.failures:
             warn(failure)
         return result.open
@@ -357,6 +362,23 @@ class Monitor:
     def acknowledge(self, id: int) -> Incident:
         """Record that someone knows of an incident, and return it. It stays open until it is mended."""
         return records.acknowledge(self._store, id)
+
+    def rows(
+        self,
+        *,
+        start: Any = None,
+        end: Any = None,
+        by: Mapping[str, Any] | None = None,
+        worst: int = 20,
+        model_version: str | None = None,
+    ) -> LabelledRows:
+        """Return the `worst` labelled rows by log loss, from `start` up to `end`, with their ids.
+
+        `by` chooses a slice, as in `{"country": "DE"}`. Raw scores have no loss, so each label's worst rows
+        take turns.
+        """
+        with self._store.reading(model_version) as history:
+            return worst_rows(history, start, end, by, worst)
 
     def drift(
         self, reference: Any, start: Any = None, end: Any = None, *, model_version: str | None = None

@@ -50,7 +50,6 @@ def check(
     settings change, this one stores nothing. A new incident that `may_open` rejects waits for a later check.
     """
     link = checked_link(link)
-    outbox.register(store, recipients)
     _withdraw_from_dropped_columns(store, now)
     with store.database.reading() as session:
         layout, revisions = store.layout_in(session), _revisions(session)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from streameval._text import show
+from streameval.inputs.slices import component_slices
 from streameval.inputs.times import moment_text
 from streameval.statistics.findings.finding import Kind
 
@@ -44,6 +45,11 @@ class Incident:
     acknowledged: datetime | None = None
     # What later checks need to know of it, as values that JSON can hold. Only tracking.py looks inside.
     _memo: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def by(self) -> dict[str, Any]:
+        """Its slice as a value for each column, which `Monitor.rows` takes. It is empty for all rows."""
+        return {} if self.column is None else dict(component_slices((self.column, self.value)))
 
     def __str__(self) -> str:
         events = {"opened": self.opened, "acknowledged": self.acknowledged, "resolved": self.resolved}

@@ -7,7 +7,6 @@ from urllib.parse import quote, urlencode, urlsplit
 from streameval._formatting import format_estimate
 from streameval._text import printable
 from streameval.errors import InputError
-from streameval.inputs.slices import component_slices
 from streameval.inputs.times import moment_text
 from streameval.monitoring.alerts.incident import Incident, minute_text
 from streameval.monitoring.store.incidents import Event
@@ -83,7 +82,5 @@ def _link_to(incident: Incident, layout: Layout, link: str) -> str:
         query["key"] = incident.key
     if incident.model_version is not None:
         query["model_version"] = incident.model_version
-    if incident.column is not None:
-        for column, value in component_slices((incident.column, incident.value)):
-            query[f"by.{column}"] = "" if value is None else str(value)
-    return f"{link}?{urlencode(query)}"
+    query |= {f"by.{column}": value or "" for column, value in incident.by.items()}
+    return f"{link}?{urlencode(query)}#incident-{incident.id}"

@@ -24,7 +24,7 @@ LEASE_SECONDS = 300  # Far longer than Apprise waits for a service.
 _table = schema.recipients
 
 
-def register(store: Store, recipients: Sequence[Recipient]) -> None:
+def _register(store: Store, recipients: Sequence[Recipient]) -> None:
     """Record the recipients that are new. They will hear of the incidents that are open now or open later."""
 
     def new_digests(session: Session) -> set[bytes]:
@@ -41,6 +41,8 @@ def register(store: Store, recipients: Sequence[Recipient]) -> None:
 
 def deliver(store: Store, recipients: Sequence[Recipient], link: str | None) -> list[str]:
     """Send the messages that are due, and return a note for each recipient that could not be reached."""
+    if recipients:
+        _register(store, recipients)
     return [
         f"A message to {recipient} could not be delivered. The next check tries again."
         for recipient in recipients

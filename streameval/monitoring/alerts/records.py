@@ -75,21 +75,35 @@ def last_check(session: Session) -> int | None:
     return session.facts.get("last_check")
 
 
+def count_open(session: Session) -> int:
+    return session.count(incidents, IS_OPEN)
+
+
+def read_incident(store: Store, incident_id: object) -> Incident:
+    """Return the incident with a user's id, or raise if there is none."""
+    with store.database.reading() as session:
+        (incident,) = select_incidents(session, store.layout_in(session), _has_id(session, incident_id))
+    return incident
+
+
 def acknowledge(store: Store, incident_id: object) -> Incident:
     """Record that someone knows of an incident, and return it. A repeat keeps the first time."""
-    if not isinstance(incident_id, Integral) or isinstance(incident_id, bool):
-        raise settings.setting_error("id", incident_id, "the number of an incident, such as 3")
     with store.database.writing() as session:
-        if not 1 <= int(incident_id) <= _last_id(session):
-            raise InputError(
-                f"The monitor has no incident {incident_id}.\nList its incidents to see their ids."
-            )
-        is_this = incidents.c.id == int(incident_id)
-        unacknowledged = incidents.update().where(is_this, incidents.c.acknowledged.is_(None))
+        unacknowledged = incidents.update().where(
+            _has_id(session, incident_id), incidents.c.acknowledged.is_(None)
+        )
         # Taking a tick also moves the clock, until which pages are cached.
         session.execute(unacknowledged.values(acknowledged=session.take_ticks()))
-        (incident,) = select_incidents(session, store.layout_in(session), is_this)
-    return incident
+    return read_incident(store, incident_id)
+
+
+def _has_id(session: Session, incident_id: object) -> Expression:
+    """Return the condition that picks the incident with a user's id, or raise if there is none."""
+    if not isinstance(incident_id, Integral) or isinstance(incident_id, bool):
+        raise settings.setting_error("id", incident_id, "the number of an incident, such as 3")
+    if not 1 <= int(incident_id) <= _last_id(session):
+        raise InputError(f"The monitor has no incident {incident_id}.\nList its incidents to see their ids.")
+    return incidents.c.id == int(incident_id)
 
 
 def _last_id(session: Session) -> int:

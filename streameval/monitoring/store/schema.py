@@ -234,7 +234,7 @@ metric_history = Table(
     _required("slices", Text),
     _required("key", Text),
     Column("value", Double),
-    _required("row_count", BigInteger),
+    Column("row_count", BigInteger),
     _required("provisional", Boolean),
     Index("metric_history_by_window", "model_version", "window_length", "time"),
 )
