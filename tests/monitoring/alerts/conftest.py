@@ -1,0 +1,34 @@
+import pytest
+
+import streameval as se
+from tests.monitoring.alerts.outage import broken_monitor, listening
+
+
+@pytest.fixture(scope="session")
+def broken_original(tmp_path_factory):
+    with broken_monitor(tmp_path_factory.mktemp("broken") / "original.db") as monitor:
+        yield monitor
+
+
+@pytest.fixture
+def broken(broken_original, new_location):
+    """A monitor that has a broken slice and has never been checked, in each kind of database in turn."""
+    broken_original.copy(location := new_location())
+    with se.Monitor(location) as monitor:
+        yield monitor
+
+
+@pytest.fixture
+def broken_file(broken_original, tmp_path):
+    """The same in SQLite only, for a test that does not depend on the database."""
+    broken_original.copy(tmp_path / "fraud.db")
+    with se.Monitor(tmp_path / "fraud.db") as monitor:
+        yield monitor
+
+
+@pytest.fixture
+def webhook(monkeypatch):
+    pytest.importorskip("apprise")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with listening() as webhook:
+        yield webhook
