@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from urllib.parse import parse_qs
 
 from streameval._extras import needs_extra
@@ -46,9 +47,7 @@ class Recipient:
         if self._name == "Pager Duty" and "action" not in chosen:  # By default, a resolution would page too.
             vars(service)["action"] = "map"
         self._apprise = apprise.Apprise(service, asset)
-        self.digest = hashlib.pbkdf2_hmac(
-            "sha256", url.encode(errors="replace"), b"streameval", _DIGEST_ROUNDS
-        )
+        self.digest = _digest(url)
 
     def send(self, message: Message) -> bool:
         """Send a message, and return whether the service took it."""
@@ -91,6 +90,11 @@ class Recipient:
 
     def __str__(self) -> str:
         return f"URL {self._position} ({self._name})"
+
+
+@lru_cache(maxsize=64)
+def _digest(url: str) -> bytes:
+    return hashlib.pbkdf2_hmac("sha256", url.encode(errors="replace"), b"streameval", _DIGEST_ROUNDS)
 
 
 def recipients_of(urls: object) -> list[Recipient]:

@@ -1,12 +1,16 @@
 import pytest
 
 import streameval as se
+from streameval.monitoring.alerts import metric_history
+from streameval.monitoring.store.store import Store
 from tests.monitoring.alerts.outage import broken_monitor, listening
+from tests.monitoring.store.traffic import location_of
 
 
 @pytest.fixture(scope="session")
 def broken_original(tmp_path_factory):
     with broken_monitor(tmp_path_factory.mktemp("broken") / "original.db") as monitor:
+        metric_history.refresh(Store(location_of(monitor)), "1d")  # So that no test's first check has to.
         yield monitor
 
 

@@ -9,4 +9,4 @@ def check_once(location, at, url, barrier):
     warnings.simplefilter("ignore")
     with se.Monitor(location) as monitor:
         barrier.wait(120)
-        monitor.check(at=at, notify=url, link="https://monitor.invalid/fraud")
+        monitor.check(at=at, notify=url, link="https://monitor.invalid/fraud", history=False)

@@ -76,7 +76,7 @@ def test_an_acknowledgement_during_a_check_is_kept(broken_file, meanwhile):
     broken_file.check(at=FOUND_AT)
     mend(broken_file)
     meanwhile(lambda: broken_file.acknowledge(1))
-    broken_file.check(at=MENDED_AT)
+    broken_file.check(at=MENDED_AT, history=False)
     (incident,) = broken_file.incidents()
     assert None not in (incident.resolved, incident.acknowledged)
 

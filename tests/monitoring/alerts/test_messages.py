@@ -87,9 +87,11 @@ def test_a_recipient_that_was_down_catches_up_in_order_and_holds_up_no_other(bro
             broken_file.check(at=FOUND_AT, notify=urls)
         assert webhook.events == BOTH[:1]
         mend(broken_file)
-        broken_file.check(at=MENDED_AT)  # A check that notifies nobody must not use the message up.
+        broken_file.check(
+            at=MENDED_AT, history=False
+        )  # A check that notifies nobody must not use the message up.
         down.status = 200
-        broken_file.check(at=MENDED_AT, notify=urls)
+        broken_file.check(at=MENDED_AT, notify=urls, history=False)
         assert down.events == webhook.events == BOTH
     broken_file.close()
     assert "secret-path" not in caplog.text + str(caught[0].message)
@@ -159,7 +161,7 @@ def test_a_slice_value_stays_text_in_every_format(broken_file, redirected):
 def test_pagerduty_resolves_the_alert_that_was_triggered(broken_file, redirected):
     broken_file.check(at=FOUND_AT, notify="pagerduty://integration@key")
     mend(broken_file)
-    broken_file.check(at=MENDED_AT, notify="pagerduty://integration@key")
+    broken_file.check(at=MENDED_AT, notify="pagerduty://integration@key", history=False)
     trigger, resolve = redirected.messages
     assert (trigger["event_action"], resolve["event_action"]) == ("trigger", "resolve")
     assert trigger["dedup_key"] == resolve["dedup_key"]
