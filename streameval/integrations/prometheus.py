@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -13,12 +13,14 @@ from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import Evaluator
 from streameval.core.wrapping import JoinerBase
 from streameval.inputs import settings
+from streameval.inputs.slices import SliceKey
 from streameval.registry.metrics import Scale, describe
 from streameval.report import Report
 from streameval.slicing.slice_names import slice_labels
 from streameval.slicing.sliced_report import SlicedReport
+from streameval.slicing.timeline import ALL_ROWS
 from streameval.statistics.comparison.differences import reports_with_differences
-from streameval.statistics.findings.finding import Findings
+from streameval.statistics.findings.finding import Finding, Findings, slice_of
 
 with needs_extra("prometheus"):
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -61,36 +63,60 @@ class Collector:
         return metric_families(source, self._prefix)
 
 
-def metric_families(source: object, prefix: str) -> Iterator[MetricFamily]:
-    """Return the metrics of an accumulator, of what `compute` gave, or of some findings."""
+def metric_families(
+    source: object, prefix: str, *, slice_keys: Collection[str] | None = None, has_counters: bool = True
+) -> Iterator[MetricFamily]:
+    """Return the metrics of an accumulator, of what `compute` gave, or of some findings.
+
+    Args:
+        source: The accumulator, result or findings.
+        prefix: The start of every metric's name.
+        slice_keys: The keys to give for each slice, or None for all. All rows together have every key.
+        has_counters: Whether tallies are counters. If rows can be deleted, they must be gauges.
+    """
     if isinstance(source, Accumulator):
         # A user's `compute` may change the accumulator, which must not happen during another thread's update.
         source = (source if isinstance(source, Evaluator | JoinerBase) else source.copy()).compute()
     if isinstance(source, Findings):
-        return _finding_families(source, prefix)
-    return _report_families(list(_labelled_reports(source)), prefix)
+        count = GaugeMetricFamily(f"{prefix}_findings", "How many findings there are.", len(source))
+        return iter([count, finding_family(source, prefix)])
+    return _report_families(list(_labelled_reports(source)), prefix, slice_keys, has_counters)
 
 
-def _finding_families(findings: Findings, prefix: str) -> Iterator[MetricFamily]:
-    yield GaugeMetricFamily(f"{prefix}_findings", "How many findings there are.", len(findings))
+def finding_family(findings: Sequence[Finding], prefix: str) -> MetricFamily:
+    """Return a gauge with a sample for each finding. Of two with the same labels, it keeps the first."""
     family = GaugeMetricFamily(f"{prefix}_finding", "A finding's observed value less the expected one.")
-    slices = iter(slice_labels((item.column, item.value) for item in findings if item.column is not None))
+    labels_by_slice, added = labels_of_slices(map(slice_of, findings)), set()
     for finding in findings:
-        labels = {"key": escape_surrogates(finding.key)}
-        if finding.column is not None:
-            labels["column"], labels["value"] = next(slices)
-        family.add_sample(family.name, labels, finding.observed - finding.expected)
-    yield family
+        if (identity := (finding.kind, finding.key, slice_of(finding))) not in added:
+            added.add(identity)
+            labels = {"kind": finding.kind, "key": escape_surrogates(finding.key)}
+            labels |= labels_by_slice[slice_of(finding)]
+            family.add_sample(family.name, labels, finding.observed - finding.expected)
+    return family
 
 
-def _report_families(reports: list[tuple[dict[str, str], Report]], prefix: str) -> Iterator[MetricFamily]:
+def labels_of_slices(keys: Iterable[SliceKey]) -> dict[SliceKey, dict[str, str]]:
+    """Return the Prometheus labels of each of these slices, which may repeat, and of all rows."""
+    slices = [key for key in dict.fromkeys(keys) if key != ALL_ROWS]
+    labels = ({"column": column, "value": value} for column, value in slice_labels(slices))
+    return {ALL_ROWS: {}, **dict(zip(slices, labels, strict=True))}
+
+
+def _report_families(
+    reports: list[tuple[dict[str, str], Report]],
+    prefix: str,
+    slice_keys: Collection[str] | None,
+    has_counters: bool,
+) -> Iterator[MetricFamily]:
     families: dict[str, MetricFamily] = {}
     names = _metric_names({key for _, report in reports for key in report})
     for labels, report in reports:
         for key, value in report.items():
-            if not isinstance(value, Real):
+            is_wanted = slice_keys is None or key in slice_keys or "column" not in labels
+            if not is_wanted or not isinstance(value, Real):
                 continue
-            is_counter = describe(key).scale is Scale.TOTAL
+            is_counter = has_counters and describe(key).scale is Scale.TOTAL
             bounds = zip(("_lower_bound", "_upper_bound"), report.bounds.get(key, ()), strict=False)
             interval = zip(("_interval_low", "_interval_high"), report.intervals.get(key, ()), strict=False)
             for suffix, number in [("", value), *bounds, *interval]:
@@ -104,13 +130,9 @@ def _report_families(reports: list[tuple[dict[str, str], Report]], prefix: str) 
 
 def _labelled_reports(result: object) -> Iterator[tuple[dict[str, str], Report]]:
     """Yield each model's report on all rows and on each slice, after its Prometheus labels."""
-    groups: list[tuple[dict[str, str], object]] = [({}, result)]
-    if isinstance(result, SlicedReport):
-        groups = [({}, result.overall)]
-        for (column, value), of_slice in zip(slice_labels(result), result.values(), strict=True):
-            groups.append(({"column": column, "value": value}, of_slice))
-    for labels, group in groups:
-        for model, report in reports_with_differences(group).items():
+    groups = {ALL_ROWS: result.overall, **result} if isinstance(result, SlicedReport) else {ALL_ROWS: result}
+    for key, labels in labels_of_slices(groups).items():
+        for model, report in reports_with_differences(groups[key]).items():
             yield labels if model is None else labels | {"model": escape_surrogates(model)}, report
 
 
