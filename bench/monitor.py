@@ -1,4 +1,4 @@
-"""The monitor's store on both databases: ingest, size on disk, the dashboard, and what history costs."""
+"""The monitor on both databases: ingest, size on disk, the dashboard, a scrape, and what history costs."""
 
 import contextlib
 import sqlite3
@@ -19,10 +19,11 @@ import psycopg
 import streameval as se
 from bench.measure import Row, best_times, race, speed_ratio
 from tests import postgres
-from tests.monitoring.service.serving import ask, serving
+from tests.monitoring.service.serving import ask, serving, wait_for_steps
 from tests.statistics.findings.fraud import DAY, fraud
 
 START, BATCH = 1_735_689_600, 1 << 17
+LAST_RELEASE = "0c0377b"  # The commit of 0.2.0.
 BY = ["--by", "country", "--by", "device", "--by", "app", "--cross"]
 COLUMNS = ["--label", "y", "--score", "p", "--time", "ts"]
 
@@ -191,21 +192,68 @@ def dashboard(folder: Path, database: Database) -> Iterator[Row]:
 
     with serving(path) as (address, _):
 
-        def load() -> float:
+        def load(view: str) -> float:
             start = time.perf_counter()
-            assert ask(address)[0] == 200
+            assert ask(f"{address}/{view}")[0] == 200
             return time.perf_counter() - start
 
+        first = load("")
+        wait_for_steps(address)
         timings = {
-            "The dashboard of 14 days by 131 slices, the server's first page": load(),
-            "The same, after 100 new rows": min(new_rows() or load() for _ in range(3)),
-            "The same, with no new rows": min(load() for _ in range(3)),
+            "The dashboard of 14 days by 131 slices, asked for as the server starts": first,
+            "The same, after 100 new rows": min(new_rows() or load("") for _ in range(3)),
+            "The same, drawn again on request": min(new_rows() or load("?window=1d") for _ in range(3)),
         }
     for work, ours in timings.items():
         peer, holds = f"`evaluate --html`: {theirs * 1e3:,.0f} ms", 5 * ours <= theirs or ours < 1.2
         yield Row(
             work, f"{ours * 1e3:,.0f} ms", "5x faster, or about 1 s", holds, peer, speed_ratio(ours, theirs)
         )
+
+
+def scrape(folder: Path, database: Database) -> Iterator[Row]:
+    """Scrape this release and the last, each with its own monitor of the same rows, as new rows come."""
+    archive = subprocess.check_output(
+        ["git", "archive", LAST_RELEASE, "streameval"], cwd=Path(__file__).parents[1]
+    )
+    (old := folder / "last release").mkdir()
+    subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
+    program = f"import sys; sys.path.insert(0, {str(old)!r}); import streameval.cli; streameval.cli.main()"
+    rows = traffic(30_000, 10)
+    rows["shop"] = np.random.default_rng(0).integers(0, 1000, len(rows)).astype(str)
+    rows.to_parquet(file := folder / "shops.parquet")
+    ours, theirs = database.new_location(), database.new_location()
+    for location, start in ((ours, ["-m", "streameval"]), (theirs, ["-c", program])):
+        for words in (
+            ["init", location, "--by", "shop", "--step", "1d", "--ttl", "2d"],
+            ["ingest", location, file, "--id", "id", "--label-time", "ts", *COLUMNS],
+        ):
+            subprocess.run([sys.executable, *start, "monitor", *words], check=True, capture_output=True)
+    numbers, last, series = count(), rows.iloc[-1], {}
+
+    def scraped(address: str) -> float:
+        body = {"ids": [next(numbers)], "scores": [0.5], "time": int(last.ts), "by": {"shop": last.shop}}
+        assert ask(f"{address}/predictions", body)[0] == 200
+        start = time.perf_counter()
+        status, text = ask(f"{address}/metrics")
+        took = time.perf_counter() - start
+        assert (status, text.count("\nstreameval_roc_auc{")) == (200, 1000)
+        series[address] = sum(not line.startswith("#") for line in text.splitlines())
+        return took
+
+    with serving(ours) as (new_address, _), serving(theirs, program=program) as (old_address, _):
+        wait_for_steps(new_address)
+        ask(old_address)  # This waits until it has drawn its first page, which would slow its scrapes.
+        rounds = [(scraped(new_address), scraped(old_address)) for _ in range(3)]
+    new_time, old_time = map(min, zip(*rounds, strict=True))
+    yield Row(
+        "A scrape of `/metrics` with 1,000 slices, after a new row",
+        f"{new_time * 1e3:,.0f} ms, {series[new_address]:,} series",
+        "10x faster",
+        10 * new_time < old_time,
+        f"0.2.0: {old_time * 1e3:,.0f} ms, {series[old_address]:,} series",
+        speed_ratio(new_time, old_time),
+    )
 
 
 def history(folder: Path, database: Database) -> Iterator[Row]:
@@ -267,3 +315,4 @@ def all_rows() -> Iterator[Row]:
         for part in (by_id, sparse_year, history):
             yield from rows_of(part, on_postgres=on_postgres)
     yield from rows_of(dashboard, on_postgres=False)
+    yield from rows_of(scrape, on_postgres=False)

@@ -1,6 +1,5 @@
 global:
-  scrape_interval: 1m
-  scrape_timeout: 50s
+  scrape_interval: 1m # The service refreshes its metrics once a minute.
   evaluation_interval: 1m
 rule_files:
   - alerts.yml

@@ -3,21 +3,21 @@
 import os
 import secrets
 import signal
+import socket
 from pathlib import Path
-from threading import Thread
 from typing import TYPE_CHECKING
 
 import click
 
 from streameval._text import pluralize
-from streameval.cli import parsing
+from streameval.cli import alerts, parsing
 from streameval.cli.terminal import CommandError, finish, progress_bar
 from streameval.evaluation import conclusions
 from streameval.evaluation.decisions import decision_sections
 from streameval.evaluation.options import Options, misuse
 from streameval.evaluation.wording import with_flags
-from streameval.inputs import times
 from streameval.slicing.selection import overall_result
+from streameval.slicing.windowed import Duration
 
 if TYPE_CHECKING:
     from streameval.monitoring.monitor import Monitor
@@ -211,12 +211,14 @@ def copy(source_database: str, target: str, options: Options) -> None:
 @monitor.command(short_help="Take rows over HTTP, and serve the dashboard and /metrics.")
 @_database
 def serve(database: str, options: Options) -> None:
-    """Take POST /predictions and /labels, and serve the dashboard, /report, /metrics and /health.
+    """Take rows over HTTP, check for incidents every minute, and serve the dashboard and /metrics.
 
     Every route but /health needs the token in the environment variable STREAMEVAL_TOKEN. If that is not set,
-    the service makes a token, and prints an address that holds it. The default --reference is 7d.
+    the service makes a token, and prints an address that holds it. The default --reference is 7d, and the
+    default --link is the address that it listens on.
     """
-    from streameval.monitoring.report import Query, checked_key
+    from streameval.monitoring.alerts.messages import checked_link
+    from streameval.monitoring.alerts.options import AlertOptions
     from streameval.monitoring.service import app, guards, server
 
     chosen_token, store = os.environ.get("STREAMEVAL_TOKEN", "").strip(), _store(database)
@@ -226,16 +228,23 @@ def serve(database: str, options: Options) -> None:
         problem = f"Other machines could reach {options.host!r}, so it needs a token."
         raise CommandError(f"{problem}\nDrop --no-token.")
     token = None if options.no_token else chosen_token or secrets.token_hex(24)
-    key = checked_key(layout := store.current_layout(), options.key)
-    query = Query(_window(layout, options), reference=options.reference or "7d", key=key)
-    app.check(store, query)
+    names = "reference", "key", "alpha", "min_effect"
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
+    service = app.Service(
+        store,
+        AlertOptions(_window(store.current_layout(), options), **given),
+        title=options.title,
+        settle_after=options.settle_after,
+        slice_keys=options.metrics,
+        recipients=alerts.notify_recipients(options),
+    )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    Thread(
-        target=app.settle_forever, args=(store, query, options.title, options.settle_after), daemon=True
-    ).start()
     host = f"[{options.host}]" if ":" in options.host else options.host
 
-    def announce(port: int) -> None:
+    def start(port: int) -> None:
+        reachable_host = socket.gethostname() if options.host in ("0.0.0.0", "::", "*", "") else host
+        service.link = checked_link(options.link or f"http://{reachable_host}:{port}")
+        service.worker.start()
         if options.no_token or chosen_token:
             click.echo(f"Listening on http://{host}:{port}")
         else:
@@ -244,9 +253,7 @@ def serve(database: str, options: Options) -> None:
             click.echo(note, err=True)
 
     try:
-        server.serve(
-            app.application(store, query, token, options.title), options.host, options.port, announce
-        )
+        server.serve(app.application(service, token), options.host, options.port, start)
     except (OSError, ValueError) as error:
         problem = f"Cannot listen on {host}:{options.port} ({error})."
         raise CommandError(f"{problem}\nPass another --port or --host.") from error
@@ -264,7 +271,8 @@ def _monitor(location: str) -> "Monitor":
     return Monitor(location)
 
 
-def _window(layout: "Layout", options: Options) -> float | str:
-    """Return the length of a window. By default it is a day, or one pane if panes do not divide a day."""
-    step = layout.step
-    return options.window or (step if 86_400 % times.max_seconds(step) else "1d")
+def _window(layout: "Layout", options: Options) -> Duration:
+    """Return the length of a window."""
+    from streameval.monitoring.alerts.checking import default_window
+
+    return options.window or default_window(layout)

@@ -1,10 +1,9 @@
-"""The service's routes, and the loop that settles the monitor meanwhile.
+"""The service's routes. A request's parameters override the query that the command's options give."""
 
-`defaults` is the query that the command's options give. A request's parameters override it.
-"""
-
-import logging
-import time
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -13,69 +12,76 @@ from streameval._extras import needs_extra
 with needs_extra("serve"):
     from flask import Flask, Response, request
     from flask.typing import ResponseReturnValue
-    from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-    from werkzeug.exceptions import HTTPException
+    from prometheus_client import CONTENT_TYPE_LATEST
+    from werkzeug.exceptions import HTTPException, ServiceUnavailable
 
-    from streameval.monitoring.service import guards, intake
-    from streameval.monitoring.service.dashboard import dashboard_page, parse_query
-    from streameval.monitoring.service.metrics import MonitorCollector
+    from streameval.monitoring.service import guards, incidents, intake, rows
+    from streameval.monitoring.service.background import Service
+    from streameval.monitoring.service.dashboard import parse_query
+    from streameval.monitoring.service.server import THREADS
     from streameval.monitoring.service.wording import for_clients
 
 from streameval.errors import Error, FormatError, InputError, StoreError, message_of
-from streameval.inputs import times
-from streameval.monitoring.report import Query, monitor_results
-from streameval.monitoring.store import settling
-from streameval.monitoring.store.panes import by_window
-from streameval.monitoring.store.store import Store
-from streameval.slicing.timeline import pane_after_reference
-from streameval.slicing.windowed import pane_range_between
+from streameval.monitoring.report import monitor_results
 
-_SETTLE_EVERY_SECONDS = 60.0
-_LOG = logging.getLogger("streameval.monitoring.service")
+__all__ = ["Service", "application"]
+
+_MAX_SLOW_REQUESTS = THREADS // 2  # The other threads stay free for rows, scrapes and the prepared page.
 
 
-def check(store: Store, defaults: Query) -> None:
-    """Raise at startup if the default window or reference would make every search for findings fail."""
-    layout = store.current_layout()
-    by_window(layout, defaults.window, [])  # This refuses a window that would cut the panes.
-    windows = layout.windows(defaults.window)
-    if isinstance(defaults.reference, str):
-        pane_after_reference(windows, 0, defaults.reference)
-    else:
-        start, end = defaults.reference
-        pane_range_between(windows, windows.empty, start, end, of="The reference's ")
-
-
-def application(store: Store, defaults: Query, token: str | None, title: str | None = None) -> Flask:
+def application(service: Service, token: str | None) -> Flask:
     """Return the Flask app of a monitor. Without a `token`, it answers only to loopback host names."""
+    store, form_secret = service.store, token or secrets.token_hex(24)
+    slow_request = partial(_slow_request, threading.Semaphore(_MAX_SLOW_REQUESTS))
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = intake.MAX_BODY_BYTES
     app.before_request(partial(guards.authorize, token))
     app.after_request(guards.add_security_headers)
-    app.add_url_rule("/predictions", "predictions", partial(intake.post_predictions, store), methods=["POST"])
-    app.add_url_rule("/labels", "labels", partial(intake.post_labels, store), methods=["POST"])
+    for method, rule, view in (
+        ("POST", "/predictions", partial(intake.post_predictions, store)),
+        ("POST", "/labels", partial(intake.post_labels, store)),
+        ("GET", "/incidents", partial(incidents.get_incidents, store)),
+        ("POST", "/incidents/<int:incident_id>/acknowledge", partial(incidents.post_acknowledgement, store)),
+        ("POST", guards.FORM_PATH, partial(incidents.post_form, store, form_secret)),
+    ):
+        app.add_url_rule(rule, rule, view, methods=[method])
 
     @app.get("/")
-    def page() -> ResponseReturnValue:
-        return dashboard_page(store, defaults, request.args.to_dict(), request.host_url, title)
+    def dashboard() -> ResponseReturnValue:
+        page = service.dashboard.prepared
+        is_prepared = not request.args and "page" not in service.worker.overdue_steps()
+        if page is None or not is_prepared:
+            with slow_request():
+                page = service.dashboard.page(request.args.to_dict(), request.host_url)
+        return page.with_live_part(incidents.live_part(service, page, form_secret)), page.status
 
     @app.get("/report")
+    @slow_request()
     def report() -> Response:
-        results = monitor_results(
-            store, parse_query(store.current_layout(), defaults, request.args.to_dict())
-        )
-        return Response(replace(results, wording=for_clients).to_json(), mimetype="application/json")
+        query = parse_query(store.current_layout(), service.defaults, request.args.to_dict())
+        text = replace(monitor_results(store, query), wording=for_clients).to_json()
+        return Response(text, mimetype="application/json")
+
+    @app.get("/rows")
+    @slow_request()
+    def worst_rows() -> Response:
+        return Response(rows.read_rows(store, request.args.to_dict()).to_json(), mimetype="application/json")
+
+    @app.get("/rows.html")
+    @slow_request()
+    def worst_rows_page() -> str:
+        return rows.rows_page(store, request.args.to_dict())
 
     @app.get("/metrics")
     def metrics() -> Response:
-        collector = MonitorCollector(store, defaults, request.args.getlist("name[]"))
-        return Response(generate_latest(collector), content_type=CONTENT_TYPE_LATEST)
+        return Response(service.scrape(request.args.getlist("name[]")), content_type=CONTENT_TYPE_LATEST)
 
     @app.get("/health")
     def health() -> ResponseReturnValue:
         try:
             with store.database.reading():
-                return {"status": "ok"}, 200
+                # A replica whose worker is stuck still takes rows, so a load balancer should keep it.
+                return {"status": "degraded" if service.worker.overdue_steps() else "ok"}, 200
         except Error:  # This route needs no token, so it gives no reason.
             return {"status": "failing"}, 503
 
@@ -83,6 +89,18 @@ def application(store: Store, defaults: Query, token: str | None, title: str | N
     for error_type, status in ((InputError, 400), (StoreError, 503), (FormatError, 500)):
         app.register_error_handler(error_type, partial(_library_error_as_json, status))
     return app
+
+
+@contextmanager
+def _slow_request(room: threading.Semaphore) -> Iterator[None]:
+    """Take a place among the requests that may be slow, or refuse the request if there is none."""
+    if not room.acquire(blocking=False):
+        problem = f"The service is working on {_MAX_SLOW_REQUESTS} pages and reports already."
+        raise ServiceUnavailable(f"{problem}\nTry again in a few seconds.", retry_after=5)
+    try:
+        yield
+    finally:
+        room.release()
 
 
 def _http_error_as_json(error: HTTPException) -> ResponseReturnValue:
@@ -93,21 +111,3 @@ def _http_error_as_json(error: HTTPException) -> ResponseReturnValue:
 
 def _library_error_as_json(status: int, error: Error) -> ResponseReturnValue:
     return {"error": for_clients(message_of(error))}, status
-
-
-def settle_forever(store: Store, defaults: Query, title: str | None, settle_after: float | None) -> None:
-    """Settle the monitor every minute, forever. Draw the dashboard once too, so that the first visit is fast.
-
-    With `settle_after`, the panes that ended that many seconds ago settle, whatever the watermark is.
-    """
-    has_drawn = False
-    while True:
-        try:
-            until = None if settle_after is None else times.ticks_ago(settle_after)
-            settling.settle(store, until)
-            if not has_drawn:
-                dashboard_page(store, defaults, {}, "", title)
-                has_drawn = True
-        except Exception as error:  # The loop must outlive any one failure.
-            _LOG.error("Could not settle. %s", error, exc_info=not isinstance(error, Error))
-        time.sleep(_SETTLE_EVERY_SECONDS)

@@ -16,6 +16,7 @@ _SECURITY_HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+FORM_PATH = "/acknowledge"  # The one route that a browser may post to.
 
 
 def is_loopback(host: str | None) -> bool:
@@ -40,16 +41,34 @@ def authorize(token: str | None) -> Response | None:
             "printed, or give the token as the password."
         )
         raise Unauthorized(advice, www_authenticate=WWWAuthenticate("basic", {"realm": "streameval"}))
-    # Browsers send an Origin with each POST, and no page of ours posts.
-    if request.method == "POST" and "Origin" in request.headers:
-        abort(403, "A web page may not post here. Send rows from your server.")
+    # Browsers send an Origin with each POST. The dashboard's form has a guard of its own.
+    if request.method == "POST" and request.path != FORM_PATH and "Origin" in request.headers:
+        abort(403, "A web page may not post here. Send the request from your server.")
     return None
 
 
+def form_signature(secret: str, incident_id: object) -> str:
+    """Return the hidden field of the form that acknowledges an incident.
+
+    A browser adds its cookie or password to any page's POST, but lets no other page read this from ours.
+    Unlike a comparison of Origin with Host, it also works behind a proxy that rewrites the Host.
+    """
+    return hmac.new(os.fsencode(secret), f"acknowledge {incident_id}".encode(), "sha256").hexdigest()
+
+
+def require_our_form(secret: str) -> None:
+    """Abort the current request unless it is from the dashboard's form for the incident that it names."""
+    signature = form_signature(secret, request.form.get("id", ""))
+    is_from_elsewhere = request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin"
+    if is_from_elsewhere or not _matches(request.form.get("signature", "").encode(), signature):
+        abort(403, "This did not come from the dashboard's button. Reload the dashboard, and try again.")
+
+
 def _has_credentials(token: str) -> bool:
-    """Return whether the request has the token as a bearer token or password, or only reads with a cookie."""
+    """Return whether the request has the token as a bearer token or password, or a cookie that suffices."""
     cookie = request.cookies.get(_cookie_name(), "")
-    if request.method in ("GET", "HEAD") and _matches(cookie.encode(), _cookie_value(token)):
+    cookie_suffices = request.method in ("GET", "HEAD") or request.path == FORM_PATH
+    if cookie_suffices and _matches(cookie.encode(), _cookie_value(token)):
         return True
     # Werkzeug would take a bearer token with an "=" inside for a list of parameters.
     scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
@@ -76,7 +95,7 @@ def _cookie_name() -> str:
 
 
 def _cookie_value(token: str) -> str:
-    """Return a secret that only allows reading, since browsers send a cookie to every port of a host."""
+    """Return a secret that cannot add rows, since browsers send a cookie to every port of a host."""
     return hmac.new(os.fsencode(token), b"dashboard", "sha256").hexdigest()
 
 

@@ -19,6 +19,7 @@ with needs_extra("serve"):
 
     from streameval.monitoring.service.intake import MAX_BODY_BYTES
 
+THREADS = 16
 _MAX_CONNECTIONS = 5000  # Each one slows every request a little, since waitress polls them all.
 _FILES_PER_CONNECTION = 3  # These are its socket, and temporary files for a large body and a large response.
 _OTHER_FILES = 64  # These are for the database and for Python.
@@ -33,7 +34,7 @@ def serve(app: Flask, host: str, port: int, announce: Callable[[int], None]) -> 
         map=sockets,
         host=host,
         port=port,
-        threads=8,
+        threads=THREADS,
         connection_limit=_make_room_for_connections(),
         asyncore_use_poll=True,  # The default, `select`, cannot watch more than 1,024 files.
         recv_bytes=2**16,  # Every read polls all the connections, so few large reads are best.

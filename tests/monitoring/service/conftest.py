@@ -1,7 +1,7 @@
 import pytest
 
 import streameval as se
-from tests.monitoring.service.serving import HOSTILE, serving
+from tests.monitoring.service.serving import HOSTILE, serving, wait_for_steps
 from tests.monitoring.store.traffic import DAY, START, label, predict, traffic
 
 
@@ -17,4 +17,5 @@ def broken(tmp_path_factory):
         label(monitor, rows)
         monitor.settle()
     with serving(path, "--reference=3d") as (address, _):
+        wait_for_steps(address)
         yield address, rows

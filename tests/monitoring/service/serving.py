@@ -3,8 +3,11 @@ import json
 import os
 import subprocess
 import sys
+import time
 import urllib.error
 import urllib.request
+
+from prometheus_client.parser import text_string_to_metric_families
 
 from streameval.cli import main
 
@@ -13,10 +16,19 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 HOSTILE = '<b>"} 1&x=#猫'
 
 
+# The command, with a worker that does not wait a minute between its rounds.
+HURRIED = """
+import streameval.cli, streameval.monitoring.service.worker as worker
+worker.EVERY_SECONDS = 0.2
+streameval.cli.main()
+"""
+
+
 @contextlib.contextmanager
-def serving(path, *options, token=TOKEN):
-    """The real command, on loopback. It gives the address and the process."""
-    command = [sys.executable, "-m", "streameval", "monitor", "serve", path, "--port=0", *options]
+def serving(path, *options, token=TOKEN, program=None):
+    """The real command, on loopback, or a `program` that ends in it. It gives the address and the process."""
+    start = ["-c", program] if program else ["-m", "streameval"]
+    command = [sys.executable, *start, "monitor", "serve", path, "--port=0", *options]
     environment = os.environ | {"STREAMEVAL_TOKEN": token}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:
@@ -46,3 +58,34 @@ def ask(address, body=None, **headers):
     with answer:
         text = answer.read().decode()
         return answer.status, json.loads(text) if "json" in answer.headers["Content-Type"] else text
+
+
+def samples(address, *names):
+    """The samples of a scrape, or of the metrics with these names."""
+    text = ask(f"{address}/metrics?{'&'.join(f'name[]={name}' for name in names)}")[1]
+    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+
+def wait_for_round(address):
+    """Wait until every step of the worker has succeeded since this call, as if it had begun a round now."""
+    wait_for_steps(address, time.monotonic())
+    wait_for_steps(address, time.monotonic())
+
+
+def wait_for_steps(address, since=None):
+    """Wait until every step has succeeded since a time, or else since the start."""
+
+    def are_done():
+        before = time.monotonic()
+        ages = {
+            sample.labels["step"]: sample.value
+            for sample in samples(address, "streameval_worker_age_seconds")
+        }
+        if since is None:  # Until it has run, the last step is the oldest.
+            return ages["page"] < ages["settle"] - 1e-4
+        return before - max(ages.values()) > since
+
+    deadline = time.monotonic() + 120
+    while not are_done():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

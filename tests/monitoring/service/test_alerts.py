@@ -55,7 +55,7 @@ def test_prometheus_fires_on_the_planted_failure_and_on_an_inverted_model(broken
         subprocess.run(
             ["promtool", "check", "metrics"], input=ask(f"{broken[0]}/metrics")[1].encode(), check=True
         )
-        config = (EXAMPLE / "prometheus.yml").read_text().replace("1m", "3s").replace("50s", "3s")
+        config = (EXAMPLE / "prometheus.yml").read_text().replace("1m", "2s")
         (tmp_path / "prometheus.yml").write_text(config.replace('["127.0.0.1:8000"]', str(list(names))))
         (tmp_path / "streameval.token").write_text(TOKEN + "\n")
         (tmp_path / "alerts.yml").write_text(
@@ -68,7 +68,7 @@ def test_prometheus_fires_on_the_planted_failure_and_on_an_inverted_model(broken
             for series in query("streameval_findings", 3)
         }
         alerts = [
-            series["metric"] for series in query('ALERTS{alertname="ModelGotWorse", alertstate="firing"}', 2)
+            series["metric"] for series in query('ALERTS{alertname="ModelIncident", kind="performance"}', 2)
         ]
         (auc,) = query(f'streameval_roc_auc{{value="b", instance="{broken[0].split("/")[-1]}"}}', 1)
         assert query('ALERTS{alertname="ScoresDrifted"}', 1)[0]["metric"]["instance"] in addresses["inverted"]
@@ -85,7 +85,7 @@ def test_the_rules_are_valid(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
     (tmp_path / "streameval.token").write_text(TOKEN)
     checked = subprocess.check_output(["promtool", "check", "config", tmp_path / "prometheus.yml"], text=True)
-    assert "6 rules found" in checked
+    assert "8 rules found" in checked
 
 
 def test_the_simulated_traffic_shows_its_planted_failure(tmp_path):
@@ -112,7 +112,7 @@ def test_drift_from_a_tiny_reference_is_no_alert(tmp_path):
 @pytest.mark.parametrize(("alert", "count"), [("RowsCameLate", "late"), ("RowsInConflict", "conflicts")])
 def test_rows_that_are_set_apart_give_one_alert_and_deleting_some_gives_none(tmp_path, alert, count):
     def case(values, alerts):
-        names = [f'streameval_join_{count}_total{{model_version="{version}"}}' for version in "ab"]
+        names = [f'streameval_join_{count}{{model_version="{version}"}}' for version in "ab"]
         test = {"expr": f'count(ALERTS{{alertname="{alert}"}}) or vector(0)', "eval_time": "3m"}
         test["exp_samples"] = [{"value": alerts}]
         series = [{"series": name, "values": values} for name in names]

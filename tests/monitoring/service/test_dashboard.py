@@ -40,7 +40,7 @@ def test_from_a_finding_to_its_slice_and_on_to_other_dates(browser, broken):
         browser.execute_script("arguments[0].value = arguments[1]", browser.find_element(By.NAME, name), date)
     Select(browser.find_element(By.NAME, "window")).select_by_visible_text("Six hours")
     Select(browser.find_element(By.NAME, "key")).select_by_visible_text("Recall")
-    follow(browser, browser.find_element(By.TAG_NAME, "button"), "key=recall")
+    follow(browser, browser.find_element(By.XPATH, "//button[.='Show']"), "key=recall")
     shared, shown = browser.current_url, shown[shown.ts.between(START + DAY, START + 4 * DAY, "left")]
     browser.get("about:blank")
     browser.get(shared)
@@ -60,7 +60,10 @@ def test_from_a_finding_to_its_slice_and_on_to_other_dates(browser, broken):
 
 def test_a_bad_address_keeps_the_form_and_says_what_is_wrong(browser, broken):
     browser.get(f"{broken[0]}/?window=<i>&token={quote(TOKEN)}")
-    assert (texts(browser, ".claim")[0][:15], texts(browser, "button")) == ("window is '<i>'", ["Show"])
+    assert (texts(browser, ".claim")[0][:15], texts(browser, "form:not([method]) button")) == (
+        "window is '<i>'",
+        ["Show"],
+    )
     browser.get_log("browser")  # It has the status 400.
 
 
@@ -74,7 +77,7 @@ def test_an_empty_store_says_how_to_send_data_and_the_page_is_live(browser, tmp_
             texts(browser, "pre"), ["that wait for one: 1.", "1 row of m.db"], strict=False
         ):
             subprocess.run(f"{line} --fail --noproxy '*'", check=True, capture_output=True, **shell)
-            browser.get(address)
+            browser.get(f"{address}/?window=1d")
             assert expected in texts(browser, "body")[0]
 
 
@@ -89,13 +92,13 @@ def test_a_menu_of_versions_appears_and_their_names_stay_text(browser, tmp_path)
         browser.get(f"{address}/?token={quote(TOKEN)}")
         assert browser.find_elements(By.NAME, "model_version") == []
         monitor.add_predictions(rows.id, 1 - rows.p, time=rows.ts, by={"g": rows.g}, model_version=name)
-        browser.get(address)
+        browser.get(f"{address}/?window=1d")
         menu = Select(browser.find_element(By.NAME, "model_version"))
         assert [option.text for option in menu.options] == ["default", name]
         assert texts(browser, ".card b")[0] == f"{roc_auc_score(rows.y, rows.p):.3f}"
 
         menu.select_by_index(1)
-        follow(browser, browser.find_element(By.TAG_NAME, "button"), "model_version=%3C")
+        follow(browser, browser.find_element(By.XPATH, "//button[.='Show']"), "model_version=%3C")
         follow(browser, browser.find_element(By.LINK_TEXT, "g = b"), "by.g=b")
         shown = rows[rows.g == "b"]
         assert texts(browser, ".card b")[0] == f"{roc_auc_score(shown.y, 1 - shown.p):.3f}"
@@ -103,11 +106,11 @@ def test_a_menu_of_versions_appears_and_their_names_stay_text(browser, tmp_path)
         assert texts(browser, "script, select b") == []
 
 
-def test_the_page_follows_what_another_process_changes(browser, tmp_path):
+def test_a_view_follows_what_another_process_changes(browser, tmp_path):
     rows = traffic(600, days=3)
 
     def assert_shows(rows):
-        browser.get(f"{address}/?token={quote(TOKEN)}")
+        browser.get(f"{address}/?token={quote(TOKEN)}&window=1d")
         assert texts(browser, ".card b")[0] == f"{roc_auc_score(rows.y, rows.p):.3f}"
         return texts(browser, "td")
 

@@ -147,7 +147,8 @@ def test_with_a_token_every_route_but_health_needs_it(tmp_path):
     basic = "Basic " + base64.b64encode(b"anyone:secret").decode()
     with serving(tmp_path / "m.db", token="secret") as (address, process):
         assert ask(f"{address}/health") == (200, {"status": "ok"})
-        for route, body in (("", None), ("report", None), ("metrics", None), ("predictions", GOOD)):
+        reads = [(route, None) for route in ("", "report", "metrics", "incidents", "rows", "rows.html")]
+        for route, body in (*reads, ("predictions", GOOD)):
             headers = [
                 {"Authorization": None},
                 *({"Authorization": value} for value in ("Bearer wröng", "Bearer secret", basic)),

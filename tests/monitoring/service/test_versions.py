@@ -6,11 +6,18 @@ import time
 from urllib.parse import quote
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 from sklearn.metrics import roc_auc_score
 
 import streameval as se
-from tests.monitoring.service.serving import HOSTILE, ask, serving
+from tests.monitoring.service.serving import (
+    HOSTILE,
+    HURRIED,
+    ask,
+    samples,
+    serving,
+    wait_for_round,
+    wait_for_steps,
+)
 from tests.monitoring.store.traffic import DAY, START, label, traffic
 
 ODD = HOSTILE + "\\\n"
@@ -22,12 +29,9 @@ def predict(monitor, rows, version):
 
 def by_version(address, name):
     """Return the values of a metric for all rows, by the label `model_version`."""
-    families = text_string_to_metric_families(ask(f"{address}/metrics")[1])
+    found = samples(address, name)
     return {
-        sample.labels.get("model_version"): sample.value
-        for family in families
-        for sample in family.samples
-        if sample.name == name and "column" not in sample.labels
+        sample.labels.get("model_version"): sample.value for sample in found if "column" not in sample.labels
     }
 
 
@@ -36,10 +40,11 @@ def test_reports_and_metrics_tell_versions_apart(new_location):
     versions = {"v1": rows, ODD: rows.assign(p=rows.p.where(rows.ts < START + 4 * DAY, 1 - rows.p))}
     with (
         se.Monitor.create(location := new_location(), se.BinaryEvaluator(), by=["g"], step="1d") as monitor,
-        serving(location, "--reference=3d") as (address, _),
+        serving(location, "--reference=3d", program=HURRIED) as (address, _),
     ):
         predict(monitor, rows, "v1")
         label(monitor, rows)
+        wait_for_round(address)
         assert by_version(address, "streameval_findings") == {None: 0}
         predict(monitor, versions[ODD], ODD)
         predict(monitor, traffic(100, first=-30), "retired")
@@ -53,6 +58,7 @@ def test_reports_and_metrics_tell_versions_apart(new_location):
 
         last = {name: scored[scored.ts >= START + 5 * DAY] for name, scored in versions.items()}
         expected = {name: roc_auc_score(scored.y, scored.p) for name, scored in last.items()}
+        wait_for_round(address)
         assert by_version(address, "streameval_roc_auc") == pytest.approx(expected)
         assert by_version(address, "streameval_findings") == {"v1": 0, ODD: 1}
         text = ask(f"{address}/metrics")[1]
@@ -66,4 +72,5 @@ def test_a_version_is_recent_though_its_long_pane_ends_in_the_future(tmp_path):
         for version, years_ago in [("retired", 20), ("live", 0), ("with a bad clock", -20)]:
             monitor.add_predictions("a", 0.5, time=time.time() - years_ago * 365 * DAY, model_version=version)
     with serving(tmp_path / "m.db", "--reference=1000d") as (address, _):
+        wait_for_steps(address)
         assert by_version(address, "streameval_join_pending") == {"live": 1}
