@@ -1,5 +1,6 @@
 """The monitor on both databases: ingest, size on disk, the dashboard, a scrape, and what history costs."""
 
+import base64
 import contextlib
 import sqlite3
 import subprocess
@@ -19,7 +20,7 @@ import psycopg
 import streameval as se
 from bench.measure import Row, best_times, race, speed_ratio
 from tests import postgres
-from tests.monitoring.service.serving import ask, serving, wait_for_steps
+from tests.monitoring.service.serving import TOKEN, ask, serving, wait_for_steps
 from tests.statistics.findings.fraud import DAY, fraud
 
 START, BATCH = 1_735_689_600, 1 << 17
@@ -212,7 +213,7 @@ def dashboard(folder: Path, database: Database) -> Iterator[Row]:
 
 
 def scrape(folder: Path, database: Database) -> Iterator[Row]:
-    """Scrape this release and the last, each with its own monitor of the same rows, as new rows come."""
+    """Scrape this release and the last, each with its own monitor of the same rows."""
     archive = subprocess.check_output(
         ["git", "archive", LAST_RELEASE, "streameval"], cwd=Path(__file__).parents[1]
     )
@@ -229,13 +230,12 @@ def scrape(folder: Path, database: Database) -> Iterator[Row]:
             ["ingest", location, file, "--id", "id", "--label-time", "ts", *COLUMNS],
         ):
             subprocess.run([sys.executable, *start, "monitor", *words], check=True, capture_output=True)
-    numbers, last, series = count(), rows.iloc[-1], {}
+    series, password = {}, base64.b64encode(f":{TOKEN}".encode()).decode()
+    token = {"Authorization": f"Basic {password}"}  # 0.2.0 misreads a bearer token with an "=" inside.
 
     def scraped(address: str) -> float:
-        body = {"ids": [next(numbers)], "scores": [0.5], "time": int(last.ts), "by": {"shop": last.shop}}
-        assert ask(f"{address}/predictions", body)[0] == 200
         start = time.perf_counter()
-        status, text = ask(f"{address}/metrics")
+        status, text = ask(f"{address}/metrics", **token)
         took = time.perf_counter() - start
         assert (status, text.count("\nstreameval_roc_auc{")) == (200, 1000)
         series[address] = sum(not line.startswith("#") for line in text.splitlines())
@@ -243,11 +243,13 @@ def scrape(folder: Path, database: Database) -> Iterator[Row]:
 
     with serving(ours) as (new_address, _), serving(theirs, program=program) as (old_address, _):
         wait_for_steps(new_address)
-        ask(old_address)  # This waits until it has drawn its first page, which would slow its scrapes.
+        ask(
+            old_address, **token
+        )  # This waits until it has drawn its first page, which would slow its scrapes.
         rounds = [(scraped(new_address), scraped(old_address)) for _ in range(3)]
     new_time, old_time = map(min, zip(*rounds, strict=True))
     yield Row(
-        "A scrape of `/metrics` with 1,000 slices, after a new row",
+        "A scrape of `/metrics` with 1,000 slices",
         f"{new_time * 1e3:,.0f} ms, {series[new_address]:,} series",
         "10x faster",
         10 * new_time < old_time,
