@@ -123,6 +123,27 @@ def test_rows_that_are_set_apart_give_one_alert_and_deleting_some_gives_none(tmp
     subprocess.run(["promtool", "test", "rules", tmp_path / "tests.yml"], check=True)
 
 
+def test_acknowledging_ends_an_alert_and_a_stuck_worker_or_a_silent_service_gives_one(tmp_path):
+    def case(alert, name, values, alerts):
+        test = {"expr": f'count(ALERTS{{alertname="{alert}", alertstate="firing"}}) or vector(0)'}
+        test |= {"eval_time": "15m", "exp_samples": [{"value": alerts}]}
+        series = [{"series": f"streameval_{name}", "values": values}]
+        return {"interval": "1m", "input_series": series, "promql_expr_test": [test]}
+
+    cases = [
+        case("ModelIncident", "incident", "1+0x15", 1),
+        case("ModelIncident", "incident", "1+0x13 0 0", 0),
+        case("MonitorStuck", "worker_age_seconds", "0+60x15", 1),
+        case("MonitorStuck", "worker_age_seconds", "70+0x15", 0),
+        case("MonitorDown", "open_incidents", "0 0 stale", 1),
+        case("MonitorDown", "open_incidents", "0+0x15", 0),
+    ]
+    (tmp_path / "tests.yml").write_text(
+        json.dumps({"rule_files": [str(EXAMPLE / "alerts.yml")], "tests": cases})
+    )
+    subprocess.run(["promtool", "test", "rules", tmp_path / "tests.yml"], check=True)
+
+
 def test_the_service_gives_the_names_that_are_asked_for(broken):
     lines = ask(f"{broken[0]}/metrics?name[]=streameval_drift_reference_rows")[1].splitlines()
     assert [line.split()[0] for line in lines if line[0] != "#"] == ["streameval_drift_reference_rows"]
