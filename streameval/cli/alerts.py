@@ -18,6 +18,7 @@ from streameval.monitoring.alerts.incident import Incident, json_ready_incident
 from streameval.statistics.findings.finding import Findings, is_tested
 
 if TYPE_CHECKING:
+    from streameval.monitoring.alerts.options import AlertOptions
     from streameval.monitoring.alerts.recipients import Recipient
     from streameval.monitoring.store.store import Store
 
@@ -36,30 +37,32 @@ def check(database: str, options: Options) -> None:
     streameval monitor check fraud.db --notify slack://TOKEN_A/TOKEN_B/TOKEN_C --link https://HOST/
     """
     from streameval.monitoring.alerts import checking, metric_history
-    from streameval.monitoring.alerts.options import AlertOptions
     from streameval.monitoring.store import settling
 
     if options.no_settle and options.settle_after is not None:
         raise misuse("--settle-after does not apply with --no-settle.")
     recipients, store = notify_recipients(options), _store(database)
-    window = options.window or checking.default_window(store.current_layout())
-    given = {name: getattr(options, name) for name in ("reference", "key", "alpha", "min_effect")}
-    alert_options = AlertOptions(
-        window, **{name: value for name, value in given.items() if value is not None}
-    )
+    checked = alert_options(store, options)
     if not options.no_settle:
         settling.settle(
             store, None if options.settle_after is None else times.ticks_ago(options.settle_after)
         )
-    result = checking.check(store, alert_options, times.ticks_ago(0), recipients, options.link)
+    result = checking.check(store, checked, times.ticks_ago(0), recipients, options.link)
     resolved = [incident for incident in result.changed if incident.resolved]
     notes = [*map(with_flags, _notes_of(result.findings)), *result.failures]
     _print_incidents([*resolved, *result.open], options, notes)
-    metric_history.refresh(store, window)
+    metric_history.refresh(store, checked.window)
     if any(not incident.acknowledged for incident in result.open):
         sys.exit(1)
     if result.failures:
         raise CommandError("Not every message was delivered.\nTry the URL with the command apprise -vv.")
+
+
+def alert_options(store: "Store", options: Options) -> "AlertOptions":
+    from streameval.monitoring.alerts.options import AlertOptions
+
+    given = options.window, options.reference, options.key, options.alpha, options.min_effect
+    return AlertOptions.of(store.current_layout(), *given)
 
 
 def _notes_of(findings_by_version: dict[str | None, Findings]) -> Iterable[str]:

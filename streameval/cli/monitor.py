@@ -4,6 +4,7 @@ import os
 import secrets
 import signal
 import socket
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,11 +18,9 @@ from streameval.evaluation.decisions import decision_sections
 from streameval.evaluation.options import Options, misuse
 from streameval.evaluation.wording import with_flags
 from streameval.slicing.selection import overall_result
-from streameval.slicing.windowed import Duration
 
 if TYPE_CHECKING:
     from streameval.monitoring.monitor import Monitor
-    from streameval.monitoring.store.layout import Layout
     from streameval.monitoring.store.store import Store
 
 _database = click.argument("database")
@@ -109,7 +108,8 @@ def report(database: str, options: Options) -> None:
     streameval monitor report fraud.db --from 2026-12-01 --to 2026-12-15 --reference 7d --html report.html
     streameval monitor report fraud.db --reference 7d --fail-on-findings
     """
-    from streameval.monitoring.report import Query, monitor_results
+    from streameval.monitoring.alerts.options import default_window
+    from streameval.monitoring.report import Query, monitor_results, settled_results
 
     store = _store(database)
     layout = store.current_layout()
@@ -121,7 +121,7 @@ def report(database: str, options: Options) -> None:
     empty = overall_result(layout.spec.build())
     conclusions.check_requirements(options, empty, is_comparison=bool(layout.spec.models))
     query = Query(
-        _window(layout, options),
+        options.window or default_window(layout),
         options.start,
         options.end,
         options.reference,
@@ -133,7 +133,7 @@ def report(database: str, options: Options) -> None:
     results = monitor_results(store, query)
     results.findings_requested = conclusions.asks_for_findings(options)
     results.sections = [*decision_sections(results.accumulator, options), *results.sections]
-    finish(conclusions.conclude(results, options), options)
+    finish(conclusions.conclude_on_settled(results, options, lambda: settled_results(results)), options)
 
 
 @monitor.command(short_help="Compare versions of the model on the same ids.", declared_as="versions")
@@ -148,10 +148,11 @@ def compare(database: str, model_versions: tuple[str, ...], options: Options) ->
     from streameval.monitoring.monitor import compare
 
     conclusions.check_output_options(options, [Path(database)])
-    results = compare(_store(database), list(model_versions), options.start, options.end, options.key)
+    read = partial(compare, _store(database), list(model_versions), options.start, options.end, options.key)
+    results = read()
     conclusions.check_findings_options(options, results.spec)
     conclusions.check_requirements(options, overall_result(results.spec.build()), is_comparison=True)
-    finish(conclusions.conclude(results, options), options)
+    finish(conclusions.conclude_on_settled(results, options, partial(read, provisional=False)), options)
 
 
 @monitor.command(short_help="Delete rows by id, by source or by time.")
@@ -218,7 +219,6 @@ def serve(database: str, options: Options) -> None:
     default --link is the address that it listens on.
     """
     from streameval.monitoring.alerts.messages import checked_link
-    from streameval.monitoring.alerts.options import AlertOptions
     from streameval.monitoring.service import app, guards, server
 
     chosen_token, store = os.environ.get("STREAMEVAL_TOKEN", "").strip(), _store(database)
@@ -228,11 +228,9 @@ def serve(database: str, options: Options) -> None:
         problem = f"Other machines could reach {options.host!r}, so it needs a token."
         raise CommandError(f"{problem}\nDrop --no-token.")
     token = None if options.no_token else chosen_token or secrets.token_hex(24)
-    names = "reference", "key", "alpha", "min_effect"
-    given = {name: value for name in names if (value := getattr(options, name)) is not None}
     service = app.Service(
         store,
-        AlertOptions(_window(store.current_layout(), options), **given),
+        alerts.alert_options(store, options),
         title=options.title,
         settle_after=options.settle_after,
         slice_keys=options.metrics,
@@ -269,10 +267,3 @@ def _monitor(location: str) -> "Monitor":
     from streameval.monitoring.monitor import Monitor
 
     return Monitor(location)
-
-
-def _window(layout: "Layout", options: Options) -> Duration:
-    """Return the length of a window."""
-    from streameval.monitoring.alerts.checking import default_window
-
-    return options.window or default_window(layout)

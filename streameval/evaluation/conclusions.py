@@ -1,6 +1,7 @@
 """The steps that all runs share: checking options before the read, and findings and outputs after it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from streameval._flags import flag_or_keyword
@@ -8,7 +9,7 @@ from streameval._text import join_with_and, show
 from streameval.core.accumulator import Accumulator
 from streameval.core.columns import did_you_mean
 from streameval.core.spec import Spec
-from streameval.errors import Error, message_of
+from streameval.errors import Error, InputError, message_of
 from streameval.evaluation.decisions import threshold_goal
 from streameval.evaluation.options import Options, invalid, misuse
 from streameval.evaluation.requirements import Requirement, check_all
@@ -16,15 +17,17 @@ from streameval.output.results import Check, ReferencePeriod, Results
 from streameval.registry.metrics import describe
 from streameval.report import Result, first_report
 from streameval.slicing.timeline import timeline_of
-from streameval.statistics.findings.changes import changes
+from streameval.statistics.findings.changes import CHANGE_ALPHA, changes
 from streameval.statistics.findings.finding import Findings, is_tested
 from streameval.statistics.findings.variance import keys_to_test
-from streameval.statistics.findings.weak_slices import weak_slices
+from streameval.statistics.findings.weak_slices import WEAK_SLICE_ALPHA, weak_slices
 
 
 def asks_for_findings(options: Options) -> bool:
     """Return whether findings were asked for. If not, they are sought only where no jackknife is needed."""
-    return any(map(options.is_given, ("key", "reference", "fail_on_findings", "cross")))
+    return any(
+        map(options.is_given, ("key", "reference", "fail_on_findings", "cross", "alpha", "min_effect"))
+    )
 
 
 def check_findings_options(options: Options, spec: Spec) -> None:
@@ -38,6 +41,8 @@ def check_findings_options(options: Options, spec: Spec) -> None:
         timeline.reference_range(options.reference)
     elif options.fail_on_findings and not spec.has_slices:
         raise misuse("--fail-on-findings needs --by or --reference.")
+    elif (options.is_given("alpha") or options.is_given("min_effect")) and not spec.has_slices:
+        raise misuse("--alpha and --min-effect need --by or --reference.")
     if options.key is not None:
         if not (spec.models or spec.has_windows or spec.has_slices):
             raise invalid("--key", "it applies only to models, slices and windows.")
@@ -82,10 +87,16 @@ def add_findings(results: Results, options: Options, source: Accumulator | None 
         return
     try:
         if options.reference is not None:
-            results.findings = changes(results.accumulator, options.reference, options.key)
+            alpha = CHANGE_ALPHA if options.alpha is None else options.alpha
+            results.findings = changes(
+                results.accumulator, options.reference, options.key, None, alpha, options.min_effect
+            )
             results.reference = _reference_period(results.accumulator, options.reference)
         elif results.spec.has_slices:
-            results.findings = weak_slices(source or results.accumulator, options.key)
+            alpha = WEAK_SLICE_ALPHA if options.alpha is None else options.alpha
+            results.findings = weak_slices(
+                source or results.accumulator, options.key, alpha, options.min_effect
+            )
     except Error as error:
         if results.findings_requested:
             results.findings_error = message_of(error)
@@ -98,6 +109,29 @@ def conclude(results: Results, options: Options) -> Results:
         checks.append(_no_findings_check(results.findings))
     results.checks = [*checks, *(check for section in results.sections for check in section.checks)]
     results.title = options.title
+    return results
+
+
+def conclude_on_settled(results: Results, options: Options, settled: Callable[[], Results]) -> Results:
+    """Like `conclude`, but hold only a monitor's `settled` results to the requirements."""
+    conclude(results, replace(options, require=()))
+    if not options.require:
+        return results
+    try:
+        judged = settled()
+        count = first_report(judged.overall).get("count")
+    except InputError:  # Two versions have no settled row in common.
+        count = 0
+    if count == 0:
+        checks: Sequence[Check] = [
+            Check(False, "a requirement judges only settled rows, and there are none.")
+        ]
+    else:
+        checks = conclude(judged, Options(require=options.require)).checks
+    if count and count != first_report(results.overall)["count"]:
+        note = f"The requirements are judged on the {count:,} rows that are no longer provisional."
+        results.input_notes = [*results.input_notes, note]
+    results.checks = [*checks, *results.checks]
     return results
 
 

@@ -12,6 +12,7 @@ from streameval.formulas.arithmetic import ROUNDING_TOLERANCE, sum_of_others
 from streameval.formulas.intervals import wilson_bounds
 
 _BISECTION_STEPS = 50  # Each halves the range, so this reaches nearly the precision of a float.
+_MANY_DEGREES = 1e9  # With this many degrees of freedom, Student's t is the normal distribution.
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,36 @@ class Contrast(ABC):
     """The difference `observed - expected` in each pair of samples, with a test of it.
 
     Confidence is given as z, the standard normal deviate that has the same tail probability.
+
+    Attributes:
+        extra_variance: What varies in the difference beyond sampling, such as from one day to the next.
+        extra_degrees: The degrees of freedom of `extra_variance`.
     """
 
     observed: SampleMetrics
     expected: SampleMetrics
+    extra_variance: float | Floats = 0.0
+    extra_degrees: float | Floats = _MANY_DEGREES
+
+    @cached
+    def _variance_terms(self) -> Floats:
+        """The terms whose sum is the sampling variance of the difference, if the samples share no unit."""
+        one, other = self.observed, self.expected
+        # A small sample that missed the rare bad rows would also miss the variance that they cause. So
+        # neither side's variance counts as less than the pooled one.
+        pooled = (one.trials * one.variance + other.trials * other.variance) / (one.trials + other.trials)
+        return np.hstack([np.maximum(side.variance, pooled) / side.trials for side in (one, other)])
+
+    @cached
+    def sampling_variance(self) -> Floats:
+        """The variance that the difference has from sampling alone."""
+        covariance = (self.observed.group_errors * self.expected.group_errors).sum(1)
+        return np.asarray((self._variance_terms.sum(1) - 2 * covariance).clip(1e-300))
+
+    def _total_degrees(self, sampling_degrees: float | Floats) -> Floats:
+        """Return the Welch-Satterthwaite degrees of freedom of the sampling and the extra variance."""
+        share = self.extra_variance / (self.sampling_variance + self.extra_variance)
+        return np.asarray(1 / ((1 - share) ** 2 / sampling_degrees + share**2 / self.extra_degrees))
 
     @cached
     def difference(self) -> Floats:
@@ -95,43 +122,61 @@ class Contrast(ABC):
         """Return the z at which the interval reaches `margin` from the difference toward 0."""
 
 
+def z_of_t(t: Floats, degrees: Floats) -> Floats:
+    """Convert Student's t to the z with the same tail, by Wallace's bound, which never overstates z."""
+    return np.asarray(np.sqrt((degrees - 0.5) * np.log1p(t**2 / degrees)))
+
+
+def t_of_z(z: float | Floats, degrees: Floats) -> Floats:
+    """Invert `z_of_t`."""
+    return np.asarray(np.sqrt(degrees * np.expm1(z**2 / (degrees - 0.5))))
+
+
 class Welch(Contrast):
-    """Welch's t-test. Wallace's bound converts between t and z, and never overstates z."""
+    """Welch's t-test."""
 
     @cached
     def _error_and_degrees(self) -> tuple[Floats, Floats]:
         """The standard error of the difference, and its Welch-Satterthwaite degrees of freedom."""
-        one, other = self.observed, self.expected
-        # A small sample that missed the rare bad rows would also miss the variance that they cause. So
-        # neither side's variance counts as less than the pooled one.
-        pooled = (one.trials * one.variance + other.trials * other.variance) / (one.trials + other.trials)
-        terms = np.hstack([np.maximum(side.variance, pooled) / side.trials for side in (one, other)])
+        one, other, terms = self.observed, self.expected, self._variance_terms
         with np.errstate(invalid="ignore"):
             shares = terms / terms.sum(1, keepdims=True)
             degrees = 1 / (shares**2 / np.hstack([one.degrees, other.degrees])).sum(1)
         if group_count := one.group_errors.shape[1]:
             degrees = np.minimum(degrees, group_count - 1)
-        variance = terms.sum(1) - 2 * (one.group_errors * other.group_errors).sum(1)
         # With no variance at all, a difference that is only rounding must not be significant.
         min_error = ROUNDING_TOLERANCE * np.maximum(np.abs(one.value), np.abs(other.value))
-        return np.maximum(np.sqrt(variance.clip(1e-300)), min_error), np.nan_to_num(degrees, nan=1e9)
+        error = np.maximum(np.sqrt(self.sampling_variance + self.extra_variance), min_error)
+        return error, self._total_degrees(np.nan_to_num(degrees, nan=_MANY_DEGREES))
 
     def margins(self, z: float | Floats) -> tuple[Floats, Floats]:
         error, degrees = self._error_and_degrees
-        margin = error * np.sqrt(degrees * np.expm1(z**2 / (degrees - 0.5)))
+        margin = error * t_of_z(z, degrees)
         return margin, margin
 
     def z_for_margin(self, margin: Floats) -> Floats:
         error, degrees = self._error_and_degrees
-        return np.asarray(np.sqrt((degrees - 0.5) * np.log1p((margin / error) ** 2 / degrees)))
+        return z_of_t(margin / error, degrees)
 
 
 class Newcombe(Contrast):
-    """Newcombe's interval for a difference of two proportions, which combines their Wilson intervals."""
+    """Newcombe's interval for a difference of two proportions, which combines their Wilson intervals.
+
+    Any extra variance counts as a smaller number of trials.
+    """
+
+    @cached
+    def _design_effect_and_degrees(self) -> tuple[Floats, Floats]:
+        """The whole variance over the sampling variance, and the degrees of freedom of the former."""
+        with np.errstate(over="ignore"):
+            design_effect = 1 + self.extra_variance / self.sampling_variance
+        return design_effect.clip(max=self.observed.trials[:, 0]), self._total_degrees(_MANY_DEGREES)
 
     def margins(self, z: float | Floats) -> tuple[Floats, Floats]:
+        design_effect, degrees = self._design_effect_and_degrees
+        t = t_of_z(z, degrees)
         (below, above), (other_below, other_above) = (
-            np.abs(wilson_bounds(side.value, side.trials[:, 0], z) - side.value)
+            np.abs(wilson_bounds(side.value, side.trials[:, 0] / design_effect, t) - side.value)
             for side in (self.observed, self.expected)
         )
         return np.hypot(below, other_above), np.hypot(above, other_below)
@@ -139,7 +184,11 @@ class Newcombe(Contrast):
     def z_for_margin(self, margin: Floats) -> Floats:
         # Far in the tail, Wilson's interval takes two hits of a rare event for a sure change. So the search
         # stops at the z of the likelihood-ratio test.
-        low, high = np.zeros(len(margin)), self._likelihood_ratio_z()
+        design_effect, degrees = self._design_effect_and_degrees
+        low, high = (
+            np.zeros(len(margin)),
+            z_of_t(self._likelihood_ratio_z() / np.sqrt(design_effect), degrees),
+        )
         for _ in range(_BISECTION_STEPS):
             middle = (low + high) / 2
             is_too_low = np.where(self.difference > 0, *self.margins(middle)) < margin

@@ -12,6 +12,7 @@ from streameval.core.notes import Note
 from streameval.errors import InputError, warn
 from streameval.inputs import settings
 from streameval.monitoring.alerts import checking, metric_history, records
+from streameval.monitoring.alerts.assessment import find_changes
 from streameval.monitoring.alerts.incident import Incident
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.recipients import recipients_of
@@ -305,22 +306,25 @@ class Monitor:
         *,
         model_version: str | None = None,
     ) -> Findings:
-        """Run `se.changes` on windows of `size`. Only ROC AUC is tested on provisional rows.
+        """Return the findings of every kind in windows of `size`, given the arguments of `se.changes`.
 
-        The reference is pinned: a length keeps the dates that it had at first, and `keep` never evicts them.
+        The feeds are judged as of `at`, or else of the newest row. The reference is pinned: a length keeps
+        the dates that it had at first, and `keep` never evicts them.
         """
         with self._store.reading(model_version) as history:
             name, span = queries.resolve_reference(history, reference, size)
-            findings = queries.find_changes(
-                history, size, span, key=key, at=at, alpha=alpha, min_effect=min_effect
+            options, end = (
+                AlertOptions(size, reference, key, alpha, min_effect),
+                None if at is None else history.layout.tick("at", at),
             )
+            findings = find_changes(history, options, span, end=end)
             queries.pin_reference(history, name, span)
         return findings
 
     def check(
         self,
         size: Duration | None = None,
-        reference: Any = "7d",
+        reference: Any = None,
         key: str | None = None,
         at: Any = None,
         alpha: float = 0.01,
@@ -332,11 +336,12 @@ class Monitor:
     ) -> list[Incident]:
         """Look for failures in the feeds and in every recent version of the model, and update the incidents.
 
-        It returns the incidents that are open, and warns of a message that could not be delivered.
+        It settles first, returns the open incidents, and warns of a message that could not be delivered.
 
         Args:
             size: A window's length. The default is a day, or one pane if panes do not divide a day.
-            reference: The healthy period to compare with: a length from the first rows on, or two times.
+            reference: The healthy period to compare with: two times, or a length from the first rows on.
+                The default is the first week, in whole windows.
             key: The metric to test. The default is the main one.
             at: The time that stands in for the clock, to replay or simulate. The default is now.
             alpha: The chance of a false finding, as in `changes`.
@@ -346,11 +351,11 @@ class Monitor:
             history: Also bring the table `metric_history` up to date, which rereads each window that changed.
         """
         layout, recipients = self._store.current_layout(), recipients_of(notify)
-        window = checking.default_window(layout) if size is None else size
-        options = AlertOptions(window, reference, key, alpha, min_effect)
+        options = AlertOptions.of(layout, size, reference, key, alpha, min_effect)
+        settling.settle(self._store, None)  # Otherwise labels of an unknown age would never be tested.
         result = checking.check(self._store, options, layout.tick("at", at), recipients, link)
         if history:
-            metric_history.refresh(self._store, window)
+            metric_history.refresh(self._store, options.window)
         for failure in result.failures:
             warn(failure)
         return result.open
@@ -448,8 +453,19 @@ def add_labels(store: Store, ids: Any, y_true: Any, time: Any, on_conflict: obje
         return writing.write_labels(session, layout, batch, policy)
 
 
-def compare(store: Store, model_versions: list[str], start: Any, end: Any, key: str | None = None) -> Results:
-    """Do the work of `Monitor.compare`. `key` is the metric that the results lead with."""
+def compare(
+    store: Store,
+    model_versions: list[str],
+    start: Any,
+    end: Any,
+    key: str | None = None,
+    *,
+    provisional: bool = True,
+) -> Results:
+    """Do the work of `Monitor.compare`. `key` is the metric that the results lead with.
+
+    `provisional` includes the panes that have not settled.
+    """
     if len(names := [*map(versions.version_name, model_versions)]) < 2:
         raise InputError(
             "A comparison needs two versions of the model.\nName the baseline, and then another."
@@ -457,6 +473,7 @@ def compare(store: Store, model_versions: list[str], start: Any, end: Any, key: 
     with store.reading(names[0]) as history:
         layout = history.layout
         panes = queries.retained_panes(history, queries.pane_span(layout, start, end))
+        panes = [pane for pane in panes if provisional or not pane.is_provisional]
         compared = comparing.compare_versions(history, panes, names)
     notes = provisional_notes(layout, panes)
     if compacted := [pane.number for pane in panes if pane.stage == "compacted"]:

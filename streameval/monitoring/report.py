@@ -4,15 +4,16 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import sqlalchemy as sa
 
 from streameval._formatting import format_number
-from streameval._text import join_with_and
 from streameval.errors import InputError, message_of
-from streameval.inputs import settings, times
+from streameval.inputs import times
 from streameval.inputs.slices import SliceKey
+from streameval.monitoring.alerts.assessment import checked_key, find_changes
+from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.monitor import provisional_notes
 from streameval.monitoring.store import queries, schema
 from streameval.monitoring.store.layout import Layout
@@ -30,10 +31,9 @@ from streameval.registry.metrics import ESTIMATED, describe
 from streameval.report import Heading, Report, report_as_json
 from streameval.slicing.sliced import narrowed_state
 from streameval.slicing.timeline import timeline_of
-from streameval.slicing.windowed import Duration
+from streameval.slicing.windowed import Duration, Windowed, with_panes
 from streameval.statistics.findings.finding import Findings, findings_in_slice
-from streameval.statistics.findings.variance import keys_to_test
-from streameval.statistics.findings.weak_slices import weak_slices
+from streameval.statistics.findings.weak_slices import WEAK_SLICE_ALPHA, weak_slices
 from streameval.statistics.unlabelled.drift import LARGE_PSI
 
 _MAX_WINDOWS, _MAX_WINDOWS_TIMES_SLICES = 1000, 200_000
@@ -93,11 +93,16 @@ def monitor_results(store: Store, query: Query) -> Results:
             if query.reference is not None:
                 reference = _read_reference(history, query)
                 drift = _drift_by_window(history, query, reference, windows)
-                found = cached_findings(history, query, reference.span, span)
+                found = _find_changes(history, query, reference.span, span)
                 results.findings = found if query.slice is None else findings_in_slice(found, query.slice)
                 results.reference = _reference_period(results, layout, reference)
             elif layout.by and windows:
-                results.findings = weak_slices(results.accumulator, query.key)
+                results.findings = weak_slices(
+                    results.accumulator,
+                    query.key,
+                    WEAK_SLICE_ALPHA if query.alpha is None else query.alpha,
+                    query.min_effect,
+                )
         except InputError as error:
             results.findings_error = message_of(error)
         # A reference that proved usable stays where it is, even if older rows come later.
@@ -107,11 +112,20 @@ def monitor_results(store: Store, query: Query) -> Results:
     return results
 
 
-def checked_key(layout: Layout, key: str | None) -> str | None:
-    """Return `key`, after checking that the monitor can test it."""
-    if key is not None and key not in (keys := keys_to_test(layout.spec)):
-        raise settings.setting_error("key", key, f"one of {join_with_and(keys, 60)}")
-    return key
+def settled_results(results: Results) -> Results:
+    """Return what `monitor_results` gave, with only the windows that are no longer provisional."""
+    if not (results.monitor and results.monitor.provisional):
+        return results
+    starts = {start for start, _ in results.monitor.provisional}
+    timeline = timeline_of(results.accumulator)
+    assert timeline is not None
+    states = {
+        index: state
+        for index, state in timeline.state.panes.items()
+        if timeline.task.grid.start_datetime(index) not in starts
+    }
+    row_counts = {index: timeline.state.row_counts[index] for index in states}
+    return Results.of(with_panes(cast(Windowed, results.accumulator.fresh()), states, row_counts))
 
 
 def recent_span(history: History, window: Duration, stop: int = END_OF_TIME) -> Span:
@@ -141,19 +155,16 @@ def recent_span(history: History, window: Duration, stop: int = END_OF_TIME) -> 
     return first, stop
 
 
-def cached_findings(history: History, query: Query, reference: Span, span: Span) -> Findings:
-    """Return the changes since the reference in the whole windows of a span."""
+def _find_changes(history: History, query: Query, reference: Span, span: Span) -> Findings:
+    """Return the findings of every kind in the whole windows of a span."""
     layout, window = history.layout, query.window
     if any(_first_pane_of_window(layout, window, edge) != edge for edge in reference):
         window = query.fallback_window or window
-    stop = span[1] if span[1] == END_OF_TIME else _first_pane_of_window(layout, window, span[1])
-    current_window = layout.windows(window).grid.index(layout.tick("now", None))
-    panes = history.panes_between(*reference) + history.panes_between(max(span[0], reference[1]), stop)
-    return history.cached(
-        key=("findings", str(window), query.key, reference, span[0], stop, current_window),
-        panes=panes,
-        compute=lambda: queries.find_changes(history, window, reference, (span[0], stop), query.key),
-        nbytes_of=lambda findings: 0,
+    options = AlertOptions.of(layout, window, query.reference, query.key, query.alpha, query.min_effect)
+    start = layout.grid.start(span[0]) if abs(span[0]) < END_OF_TIME else -END_OF_TIME
+    end = times.ticks_ago(0) if query.by_clock else None
+    return find_changes(
+        history, options, reference, start, end if query.end is None else layout.tick("to", query.end)
     )
 
 

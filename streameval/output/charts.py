@@ -93,7 +93,10 @@ class Charts:
     def _one_model_charts(self, key: str) -> Iterator[Chart]:
         results, overall = self._results, self._results.overall
         if results.windows:
-            first = next((finding for finding in results.findings or () if finding.start), None)
+            changes = (
+                found for found in results.findings or () if found.start and found.kind == "performance"
+            )
+            first = next(changes, None)
             caption = f"{_BAND} Red marks when the first finding holds." if first else _BAND
             yield Chart(partial(self._draw_over_time, key, ALL_ROWS, first, math.nan), caption)
             caption = "A change here can explain one in the metrics."

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import threading
 import warnings
 from collections.abc import Callable
 from typing import NamedTuple
@@ -32,6 +33,7 @@ _TEMPLATES = jinja2.Environment(
     cache_size=0,  # A cached template would keep the wording of the first page.
 )
 _CHART_WIDTH = 5  # In inches. All charts share it, so that their text has one size on any screen.
+_DRAWING_LOCK = threading.Lock()  # Matplotlib's styles are global.
 _CHART_STYLE = {
     "svg.fonttype": "none",  # The browser draws the text, in any script.
     "svg.hashsalt": "streameval",
@@ -89,7 +91,7 @@ def _draw(chart: Chart | None) -> _Image | None:
     """Draw a chart as SVG, or return None if there is none or it does not suit the model."""
     if chart is None:
         return None
-    with style.context(["default", _CHART_STYLE]), warnings.catch_warnings():
+    with _DRAWING_LOCK, style.context(["default", _CHART_STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support|Tight layout")
         figure = Figure((_CHART_WIDTH, chart.height))
         try:

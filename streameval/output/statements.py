@@ -108,7 +108,9 @@ def _finding_statements(
             claim,
             "bad",
             detail=" ".join(filter(None, details)),
-            chart=chart_of(finding) if rank < _MAX_FINDINGS_WITH_CHARTS else None,
+            chart=chart_of(finding)
+            if rank < _MAX_FINDINGS_WITH_CHARTS and finding.kind == "performance"
+            else None,
             link=link((finding.column, finding.value)) if link and finding.column else None,
         )
 

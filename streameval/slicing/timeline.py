@@ -47,7 +47,7 @@ class Timeline:
     def between(self, start: float, stop: float) -> list[SliceTables]:
         """Return the tables of each pane in a range, or of one empty pane if the range has none."""
         panes = [tables for index, tables in self.panes.items() if start <= index < stop]
-        return panes or [_as_tables(self.template, self.task.inner.empty)]
+        return panes or [as_tables(self.template, self.task.inner.empty)]
 
     def accumulator_between(self, start: float, stop: float | None) -> Any:
         """Return an accumulator of all the rows in a range of panes. A `stop` of None leaves the end open."""
@@ -122,7 +122,7 @@ def timeline_of(accumulator: object) -> Timeline | None:
         state, states_by_pane = sliced_state.overall, _regroup_by_pane(task.inner, sliced_state)
     else:
         return None
-    panes = {index: _as_tables(template, pane) for index, pane in states_by_pane.items()}
+    panes = {index: as_tables(template, pane) for index, pane in states_by_pane.items()}
     return Timeline(template, task, state, panes)
 
 
@@ -131,7 +131,7 @@ def template_and_tables(accumulator: Evaluator) -> tuple[Accumulator, list[Slice
     if (timeline := timeline_of(accumulator)) is not None:
         return timeline.template, timeline.between(-math.inf, math.inf)
     template = _innermost_template(accumulator)
-    return template, [_as_tables(template, read_state(accumulator))]
+    return template, [as_tables(template, read_state(accumulator))]
 
 
 def _regroup_by_pane(inner: AnyTask, state: SliceStates) -> dict[int, SliceStates]:
@@ -147,7 +147,7 @@ def _regroup_by_pane(inner: AnyTask, state: SliceStates) -> dict[int, SliceState
     }
 
 
-def _as_tables(template: Accumulator, state: TaskState) -> SliceTables:
+def as_tables(template: Accumulator, state: TaskState) -> SliceTables:
     """Return the tables for a state of the template, or of a `Sliced` around it."""
     task = task_of(template)
     overall, slices = state if isinstance(state, SliceStates) else (state, StateTable(task, sort_slices))

@@ -11,10 +11,8 @@ from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.recipients import Recipient
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.incidents import IS_OPEN, withdraw
-from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.schema import incidents
 from streameval.monitoring.store.store import Store
-from streameval.slicing.windowed import Duration
 from streameval.statistics.findings.finding import Findings
 
 _MEMORY = 400 * times.DAY  # How long a check knows of an incident after it has resolved.
@@ -28,11 +26,6 @@ class Check(NamedTuple):
     findings: dict[str | None, Findings]
     open: list[Incident]  # All the incidents that are open after it.
     failures: list[str]  # A note for each recipient whose messages could not be delivered.
-
-
-def default_window(layout: Layout) -> Duration:
-    """Return the default length of a window: a day, or one pane if panes do not divide a day."""
-    return layout.step if 86_400 % times.max_seconds(layout.step) else "1d"
 
 
 def check(

@@ -1,17 +1,34 @@
-"""Decides which incidents open, go on and resolve."""
+"""Decides which incidents open, go on and resolve.
 
-from collections.abc import Sequence
-from contextlib import suppress
+An incident about the model has a *symptom* for each kind of finding that it has shown, since constant scores
+show at once as "scores", and days later as "performance" too. It resolves when all its symptoms are gone.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, NamedTuple
 
-from streameval.errors import InputError
+from streameval.inputs.slices import SliceKey, component_slices
+from streameval.monitoring.alerts.assessment import Assessment, check_options, feed_health
+from streameval.monitoring.alerts.feeds import FeedHealth
 from streameval.monitoring.alerts.incident import Incident
 from streameval.monitoring.alerts.options import AlertOptions
+from streameval.monitoring.alerts.windows import Windows
 from streameval.monitoring.store import queries
-from streameval.monitoring.store.store import Store
-from streameval.monitoring.store.versions import version_numbers
-from streameval.statistics.findings.finding import Findings
+from streameval.monitoring.store.store import History, Store
+from streameval.monitoring.store.versions import recent_versions, version_numbers
+from streameval.slicing.timeline import ALL_ROWS
+from streameval.statistics.findings.finding import Finding, Findings, Kind, slice_of, worst_span
+
+# While an incident of the first kind is open, it also stands for findings of the others.
+_CONSEQUENCES: dict[Kind, tuple[Kind, ...]] = {
+    "predictions_stalled": ("volume", "labels_stalled", "join"),
+    "volume": ("join",),
+}
+_ESCALATION = 3  # A change that suddenly grows by this factor is a new failure.
+_UNCHECKED_FOR = timedelta(days=14)  # After this, a symptom in a metric that is no longer checked is dropped.
 
 
 class Review(NamedTuple):
@@ -22,21 +39,193 @@ class Review(NamedTuple):
     findings: dict[str | None, Findings]
 
 
+class _Symptom(NamedTuple):
+    """What an incident remembers of its findings of one kind."""
+
+    key: str
+    slice: SliceKey
+    age: int  # The youngest label age at which it has shown.
+    change: float  # The largest that has been seen.
+    last_seen: str  # A date in ISO 8601.
+
+
 def review(store: Store, options: AlertOptions, known: Sequence[Incident], now: int) -> Review:
     """Check the monitor as of the tick `now`, given its open incidents and those that resolved lately."""
-    changed, findings = [], dict[str | None, Findings]({None: Findings()})
+    incidents: list[Incident] = []
+    findings: dict[str | None, Findings] = {None: Findings()}
     with store.database.reading() as session:
+        layout = store.layout_in(session)
+        check_options(layout, options)
+        moment, recent = layout.grid.to_datetime(now), recent_versions(session, layout, now)
+        health: Mapping[Kind, FeedHealth] = {}
         for name, model in version_numbers(session).items():
-            history, findings[name] = store.history(session, model), Findings()
-            moment = history.layout.grid.to_datetime(now)
-            with suppress(InputError):
-                _, span = queries.resolve_reference(history, options.reference, options.window)
-                findings[name] = queries.find_changes(history, options.window, span, key=options.key)
-            still_open = [old for old in known if old.model_version == name and not old.resolved]
-            if not findings[name]:
-                changed += [replace(old, resolved=moment) for old in still_open]
-            elif not still_open:
-                new = findings[name][0]
-                place = new.kind, name, new.key, new.column, new.value, new.start or moment
-                changed.append(Incident(0, *place, new.observed, new.expected, str(new), moment))
-    return Review(changed, findings)
+            if (name in recent or not health) and (
+                windows := _windows(store.history(session, model), options, now)
+            ):
+                health = health or feed_health(windows, now)
+                if name in recent:
+                    assessment = Assessment(windows, options, now)
+                    of_version = [incident for incident in known if incident.model_version == name]
+                    findings[name] = assessment.findings(partial(_is_old_news, of_version))
+                    incidents += _model_incidents(assessment, findings[name], of_version, name, moment)
+    findings[None] += [outcome.finding for outcome in health.values() if outcome.finding]
+    still_open = [incident for incident in known if incident.resolved is None]
+    incidents += _feed_incidents(health, [old for old in still_open if old.model_version is None], moment)
+    incidents += [replace(old, resolved=moment) for old in still_open if old.model_version not in findings]
+    return Review([incident for incident in incidents if incident not in known], findings)
+
+
+def _windows(history: History, options: AlertOptions, now: int) -> Windows | None:
+    """Return a version's windows, or None if it has no rows. A reference that has passed is pinned."""
+    if not history.has_rows():
+        return None
+    name, span = queries.resolve_reference(history, options.reference, options.window)
+    windows = Windows.read(history, options.window, span, None, now)
+    if windows.reference_windows and windows.later_windows:
+        queries.pin_reference(history, name, span)
+    return windows
+
+
+def _opened(finding: Finding, model_version: str | None, moment: datetime) -> Incident:
+    start = worst_span(finding)[0] or moment
+    place = finding.kind, model_version, finding.key, finding.column, finding.value
+    return Incident(0, *place, start, finding.observed, finding.expected, str(finding), moment)
+
+
+def _described_by(incident: Incident, finding: Finding) -> Incident:
+    """Return the incident with the values of its latest finding, unless that is of another kind."""
+    if finding.kind != incident.kind:
+        return incident
+    fields = {name: getattr(finding, name) for name in ("key", "column", "value", "observed", "expected")}
+    return replace(incident, **fields, text=str(finding))
+
+
+def _feed_incidents(
+    health: Mapping[Kind, FeedHealth], still_open: Sequence[Incident], moment: datetime
+) -> Iterator[Incident]:
+    """Yield the open incidents of the feeds as they are now, and any new ones."""
+    covered: set[Kind] = set()
+    for kind, (finding, is_healthy) in health.items():  # A cause comes before its consequences.
+        incident = next((old for old in still_open if old.kind == kind), None)
+        if incident is None and finding is not None and kind not in covered:
+            incident = _opened(finding, None, moment)
+        if incident is not None:
+            consequences = _CONSEQUENCES.get(kind, ())
+            covered.update(consequences)
+            # One that is open by itself does not hold this one open.
+            lingers = any(
+                health[other].finding and all(old.kind != other for old in still_open)
+                for other in consequences
+            )
+            if finding is not None:
+                incident = _described_by(incident, finding)
+            yield replace(incident, resolved=moment) if is_healthy and not lingers else incident
+
+
+def _model_incidents(
+    assessment: Assessment,
+    findings: Findings,
+    known: Sequence[Incident],
+    model_version: str,
+    moment: datetime,
+) -> Iterator[Incident]:
+    """Yield the open incidents of one version as they are now, and any new ones."""
+    incidents = [incident for incident in known if incident.resolved is None]
+    described: set[tuple[int, Kind]] = set()
+    for finding in findings:
+        newest_first = reversed(range(len(incidents)))
+        position = next((at for at in newest_first if _belongs_to(finding, incidents[at])), len(incidents))
+        if position == len(incidents):
+            incidents.append(_opened(finding, model_version, moment))
+        symptoms = _symptoms(incident := incidents[position])
+        earlier = symptoms.get(finding.kind)
+        if (position, finding.kind) in described or (earlier and _is_part_of(finding, earlier)):
+            continue
+        described.add((position, finding.kind))
+        age, change = assessment.evidence[finding.kind].youngest_age(slice_of(finding)), _change(finding)
+        if earlier and earlier[:2] == (finding.key, slice_of(finding)):
+            age, change = min(age, earlier.age), max(change, earlier.change)
+        symptoms[finding.kind] = _Symptom(
+            finding.key, slice_of(finding), age, change, moment.date().isoformat()
+        )
+        memo = {"symptoms": {kind: _as_lists(symptom) for kind, symptom in symptoms.items()}}
+        incidents[position] = replace(_described_by(incident, finding), _memo=memo)
+    for incident in incidents:
+        times = [
+            _healthy_since(assessment, kind, symptom, moment) for kind, symptom in _symptoms(incident).items()
+        ]
+        if incident.id and all(times):
+            since = max(filter(None, times), default=moment)
+            incident = replace(
+                incident, resolved=moment, _memo=incident._memo | {"healthy_since": since.isoformat()}
+            )
+        yield incident
+
+
+def _healthy_since(
+    assessment: Assessment, kind: Kind, symptom: _Symptom, moment: datetime
+) -> datetime | None:
+    checked_key = assessment.options.key or queries.default_key(assessment.windows.history.layout)
+    if kind == "performance" and symptom.key != checked_key:
+        last_seen = datetime.fromisoformat(symptom.last_seen).replace(tzinfo=moment.tzinfo)
+        return last_seen if moment - last_seen > _UNCHECKED_FOR else None
+    return assessment.evidence[kind].healthy_since(symptom.key, symptom.slice, symptom.age, symptom.change)
+
+
+def _belongs_to(finding: Finding, incident: Incident) -> bool:
+    """Return whether a finding is likely of the failure that an open incident stands for."""
+    symptoms, key = _symptoms(incident), slice_of(finding)
+    if (same_kind := symptoms.get(finding.kind)) is not None:
+        if key == same_kind.slice and _change(finding) <= _ESCALATION * same_kind.change:
+            return True
+        if _is_part_of(finding, same_kind):
+            return True
+    was_under_way = (worst_span(finding)[0] or incident.opened) < incident.opened
+    return was_under_way and any(_may_be_one_failure(key, symptom.slice) for symptom in symptoms.values())
+
+
+def _is_part_of(finding: Finding, symptom: _Symptom) -> bool:
+    """Return whether a finding is of a slice within a symptom's, and has not clearly moved further."""
+    key = slice_of(finding)
+    is_within = key != symptom.slice and (symptom.slice == ALL_ROWS or symptom.slice in component_slices(key))
+    return is_within and min(abs(finding.low), abs(finding.high)) <= symptom.change
+
+
+def _is_old_news(known: Sequence[Incident], finding: Finding) -> bool:
+    """Return whether a finding rests on windows for which an incident has already come and gone."""
+    assert finding.start
+    return any(
+        finding.start < datetime.fromisoformat(incident._memo["healthy_since"])
+        and any(_may_share_rows(slice_of(finding), symptom.slice) for symptom in _symptoms(incident).values())
+        for incident in known
+        if "healthy_since" in incident._memo
+    )
+
+
+def _may_share_rows(one: SliceKey, other: SliceKey) -> bool:
+    values = dict(component_slices(one))
+    return all(values.get(column, value) == value for column, value in component_slices(other))
+
+
+def _may_be_one_failure(one: SliceKey, other: SliceKey) -> bool:
+    have_common_value = not {*component_slices(one)}.isdisjoint(component_slices(other))
+    return ALL_ROWS in (one, other) or (have_common_value and _may_share_rows(one, other))
+
+
+def _change(finding: Finding) -> float:
+    return abs(finding.observed - finding.expected)
+
+
+def _symptoms(incident: Incident) -> dict[Kind, _Symptom]:
+    return {
+        kind: _Symptom(*_as_tuples(stored)) for kind, stored in incident._memo.get("symptoms", {}).items()
+    }
+
+
+def _as_lists(value: Any) -> Any:
+    """Return a value as JSON would give it back, so that an unchanged incident equals its stored self."""
+    return [*map(_as_lists, value)] if isinstance(value, tuple) else value
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value

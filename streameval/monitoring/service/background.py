@@ -7,9 +7,10 @@ from functools import partial
 from streameval.errors import Error
 from streameval.inputs import settings, times
 from streameval.monitoring.alerts import checking, metric_history, outbox
+from streameval.monitoring.alerts.assessment import checked_key
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.recipients import Recipient
-from streameval.monitoring.report import Query, checked_key
+from streameval.monitoring.report import Query
 from streameval.monitoring.service import metrics
 from streameval.monitoring.service.dashboard import Dashboard
 from streameval.monitoring.service.holding import Hold

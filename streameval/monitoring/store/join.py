@@ -7,10 +7,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from streameval.inputs.times import SECOND
+from streameval.inputs.times import DAY, SECOND
 from streameval.monitoring.store.schema import UNDATED, labels, models, monitor, panes, predictions, sources
 
 Expression = sa.ColumnElement[Any]
+BACKFILL_AGE = 2 * DAY  # A prediction that was older than this when it arrived was backfilled.
 
 
 def _setting(name: str) -> Expression:
@@ -31,11 +32,18 @@ COUNTS = predictions.c.id.is_(None) | (
 IS_PROVISIONAL = (panes.c.stage == "open") & (panes.c.id_rows > 0)
 
 
-def _of_winning_label(column: Expression) -> Expression:
+# How long after its prediction a label became known. It is NULL if that cannot be told.
+_LABEL_AGE = sa.case(
+    (labels.c.time != UNDATED, labels.c.time - predictions.c.time),
+    (predictions.c.arrived - predictions.c.time <= BACKFILL_AGE, labels.c.arrived - predictions.c.time),
+)
+
+
+def _of_winning_label(column: Expression, *conditions: Expression) -> Expression:
     """Return a column of the label that counts for a prediction, or NULL if none does."""
     return (
         sa.select(column)
-        .where(labels.c.id == predictions.c.id, labels.c.time <= _DEADLINE)
+        .where(labels.c.id == predictions.c.id, labels.c.time <= _DEADLINE, *conditions)
         .order_by(
             labels.c.time.desc(),
             labels.c.label.is_distinct_from(_setting("default_label")).desc(),
@@ -49,7 +57,27 @@ def _of_winning_label(column: Expression) -> Expression:
     )
 
 
-LABEL = sa.func.coalesce(predictions.c.label, _of_winning_label(labels.c.label), _setting("default_label"))
+def _label(*conditions: Expression) -> Expression:
+    of_id = _of_winning_label(labels.c.label, *conditions)
+    return sa.func.coalesce(predictions.c.label, of_id, _setting("default_label"))
+
+
+def label_at_age(age: int) -> Expression:
+    """Return the label that a prediction had when it was `age` ticks old."""
+    return _label(age >= _LABEL_AGE)
+
+
+def has_label_at_age(age: int) -> Expression:
+    """Return whether a label, and not only the default, had come when a prediction was `age` ticks old."""
+    return _of_winning_label(labels.c.label, age >= _LABEL_AGE).is_not(None)
+
+
+LABEL = _label()
+LABEL_AGES = (
+    sa.select(_LABEL_AGE)
+    .select_from(ROWS.join(labels, labels.c.id == predictions.c.id))
+    .where(COUNTS, labels.c.time <= _DEADLINE)
+)
 LABEL_TIME = _of_winning_label(labels.c.time)
 OVERDUE_LABELS = (
     sa.select(sa.func.count())

@@ -38,6 +38,11 @@ _STATEMENTS = """
     SELECT id, max(iif(time = :undated, beside, time)) FROM old_labels
     WHERE id NOT IN (SELECT id FROM old_predictions) GROUP BY id;
 
+    INSERT INTO label_counts
+    SELECT pane_at(known), count(*), max(known), :revision
+    FROM (SELECT min(iif(time = :undated, beside, time), :revision) AS known FROM old_labels)
+    WHERE known IS NOT NULL GROUP BY 1;
+
     -- A pane's first state carries the row count of them all.
     INSERT INTO states (model, pane, role, row_count, labelled, unlabelled)
     SELECT 0, pane, iif(stage = 'open', 'added', 'compacted'),
@@ -116,6 +121,7 @@ def _define_functions(session: Session, layout: Layout) -> None:
         "scores_as_json": scores_as_json,
         "slices_as_json": lru_cache(1 << 16)(lambda values: slices_as_json(layout, json.loads(values))),
         "slice_digest": lambda key: slice_digest(json.loads(key)),
+        "pane_at": layout.grid.index,
         "pane_stop": lambda pane: layout.grid.start(pane + 1),
     }
     driver: Any = session.connection.connection.driver_connection

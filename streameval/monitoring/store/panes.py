@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from streameval.errors import InputError
 from streameval.inputs import times
 from streameval.monitoring.store.database import ColumnValues, Session
+from streameval.monitoring.store.deliveries import record_delivery
 from streameval.monitoring.store.join import Expression
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.schema import panes as table
@@ -101,6 +102,8 @@ def grow_panes(session: Session, layout: Layout, model: int, growth: Mapping[int
         stops = np.array([layout.grid.start(number + 1) for number in new])
         columns: ColumnValues = {"model": model, "pane": np.array(new), "stop": stops, "revision": revision}
         session.insert_columns(table, {**columns, **counts})
+    if grown := [number for number, counts in growth.items() if max(counts) > 0]:
+        record_delivery(session, "predictions", layout.grid.start(max(grown) + 1))
 
 
 def update_panes(session: Session, changes: Mapping[tuple[int, int], Mapping[str, object]]) -> None:

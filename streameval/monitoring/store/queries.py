@@ -1,32 +1,27 @@
-"""Finds the panes of a span of time, and compares them with a reference period for changes and drift."""
+"""Finds the panes of a span of time and of a reference period, and measures the drift between them."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
 
-from streameval._text import printable
 from streameval.core.accumulator import Accumulator
 from streameval.core.user_adapter import accumulator_of, task_of
 from streameval.core.wrapping import group_accumulator
 from streameval.errors import InputError
 from streameval.inputs import settings, times
-from streameval.inputs.slices import SliceKey
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.panes import Pane, any_provisional, by_window, period_of
 from streameval.monitoring.store.schema import END_OF_TIME, pins
 from streameval.monitoring.store.states import Contents
-from streameval.monitoring.store.store import History, windowed_of
+from streameval.monitoring.store.store import History
 from streameval.registry.metrics import main_key
 from streameval.report import Report, as_report
-from streameval.slicing.timeline import ALL_ROWS, REFERENCE_FORMS, pane_after_reference, timeline_of
+from streameval.slicing.timeline import REFERENCE_FORMS, pane_after_reference
 from streameval.slicing.windowed import Duration
 from streameval.statistics.comparison.jackknife import testable_keys
 from streameval.statistics.comparison.resampled import first_model
-from streameval.statistics.findings.changes import changes_in
-from streameval.statistics.findings.finding import Findings
 from streameval.statistics.findings.variance import MIN_SAMPLE_SIZE
 from streameval.statistics.unlabelled.drift_report import drift_report
 
@@ -126,85 +121,6 @@ def default_key(layout: Layout) -> str | None:
     """Return the key of the metric that is tested for changes if the user names none."""
     keys = testable_keys(as_report(layout.spec.evaluator.compute()))
     return main_key(keys) if keys else None
-
-
-def find_changes(
-    history: History,
-    size: Duration,
-    reference: Span,
-    tested: Span = _ALL_TIME,
-    key: str | None = None,
-    at: Any = None,
-    alpha: float = 0.01,
-    min_effect: float | None = None,
-) -> Findings:
-    """Run `se.changes` on the windows in `tested` that follow the reference.
-
-    The labels that come first are seldom a fair sample, so only ROC AUC is tested on provisional windows.
-    """
-    layout, empty = history.layout, history.layout.windowed(size)
-    (_, reference_stop), (tested_first, tested_stop) = reference, tested
-    earlier = by_window(layout, size, retained_panes(history, reference))
-    later = by_window(layout, size, history.panes_between(max(reference_stop, tested_first), tested_stop))
-    provisional = {index for index, panes in (earlier | later).items() if any_provisional(panes)}
-    notes, tested_key = [], key or default_key(layout)
-    if provisional and tested_key != "roc_auc":
-        if provisional & earlier.keys():
-            raise _not_settled_error("The reference has not settled", tested_key)
-        if provisional >= later.keys():
-            raise _not_settled_error("No window after the reference has settled", tested_key)
-        notes.append(
-            f"Only ROC AUC is tested on provisional rows, so {len(provisional):,} windows were left out."
-        )
-        later = {index: panes for index, panes in later.items() if index not in provisional}
-        provisional = set()
-
-    windows = {index: history.contents(panes) for index, panes in (earlier | later).items()}
-    timeline = timeline_of(windowed_of(empty, windows))
-    assert timeline
-    reference_windows = timeline.reference_range([*map(layout.grid.start_datetime, reference)])
-    allowances: dict[SliceKey, float] = {}
-    if provisional and layout.default_label is not None:
-        reference_panes = [pane for panes in earlier.values() for pane in panes]
-        allowances = _auc_allowances(layout, history.contents(reference_panes))
-    findings = changes_in(timeline, reference_windows, key, at, alpha, min_effect, allowances)
-
-    if provisional:
-        since = timeline.task.grid.start_datetime(min(provisional))
-        note = f"The rows from {times.moment_text(since)} on are provisional."
-        if allowances:
-            note += " A drop that labels yet to come could explain is no finding."
-        notes.append(note)
-        findings[:] = [
-            replace(finding, _is_provisional=bool(finding.end and finding.end > since))
-            for finding in findings
-        ]
-    findings.notes += notes
-    return findings
-
-
-def _not_settled_error(problem: str, key: str | None) -> InputError:
-    return InputError(
-        f"{problem}, and {printable(str(key))} is tested only on settled rows.\n"
-        "The health of the join says what settling waits for."
-    )
-
-
-def _auc_allowances(layout: Layout, reference: Contents) -> dict[SliceKey, float]:
-    """Return for each slice the largest drop in ROC AUC that labels which are yet to come could explain.
-
-    While a share p of the rows has the default label by mistake, AUC is lower by at most p (AUC - 0.5).
-    Here p is the share of the other class in the reference.
-    """
-    overall, slices = reference.labelled
-    default_is_positive = layout.default_label == layout.reader.known_labels[-1]
-    allowances = {}
-    for key, state in zip((ALL_ROWS, *slices.positions), (overall, *slices.states()), strict=True):
-        report = slice_evaluator(layout, state).compute()
-        if (prevalence := report.get("prevalence", 0)) > 0:
-            other_share = 1 - prevalence if default_is_positive else prevalence
-            allowances[key] = max(other_share * (report["roc_auc"] - 0.5), 0)
-    return allowances
 
 
 def slice_evaluator(layout: Layout, state: object) -> Accumulator:

@@ -23,11 +23,17 @@ _SCORES_PER_FETCH = 1 << 17
 
 
 def read_panes(
-    session: Session, layout: Layout, panes: Sequence[Pane], *, with_ids: bool = True
+    session: Session,
+    layout: Layout,
+    panes: Sequence[Pane],
+    *,
+    with_ids: bool = True,
+    label_age: int | None = None,
 ) -> Iterator[Contents]:
     """Yield all that some panes of one model hold, without using any cache.
 
-    Without `with_ids`, it leaves out the rows that came with ids.
+    Without `with_ids`, it leaves out the rows that came with ids. With a `label_age` in ticks, it has only
+    the labels that came within that time, and no unlabelled rows.
     """
     if with_states := [pane for pane in panes if pane.state_count]:
         yield from load_states(session, layout, in_panes(session, schema.states, with_states), IS_RECORD)
@@ -35,13 +41,22 @@ def read_panes(
         in_panes(session, schema.panes, panes),
         join.COUNTS if with_ids else predictions.c.id.is_(None),
     ]
-    read = _accumulate_classifier_rows if layout.takes_ids else _accumulate_other_rows
-    yield from read(session, layout, conditions)
+    if not layout.takes_ids:
+        yield from _accumulate_other_rows(session, layout, conditions)
+    elif label_age is None:
+        yield from _accumulate_classifier_rows(
+            session, layout, labelled_rows_query(layout).where(*conditions)
+        )
+    else:
+        # The offset keeps the database from looking each label up twice.
+        query = labelled_rows_query(layout, join.label_at_age(label_age)).where(*conditions).offset(0)
+        rows = query.subquery()
+        yield from _accumulate_classifier_rows(session, layout, sa.select(rows).where(rows.c[0].is_not(None)))
 
 
-def labelled_rows_query(layout: Layout) -> sa.Select[Any]:
+def labelled_rows_query(layout: Layout, label: join.Expression = join.LABEL) -> sa.Select[Any]:
     """Return a query of the columns that `update_arguments` takes, followed by that of the scores."""
-    columns = join.LABEL, *predictions.c["weight", "unit", "slices"], score_column(layout, predictions)
+    columns = label, *predictions.c["weight", "unit", "slices"], score_column(layout, predictions)
     return sa.select(*columns).select_from(join.ROWS)
 
 
@@ -83,14 +98,12 @@ def update_arguments(
 
 
 def _accumulate_classifier_rows(
-    session: Session, layout: Layout, conditions: list[join.Expression]
+    session: Session, layout: Layout, query: sa.Select[Any]
 ) -> Iterator[Contents]:
     labelled, unlabelled = layout.sliced.fresh(), layout.evaluator.fresh()
     assert isinstance(unlabelled, Evaluator)  # Only a built-in evaluator takes ids.
     label_of, labelled_count, unlabelled_count = labels_by_text(session, layout), 0, 0
-    for *columns, stored_scores in column_chunks(
-        session, layout, labelled_rows_query(layout).where(*conditions)
-    ):
+    for *columns, stored_scores in column_chunks(session, layout, query):
         labels, weights, *_ = columns
         scores, has_label = decode_scores(layout, stored_scores), np.array(labels, object).astype(bool)
         if has_label.any():

@@ -76,7 +76,10 @@ def settle(store: Store, until: int | None) -> dict[str, int]:
         store_tallies(session, tallies)
         progress = read_progress(session, tallies.values())
         if layout.ttl is None:
+            old_wait = wait_ticks(session, layout)
             session.facts["wait_days"] = _days_that_labels_take(session, progress.watermark)
+            if until is None and wait_ticks(session, layout) > old_wait:  # Slower labels have begun to come.
+                reopen_young_panes(session, layout)
         cutoff = progress.watermark - wait_ticks(session, layout) if until is None else until
         is_due = join.IS_PROVISIONAL & (panes.c.stop <= cutoff)
         rows = session.column(sa.select(panes.c.predictions).where(is_due))

@@ -123,6 +123,11 @@ class History:
             self.session, table.c.model == self.model, table.c.pane >= first, table.c.pane < stop
         )
 
+    def has_rows(self) -> bool:
+        """Return whether any pane holds rows."""
+        table = schema.panes
+        return bool(self.session.count(table, table.c.model == self.model, table.c.stage != "evicted"))
+
     def cached(
         self, key: Hashable, panes: Iterable[Pane], compute: Callable[[], T], nbytes_of: Callable[[T], int]
     ) -> T:

@@ -18,6 +18,7 @@ from streameval.monitoring.store import schema
 from streameval.monitoring.store.batches import Batch
 from streameval.monitoring.store.constraints import register
 from streameval.monitoring.store.database import Session
+from streameval.monitoring.store.deliveries import record_labels
 from streameval.monitoring.store.layout import Layout, latest_plausible_tick
 from streameval.monitoring.store.panes import HAS_ITS_ROWS, Growth, grow_panes, outdate_panes
 from streameval.monitoring.store.schema import UNDATED, labels, predictions, set_apart, unmatched_ids
@@ -113,6 +114,7 @@ def _write_timely_predictions(
         is_replaced = [predictions.c[name] == sa.bindparam(f"old_{name}") for name in ("id", "time")]
         keys = [{"old_id": row["id"], "old_time": row["time"]} for row in replaced]
         session.execute(predictions.delete().where(predictions.c.model == model, *is_replaced), keys)
+    if counts["replaced"]:  # A row that an earlier one has displaced stays stored, and no longer counts.
         session.record_deletion()
     write_apart(session, batch.take(is_conflict), model, "conflict", source)
     if not is_new.any():
@@ -212,6 +214,7 @@ def write_labels(
     if len(new):
         of_source = {} if source is None else {"source": source}
         session.insert_columns(labels, {**new.columns, "arrived": _arrival_ticks(session, new), **of_source})
+        record_labels(session, layout, new.columns["time"])
     if changed_ids := [*new.distinct_ids, *(row.id for row in replaced)]:
         rejoin(session, changed_ids)
     duplicates = len(batch) - len(new)

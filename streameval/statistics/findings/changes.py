@@ -1,32 +1,20 @@
 """`changes` finds the slices in which a metric has got worse since a reference period."""
 
 import sys
-from collections.abc import Iterator, Mapping
-from itertools import pairwise
 from typing import Any
-
-import numpy as np
 
 from streameval._text import printable, show
 from streameval.core.accumulator import Accumulator
 from streameval.errors import InputError
 from streameval.inputs import settings
-from streameval.inputs.slices import SliceKey
-from streameval.inputs.times import period_text
-from streameval.slicing.timeline import ALL_ROWS, SliceTables, Timeline, timeline_of
-from streameval.statistics.findings.finding import (
-    Findings,
-    approximate_median,
-    not_clearly_worse,
-    noun_for_worse,
-    slice_count_notes,
-)
-from streameval.statistics.findings.significance import SliceTests, check_min_effect, group_by_failure
-from streameval.statistics.findings.timing import with_timing
-from streameval.statistics.findings.variance import SliceMetrics, VarianceEstimator, estimator_for
+from streameval.slicing.timeline import ALL_ROWS, timeline_of
+from streameval.statistics.findings.finding import Findings
+from streameval.statistics.findings.search import Search, Significance, described, leading_findings, search
+from streameval.statistics.findings.series import Series, StateSeries
+from streameval.statistics.findings.significance import check_min_effect
+from streameval.statistics.findings.variance import estimator_for
 
-_MAX_TIMED_FINDINGS = 10  # Only the strongest findings say when they happened, since that is slow.
-_MIN_EXPECTED_ROWS = 20  # A slice that should have had this many rows, and has none, is not empty by chance.
+CHANGE_ALPHA = 0.01
 
 
 def changes(
@@ -34,10 +22,12 @@ def changes(
     reference: Any,
     key: str | None = None,
     at: Any = None,
-    alpha: float = 0.01,
+    alpha: float = CHANGE_ALPHA,
     min_effect: float | None = None,
 ) -> Findings:
     """Find where a metric is worse in the latest windows than in the reference, beyond chance.
+
+    It allows for how much the metric varies from day to day, and for traffic that has moved between slices.
 
     >>> from streameval import BinaryEvaluator, Windowed
     >>> daily = Windowed(BinaryEvaluator(), size="1d", keep=None)
@@ -58,147 +48,50 @@ def changes(
     """
     if (timeline := timeline_of(windowed)) is None:
         raise InputError(f"windowed is {show(windowed)}, which has no windows.\nPass a Windowed.")
-    return changes_in(timeline, timeline.reference_range(reference), key, at, alpha, min_effect, {})
-
-
-def changes_in(
-    timeline: Timeline,
-    reference: tuple[int, int],
-    key: str | None,
-    at: Any,
-    alpha: float,
-    min_effect: float | None,
-    allowances: Mapping[SliceKey, float],
-) -> Findings:
-    """Do the work of `changes`, given the reference's first pane and the pane after its last.
-
-    `allowances` says how much further than `min_effect` a slice may worsen without being a finding.
-    """
-    alpha = settings.alpha(alpha)
-    reference_start, reference_stop = reference
-    is_empty = reference_stop <= reference_start
-    reference_text = "which is empty" if is_empty else timeline.period_text(*reference)
-    if not timeline.row_count(*reference):
-        raise InputError(f"The reference, {reference_text}, has no rows.\nPass a span that has some.")
+    reference_start, reference_stop = timeline.reference_range(reference)
+    alpha, is_empty = settings.alpha(alpha), reference_stop <= reference_start
+    reference_text = "which is empty" if is_empty else timeline.period_text(reference_start, reference_stop)
+    if not timeline.row_count(reference_start, reference_stop):
+        raise empty_reference_error(reference_text)
     if (stop := timeline.closed_stop(at)) is None or stop <= reference_stop:
-        condition = "with rows has closed" if at is None else "had closed by at"
-        raise InputError(
-            f"The reference is {reference_text}, and no later window {condition}.\n"
-            "Pass an earlier or shorter reference, or wait for more rows."
+        raise nothing_later_error(
+            reference_text, "with rows has closed" if at is None else "had closed by at"
         )
     estimator = estimator_for(timeline.template, key, timeline.between(reference_start, stop))
-    min_effect = check_min_effect(estimator.key, min_effect)
-    in_reference = estimator.measure(estimator.merge(timeline.between(*reference)))
-    if ALL_ROWS not in (testable := set(in_reference.testable_slices())):
-        raise InputError(
-            f"The reference, {reference_text}, has too few rows to test {printable(estimator.key)}.\n"
-            f"Pass a longer one, with {estimator.requirement}."
-        )
-
-    by_start = dict(_measure_recent_periods(timeline, estimator, reference_stop, stop))
-    periods = []
-    for start, recent in by_start.items():
-        if slices := [key for key in recent.testable_slices() if key in testable]:
-            contrast = estimator.contrast(recent.select(slices), in_reference.select(slices))
-            min_effects = min_effect + np.array([allowances.get(key, 0.0) for key in slices])
-            start_time, end_time = map(timeline.task.grid.start_datetime, (start, stop))
-            periods.append(SliceTests(estimator.key, min_effects, slices, contrast, start_time, end_time))
-
-    # Bonferroni's rule allows for the tests of all slices and periods.
-    test_count = sum(len(tests.slices) for tests in periods)
-    alpha_per_test = alpha / max(test_count, 1)
-    findings = group_by_failure(
-        scored
-        for tests in periods
-        for scored in tests.findings(tests.p_values * test_count, alpha, alpha_per_test)
+    row_counts = {index: timeline.state.row_counts[index] for index in timeline.panes}
+    series = StateSeries(timeline.task, row_counts, estimator, timeline.panes.__getitem__)
+    reference_panes, min_effect = (
+        series.between(reference_start, reference_stop),
+        check_min_effect(estimator.key, min_effect),
     )
-    for position, finding in enumerate(findings[:_MAX_TIMED_FINDINGS]):
-        findings[position] = with_timing(finding, timeline, reference_stop, estimator)
+    searched = search(series, reference_panes, reference_stop, stop, min_effect)
+    require_testable_reference(series, searched, reference_text)
 
-    tested = {key for tests in periods for key in tests.slices}
-    notes = _detectable_effect_notes(periods, alpha_per_test, estimator)
-    notes += _untested_notes(in_reference, list(by_start.values()), tested, estimator)
+    significance = Significance([searched], alpha)
+    scored = [(entry, series, searched) for tests in searched.tests for entry in significance.findings(tests)]
+    findings = described(leading_findings(scored), series, searched, significance, reference_text)
     if at is None and (newer_rows := timeline.row_count(stop, sys.maxsize)):
-        notes.append(f"{newer_rows:,} newer rows were not tested, since their window has not closed.")
-    return Findings(findings, notes, _all_clear_sentence(estimator.key, reference_text, len(tested)))
+        findings.notes.append(
+            f"{newer_rows:,} newer rows were not tested, since their window has not closed."
+        )
+    return findings
 
 
-def _measure_recent_periods(
-    timeline: Timeline, estimator: VarianceEstimator, reference_stop: int, stop: int
-) -> Iterator[tuple[int, SliceMetrics]]:
-    """Yield the first pane and the metrics of each period to test, shortest first. All end at `stop`."""
-    merged: list[SliceTables] = []
-    for previous_start, start in pairwise([stop, *_period_starts(timeline, reference_stop, stop)]):
-        merged = [estimator.merge(timeline.between(start, previous_start) + merged)]
-        yield start, estimator.measure(merged[0])
+def empty_reference_error(reference_text: str) -> InputError:
+    return InputError(f"The reference, {reference_text}, has no rows.\nPass a span that has some.")
 
 
-def _period_starts(timeline: Timeline, reference_stop: int, stop: int) -> Iterator[int]:
-    """Yield the first pane of the last 1, 2, 4, ... windows, and of all since the reference.
-
-    A period is left out if it holds the same rows as the one before it.
-    """
-    earliest = next(index for index in (*timeline.panes, stop - 1) if index >= reference_stop)
-    length, previous_rows = timeline.task.panes_per_window, None
-    while True:
-        start = max(stop - length, min(earliest, stop - 1))
-        if (rows := timeline.row_count(start, stop)) != previous_rows:
-            yield start
-        if start <= earliest:
-            return
-        length, previous_rows = 2 * length, rows
+def nothing_later_error(reference_text: str, condition: str) -> InputError:
+    """Return the error for a reference after which no window meets a condition, such as "has closed"."""
+    return InputError(
+        f"The reference is {reference_text}, and no later window {condition}.\n"
+        "Pass an earlier or shorter reference, or wait for more rows."
+    )
 
 
-def _all_clear_sentence(key: str, reference_text: str, tested_count: int) -> str:
-    """Return what to say if there are no findings. `tested_count` counts all rows as one slice."""
-    if not tested_count:
-        return ""
-    where = f", in all rows or in any of {tested_count - 1:,} slices" if tested_count > 1 else ""
-    return f"No findings: {not_clearly_worse(key)} than in the reference ({reference_text}){where}."
-
-
-def _detectable_effect_notes(
-    periods: list[SliceTests], alpha_per_test: float, estimator: VarianceEstimator
-) -> list[str]:
-    """Return notes on the minimum detectable effect in the shortest period and in the longest."""
-    if not periods:
-        return [f"A test takes {estimator.requirement} after the reference."]
-    notes = []
-    for tests in periods if len(periods) == 1 else (periods[0], periods[-1]):
-        effects, sizes = tests.minimum_detectable_effects(alpha_per_test), []
-        if ALL_ROWS in effects:
-            sizes.append(f"{approximate_median([effects.pop(ALL_ROWS)])} in all rows")
-        if effects:
-            sizes.append(f"{approximate_median(effects.values())} in a typical slice")
-        assert tests.start
-        assert tests.end
-        subject = f"A {noun_for_worse(estimator.key)} {period_text(tests.start, tests.end)}"
-        notes.append(f"{subject} would have shown if it was {', or '.join(sizes)}.")
-    return notes
-
-
-def _untested_notes(
-    reference: SliceMetrics, periods: list[SliceMetrics], tested: set[SliceKey], estimator: VarianceEstimator
-) -> list[str]:
-    """Return notes on what could not be tested, and on slices that have appeared or vanished."""
-    last_window, since_reference = periods[0], periods[-1]
-    if ALL_ROWS not in since_reference.positions:
-        return ["No rows have come since the reference."]
-    expected_rows = reference.metrics.rows / reference.rows(ALL_ROWS) * last_window.rows(ALL_ROWS)
-    vanished = []
-    for key, position in reference.positions.items():
-        # A rare slice may miss one window by chance, so it must be absent from them all.
-        period = last_window if expected_rows[position] >= _MIN_EXPECTED_ROWS else since_reference
-        if key not in period.positions:
-            vanished.append(key)
-    appeared = [key for key in since_reference.positions if key not in reference.positions]
-    in_both = [key for key in since_reference.positions if key in reference.positions]
-    too_small = [key for key in in_both if key not in tested and key != ALL_ROWS]
-    notes = []
-    if ALL_ROWS in tested and ALL_ROWS not in last_window.testable_slices():
-        notes.append(f"The last window alone could not be tested, which takes {estimator.requirement}.")
-    untested = f"could not be tested (it takes {estimator.requirement}, then and now)"
-    notes += slice_count_notes(too_small, untested)
-    notes += slice_count_notes(appeared, "appeared after the reference")
-    notes += slice_count_notes(vanished, "had rows in the reference, and none in the last window")
-    return notes
+def require_testable_reference(series: Series, searched: Search, reference_text: str) -> None:
+    if ALL_ROWS not in searched.in_reference.testable_slices():
+        raise InputError(
+            f"The reference, {reference_text}, has too few rows to test {printable(series.metric.key)}.\n"
+            f"Pass a longer one, with {series.requirement}."
+        )

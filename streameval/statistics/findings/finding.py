@@ -12,7 +12,7 @@ from streameval._formatting import format_estimate, html_paragraphs, interval_te
 from streameval._text import pluralize, printable
 from streameval.inputs.slices import SliceKey, component_slices
 from streameval.inputs.times import period_text
-from streameval.registry.metrics import describe
+from streameval.registry.metrics import Metric, describe
 from streameval.slicing.slice_names import slice_names
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Finding:
     # These only affect the wording.
     _claim: str = field(default="", repr=False, compare=False)  # What happened, for the other kinds.
     _compared_with: str = field(default="the others", repr=False, compare=False)
-    _is_provisional: bool = field(default=False, repr=False, compare=False)
+    _caveat: str = field(default="", repr=False, compare=False)
     _timing: Timing | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
@@ -111,6 +111,11 @@ def slice_of(finding: Finding) -> SliceKey:
     return finding.column, finding.value
 
 
+def is_about_a_feed(finding: Finding) -> bool:
+    """Return whether a finding is about the rows that a monitor gets. It then has no interval or p-value."""
+    return finding.kind not in ("performance", "scores")
+
+
 def is_rise(finding: Finding) -> bool:
     """Return whether the metric is higher than expected."""
     return finding.observed > finding.expected
@@ -128,11 +133,18 @@ def is_tested(findings: Findings) -> bool:
 
 
 def findings_in_slice(findings: Findings, key: SliceKey) -> Findings:
-    """Return each failure's strongest finding about this slice, or about a pair that includes it."""
+    """Return each failure's strongest finding about this slice, or about a pair that includes it.
+
+    The findings about a monitor's feeds concern every slice.
+    """
     selected = []
     for leader in findings:
         for finding in (leader, *leader.related):
-            if key == slice_of(finding) or key in component_slices(slice_of(finding)):
+            if (
+                is_about_a_feed(finding)
+                or key == slice_of(finding)
+                or key in component_slices(slice_of(finding))
+            ):
                 selected.append(finding)
                 break
     return Findings(selected, findings.notes, "No findings in this slice." if is_tested(findings) else "")
@@ -165,6 +177,8 @@ class FindingSentences(NamedTuple):
 
 def sentences_of(finding: Finding) -> FindingSentences:
     """Return what happened, when, how sure that is, and where else it shows."""
+    if is_about_a_feed(finding):
+        return FindingSentences(finding._claim, "", "", "", "")
     width = finding.high - finding.low
     observed, expected = format_estimate(finding.observed, width), format_estimate(finding.expected, width)
     title = printable(describe(finding.key).title)
@@ -177,11 +191,12 @@ def sentences_of(finding: Finding) -> FindingSentences:
         when, compared_with = f" {period_text(finding.start, finding.end)}", "the reference"
     interval = interval_text((finding.low, finding.high), "+")
     return FindingSentences(
-        claim=f"{title} {verb} in {place}: {observed}{when}, against {expected} in {compared_with}.",
+        claim=finding._claim
+        or f"{title} {verb} in {place}: {observed}{when}, against {expected} in {compared_with}.",
         timing=finding._timing.text if finding._timing else "",
         evidence=f"Allowing for chance, the difference is {interval}, from a sample of {finding.rows:,}.",
         elsewhere=f"It also shows in {join_slice_titles(other_places)}." if other_places else "",
-        caveat="It rests on provisional rows." if finding._is_provisional else "",
+        caveat=finding._caveat,
     )
 
 
@@ -207,15 +222,15 @@ def slice_count_notes(keys: Sequence[SliceKey], predicate: str) -> list[str]:
     return [f"{pluralize(len(keys), 'slice')} {predicate}: {join_slice_titles(slice_titles(keys))}."]
 
 
-def not_clearly_worse(key: str) -> str:
+def not_clearly_worse(metric: Metric) -> str:
     """Return a clause such as "ROC AUC is not clearly lower"."""
-    worse = {True: "lower", False: "higher", None: "different"}[describe(key).higher_is_better]
-    return f"{printable(describe(key).title)} is not clearly {worse}"
+    worse = {True: "lower", False: "higher", None: "different"}[metric.higher_is_better]
+    return f"{printable(metric.title)} is not clearly {worse}"
 
 
-def noun_for_worse(key: str) -> str:
+def noun_for_worse(metric: Metric) -> str:
     """Return the word for a change for the worse in the metric, such as "drop"."""
-    return {True: "drop", False: "rise", None: "difference"}[describe(key).higher_is_better]
+    return {True: "drop", False: "rise", None: "difference"}[metric.higher_is_better]
 
 
 def approximate_median(values: Iterable[float]) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from statistics import NormalDist
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from streameval._types import Floats
 from streameval.formulas.contrasts import Contrast
 from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey, component_slices
-from streameval.registry.metrics import describe
+from streameval.registry.metrics import Metric, describe
 from streameval.slicing.timeline import ALL_ROWS
 from streameval.statistics.findings.finding import Finding, is_rise, slice_of
 
@@ -22,7 +22,7 @@ _Z_OF_POWER = 0.84  # The normal quantile for a power of 80%, at which four diff
 
 
 class ScoredFinding(NamedTuple):
-    """A finding with its z-score. That ranks findings even where their p-values are all rounded to 0."""
+    """A finding with its z-score under sampling alone, which is highest in the slice that has failed."""
 
     finding: Finding
     z_score: float
@@ -35,7 +35,7 @@ class SliceTests:
     A metric with no good direction is tested both ways. `start` and `end` are those of any tested windows.
     """
 
-    key: str
+    metric: Metric
     min_effect: float | Floats
     slices: list[SliceKey]
     contrast: Contrast
@@ -45,13 +45,13 @@ class SliceTests:
     @property
     def _tails(self) -> int:
         """The number of tails of the test: 1 if the metric has a better direction, and otherwise 2."""
-        return 2 if describe(self.key).higher_is_better is None else 1
+        return 2 if self.metric.higher_is_better is None else 1
 
     @cached
     def z_scores(self) -> Floats:
         """Each slice's z-score, for the smallest worsening that its binning error allows."""
         min_difference, max_difference = self.contrast.bounds
-        higher_is_better = describe(self.key).higher_is_better
+        higher_is_better = self.metric.higher_is_better
         if higher_is_better is None:
             worsening = np.maximum(min_difference, -max_difference)
         else:
@@ -64,23 +64,34 @@ class SliceTests:
         z_scores = self.z_scores.tolist()
         return np.array([math.erfc(z / math.sqrt(2)) * self._tails / 2 if z else 1.0 for z in z_scores])
 
-    def _critical_z(self, alpha_per_test: float) -> float:
-        return max(-NormalDist().inv_cdf(max(alpha_per_test / self._tails, 1e-300)), 0.0)
+    def _critical_z(self, alpha_per_test: float | Floats) -> Floats:
+        tails, indexes = np.unique(np.maximum(alpha_per_test / self._tails, 1e-300), return_inverse=True)
+        return np.array([max(-NormalDist().inv_cdf(tail), 0.0) for tail in tails.tolist()])[indexes]
+
+    def largest_worsenings(self, z: float) -> Floats:
+        """Return the most that each slice may be worse by, beyond `min_effect`, at the confidence `z`."""
+        (lowest, highest), (below, above) = self.contrast.bounds, self.contrast.margins(z)
+        fall, rise = below - lowest, highest + above
+        worsening = {True: fall, False: rise, None: np.maximum(fall, rise)}[self.metric.higher_is_better]
+        return np.asarray(worsening - self.min_effect)
 
     def findings(
-        self, adjusted_p_values: Floats, alpha: float, alpha_per_test: float
+        self, adjusted_p_values: Floats, alpha: float, alpha_per_test: float | Floats
     ) -> Iterator[ScoredFinding]:
         """Yield a finding for each slice whose adjusted p-value is under `alpha`.
 
         `alpha_per_test` is the same limit for the unadjusted p-values. It sets the level of the intervals.
         """
+        if not len(significant := np.flatnonzero(adjusted_p_values < alpha)):
+            return
         contrast = self.contrast
+        z_scores = replace(self, contrast=replace(contrast, extra_variance=0.0)).z_scores
         below, above = contrast.margins(self._critical_z(alpha_per_test))
         min_difference, max_difference = contrast.bounds
-        for index in np.flatnonzero(adjusted_p_values < alpha).tolist():
+        for index in significant.tolist():
             column, value = self.slices[index]
             finding = Finding(
-                key=self.key,
+                key=self.metric.key,
                 column=column,
                 value=value,
                 start=self.start,
@@ -92,9 +103,9 @@ class SliceTests:
                 p_value=float(adjusted_p_values[index]),
                 rows=int(contrast.observed.rows[index]),
             )
-            yield ScoredFinding(finding, float(self.z_scores[index]))
+            yield ScoredFinding(finding, float(z_scores[index]))
 
-    def minimum_detectable_effects(self, alpha_per_test: float) -> dict[SliceKey, float]:
+    def minimum_detectable_effects(self, alpha_per_test: float | Floats) -> dict[SliceKey, float]:
         """Return for each slice the difference that its test would find four times in five."""
         margins = np.max(self.contrast.margins(self._critical_z(alpha_per_test) + _Z_OF_POWER), axis=0)
         margins += np.ptp(self.contrast.bounds, axis=0) / 2

@@ -3,46 +3,31 @@
 The result only describes. It is not tested, since a period picked for looking bad would flatter a test.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from streameval._formatting import format_estimate
 from streameval._types import Floats
-from streameval.core.table import StateTable
 from streameval.inputs.times import period_text
-from streameval.registry.metrics import Scale, describe
-from streameval.slicing.timeline import ALL_ROWS, SliceTables, Timeline
+from streameval.registry.metrics import Scale
 from streameval.statistics.findings.finding import Finding, Timing, slice_of
-from streameval.statistics.findings.variance import VarianceEstimator
+from streameval.statistics.findings.series import Series
 
 _MAX_PANES = 400  # Each pane is measured by itself, so more would take too long.
 
 
-def with_timing(finding: Finding, timeline: Timeline, first: int, estimator: VarianceEstimator) -> Finding:
-    """Return the finding with a `Timing`, if that adds anything. `first` is the pane after the reference."""
+def with_timing(finding: Finding, series: Series, panes: Sequence[int]) -> Finding:
+    """Return the finding with a `Timing`, if that adds anything. `panes` are those since the reference."""
     assert finding.start
     assert finding.end
-    key, start_time = slice_of(finding), timeline.task.grid.start_datetime
-    tables = {
-        index: pane.overall if key == ALL_ROWS else pane.slices
-        for index, pane in timeline.panes.items()
-        if first <= index
-        and start_time(index) < finding.end
-        and (key == ALL_ROWS or key in pane.slices.positions)
-    }
-    if not 1 < len(tables) <= _MAX_PANES:
+    key, start_time = slice_of(finding), series.task.grid.start_datetime
+    if not 1 < len(panes) <= _MAX_PANES:
         return finding
-    indexes, task = list(tables), next(iter(tables.values())).task
-    # These panes hold only the finding's slice, in the place of all rows.
-    no_slices = StateTable(task, list)
-    panes = [
-        SliceTables(StateTable.of(task, list, {ALL_ROWS: table.state(key)}), no_slices)
-        for table in tables.values()
-    ]
 
     def metric_between(start: int, stop: int) -> float:
-        return float(estimator.measure(estimator.merge(panes[start:stop])).metrics.value[0])
+        return series.value(key, panes[start:stop])
 
     def as_text(value: float) -> str:
         return format_estimate(value, finding.high - finding.low)
@@ -52,8 +37,8 @@ def with_timing(finding: Finding, timeline: Timeline, first: int, estimator: Var
         return finding
     # A pane has 0 if it is as the reference was, and 1 if it has changed as much as the finding says.
     changed_by = (values - finding.expected) / (finding.observed - finding.expected)
-    is_tested = np.array([start_time(index) >= finding.start for index in indexes])
-    if describe(finding.key).scale is Scale.AREA and changed_by[is_tested].max() < 0.75:
+    is_tested = np.array([start_time(index) >= finding.start for index in panes])
+    if series.metric.scale is Scale.AREA and changed_by[is_tested].max() < 0.75:
         text = (
             f"No single window is under {as_text(values[is_tested].min())}. "
             "The scale of the scores changed between them, which blurs their common ranking."
@@ -64,7 +49,7 @@ def with_timing(finding: Finding, timeline: Timeline, first: int, estimator: Var
     is_tested_period = (start, stop) == (int(is_tested.argmax()), len(panes))
     if is_tested_period or np.isnan(during := metric_between(start, stop)):
         return finding
-    period = start_time(indexes[start]), start_time(indexes[stop - 1] + 1)
+    period = start_time(panes[start]), start_time(panes[stop - 1] + 1)
     text = f"It is mostly {period_text(*period)}, where it is {as_text(during)}."
     if stop < len(panes) and not np.isnan(afterwards := metric_between(stop, len(panes))):
         text += f" Since then it is {as_text(afterwards)}."

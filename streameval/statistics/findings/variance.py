@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
@@ -14,18 +14,19 @@ from streameval._types import Array, Floats
 from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import Evaluator
 from streameval.core.spec import Spec
-from streameval.core.table import Table
+from streameval.core.table import Table, positions_of
 from streameval.core.user_adapter import accumulator_of, task_of
 from streameval.errors import InputError
 from streameval.evaluators.binary import BinaryTask
 from streameval.evaluators.grouped_table import GroupedTable
 from streameval.evaluators.scores import HistogramTask
 from streameval.evaluators.two_class import TwoClassTask
+from streameval.formulas.blocks import Blocks
 from streameval.formulas.contrasts import Contrast, Newcombe, SampleMetrics, Welch
 from streameval.formulas.curve_metrics import ROC_AUC
 from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey
-from streameval.registry.metrics import main_key, size_key
+from streameval.registry.metrics import Metric, describe, main_key, size_key
 from streameval.report import as_report, first_report
 from streameval.slicing.selection import overall_result
 from streameval.slicing.timeline import ALL_ROWS, SliceTables
@@ -60,6 +61,10 @@ class SliceMetrics(NamedTuple):
         """Return the metrics of these slices, in this order."""
         return self.metrics[np.array([self.positions[key] for key in keys], np.intp)]
 
+    def value(self, key: SliceKey) -> float:
+        """Return the metric of a slice, or nan if it has too few rows."""
+        return float(self.metrics.value[self.positions[key]]) if key in self.positions else math.nan
+
     def rows(self, key: SliceKey) -> float:
         """Return the number of rows in a slice, which may have none."""
         return float(self.metrics.rows[self.positions[key]]) if key in self.positions else 0.0
@@ -71,6 +76,10 @@ class VarianceEstimator(ABC):
 
     spec: Spec  # What each slice holds.
     key: str
+
+    @property
+    def metric(self) -> Metric:
+        return describe(self.key)
 
     @property
     @abstractmethod
@@ -92,6 +101,10 @@ class VarianceEstimator(ABC):
         metrics = SampleMetrics.concatenate([part for table in tables for part in self._measure_table(table)])
         keys = enumerate(key for table in tables for key in table.positions)
         return SliceMetrics({key: position for position, key in keys if metrics.rows[position]}, metrics)
+
+    def measure_values(self, panes: Sequence[SliceTables]) -> SliceMetrics:
+        """Like `measure` of the merged panes, but with any variances, if that is quicker."""
+        return self.measure(self.merge(panes))
 
     def _trimmed(self, table: Table) -> Table:
         """Return the table without what this estimator does not read, so that it merges more quickly."""
@@ -117,6 +130,19 @@ class JackknifeEstimator(VarianceEstimator):
     def requirement(self) -> str:
         text = f"{MIN_SAMPLE_SIZE} {'units or queries' if self.has_units else 'rows'}"
         return f"{text}, with {MIN_SAMPLE_SIZE} rows of each class" if self._is_two_class else text
+
+    def measure_values(self, panes: Sequence[SliceTables]) -> SliceMetrics:
+        merged = self.merge([SliceTables(*map(without_jackknife_groups, pane)) for pane in panes])
+        keys, values, rows = [], [], []
+        for key, state in (item for table in merged for item in table.items()):
+            report = as_report(accumulator_of(self.spec.evaluator, state).compute())
+            if size := size_key(report):
+                keys.append(key)
+                values.append(report.get(self.key, math.nan))
+                rows.append(report[size])
+        trials, zeros = np.array(rows, float)[:, None], np.zeros((len(keys), 2))
+        metrics = independent_metrics(np.array(values, float), trials[:, 0], zeros, trials, zeros[:, :1])
+        return SliceMetrics(positions_of(keys), metrics)
 
     def _trimmed(self, table: Table) -> Table:
         return table
@@ -171,13 +197,12 @@ class DeLongEstimator(VarianceEstimator):
         return replace(table, task=bins_task, chunks=only_bins)
 
     def _measure_table(self, table: Table) -> list[SampleMetrics]:
-        states = table.chunks if isinstance(table, GroupedTable) else map(GroupedState.of, table.states())
-        return [self._measure_groups(state.summarized()) for state in states]
+        return [*map(self._measure_groups, _grouped_states(table))]
 
     def _measure_groups(self, state: GroupedState) -> SampleMetrics:
         ranked = state[ScoreSummary].for_auc()  # type: ignore[type-abstract]
         value, low, high = ranked.estimates({self.key: ROC_AUC})[self.key]
-        return _closed_form_metrics(
+        return independent_metrics(
             value,
             rows=state.counts.counted,
             binning_error=np.column_stack([value - low, high - value]),
@@ -203,10 +228,26 @@ class BinomialEstimator(VarianceEstimator):
             float,
         ).T
         binning_error, variance = np.zeros((len(rate), 2)), rate * (1 - rate)
-        return [_closed_form_metrics(rate, rows, binning_error, trials[:, None], variance[:, None])]
+        return [independent_metrics(rate, rows, binning_error, trials[:, None], variance[:, None])]
 
 
-def _closed_form_metrics(
+def _grouped_states(table: Table) -> Iterator[GroupedState]:
+    states = table.chunks if isinstance(table, GroupedTable) else map(GroupedState.of, table.states())
+    return (state.summarized() for state in states)
+
+
+def score_blocks(table: Table) -> Iterator[tuple[Array, Blocks]]:
+    """Yield the blocks of scores in a table of two-class states, with the position of each one's slice."""
+    stop = 0
+    for state in _grouped_states(without_jackknife_groups(table)):
+        ranking = state[ScoreSummary].likely_ranking(every_threshold=True)  # type: ignore[type-abstract]
+        stop += len(state)
+        for blocks in ranking.blocks():
+            sizes = [len(blocks.lowest)] if ranking.edges is None else np.diff(ranking.edges)
+            yield np.repeat(stop - 1 - np.arange(len(state)), sizes), blocks  # The last group comes first.
+
+
+def independent_metrics(
     value: Floats, rows: Array, binning_error: Floats, trials: Floats, variance: Floats
 ) -> SampleMetrics:
     """Return the metrics of samples of independent rows, with NaN for those that are too small to test."""

@@ -34,7 +34,7 @@ def assert_table_has(monitor, rows, *, has_slices=True):
 
 def test_the_table_follows_labels_deletions_and_settings_and_rewrites_only_what_changed(new_location):
     rows = traffic(1200, days=4)
-    with se.Monitor.create(new_location(), se.BinaryEvaluator(), by=["g"], step="6h", ttl="1d") as monitor:
+    with se.Monitor.create(new_location(), se.BinaryEvaluator(), by=["g"], step="6h", ttl="9d") as monitor:
         predict(monitor, rows)
         label(monitor, rows[5:])
         monitor.check(at=START + 4 * DAY)

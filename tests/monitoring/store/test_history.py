@@ -75,14 +75,18 @@ def test_windows_follow_the_zone_and_never_cut_a_pane(create):
 
 
 def test_an_inverted_model_is_found_on_provisional_chargebacks_alone(create):
-    rows = traffic(12_000)
+    rows = traffic(14_000, days=7)
     rows.loc[rows.ts >= START + 5 * DAY, "p"] = 1 - rows.p
-    monitor = with_chargebacks(create(default_label=0), rows, START + 6 * DAY)
-    (finding,) = findings = monitor.changes("1d", "3d")
-    assert (finding.column, finding.start.day) == (None, 6)
-    assert str(finding).endswith("It rests on provisional rows.")
-    assert "are provisional" in findings.notes[-1]
-    assert monitor.changes("1d", "3d", "accuracy") == []
+    monitor = with_chargebacks(create(default_label=0), rows, START + 7 * DAY)
+    finding, of_scores = findings = monitor.changes("1d", "3d")
+    assert (finding.kind, finding.column, finding.start.day, of_scores.kind) == (
+        "performance",
+        None,
+        6,
+        "scores",
+    )
+    assert "These rows are provisional, so both values count only the labels that came within" in str(finding)
+    assert findings.notes[-1].startswith("The rows from 2025-01-07 on were not tested")
 
 
 def test_labels_that_are_yet_to_come_raise_no_alarm(create):
@@ -90,7 +94,7 @@ def test_labels_that_are_yet_to_come_raise_no_alarm(create):
     monitors = [
         with_chargebacks(create(default_label=0, step="1d"), rows, START + 5.6 * DAY) for rows in worlds
     ]
-    assert all(se.changes(monitor.windowed("1d"), "3d") for monitor in monitors)  # Without the allowance.
+    assert all(se.changes(monitor.windowed("1d"), "3d") for monitor in monitors)  # At unequal label ages.
     assert_rare([bool(monitor.changes("1d", "3d")) for monitor in monitors], 0.01)
 
 

@@ -120,6 +120,8 @@ def test_the_command_compares_and_gates(create, tmp_path):
     assert_close(ours, theirs.to_dict(), 1e-6)
     page = (tmp_path / "page.html").read_text()
     assert ("better" in page, "hunter2" in page) == (True, False)
+    assert "only settled rows" in invoke(*command, "q", "p", "--require", "delta_roc_auc>0", status=1).stderr
+    monitor.settle(until=rows.ts.max() + 86_400)
     for versions, status in [("q p", 0), ("p q", 1)]:
         invoke(*command, *versions.split(), "--require", "delta_roc_auc>0", status=status)
     assert "have no labelled id in common" in invoke(*command, "q", "apart", status=2).stderr

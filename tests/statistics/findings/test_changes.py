@@ -168,7 +168,7 @@ def test_a_drop_that_comes_from_pooling_two_scales_says_so():
 
 def test_thin_new_and_vanished_slices_get_notes():
     days = [{"a": (900,), "thin": (40,), "gone": (900,)}, {"a": (900,), "thin": (40,), "new": (900,)}]
-    _, thin, new, gone = se.changes(with_days(daily(), days), "1d").notes
+    _, thin, new, gone, *_ = se.changes(with_days(daily(), days), "1d").notes
     assert thin.startswith("1 slice could not be tested (it takes 30 rows of each class")
     assert [note.split(": ")[1] for note in (thin, new, gone)] == ["g = thin.", "g = new.", "g = gone."]
 

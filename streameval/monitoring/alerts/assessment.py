@@ -1,0 +1,114 @@
+"""Gathers the findings of every kind: those about one version of the model, and those about the feeds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from streameval._cached import cached
+from streameval._text import join_with_and
+from streameval.errors import InputError, message_of
+from streameval.inputs import settings, times
+from streameval.monitoring.alerts.evidence import Evidence
+from streameval.monitoring.alerts.failing_join import join_health
+from streameval.monitoring.alerts.feeds import FeedHealth, Feeds
+from streameval.monitoring.alerts.label_feed import label_health
+from streameval.monitoring.alerts.options import AlertOptions
+from streameval.monitoring.alerts.performance import performance_evidence, performance_findings
+from streameval.monitoring.alerts.prediction_feed import prediction_health, volume_health
+from streameval.monitoring.alerts.scores import score_evidence
+from streameval.monitoring.alerts.windows import Windows, newest_label, newest_prediction
+from streameval.monitoring.store.layout import Layout
+from streameval.monitoring.store.panes import by_window
+from streameval.monitoring.store.queries import Span
+from streameval.monitoring.store.schema import END_OF_TIME
+from streameval.monitoring.store.store import History
+from streameval.statistics.findings.finding import Finding, Findings, Kind
+from streameval.statistics.findings.significance import check_min_effect
+from streameval.statistics.findings.variance import keys_to_test
+
+
+def checked_key(layout: Layout, key: str | None) -> str | None:
+    """Return `key`, after checking that the monitor can test it."""
+    if key is not None and key not in (keys := keys_to_test(layout.spec)):
+        raise settings.setting_error("key", key, f"a metric that can be tested: {join_with_and(keys, 60)}")
+    return key
+
+
+def check_options(layout: Layout, options: AlertOptions) -> None:
+    """Raise if any option but the reference is invalid, so that a later error is about the rows."""
+    by_window(layout, options.window, [])
+    checked_key(layout, options.key)
+    settings.alpha(options.alpha)
+    check_min_effect("", options.min_effect)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What the windows of one version show about the model itself, as of the tick `now`."""
+
+    windows: Windows
+    options: AlertOptions
+    now: int
+
+    @cached
+    def _performance(self) -> Evidence | InputError:
+        try:
+            return performance_evidence(self.windows, self.options, self.now)
+        except InputError as error:
+            return error
+
+    @property
+    def error(self) -> InputError | None:
+        """Why the metric could not be tested, if it could not."""
+        return self._performance if isinstance(self._performance, InputError) else None
+
+    @cached
+    def evidence(self) -> dict[Kind, Evidence]:
+        performance = self._performance if isinstance(self._performance, Evidence) else Evidence([], 1.0)
+        return {"performance": performance, "scores": score_evidence(self.windows, self.options.alpha)}
+
+    def findings(self, is_ignored: Callable[[Finding], bool] = lambda finding: False) -> Findings:
+        """Return the findings about the metric and the scores. A note says why, if the metric is untested."""
+        found = [finding for evidence in self.evidence.values() for finding in evidence.findings(is_ignored)]
+        if self.error is not None:
+            return Findings(found, [message_of(self.error).replace("\n", " ")])
+        return performance_findings(self.evidence["performance"], self.windows, found)
+
+
+def feed_health(windows: Windows, now: int) -> dict[Kind, FeedHealth]:
+    """Return the outcome of each check of the feeds as of the tick `now`, with causes before effects."""
+    feeds = Feeds(windows, now)
+    predictions = prediction_health(feeds)
+    return {
+        "predictions_stalled": predictions,
+        "volume": FeedHealth(None, is_healthy=False) if predictions.finding else volume_health(feeds),
+        "labels_stalled": label_health(feeds),
+        "join": join_health(feeds),
+    }
+
+
+def find_changes(
+    history: History,
+    options: AlertOptions,
+    reference: Span,
+    start: int = -END_OF_TIME,
+    end: int | None = None,
+) -> Findings:
+    """Return the findings of every kind in the whole windows between two ticks, with the feeds' first.
+
+    Without an `end`, the feeds are judged as of the newest row. It raises if it finds nothing and the metric
+    cannot be tested.
+    """
+    check_options(history.layout, options)
+    clock = times.ticks_ago(0)
+    windows = Windows.read(
+        history, options.window, reference, start, clock if end is None else min(end, clock)
+    )
+    if end is None:
+        newest = newest_prediction(history, clock, of_any_version=True), newest_label(history.session)
+        end = max((tick + 1 for tick in newest if tick is not None), default=clock)
+    assessment, of_feeds = Assessment(windows, options, clock), feed_health(windows, min(end, clock) - 1)
+    findings = assessment.findings()
+    findings[:0] = [health.finding for health in of_feeds.values() if health.finding]
+    if assessment.error is not None and not findings:
+        raise assessment.error
+    return findings

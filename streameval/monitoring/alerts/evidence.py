@@ -1,0 +1,95 @@
+"""`Evidence`: the tests of one kind for one version of the model, which show both failure and recovery."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import NamedTuple
+
+from streameval._cached import cached
+from streameval.inputs.slices import SliceKey
+from streameval.statistics.findings.finding import Finding, slice_of
+from streameval.statistics.findings.search import Search, Significance, leading_findings
+from streameval.statistics.findings.series import Series
+from streameval.statistics.findings.significance import ScoredFinding
+
+MIN_HEALTHY_WINDOWS = 2
+_RECOVERY_Z = 2.0
+
+
+class Searched(NamedTuple):
+    """A series with its tests."""
+
+    series: Series
+    search: Search
+    age: int  # Only the labels that came within this many ticks count.
+    reword: Callable[[Finding], Finding]  # This gives a finding its kind and its sentences.
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Some searches, youngest label age first, that together have the false alarm rate `alpha`."""
+
+    searched: Sequence[Searched]
+    alpha: float
+
+    @cached
+    def significance(self) -> Significance:
+        return Significance([one.search for one in self.searched], self.alpha)
+
+    @cached
+    def _significant(self) -> list[tuple[ScoredFinding, Searched]]:
+        return [
+            (scored, one)
+            for one in self.searched
+            for tests in one.search.tests
+            for scored in self.significance.findings(tests)
+        ]
+
+    def findings(self, is_ignored: Callable[[Finding], bool] = lambda finding: False) -> list[Finding]:
+        """Return one finding for each failure, strongest first."""
+        return leading_findings(
+            [
+                (
+                    scored._replace(finding=one.reword(replace(scored.finding, related=[]))),
+                    one.series,
+                    one.search,
+                )
+                for scored, one in self._significant
+                if not is_ignored(scored.finding)
+            ]
+        )
+
+    def youngest_age(self, key: SliceKey) -> int:
+        """Return the youngest label age at which a slice with a finding has one."""
+        return next(one.age for scored, one in self._significant if slice_of(scored.finding) == key)
+
+    def healthy_since(self, metric_key: str, key: SliceKey, age: int, change: float) -> datetime | None:
+        """Return the start of the latest windows, if they show that a slice has recovered from a change.
+
+        They are judged at the age at which the failure showed, since younger labels may be blind to it.
+        """
+        of_metric = [one for one in self.searched if one.series.metric.key == metric_key and one.search.tests]
+        if not of_metric:
+            return None
+        series, search, _, _ = next((one for one in of_metric if one.age >= age), of_metric[-1])
+        start_of, windows = series.task.grid.start_datetime, search.periods
+        if key not in windows[-1].measured.positions:  # The slice has no traffic any more.
+            return start_of(windows[-1].start)
+        for start, likely, largest in _worsenings(search, key):
+            if likely > change / 2:
+                return None
+            if len(series.between(start, search.stop)) >= MIN_HEALTHY_WINDOWS and largest <= change / 3:
+                return None if self._has_finding_since(key, start_of(start)) else start_of(start)
+        return None
+
+    def _has_finding_since(self, key: SliceKey, time: datetime) -> bool:
+        findings = (scored.finding for scored, _ in self._significant)
+        return any(slice_of(found) == key and found.start and found.start >= time for found in findings)
+
+
+def _worsenings(search: Search, key: SliceKey) -> Iterator[tuple[int, float, float]]:
+    """Yield each period's start, and a slice's likely and largest worsening in it, past `min_effect`."""
+    for start, _, tests in search.periods:
+        if tests is not None and key in tests.slices:
+            index = tests.slices.index(key)
+            yield start, tests.largest_worsenings(0.0)[index], tests.largest_worsenings(_RECOVERY_Z)[index]

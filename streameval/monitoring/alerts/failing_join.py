@@ -1,0 +1,97 @@
+"""Checks that labels count: that they meet a prediction, and come within any `ttl`."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from streameval.inputs import times
+from streameval.monitoring.alerts.evidence import MIN_HEALTHY_WINDOWS
+from streameval.monitoring.alerts.feeds import MIN_MISSING, FeedHealth, Feeds
+from streameval.monitoring.alerts.ranges import judge, last_run
+from streameval.monitoring.store.schema import panes, unmatched_ids
+from streameval.monitoring.store.tallies import IS_OUTDATED, outdated_tallies
+
+_MARGIN = 0.1  # The share of the labels that do not count may rise by this much.
+_NEARLY_ALL = 0.99
+_UNMATCHED = (
+    "Many labels meet no prediction: {observed} {when}, against {high} or fewer as a rule. "
+    "Predictions are missing, or the two sides spell their ids differently."
+)
+_OVERDUE = (
+    "Many labels come after ttl, and do not count: {observed} for the predictions {when}, "
+    "against {high} or fewer as a rule."
+)
+
+
+def join_health(feeds: Feeds) -> FeedHealth:
+    """Find whether a far larger share of the labels than usual does not count."""
+    unmatched, ttl = _unmatched(feeds), feeds.windows.history.layout.ttl
+    if unmatched.finding or ttl is None:
+        return unmatched
+    return _overdue(feeds, times.ticks_or_months(ttl)) or unmatched
+
+
+def _limits(shares: Sequence[float]) -> tuple[float, float]:
+    return 0, max(shares) + _MARGIN
+
+
+def _unmatched(feeds: Feeds) -> FeedHealth:
+    """Judge the share of each window's labels that have met no prediction."""
+    if feeds.newest_label is None or feeds.newest_prediction is None:
+        return FeedHealth(None, is_healthy=True)
+    labels, unmatched = feeds.by_window(feeds.labels_by_pane), _unmatched_by_window(feeds)
+    # Labels may come before their predictions, so both feeds must have passed a window.
+    indexes = feeds.windows_until(min(feeds.newest_label, feeds.newest_prediction))
+    counts = [
+        feeds.count(index, min(unmatched[index], labels[index]), labels[index])
+        for index in indexes
+        if labels[index]
+    ]
+    verdicts = judge(counts, _limits, memory=7)  # The labels of predictions from before the monitor thin out.
+    observed, total = sum(count.observed for count in counts), sum(count.exposure for count in counts)
+    if observed >= max(_NEARLY_ALL * total, MIN_MISSING):  # The join has never worked.
+        verdicts = [verdict._replace(side=1, usual=(0, 0)) for verdict in verdicts]
+    if (run := last_run(verdicts)) and run[-1].side:
+        return feeds.unusual("join", "labels", run, _UNMATCHED)
+    return FeedHealth(None, len(run) >= min(MIN_HEALTHY_WINDOWS, len(verdicts)))
+
+
+def _unmatched_by_window(feeds: Feeds) -> Counter[int]:
+    step = min(feeds.pane_length, times.HOUR // 4)  # Every zone's days begin at a quarter of an hour.
+    time, counts = unmatched_ids.c.time, Counter[int]()
+    steps = sa.select((time // step).label("step")).where(time <= feeds.now).subquery()
+    for number, count in feeds.windows.history.session.rows(
+        sa.select(steps.c.step, sa.func.count()).group_by(steps.c.step)
+    ):
+        counts[feeds.windows.task.grid.index(int(number) * step)] += count
+    return counts
+
+
+def _overdue(feeds: Feeds, ttl: int) -> FeedHealth | None:
+    """Judge the share of each window's labels that came after `ttl`, and return any failure."""
+    session, layout, grid = (
+        feeds.windows.history.session,
+        feeds.windows.history.layout,
+        feeds.windows.task.grid,
+    )
+    passed = grid.index(feeds.now - ttl)
+    is_past = panes.c.pane >= feeds.pane_range[0], panes.c.stop <= grid.start(passed)
+    stored = session.rows(sa.select(*panes.c["pane", "labelled", "overdue"]).where(*is_past, ~IS_OUTDATED))
+    fresh = outdated_tallies(session, layout, *is_past).items()
+    labels, overdue = Counter[int](), Counter[int]()
+    for pane, on_time, late in (
+        *stored,
+        *((pane.number, tally.labelled, tally.overdue) for pane, tally in fresh),
+    ):
+        index = grid.index(layout.grid.start(pane))
+        labels[index] += on_time + late
+        overdue[index] += late
+    verdicts = judge(
+        (feeds.count(index, overdue[index], labels[index]) for index in sorted(labels) if labels[index]),
+        _limits,
+    )
+    # Late labels keep coming, so the newest windows show too few of them, and any recent window counts.
+    first = feeds.windows.first_tested(passed)
+    failed = [verdict for verdict in verdicts if verdict.side and verdict.window >= first]
+    return feeds.unusual("join", "labels", failed, _OVERDUE) if failed else None

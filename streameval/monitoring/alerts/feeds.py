@@ -1,0 +1,175 @@
+"""`Feeds` counts the predictions and the labels that have come, for the checks that need no metric.
+
+All versions of the model share those checks, since they share their labels and may split their traffic.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from streameval._cached import cached
+from streameval.inputs import times
+from streameval.monitoring.alerts.evidence import MIN_HEALTHY_WINDOWS
+from streameval.monitoring.alerts.ranges import Count, Verdict
+from streameval.monitoring.alerts.windows import GRACE, Windows, newest_label, newest_prediction
+from streameval.monitoring.store import schema
+from streameval.monitoring.store.deliveries import Feed, usual_lag
+from streameval.monitoring.store.panes import Pane, select_panes
+from streameval.slicing.grid import PaneGrid
+from streameval.statistics.findings.finding import Finding, Kind
+from streameval.statistics.findings.variation import panes_per_day
+
+MIN_MISSING = 20  # Fewer rows than this may be missing by chance.
+_PATIENCE = 1.25  # A feed may be silent for this many windows, or for this many of its usual gaps.
+_RECENT = 56 * times.DAY
+_MAX_WINDOWS = 5000  # Of the reference, and of those after it.
+
+
+class FeedHealth(NamedTuple):
+    """The outcome of one check. With no finding, it may still be too soon to call the feed healthy."""
+
+    finding: Finding | None
+    is_healthy: bool
+
+
+@dataclass(frozen=True)
+class Feeds:
+    """The predictions and the labels as of the tick `now`. `windows` are those of the first version."""
+
+    windows: Windows
+    now: int
+
+    @property
+    def pane_grid(self) -> PaneGrid:
+        return self.windows.history.layout.grid
+
+    @property
+    def pane_length(self) -> int:
+        return round(times.max_seconds(self.windows.history.layout.step) * times.SECOND)
+
+    @cached
+    def pane_range(self) -> tuple[int, int]:
+        """The reference's first pane, and the pane that holds `now`."""
+        reference_start = self.windows.task.grid.start(self.windows.reference[0])
+        return self.pane_grid.index(reference_start), self.pane_grid.index(self.now)
+
+    @cached
+    def panes(self) -> list[Pane]:
+        """The panes of all versions so far."""
+        return select_panes(self.windows.history.session, schema.panes.c.pane <= self.pane_range[1])
+
+    @cached
+    def predictions_by_pane(self) -> dict[int, int]:
+        counts = Counter[int]()
+        for pane in self.panes:
+            counts[pane.number] += pane.size
+        return dict(sorted(counts.items()))
+
+    @cached
+    def labels_by_pane(self) -> dict[int, int]:
+        """How many labels became known in each pane, from the reference on."""
+        table = schema.label_counts
+        query = sa.select(*table.c["pane", "labels"]).where(table.c.pane.between(*self.pane_range))
+        return dict(map(tuple, self.windows.history.session.rows(query.order_by(table.c.pane))))
+
+    @cached
+    def newest_prediction(self) -> int | None:
+        return newest_prediction(self.windows.history, self.now, of_any_version=True)
+
+    @cached
+    def newest_label(self) -> int | None:
+        newest = newest_label(self.windows.history.session, self.pane_range[1])
+        return None if newest is None else min(newest, self.now)
+
+    def by_window(self, by_pane: Mapping[int, int]) -> Counter[int]:
+        """Add up the counts of panes into those of windows."""
+        counts = Counter[int]()
+        for pane, count in by_pane.items():
+            counts[self.windows.task.grid.index(self.pane_grid.start(pane))] += count
+        return counts
+
+    def windows_until(self, newest: int | None) -> list[int]:
+        """Return the closed windows, from the reference on, that a feed with this newest tick has passed."""
+        if newest is None:
+            return []
+        passed = self.windows.task.grid.index(newest + round(GRACE * self.windows.length))
+        (first, reference_stop), stop = self.windows.reference, min(passed, self.windows.stop)
+        of_reference, later = range(first, min(reference_stop, stop)), range(reference_stop, stop)
+        return [*of_reference[-_MAX_WINDOWS:], *later[-_MAX_WINDOWS:]]
+
+    def count(self, index: int, observed: float, exposure: float = 1.0) -> Count:
+        """Return a window's count, to be judged by those of the same time of day."""
+        return Count(
+            index, index % self._windows_per_day, index < self.windows.reference[1], observed, exposure
+        )
+
+    @cached
+    def _windows_per_day(self) -> int:
+        return panes_per_day(self.windows.task) or 1
+
+    def gaps(self, by_pane: Mapping[int, int]) -> Iterator[tuple[int, int]]:
+        """Yield the first tick and the end of each run of empty panes in a feed."""
+        start_of = self.pane_grid.start
+        return ((start_of(one + 1), start_of(other)) for one, other in pairwise(by_pane) if other > one + 1)
+
+    def allowed_silence(self, feed: Feed, by_pane: Mapping[int, int]) -> float:
+        """Return for how many ticks a feed may be silent, given its gaps and its deliveries so far."""
+        reference_start, reference_end = map(self.windows.task.grid.start, self.windows.reference)
+        gaps = [(start, end) for start, end in self.gaps(by_pane) if start >= reference_start]
+        usual = [end - start for start, end in gaps if start < reference_end]
+        # After the reference, a gap is usual only if it has repeated. One alone was an outage.
+        usual += sorted(end - start for start, end in gaps if end > self.now - _RECENT)[-2:-1]
+        lag = usual_lag(self.windows.history.session, feed)
+        return _PATIENCE * max(self.windows.length, lag, *(gap + self.pane_length for gap in usual))
+
+    def missing_at_recent_rate(self, by_pane: Mapping[int, int], newest: int) -> float:
+        """Return how many rows a feed would have brought since its newest, at the rate of its last weeks."""
+        first = self.pane_grid.index(newest - _RECENT)
+        if not (recent := {pane: count for pane, count in by_pane.items() if pane >= first}):
+            return 0.0
+        span = max(newest - self.pane_grid.start(min(recent)), self.windows.length)
+        return sum(recent.values()) / span * (self.now - newest)
+
+    def has_resumed(self, feed: Feed, by_pane: Mapping[int, int], newest: int) -> bool:
+        """Return whether a feed has kept going for a window or more since its last stall."""
+        allowed = self.allowed_silence(feed, by_pane)
+        ends = [end for start, end in self.gaps(by_pane) if end - start + self.pane_length > allowed]
+        return not ends or newest - ends[-1] >= (MIN_HEALTHY_WINDOWS - 1) * self.windows.length
+
+    def stalled(self, kind: Kind, feed: Feed, newest: int, missing: float) -> FeedHealth:
+        """Return the outcome for a feed that has been silent since the tick `newest`."""
+        since = times.moment_text(self._datetime(newest))
+        claim = f"The {feed} have stalled: the newest is of {since}, and about {missing:,.0f} are missing."
+        return self._failed(kind, feed, (newest, self.now), 0, missing, claim)
+
+    def unusual(self, kind: Kind, feed: Feed, run: Sequence[Verdict], wording: str) -> FeedHealth:
+        """Return the outcome for some windows whose counts are unusual.
+
+        `wording` may have the fields `observed`, `low`, `high` and `when`.
+        """
+        span = self.windows.task.grid.start(run[0].window), self.windows.task.grid.start(run[-1].window + 1)
+        observed = sum(verdict.observed for verdict in run)
+        low, high = map(sum, zip(*(verdict.usual for verdict in run), strict=True))
+        numbers = {"observed": observed, "low": low, "high": high}
+        claim = wording.format(
+            when=times.period_text(*map(self._datetime, span)),
+            **{name: f"{number:,.0f}" for name, number in numbers.items()},
+        )
+        return self._failed(kind, feed, span, observed, high if run[-1].side > 0 else low, claim)
+
+    def _failed(
+        self, kind: Kind, feed: Feed, span: tuple[int, int], observed: float, expected: float, claim: str
+    ) -> FeedHealth:
+        start, end = map(self._datetime, span)
+        values = float(observed), float(expected), math.nan, math.nan, math.nan, round(observed)
+        finding = Finding(feed, None, None, start, end, *values, kind=kind, _claim=claim)
+        return FeedHealth(finding, is_healthy=False)
+
+    def _datetime(self, tick: int) -> datetime:
+        return self.pane_grid.to_datetime(tick - tick % times.SECOND)

@@ -1,0 +1,223 @@
+"""Tests a metric for changes while labels are still coming.
+
+The labels that come first are seldom a fair sample. So recent windows are compared with the reference at the
+same *label age*: on both sides, only the labels that came within that time count.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+from streameval._text import printable
+from streameval.errors import InputError
+from streameval.inputs import times
+from streameval.monitoring.alerts.evidence import Evidence, Searched
+from streameval.monitoring.alerts.label_delays import LabelDelays, reference_delays
+from streameval.monitoring.alerts.options import AlertOptions
+from streameval.monitoring.alerts.windows import GRACE, Windows, newest_label, newest_prediction
+from streameval.monitoring.store import join, queries, schema
+from streameval.monitoring.store.panes import any_provisional, in_panes
+from streameval.monitoring.store.reading import read_panes
+from streameval.monitoring.store.schema import END_OF_TIME
+from streameval.monitoring.store.settling import wait_ticks
+from streameval.monitoring.store.states import merge_contents
+from streameval.slicing.slices import SliceStates
+from streameval.slicing.timeline import SliceTables, as_tables
+from streameval.statistics.findings.changes import (
+    empty_reference_error,
+    nothing_later_error,
+    require_testable_reference,
+)
+from streameval.statistics.findings.finding import Finding, Findings
+from streameval.statistics.findings.mix import Mix
+from streameval.statistics.findings.search import Search, described, search
+from streameval.statistics.findings.series import StateSeries
+from streameval.statistics.findings.significance import check_min_effect
+from streameval.statistics.findings.variance import SliceMetrics, VarianceEstimator, estimator_for
+
+T = TypeVar("T")
+_BYTES_PER_SLICE = 200  # Roughly what one slice's metric takes in memory, with its key.
+
+
+@dataclass(frozen=True)
+class _LabelsAtAge:
+    """The windows as they were when each prediction was `age` ticks old, or with None, as they are."""
+
+    windows: Windows
+    age: int | None
+    delays: LabelDelays | None
+
+    def remembered(
+        self, name: object, indexes: Sequence[int], compute: Callable[[], T], nbytes_of: Callable[[T], int]
+    ) -> T:
+        key, stamp = (name, self.age, indexes[0], indexes[-1]), self.windows.label_stamp(indexes, self.age)
+        return self.windows.remembered((*key, self.windows.reference), stamp, compute, nbytes_of)
+
+    def tables_of(self, index: int) -> SliceTables:
+        history = self.windows.history
+        if self.age is None:
+            state = history.contents(self.windows.panes[index]).labelled
+        else:
+            read = partial(self._read, index, self.age)
+            state = self.remembered("state", [index], read, history.layout.slices_task.nbytes)
+        return as_tables(history.layout.inner, state)
+
+    def _read(self, index: int, age: int) -> SliceStates:
+        session, layout, panes = (
+            self.windows.history.session,
+            self.windows.history.layout,
+            self.windows.panes[index],
+        )
+        if layout.default_label is not None and index >= self.windows.reference[1] and self.delays:
+            # Labels that a stalled feed brought late would pass for the default, and so for a worse model.
+            expected = sum(pane.id_rows for pane in panes) * self.delays.labels_per_prediction(age)
+            count = session.count(
+                join.ROWS, in_panes(session, schema.panes, panes), join.has_label_at_age(age)
+            )
+            if count < expected / 2 - 2 * math.sqrt(expected):
+                return layout.slices_task.empty
+        return merge_contents(layout, read_panes(session, layout, panes, label_age=age)).labelled
+
+
+@dataclass(frozen=True)
+class _CachedSeries(StateSeries):
+    """A series that measures a window, or the reference, again only if it has changed."""
+
+    source: _LabelsAtAge
+
+    def measure_values(self, panes: Sequence[int]) -> SliceMetrics:
+        compute = partial(super().measure_values, panes)
+        return self.source.remembered(self._name("values"), panes, compute, _nbytes_of_metrics)
+
+    def measure_reference(self, panes: Sequence[int]) -> Mix:
+        compute = partial(super().measure_reference, panes)
+        return self.source.remembered(
+            self._name("reference"), panes, compute, lambda mix: 8 * _nbytes_of_metrics(mix.measured)
+        )
+
+    def _name(self, name: str) -> object:
+        return name, self.estimator.key, type(self.estimator)
+
+
+def _nbytes_of_metrics(measured: SliceMetrics) -> int:
+    return _BYTES_PER_SLICE * len(measured.positions)
+
+
+def performance_evidence(windows: Windows, options: AlertOptions, now: int) -> Evidence:
+    """Test the settled windows with all their labels, and newer ones at a few label ages, as of `now`.
+
+    It raises if nothing can be tested, and says why.
+    """
+    reference, later = windows.reference_windows, windows.later_windows
+    if not reference:
+        raise empty_reference_error(windows.reference_text)
+    if not later or later[-1] < windows.first_tested(later[-1] + 1):
+        raise nothing_later_error(windows.reference_text, "with rows has closed")
+    settled = [index for index in later if not any_provisional(windows.panes[index])]
+    if any(any_provisional(windows.panes[index]) for index in reference):
+        settled = []
+    delays, plans = None, [(_LabelsAtAge(windows, None, None), settled)]
+    if settled[-1:] != later[-1:] and (delays := reference_delays(windows)):
+        for age, old_enough in _windows_by_age(windows, delays, now):
+            if old_enough[-1:] > settled[-1:]:  # Otherwise it would only repeat a test with fewer labels.
+                plans.insert(-1, (_LabelsAtAge(windows, age, delays), old_enough))
+    searched = [
+        _search(source, options, indexes)
+        for source, indexes in plans
+        if indexes and indexes[-1] >= windows.first_tested(indexes[-1] + 1)
+    ]
+    if not searched:
+        raise _too_young_error(windows, options, delays)
+    require_testable_reference(searched[-1].series, searched[-1].search, windows.reference_text)
+    return Evidence(searched, options.alpha)
+
+
+def _windows_by_age(windows: Windows, delays: LabelDelays, now: int) -> Iterator[tuple[int, list[int]]]:
+    """Yield each label age with the later windows that the labels have passed by that much."""
+    history, grid = windows.history, windows.task.grid
+    labels_until = min(newest_label(history.session) or -END_OF_TIME, now) + round(GRACE * windows.length)
+    with_rows = [
+        index
+        for index in windows.later_windows
+        if not any(pane.stage == "compacted" and pane.id_rows for pane in windows.panes[index])
+    ]
+    for age in delays.ages(windows.length, wait_ticks(history.session, history.layout)):
+        old_enough = [index for index in with_rows if grid.start(index) + age <= labels_until]
+        if not old_enough:
+            return
+        end = grid.start(old_enough[-1] + 1) - 1
+        # The last window's rows may have ended before it did.
+        if end + age > labels_until and (newest_prediction(history, end) or end) + age > labels_until:
+            old_enough.pop()
+        yield age, old_enough
+
+
+def _search(source: _LabelsAtAge, options: AlertOptions, later: list[int]) -> Searched:
+    windows, stop = source.windows, later[-1] + 1
+    reference, first = windows.reference_windows, windows.first_tested(stop)
+
+    def series_of(estimator: VarianceEstimator) -> _CachedSeries:
+        return _CachedSeries(
+            windows.task, windows.row_counts(reference + later), estimator, source.tables_of, source
+        )
+
+    def compute() -> tuple[VarianceEstimator, Search]:
+        tables = [
+            source.tables_of(index) for index in reference + later if index >= first or index in reference
+        ]
+        estimator = estimator_for(windows.history.layout.inner, options.key, tables)
+        min_effect = check_min_effect(estimator.key, options.min_effect)
+        return estimator, search(series_of(estimator), reference, first, stop, min_effect)
+
+    def nbytes_of(result: tuple[VarianceEstimator, Search]) -> int:
+        return sum(4 * _nbytes_of_metrics(period.measured) for period in result[1].periods)
+
+    name = "search", options.key, options.min_effect, first
+    estimator, searched = source.remembered(name, reference + later, compute, nbytes_of)
+    age = END_OF_TIME if source.age is None else source.age
+    return Searched(series_of(estimator), searched, age, partial(_with_caveat, source.age))
+
+
+def _with_caveat(age: int | None, finding: Finding) -> Finding:
+    if age is None:
+        return finding
+    return replace(
+        finding,
+        _caveat=f"These rows are provisional, so both values count only the labels that came {_within(age)}.",
+    )
+
+
+def _within(age: int) -> str:
+    return f"within {times.length_text(age / times.SECOND)}" if age else "at once"
+
+
+def _too_young_error(windows: Windows, options: AlertOptions, delays: LabelDelays | None) -> InputError:
+    key = printable(str(options.key or queries.default_key(windows.history.layout)))
+    if delays is None:
+        return InputError(
+            f"No window after the reference has settled, and {key} cannot be tested sooner, since it is not "
+            "known how long the reference's labels took.\n"
+            "Wait, or give the labels their times. The health of the join says what settling waits for."
+        )
+    return InputError(
+        f"No window after the reference has had time for its labels, so {key} cannot be tested yet.\n"
+        "Wait for more labels."
+    )
+
+
+def performance_findings(evidence: Evidence, windows: Windows, findings: list[Finding]) -> Findings:
+    """Return the findings with notes on what could be seen, and on the windows that are still too young."""
+    tested = [one for one in evidence.searched if one.search.tests] or list(evidence.searched)
+    series, newest, age, _ = tested[0]
+    result = described(findings, series, newest, evidence.significance, windows.reference_text)
+    if age != END_OF_TIME:
+        result.notes.append(
+            "The newest windows are provisional. They are compared with the reference on the labels that "
+            f"came {_within(age)}."
+        )
+    if too_young := [index for index in windows.later_windows if index >= newest.stop]:
+        since = times.moment_text(windows.task.grid.start_datetime(too_young[0]))
+        result.notes.append(f"The rows from {since} on were not tested, since their labels are still coming.")
+    return result
