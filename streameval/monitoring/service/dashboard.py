@@ -35,7 +35,6 @@ from streameval.statistics.findings.variance import keys_to_test
 _SLICE_PREFIX = "by."  # The parameter by.country=NZ chooses a slice.
 _MAX_PAGE_AGE_SECONDS = 300  # Even with no new rows, a page changes when a window closes.
 _WINDOW_TITLES = {"1h": "An hour", "6h": "Six hours", "1d": "A day", "7d": "A week", "1mo": "A month"}
-_DRAWING_LOCK = threading.Lock()  # Matplotlib's styles are global.
 # Where dashboard.html takes what is never cached. Users' text cannot spell it, since "<" is escaped there.
 _LIVE_PART = "<!-- live -->"
 
@@ -151,14 +150,15 @@ def _render(
         document = Document("Monitor", statements=[Statement(message_of(error).replace("\n", " "), "bad")])
         status = 400
     title = slice_titles([query.slice])[0] if query.slice else title or document.title
-    values = {
-        "tab": f"{title}: {store.database.title}",
-        "examples": examples,
-        "all_rows_url": link(ALL_ROWS) if query.slice else None,
-        "form": _form_fields(store, query, parameters),
-    }
-    with _DRAWING_LOCK:
-        page = to_html(replace(document, title=title), for_clients, "dashboard.html", **values)
+    page = to_html(
+        replace(document, title=title),
+        for_clients,
+        "dashboard.html",
+        tab=f"{title}: {store.database.title}",
+        examples=examples,
+        all_rows_url=link(ALL_ROWS) if query.slice else None,
+        form=_form_fields(store, query, parameters),
+    )
     return page, status
 
 

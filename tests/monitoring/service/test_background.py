@@ -118,7 +118,7 @@ def test_an_incident_that_counts_rows_waits_for_a_pause_in_the_writes(
     for minute in range(opens_in_minute + 1):
         monkeypatch.setattr(times, "now", lambda minute=minute: start + 61 * minute)
         if minute < busy_minutes:
-            predict(monitor, rows[minute : minute + 1])
+            (label if kind == "join" else predict)(monitor, rows[minute : minute + 1])
         service.worker.run_once()
         has_finding = any(name.startswith("streameval_finding{") for name in scraped(service))
         assert len(monitor.incidents()) == has_finding == (minute == opens_in_minute)
