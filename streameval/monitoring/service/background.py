@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from streameval.errors import Error
-from streameval.inputs import settings, times
+from streameval.inputs import times
 from streameval.monitoring.alerts import checking, metric_history, outbox
-from streameval.monitoring.alerts.assessment import checked_key
+from streameval.monitoring.alerts.assessment import check_options
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.recipients import Recipient
 from streameval.monitoring.report import Query
@@ -16,11 +16,9 @@ from streameval.monitoring.service.dashboard import Dashboard
 from streameval.monitoring.service.holding import Hold
 from streameval.monitoring.service.worker import Worker
 from streameval.monitoring.store import settling
-from streameval.monitoring.store.panes import by_window
 from streameval.monitoring.store.store import Store
 from streameval.slicing.timeline import pane_after_reference
 from streameval.slicing.windowed import pane_range_between
-from streameval.statistics.findings.significance import check_min_effect
 
 
 @dataclass
@@ -70,11 +68,8 @@ class Service:
 
     def _validate(self) -> None:
         layout, options = self.store.current_layout(), self.options
-        checked_key(layout, options.key)
-        settings.alpha(options.alpha)
-        check_min_effect(options.key or "", options.min_effect)
+        check_options(layout, options)
         metrics.keys_for_slices(layout, options.key, self.slice_keys)
-        by_window(layout, options.window, [])  # This refuses a window that would cut the panes.
         windows = layout.windows(options.window)
         if isinstance(options.reference, str):
             pane_after_reference(windows, 0, options.reference)

@@ -24,7 +24,10 @@ pytestmark = pytest.mark.skipif(not shutil.which("promtool"), reason="needs prom
 
 
 def test_prometheus_fires_on_the_planted_failure_and_on_an_inverted_model(broken, tmp_path):
-    """The inverted model has chargebacks only, and its day is not settled. A healthy twin stays quiet."""
+    """The inverted model has chargebacks only, and its day is not settled. A healthy twin stays quiet.
+
+    All three feeds stopped long ago.
+    """
     with socket.create_server(("127.0.0.1", 0)) as free:
         server = f"127.0.0.1:{free.getsockname()[1]}"
 
@@ -68,14 +71,16 @@ def test_prometheus_fires_on_the_planted_failure_and_on_an_inverted_model(broken
             for series in query("streameval_findings", 3)
         }
         alerts = [
-            series["metric"] for series in query('ALERTS{alertname="ModelIncident", kind="performance"}', 2)
+            series["metric"] for series in query('ALERTS{alertname="ModelIncident", key!="predictions"}', 2)
         ]
+        query('ALERTS{alertname="ModelIncident", kind="predictions_stalled"}', 3)
+        query('ALERTS{alertname="PredictionsStopped"}', 3)
         (auc,) = query(f'streameval_roc_auc{{value="b", instance="{broken[0].split("/")[-1]}"}}', 1)
         assert query('ALERTS{alertname="ScoresDrifted"}', 1)[0]["metric"]["instance"] in addresses["inverted"]
     assert counts == {"healthy": "0", "inverted": "1", "planted": "1"}
-    assert {names[alert["instance"]]: alert.get("value") for alert in alerts} == {
-        "inverted": None,
-        "planted": HOSTILE,
+    assert {names[alert["instance"]]: (alert["kind"], alert.get("value")) for alert in alerts} == {
+        "inverted": ("scores", None),
+        "planted": ("performance", HOSTILE),
     }
     last = broken[1].query("g == 'b' and ts >= @START + 5 * @DAY")
     assert float(auc["value"][1]) == pytest.approx(roc_auc_score(last.y, last.p))

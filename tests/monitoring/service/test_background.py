@@ -15,7 +15,7 @@ from streameval.monitoring.store import settling
 from streameval.monitoring.store.store import Store
 from streameval.statistics.findings.finding import Finding, Findings
 from tests.monitoring.service.serving import ask, serving, wait_for_steps
-from tests.monitoring.store.traffic import DAY, START, predict, traffic
+from tests.monitoring.store.traffic import DAY, START, label, predict, traffic
 from tests.running import invoke
 
 # The command, in which a view with a start is not drawn until a file exists.

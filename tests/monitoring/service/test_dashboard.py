@@ -25,7 +25,8 @@ def test_from_a_finding_to_its_slice_and_on_to_other_dates(browser, broken):
     browser.get(f"{address}/?token={quote(TOKEN)}")
     assert browser.current_url == f"{address}/"
     assert_reads_well(browser)
-    finding, drift = texts(browser, ".claim")
+    stalled, finding, drift = texts(browser, ".claim")
+    assert stalled.startswith("The predictions have stalled")
     assert finding.startswith(f"ROC AUC fell in g = {HOSTILE}: ")
     assert "does not have all its labels yet" in drift
     assert {"2025-01-04", "2025-01-06 (provisional)", "Settled until"} <= set(texts(browser, "td"))
@@ -33,7 +34,7 @@ def test_from_a_finding_to_its_slice_and_on_to_other_dates(browser, broken):
 
     follow(browser, browser.find_element(By.LINK_TEXT, "Open this slice"), "by.g=")
     shown = rows[rows.g == HOSTILE]
-    assert (texts(browser, "h1"), texts(browser, ".claim")) == ([f"g = {HOSTILE}"], [finding])
+    assert (texts(browser, "h1"), texts(browser, ".claim")[1:]) == ([f"g = {HOSTILE}"], [finding])
     assert texts(browser, ".card b")[0] == f"{roc_auc_score(shown.y, shown.p):.3f}"
 
     for name, date in (("from", "2025-01-02"), ("to", "2025-01-05")):

@@ -23,7 +23,9 @@ def created(path, **settings):
 def test_the_report_takes_a_span_a_window_and_a_slice(broken):
     address, rows = broken
     status, result = ask(f"{address}/report")
-    assert (status, result["findings"][0]["value"], result["status"]["joined"]) == (200, HOSTILE, len(rows))
+    assert (status, result["status"]["joined"]) == (200, len(rows))
+    found = [(finding["kind"], finding["value"]) for finding in result["findings"]]
+    assert found == [("predictions_stalled", None), ("performance", HOSTILE)]
     result = ask(f"{address}/report?from=2025-01-02&to=2025-01-04&window=12h&by.g=b")[1]
     chosen = rows[rows.ts.between(START + DAY, START + 3 * DAY, "left") & (rows.g == "b")]
     assert result["metrics"]["roc_auc"] == pytest.approx(roc_auc_score(chosen.y, chosen.p))

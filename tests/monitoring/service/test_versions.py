@@ -52,7 +52,9 @@ def test_reports_and_metrics_tell_versions_apart(new_location):
         for parameter, scored in [("", rows), *versions.items()]:
             report = ask(f"{address}/report?model_version={quote(parameter)}")[1]
             assert report["metrics"]["roc_auc"] == pytest.approx(roc_auc_score(scored.y, scored.p))
-            assert bool(report["findings"]) == (parameter == ODD)
+            assert any(finding["kind"] == "performance" for finding in report["findings"]) == (
+                parameter == ODD
+            )
         status, answer = ask(f"{address}/report?model_version=v3")
         assert (status, "'retired'" in answer["error"]) == (400, True)
 
@@ -60,7 +62,7 @@ def test_reports_and_metrics_tell_versions_apart(new_location):
         expected = {name: roc_auc_score(scored.y, scored.p) for name, scored in last.items()}
         wait_for_round(address)
         assert by_version(address, "streameval_roc_auc") == pytest.approx(expected)
-        assert by_version(address, "streameval_findings") == {"v1": 0, ODD: 1}
+        assert by_version(address, "streameval_findings") == {"v1": 0, ODD: 2}  # Its scores moved too.
         text = ask(f"{address}/metrics")[1]
     if not shutil.which("promtool"):
         pytest.skip("needs promtool")
