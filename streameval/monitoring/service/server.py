@@ -45,6 +45,8 @@ def serve(app: Flask, host: str, port: int, announce: Callable[[int], None]) -> 
     for listener in listeners:  # A host name may have several addresses.
         listener.channel_class = _Connection
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    # If the database goes away during a read, the pool logs a traceback beside the error that we report.
+    logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
     announce(int(listeners[0].effective_port))
     server.run()
 
