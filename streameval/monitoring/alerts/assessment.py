@@ -21,7 +21,7 @@ from streameval.monitoring.store.panes import by_window
 from streameval.monitoring.store.queries import Span
 from streameval.monitoring.store.schema import END_OF_TIME
 from streameval.monitoring.store.store import History
-from streameval.statistics.findings.finding import Finding, Findings, Kind
+from streameval.statistics.findings.finding import Finding, Findings, Kind, is_from_pooling
 from streameval.statistics.findings.significance import check_min_effect
 from streameval.statistics.findings.variance import keys_to_test
 
@@ -68,7 +68,9 @@ class Assessment:
 
     def findings(self, is_ignored: Callable[[Finding], bool] = lambda finding: False) -> Findings:
         """Return the findings about the metric and the scores. A note says why, if the metric is untested."""
-        found = [finding for evidence in self.evidence.values() for finding in evidence.findings(is_ignored)]
+        of_metric, of_scores = (evidence.findings(is_ignored) for evidence in self.evidence.values())
+        # A finding about the scores already says that their scale has changed.
+        found = [finding for finding in of_metric if not (of_scores and is_from_pooling(finding))] + of_scores
         if self.error is not None:
             return Findings(found, [message_of(self.error).replace("\n", " ")])
         return performance_findings(self.evidence["performance"], self.windows, found)

@@ -16,6 +16,16 @@ MIN_HEALTHY_WINDOWS = 2
 _RECOVERY_Z = 2.0
 
 
+class Symptom(NamedTuple):
+    """What an incident remembers of its findings of one kind."""
+
+    key: str
+    slice: SliceKey
+    age: int  # The youngest label age at which it has shown.
+    change: float  # The largest that has been seen.
+    until: str  # The end of the last window in which it showed, in ISO 8601.
+
+
 class Searched(NamedTuple):
     """A series with its tests."""
 
@@ -63,23 +73,26 @@ class Evidence:
         """Return the youngest label age at which a slice with a finding has one."""
         return next(one.age for scored, one in self._significant if slice_of(scored.finding) == key)
 
-    def healthy_since(self, metric_key: str, key: SliceKey, age: int, change: float) -> datetime | None:
-        """Return the start of the latest windows, if they show that a slice has recovered from a change.
+    def healthy_since(self, symptom: Symptom) -> datetime | None:
+        """Return the start of the latest windows, if they show that a symptom is gone.
 
-        They are judged at the age at which the failure showed, since younger labels may be blind to it.
+        They are judged at the label age at which it showed, since younger labels may be blind to it.
         """
-        of_metric = [one for one in self.searched if one.series.metric.key == metric_key and one.search.tests]
+        of_metric = [
+            one for one in self.searched if one.series.metric.key == symptom.key and one.search.tests
+        ]
         if not of_metric:
             return None
-        series, search, _, _ = next((one for one in of_metric if one.age >= age), of_metric[-1])
-        start_of, windows = series.task.grid.start_datetime, search.periods
-        if key not in windows[-1].measured.positions:  # The slice has no traffic any more.
-            return start_of(windows[-1].start)
-        for start, likely, largest in _worsenings(search, key):
-            if likely > change / 2:
+        series, search, _, _ = next((one for one in of_metric if one.age >= symptom.age), of_metric[-1])
+        start_of, longest = series.task.grid.start_datetime, search.periods[-1]
+        if symptom.slice not in longest.measured.positions:  # The slice has no traffic any more.
+            return start_of(longest.start)
+        for start, likely, largest in _worsenings(search, symptom.slice):
+            if start_of(start) < datetime.fromisoformat(symptom.until) or likely > symptom.change / 2:
                 return None
-            if len(series.between(start, search.stop)) >= MIN_HEALTHY_WINDOWS and largest <= change / 3:
-                return None if self._has_finding_since(key, start_of(start)) else start_of(start)
+            is_long_enough = len(series.between(start, search.stop)) >= MIN_HEALTHY_WINDOWS
+            if is_long_enough and largest <= symptom.change / 3:
+                return None if self._has_finding_since(symptom.slice, start_of(start)) else start_of(start)
         return None
 
     def _has_finding_since(self, key: SliceKey, time: datetime) -> bool:

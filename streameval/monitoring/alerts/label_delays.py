@@ -24,7 +24,7 @@ _MAX_UNKNOWN_SHARE = 0.1
 
 
 class LabelDelays(NamedTuple):
-    """The delays of the labels in a reference."""
+    """The delays of the labels in a reference's first week."""
 
     counts: Array  # For each of `_DELAYS`, how many labels came within it.
     predictions: int
@@ -54,10 +54,14 @@ class LabelDelays(NamedTuple):
 
 def reference_delays(windows: Windows) -> LabelDelays | None:
     """Return the delays of the reference's labels, or None if it has none or they cannot be told."""
-    session, indexes = windows.history.session, windows.reference_windows
-    panes = [pane for index in indexes for pane in windows.panes[index] if pane.id_rows]
-    if not panes or any(pane.stage == "compacted" for pane in panes):
+    session, reference = windows.history.session, windows.reference_windows
+    with_ids = [index for index in reference if any(pane.id_rows for pane in windows.panes[index])]
+    if not with_ids or any(
+        pane.stage == "compacted" and pane.id_rows for index in with_ids for pane in windows.panes[index]
+    ):
         return None
+    # The first week has had the most time for its slow labels.
+    indexes = [index for index in with_ids if (index - with_ids[0]) * windows.length < 7 * DAY]
 
     def count_delays(index: int) -> Array:
         """Count a window's labels by their delay, with those of an unknown one last."""
@@ -76,4 +80,6 @@ def reference_delays(windows: Windows) -> LabelDelays | None:
     counts = np.sum([*map(counts_of, indexes)], axis=0)
     if counts[-1] >= _MAX_UNKNOWN_SHARE * counts.sum():
         return None
-    return LabelDelays(counts[:-1].cumsum(), sum(pane.id_rows for pane in panes))
+    return LabelDelays(
+        counts[:-1].cumsum(), sum(pane.id_rows for index in indexes for pane in windows.panes[index])
+    )

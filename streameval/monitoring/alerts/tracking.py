@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from streameval.inputs.slices import SliceKey, component_slices
 from streameval.monitoring.alerts.assessment import Assessment, check_options, feed_health
+from streameval.monitoring.alerts.evidence import Symptom
 from streameval.monitoring.alerts.feeds import FeedHealth
 from streameval.monitoring.alerts.incident import Incident
 from streameval.monitoring.alerts.options import AlertOptions
@@ -28,7 +29,7 @@ _CONSEQUENCES: dict[Kind, tuple[Kind, ...]] = {
     "volume": ("join",),
 }
 _ESCALATION = 3  # A change that suddenly grows by this factor is a new failure.
-_UNCHECKED_FOR = timedelta(days=14)  # After this, a symptom in a metric that is no longer checked is dropped.
+_UNCHECKED_FOR = timedelta(days=28)  # After this, a symptom in a metric that is no longer checked is dropped.
 
 
 class Review(NamedTuple):
@@ -37,16 +38,6 @@ class Review(NamedTuple):
     changed: list[Incident]  # The incidents that are new, which have the id 0, and those that have changed.
     # The findings of each version that has recent traffic, and under None those of the feeds.
     findings: dict[str | None, Findings]
-
-
-class _Symptom(NamedTuple):
-    """What an incident remembers of its findings of one kind."""
-
-    key: str
-    slice: SliceKey
-    age: int  # The youngest label age at which it has shown.
-    change: float  # The largest that has been seen.
-    last_seen: str  # A date in ISO 8601.
 
 
 def review(store: Store, options: AlertOptions, known: Sequence[Incident], now: int) -> Review:
@@ -142,12 +133,7 @@ def _model_incidents(
         if (position, finding.kind) in described or (earlier and _is_part_of(finding, earlier)):
             continue
         described.add((position, finding.kind))
-        age, change = assessment.evidence[finding.kind].youngest_age(slice_of(finding)), _change(finding)
-        if earlier and earlier[:2] == (finding.key, slice_of(finding)):
-            age, change = min(age, earlier.age), max(change, earlier.change)
-        symptoms[finding.kind] = _Symptom(
-            finding.key, slice_of(finding), age, change, moment.date().isoformat()
-        )
+        symptoms[finding.kind] = _symptom_of(finding, assessment, earlier)
         memo = {"symptoms": {kind: _as_lists(symptom) for kind, symptom in symptoms.items()}}
         incidents[position] = replace(_described_by(incident, finding), _memo=memo)
     for incident in incidents:
@@ -162,14 +148,22 @@ def _model_incidents(
         yield incident
 
 
-def _healthy_since(
-    assessment: Assessment, kind: Kind, symptom: _Symptom, moment: datetime
-) -> datetime | None:
+def _symptom_of(finding: Finding, assessment: Assessment, earlier: Symptom | None) -> Symptom:
+    key, (_, until) = slice_of(finding), worst_span(finding)
+    assert until
+    age, change = assessment.evidence[finding.kind].youngest_age(key), _change(finding)
+    if earlier and (earlier.key, earlier.slice) == (finding.key, key):
+        age, change = min(age, earlier.age), max(change, earlier.change)
+        until = max(until, datetime.fromisoformat(earlier.until))
+    return Symptom(finding.key, key, age, change, until.isoformat())
+
+
+def _healthy_since(assessment: Assessment, kind: Kind, symptom: Symptom, moment: datetime) -> datetime | None:
     checked_key = assessment.options.key or queries.default_key(assessment.windows.history.layout)
     if kind == "performance" and symptom.key != checked_key:
-        last_seen = datetime.fromisoformat(symptom.last_seen).replace(tzinfo=moment.tzinfo)
-        return last_seen if moment - last_seen > _UNCHECKED_FOR else None
-    return assessment.evidence[kind].healthy_since(symptom.key, symptom.slice, symptom.age, symptom.change)
+        until = datetime.fromisoformat(symptom.until)
+        return until if moment - until > _UNCHECKED_FOR else None
+    return assessment.evidence[kind].healthy_since(symptom)
 
 
 def _belongs_to(finding: Finding, incident: Incident) -> bool:
@@ -184,7 +178,7 @@ def _belongs_to(finding: Finding, incident: Incident) -> bool:
     return was_under_way and any(_may_be_one_failure(key, symptom.slice) for symptom in symptoms.values())
 
 
-def _is_part_of(finding: Finding, symptom: _Symptom) -> bool:
+def _is_part_of(finding: Finding, symptom: Symptom) -> bool:
     """Return whether a finding is of a slice within a symptom's, and has not clearly moved further."""
     key = slice_of(finding)
     is_within = key != symptom.slice and (symptom.slice == ALL_ROWS or symptom.slice in component_slices(key))
@@ -216,10 +210,8 @@ def _change(finding: Finding) -> float:
     return abs(finding.observed - finding.expected)
 
 
-def _symptoms(incident: Incident) -> dict[Kind, _Symptom]:
-    return {
-        kind: _Symptom(*_as_tuples(stored)) for kind, stored in incident._memo.get("symptoms", {}).items()
-    }
+def _symptoms(incident: Incident) -> dict[Kind, Symptom]:
+    return {kind: Symptom(*_as_tuples(stored)) for kind, stored in incident._memo.get("symptoms", {}).items()}
 
 
 def _as_lists(value: Any) -> Any:

@@ -29,6 +29,7 @@ class Timing(NamedTuple):
     start: datetime
     end: datetime
     text: str
+    is_from_pooling: bool = False  # Whether each window alone is fine, and only their scales differ.
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,11 @@ def worst_span(finding: Finding) -> tuple[datetime | None, datetime | None]:
     """Return the start and end of the period that holds most of a change, or else of the tested windows."""
     period = finding._timing or finding
     return period.start, period.end
+
+
+def is_from_pooling(finding: Finding) -> bool:
+    """Return whether a drop comes only from ranking the scores of windows that have different scales."""
+    return finding._timing is not None and finding._timing.is_from_pooling
 
 
 def is_tested(findings: Findings) -> bool:

@@ -43,7 +43,7 @@ def with_timing(finding: Finding, series: Series, panes: Sequence[int]) -> Findi
             f"No single window is under {as_text(values[is_tested].min())}. "
             "The scale of the scores changed between them, which blurs their common ranking."
         )
-        return replace(finding, _timing=Timing(finding.start, finding.end, text))
+        return replace(finding, _timing=Timing(finding.start, finding.end, text, is_from_pooling=True))
     # A tested pane too small to measure is no sign that the change has ended, so it counts just over 0.
     start, stop = _maximum_subarray(np.where(np.isnan(changed_by), 1e-9 * is_tested, changed_by - 0.5))
     is_tested_period = (start, stop) == (int(is_tested.argmax()), len(panes))

@@ -64,17 +64,25 @@ class Variation:
     def widened(self, contrast: Contrast, slices: Sequence[SliceKey], start: int) -> Contrast:
         """Return the contrast of these slices in the period from `start` on, with the variation added."""
         period = self.series.between(start, self.stop)
-        is_within_day = self.stop - start < self._panes_per_day
-        estimate = self._estimate(self._of_panes if is_within_day else self._of_days, start, period)
-        columns = [self._columns[key] for key in slices]
+        is_within_day, has_same_weekdays = (
+            self.stop - start < self._panes_per_day,
+            self._has_same_weekdays(period),
+        )
+        estimate = self._estimate(
+            self._of_panes if is_within_day else self._of_days, start, has_same_weekdays
+        )
         days = 1 if is_within_day else self._effective_days(period)
-        of_factor = (estimate.factor - 1) * contrast.sampling_variance
+        if self._has_days and not has_same_weekdays:  # The two days of a weekend do not average out.
+            days = max(days / 2, 1)
+        columns, factor = [self._columns[key] for key in slices], estimate.factor
+        of_factor = (factor - 1) * contrast.sampling_variance
         of_days = estimate.between[columns] * (1 / days + 1 / self._effective_days(self.reference))
         extra = of_factor + of_days
-        # This is the Welch-Satterthwaite equation.
+        # This is the Welch-Satterthwaite equation. In its last term, rows in bursts count as fewer rows.
         factor_share = np.divide(of_factor, extra, out=np.zeros(len(extra)), where=extra > 0)
         uncertainty = factor_share**2 / max(estimate.factor_degrees, MIN_DEGREES)
         uncertainty += (1 - factor_share) ** 2 / estimate.between_degrees[columns].clip(MIN_DEGREES)
+        uncertainty += factor_share**2 * factor**2 / max(factor - 1, 1) / contrast.observed.trials.min(1)
         return replace(contrast, extra_variance=extra, extra_degrees=1 / uncertainty)
 
     @property
@@ -160,10 +168,10 @@ class Variation:
             np.array([panes[-1] + 1 for panes in runs]), days, is_reference, is_broken, values, weights
         )
 
-    def _estimate(self, samples: _Samples, start: int, period: Sequence[int]) -> Overdispersion:
+    def _estimate(self, samples: _Samples, start: int, has_same_weekdays: bool) -> Overdispersion:
         """Estimate the variation from the samples before `start`, so that a failure cannot hide itself."""
         weights = samples.weights * (samples.stops <= start)[:, None]
-        if self._has_same_weekdays(period):  # Then a weekly pattern cancels, so only like days are compared.
+        if has_same_weekdays:  # Then a weekly pattern cancels, so only like days are compared.
             groups = 2 * (samples.days % 7) + samples.is_reference
             estimate = estimate_overdispersion(samples.values, weights, groups)
             if estimate.between_degrees.max() >= MIN_DEGREES:
