@@ -1,8 +1,10 @@
 import pytest
 
 import streameval as se
+from streameval.inputs import times
 from streameval.monitoring.alerts import metric_history
 from streameval.monitoring.store.store import Store
+from tests.monitoring.alerts import days
 from tests.monitoring.alerts.outage import broken_monitor, listening
 from tests.monitoring.store.traffic import location_of
 
@@ -36,3 +38,22 @@ def webhook(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with listening() as webhook:
         yield webhook
+
+
+@pytest.fixture
+def monitor(new_location):
+    with days.new_monitor(new_location()) as opened:
+        yield opened
+
+
+@pytest.fixture
+def local(tmp_path):
+    """A monitor on SQLite alone, for a test whose SQL another test runs on both databases."""
+    with days.new_monitor(tmp_path / "local.db") as opened:
+        yield opened
+
+
+@pytest.fixture
+def set_clock(monkeypatch):
+    """A function that sets the clock to a time in days, so that a test can span weeks."""
+    return lambda day: monkeypatch.setattr(times, "now", lambda: days.START + day * days.DAY)
