@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from bench import (
     accuracy,
+    alerts,
     binary,
     cells,
     command,
@@ -39,6 +40,7 @@ GROUPS = {
     "verdicts": verdicts.all_rows,
     "findings": findings.all_rows,
     "monitor": monitor.all_rows,
+    "alerts": alerts.all_rows,
     "command": command.all_rows,
     "growth": growth.all_rows,
     "scale": scale.all_rows,
