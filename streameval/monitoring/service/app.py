@@ -20,6 +20,7 @@ with needs_extra("serve"):
     from streameval.monitoring.service.dashboard import parse_query
     from streameval.monitoring.service.server import THREADS
     from streameval.monitoring.service.wording import for_clients
+    from streameval.monitoring.service.worker import OVERDUE_SECONDS
 
 from streameval.errors import Error, FormatError, InputError, StoreError, message_of
 from streameval.monitoring.report import monitor_results
@@ -48,8 +49,11 @@ def application(service: Service, token: str | None) -> Flask:
 
     @app.get("/")
     def dashboard() -> ResponseReturnValue:
-        page = service.dashboard.prepared
         is_prepared = not request.args and "page" not in service.worker.overdue_steps()
+        if is_prepared and not service.dashboard.has_tried.is_set():
+            with slow_request():  # Drawing it here too would read every row twice, and slow both down.
+                service.dashboard.has_tried.wait(OVERDUE_SECONDS)
+        page = service.dashboard.prepared
         if page is None or not is_prepared:
             with slow_request():
                 page = service.dashboard.page(request.args.to_dict(), request.host_url)

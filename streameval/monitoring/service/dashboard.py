@@ -65,6 +65,7 @@ class Dashboard:
 
     Attributes:
         prepared: The view with no parameters, as `prepare` last drew it. It is None if there were no rows.
+        has_tried: It is set once `prepare` has run, whether or not that succeeded.
     """
 
     def __init__(self, store: Store, defaults: Query, title: str | None) -> None:
@@ -72,12 +73,16 @@ class Dashboard:
         self._locks: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
         self._locks_lock = threading.Lock()
         self.prepared: Page | None = None
+        self.has_tried = threading.Event()
 
     def prepare(self) -> None:
         """Draw the view with no parameters, so that no request has to."""
-        with self._store.database.reading() as session:
-            has_rows = bool(version_numbers(session))
-        self.prepared = self.page({}, "") if has_rows else None
+        try:
+            with self._store.database.reading() as session:
+                has_rows = bool(version_numbers(session))
+            self.prepared = self.page({}, "") if has_rows else None
+        finally:
+            self.has_tried.set()
 
     def page(self, parameters: Mapping[str, str], base_url: str) -> Page:
         """Return a view of the monitor as it is now. An empty one shows how to post rows to `base_url`."""
