@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from streameval._text import show, show_all
+from streameval.core.accumulator import Accumulator
 from streameval.errors import InputError
 from streameval.files.options import are_range_edges
 from streameval.inputs import times
@@ -97,6 +98,27 @@ def entries(value: Any) -> list[Any]:
 def path(value: Any) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise BadValueError(f"{show(value)} is not a path.")
+    return Path(value)
+
+
+def tables(value: Any) -> list[Any]:
+    """Return the inputs in a list or a tuple, or a single one in a list. A frame is one input."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def table(value: Any) -> Any:
+    """Return a file or a folder as a path. A URL stays text, and a frame is checked when it is opened."""
+    is_url = isinstance(value, str) and "://" in value
+    return Path(value) if isinstance(value, str | os.PathLike) and not is_url else value
+
+
+def state(value: Any) -> Path | Accumulator:
+    """Return an accumulator as it is, or the path of a saved one."""
+    if isinstance(value, Accumulator):
+        return value
+    if not isinstance(value, str | os.PathLike) or value == "":
+        given = "''" if isinstance(value, str) else f"a {type(value).__name__}"
+        raise BadValueError(f"it is {given}. Pass the path of a saved state, or an accumulator.")
     return Path(value)
 
 

@@ -90,15 +90,16 @@ def _option(
     *,
     section: str,
     default: Any = ...,
+    split: Callable[[Any], list[Any]] = values.entries,
     **details: Any,
 ) -> Any:
     """Declare a field of `Options`. An on-off option is False by default, and any other is None.
 
-    An option whose default is `()` takes several values, and `convert` is applied to each.
+    An option whose default is `()` takes several values. `split` parts them, and `convert` is applied to each.
     """
 
     def convert_each(value: Any) -> tuple[Any, ...]:
-        return tuple(map(convert, values.entries(value)))
+        return tuple(map(convert, split(value)))
 
     if default is ...:
         default = False if metavar is None else None
@@ -135,9 +136,9 @@ class Options:
     """The value of every option. One that a command does not take keeps its default."""
 
     id: str | None = _column(
-        "evaluate init ingest",
+        "evaluate compare init ingest",
         "The column that names each row: to list the most confident mistakes, "
-        "or in a monitor to join a prediction with its label.",
+        "or with --labels or in a monitor to join a prediction with its label.",
     )
     label: tuple[str, ...] = _columns(
         _READING, "The column of true labels. Name several with --multilabel or --one-hot."
@@ -154,6 +155,11 @@ class Options:
         _READING,
         "For two classes: the column of the confidence in each --prediction, which gives AUC and the rest.",
     )
+    value: tuple[str, ...] = _columns(
+        f"{_LABELLED} ingest",
+        "A column with a score for each example, such as a judge's rating, to average. "
+        "In compare, one for each model.",
+    )
     model: tuple[tuple[str, tuple[str, ...]], ...] | None = _column(
         "compare",
         "A model's name, and its column or one for each class. Repeat it for each.",
@@ -166,6 +172,9 @@ class Options:
         f"{_LABELLED} ingest", "For intervals: the column whose rows belong together, such as a user."
     )
     query: str | None = _column(f"{_LABELLED} ingest", "The column of query ids, to evaluate a ranking.")
+    label_id: str | None = _column(
+        "evaluate compare", "The id column of the --labels files, if its name is not that of --id."
+    )
     label_time: str | None = _column("init ingest", "The column of the times at which labels became known.")
 
     pos_label: str | None = _labels(
@@ -227,6 +236,17 @@ class Options:
     )
     micro: bool = _metric(_LABELLED, "Also report a multiclass model's micro averages.")
     ordinal: bool = _metric(_LABELLED, "The classes are in order: also report the weighted kappas.")
+    quantile: tuple[float, ...] = _metric(
+        _LABELLED,
+        "With --regression, also report the pinball loss at this quantile.",
+        "Q",
+        values.number,
+        default=(),
+    )
+    lower_is_better: bool = _metric(_LABELLED, "A lower --value is better, as with a latency or a cost.")
+    scheme: str | None = _metric(
+        _LABELLED, "With --entities, count only entities that are valid in IOB2 or IOBES, say.", "NAME"
+    )
     k: tuple[int, ...] = _metric(
         f"{_LABELLED} trec",
         "A ranking cut-off. Repeat it for more.",
@@ -328,8 +348,18 @@ class Options:
     )
 
     predictions: tuple[Path, ...] = _reading("ingest", "Files of scores.", "PATH", values.path, default=())
-    labels: tuple[Path, ...] = _reading("ingest", "Files of labels.", "PATH", values.path, default=())
+    labels: tuple[Any, ...] = _reading(
+        "evaluate compare ingest",
+        "Files of labels, which are joined with the predictions by --id.",
+        "PATH",
+        values.table,
+        default=(),
+        split=values.tables,
+    )
     skip_missing: bool = _reading(_SCORED, "Skip and count the rows with a missing value.", is_setting=True)
+    missing_is_wrong: bool = _reading(
+        _LABELLED, "Count a row with no predicted label as an error, and report coverage.", is_setting=True
+    )
     na: tuple[str, ...] = _reading(
         _READING, "This text also means missing. It may repeat.", "TEXT", default=()
     )
@@ -391,6 +421,12 @@ class Options:
         "TEST",
         default=(),
     )
+    baseline: Any = _checking(
+        "evaluate merge",
+        'Compare with a state that --save wrote, so that you can require "delta_roc_auc>=-0.01", say.',
+        "STATE",
+        values.state,
+    )
 
     notify: tuple[str, ...] = _checking(
         "serve check",
@@ -403,6 +439,9 @@ class Options:
 
     json: bool = _output(f"{_PRINTING} check status incidents acknowledge rows", "Print the results as JSON.")
     html: Path | None = _output(_PRINTING, "Also write a report, with figures.", "OUT", values.output_path)
+    markdown: Path | None = _output(
+        _PRINTING, "Also write the verdict and the tables, for a pull request.", "OUT", values.output_path
+    )
     title: str | None = _output(f"{_PRINTING} serve", "The heading of the page.", "TEXT")
     save: Path | None = _output(
         f"{_SINGLE_MODEL} compare versions",
