@@ -95,7 +95,7 @@ def _option(
 ) -> Any:
     """Declare a field of `Options`. An on-off option is False by default, and any other is None.
 
-    An option whose default is `()` takes several values. `split` parts them, and `convert` is applied to each.
+    An option whose default is `()` takes several values. `split` parts them, and `convert` checks each.
     """
 
     def convert_each(value: Any) -> tuple[Any, ...]:
