@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.registry.kinds import ModelKind, kind_of
+from streameval.registry.metrics import Metric, describe
 
 
 class Wrapper(NamedTuple):
@@ -56,6 +57,18 @@ class Spec:
         """Return this description without slices and windows, which describes one slice of one window."""
         kept = (wrapper for wrapper in self.wrappers if wrapper.wrapper_class._wrapper_role == "intervals")
         return replace(self, wrappers=tuple(kept))
+
+    def describe(self, key: str) -> Metric:
+        """Return the registry's entry for a key, with the direction that the evaluator's settings give it.
+
+        >>> from streameval.evaluators.mean import Mean
+        >>> Spec(Mean(higher_is_better=False)).describe("p90").higher_is_better
+        False
+        """
+        metric, direction = describe(key), self.settings.get("higher_is_better")
+        if metric.has_direction_of_scores and isinstance(direction, bool):
+            return replace(metric, higher_is_better=direction)
+        return metric
 
     @property
     def kind(self) -> ModelKind | None:

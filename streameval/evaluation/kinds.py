@@ -7,9 +7,12 @@ from streameval._types import Label, Missing, ScoreType
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.confusion_matrix import ConfusionMatrix
 from streameval.evaluators.distribution import ScoreDistribution
+from streameval.evaluators.mean import Mean
+from streameval.evaluators.measurement_task import DEFAULT_MAX_BINS
 from streameval.evaluators.multiclass import MulticlassEvaluator
 from streameval.evaluators.multilabel import MultilabelEvaluator
 from streameval.evaluators.ranking import RankingEvaluator
+from streameval.evaluators.regression import RegressionEvaluator
 from streameval.registry.kinds import ModelKind, register_kinds
 
 
@@ -45,7 +48,34 @@ def _unlabelled_scores(
     return ScoreDistribution(score_type=score_type, adaptive=adaptive, missing=missing, **bins)
 
 
+def _build_regression_evaluator(
+    quantile: Sequence[float] = (), max_bins: int = DEFAULT_MAX_BINS, missing: Missing = "raise"
+) -> RegressionEvaluator:
+    return RegressionEvaluator(quantile, max_bins=max_bins, missing=missing)
+
+
+def _build_mean(
+    lower_is_better: bool = False, max_bins: int = DEFAULT_MAX_BINS, missing: Missing = "raise"
+) -> Mean:
+    return Mean(not lower_is_better, max_bins=max_bins, missing=missing)
+
+
 register_kinds(
+    ModelKind(
+        "regression",
+        "Regression evaluation",
+        RegressionEvaluator,
+        flag_help="The model predicts a number: --label is the target, and --prediction the model's value.",
+        build=_build_regression_evaluator,
+    ),
+    ModelKind(
+        "values",
+        "Scores for each example",
+        Mean,
+        matches=lambda options: bool(options.value),
+        selected_by="--value",
+        build=_build_mean,
+    ),
     ModelKind(
         "ranking",
         "Ranking evaluation",

@@ -26,8 +26,8 @@ class Model:
     """The options of a run, with those about the model's output put in one standard form.
 
     Attributes:
-        options: In a comparison, their `score` or `prediction` is the baseline's. A column of confidences
-            stands as the `score`.
+        options: In a comparison, their `score`, `prediction` or `value` is the baseline's. A column of
+            confidences stands as the `score`.
         compared: The columns of each model of a comparison, by name.
         confidence_in: For each column of confidences, the column of the predicted labels that it is about.
     """
@@ -39,6 +39,8 @@ class Model:
     @classmethod
     def of(cls, options: Options, *, is_comparison: bool = False) -> "Model":
         """Check the options against one another, before any file is opened."""
+        if options.value:
+            _refuse_beside_values(options)
         model = _comparison_of(options) if is_comparison else cls(options)
         if options.confidence:
             model = model._with_confidence_as_scores()
@@ -52,8 +54,8 @@ class Model:
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        """The columns of the model's scores or predicted labels. In a comparison, they are the baseline's."""
-        return self.options.score or self.options.prediction
+        """The columns of the model's scores, predictions or values. In a comparison, the baseline's."""
+        return self.options.score or self.options.prediction or self.options.value
 
     @property
     def all_outputs(self) -> list[str]:
@@ -201,6 +203,11 @@ class Model:
         elif len(options.classes) == 1 and not model.options.multilabel:
             advice = flag_or_keyword("part two or more with spaces", "list two or more")
             raise invalid("--classes", advice + ", or give their number.")
+        if len(options.value) > 1:
+            advice = flag_or_keyword("streameval compare.", "compare().")
+            raise misuse("--value takes one column. For a column per model, use ", advice)
+        if options.value:
+            return model
         if bool(options.score) == bool(options.prediction):
             raise misuse("Pass either --score or --prediction.")
         if model.options.multilabel:
@@ -216,7 +223,7 @@ class Model:
             _refuse_if_given(options, ["one_hot", "query"], beside="--multilabel")
         if options.query is not None:
             _refuse_if_given(options, ["prediction", "one_hot"], beside="--query")
-        if {*options.label} & {*self.all_outputs}:
+        if {*options.label} & {*self.all_outputs} and not options.labels:
             raise misuse("--label and a model's output name the same column.")
         if options.k and options.query is None and options.kind is None:
             raise misuse("-k needs --query. For top-k accuracy, use --top-k.")
@@ -261,6 +268,19 @@ def _refuse_if_given(options: Options, names: Sequence[str], *, beside: str) -> 
             raise misuse(f"{flag_of(name)} does not apply with {beside}.")
 
 
+def _refuse_beside_values(options: Options) -> None:
+    """Refuse the options that describe a model's labels and outputs, since `--value` stands for both."""
+    of_models = "label", "labels", "score", "prediction", "confidence", "model", "query"
+    _refuse_if_given(options, [*of_models, "multilabel", "label_separator", "one_hot"], beside="--value")
+    if options.kind is not None:
+        raise misuse(f"Pass either --value or {flag_of(options.kind)}.")
+
+
+def _output_option(options: Options) -> str:
+    """Return the name of the option that gives the columns of the model's output."""
+    return next(filter(options.is_given, ("value", "prediction")), "score")
+
+
 def _classes_parameter(kind: ModelKind) -> str:
     """Return what a kind's evaluator calls its list of classes."""
     return "labels" if "labels" in inspect.signature(kind.build or kind.evaluator).parameters else "classes"
@@ -268,21 +288,21 @@ def _classes_parameter(kind: ModelKind) -> str:
 
 def _comparison_of(options: Options) -> Model:
     """Return the models that `compare` was given, with the baseline's columns as the options' output."""
-    if sum(map(bool, (options.score, options.prediction, options.model))) != 1:
-        raise misuse("Name the models with one of --score, --prediction and --model.")
-    pairs = [*(options.model or ()), *((column, (column,)) for column in options.score + options.prediction)]
+    if sum(map(bool, (options.score, options.prediction, options.value, options.model))) != 1:
+        raise misuse("Name the models with one of --score, --prediction, --value and --model.")
+    output = _output_option(options)
+    pairs = [*(options.model or ()), *((column, (column,)) for column in getattr(options, output))]
     if len(models := dict(pairs)) < len(pairs):
         raise misuse("A model is named twice.")
     if len(models) < 2:
-        example = flag_or_keyword("--score champion challenger", 'score=["champion", "challenger"]')
+        example = flag_or_keyword(f"--{output} champion challenger", f'{output}=["champion", "challenger"]')
         raise misuse("It takes two models or more, as in ", example + ".")
     baseline = pairs[0][1]
     if len({*map(len, models.values())}) > 1:
         raise misuse("The models have different numbers of columns. Give each one for every class.")
     if len(baseline) > 1:
         models = {name: _in_class_order(name, columns, baseline) for name, columns in models.items()}
-    output = {"prediction": baseline} if options.prediction else {"score": baseline}
-    return Model(options, compared=models).with_options(**output)
+    return Model(options, compared=models).with_options(**{output: baseline})
 
 
 def _in_class_order(model: str, columns: tuple[str, ...], baseline: tuple[str, ...]) -> tuple[str, ...]:

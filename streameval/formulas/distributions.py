@@ -87,6 +87,14 @@ class Distribution(NamedTuple):
         value = low if math.isnan(value) else min(max(value, low), high)  # An infinite end can give nan.
         return Estimate(value, low, float(self.highest[last]))
 
+    def median(self) -> Estimate:
+        """Return the median. Of an even number of rows, it is the mean of the two in the middle."""
+        below = self.weight - self.below[::-1]
+        negated = Distribution(-self.highest[::-1], -self.lowest[::-1], below, self.weights_are_counts)
+        lower, upper = self.quantile(Fraction(1, 2)), negated.quantile(Fraction(1, 2))
+        value, low, high = lower.value - upper.value, lower.low - upper.high, lower.high - upper.low
+        return Estimate(value / 2, low / 2, high / 2)
+
     def cdf(self, scores: Floats, *, strictly_below: bool = False) -> BoundedShares:
         """Return the share of the weight at or below each score. The value spreads a block's rows evenly."""
         side: Literal["left", "right"] = "left" if strictly_below else "right"

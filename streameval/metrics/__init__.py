@@ -1,15 +1,16 @@
 """The built-in metrics. Importing this package adds them to the registry."""
 
-from streameval.metrics import confusion, counts, probabilities, ranking, scores  # noqa: F401
+from streameval.metrics import confusion, counts, measurements, probabilities, ranking, scores  # noqa: F401
 from streameval.registry.metrics import register_headlines
 
 register_headlines(
     main=[
-        *("roc_auc", "accuracy", "f1_macro", "roc_auc_macro", "ndcg", "log_loss"),
+        *("roc_auc", "accuracy", "f1_macro", "roc_auc_macro", "ndcg", "log_loss", "mae"),
         *("estimated_roc_auc", "estimated_accuracy", "estimated_f1_macro", "psi", "mean"),
     ],
     columns=[
-        *("count", "queries", "support", "prevalence", "mean", "p01", "p50", "p99"),
+        *("count", "queries", "support", "prevalence", "mean", "p01", "p50", "median", "p90", "p99"),
+        *("mae", "rmse", "r2", "bias", "wape"),
         *("psi", "estimated_roc_auc", "estimated_accuracy", "estimated_roc_auc_macro"),
         *("roc_auc", "average_precision", "roc_auc_macro", "average_precision_macro", "log_loss"),
         *("accuracy", "subset_accuracy", "precision", "recall", "f1", "f1_macro"),
@@ -18,5 +19,6 @@ register_headlines(
     cards=[
         *("roc_auc", "average_precision", "accuracy", "subset_accuracy", "precision", "recall", "f1_macro"),
         *("balanced_accuracy", "roc_auc_macro", "log_loss", "map", "ndcg", "mrr"),
+        *("mae", "rmse", "r2", "bias"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The metrics of scores in order: areas under curves, quantiles and drift."""
+"""The metrics of scores in order: areas under curves, and drift."""
 
 from functools import partial
 
@@ -11,7 +11,6 @@ _area = partial(Metric, higher_is_better=True, scale=Scale.AREA)
 _point_on_curve = partial(
     Metric, higher_is_better=True, scale=Scale.SHARE, variance=Variance.APPROXIMATE_JACKKNIFE
 )
-_quantile = partial(Metric, higher_is_better=None, scale=Scale.REAL, variance=Variance.APPROXIMATE_JACKKNIFE)
 _drift = partial(Metric, higher_is_better=False, scale=Scale.POSITIVE)
 
 register_metrics(
@@ -51,10 +50,6 @@ register_metrics(
         scale=Scale.POSITIVE,
     ),
     # These need no labels.
-    Metric("mean", "Mean score", "The mean of the scores.", higher_is_better=None, scale=Scale.REAL),
-    _quantile("p01", "1st percentile", "1% of the scores are at or below it."),
-    _quantile("p50", "Median", "Half of the scores are at or below it."),
-    _quantile("p99", "99th percentile", "99% of the scores are at or below it."),
     _drift("psi", "Population stability index", "How far the scores have moved. 0 is not at all."),
     _drift(
         "js_distance",

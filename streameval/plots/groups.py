@@ -94,7 +94,8 @@ def differences(accumulator: Accumulator, ax: Axes = None, *, keys: Sequence[str
         is_unclear = np.array([difference.verdict == "unclear" for difference in found], bool)
         ax.scatter(values[is_unclear], heights[is_unclear], s=16, color="white", zorder=4)
     ax.axvline(0, color="0.3", linewidth=1)
-    hints = ["\n(lower is better)" if describe(key).higher_is_better is False else "" for key in keys]
+    spec = Spec.of(accumulator)
+    hints = ["\n(lower is better)" if spec.describe(key).higher_is_better is False else "" for key in keys]
     ax.set_yticks(range(len(keys)), [metric_title(key) + hint for key, hint in zip(keys, hints, strict=True)])
     ax.set_ylim(len(keys) - 0.5, -0.5)
     ax.locator_params(axis="x", nbins=4)

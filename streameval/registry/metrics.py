@@ -35,6 +35,7 @@ class Scale(Enum):
     AREA = auto()  # An area under a curve, from 0 to 1.
     SIGNED = auto()  # From -1 to 1.
     POSITIVE = auto()  # From 0 up.
+    AT_MOST_ONE = auto()  # From 1 down, as R² is.
     REAL = auto()  # Any number, such as a score.
     UNKNOWN = auto()  # A user's key that is not registered.
 
@@ -45,6 +46,7 @@ _RANGES = {
     Scale.AREA: (0.0, 1.0),
     Scale.SIGNED: (-1.0, 1.0),
     Scale.POSITIVE: (0.0, math.inf),
+    Scale.AT_MOST_ONE: (-math.inf, 1.0),
 }
 
 
@@ -55,6 +57,10 @@ class Variance(Enum):
     APPROXIMATE_JACKKNIFE = auto()  # The metric is read at a point that the data choose, as a quantile is.
     UPPER_LIMIT_ONLY = auto()  # Noise inflates the metric, so it has no lower limit and cannot be tested.
     DELONG = auto()  # DeLong's variance, which is for the ROC AUC.
+    STUDENT = auto()  # The metric is a mean over rows. Student's t applies if the state keeps their variance.
+    NONE = (
+        auto()
+    )  # The metric is an extreme, which one row decides. It has no interval, and cannot be tested.
 
 
 class Binomial(NamedTuple):
@@ -94,6 +100,8 @@ class Metric:
         variance: How its confidence interval and its tests are computed.
         from_predicted_labels: Whether it depends on the predicted labels alone, and so on the threshold.
         is_class_average: Whether the rarest class counts as much in it as any other.
+        has_direction_of_scores: Whether it moves with the scores, as their mean does. Its direction is then
+            the evaluator's setting `higher_is_better`, if there is one. `Spec.describe` applies that.
         min_effect: By default, a smaller drop than this is not reported as a finding.
         trivial_model: Gives the score to beat, where that is not obvious.
     """
@@ -108,6 +116,7 @@ class Metric:
     variance: Variance | Binomial = Variance.JACKKNIFE
     from_predicted_labels: bool = False
     is_class_average: bool = False
+    has_direction_of_scores: bool = False
     min_effect: float = 0.0
     trivial_model: TrivialModel | None = None
 
@@ -138,7 +147,8 @@ class Metric:
 
     def _derived(self, key: str, title: str, meaning: str) -> "Metric":
         """Return the entry of a related key, such as an average, with the same direction and scale."""
-        return Metric(key, title, meaning, self.higher_is_better, self.scale, min_effect=self.min_effect)
+        related = Metric(key, title, meaning, self.higher_is_better, self.scale, min_effect=self.min_effect)
+        return replace(related, has_direction_of_scores=self.has_direction_of_scores)
 
 
 METRICS: dict[str, Metric] = {}

@@ -1,5 +1,6 @@
-"""Confidence intervals that need no jackknife: Wilson's for a rate, and a score interval for the AUC."""
+"""Intervals that need no jackknife: Wilson's for a rate, Student's for a mean, and one for the AUC."""
 
+import math
 from collections.abc import Iterable
 from typing import cast
 
@@ -11,8 +12,9 @@ from streameval.evaluators.summary_task import SummaryTask
 from streameval.formulas.intervals import wilson_interval
 from streameval.registry.metrics import Binomial, describe
 from streameval.report import Report, with_intervals
-from streameval.statistics.comparison.jackknife import Interval, uses_delong
+from streameval.statistics.comparison.jackknife import Interval, StandardError, uses_delong, uses_student
 from streameval.summaries.base import Summaries
+from streameval.summaries.measurements import MeasurementBins, Moments
 from streameval.summaries.score_summary import ScoreSummary
 
 _DEFAULT_LEVEL = 0.95
@@ -26,6 +28,9 @@ def has_closed_form(evaluator: Accumulator, report: Report, key: str) -> bool:
     variance = describe(key).variance
     if isinstance(variance, Binomial):
         return variance.is_of_all_rows or "tp" in report
+    if uses_student(key):
+        empty = task_of(evaluator).empty
+        return Moments in empty and key in empty[Moments].columns
     return uses_delong(key)
 
 
@@ -40,9 +45,33 @@ def closed_form_interval(state: Summaries, report: Report, key: str, level: floa
     """Return the confidence interval of a key for which `has_closed_form` is true."""
     if uses_delong(key):
         return state[ScoreSummary].auc_interval(level)  # type: ignore[type-abstract]
+    if uses_student(key):
+        return _interval_of_mean(state, report[key], key, level)
     trials = binomial_trials(report, key)
     hits = round(trials * report[key]) if trials else 0
     return wilson_interval(hits, trials - hits, level)
+
+
+def sample_variance(state: Summaries, key: str) -> float:
+    """Return the unbiased variance of the unweighted rows whose mean is this key, or nan for under two."""
+    rows = state.weight
+    return state[Moments].variance_of(key) * rows / (rows - 1) if rows > 1 else math.nan
+
+
+def _interval_of_mean(state: Summaries, mean: float, key: str, level: float) -> Interval:
+    """Return Student's interval, or Wilson's for scores of 0 and 1. Rows that are all equal give none."""
+    variance, rows, bins = sample_variance(state, key), state.weight, state[MeasurementBins]
+    if not variance > 0:
+        return math.nan, math.nan
+    if bins.column == key and bins.lowest.tolist() == bins.highest.tolist() == [0, 1]:
+        misses, hits = bins.negative.tolist()
+        return wilson_interval(hits, misses, level)
+    margin = StandardError(math.sqrt(variance / rows), rows - 1).margin(1 - level)
+    minimum, _ = describe(key).range
+    if minimum == 0:  # Absolute errors are skewed, so their interval is truer on a log scale.
+        factor = math.exp(min(margin / mean, 700))
+        return mean / factor, mean * factor
+    return mean - margin, mean + margin
 
 
 def with_closed_intervals(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from streameval._extras import needs_extra
@@ -17,6 +17,7 @@ from streameval._formatting import (
     text_table,
 )
 from streameval._text import escape_slashes, join_with_and, pluralize, printable, show_all
+from streameval.core.spec import Spec
 from streameval.inputs import settings
 from streameval.registry.metrics import DELTA, describe, headline_keys, main_key, size_key
 from streameval.report import (
@@ -52,6 +53,7 @@ class Difference:
     p_value: float
     verdict: str
     level: float
+    _higher_is_better: bool | None = field(repr=False, compare=False)  # The key's name may not tell.
 
     def __str__(self) -> str:
         model, baseline, title = map(printable, (self.model, self.baseline, describe(self.key).title))
@@ -62,22 +64,25 @@ class Difference:
             return f"{model} and {baseline} cannot be compared on {title}: {amount}, with no interval."
         claim = f"{model} is {self.verdict}"
         if self.verdict == "unclear":
-            claim = f"It is unclear whether {model} is {' or '.join(_verdict_words(self.key))}"
+            claim = f"It is unclear whether {model} is {' or '.join(_verdict_words(self))}"
         interval = f"{interval_title(self.level)} {interval_text((self.low, self.high), '+')}"
         p_value = p_value_text(self.p_value, prefix="= ")
         return f"{claim} than {baseline} on {title}: {amount} ({interval}, p {p_value})."
 
 
-def _verdict_words(key: str) -> tuple[str, str]:
-    return ("higher", "lower") if describe(key).higher_is_better is None else ("better", "worse")
+_PUBLIC_FIELDS = [attribute.name for attribute in fields(Difference) if attribute.repr]
+
+
+def _verdict_words(difference: Difference) -> tuple[str, str]:
+    return ("higher", "lower") if difference._higher_is_better is None else ("better", "worse")
 
 
 def with_verdict(difference: Difference, is_significant: bool) -> Difference:
     """Return the difference with the verdict that its sign gives, or "unclear" if it is not significant."""
     if not is_significant:
         return replace(difference, verdict="unclear")
-    better, worse = _verdict_words(difference.key)
-    is_better = (difference.value > 0) == (describe(difference.key).higher_is_better is not False)
+    better, worse = _verdict_words(difference)
+    is_better = (difference.value > 0) == (difference._higher_is_better is not False)
     return replace(difference, verdict=better if is_better else worse)
 
 
@@ -164,18 +169,19 @@ class Comparison(ModelReports):
         return opening + html_table(comparison_table(self)) + notes
 
 
-def compare_pairs(baseline: str, pairs: Mapping[str, ModelPair], level: float) -> Comparison:
+def compare_pairs(spec: Spec, baseline: str, pairs: Mapping[str, ModelPair], level: float) -> Comparison:
     """Test every key of each challenger against the baseline. `pairs` has the challengers by name."""
     # The baseline's intervals come from the first pair by name, so the order of the models does not matter.
     models = {baseline: pairs[min(pairs)].baseline} | {name: pair.challenger for name, pair in pairs.items()}
     differences = {}
     for key in models[baseline].left_out:
+        direction = spec.describe(key).higher_is_better
         for name, pair in pairs.items():
             value = pair.challenger.report.get(key, math.nan) - pair.baseline.report[key]
             # Bonferroni's rule allows for several challengers.
             low, high, p_value = pair.test(key, value, alpha=(1 - level) / len(pairs))
             p_value = min(p_value * len(pairs), 1.0)
-            difference = Difference(key, name, baseline, value, low, high, p_value, verdict="", level=level)
+            difference = Difference(key, name, baseline, value, low, high, p_value, "", level, direction)
             differences[key, name] = with_verdict(difference, is_significant=low > 0 or high < 0)
     reports = {name: model.report_with_intervals(level) for name, model in models.items()}
     comparison = Comparison(reports, differences)
@@ -244,7 +250,7 @@ def difference_records(comparison: Comparison) -> list[dict[str, Any]]:
     """Return a dict for each key and challenger, with the fields of its `Difference` and both values."""
     return [
         {
-            **asdict(difference),
+            **{name: getattr(difference, name) for name in _PUBLIC_FIELDS},
             "model_value": comparison[difference.model].get(difference.key),
             "baseline_value": comparison[difference.baseline][difference.key],
         }

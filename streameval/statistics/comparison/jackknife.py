@@ -67,7 +67,7 @@ class Replicates:
         left_out: For each key that is not a count, its values with each jackknife group left out in turn.
         keys_with_too_few_rows: The keys that get no jackknife interval.
         notes: Why intervals are missing or doubtful.
-        unweighted_keys: The AUC and the binomial rates, if every row counts once toward them.
+        unweighted_keys: The AUC, the binomial rates and the means, if every row counts once toward them.
         closed_forms: For each of those keys, its interval at a given level, if the rows are independent too.
         auc_influences: What each kept or distinct row adds to the error of the AUC, for DeLong's variance.
         hidden_auc_variance: The variance that the AUC may have lost when the distinct rows were rounded.
@@ -214,6 +214,8 @@ class Replicates:
 
 def _unbounded_scale(minimum: float, maximum: float) -> tuple[_Transform, _Transform]:
     """Return a function from this range onto all real numbers (logit, log or identity), and its inverse."""
+    if math.isfinite(maximum) and not math.isfinite(minimum):
+        return lambda x: -np.log(maximum - x), lambda z: maximum - np.exp(-z)
     if math.isfinite(maximum):
         return (
             lambda x: np.log((x - minimum) / (maximum - x)),
@@ -227,6 +229,11 @@ def uses_delong(key: str) -> bool:
     return describe(key).variance is Variance.DELONG
 
 
+def uses_student(key: str) -> bool:
+    """Return whether the metric is a mean over rows, to which Student's t applies."""
+    return describe(key).variance is Variance.STUDENT
+
+
 def is_biased(key: str) -> bool:
     """Return whether noise inflates a metric, so that only the upper end of its interval holds."""
     return describe(key).variance is Variance.UPPER_LIMIT_ONLY
@@ -237,8 +244,11 @@ def _is_approximate(key: str) -> bool:
 
 
 def interval_keys(report: Report) -> list[str]:
-    """Return the keys that can have a confidence interval: all the report's numbers except its counts."""
-    return [key for key, value in report.items() if isinstance(value, Real) and not describe(key).is_count]
+    """Return the keys that can have a confidence interval: the report's numbers but counts and extremes."""
+    metrics = {key: describe(key) for key, value in report.items() if isinstance(value, Real)}
+    return [
+        key for key, metric in metrics.items() if not (metric.is_count or metric.variance is Variance.NONE)
+    ]
 
 
 def testable_keys(report: Report) -> list[str]:

@@ -42,9 +42,9 @@ def model_rows(model: int, rows: Rows) -> Rows:
 
 
 def model_argument(schema: Schema) -> str | None:
-    """Return the argument of `update` that holds a model's output: `y_score`, `y_pred`, or the second."""
+    """Return the argument of `update` that holds a model's output: one with a usual name, or the second."""
     names = list(schema.arguments)
-    return next((name for name in ("y_score", "y_pred", *names[1:2]) if name in names), None)
+    return next((name for name in ("y_score", "y_pred", "values", *names[1:2]) if name in names), None)
 
 
 class JackknifeReader(Reader):

@@ -8,6 +8,7 @@ from streameval._text import show_all
 from streameval.core.accumulator import Accumulator
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, engine_of, read_state
+from streameval.core.spec import Spec
 from streameval.core.task import Task
 from streameval.core.user_adapter import UserAccumulatorAdapter, task_of
 from streameval.core.wrapping import checked_template, group_accumulator
@@ -166,7 +167,7 @@ class Compared(Evaluator):
             task.models[model]: ModelPair(pair[0], pair[model], state.disagreements[model - 1], is_two_class)
             for model, pair in enumerate(replicates_by_pair(self, state, named), 1)
         }
-        comparison = compare_pairs(task.models[0], pairs, level)
+        comparison = compare_pairs(Spec.of(self), task.models[0], pairs, level)
         add_skip_notes(comparison, [state.skipped_by_model[model] for model in range(len(task.models))])
         return comparison
 

@@ -26,16 +26,17 @@ from streameval.formulas.contrasts import Contrast, Newcombe, SampleMetrics, Wel
 from streameval.formulas.curve_metrics import ROC_AUC
 from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey
-from streameval.registry.metrics import Metric, describe, main_key, size_key
+from streameval.registry.metrics import Metric, main_key, size_key
 from streameval.report import as_report, first_report
 from streameval.slicing.selection import overall_result
 from streameval.slicing.timeline import ALL_ROWS, SliceTables
-from streameval.statistics.comparison.closed_forms import binomial_trials, has_closed_form
-from streameval.statistics.comparison.jackknife import testable_keys, uses_delong
+from streameval.statistics.comparison.closed_forms import binomial_trials, has_closed_form, sample_variance
+from streameval.statistics.comparison.jackknife import testable_keys, uses_delong, uses_student
 from streameval.statistics.comparison.replicates import single_model_replicates
 from streameval.statistics.comparison.sample import JackknifeGroups, JackknifeSample, without_jackknife_groups
 from streameval.summaries.bins import Bins
 from streameval.summaries.grouped_state import GroupedState
+from streameval.summaries.measurements import Averages
 from streameval.summaries.score_summary import ScoreSummary
 
 MIN_SAMPLE_SIZE = 30  # A test takes this many rows, units, or rows of each class.
@@ -79,7 +80,8 @@ class VarianceEstimator(ABC):
 
     @property
     def metric(self) -> Metric:
-        return describe(self.key)
+        """The key's entry in the registry, with the direction that the evaluator gives it."""
+        return self.spec.describe(self.key)
 
     @property
     @abstractmethod
@@ -231,23 +233,31 @@ class BinomialEstimator(VarianceEstimator):
         return [independent_metrics(rate, rows, binning_error, trials[:, None], variance[:, None])]
 
 
-def _grouped_states(table: Table) -> Iterator[GroupedState]:
-    states = table.chunks if isinstance(table, GroupedTable) else map(GroupedState.of, table.states())
-    return (state.summarized() for state in states)
+class StudentEstimator(VarianceEstimator):
+    """The sample variance of a mean, such as the mean absolute error, for independent, unweighted rows."""
+
+    @property
+    def requirement(self) -> str:
+        return f"{MIN_SAMPLE_SIZE} rows"
+
+    def _measure_table(self, table: Table) -> list[SampleMetrics]:
+        mean, rows, trials, variance = np.array(
+            [
+                (
+                    state[Averages].means()[self.key],
+                    state.count,
+                    state.weight,
+                    sample_variance(state, self.key),
+                )
+                for state in table.states()
+            ]
+        ).T
+        return [
+            _closed_form_metrics(mean, rows, np.zeros((len(mean), 2)), trials[:, None], variance[:, None])
+        ]
 
 
-def score_blocks(table: Table) -> Iterator[tuple[Array, Blocks]]:
-    """Yield the blocks of scores in a table of two-class states, with the position of each one's slice."""
-    stop = 0
-    for state in _grouped_states(without_jackknife_groups(table)):
-        ranking = state[ScoreSummary].likely_ranking(every_threshold=True)  # type: ignore[type-abstract]
-        stop += len(state)
-        for blocks in ranking.blocks():
-            sizes = [len(blocks.lowest)] if ranking.edges is None else np.diff(ranking.edges)
-            yield np.repeat(stop - 1 - np.arange(len(state)), sizes), blocks  # The last group comes first.
-
-
-def independent_metrics(
+def _closed_form_metrics(
     value: Floats, rows: Array, binning_error: Floats, trials: Floats, variance: Floats
 ) -> SampleMetrics:
     """Return the metrics of samples of independent rows, with NaN for those that are too small to test."""
@@ -277,6 +287,8 @@ def estimator_for(template: Accumulator, key: str | None, panes: Sequence[SliceT
     has_units = spec.has_intervals and any(pane.overall.state(ALL_ROWS).has_units for pane in panes)
     is_closed_form = has_closed_form(spec.evaluator, report, key)
     if is_closed_form and not has_units and not any(total.weighted for total in totals):
+        if uses_student(key):
+            return StudentEstimator(spec, key)
         return DeLongEstimator(spec, key) if uses_delong(key) else BinomialEstimator(spec, key)
     if not spec.has_intervals:
         subject = f"A test of {printable(key)}{' on weighted rows' if is_closed_form else ''}"
