@@ -148,6 +148,8 @@ class Model:
         settings.pop("classes", None)
         if settings.pop("skip_missing", False):
             settings["missing"] = "skip"
+        if settings.pop("missing_is_wrong", False):
+            settings["missing"] = "wrong"
         if options.pos_label is not None:
             settings["pos_label"] = parse_class(options.pos_label)
         if options.ignore_label:
@@ -164,7 +166,11 @@ class Model:
         parameters = inspect.signature(kind.build or kind.evaluator).parameters
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             return
-        parameter_of = {"skip_missing": "missing", "classes": _classes_parameter(kind)}
+        parameter_of = {
+            "skip_missing": "missing",
+            "missing_is_wrong": "missing",
+            "classes": _classes_parameter(kind),
+        }
         selected_by = kind.selected_by or flag_of(kind.name)
         accepted = {*parameters, *kind.ignores}
         unused = [name for name in _SETTINGS if parameter_of.get(name, name) not in accepted]
@@ -219,6 +225,8 @@ class Model:
         options = self.options
         if options.kind is not None:
             _refuse_if_given(options, ["multilabel", "one_hot", "query"], beside=flag_of(options.kind))
+        if options.missing_is_wrong:
+            _refuse_if_given(options, ["skip_missing"], beside="--missing-is-wrong")
         if options.multilabel:
             _refuse_if_given(options, ["one_hot", "query"], beside="--multilabel")
         if options.query is not None:
