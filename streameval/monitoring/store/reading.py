@@ -41,17 +41,8 @@ def read_panes(
         in_panes(session, schema.panes, panes),
         join.COUNTS if with_ids else predictions.c.id.is_(None),
     ]
-    if not layout.takes_ids:
-        yield from _accumulate_other_rows(session, layout, conditions)
-    elif label_age is None:
-        yield from _accumulate_classifier_rows(
-            session, layout, labelled_rows_query(layout).where(*conditions)
-        )
-    else:
-        # The offset keeps the database from looking each label up twice.
-        query = labelled_rows_query(layout, join.label_at_age(label_age)).where(*conditions).offset(0)
-        rows = query.subquery()
-        yield from _accumulate_classifier_rows(session, layout, sa.select(rows).where(rows.c[0].is_not(None)))
+    read = _accumulate_scored_rows if layout.takes_ids else _accumulate_other_rows
+    yield from read(session, layout, conditions)
 
 
 def labelled_rows_query(layout: Layout, label: join.Expression = join.LABEL) -> sa.Select[Any]:
@@ -83,10 +74,15 @@ def update_arguments(
 ) -> dict[str, Any]:
     """Return the arguments of `update` other than the scores, for the `kept` rows of a chunk."""
     labels, weights, units, slices = columns
-    label_column, slice_column = Categorical.of(labels)[kept].without_unused(), Categorical.of(slices)[kept]
+    if layout.is_regression:
+        y_true = np.array(labels, object)[kept].astype(float)
+    else:
+        label_column = Categorical.of(labels)[kept].without_unused()
+        y_true = _per_row([label_of[text] for text in label_column.values], label_column)
+    slice_column = Categorical.of(slices)[kept]
     slice_values = [*map(json.loads, slice_column.values)]
     arguments = {
-        "y_true": _per_row([label_of[text] for text in label_column.values], label_column),
+        "y_true": y_true,
         # A row that is older than a column has no value in it.
         "by": {name: _per_row([row.get(name) for row in slice_values], slice_column) for name in layout.by},
     }
@@ -97,8 +93,8 @@ def update_arguments(
     return arguments
 
 
-def _accumulate_classifier_rows(
-    session: Session, layout: Layout, query: sa.Select[Any]
+def _accumulate_scored_rows(
+    session: Session, layout: Layout, conditions: list[join.Expression]
 ) -> Iterator[Contents]:
     labelled, unlabelled = layout.sliced.fresh(), layout.evaluator.fresh()
     assert isinstance(unlabelled, Evaluator)  # Only a built-in evaluator takes ids.
@@ -107,9 +103,8 @@ def _accumulate_classifier_rows(
         labels, weights, *_ = columns
         scores, has_label = decode_scores(layout, stored_scores), np.array(labels, object).astype(bool)
         if has_label.any():
-            labelled.update(
-                y_score=scores[has_label], **update_arguments(layout, label_of, columns, has_label)
-            )
+            arguments = update_arguments(layout, label_of, columns, has_label)
+            labelled.update(**{layout.output_argument: scores[has_label]}, **arguments)
             labelled_count += int(has_label.sum())
         if count := int((~has_label).sum()):
             placeholders, kept_weights = (
