@@ -1,23 +1,28 @@
 """The steps that all runs share: checking options before the read, and findings and outputs after it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from itertools import combinations
 from pathlib import Path
 
-from streameval._flags import flag_or_keyword
-from streameval._text import join_with_and, show
+from streameval._flags import about_options, flag_or_keyword
+from streameval._text import join_with_and, printable, show
 from streameval.core.accumulator import Accumulator
 from streameval.core.columns import did_you_mean
 from streameval.core.spec import Spec
 from streameval.errors import Error, InputError, message_of
+from streameval.evaluation.baseline import Baseline
 from streameval.evaluation.decisions import threshold_goal
+from streameval.evaluation.gate import check_all
 from streameval.evaluation.options import Options, invalid, misuse
-from streameval.evaluation.requirements import Requirement, check_all
+from streameval.evaluation.requirements import Requirement
+from streameval.evaluation.unpaired import Sample
 from streameval.output.results import Check, ReferencePeriod, Results
-from streameval.registry.metrics import describe
-from streameval.report import Result, first_report
+from streameval.registry.metrics import describe, main_key
+from streameval.report import Report, Result, first_report
 from streameval.slicing.timeline import timeline_of
-from streameval.statistics.findings.changes import CHANGE_ALPHA, changes
+from streameval.statistics.comparison.closed_forms import has_closed_form
+from streameval.statistics.comparison.jackknife import testable_keys
+from streameval.statistics.findings.changes import changes
 from streameval.statistics.findings.finding import Findings, is_tested
 from streameval.statistics.findings.variance import keys_to_test
 from streameval.statistics.findings.weak_slices import WEAK_SLICE_ALPHA, weak_slices
@@ -44,7 +49,7 @@ def check_findings_options(options: Options, spec: Spec) -> None:
     elif (options.is_given("alpha") or options.is_given("min_effect")) and not spec.has_slices:
         raise misuse("--alpha and --min-effect need --by or --reference.")
     if options.key is not None:
-        if not (spec.models or spec.has_windows or spec.has_slices):
+        if not (spec.models or spec.has_windows or spec.has_slices or options.baseline is not None):
             raise invalid("--key", "it applies only to models, slices and windows.")
         if options.key not in (keys := keys_to_test(spec)):
             advice = did_you_mean(options.key, keys) or f"Use one of {join_with_and(keys, 60)}."
@@ -55,26 +60,75 @@ def check_output_options(
     options: Options, inputs: Sequence[Path], *, may_save_over_input: bool = False
 ) -> None:
     """Refuse, before any row is read, an output that could not be written or would destroy an input."""
-    outputs = {"--save": None if may_save_over_input else options.save, "--html": options.html}
+    outputs = {"--save": options.save, "--html": options.html, "--markdown": options.markdown}
+    written: dict[Path, str] = {}
     for flag, output in outputs.items():
-        if output and output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        if output is None:
+            continue
+        if _is_among(output, inputs) and not (may_save_over_input and flag == "--save"):
             raise invalid(flag, "it would overwrite an input file.")
+        if isinstance(options.baseline, Path) and _is_among(output, [options.baseline]):
+            problem = "it would overwrite the baseline, even if this release fails."
+            raise invalid(flag, f"{problem} Write another file, and copy that once the release has passed.")
+        if (earlier := written.setdefault(output.resolve(), flag)) != flag:
+            raise invalid(flag, f"it would overwrite the {'state' if earlier == '--save' else 'page'}.")
     if options.html is not None:
-        if options.save is not None and options.html.resolve() == options.save.resolve():
-            raise invalid("--html", "it would overwrite the state.")
         import streameval.output.html  # noqa: F401  This fails now if the plot extra is missing.
 
 
 def check_requirements(options: Options, empty: Result, *, is_comparison: bool) -> None:
     """Refuse a requirement that could not be tested, given `empty`, the result of no rows."""
-    seeks_threshold = bool(threshold_goal(options))
-    for requirement in map(Requirement.parse, options.require):
-        if seeks_threshold and describe(requirement.key).from_predicted_labels:
+    seeks_threshold, report = bool(threshold_goal(options)), first_report(empty)
+    for requirement in _requirements(options, report):
+        if seeks_threshold and describe(requirement.metric).from_predicted_labels:
             raise misuse(
                 f"--require would test {requirement.key} at --threshold, and not at the best threshold. "
                 "Find that first, and pass it as --threshold."
             )
-        requirement.require_key_in(first_report(empty), is_comparison=is_comparison)
+        has_baseline = options.baseline is not None
+        requirement.require_key_in(report, is_comparison=is_comparison, has_baseline=has_baseline)
+        # A saved state or a monitor has slices that these options do not name.
+        reads_rows = options.label or options.value or options.slice_columns
+        if (
+            reads_rows
+            and requirement.names_slices
+            and not any(map(requirement.covers_column, _columns(options)))
+        ):
+            problem = f"there are no slices of {show(requirement.scope[0])}. "
+            raise invalid("--require", problem + about_options("Name the column in --by or --ranges."))
+
+
+def open_baseline(options: Options, spec: Spec) -> Baseline | None:
+    """Return any baseline, or refuse one with which the requirements could not be tested."""
+    if options.baseline is None:
+        return None
+    baseline, report = Baseline(options.baseline, spec), _empty_report(spec)
+    saved_columns = {column for column, _ in baseline.slices}
+    for requirement in _requirements(options, report):
+        requirement.require_key_in(report, is_comparison=False, has_baseline=True)
+        if requirement.is_difference:
+            baseline.require_testable(requirement.metric)
+            for column in filter(requirement.covers_column, _columns(options)):
+                if column not in saved_columns:
+                    raise InputError(
+                        f"The baseline has no slices of {show(column)}.\nSave it again with them, or write "
+                        f"overall/{printable(requirement.key)} to test only all rows together."
+                    )
+    return baseline
+
+
+def gate_needs_jackknife(options: Options, spec: Spec, baseline: Baseline | None) -> bool:
+    """Return whether the baseline or a requirement on slices needs a variance that `spec` cannot give."""
+    if spec.has_intervals:
+        return False
+    if baseline is not None and baseline.spec.has_intervals:
+        return True
+    report = _empty_report(spec)
+    return any(
+        options.weight is not None or not has_closed_form(spec.evaluator, report, requirement.key)
+        for requirement in _requirements(options, report)
+        if requirement.names_slices and requirement.key in testable_keys(report)
+    )
 
 
 def add_findings(results: Results, options: Options, source: Accumulator | None = None) -> None:
@@ -102,9 +156,19 @@ def add_findings(results: Results, options: Options, source: Accumulator | None 
             results.findings_error = message_of(error)
 
 
-def conclude(results: Results, options: Options) -> Results:
-    """Give the results their title and the outcome of every check, and return them."""
-    checks = check_all([*map(Requirement.parse, options.require)], results)
+def conclude(results: Results, options: Options, baseline: Baseline | None = None) -> Results:
+    """Give the results their title, their differences from any baseline, and the outcome of every check."""
+    requirements, sample = _requirements(options, first_report(results.overall)), Sample(results.accumulator)
+    if baseline is not None:
+        baseline.require_same_sampling(results)
+        keys = [requirement.metric for requirement in requirements if requirement.is_difference]
+        shown = [*dict.fromkeys(keys)] or [options.key or main_key(results.overall)]
+        section = baseline.section(results, sample, shown)
+        if not keys:
+            note = about_options("The baseline decides nothing, since --require names no delta_ key.")
+            section = section._replace(notes=[note, *section.notes])
+        results.sections = [section, *results.sections]
+    checks = check_all(requirements, results, sample, baseline)
     if options.fail_on_findings and results.findings_error is None:
         checks.append(_no_findings_check(results.findings))
     results.checks = [*checks, *(check for section in results.sections for check in section.checks)]
@@ -136,11 +200,31 @@ def conclude_on_settled(results: Results, options: Options, settled: Callable[[]
 
 
 def write_outputs(results: Results, options: Options) -> None:
-    """Save the state and write the page, if the options name files for them."""
+    """Save the state and write the page and the Markdown, if the options name files for them."""
     if options.save is not None:
         results.accumulator.save(options.save)
     if options.html is not None:
         results.to_html(options.html)
+    if options.markdown is not None:
+        results.to_markdown(options.markdown)
+
+
+def _is_among(output: Path, paths: Sequence[Path]) -> bool:
+    return output.exists() and any(path.exists() and output.samefile(path) for path in paths)
+
+
+def _requirements(options: Options, report: Report) -> list[Requirement]:
+    return [Requirement.parse(text, report) for text in options.require]
+
+
+def _empty_report(spec: Spec) -> Report:
+    return first_report(spec.evaluator.compute())
+
+
+def _columns(options: Options) -> list[str]:
+    """Return the columns that the options slice by, with each crossed pair as `a,b`."""
+    pairs = combinations(sorted(options.slice_columns), 2) if options.cross else ()
+    return [*options.slice_columns, *map(",".join, pairs)]
 
 
 def _no_findings_check(findings: Findings | None) -> Check:

@@ -26,6 +26,7 @@ def merge_states(paths: Sequence[Path], options: Options) -> Results:
     spec = Spec.of(total)
     conclusions.check_findings_options(options, spec)
     conclusions.check_output_options(options, paths, may_save_over_input=True)
+    baseline = conclusions.open_baseline(options, spec)
     conclusions.check_requirements(options, overall_result(spec.build()), is_comparison=bool(spec.models))
 
     spellings, fingerprints = _LabelSpellings(match_case=options.match_case), [fingerprint(total)]
@@ -50,7 +51,7 @@ def merge_states(paths: Sequence[Path], options: Options) -> Results:
     results = Results.of(total, source=loading.source_name(paths), key=options.key)
     results.sections = decision_sections(total, options)
     conclusions.add_findings(results, options)
-    return conclusions.conclude(results, options)
+    return conclusions.conclude(results, options, baseline)
 
 
 class _LabelSpellings:

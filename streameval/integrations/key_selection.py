@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from streameval._sentences import IF_PROBABILITIES
+from streameval._text import show, show_all
 from streameval.core.accumulator import Accumulator
 from streameval.core.user_adapter import schema_of
 from streameval.core.wrapping import checked_template
@@ -23,7 +24,8 @@ class KeySelection:
     """A template accumulator, and the keys of its report that the user has asked for.
 
     `keys=None` selects every key. `neg_` before a key selects its negative, and a path such as
-    `country/DE/roc_auc` selects a key of one slice.
+    `country/DE/roc_auc` selects a key of one slice. `*` stands for any text without a slash, so
+    `country/*/roc_auc` selects that key of each slice that has rows.
     """
 
     def __init__(self, template: Accumulator, keys: str | Iterable[str] | None) -> None:
@@ -38,7 +40,9 @@ class KeySelection:
             empty_report = Report(as_report(self.template.compute()))
         except ArithmeticError:  # A user's accumulator may have no result until it has rows.
             empty_report = Report()
-        self.initial_keys = self.keys or list(empty_report)  # The keys that are known before any row comes.
+        # The keys that are known before any row comes, and the patterns that only later slices can match.
+        self.initial_keys = self._selected_keys(empty_report)
+        self.slice_patterns = [key for key in self.keys or () if not _expand(key, empty_report)]
         if empty_report and not self.schema.models:
             self._require_known_keys(empty_report)
         self._suspect_reports = 0
@@ -48,7 +52,18 @@ class KeySelection:
         report = as_report(result)
         if self.keys is None:
             return dict(report)
-        return {key: self._value(report, key) for key in self.keys}
+        for pattern in self.slice_patterns if _row_count(report) else ():
+            column = pattern.removeprefix(NEGATED).partition("/")[0]
+            if not (_expand(pattern, report) or _expand(f"{column}/*/*", report)):
+                columns = sorted({key.partition("/")[0] for key in report if key.count("/") > 1})
+                advice = f"The slice columns are {show_all(columns)}." if columns else "Pass by= to update."
+                raise InputError(f"No key matches {show(pattern)}.\n{advice}")
+        return {key: self._value(report, key) for key in self._selected_keys(report)}
+
+    def _selected_keys(self, report: Report) -> list[str]:
+        if self.keys is None:
+            return list(report)
+        return [*dict.fromkeys(key for pattern in self.keys for key in _expand(pattern, report))]
 
     def values_to_log(self, result: object, *, is_step: bool = False) -> dict[str, float]:
         """Return the selected values, with `no_skill_value` for a key that the model has made undefined.
@@ -70,7 +85,9 @@ class KeySelection:
         for key in self.keys or ():
             # A slice appears only with its first row, so check just the end of a slice's path.
             may_be_of_a_slice = key not in empty_report and "by" in self.schema.arguments
-            self._value(empty_report, key.rpartition("/")[2] if may_be_of_a_slice else key)
+            name = key.rpartition("/")[2] if may_be_of_a_slice else key
+            for known in _expand(name, empty_report) or [name]:
+                self._value(empty_report, known)
 
     def _value(self, report: Report, key: str) -> float:
         """Return one key's value, which is nan for a slice that has had no rows."""
@@ -96,6 +113,17 @@ class KeySelection:
         self._suspect_reports = self._suspect_reports + 1 if notes else 0
         if self._suspect_reports == _SUSPECT_REPORTS_BEFORE_WARNING:
             warn(notes[0])
+
+
+def _expand(pattern: str, report: Report) -> list[str]:
+    """Return the keys of a report that a pattern with `*` matches. Any other key stands for itself."""
+    if "*" not in pattern or pattern in report:
+        return [pattern]
+    expression = re.compile("[^/]*".join(map(re.escape, pattern.split("*"))))
+    matches = [key for key in report if expression.fullmatch(key)]
+    if not matches and pattern.startswith(NEGATED):
+        return [NEGATED + key for key in _expand(pattern.removeprefix(NEGATED), report)]
+    return matches
 
 
 def _row_count(report: Report) -> float | None:
@@ -128,6 +156,10 @@ def no_skill_value(key: str) -> float:
 
 def should_maximize(key: str, stated: bool | None) -> bool:
     """Return whether a higher value of a key is better. `stated` is the user's `higher_is_better`, if any."""
+    if "*" in key:
+        raise InputError(
+            f"{show(key)} stands for any number of keys, so it cannot choose a model.\nName each key in full."
+        )
     direction = known_direction(key)
     if stated is not None:
         stated = settings.flag("higher_is_better", stated)

@@ -14,6 +14,11 @@ from streameval.statistics.findings.finding import json_ready_finding
 def as_json(results: Results) -> dict[str, Any]:
     """Return the results in the layout that docs/guides/command-line.md describes."""
     output: dict[str, Any] = {}
+    if results.checks:
+        output["requirements"] = [
+            {"requirement": requirement, "passed": passed, "value": value, **details, "reason": reason}
+            for passed, reason, requirement, value, details in results.checks
+        ]
     if results.findings is not None:
         output["findings"] = [json_ready_finding(finding) for finding in results.findings]
         output["findings_notes"] = results.findings.notes

@@ -5,13 +5,13 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from streameval._extras import needs_extra
 from streameval._formatting import strict_json
-from streameval._text import printable, show
+from streameval._text import pluralize, printable, show
 from streameval._types import Label
 from streameval.core.accumulator import Accumulator
 from streameval.core.spec import Spec
@@ -19,7 +19,7 @@ from streameval.errors import InputError
 from streameval.inputs.slices import SliceKey
 from streameval.inputs.times import parse_zone
 from streameval.output.document import Statement, Table
-from streameval.report import Report, Result, first_report
+from streameval.report import Report, Result, first_report, metric_header
 from streameval.saving.atomic_write import atomic_write
 from streameval.slicing import selection
 from streameval.slicing.selection import Window
@@ -38,10 +38,19 @@ _FRAME_COLUMNS = ["model", "window", "column", "value", "class", "metric", "esti
 
 
 class Check(NamedTuple):
-    """The outcome of one requirement that a release must meet."""
+    """The outcome of one requirement that a release must meet.
+
+    Attributes:
+        requirement: The text of the `require` that it tested, or None if another option asked for it.
+        value: The value in all rows, or in a check of slices that of the worst one that was tested.
+        details: The other entries of its JSON, such as the slices that `failed`.
+    """
 
     passed: bool
     reason: str
+    requirement: str | None = None
+    value: float = math.nan
+    details: Mapping[str, Any] = {}
 
     def line(self, wording: Callable[[str], str] = str) -> str:
         """Return the outcome as one line, with any settings in it as `wording` names them."""
@@ -96,7 +105,7 @@ class Results:
         slices: The result of each `(column, value)`, or None without `by`.
         windows: The `start`, `end` and `result` of each window that holds rows, or None without `time`.
         findings: The weak slices, or with `reference` the changes. It is None if neither was looked for.
-        checks: Whether each requirement `passed`, and the `reason`.
+        checks: Whether each `requirement` `passed`, with its `value` and the `reason`.
     """
 
     accumulator: Accumulator
@@ -187,11 +196,29 @@ class Results:
 
         document = to_document(self, for_page=True)
         page = to_html(document, self.wording, tab=self.title or f"{document.title}: {self.source}")
-        if path is None:
-            return page
-        with atomic_write(path) as file:
-            file.write(page.encode())
-        return None
+        return _written_or_returned(page, path)
+
+    def to_markdown(self, path: str | os.PathLike[str] | None = None) -> str | None:
+        """Write the verdict and the tables as Markdown to `path`, or without one return them."""
+        from streameval.output.compose import to_document
+        from streameval.output.markdown import to_markdown
+
+        document = to_document(self, for_page=False)
+        checks = sorted(self.checks, key=lambda check: check.passed)  # Failures come first.
+        title = document.title
+        if checks:
+            failures = sum(not check.passed for check in checks)
+            outcome = f"failed {failures:,} of" if failures else "passed"
+            title += f": {outcome} {pluralize(len(checks), 'check')}"
+        statements = [*(Statement(check.line(self.wording)) for check in checks), *document.statements]
+        # A terminal shows the table of all rows without a header, and Markdown has no such table.
+        tables = [
+            table if table.header else table._replace(header=metric_header(first_report(self.overall)))
+            for table in document.tables
+        ]
+        scope = [f"Source: {self.source}."]
+        document = replace(document, title=title, scope=scope, statements=statements, tables=tables)
+        return _written_or_returned(to_markdown(document, self.wording), path)
 
     def __repr__(self) -> str:
         from streameval.output.compose import to_document
@@ -209,6 +236,14 @@ class Results:
         # A frame keeps the page's styles apart from the notebook's.
         style = "width: 100%; height: 80vh; border: 0; resize: vertical"
         return f'<iframe sandbox title="Report" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+
+
+def _written_or_returned(text: str, path: str | os.PathLike[str] | None) -> str | None:
+    if path is None:
+        return text
+    with atomic_write(path) as file:
+        file.write(text.encode())
+    return None
 
 
 def overall_notes(results: Results) -> list[str]:

@@ -8,11 +8,13 @@ from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, engine_of, read_state
 from streameval.core.notes import annotate
 from streameval.core.table import StateTable
+from streameval.core.task import TaskState
 from streameval.core.user_adapter import task_of
 from streameval.core.wrapping import checked_template, group_accumulator, group_results
 from streameval.errors import InputError
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey, component_slices, slice_key
+from streameval.report import Report
 from streameval.slicing.slice_names import lookalike_notes, refuse_misspelt, sort_slices
 from streameval.slicing.sliced_report import SlicedReport, sliced_report
 from streameval.slicing.slices import SlicedTask, SliceStates
@@ -61,6 +63,28 @@ class Sliced(Evaluator):
         if hasattr(report.overall, "notes"):  # A user's result may be anything.
             report.overall.notes.extend(lookalike_notes(slices.positions))
         return report
+
+    def best_threshold(self, *goal: Any, **named: Any) -> SlicedReport:
+        """Return the template's `best_threshold` for each `(column, value)`. That of all rows is `.overall`.
+
+        The arguments are the template's, such as `min_precision=0.9`. A slice in which no threshold meets
+        the limits has nan for every value.
+        """
+
+        def best(state: TaskState) -> Report:
+            accumulator = group_accumulator(self, state)
+            evaluator = getattr(accumulator, "evaluator", accumulator)  # A `Resampled` holds its rows in one.
+            if not hasattr(evaluator, "best_threshold"):
+                raise InputError(
+                    f"A {type(evaluator).__name__} has no best threshold.\n"
+                    "Slice an evaluator of one classifier's scores, or take each slice with slice()."
+                )
+            report: Report = evaluator.best_threshold(*goal, **named)
+            return report
+
+        overall, slices = read_state(self)
+        of_all_rows = best(overall)
+        return SlicedReport({key: best(state) for key, state in slices.items()}, of_all_rows)
 
     @property
     def overall(self) -> Any:
