@@ -14,10 +14,12 @@ from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.confusion_matrix import ConfusionMatrix
 from streameval.evaluators.distribution import ScoreDistribution
 from streameval.evaluators.log_loss import LogLoss
+from streameval.evaluators.mean import Mean
 from streameval.evaluators.mistakes import Mistakes
 from streameval.evaluators.multiclass import MulticlassEvaluator
 from streameval.evaluators.multilabel import MultilabelEvaluator
 from streameval.evaluators.ranking import RankingEvaluator
+from streameval.evaluators.regression import RegressionEvaluator
 from streameval.evaluators.rolling import RollingAUC
 from streameval.evaluators.scores import ScoreBuffer, ScoreHistogram
 from streameval.formulas.rates import f1_from_rates, precision_from_rates
@@ -49,12 +51,14 @@ __all__ = [
     "InputError",
     "LabelJoiner",
     "LogLoss",
+    "Mean",
     "MergeError",
     "Mistakes",
     "Monitor",
     "MulticlassEvaluator",
     "MultilabelEvaluator",
     "RankingEvaluator",
+    "RegressionEvaluator",
     "Report",
     "Resampled",
     "RollingAUC",
