@@ -14,7 +14,8 @@ from streameval.cli.terminal import finish, progress_bar
 from streameval.evaluation.options import Options
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_FILE_OR_PIPE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+_FILE_OR_URL = parsing.PathOrUrl(exists=True, dir_okay=False, path_type=Path)
+_FILE_URL_OR_PIPE = parsing.PathOrUrl(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 _files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=parsing.INPUT_PATH)
 
 
@@ -115,13 +116,14 @@ def merge(states: tuple[Path, ...], options: Options) -> None:
 
 
 @streameval.command(short_help="Evaluate a TREC run against its qrels.")
-@click.argument("qrels", type=_FILE_OR_PIPE)
-@click.argument("run", type=_FILE_OR_PIPE)
-@click.argument("others", metavar="[OTHER_RUN]...", nargs=-1, type=_FILE)
-def trec(qrels: Path, run: Path, others: tuple[Path, ...], options: Options) -> None:
+@click.argument("qrels", type=_FILE_URL_OR_PIPE)
+@click.argument("run", type=_FILE_URL_OR_PIPE)
+@click.argument("others", metavar="[OTHER_RUN]...", nargs=-1, type=_FILE_OR_URL)
+def trec(qrels: Path | str, run: Path | str, others: tuple[Path | str, ...], options: Options) -> None:
     """Evaluate a TREC run as trec_eval -c does. The default cut-offs are 5 and 10.
 
-    Other runs are compared with the first, by a paired test over the queries.
+    It also reads BEIR's qrels, and qrels and runs in JSON. Other runs are compared with the first, by a
+    paired test over the queries.
 
     \b
     streameval trec qrels.txt run.txt.gz -k 10 -k 100

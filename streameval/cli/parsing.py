@@ -13,11 +13,20 @@ from streameval._passwords import hide_passwords
 from streameval.cli import exit_statuses
 from streameval.cli.terminal import errors_as_messages
 from streameval.evaluation.options import SECTIONS, Option, Options, flag_of, misuse, options_of
-
-INPUT_PATH = click.Path(exists=True, allow_dash=True, path_type=Path)
+from streameval.files.remote import is_url
 
 _CLASS_FLAGS = "--score", "--classes", "--average-over"  # The words after these are often classes.
 _MAX_OPTIONS_WITHOUT_SECTIONS = 12
+
+
+class PathOrUrl(click.Path):
+    """The type of an argument that is a path which exists, or a URL, which stays text."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if is_url(value) else super().convert(value, param, ctx)
+
+
+INPUT_PATH = PathOrUrl(exists=True, allow_dash=True, path_type=Path)
 
 
 class Group(click.Group):
@@ -123,7 +132,7 @@ class Command(click.Command):
                 return are_options_first and word == args[-1]
         elif are_options_first and self.name == "init":  # Its file does not exist yet.
             return True
-        return word.startswith(("postgres://", "postgresql://")) or os.path.exists(word)  # noqa: PTH110
+        return is_url(word) or os.path.exists(word)  # noqa: PTH110
 
 
 def _click_option(name: str, option: Option) -> click.Option:

@@ -17,7 +17,7 @@ from streameval.evaluation.class_discovery import with_discovered_classes
 from streameval.evaluation.model import Model
 from streameval.evaluation.options import Options, misuse
 from streameval.files.feed import Feed
-from streameval.files.parts import Part
+from streameval.files.parts import Part, path_for_messages
 from streameval.files.source import FRAME, STDIN
 from streameval.files.tables import TableReader
 from streameval.inputs.schema import Schema
@@ -112,10 +112,10 @@ def total_bytes(parts: Sequence[Part]) -> int | None:
     return sum(sizes) if len(sizes) == len(parts) else None
 
 
-def source_name(paths: Sequence[Path]) -> str:
+def source_name(paths: Sequence[Path | str]) -> str:
     """Return the inputs' names in words, for the top of a page."""
     unnamed = {STDIN: "standard input", FRAME: "the frame"}
-    return join_with_and([unnamed.get(path, path.name) for path in paths], limit=5)
+    return join_with_and([unnamed.get(path, path.name) for path in map(path_for_messages, paths)], limit=5)
 
 
 def one_or_list(columns: Sequence[str]) -> str | list[str] | None:
@@ -130,7 +130,10 @@ def _column_mapping(model: Model, schema: Schema) -> ColumnMapping:
         schema,
         ids=options.id,
         y_true=one_or_list(options.label),
-        **{"y_pred" if schema.takes("y_pred") else "y_score": by_model or one_or_list(model.outputs)},
+        **{
+            next(filter(schema.takes, ("y_pred", "values")), "y_score"): by_model
+            or one_or_list(model.outputs)
+        },
         unit=options.unit,
         sample_weight=options.weight,
         query_id=options.query,

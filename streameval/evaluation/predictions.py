@@ -34,7 +34,7 @@ def evaluate_predictions(
 
     With `for_page`, it also keeps what a page needs for its intervals and its weak slices.
     """
-    if not options.label:
+    if not (options.label or options.value):
         raise misuse("Missing option --label, the column of true labels.")
     if options.worst is not None and options.id is None:
         raise misuse("--worst needs --id, the column that names each row.")
@@ -89,7 +89,7 @@ def _build_mistakes_accumulator(spec: Spec, options: Options) -> Mistakes:
     return Mistakes(options.worst or _MISTAKES_PER_LABEL, **shared)
 
 
-def _paths_in(data: Any) -> list[Path]:
+def _paths_in(data: Any) -> list[Path | str]:
     """Return the files and folders as the user named them, if `data` is a path or a list of paths."""
     given = data if isinstance(data, list | tuple) else [data]
-    return [Path(path) for path in given if isinstance(path, str | Path)]
+    return [path for path in given if isinstance(path, str | Path)]

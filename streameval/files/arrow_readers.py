@@ -17,8 +17,8 @@ from streameval.files import arrow_columns
 from streameval.files.arrow_columns import as_chunks, dotted_name, find_fields
 from streameval.files.cells import cell_text, is_text
 from streameval.files.chunks import Chunk, find_columns
+from streameval.files.delta import delta_batches, delta_header, is_delta_table
 from streameval.files.source import (
-    FRAME,
     Source,
     as_seekable,
     display_name,
@@ -46,7 +46,7 @@ def read_parquet(source: Source, names: Sequence[str]) -> Iterator[Chunk]:
             ParquetFile,
             stream,
             buffer_size=1 << 16,
-            pre_buffer=False,
+            pre_buffer=source.is_remote,  # This fetches a row group's columns in a few large requests.
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us",
         )
@@ -155,44 +155,53 @@ def _from_numpy(array: Array) -> pa.Array:
     return pa.array(flat) if array.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, array.shape[1])
 
 
-def read_frame(frame: Any, names: Sequence[str]) -> Iterator[Chunk]:
+def read_frame(path: Path, frame: Any, names: Sequence[str]) -> Iterator[Chunk]:
     """Yield the named columns of a frame. Others are not converted, as they may hold what Arrow cannot."""
     if hasattr(frame, "iloc"):
-        return _read_pandas(frame, names)
+        return _read_pandas(path, frame, names)
     if hasattr(frame, "collect_schema"):
-        return _read_polars(frame, names)
+        return _read_polars(path, frame, names)
+    if is_delta_table(frame):
+        header = delta_header(frame)
+        reader = delta_batches(frame, [header[index] for index in _top_level_indexes(path, header, names)])
+        return _read_stream(path, reader, names, header)
+    return _read_stream(path, as_arrow_stream(frame), names)
+
+
+def as_arrow_stream(frame: Any) -> pa.RecordBatchReader:
+    """Return all the columns of a DuckDB result, or of any object that gives an Arrow stream."""
     if not hasattr(frame, "__arrow_c_stream__"):  # The result of a DuckDB connection's `execute`.
         frame = (getattr(frame, "to_arrow_reader", None) or frame.fetch_record_batch)()
-    return _read_stream(FRAME, pa.RecordBatchReader.from_stream(frame), names)
+    return pa.RecordBatchReader.from_stream(frame)
 
 
-def _read_polars(frame: Any, names: Sequence[str]) -> Iterator[Chunk]:
+def _read_polars(path: Path, frame: Any, names: Sequence[str]) -> Iterator[Chunk]:
     """Yield the named columns of a Polars DataFrame or LazyFrame in chunks."""
     header = frame.collect_schema().names()
-    frame = frame.select([header[index] for index in _top_level_indexes(FRAME, header, names)])
+    frame = frame.select([header[index] for index in _top_level_indexes(path, header, names)])
     if not hasattr(frame, "collect"):  # It is not a LazyFrame.
-        yield from _read_stream(FRAME, frame.to_arrow().to_reader(), names, header)
+        yield from _read_stream(path, frame.to_arrow().to_reader(), names, header)
         return
     frames = frame.collect_batches() if hasattr(frame, "collect_batches") else [frame.collect()]
     batches = (batch for collected in frames for batch in collected.to_arrow().to_batches())
     if (first := next(batches, None)) is not None:
-        yield from as_chunks(FRAME, chain([first], batches), find_fields(FRAME, first.schema, names), header)
+        yield from as_chunks(path, chain([first], batches), find_fields(path, first.schema, names), header)
 
 
-def _read_pandas(frame: "pd.DataFrame", names: Sequence[str]) -> Iterator[Chunk]:
+def _read_pandas(path: Path, frame: "pd.DataFrame", names: Sequence[str]) -> Iterator[Chunk]:
     """Return the named columns of a pandas frame in chunks. A level of its index counts as a column."""
     if levels := [level for level in frame.index.names if level in names and level not in frame.columns]:
         frame = frame.reset_index(levels)
     header = [*map(str, frame.columns)]
-    indexes = _top_level_indexes(FRAME, header, names)
+    indexes = _top_level_indexes(path, header, names)
     step = max(arrow_columns.VALUES_PER_BATCH // len(indexes), 1)
 
     def batch_at(start: int) -> pa.RecordBatch:
         rows = slice(start, start + step)
         return pa.record_batch({header[index]: _from_series(frame.iloc[rows, index]) for index in indexes})
 
-    fields = find_fields(FRAME, batch_at(0).schema, names)
-    return as_chunks(FRAME, map(batch_at, range(0, len(frame), step)), fields, header)
+    fields = find_fields(path, batch_at(0).schema, names)
+    return as_chunks(path, map(batch_at, range(0, len(frame), step)), fields, header)
 
 
 def _from_series(series: "pd.Series") -> pa.Array:

@@ -15,11 +15,13 @@ from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple, cast
+from urllib.parse import quote, unquote
 
 from streameval._extras import needs_extra
 from streameval._sentences import Sentence, Setting
 from streameval._text import show
 from streameval.errors import InputError
+from streameval.files.remote import Url
 
 STDIN, FRAME = Path("-"), Path("<frame>")  # The paths of inputs that are not files.
 MAX_LINE_BYTES = 16 << 20
@@ -56,8 +58,8 @@ class Source(io.RawIOBase):
         compression: The name of the file's compression, or None.
     """
 
-    def __init__(self, path: Path, file: IO[bytes], encoding: str | None) -> None:
-        self.path, self.file, self._encoding = path, file, encoding
+    def __init__(self, path: Path, file: IO[bytes], encoding: str | None, *, is_remote: bool = False) -> None:
+        self.path, self.file, self._encoding, self.is_remote = path, file, encoding, is_remote
         self.position = 0
         self._initial_size = 0  # It stays 0 for a pipe.
         with suppress(OSError):
@@ -136,11 +138,11 @@ def _open_compressed(file: IO[bytes], compression: str) -> io.BufferedIOBase:
 
 
 @contextmanager
-def open_source(path: Path, copy: Path | None = None, encoding: str | None = None) -> Iterator[Source]:
-    """Open a file or standard input. If there is a `copy`, it is read, and `path` only names the input."""
-    location = copy or path
+def open_source(path: Path, location: Path | Url | None, encoding: str | None) -> Iterator[Source]:
+    """Open a file or standard input. If there is a `location`, it is read and `path` only names the input."""
+    location = location or path
     with nullcontext(sys.stdin.buffer) if location == STDIN else location.open("rb") as file:
-        yield Source(path, file, encoding)
+        yield Source(path, file, encoding, is_remote=isinstance(location, Url))
 
 
 @contextmanager
@@ -181,16 +183,23 @@ def line_blocks(path: Path, pieces: Iterator[bytes]) -> Iterator[LineBlock]:
     yield LineBlock(first_line, [rest])
 
 
-def read_lines(path: Path, remedy: str) -> Iterator[bytes]:
-    """Yield the lines of a text file. `remedy` is the advice if the file is not text."""
-    with open_source(path) as source:
-        for block in line_blocks(path, source.text(remedy)):
-            yield from block.lines
+def frame_path(name: str) -> Path:
+    """Return the path that stands for one of several frames in messages."""
+    return Path(f"<frame {quote(name, safe='')}>")
 
 
-def display_name(path: Path) -> str:
-    """Return the name of an input as the subject of a message."""
-    return {STDIN: "Standard input", FRAME: "The frame"}.get(path) or repr(str(path))
+def display_name(path: Path, *, starts_sentence: bool = True) -> str:
+    """Return the name of an input for a message.
+
+    >>> [*map(display_name, [Path("-"), frame_path("old"), Path("s3://bucket/a.csv")])]
+    ['Standard input', "The frame 'old'", "'s3://bucket/a.csv'"]
+    """
+    name = {STDIN: "Standard input", FRAME: "The frame"}.get(path)
+    if frame := re.fullmatch("<frame (.*)>", str(path)):
+        name = f"The frame {unquote(frame[1])!r}"
+    if name is None:  # A `Path` keeps only one of the two slashes in a URL.
+        return repr(re.sub(r"(^|::)([\w+.-]{2,}):/", r"\1\2://", str(path)))
+    return name if starts_sentence else name[0].lower() + name[1:]
 
 
 def error_at(path: Path, number: int, message: str, unit: str = "line") -> InputError:

@@ -28,7 +28,6 @@ from streameval.files.source import (
     as_seekable,
     display_name,
     joined_files_error,
-    open_source,
     reporting_damage,
     too_large_error,
 )
@@ -43,7 +42,7 @@ class TableReader:
     """A reader of the same named columns from each of several inputs, whatever their formats."""
 
     def __init__(self, parts: list[Part], names: Sequence[str], options: ReadOptions) -> None:
-        self._parts, self._names, self._options = parts, names, options
+        self.parts, self._names, self._options = parts, names, options
         self.notes: Notes = {}
         self._peeked: dict[Path, _ChunksAndPositions] = {}
         self._json_keys: dict[Path, list[FieldPath]] = {}
@@ -54,7 +53,7 @@ class TableReader:
 
     def peek(self) -> Chunk | None:
         """Return the first chunk of any input. `read` will still give it, even from a pipe."""
-        for part in self._parts:
+        for part in self.parts:
             chunks = self.read(part)
             first = next(chunks, None)
             self._peeked[part.path] = chain([first] if first else [], chunks)
@@ -71,7 +70,7 @@ class TableReader:
     def _read(self, part: Part, notes: Notes) -> _ChunksAndPositions:
         """Yield a part's chunks, with its partition columns, and how far into the file each one ends."""
         if part.frame is not None:
-            yield from ((chunk, 0) for chunk in read_frame(part.frame, self._names))
+            yield from ((chunk, 0) for chunk in read_frame(part.path, part.frame, self._names))
             return
         keys, values = list(part.partition), list(part.partition.values())
         from_folders = {
@@ -79,7 +78,7 @@ class TableReader:
         }
         # The file must give some column, or its rows could not be counted.
         from_file = [name for name in self._names if name not in from_folders] or self._names
-        with open_source(part.path, part.copy, self._options.encoding) as source:
+        with part.open(self._options.encoding) as source:
             for chunk in self._read_file(part, source, from_file, notes):
                 if rows := chunk.row_count:
                     chunk.columns.update({name: pa.repeat(text, rows) for name, text in from_folders.items()})
@@ -151,12 +150,12 @@ class TableReader:
         from streameval.files.json_reader import sample_keys
 
         encoding = self._options.encoding
-        for part in self._parts:
+        for part in self.parts:
             if not (part.can_repeat and part.in_folder):
                 continue
             if part.path not in self._json_keys:
                 self._json_keys[part.path] = []
-                with suppress(InputError), open_source(part.path, part.copy, encoding) as source:
+                with suppress(InputError), part.open(encoding) as source:
                     self._json_keys[part.path] = sample_keys(next(source.text(), b""), self._names)
             yield from self._json_keys[part.path]
 

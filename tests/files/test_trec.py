@@ -8,6 +8,7 @@ import pytest
 
 import streameval as se
 from streameval.files import evaluate_trec, source, trec
+from streameval.files.parts import single_file
 from tests.checks import assert_close
 
 K = (1, 5, 10, 100, None)
@@ -49,7 +50,9 @@ def test_each_query_has_trec_evals_published_values(real_data, qrels, run, outpu
         if name in NAMES:
             published[query][NAMES[name]] = float(value)
     evaluator = evaluate_trec(*paths, k=K, min_grade=level)
-    reports = dict(trec.TrecPair(*paths).per_query(evaluator)) | {"all": evaluator.compute()}
+    reports = dict(trec.TrecPair(*map(single_file, paths)).per_query(evaluator)) | {
+        "all": evaluator.compute()
+    }
     assert reports.keys() == published.keys() == {"301", "302", "303", "all"}
     for query, values in published.items():
         assert len(values) == 19
