@@ -52,6 +52,7 @@ def evaluate(files: tuple[Path, ...], options: Options) -> None:
     streameval evaluate parts/ --label y --score p --by country
     streameval evaluate log.jsonl --label y --score p --time at --window 1d --reference 7d
     streameval evaluate scores.csv --label y --score p --require "roc_auc>=0.9"
+    streameval evaluate scores.csv --label y --score p --baseline last.state --require "delta_roc_auc>=-0.01"
     """
     _evaluate(files, options, is_comparison=False)
 

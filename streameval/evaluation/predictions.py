@@ -44,10 +44,12 @@ def evaluate_predictions(
     model, tables = loading.open_tables(model, parts)
     spec = loading.spec_of(model)
     conclusions.check_findings_options(options, spec)
+    baseline = conclusions.open_baseline(options, spec)
+    gate_needs_jackknife = conclusions.gate_needs_jackknife(options, spec, baseline)
     # A page gets findings unasked. They may not change the kind of state that is saved.
     is_for_page_only = options.html is not None and options.save is None
     wants_findings = conclusions.asks_for_findings(options) or is_for_page_only
-    if wants_findings and _findings_need_jackknife(spec, options):
+    if gate_needs_jackknife or (wants_findings and _findings_need_jackknife(spec, options)):
         spec = loading.spec_of(model.with_options(intervals=True))
     accumulator = spec.build()
     conclusions.check_output_options(options, [part.path for part in parts])
@@ -63,7 +65,7 @@ def evaluate_predictions(
     results = Results.of(accumulator, source=source, input_notes=notes, key=options.key, resampled=resampled)
     results.sections = decision_sections(accumulator, options, worst)
     conclusions.add_findings(results, options, resampled if _findings_need_jackknife(spec, options) else None)
-    return conclusions.conclude(results, options)
+    return conclusions.conclude(results, options, baseline)
 
 
 def _findings_need_jackknife(spec: Spec, options: Options) -> bool:
