@@ -75,7 +75,7 @@ class Distribution(NamedTuple):
             return block, block
         targets = float(share) * np.array([1 - ROUNDING_TOLERANCE, 1 + ROUNDING_TOLERANCE])
         first, last = ratio(self.below[1:], self.weight).searchsorted(targets).tolist()
-        return first, last
+        return first, min(last, len(self.lowest) - 1)
 
     def quantile(self, share: Fraction) -> Estimate:
         """Return the lowest score with `share` of the weight at or below it, interpolated in its block."""

@@ -54,9 +54,15 @@ register_metrics(
         "How closely the predictions follow the targets. 0 is chance, 1 is a straight line.",
         scale=Scale.SIGNED,
     ),
-    _error_quantile("median_absolute_error", "Median absolute error", "Half of the errors are at most this."),
-    _error_quantile("absolute_error_p90", "90th percentile of error", "90% of the errors are at most this."),
-    _error_quantile("absolute_error_p99", "99th percentile of error", "99% of the errors are at most this."),
+    _error_quantile(
+        "median_absolute_error", "Median absolute error", "Half of the errors are at most this.", quantile=0.5
+    ),
+    _error_quantile(
+        "absolute_error_p90", "90th percentile of error", "90% of the errors are at most this.", quantile=0.9
+    ),
+    _error_quantile(
+        "absolute_error_p99", "99th percentile of error", "99% of the errors are at most this.", quantile=0.99
+    ),
     _error("pinball_at_{}", "Pinball loss at {}", "The error of a prediction of the {} quantile."),
 )
 
@@ -71,9 +77,9 @@ register_metrics(
     ),
     _of_scores("min", "Minimum", "The lowest score.", variance=Variance.NONE),
     _of_scores("max", "Maximum", "The highest score.", variance=Variance.NONE),
-    _score_quantile("median", "Median", "Half of the scores are at or below it."),
-    _score_quantile("p01", "1st percentile", "1% of the scores are at or below it."),
-    _score_quantile("p50", "Median", "Half of the scores are at or below it."),
-    _score_quantile("p90", "90th percentile", "90% of the scores are at or below it."),
-    _score_quantile("p99", "99th percentile", "99% of the scores are at or below it."),
+    _score_quantile("median", "Median", "Half of the scores are at or below it.", quantile=0.5),
+    _score_quantile("p01", "1st percentile", "1% of the scores are at or below it.", quantile=0.01),
+    _score_quantile("p50", "Median", "Half of the scores are at or below it.", quantile=0.5),
+    _score_quantile("p90", "90th percentile", "90% of the scores are at or below it.", quantile=0.9),
+    _score_quantile("p99", "99th percentile", "99% of the scores are at or below it.", quantile=0.99),
 )

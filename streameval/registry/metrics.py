@@ -102,6 +102,7 @@ class Metric:
         is_class_average: Whether the rarest class counts as much in it as any other.
         has_direction_of_scores: Whether it moves with the scores, as their mean does. Its direction is then
             the evaluator's setting `higher_is_better`, if there is one. `Spec.describe` applies that.
+        quantile: If it is a quantile, the share of the rows that are at or below it.
         min_effect: By default, a smaller drop than this is not reported as a finding.
         trivial_model: Gives the score to beat, where that is not obvious.
     """
@@ -117,6 +118,7 @@ class Metric:
     from_predicted_labels: bool = False
     is_class_average: bool = False
     has_direction_of_scores: bool = False
+    quantile: float | None = None
     min_effect: float = 0.0
     trivial_model: TrivialModel | None = None
 

@@ -57,7 +57,7 @@ class Difference:
 
     def __str__(self) -> str:
         model, baseline, title = map(printable, (self.model, self.baseline, describe(self.key).title))
-        if self.low == self.high:
+        if self.low == self.high == 0:
             return f"{model} and {baseline} do not differ on {title} in these rows."
         amount = f"the difference is {format_estimate(self.value, self.high - self.low, '+')}"
         if math.isnan(self.p_value):

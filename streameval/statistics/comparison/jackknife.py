@@ -68,7 +68,8 @@ class Replicates:
         keys_with_too_few_rows: The keys that get no jackknife interval.
         notes: Why intervals are missing or doubtful.
         unweighted_keys: The AUC, the binomial rates and the means, if every row counts once toward them.
-        closed_forms: For each of those keys, its interval at a given level, if the rows are independent too.
+        closed_forms: The interval at a given level of each of those keys, if the rows are independent too,
+            and of each quantile that has one from order statistics.
         auc_influences: What each kept or distinct row adds to the error of the AUC, for DeLong's variance.
         hidden_auc_variance: The variance that the AUC may have lost when the distinct rows were rounded.
         order_free_left_out: Like `left_out`, but for groups that were drawn from the distinct rows.
@@ -176,7 +177,16 @@ class Replicates:
             for key in jackknife_keys
             if key not in (*with_interval, *self.keys_with_too_few_rows) and not math.isnan(self.report[key])
         ]
+        unbounded = [
+            key
+            for key in self.closed_forms
+            if math.isnan(intervals[key][0]) and not math.isnan(self.report[key])
+        ]
+        without_variance += [key for key in unbounded if uses_student(key)]
         keys_by_remark = {
+            "no interval, since too few rows lie beyond such a quantile.": [
+                key for key in unbounded if describe(key).quantile is not None
+            ],
             "no interval, since leaving out a few rows either changes nothing or leaves no value.": (
                 without_variance
             ),

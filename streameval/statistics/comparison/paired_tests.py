@@ -45,6 +45,9 @@ class ModelPair(NamedTuple):
             return _UNTESTABLE
         if exact_result := self._mcnemar_test(key, alpha):
             return exact_result
+        if describe(key).quantile is not None and key in baseline.closed_forms:
+            # Close models have the same rows below a quantile, which would make any gap look significant.
+            return self._overlap_test(key, alpha)
         error = challenger.standard_error(key, baseline)
         if not error.value > 0:
             # A standard error of 0 proves nothing, unless the models agree where they could have differed.

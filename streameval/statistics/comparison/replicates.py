@@ -1,7 +1,7 @@
 """Computes each model's `Replicates`, which give its standard errors, from a `JackknifeSample`."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -24,11 +24,13 @@ from streameval.statistics.comparison.distinct_rows import DistinctRows
 from streameval.statistics.comparison.jackknife import (
     MIN_RELIABLE_ROWS,
     MIN_ROWS,
+    Interval,
     Replicates,
     interval_keys,
     jackknife_standard_error,
     uses_delong,
 )
+from streameval.statistics.comparison.quantiles import sample_quantiles
 from streameval.statistics.comparison.reader import model_rows
 from streameval.statistics.comparison.sample import MIN_RELIABLE_UNITS, JackknifeGroups, JackknifeSample
 from streameval.summaries.score_summary import ScoreSummary
@@ -93,13 +95,23 @@ class _Jackknife:
             assert isinstance(self.task.inner, TwoClassTask)
             is_positive = self.task.inner.is_positive(rows)
             influences = auc_influences(is_positive, rows.columns[PREDICTION], weights, weights)
+        closed_forms: dict[str, Callable[[float], Interval]] = {
+            key: partial(closed_form_interval, total, report, key) for key in closed_keys
+        }
+        if has_built_in_compute(evaluator):
+            groups = state.groups[model].states()
+            for key, quantile in sample_quantiles(
+                total, groups, report, has_units=bool(state.has_units)
+            ).items():
+                if key not in too_few_rows:
+                    closed_forms[key], left_out[key] = quantile.interval, quantile.left_out()
         return Replicates(
             report=report,
             left_out=left_out,
             keys_with_too_few_rows=frozenset(too_few_rows),
             notes=notes + _binning_notes(report, pooled, left_out),
             unweighted_keys=frozenset(unweighted_keys),
-            closed_forms={key: partial(closed_form_interval, total, report, key) for key in closed_keys},
+            closed_forms=closed_forms,
             auc_influences=influences,
         )
 
