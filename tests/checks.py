@@ -10,6 +10,8 @@ import streameval as se
 
 FLOAT_SUMS = ("log_loss", "brier_score", "normalized_entropy", "calibration_ratio", "ece", "mean")
 FLOAT_SUMS += tuple(f"{key}_samples" for key in ("precision", "recall", "f1", "f2", "iou"))
+FLOAT_SUMS += ("mae", "mse", "rmse", "r2", "explained_variance", "bias", "mape", "wape", "pearson", "std")
+FLOAT_SUMS += ("pinball_at_0_25",)
 
 
 def more_examples(times, **others):

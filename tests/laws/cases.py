@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import streameval as se
 from streameval.integrations.on_device import OnDevice
 from tests import brute_force
+from tests.laws.measurement_cases import MEASUREMENT_CASES
 from tests.laws.ranking_cases import RANKING_CASES
 from tests.laws.task import Task
 from tests.laws.wrapper_cases import ByScore, OverTime, Twice, Unlabelled
@@ -166,6 +167,7 @@ CASES = {
     "compared": (Twice(se.LogLoss(), ["a", "b"], groups=2), PROBABILITY),
     "on-device": (OnDevice(se.BinaryEvaluator(max_bins=5)), PROBABILITY),
     **RANKING_CASES,
+    **MEASUREMENT_CASES,
 }
 
 WEIGHTS = {

@@ -8,6 +8,7 @@ from tests.checks import filled, model_scores, sigmoid
 from tests.golden.recipes import RECIPES, cook, result_of
 
 RANGES = {Scale.SHARE: (0, 1), Scale.AREA: (0, 1), Scale.SIGNED: (-1, 1), Scale.REAL: (-math.inf, math.inf)}
+RANGES[Scale.AT_MOST_ONE] = -math.inf, 1
 
 
 def test_every_key_has_a_description_and_values_on_its_scale():
