@@ -144,6 +144,7 @@ def _columns_for(layout: Layout, kind: RowKind, columns: dict[str, Any]) -> Colu
         "y_true": ("--label", one_or_list(columns.get("label", ()))),
         "y_score": ("--score", one_or_list(scores)),
         "y_pred": ("--prediction", one_or_list(columns.get("prediction", ()))),
+        "values": ("--value", one_or_list(columns.get("value", ()))),
         "time": ("--time", columns.get("time")),
         "known": ("--label-time", columns.get("label_time")),
         "sample_weight": ("--weight", columns.get("weight")),
@@ -153,6 +154,10 @@ def _columns_for(layout: Layout, kind: RowKind, columns: dict[str, Any]) -> Colu
     }
     if layout.reading.get("predicts_labels"):  # A multilabel evaluator takes predicted labels as its scores.
         sources |= {"y_score": sources["y_pred"], "y_pred": sources["y_score"]}
+    elif schema.takes("y_pred") and schema.role("y_pred") is Role.NUMBER and scores:  # Either flag will do.
+        if "prediction" in columns:
+            raise misuse("Pass either --score or --prediction, and the same one as to init.")
+        sources |= {"y_score": ("--score", None), "y_pred": sources["y_score"]}
     elif schema.models and len(scores) == 1:
         sources["y_score"] = "--score", list(scores)
     arguments = dict(schema.arguments)

@@ -15,7 +15,7 @@ from streameval.monitoring.store.store import Store
 from streameval.statistics.comparison.resampled import Resampled
 
 _COLUMN_OPTIONS = (
-    *("id", "label", "score", "prediction", "confidence"),
+    *("id", "label", "score", "prediction", "confidence", "value"),
     *("time", "label_time", "weight", "unit", "query"),
 )
 _MAX_SLICES = 10_000
@@ -31,8 +31,11 @@ _MONITOR_DEFAULTS = {
 
 def create_monitor(location: str, options: Options) -> None:
     """Make a monitor. It is for two classes, unless the options describe another kind of model."""
-    score = options.score or (() if options.prediction else ("score",))
-    model = Model.of(replace(options, score=score, label=options.label or ("",), time=None, timezone=None))
+    described = replace(options, time=None, timezone=None)
+    if not options.value:  # The columns may be left for `ingest` to name.
+        score = options.score or (() if options.prediction else ("score",))
+        described = replace(described, score=score, label=options.label or ("",))
+    model = Model.of(described)
     loading.check_grouping(model.options)
     layout = Layout.from_settings(
         loading.spec_of(model).of_one_group().build(),
@@ -47,7 +50,7 @@ def create_monitor(location: str, options: Options) -> None:
         reading={"columns": given_columns(options), **asdict(model.read_options())},
     )
     if options.id is not None and not layout.takes_ids:
-        raise misuse("--id needs the scores of a two-class or multiclass model.")
+        raise misuse("--id needs the scores of a two-class or multiclass model, or --regression.")
     configuring.create(location, layout)
 
 

@@ -85,7 +85,7 @@ class Monitor:
 
         Args:
             path: A file that does not exist yet, or the URL of a PostgreSQL database without a monitor.
-            template: Any accumulator that merges. Rows by id need a two-class or multiclass one.
+            template: Any accumulator that merges. Rows by id need a two-class, multiclass or regression one.
             by: The names of the columns to slice by. Their values become text.
             cross: Also slice by each pair of them.
             step: A pane's length. Windows are multiples of it.

@@ -152,8 +152,11 @@ def _commits(file: FileImport, chunks: Iterator[ParsedChunk]) -> Iterator[_Commi
                 if file.kind == "labels":
                     batch = batches.read_labels(layout, rows["ids"], rows["y_true"], time=rows.get("known"))
                 else:
-                    arguments = map(rows.get, ("ids", "y_score", "time", "by", "sample_weight", "unit"))
-                    batch = batches.read_predictions(layout, *arguments)
+                    name = layout.output_argument
+                    time, by, weights, unit = map(rows.get, ("time", "by", "sample_weight", "unit"))
+                    batch = batches.read_predictions(
+                        layout, rows["ids"], rows[name], time, by, weights, unit, name
+                    )
             file.fingerprint.take(rows)
             gathered.append((batch, chunk, start))
             if file.fingerprint.rows - gathered_until >= limit:

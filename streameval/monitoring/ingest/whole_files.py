@@ -187,8 +187,8 @@ def _write(
         # IS TRUE makes PostgreSQL hash the list once, since no index has this column.
         are_rivals = predictions.c.arrived.in_(arrivals).is_(sa.true())
         removal.delete_predictions(session, layout, in_their_panes & are_rivals & predictions.c.id.is_(None))
-    writing.write_apart(session, batch.take(is_late), model, "late", source)
-    writing.write_apart(session, batch.take(is_conflict), model, "conflict", source)
+    writing.write_apart(session, layout, batch.take(is_late), model, "late", source)
+    writing.write_apart(session, layout, batch.take(is_conflict), model, "conflict", source)
     is_new = ~(is_repeat | is_late | is_conflict)
     arrived[is_new] = writing.insert_predictions(session, predictions, batch.take(is_new), model, source)
     growth = {pane: Growth(whole_rows=count) for pane, count in writing.rows_by_pane(panes[is_new]).items()}

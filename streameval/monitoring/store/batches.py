@@ -14,11 +14,11 @@ from streameval._cached import cached
 from streameval._text import pluralize
 from streameval._types import Array, Label, Mask
 from streameval.core.evaluator import engine_of, read_state
-from streameval.errors import Fault, InputError, bad_value
+from streameval.errors import Fault, InputError, bad_value, fault_of
 from streameval.inputs.arrays import is_missing, to_array
 from streameval.inputs.indexes import require_aligned
 from streameval.inputs.labels import as_label, read_ids
-from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, WEIGHTS, Categorical, Rows
+from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.inputs.slices import SliceKey, read_by
 from streameval.inputs.times import TimeReader, without_zone
 from streameval.monitoring.store import validation
@@ -26,6 +26,7 @@ from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.schema import UNDATED
 from streameval.monitoring.store.validation import Position
 from streameval.slicing.windowed import Windowed
+from streameval.summaries.binning import order_keys
 
 _MAX_WEIGHT = 1e15  # No number of such rows can overflow a total.
 # For an id, a unit, a label or a slice value. PostgreSQL cannot index more bytes.
@@ -67,16 +68,31 @@ class Batch:
 
 
 def read_predictions(
-    layout: Layout, ids: Any, y_score: Any, time: Any, by: Any, sample_weight: Any, unit: Any
+    layout: Layout,
+    ids: Any,
+    y_score: Any,
+    time: Any,
+    by: Any,
+    sample_weight: Any,
+    unit: Any,
+    score_argument: str = "y_score",
 ) -> Batch:
-    """Validate and convert the arguments of `Monitor.add_predictions`."""
+    """Validate and convert the arguments of `Monitor.add_predictions`.
+
+    `score_argument` is what errors call the scores.
+    """
     require_aligned(
         {"ids": ids, "y_score": y_score, "time": time, "by": by, "sample_weight": sample_weight, "unit": unit}
     )
     layout.require_ids()
     id_texts = read_ids_as_text("ids", ids)
     columns, slices = _read_times_and_slices(layout, id_texts, time, by)
-    scores, is_kept = _read_scores(layout, id_texts, y_score, sample_weight, unit)
+    try:
+        scores, is_kept = _read_scores(layout, id_texts, y_score, sample_weight, unit)
+    except InputError as error:
+        if (fault := fault_of(error)) is None or fault.argument not in ("y_score", "y_pred"):
+            raise
+        raise bad_value(fault._replace(argument=score_argument)) from None
     constraints = validation.Constraints(slices=slices, has_units=unit is not None)
     return _sorted_by_id({"id": id_texts.reshape(-1), **columns, **scores}, is_kept, constraints)
 
@@ -91,19 +107,20 @@ def read_labels(layout: Layout, ids: Any, y_true: Any, time: Any) -> Batch:
         "id": id_texts.reshape(-1),
         "time": _broadcast_to_ids("time", _read_label_times(layout, time), id_texts),
         "label": _of_each_row(labels, str),
-        "number": _of_each_row(labels, lambda label: label if isinstance(label, int) else None),
+        "number": _sort_keys(layout, labels),
     }
     return _sorted_by_id(columns, is_kept, validation.Constraints(negatives=negatives))
 
 
 def read_scored_rows(layout: Layout, arguments: Mapping[str, Any]) -> Batch:
-    """Validate and convert a classifier's rows that have labels and no ids, as a file's reader gives them.
+    """Validate and convert rows that have scores, labels and no ids, as a file's reader gives them.
 
     A row with a missing value is kept without its score, so that reports count it as skipped.
     """
     rows = np.arange(len(arguments["time"]))
     columns, slices = _read_times_and_slices(layout, rows, arguments["time"], arguments.get("by"))
-    scores, has_score = _read_scores(layout, rows, *map(arguments.get, ("y_score", "sample_weight", "unit")))
+    of_scores = map(arguments.get, (layout.output_argument, "sample_weight", "unit"))
+    scores, has_score = _read_scores(layout, rows, *of_scores)
     labels, has_label, negatives = _read_labels(layout, rows, arguments["y_true"])
     columns |= scores | {"label": _of_each_row(labels, str)}
     if (is_skipped := ~(has_score & has_label)).any():
@@ -200,6 +217,8 @@ def _read_labels(layout: Layout, ids: Array, y_true: Any) -> tuple[Categorical, 
     example_label, example_score = reader.schema.example[0], np.array(reader.schema.example[1])
     rows = reader.read((y_true, np.broadcast_to(example_score, (ids.size, *example_score.shape)), None))
     is_kept = _not_skipped(rows)
+    if layout.is_regression:
+        return _as_targets(np.where(is_kept, rows.columns[TRUTH], example_label)), is_kept, {}
     kept = Categorical.of(raw_labels.reshape(-1)[is_kept].tolist())
     distinct: list[Any] = [
         *map(as_label, kept.values),
@@ -215,6 +234,20 @@ def _read_labels(layout: Layout, ids: Array, y_true: Any) -> tuple[Categorical, 
             raise rows.error("y_true", row, label, *_NOT_STORABLE)
         negatives[label] = rows.position(row)
     return labels, is_kept, negatives
+
+
+def _as_targets(numbers: Array) -> Categorical:
+    """Return a regression's targets with whole ones as integers, so that each is stored as one text."""
+    distinct, codes = np.unique(numbers, return_inverse=True)
+    floats: list[float] = distinct.tolist()
+    return Categorical(codes, [number if (whole := as_label(number)) is None else whole for number in floats])
+
+
+def _sort_keys(layout: Layout, labels: Categorical) -> Array:
+    """Return the column `number`: integers that are in the order of the labels, and None for text."""
+    if layout.is_regression:
+        return order_keys(np.array([*labels.values, 0], float), probability=False)[labels.codes]
+    return _of_each_row(labels, lambda label: label if isinstance(label, int) else None)
 
 
 def _of_each_row(column: Categorical, convert: Callable[[Any], object]) -> Array:

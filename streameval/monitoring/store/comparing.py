@@ -48,7 +48,7 @@ def compare_versions(baseline: History, panes: Sequence[Pane], names: list[str])
             if is_paired.any():
                 decoded = (reading.decode_scores(layout, column)[is_paired] for column in scores)
                 arguments = reading.update_arguments(layout, label_of, columns, is_paired)
-                sliced.update(y_score=dict(zip(names, decoded, strict=True)), **arguments)
+                sliced.update(**{layout.output_argument: dict(zip(names, decoded, strict=True))}, **arguments)
                 has_pairs = True
     if not has_pairs:
         raise InputError(

@@ -78,7 +78,8 @@ def _check_default_label(layout: Layout) -> validation.Constraints:
     try:
         return batches.read_labels(layout, ids="id", y_true=label, time=None).constraints
     except InputError:
-        raise settings.setting_error("default_label", label, "one of the template's labels") from None
+        expected = "a whole number" if layout.is_regression else "one of the template's labels"
+        raise settings.setting_error("default_label", label, expected) from None
 
 
 def _require_rows_for(session: Session, layout: Layout, setting: str) -> None:
@@ -96,18 +97,14 @@ def _require_rows_for(session: Session, layout: Layout, setting: str) -> None:
 def _require_that_rows_fit(session: Session, old: Layout, new: Layout) -> None:
     """Raise unless a new template takes every stored row, and record their constraints under it."""
     with_rows = select_panes(session, HAS_ITS_ROWS)
-    stored_labels = sa.union(sa.select(schema.labels.c.label), sa.select(schema.predictions.c.label))
-    texts = [text for text in session.column(stored_labels) if text is not None]
-    if with_rows or texts:
-        forms = [
-            (layout.takes_ids, layout.takes_ids and [*layout.reader.schema.columns]) for layout in (old, new)
-        ]
-        if forms[0] != forms[1]:
-            kinds = join_with_and([show(type(layout.evaluator).__name__) for layout in (old, new)])
-            raise InputError(
-                f"The old and the new template ({kinds}) take different scores or classes.\n"
-                "Make a new monitor for another kind of model."
-            )
+    texts = constraints.stored_classes(session, old)
+    has_rows = with_rows or session.rows(sa.select(schema.labels.c.id).limit(1))
+    if has_rows and _form_of_rows(old) != _form_of_rows(new):
+        kinds = join_with_and([show(type(layout.evaluator).__name__) for layout in (old, new)])
+        raise InputError(
+            f"The old and the new template ({kinds}) take different scores or classes.\n"
+            "Make a new monitor for another kind of model."
+        )
     try:
         if texts:
             label_of = validation.labels_by_text(session, old)
@@ -125,6 +122,11 @@ def _require_that_rows_fit(session: Session, old: Layout, new: Layout) -> None:
         raise InputError(
             f"The new template refuses a stored row: {problem}\nChoose another template, or delete such rows."
         ) from error
+
+
+def _form_of_rows(layout: Layout) -> object:
+    """Return a value that two templates share if their rows are stored alike."""
+    return layout.takes_ids and (layout.is_regression, [*layout.reader.schema.columns])
 
 
 def _check_uncounted_predictions(session: Session, layout: Layout) -> None:

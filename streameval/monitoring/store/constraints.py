@@ -35,6 +35,14 @@ def are_outdated(session: Session) -> bool:
     return bool(session.facts.get("last_deletion", 0) > session.facts.get("last_rebuild", 0))
 
 
+def stored_classes(session: Session, layout: Layout) -> list[str]:
+    """Return the distinct labels as they are stored, or none if they are a regression's many numbers."""
+    if layout.is_regression:
+        return []
+    texts = session.column(sa.union(sa.select(labels.c.label), sa.select(predictions.c.label)))
+    return [text for text in texts if text is not None]
+
+
 def rebuild(session: Session, layout: Layout, stored_layout: Layout) -> None:
     """Record the constraints of all the stored rows afresh under `layout`, or raise if they break them.
 
@@ -43,8 +51,8 @@ def rebuild(session: Session, layout: Layout, stored_layout: Layout) -> None:
     negatives = {}
     if layout.takes_ids:
         label_of = validation.labels_by_text(session, stored_layout)
-        texts = session.column(sa.union(sa.select(labels.c.label), sa.select(predictions.c.label)))
-        used = [layout.default_label, *map(label_of.get, texts)]
+        texts = stored_classes(session, stored_layout)
+        used = [] if layout.is_regression else [layout.default_label, *map(label_of.get, texts)]
         negatives = {
             label: () for label in used if label is not None and label not in layout.reader.schema.labels
         }

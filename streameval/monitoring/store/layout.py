@@ -17,6 +17,7 @@ from streameval.evaluators.summary_task import SummaryTask
 from streameval.inputs import settings, times
 from streameval.inputs.binary import BinaryReader
 from streameval.inputs.class_scores import ClassScoreReader
+from streameval.inputs.measurements import RegressionReader
 from streameval.inputs.reader import Reader
 from streameval.inputs.slices import with_crossed_slices
 from streameval.monitoring.store import schema
@@ -186,19 +187,34 @@ class Layout:
     def takes_ids(self) -> bool:
         """Whether predictions and labels can be added separately, and joined by id.
 
-        A read must never refuse a row. Only the built-in classifiers are known to accept every pair of a
-        prediction and a label that are each valid.
+        A read must never refuse a row. Only the built-in evaluators of scores and of regression are known to
+        accept every pair of a prediction and a label that are each valid.
         """
         task = task_of(self.evaluator)
         if not isinstance(task, SummaryTask) or len(schema_of(self.inner).example) != 2:
             return False
         has_row_per_id = settings_of(self.evaluator).get("class_axis") in (None, -1, 1)
-        return type(task.reader) in (BinaryReader, ClassScoreReader) and has_row_per_id
+        return type(task.reader) in (BinaryReader, ClassScoreReader, RegressionReader) and has_row_per_id
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether rows by id have a number as their label, and a predicted number as their score."""
+        return self.takes_ids and type(self.reader) is RegressionReader
+
+    @property
+    def has_two_class_scores(self) -> bool:
+        """Whether rows by id have the score of a positive class, which drift and estimates need."""
+        return self.takes_ids and type(self.reader) is BinaryReader
+
+    @property
+    def output_argument(self) -> str:
+        """The argument of the template's `update` that takes the scores of rows by id."""
+        return "y_pred" if self.is_regression else "y_score"
 
     def require_ids(self) -> None:
         if not self.takes_ids:
             raise InputError(
-                "Rows by id need a two-class evaluator, or a multiclass one with curves, "
+                "Rows by id need a two-class or regression evaluator, or a multiclass one with curves, "
                 f"and this monitor has a {type(self.evaluator).__name__}.\n"
                 "Give it rows that come with their labels."
             )

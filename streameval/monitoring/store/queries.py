@@ -137,7 +137,7 @@ def cached_drift_report(
     The report is cached, so a caller must copy it before changing it.
     """
     layout = history.layout
-    if not layout.takes_ids or layout.reader.schema.columns:
+    if not layout.has_two_class_scores:
         raise InputError("Drift needs two-class scores, and this monitor has none.\nUse changes.")
 
     def compute() -> Report:

@@ -41,7 +41,7 @@ def read_panes(
         in_panes(session, schema.panes, panes),
         join.COUNTS if with_ids else predictions.c.id.is_(None),
     ]
-    read = _accumulate_classifier_rows if layout.takes_ids else _accumulate_other_rows
+    read = _accumulate_scored_rows if layout.takes_ids else _accumulate_other_rows
     yield from read(session, layout, conditions)
 
 
@@ -74,10 +74,15 @@ def update_arguments(
 ) -> dict[str, Any]:
     """Return the arguments of `update` other than the scores, for the `kept` rows of a chunk."""
     labels, weights, units, slices = columns
-    label_column, slice_column = Categorical.of(labels)[kept].without_unused(), Categorical.of(slices)[kept]
+    if layout.is_regression:
+        y_true = np.array(labels, object)[kept].astype(float)
+    else:
+        label_column = Categorical.of(labels)[kept].without_unused()
+        y_true = _per_row([label_of[text] for text in label_column.values], label_column)
+    slice_column = Categorical.of(slices)[kept]
     slice_values = [*map(json.loads, slice_column.values)]
     arguments = {
-        "y_true": _per_row([label_of[text] for text in label_column.values], label_column),
+        "y_true": y_true,
         # A row that is older than a column has no value in it.
         "by": {name: _per_row([row.get(name) for row in slice_values], slice_column) for name in layout.by},
     }
@@ -88,7 +93,7 @@ def update_arguments(
     return arguments
 
 
-def _accumulate_classifier_rows(
+def _accumulate_scored_rows(
     session: Session, layout: Layout, conditions: list[join.Expression]
 ) -> Iterator[Contents]:
     labelled, unlabelled = layout.sliced.fresh(), layout.evaluator.fresh()
@@ -98,9 +103,8 @@ def _accumulate_classifier_rows(
         labels, weights, *_ = columns
         scores, has_label = decode_scores(layout, stored_scores), np.array(labels, object).astype(bool)
         if has_label.any():
-            labelled.update(
-                y_score=scores[has_label], **update_arguments(layout, label_of, columns, has_label)
-            )
+            arguments = update_arguments(layout, label_of, columns, has_label)
+            labelled.update(**{layout.output_argument: scores[has_label]}, **arguments)
             labelled_count += int(has_label.sum())
         if count := int((~has_label).sum()):
             placeholders, kept_weights = (

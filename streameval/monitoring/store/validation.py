@@ -54,7 +54,7 @@ def record(session: Session, layout: Layout, constraints: Constraints) -> None:
 
 
 def labels_by_text(session: Session, layout: Layout) -> dict[str, Label]:
-    """Return every label that a stored row may have, by the text that is stored."""
+    """Return every class that a stored row may have, by the text that is stored. A regression has none."""
     labels = [*layout.reader.schema.labels, session.facts.get("negative")]
     return {str(label): label for label in labels if label is not None}
 

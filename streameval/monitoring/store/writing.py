@@ -59,7 +59,7 @@ def write_predictions(
         is_late = are_late(session, model, batch)
         counts["late"] = int(is_late.sum())
         if is_late.any():
-            write_apart(session, batch.take(is_late), model, "late", source)
+            write_apart(session, layout, batch.take(is_late), model, "late", source)
             batch = batch.take(~is_late)
         _write_timely_predictions(session, layout, batch, model, on_conflict, source, counts)
     session.increment(duplicates=counts["duplicates"], skipped=batch.skipped)
@@ -92,7 +92,7 @@ def _write_timely_predictions(
             counts["added"] += 1
         elif earlier is None:
             counts["replaced" if row["time"] < earliest[row["id"]] else "duplicates"] += 1
-        elif _are_alike(earlier, row, with_all_slices=on_conflict == "replace"):
+        elif _are_alike(layout, earlier, row, with_all_slices=on_conflict == "replace"):
             counts["duplicates"] += 1
             is_new[index] = False
         elif on_conflict == "replace":
@@ -116,7 +116,7 @@ def _write_timely_predictions(
         session.execute(predictions.delete().where(predictions.c.model == model, *is_replaced), keys)
     if counts["replaced"]:  # A row that an earlier one has displaced stays stored, and no longer counts.
         session.record_deletion()
-    write_apart(session, batch.take(is_conflict), model, "conflict", source)
+    write_apart(session, layout, batch.take(is_conflict), model, "conflict", source)
     if not is_new.any():
         return
     new = batch if is_new.all() else batch.take(is_new)
@@ -162,7 +162,9 @@ def insert_predictions(
     return arrived
 
 
-def write_apart(session: Session, batch: Batch, model: int, reason: str, source: int | None) -> None:
+def write_apart(
+    session: Session, layout: Layout, batch: Batch, model: int, reason: str, source: int | None
+) -> None:
     """Store predictions where they do not count, unless they are there already."""
     if len(batch) and "id" in batch.columns:
         known = defaultdict(list)
@@ -170,7 +172,7 @@ def write_apart(session: Session, batch: Batch, model: int, reason: str, source:
             known[row["id"], row["time"]].append(row)
         is_new = np.zeros(len(batch), bool)
         for index, row in enumerate(_as_rows(batch)):
-            if not any(_are_alike(other, row) for other in known[row["id"], row["time"]]):
+            if not any(_are_alike(layout, other, row) for other in known[row["id"], row["time"]]):
                 known[row["id"], row["time"]].append(row)
                 is_new[index] = True
         batch = batch.take(is_new)
@@ -277,7 +279,7 @@ def _rows_with_shared_ids(batch: Batch, stored_ids: Collection[str]) -> dict[int
     return dict(zip(np.flatnonzero(is_shared).tolist(), _as_rows(batch.take(is_shared)), strict=True))
 
 
-def _are_alike(earlier: _Row, row: _Row, *, with_all_slices: bool = False) -> bool:
+def _are_alike(layout: Layout, earlier: _Row, row: _Row, *, with_all_slices: bool = False) -> bool:
     """Return whether two predictions have the same values. Slice columns that one lacks may be ignored."""
     if earlier.get("unit") != row.get("unit"):
         return False
@@ -286,6 +288,8 @@ def _are_alike(earlier: _Row, row: _Row, *, with_all_slices: bool = False) -> bo
         if any(old.get(name) != new[name] for name in new if with_all_slices or name in old):
             return False
     old_numbers, new_numbers = _numbers(earlier), _numbers(row)
+    if layout.is_regression:  # The seventh digit of a prediction such as a time or a price is no rounding.
+        return old_numbers == new_numbers
     return old_numbers == new_numbers or all(
         math.isclose(old, new, rel_tol=_RELATIVE_TOLERANCE, abs_tol=_ABSOLUTE_TOLERANCE)
         for old, new in zip(old_numbers, new_numbers, strict=True)

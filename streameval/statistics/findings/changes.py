@@ -9,6 +9,7 @@ from streameval.errors import InputError
 from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey
 from streameval.inputs.times import period_text
+from streameval.registry.metrics import Metric
 from streameval.slicing.timeline import ALL_ROWS, SliceTables, Timeline, timeline_of
 from streameval.statistics.findings.finding import (
     Findings,
@@ -80,7 +81,7 @@ def changes(
             contrast = estimator.contrast(recent.select(slices), in_reference.select(slices))
             min_effects = min_effect + np.array([allowances.get(key, 0.0) for key in slices])
             start_time, end_time = map(timeline.task.grid.start_datetime, (start, stop))
-            periods.append(SliceTests(estimator.key, min_effects, slices, contrast, start_time, end_time))
+            periods.append(SliceTests(estimator.metric, min_effects, slices, contrast, start_time, end_time))
 
     # Bonferroni's rule allows for the tests of all slices and periods.
     test_count = sum(len(tests.slices) for tests in periods)
@@ -98,7 +99,7 @@ def changes(
     findings = described(leading_findings(scored), series, searched, significance, reference_text)
     if at is None and (newer_rows := timeline.row_count(stop, sys.maxsize)):
         notes.append(f"{newer_rows:,} newer rows were not tested, since their window has not closed.")
-    return Findings(findings, notes, _all_clear_sentence(estimator.key, reference_text, len(tested)))
+    return Findings(findings, notes, _all_clear_sentence(estimator.metric, reference_text, len(tested)))
 
 
 def empty_reference_error(reference_text: str) -> InputError:
@@ -113,12 +114,12 @@ def nothing_later_error(reference_text: str, condition: str) -> InputError:
     )
 
 
-def _all_clear_sentence(key: str, reference_text: str, tested_count: int) -> str:
+def _all_clear_sentence(metric: Metric, reference_text: str, tested_count: int) -> str:
     """Return what to say if there are no findings. `tested_count` counts all rows as one slice."""
     if not tested_count:
         return ""
     where = f", in all rows or in any of {tested_count - 1:,} slices" if tested_count > 1 else ""
-    return f"No findings: {not_clearly_worse(key)} than in the reference ({reference_text}){where}."
+    return f"No findings: {not_clearly_worse(metric)} than in the reference ({reference_text}){where}."
 
 
 def _detectable_effect_notes(
@@ -136,7 +137,7 @@ def _detectable_effect_notes(
             sizes.append(f"{approximate_median(effects.values())} in a typical slice")
         assert tests.start
         assert tests.end
-        subject = f"A {noun_for_worse(estimator.key)} {period_text(tests.start, tests.end)}"
+        subject = f"A {noun_for_worse(estimator.metric)} {period_text(tests.start, tests.end)}"
         notes.append(f"{subject} would have shown if it was {', or '.join(sizes)}.")
     return notes
 

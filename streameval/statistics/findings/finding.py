@@ -12,7 +12,7 @@ from streameval._formatting import format_estimate, html_paragraphs, interval_te
 from streameval._text import pluralize, printable
 from streameval.inputs.slices import SliceKey, component_slices
 from streameval.inputs.times import period_text
-from streameval.registry.metrics import describe
+from streameval.registry.metrics import Metric, describe
 from streameval.slicing.slice_names import slice_names
 
 if TYPE_CHECKING:
@@ -228,15 +228,15 @@ def slice_count_notes(keys: Sequence[SliceKey], predicate: str) -> list[str]:
     return [f"{pluralize(len(keys), 'slice')} {predicate}: {join_slice_titles(slice_titles(keys))}."]
 
 
-def not_clearly_worse(key: str) -> str:
+def not_clearly_worse(metric: Metric) -> str:
     """Return a clause such as "ROC AUC is not clearly lower"."""
-    worse = {True: "lower", False: "higher", None: "different"}[describe(key).higher_is_better]
-    return f"{printable(describe(key).title)} is not clearly {worse}"
+    worse = {True: "lower", False: "higher", None: "different"}[metric.higher_is_better]
+    return f"{printable(metric.title)} is not clearly {worse}"
 
 
-def noun_for_worse(key: str) -> str:
+def noun_for_worse(metric: Metric) -> str:
     """Return the word for a change for the worse in the metric, such as "drop"."""
-    return {True: "drop", False: "rise", None: "difference"}[describe(key).higher_is_better]
+    return {True: "drop", False: "rise", None: "difference"}[metric.higher_is_better]
 
 
 def approximate_median(values: Iterable[float]) -> str:

@@ -14,7 +14,7 @@ from streameval._types import Floats
 from streameval.formulas.contrasts import Contrast
 from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey, component_slices
-from streameval.registry.metrics import describe
+from streameval.registry.metrics import Metric, describe
 from streameval.slicing.timeline import ALL_ROWS
 from streameval.statistics.findings.finding import Finding, is_rise, slice_of
 
@@ -35,7 +35,7 @@ class SliceTests:
     A metric with no good direction is tested both ways. `start` and `end` are those of any tested windows.
     """
 
-    key: str
+    metric: Metric
     min_effect: float | Floats
     slices: list[SliceKey]
     contrast: Contrast
@@ -45,13 +45,13 @@ class SliceTests:
     @property
     def _tails(self) -> int:
         """The number of tails of the test: 1 if the metric has a better direction, and otherwise 2."""
-        return 2 if describe(self.key).higher_is_better is None else 1
+        return 2 if self.metric.higher_is_better is None else 1
 
     @cached
     def z_scores(self) -> Floats:
         """Each slice's z-score, for the smallest worsening that its binning error allows."""
         min_difference, max_difference = self.contrast.bounds
-        higher_is_better = describe(self.key).higher_is_better
+        higher_is_better = self.metric.higher_is_better
         if higher_is_better is None:
             worsening = np.maximum(min_difference, -max_difference)
         else:
@@ -91,7 +91,7 @@ class SliceTests:
         for index in significant.tolist():
             column, value = self.slices[index]
             finding = Finding(
-                key=self.key,
+                key=self.metric.key,
                 column=column,
                 value=value,
                 start=self.start,

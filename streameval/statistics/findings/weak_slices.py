@@ -14,7 +14,6 @@ from streameval.formulas.contrasts import SampleMetrics
 from streameval.formulas.significance import benjamini_hochberg
 from streameval.inputs import settings
 from streameval.inputs.slices import SliceKey
-from streameval.registry.metrics import describe
 from streameval.slicing.timeline import ALL_ROWS, template_and_tables
 from streameval.statistics.findings.finding import (
     Findings,
@@ -62,7 +61,7 @@ def weak_slices(
         raise InputError(f"sliced is {show(sliced)}, which has no slices.\nPass a Sliced.")
     template, panes = template_and_tables(sliced)
     estimator = estimator_for(template, key, panes)
-    key, min_effect = estimator.key, check_min_effect(estimator.key, min_effect)
+    min_effect = check_min_effect(estimator.key, min_effect)
     measured = estimator.measure(estimator.merge(panes))
     testable = [slice_key for slice_key in measured.testable_slices() if slice_key != ALL_ROWS]
     if (tests := _tests_against_others(estimator, min_effect, measured, testable)) is None:
@@ -90,7 +89,7 @@ def weak_slices(
     notes += slice_count_notes(
         _far_better_slices(tests, weak), "did far better, which moves the mean that the others are held to"
     )
-    all_clear = f"No findings: {not_clearly_worse(key)} in any of {len(tests.slices):,} slices."
+    all_clear = f"No findings: {not_clearly_worse(estimator.metric)} in any of {len(tests.slices):,} slices."
     return Findings(group_by_failure(weak), notes, all_clear)
 
 
@@ -104,7 +103,7 @@ def _tests_against_others(
     observed = [*map(measured.select, columns)]
     expected = [column.mean_of_others() for column in observed]
     contrast = estimator.contrast(SampleMetrics.concatenate(observed), SampleMetrics.concatenate(expected))
-    return SliceTests(estimator.key, min_effect, [key for column in columns for key in column], contrast)
+    return SliceTests(estimator.metric, min_effect, [key for column in columns for key in column], contrast)
 
 
 def _significant(tests: SliceTests, alpha: float) -> list[ScoredFinding]:
@@ -127,7 +126,7 @@ def _on_strongest_side(scored: list[ScoredFinding]) -> list[ScoredFinding]:
 
 def _leads(tests: SliceTests) -> dict[SliceKey, float]:
     """Return how far each slice beats its column's others. A key with no good direction gives none."""
-    if (higher_is_better := describe(tests.key).higher_is_better) is None:
+    if (higher_is_better := tests.metric.higher_is_better) is None:
         return {}
     leads = tests.contrast.difference * (1 if higher_is_better else -1)
     return dict(zip(tests.slices, leads.tolist(), strict=True))
