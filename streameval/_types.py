@@ -16,4 +16,5 @@ Folder: TypeAlias = str | os.PathLike[str] | None
 Label: TypeAlias = str | int  # The name or number of a class.
 ScoreType: TypeAlias = Literal["probability", "logit", "raw"]
 Missing: TypeAlias = Literal["raise", "skip"]  # What to do with a row that has a missing value.
+MissingOrWrong: TypeAlias = Literal["raise", "skip", "wrong"]  # "wrong" makes no prediction an error.
 State: TypeAlias = dict[str, Any]  # State as it is saved: nested dicts and lists of arrays and JSON values.

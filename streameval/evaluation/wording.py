@@ -50,7 +50,7 @@ def _as_flag(mention: Mention) -> str | Mention:
         return with_flags(_advice_for_options(mention))
     if not isinstance(mention, Setting):
         return mention
-    if (name := _OPTION_OF.get(mention.name, mention.name)) not in OPTIONS:
+    if (name := _option_of(mention)) not in OPTIONS:
         return mention
     flag, value = flag_of(name), mention.value
     if name == "escape_char" and isinstance(value, str):
@@ -70,8 +70,15 @@ def _as_keyword(mention: Mention) -> str | Mention:
     ):  # "keyword" marks one from `flag_or_keyword`, whose text is for Python already.
         return mention if mention.setting == "keyword" else with_keywords(_advice_for_options(mention))
     if isinstance(mention, Setting) and mention.name in _OPTION_OF:
-        return Setting(_OPTION_OF[mention.name], True if mention.value == "skip" else mention.value)
+        return Setting(_option_of(mention), True if mention.value in ("skip", "wrong") else mention.value)
     return mention
+
+
+def _option_of(setting: Setting) -> str:
+    """Return the name of the option that stands for a setting with its value."""
+    return (
+        "missing_is_wrong" if setting == ("missing", "wrong") else _OPTION_OF.get(setting.name, setting.name)
+    )
 
 
 def _advice_for_options(advice: Advice) -> str:

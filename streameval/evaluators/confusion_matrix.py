@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from streameval._cached import cached
+from streameval._sentences import Sentence, Setting
 from streameval._text import show_all
 from streameval._tuning import TUNING
-from streameval._types import Array, Floats, Label, Missing, State
+from streameval._types import Array, Floats, Label, MissingOrWrong, State
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, read_state, report_of
 from streameval.core.task import RowCorrectness
-from streameval.errors import expect
+from streameval.errors import InputError, expect
 from streameval.evaluators.class_settings import class_mask, parse_class_settings, refuse_empty_average
 from streameval.evaluators.summary_task import Constraints, SummaryTask
 from streameval.formulas.arithmetic import ratio
@@ -26,7 +27,8 @@ from streameval.inputs.hard_labels import LIST_IN_ORDER, HardLabelReader
 from streameval.inputs.labels import as_number, canonical_indexes, sort_labels
 from streameval.inputs.rows import DROPPED, PREDICTION, TRUTH, WEIGHTS, Rows
 from streameval.report import Report, combine_reports, nan_because
-from streameval.summaries.base import Summaries, Summary
+from streameval.summaries.abstentions import Abstentions, AnsweredConfusion, coverage_report
+from streameval.summaries.base import Summaries, Summary, expect_weights
 from streameval.summaries.binary_totals import absent_class_reasons, confusion_columns
 from streameval.summaries.class_report import (
     NEVER_OCCURS,
@@ -47,7 +49,7 @@ class ConfusionMatrixTask(SummaryTask):
     classes: int | list[Label] | None
     pos_label: Label | None
     ignore_label: Label | None
-    missing: Missing
+    missing: MissingOrWrong
     beta: list[float]
     average_over: list[Label] | None
     class_names: list[str] | None
@@ -59,7 +61,7 @@ class ConfusionMatrixTask(SummaryTask):
         return HardLabelReader(self.classes, self.pos_label, self.ignore_label, self.missing, self.ordinal)
 
     def summaries(self) -> list[Summary]:
-        return [SparseConfusion()]
+        return [AnsweredConfusion(), Abstentions()] if self.missing == "wrong" else [SparseConfusion()]
 
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> LabelRows:
         return LabelRows(truth, prediction, weights)
@@ -92,26 +94,37 @@ class ConfusionMatrixTask(SummaryTask):
         all_labels = tuple(dict.fromkeys(ours.labels + theirs.labels))
         number_of = self.class_numbers(replace(ours, labels=all_labels))
         new_numbers = np.array([number_of[label] for label in self.class_numbers(theirs)], np.intp)
-        return ours.merged(replace(theirs, parts=(theirs[SparseConfusion].renumbered(new_numbers),)))
+        return ours.merged(_renumbered(theirs, new_numbers))
 
     def restore(self, stored: State) -> Summaries:
         state = super().restore(stored)
         class_count = len(self.class_numbers(state))
         expect(state[SparseConfusion].min_class_count <= class_count, "a cell has no label")
+        if Abstentions in state:
+            abstained = state[Abstentions].weights
+            expect(len(abstained) <= class_count, "an abstention has no label")
+            expect_weights("cells", state.weight, np.append(state[SparseConfusion].weights, abstained))
         return state
 
+    def _canonical(self, state: Summaries) -> Summaries:
+        """Return the state with one class for a label that came as 1 in some batches and "1" in others."""
+        return state if self.reader.known_labels else _renumbered(state, canonical_indexes(state.labels))
+
     def _confusion(self, state: Summaries) -> SparseConfusion:
-        """Return the counts. A label that came as 1 in some batches and as "1" in others is one class."""
-        if self.reader.known_labels:
-            return state[SparseConfusion]
-        return state[SparseConfusion].renumbered(canonical_indexes(state.labels))
+        """Return the counts of the rows that had a prediction."""
+        return self._canonical(state)[SparseConfusion]
+
+    def _abstained(self, state: Summaries) -> Floats:
+        """Return, by class number, the weight of the rows that had no prediction."""
+        abstentions = self._canonical(state)[Abstentions] if Abstentions in state else Abstentions()
+        return abstentions.by_class(self._class_count(state))
 
     def reported_classes(self, state: Summaries) -> tuple[list[Label], Array]:
         """Return the labels that the user sees, in the order of the matrix, and their class numbers."""
         number_of, confusion = self.class_numbers(state), self._confusion(state)
         if self.classes is not None:
             return list(number_of), np.arange(len(number_of))
-        is_shown = np.zeros(len(number_of), bool)
+        is_shown = self._abstained(state)[: len(number_of)] > 0
         is_shown[confusion.truth] = is_shown[confusion.prediction] = True
         if self.pos_label is not None:
             is_shown[0] = True  # This is pos_label.
@@ -136,6 +149,7 @@ class ConfusionMatrixTask(SummaryTask):
         """Return the labels that the user sees, and their tp, fp and fn."""
         labels, class_numbers = self.reported_classes(state)
         counts = self._confusion(state).class_counts(self._class_count(state))
+        counts = counts._replace(fn=counts.fn + self._abstained(state))
         return labels, ClassCounts(*(column[class_numbers] for column in counts))
 
     def report(self, state: Summaries) -> Report:
@@ -145,7 +159,13 @@ class ConfusionMatrixTask(SummaryTask):
         names = self.class_names or labels
         is_averaged = class_mask(labels, self.average_over, self.ignore_label)
         micro = self.micro or bool(self.average_over)
-        report = class_report(counts, names, is_averaged, self.beta, micro=micro)
+        if Abstentions in state:
+            # For MCC and kappa, having no prediction is one more class, which is never the true one.
+            counts = ClassCounts(*np.column_stack([counts, (0, self._abstained(state).sum(), 0)]))
+            report = class_report(counts, names, np.append(is_averaged, False), self.beta, micro=micro)
+            report = combine_reports(report, self._coverage(state))
+        else:
+            report = class_report(counts, names, is_averaged, self.beta, micro=micro)
         report.notes += not_averaged_notes(names, is_averaged, class_mask(labels, None, self.ignore_label))
         if labels and (absent := [label for label in self.average_over or () if label not in labels]):
             report.notes.append(f"{NEVER_OCCURS}: {show_all(absent)}.")
@@ -156,6 +176,10 @@ class ConfusionMatrixTask(SummaryTask):
         keys = ("cohen_kappa_linear", "cohen_kappa_quadratic")
         note = nan_because(keys, "text labels have no order") + " " + LIST_IN_ORDER
         return combine_reports(report, Report(dict.fromkeys(keys, math.nan), notes=[note]))
+
+    def _coverage(self, state: Summaries) -> Report:
+        """Return the key `coverage`, for a state that counts the rows with no prediction as wrong."""
+        return coverage_report(state[SparseConfusion].weights.sum(), state[Abstentions].weights.sum())
 
     def _weighted_kappas(self, state: Summaries, labels: list[Label]) -> dict[str, float] | None:
         """Return the weighted kappas, or None if learned labels are words and so have no order.
@@ -174,12 +198,15 @@ class ConfusionMatrixTask(SummaryTask):
     def _binary_report(self, state: Summaries, pos_label: Label) -> Report:
         """Return the two-class keys, which take the place of the multiclass ones given a `pos_label`."""
         matrix = state[SparseConfusion].matrix(2).astype(float)
+        matrix[[0, 1], [1, 0]] += self._abstained(state)  # Having no prediction counts as the wrong one.
         if self.class_numbers(state)[pos_label] == 0:
             matrix = matrix[::-1, ::-1]
         one_group, matrices = GroupedState.of(state), matrix[None]
         class_weights = matrices.sum(axis=2)
         metrics = ReportColumns({"prevalence": ratio(class_weights[:, 1], class_weights.sum())})
         metrics |= confusion_columns(matrices, betas=self.beta)
+        if Abstentions in state:
+            metrics |= ReportColumns.of(self._coverage(state))
         metrics |= self._no_positive_notes(one_group, pos_label, class_weights)
         why_undefined = absent_class_reasons(class_weights, matrices)
         return self._complete_columns(one_group, metrics, why_undefined).report()
@@ -194,6 +221,13 @@ class ConfusionMatrixTask(SummaryTask):
         return per_class_reports(names, is_shown, matrices.sum(axis=2), matrices, self.beta)
 
 
+def _renumbered(state: Summaries, new_numbers: Array) -> Summaries:
+    """Return a state in whose summaries class i has the number `new_numbers[i]`."""
+    parts = [state[SparseConfusion].renumbered(new_numbers)]
+    abstentions = [state[Abstentions].renumbered(new_numbers)] if Abstentions in state else []
+    return replace(state, parts=(*parts, *abstentions))
+
+
 class ConfusionMatrix(Evaluator):
     """The metrics of predicted labels: the multiclass keys, or with `pos_label` the two-class ones.
 
@@ -206,7 +240,8 @@ class ConfusionMatrix(Evaluator):
         classes: The number of classes, or their labels in order. Without it, labels are learned as they come.
         pos_label: The positive label of a two-class model. It excludes `average_over`, `ordinal` and `micro`.
         ignore_label: Rows with this true label are dropped.
-        missing: "raise" on a NaN or null, or "skip" its row and count it in `skipped`.
+        missing: "raise" on a NaN or null, or "skip" its row and count it in `skipped`. With "wrong", a row
+            with no prediction counts as an error, and the report gains `coverage`.
         beta: Adds an F score for each value, in which recall matters that many times as much as precision.
         average_over: The classes in the `_macro`, `_weighted` and `_micro` keys, say without a
             background. The rows of the others still count. It adds the `_micro` rates.
@@ -223,7 +258,7 @@ class ConfusionMatrix(Evaluator):
         *,
         pos_label: Label | None = None,
         ignore_label: Label | None = None,
-        missing: Missing = "raise",
+        missing: MissingOrWrong = "raise",
         beta: float | Iterable[float] = (),
         average_over: Iterable[Label] | None = None,
         class_names: Sequence[str] | Mapping[Any, str] | None = None,
@@ -241,11 +276,16 @@ class ConfusionMatrix(Evaluator):
             **parse_class_settings(labels, beta, average_over, class_names),
             ordinal=settings.flag("ordinal", ordinal),
             micro=settings.flag("micro", micro),
-            missing=settings.missing(missing),
+            missing=settings.missing_or_wrong(missing),
         )
         refuse_empty_average(task.average_over, ignore_label)
         if pos_label is not None and (task.ordinal or task.average_over or task.micro):
             raise settings.setting_error("pos_label", pos_label, "none with the settings for many classes")
+        if task.ordinal and task.missing == "wrong":
+            problem = (
+                " needs the distance of each error, and a row with no prediction has none.\nLeave out it or "
+            )
+            raise InputError(Sentence(Setting("ordinal", True), problem, Setting("missing", "wrong"), "."))
         if labels is not None and pos_label is not None:
             listed = task.reader.known_labels
             if len(listed) != 2 or pos_label not in listed:
@@ -270,7 +310,10 @@ class ConfusionMatrix(Evaluator):
         return labels
 
     def confusion_matrix(self) -> Array:
-        """Return the counts, with a row for each true class, in the order of `classes`."""
+        """Return the counts, with a row for each true class, in the order of `classes`.
+
+        A row that had no prediction is in no cell.
+        """
         labels, confusion = self._engine.task.labelled_matrix(read_state(self))
         return confusion.matrix(len(labels))
 

@@ -15,7 +15,7 @@ from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Label, State
 from streameval.core.task import MIN_BUFFER_BYTES, Task
 from streameval.errors import InputError, MergeError, expect
-from streameval.inputs.labels import learn_negative_label, sort_labels
+from streameval.inputs.labels import NO_CLASS, NO_PREDICTION, learn_negative_label, sort_labels
 from streameval.inputs.numbers import MAX_TOTAL_WEIGHT, weight_overflow_text
 from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.registry.metrics import formulas_reading
@@ -133,9 +133,12 @@ class SummaryTask(Task[Summaries]):
         if not isinstance(column, Categorical):
             return state, column
         column, number_of = column.without_unused(), self.class_numbers(state)
-        if new_labels := [label for label in column.values if label not in number_of]:
+        if new_labels := [
+            label for label in column.values if label not in number_of and label != NO_PREDICTION
+        ]:
             state = replace(state, labels=(*state.labels, *sort_labels(new_labels)))
             number_of = self.class_numbers(state)
+        number_of[NO_PREDICTION] = NO_CLASS
         return state, np.array([number_of[label] for label in column.values], np.int32)[column.codes]
 
     # Merging and storing

@@ -5,12 +5,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streameval._sentences import Sentence, Setting
-from streameval._types import Array, Floats, Mask, Missing
+from streameval._types import Array, Floats, Mask, MissingOrWrong
 from streameval.errors import Fault, InputError, bad_value
 from streameval.inputs.arrays import to_array
 from streameval.inputs.rows import DROPPED, MARKS, PREDICTION, SKIPPED, TRUTH, WEIGHTS, Categorical, Rows
 
 _SKIP_MISSING = Sentence("Fix or drop such rows, or skip them with ", Setting("missing", "skip"), ".")
+_COUNT_OR_SKIP = Sentence(
+    "Count such rows as errors with ",
+    Setting("missing", "wrong"),
+    ", or skip them with ",
+    Setting("missing", "skip"),
+    ".",
+)
+_ONLY_PREDICTIONS = Sentence(
+    "Fix or drop such rows. ", Setting("missing", "wrong"), " applies only to missing predictions."
+)
 
 
 class Explanation(NamedTuple):
@@ -84,11 +94,23 @@ class RowFilter:
     The report says how many rows were skipped. A dropped row is exempt from every later check.
     """
 
-    def __init__(self, missing: Missing, remedy_for_missing: str = _SKIP_MISSING) -> None:
-        self._remedy_for_missing = remedy_for_missing
-        self._skips_missing = missing == "skip"
+    def __init__(self, missing: MissingOrWrong, remedy_for_missing: str = _SKIP_MISSING) -> None:
+        self._remedy_for_missing = _ONLY_PREDICTIONS if missing == "wrong" else remedy_for_missing
+        self._missing = missing
         self.kept: Mask | None = None  # None while every row is kept.
         self.skipped: Mask | None = None
+
+    def for_predictions(self) -> "RowFilter":
+        """Return the filter with which to check predicted labels, after the true ones have been checked.
+
+        Under `missing="wrong"` a row with no prediction has nothing to check, but it still counts. So the
+        new filter skips it, and this one keeps it.
+        """
+        if self._missing == "skip":
+            return self
+        answered = RowFilter("skip" if self._missing == "wrong" else "raise", _COUNT_OR_SKIP)
+        answered.kept = self.kept
+        return answered
 
     def drop(self, rows: Mask) -> None:
         """Drop the rows where this mask is true."""
@@ -103,7 +125,7 @@ class RowFilter:
 
     def handle_missing(self, column: Column, missing: Mask) -> None:
         """Skip the rows with a missing value, or raise for the first, as the setting `missing` asks."""
-        if self._skips_missing:
+        if self._missing == "skip":
             self.skip(missing if missing.ndim == 1 else np.asarray(missing.any(axis=1)))
         else:
             self.refuse(column, missing, "which is a missing value", self._remedy_for_missing)

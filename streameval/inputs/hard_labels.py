@@ -6,12 +6,13 @@ import numpy as np
 
 from streameval._sentences import Advice, Sentence, Setting
 from streameval._text import show_all
-from streameval._types import Array, Label, Mask, Missing
+from streameval._types import Array, Label, Mask, MissingOrWrong
 from streameval.errors import InputError
 from streameval.inputs.batch import Column, RowFilter
 from streameval.inputs.calls import PackedCall
 from streameval.inputs.column_names import require_matching_columns
 from streameval.inputs.labels import (
+    NO_PREDICTION,
     USE_ONE_TYPE,
     LabelColumn,
     Vocabulary,
@@ -35,6 +36,7 @@ class HardLabelReader(Reader):
     """The reader of true labels and predicted labels, with no scores.
 
     In its rows, `TRUTH` and `PREDICTION` are class numbers. Without `classes`, they are `Categorical` labels.
+    A missing prediction that counts as wrong is `NO_CLASS` or `NO_PREDICTION`.
     """
 
     def __init__(
@@ -42,7 +44,7 @@ class HardLabelReader(Reader):
         classes: int | list[Label] | None,
         pos_label: Label | None,
         ignore_label: Label | None,
-        missing: Missing,
+        missing: MissingOrWrong,
         ordinal: bool,
     ) -> None:
         self._vocabulary = None if classes is None else Vocabulary.of_classes(classes)
@@ -75,21 +77,28 @@ class HardLabelReader(Reader):
             if any(truth.values.size >= MIN_CONCLUSIVE_ROWS * width for width in widths):
                 raise one_hot_error(shape)
         row_filter = RowFilter(self._missing)
-        columns = LabelColumn(truth, row_filter, self._ignore_label), LabelColumn(prediction, row_filter)
+        true_labels = LabelColumn(truth, row_filter, self._ignore_label)
+        answered = row_filter.for_predictions()
+        predicted_labels = LabelColumn(prediction, answered)
         weights = read_weights(sample_weight, truth, row_filter)
-        if self._pos_label is not None:
-            for labels in columns:
-                labels.require_type_of(self._pos_label, "pos_label", row_filter)
-        true, predicted = (
-            labels.checked_categorical(row_filter)
-            if self._vocabulary is None
-            else self._vocabulary.encode(labels, row_filter)
-            for labels in columns
-        )
+        true, predicted = self._encode(true_labels, row_filter), self._encode(predicted_labels, answered)
         rows = row_filter.to_rows(shape, true, predicted, weights)
-        if not self.known_labels and any(labels.column.values.dtype.kind not in "biuf" for labels in columns):
+        if not self.known_labels and any(
+            column.values.dtype.kind not in "biuf" for column in (truth, prediction)
+        ):
             self._check_text_labels(rows)
+        if self._missing == "wrong" and isinstance(predicted, Categorical):
+            labels = [NO_PREDICTION if label is None else label for label in predicted.values]
+            return rows.with_columns({PREDICTION: Categorical(predicted.codes, labels)})
         return rows
+
+    def _encode(self, labels: LabelColumn, row_filter: RowFilter) -> Categorical | Array:
+        """Check a column of labels. Return their class numbers, or without `classes` the labels."""
+        if self._pos_label is not None:
+            labels.require_type_of(self._pos_label, "pos_label", row_filter)
+        if self._vocabulary is None:
+            return labels.checked_categorical(row_filter)
+        return self._vocabulary.encode(labels, row_filter)
 
     def _check_text_labels(self, rows: Rows) -> None:
         """Raise if text labels, which no setting lists, would be compared or ordered wrongly.
@@ -131,7 +140,8 @@ class HardLabelReader(Reader):
         if len(rows.shape) < 2 or not rows.size:
             return
         truth, prediction = (self._as_labels(rows.columns[name]) for name in (TRUTH, PREDICTION))
-        if not {*truth.used_values(), *prediction.used_values()} <= {0, 1, None, self._ignore_label}:
+        used = {*truth.used_values(), *prediction.used_values()}
+        if not used <= {0, 1, None, NO_PREDICTION, self._ignore_label}:
             return
         class_count = 2 if self._pos_label is not None else len(self.known_labels)  # 0 if no setting says.
         shape = (-1, *rows.shape[1:])  # A window gets only some of the batch's rows.

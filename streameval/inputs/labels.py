@@ -16,6 +16,8 @@ from streameval.inputs.arrays import LARGEST_EXACT_INTEGER, is_missing
 from streameval.inputs.batch import Column, Explanation, RowFilter
 from streameval.inputs.rows import PREDICTION, TRUTH, Categorical, Rows
 
+# What stands for a missing prediction that counts as wrong: among labels, and among class numbers.
+NO_PREDICTION, NO_CLASS = "\0no prediction", -1
 USE_ONE_TYPE = "Convert them to one type, as with astype(int) or astype(str)."
 USE_TEXT_OR_INTEGERS = "Use text or integers. A float may have been rounded."
 _NOT_A_LABEL = Explanation(
@@ -215,7 +217,7 @@ def learn_negative_label(labels: tuple[Label, ...], rows: Rows) -> tuple[Label, 
         column = rows.columns[name]
         if not isinstance(column, Categorical) or all(label in labels for label in column.values):
             continue
-        is_new = np.array([label not in labels for label in column.values])[column.codes]
+        is_new = np.array([label not in (*labels, NO_PREDICTION) for label in column.values])[column.codes]
         if (kept := rows.kept_mask()) is not None:
             is_new &= kept
         while is_new.any():

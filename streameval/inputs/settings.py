@@ -18,7 +18,7 @@ import numpy as np
 
 from streameval._sentences import Sentence, Setting
 from streameval._text import show
-from streameval._types import Label, Missing, ScoreType
+from streameval._types import Label, Missing, MissingOrWrong, ScoreType
 from streameval.errors import InputError
 from streameval.inputs.arrays import to_array
 from streameval.inputs.labels import as_label
@@ -110,7 +110,18 @@ def score_type(value: object) -> ScoreType:
 
 
 def missing(value: object) -> Missing:
+    if isinstance(value, str) and value == "wrong":
+        remedy = Sentence(
+            "Pass the predicted labels, or skip such rows with ", Setting("missing", "skip"), "."
+        )
+        problem = " is for a model that predicts one label for each row, or tags.\n"
+        raise InputError(Sentence(Setting("missing", "wrong"), problem, remedy))
     return choice("missing", value, "raise", "skip")
+
+
+def missing_or_wrong(value: object) -> MissingOrWrong:
+    """Check `missing` for an evaluator that can count a row with no prediction as an error."""
+    return choice("missing", value, "raise", "skip", "wrong")
 
 
 def max_bins(value: object) -> int:

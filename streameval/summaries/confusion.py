@@ -23,6 +23,11 @@ class LabelRows(NamedTuple):
     prediction: Array
     weights: Floats | None
 
+    def take(self, rows: Array) -> "LabelRows":
+        return LabelRows(
+            self.truth[rows], self.prediction[rows], None if self.weights is None else self.weights[rows]
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class SparseConfusion(Summary):
