@@ -59,7 +59,8 @@ class Feed:
     """A source of batches for `update`, which reads the wanted columns of some inputs and parses them.
 
     `mapping` says which column feeds which argument. Pass `tables` if that reader has peeked into these parts
-    already, since a pipe can be read only once. `notes` tells the user how the files were read.
+    already, since a pipe can be read only once. `notes` tells the user how the files were read. A feed that
+    is `joined_with` another reads labels as that one does.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class Feed:
         parts: list[Part],
         options: ReadOptions,
         tables: TableReader | None = None,
+        joined_with: "Feed | None" = None,
     ) -> None:
         self._mapping, self._schema = mapping, mapping.schema
         self.parts, self.sheet = parts, options.sheet
@@ -90,6 +92,9 @@ class Feed:
             for name in self._confidence_in.values():
                 mapping.refuse_as_label(name, "the predictions")
             self._confidences = ConfidenceConverter(self._schema, may_be_under_half=options.has_threshold)
+        if joined_with is not None:
+            self._values = joined_with._values.for_other_files(options, times)
+            self._confidences = joined_with._confidences
 
     @property
     def spellings(self) -> list[str]:

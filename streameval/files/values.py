@@ -1,5 +1,6 @@
 """Chooses the parser for each column by the role of its argument: label, score, slice, time and so on."""
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 
@@ -38,6 +39,12 @@ class ValueParser:
         self._has_indicators: dict[str, bool] = {}
         self._label_checks = LabelChecks(schema.labels, options)
         self._slices: dict[str, SliceParser] = {}
+
+    def for_other_files(self, options: ReadOptions, times: TimeParser) -> "ValueParser":
+        """Return a parser for other columns in other files, which gives each label the same value."""
+        parser = copy.copy(self)
+        parser._options, parser._times, parser._has_indicators, parser._slices = options, times, {}, {}
+        return parser
 
     def start_file(self, part: Part) -> None:
         """Reset what the parsers have learned about the last file alone, before `part` is read."""
