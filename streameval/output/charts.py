@@ -50,6 +50,7 @@ _CAPTIONS: dict[Callable[..., Axes], str] = {
     _draw_calibration: "On the dotted line, probabilities mean what they say. Larger dots hold more rows.",
     plots.scores: "Where the scores lie. The less two classes overlap, the better.",
     plots.thresholds: "What flagging every score from a threshold up would give.",
+    plots.cumulative: "The height is the share of the rows at or below a value. The median is at 0.5.",
     by_cutoff: "A longer list finds more, and usually holds more noise.",
 }
 
@@ -119,7 +120,7 @@ class Charts:
         results = self._results
         caption = "A line that stays clear of 0 is a clear difference."
         yield Chart(partial(plots.differences, self._all_rows), caption)
-        for plot in (plots.roc, plots.pr, _draw_calibration):
+        for plot in (plots.roc, plots.pr, _draw_calibration, plots.cumulative):
             yield Chart(partial(plot, self._all_rows), _CAPTIONS[plot])
         if results.windows:
             yield Chart(partial(plots.over_time, results.accumulator, key=results.key), _BAND)

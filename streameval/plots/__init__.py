@@ -10,7 +10,7 @@ with needs_extra("plot"):
     import matplotlib  # noqa: F401
 
 from streameval.plots.curves import pr, roc, thresholds
-from streameval.plots.distributions import calibration, scores
+from streameval.plots.distributions import calibration, cumulative, scores
 from streameval.plots.groups import by_slice, differences, over_time
 from streameval.plots.matrix import confusion_matrix
 
@@ -18,6 +18,7 @@ __all__ = [
     "by_slice",
     "calibration",
     "confusion_matrix",
+    "cumulative",
     "differences",
     "over_time",
     "pr",

@@ -1,4 +1,4 @@
-"""Histograms of the scores, and the calibration curve."""
+"""Histograms of the scores and of a regression's errors, and the calibration curve."""
 
 from typing import Any
 
@@ -6,16 +6,20 @@ import numpy as np
 
 from streameval._types import Floats
 from streameval.core.accumulator import Accumulator
+from streameval.core.evaluator import read_state
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.distribution import ScoreDistribution
+from streameval.evaluators.mean import Mean
 from streameval.evaluators.multiclass import MulticlassEvaluator
 from streameval.evaluators.multilabel import MultilabelEvaluator
+from streameval.evaluators.regression import RegressionEvaluator
 from streameval.evaluators.scores import ranked_blocks_of
 from streameval.formulas.blocks import RankedBlocks
 from streameval.plots.canvas import (
     GUIDE_LINE,
     MAX_DRAWABLE,
     TWO_CLASS_EVALUATORS,
+    ZERO_TO_ONE,
     Axes,
     add_legend,
     evaluator_for_plot,
@@ -25,8 +29,11 @@ from streameval.plots.canvas import (
     show_message,
     unit_square_axes,
 )
+from streameval.summaries.measurements import MeasurementBins
 
 _BARS = 40
+_MAX_STEPS = 400
+_LOG_SCALE_RATIO = 30  # A tail that reaches this many times the median is drawn on a log scale.
 
 
 @for_each_model
@@ -79,6 +86,30 @@ def scores(accumulator: Accumulator, ax: Axes = None, *, label: str | None = Non
     negatives, positives = _histogram(ranking, edges)
     bars = {"Negatives": negatives, "Positives": positives} if has_labels else {None: negatives + positives}
     return _draw_bars(ax, edges, [(legend_entry(label, name), weights) for name, weights in bars.items()])
+
+
+@for_each_model
+def cumulative(accumulator: Accumulator, ax: Axes = None, *, label: str | None = None) -> Axes:
+    """Draw the share of the rows up to each absolute error of a regression, or to each value of a `Mean`."""
+    evaluator = evaluator_for_plot(
+        accumulator, (RegressionEvaluator, Mean), "a RegressionEvaluator or a Mean"
+    )
+    subject = "Score" if isinstance(evaluator, Mean) else "Absolute error"
+    ax = prepare_axes(
+        ax, title=f"{subject}s", xlabel=subject, ylabel="Share of the rows up to it", ylim=ZERO_TO_ONE
+    )
+    if not (bins := read_state(evaluator)[MeasurementBins]).bin_count:
+        return show_message(ax, "No rows have been counted.")
+    distribution = bins.distributions()[-1]
+    shares = distribution.below[1:] / distribution.weight
+    steps = np.unique(shares.searchsorted(np.linspace(0, 1, _MAX_STEPS)))
+    values = np.append(distribution.lowest[0], distribution.highest[steps])
+    ax.step(values, np.append(0, shares[steps]), where="post", label=legend_entry(label))
+    median = distribution.median().value
+    if values[0] >= 0 and values[-1] > _LOG_SCALE_RATIO * median > 0:
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(median)))
+    add_legend(ax, "lower right")
+    return ax
 
 
 def score_shift(reference: Any, current: Any, ax: Axes) -> Axes:

@@ -175,7 +175,11 @@ class MeasurementBins(AdaptiveBins):
         """Return the median, the 90th percentile and the 99th, each with its bounds."""
         if not self.bin_count:
             return UNDEFINED, UNDEFINED, UNDEFINED
-        views = self.distributions()
+        # A tiny weight may vanish in its bin's sum and yet decide a tie, so only whole weights are counts.
+        views = [
+            view if self.whole[0] else view._replace(weights_are_counts=False)
+            for view in self.distributions()
+        ]
         median = tighten_bounds(*(view.median() for view in views))
         p90, p99 = (tighten_bounds(*(view.quantile(Fraction(p, 100)) for view in views)) for p in (90, 99))
         return median, p90, p99
