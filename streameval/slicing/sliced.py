@@ -20,6 +20,17 @@ from streameval.slicing.sliced_report import SlicedReport, sliced_report
 from streameval.slicing.slices import SlicedTask, SliceStates
 
 
+class SlicedThresholds(SlicedReport):
+    """The result of `Sliced.best_threshold`, whose table also has each threshold."""
+
+    def _table_rows(self) -> list[list[Any]]:
+        # People copy a threshold, and a rounded one can be another operating point.
+        column = ["threshold", *(repr(report["threshold"]) for report in (self.overall, *self.values()))]
+        return [
+            [name, cell, *rest] for (name, *rest), cell in zip(super()._table_rows(), column, strict=True)
+        ]
+
+
 class Sliced(Evaluator):
     """A wrapper that gives the template's result for all rows and for each slice. Threads may share it.
 
@@ -84,7 +95,7 @@ class Sliced(Evaluator):
 
         overall, slices = read_state(self)
         of_all_rows = best(overall)
-        return SlicedReport({key: best(state) for key, state in slices.items()}, of_all_rows)
+        return SlicedThresholds({key: best(state) for key, state in slices.items()}, of_all_rows)
 
     @property
     def overall(self) -> Any:

@@ -48,14 +48,14 @@ def test_any_text_stays_text(text):
 
 def test_the_verdict_and_the_failures_come_first_and_then_the_tables():
     rows = pd.DataFrame(
-        {"y": [0, 1, 0, 1], "p": [0.1, 0.8, 0.6, 0.4], "os": ["a|b", "a|b", "c\n# d", "c\n# d"]}
+        {"y": [0, 1, 0, 1], "p": [0.1, 0.8, 0.6, 0.4], "os": ["a|b", "a|b", "c\x1b[0m", "c\x1b[0m"]}
     )
     result = se.evaluate(rows, label="y", score="p", by="os", require=["count>1", "roc_auc>0.9"], title="v2")
     texts = shown_texts(result.to_markdown())
     assert texts[0] == "v2: failed 1 of 2 checks"
     assert texts[2:4] == [result.checks[1].line(), result.checks[0].line()]
     assert texts[texts.index("roc_auc") + 1] == "0.750000"
-    assert {"os = a|b", "os = c\\n# d"} <= {*texts}
+    assert {"os = a|b", "os = c\\x1b[0m"} <= {*texts}
 
 
 def test_a_long_table_is_cut_to_fit_a_comment():
