@@ -138,11 +138,14 @@ class _Test:
         worst = min(tested, key=lambda key: side * tested[key].value, default=None)
 
         reason = f"{requirement.in_words} in {self._place_text()}, and "
+        subject = "it" if model is None else printable(model)
         problem = self._why_nothing_was_tested(slices, tested)
         if failed:
             failed.sort(key=lambda key: side * tested[key].value if key in tested else -math.inf)
             places = [f"{names[key]} ({self._estimate_text(estimates[key], is_tested)})" for key in failed]
-            reason += f"{_subject(model, is_tested)} in {join_with_and(places, _MAX_NAMED_SLICES)}."
+            reason += (
+                f"{subject} {_falls_short_text(is_tested)} in {join_with_and(places, _MAX_NAMED_SLICES)}."
+            )
         elif problem or worst is None:
             reason += problem
         elif len(slices) == 1 and requirement.names_slices:
@@ -151,7 +154,8 @@ class _Test:
             is_met = requirement.is_met_by(tested[worst].value)
             reason += "." if is_met else ", which does not clearly fall short."
         else:
-            reason += f"{_subject(model, is_tested)} in none of the {len(tested):,} tested. "
+            none, falls = f"none of the {len(tested):,} tested", _falls_short_text(is_tested)
+            reason += f"{none} {falls}. " if model is None else f"{subject} {falls} in {none}. "
             reason += f"The {'lowest' if side > 0 else 'highest'} is {self._number(tested[worst].value)}, "
             reason += f"in {names[worst]}."
         passed = not (failed or problem)
@@ -282,8 +286,8 @@ def _with_bounds(report: Report, key: str) -> Estimate:
     return Estimate(value, *report.bounds.get(key, (value, value)))
 
 
-def _subject(model: str | None, is_tested: bool) -> str:
-    return f"{'it' if model is None else printable(model)} {'clearly ' if is_tested else ''}falls short"
+def _falls_short_text(is_tested: bool) -> str:
+    return "clearly falls short" if is_tested else "falls short"
 
 
 def _records(slices: Sequence[SliceKey]) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import Evaluator
 from streameval.formulas.contrasts import Contrast, SampleMetrics
 from streameval.inputs.slices import SliceKey
-from streameval.registry.metrics import describe
+from streameval.registry.metrics import Metric
 from streameval.slicing.timeline import template_and_tables
 from streameval.statistics.findings.significance import SliceTests
 from streameval.statistics.findings.variance import SliceMetrics, VarianceEstimator, estimator_for
@@ -54,11 +54,14 @@ class Sample:
         testable = set(measured.testable_slices())
         if not (slices := [slice_key for slice_key in slices if slice_key in testable]):
             return {}
-        observed, (lowest, highest) = measured.select(slices), describe(key).range
+        observed, (lowest, highest) = measured.select(slices), estimator.metric.range
         limit = min(max(limit, lowest), highest)
         contrast = estimator.contrast(observed, _constant_like(observed, limit))
         estimates = zip(
-            slices, observed.value.tolist(), _estimates(key, slices, contrast, limit), strict=True
+            slices,
+            observed.value.tolist(),
+            _estimates(estimator.metric, slices, contrast, limit),
+            strict=True,
         )
         return {
             slice_key: Estimate(value, max(low, lowest), min(high, highest), detectable)
@@ -78,10 +81,10 @@ class Sample:
         if not pairs:
             return {}
         contrast = estimator.contrast(ours.select([*pairs]), theirs.select([*pairs.values()]))
-        return dict(zip(pairs, _estimates(key, [*pairs], contrast, 0.0), strict=True))
+        return dict(zip(pairs, _estimates(estimator.metric, [*pairs], contrast, 0.0), strict=True))
 
 
-def _estimates(key: str, slices: list[SliceKey], contrast: Contrast, origin: float) -> list[Estimate]:
+def _estimates(metric: Metric, slices: list[SliceKey], contrast: Contrast, origin: float) -> list[Estimate]:
     """Return each difference plus `origin`, with an interval that allows for binning and for their number."""
     alpha_per_tail = (1 - LEVEL) / 2 / len(slices)  # This is Bonferroni's correction.
     z = -NormalDist().inv_cdf(alpha_per_tail)
@@ -91,7 +94,7 @@ def _estimates(key: str, slices: list[SliceKey], contrast: Contrast, origin: flo
     could_be_chance = contrast.z_for_margin(np.abs(contrast.difference)) < z
     low = np.where(could_be_chance, np.minimum(low, np.nextafter(origin, -1e308)), low)
     high = np.where(could_be_chance, np.maximum(high, np.nextafter(origin, 1e308)), high)
-    detectable = SliceTests(key, 0.0, slices, contrast).minimum_detectable_effects(alpha_per_tail)
+    detectable = SliceTests(metric, 0.0, slices, contrast).minimum_detectable_effects(alpha_per_tail)
     columns = (origin + contrast.difference).tolist(), low.tolist(), high.tolist(), detectable.values()
     return [*map(Estimate, *columns)]
 

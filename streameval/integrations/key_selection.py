@@ -85,7 +85,7 @@ class KeySelection:
         for key in self.keys or ():
             # A slice appears only with its first row, so check just the end of a slice's path.
             may_be_of_a_slice = key not in empty_report and "by" in self.schema.arguments
-            name = key.rpartition("/")[2] if may_be_of_a_slice else key
+            name = key.split("/", 2)[-1] if may_be_of_a_slice else key
             for known in _expand(name, empty_report) or [name]:
                 self._value(empty_report, known)
 

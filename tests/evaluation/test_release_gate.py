@@ -80,11 +80,11 @@ def test_many_slices_exactly_at_the_limit_pass_though_half_of_them_look_short():
         ("overall/delta_roc_auc>=-0.15", [True]),
         ("country/*/delta_roc_auc>=-0.15", [False]),
         ("country/c1/delta_roc_auc>=-0.01", [True]),
-        ("delta_fnr<=0.25", [True, False]),
+        ("delta_error_rate<=0.1", [True, False]),
         ("delta_roc_auc<=0", [True, True]),
         ("*/*/roc_auc>0.8", [False]),
         ("country/c1/roc_auc>0.8", [True]),
-        ("country/*/fnr<0.4", [False]),
+        ("country/*/error_rate<0.25", [False]),
         ("country/*/f1>0.5", [False]),
         ("country/*/count>=900", [True]),
         ("country/*/count>=1001", [False]),
@@ -253,3 +253,16 @@ def test_a_comparison_fails_if_none_of_its_slices_can_be_tested():
     rows = SAME[:200].assign(new=lambda rows: rows.y * 0.5 + rows.p / 2, country=lambda rows: rows.y)
     result = se.compare(rows, label="y", score=["p", "new"], by="country", require="delta_roc_auc>=0")
     assert [check.passed for check in result.checks] == [True, False]
+
+
+def test_a_mean_of_scores_is_held_to_its_baseline_by_welch_s_test():
+    random = np.random.default_rng(0)
+    old, new = (pd.DataFrame({"ms": random.normal(mean, 10, 2000)}) for mean in (100, 103))
+    options = {"value": "ms", "lower_is_better": True}
+    before = se.evaluate(old, **options).accumulator
+    checks = se.evaluate(new, **options, baseline=before, require=["delta_mean<=1", "delta_mean<=3"]).checks
+    assert [check.passed for check in checks] == [False, True]
+    interval = stats.ttest_ind(new.ms, old.ms, equal_var=False).confidence_interval()
+    assert (checks[0].details["low"], checks[0].details["high"]) == pytest.approx(interval, abs=0.01)
+    with pytest.raises(se.InputError, match="higher_is_better is False there"):
+        se.evaluate(new, value="ms", baseline=before)

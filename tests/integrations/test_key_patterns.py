@@ -31,13 +31,9 @@ def test_a_star_stands_for_any_text_without_a_slash(keys, selected):
 
 
 def test_a_pattern_that_can_match_nothing_is_refused():
-    for template, key in (
-        (TEMPLATE, "country/*/recal"),
-        (TEMPLATE, "x*"),
-        (se.BinaryEvaluator(), "a/*/recall"),
-    ):
+    for key in ("country/*/recal", "x*"):
         with pytest.raises(se.InputError, match="reports no"):
-            KeySelection(template, key)
+            KeySelection(TEMPLATE, key)
     with pytest.raises(se.InputError, match="The slice columns are 'country'"):
         KeySelection(TEMPLATE, "contry/*/recall").values(state_of(ROWS).compute())
 
