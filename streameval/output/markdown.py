@@ -11,9 +11,9 @@ _MAX_ROWS = 100  # GitHub refuses a comment of over 65,536 characters.
 # A site turns a word with one of these into a link, a mention, an emoji or a formula, whatever is escaped.
 _LINKED = re.compile(r"[@$]|[#!]\d|://|www\.|:[\w+-]+:|\bGH-\d", re.IGNORECASE)
 _WORD = re.compile(r"([^\s|`\\]+)")  # The others would end a code span, or a cell inside one.
-# An underscore between letters, as in roc_auc, has no effect.
-_SPECIAL = re.compile(r"[\\*\[\]<>&~#|$]|(?<![^\W_])_|_(?![^\W_])")
-_LIST_OR_RULE = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+](?:[ -]|$)))")
+# An underscore between letters has no effect, and nor has a comparison, so `roc_auc <= 1` stays as it is.
+_SPECIAL = re.compile(r"[\\*\[\]&~#|]|<(?=[^=])|(?<![^\W_])_|_(?![^\W_])")
+_START_OF_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=>|[-+](?:[ -]|$)))")
 
 
 def to_markdown(document: Document, wording: Callable[[str], str]) -> str:
@@ -32,7 +32,7 @@ def _escape(text: str) -> str:
     r"""Return Markdown that shows this text as it is, on one line.
 
     >>> print(_escape("*a* | roc_auc <b> @team"))
-    \*a\* \| roc_auc \<b\> `@team`
+    \*a\* \| roc_auc \<b> `@team`
     """
     return "".join(
         f"`{piece}`" if _LINKED.search(piece) else _SPECIAL.sub(r"\\\g<0>", piece).replace("`", "&#96;")
@@ -41,8 +41,8 @@ def _escape(text: str) -> str:
 
 
 def _paragraph(text: str) -> str:
-    """Return escaped text that cannot begin a list, a rule or a block of code either."""
-    return _LIST_OR_RULE.sub(r"\1\\", _escape(text.strip()))
+    """Return escaped text that cannot begin a list, a quotation, a rule or a block of code either."""
+    return _START_OF_BLOCK.sub(r"\1\\", _escape(text.strip()))
 
 
 def _bullets(lines: Sequence[str]) -> str:
