@@ -10,10 +10,12 @@ from streameval._cached import cached
 from streameval._types import Array, Floats, Missing
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, report_of
+from streameval.core.task import RowCorrectness
 from streameval.evaluators.measurement_task import DEFAULT_MAX_BINS, MeasurementTask, report_with_bounds
 from streameval.formulas.blocks import Estimate
 from streameval.inputs import settings
 from streameval.inputs.measurements import ValueReader
+from streameval.inputs.rows import PREDICTION, Rows
 from streameval.report import Report
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.measurements import Averages, MeasurementBins, Measurements, Moments
@@ -34,6 +36,11 @@ class MeanTask(MeasurementTask):
 
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> Measurements:
         return Measurements({"mean": prediction.astype(np.float64, copy=False)}, weights)
+
+    def row_correctness(self, rows: Rows) -> RowCorrectness | None:
+        """Take values of 0 and 1 for wrong and right, so that two models get McNemar's exact test."""
+        values = rows.columns[PREDICTION]
+        return RowCorrectness(is_one) if ((is_one := values == 1) | (values == 0)).all() else None
 
     def report(self, state: Summaries) -> Report:
         bins = state[MeasurementBins]

@@ -78,6 +78,19 @@ def test_a_comparison_is_a_paired_t_test_in_the_direction_of_the_setting(higher_
     assert json.loads(comparison.to_json())["differences"][0]["verdict"] == verdict
 
 
+def test_right_and_wrong_answers_get_mcnemars_exact_test_until_any_other_score_comes():
+    old = np.arange(40) % 2
+    new = np.where(np.arange(40) < 8, 1, old)
+    compared = filled(se.Compared(se.Mean(), ["old", "new"]), {"old": old, "new": new})
+    difference = compared.compute().difference()
+    assert (difference.p_value, difference.verdict) == (
+        pytest.approx(stats.binomtest(4, 4).pvalue),
+        "unclear",
+    )
+    compared.update({"old": 0, "new": 0.5})
+    assert compared.compute().difference().p_value < 0.06
+
+
 def test_samples_of_one_question_count_as_one_unit():
     random = np.random.default_rng(0)
     question = np.arange(1000) // 10

@@ -1,6 +1,7 @@
 """`RegressionEvaluator` against scikit-learn and SciPy, and on inputs that other libraries have got wrong."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -163,3 +164,9 @@ def test_a_joiner_pairs_predictions_with_late_targets_and_refuses_bad_ones_at_on
         joiner.add_labels("b", 2.75, time=2)
     joiner.advance(61)
     assert se.from_bytes(joiner.to_bytes()).target.compute()["mae"] == (0.5 + 0.25 + 4) / 3
+
+
+@pytest.mark.parametrize("accumulator", [se.RegressionEvaluator(0.9), se.Mean()], ids=["regression", "mean"])
+def test_the_reference_defines_every_key(accumulator):
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "metrics.md").read_text()
+    assert [key for key in accumulator.compute() if f"`{key}`" not in page] == []

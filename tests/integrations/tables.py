@@ -47,12 +47,16 @@ TEMPLATES = {
     "ranking": (se.RankingEvaluator(), {"query_id": "query"}),
     "resampled": (se.Resampled(se.BinaryEvaluator()), {"unit": "query"}),
     "compared": (se.Compared(se.BinaryEvaluator(), ["score", "a"]), {"y_score": ["score", "a"]}),
+    "regression": (se.RegressionEvaluator(), {"y_true": "c", "y_pred": "score"}),
+    "mean": (se.Mean(), {"values": "score", "sample_weight": "my.weight"}),
 }
 
 
 def in_one_process(template, columns):
     """Return the template's result for the whole table, computed in this process."""
     named = {"y_true": "label"} | ({} if "y_pred" in columns else {"y_score": "score"}) | columns
+    if "values" in columns:
+        named = columns
     accumulator, rows = template.fresh(), table()
     accumulator.update(**{argument: rows[names] for argument, names in named.items()})
     return accumulator.compute()

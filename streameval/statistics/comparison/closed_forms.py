@@ -37,8 +37,9 @@ def has_closed_form(evaluator: Accumulator, report: Report, key: str) -> bool:
 def binomial_trials(report: Report, key: str) -> float:
     """Return the denominator of a binomial metric, which is the weight of the rows that it is a share of."""
     rate = describe(key).variance
-    assert isinstance(rate, Binomial)
-    return report["weight"] if rate.is_of_all_rows else sum(report[cell] for cell in rate.hits + rate.misses)
+    if not isinstance(rate, Binomial) or rate.is_of_all_rows:  # The mean of 0s and 1s is a share of all rows.
+        return report["weight"]
+    return sum(report[cell] for cell in rate.hits + rate.misses)
 
 
 def closed_form_interval(state: Summaries, report: Report, key: str, level: float) -> Interval:

@@ -7,7 +7,7 @@ import numpy as np
 from streameval._types import Array, State
 from streameval.core.task import RowCorrectness
 from streameval.errors import expect
-from streameval.registry.metrics import Binomial, describe
+from streameval.registry.metrics import Binomial, Variance, describe
 
 _MAX_UNITS = 1024  # With more disagreements than this, the jackknife over units is accurate.
 
@@ -45,9 +45,13 @@ class Disagreements(NamedTuple):
     def rises_and_falls(self, key: str) -> tuple[int, int] | None:
         """Count the rows on which the challenger raises the key, and those on which it lowers it.
 
-        Return None unless the key is a rate with the same denominator for both models, such as recall.
+        Return None unless the key is a rate with the same denominator for both models, such as recall, or
+        the mean of scores that are 1 for a right answer and 0 for a wrong one.
         """
         rate = describe(key).variance
+        if rate is Variance.STUDENT:
+            falls, rises = self.counts.sum(axis=0).tolist()
+            return rises, falls
         if not isinstance(rate, Binomial) or not rate.hits:
             return None
         # Where only the challenger is right, a row moves from the first cell of its class to the second.

@@ -236,8 +236,10 @@ class JackknifeGroups(Task[JackknifeSample]):
         updated, units = [], rows.columns.get(UNIT)
         for model, so_far in enumerate(state.disagreements, 1):
             challenger = self.inner.row_correctness(model_rows(model, rows))
-            assert challenger is not None
-            updated.append(so_far and so_far.merged(Disagreements.between(baseline, challenger, units)))
+            if so_far is None or challenger is None:
+                updated.append(None)
+            else:
+                updated.append(so_far.merged(Disagreements.between(baseline, challenger, units)))
         return tuple(updated)
 
     def merge(self, states: Sequence[JackknifeSample], *, within_limits: bool) -> JackknifeSample:
