@@ -1,15 +1,18 @@
 """`Task` defines what one kind of accumulator does with rows, as pure functions of immutable state."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
 
 from streameval._cached import cached
 from streameval._types import Label, Mask, State
 from streameval.core.table import SortKeys, StateTable, Table
 from streameval.inputs.reader import Reader
-from streameval.inputs.rows import Rows
-from streameval.inputs.schema import Schema
+from streameval.inputs.rows import TRUTH, Categorical, Rows
+from streameval.inputs.schema import Role, Schema
 
 StateT = TypeVar("StateT")
 
@@ -106,6 +109,24 @@ class Task(ABC, Generic[StateT]):
     def row_correctness(self, rows: Rows) -> RowCorrectness | None:
         """Return which of these rows the model got right, or None if the task has no accuracy."""
         return None
+
+    def class_counts(self, rows: Rows) -> Counter[Label]:
+        """Count the rows of each true class, by which a jackknife knows when a class is too rare for it.
+
+        The count is empty if `y_true` does not hold labels.
+        """
+        truth = rows.columns.get(TRUTH)
+        if truth is None or not self.schema.takes("y_true") or self.schema.role("y_true") is not Role.LABEL:
+            return Counter()
+        # A unary plus drops a Counter's zeros.
+        if type(truth) is Categorical:
+            return +Counter(dict(zip(truth.values, np.bincount(truth.codes).tolist(), strict=False)))
+        if truth.dtype == bool and truth.ndim == 1:
+            positives = int(np.count_nonzero(truth))
+            counts = [len(truth) - positives, positives]
+        else:
+            counts = (np.bincount(truth) if truth.ndim == 1 else (truth == 1).sum(axis=0)).tolist()
+        return +Counter[Label](dict(enumerate(counts)))
 
     def closed(self, state: StateT) -> StateT:
         """Return the same state in a form that merges quickly. It must get no more rows."""

@@ -28,7 +28,7 @@ from streameval.files.labels import LabelParser
 
 _BRACKETS = ("[]", "()", "{}")
 _LIST_ITEM = re.compile(r"""\s*(?:'([^']*)'|"([^"]*)")\s*|([^,]+)""")
-_NUMPY_SCALAR = r"np\.\w+\(([^()]*)\)"  # As NumPy 2 prints one within a list.
+NUMPY_SCALAR = r"np\.\w+\(([^()]*)\)"  # As NumPy 2 prints one within a list.
 _IF_UNKNOWN_LABEL = Sentence(
     Advice("labels", "List every label in the template."),
     " If the cell holds several, say what parts them with ",
@@ -56,7 +56,7 @@ def split_vectors(column: pa.Array) -> pa.Array:
         raise CellError(0, "which is no vector", "Name each of its fields as a column, as in probs.cat.")
     texts = as_strings(column)
     if contains_byte(texts, b"("):
-        texts = pc.replace_substring_regex(texts, _NUMPY_SCALAR, r"\1")
+        texts = pc.replace_substring_regex(texts, NUMPY_SCALAR, r"\1")
     is_abridged = np.asarray(pc.match_substring(texts, "...").fill_null(False))
     remedy = "Save the vectors again as lists, or in Parquet."
     refuse_rows(is_abridged, "of which NumPy printed only the ends", remedy)
@@ -76,7 +76,7 @@ def label_lists(column: pa.Array, separator: str | None) -> pa.Array:
         if text[:1] + text[-1:] not in _BRACKETS:
             items = text.split(separator) if separator else [text]
             return [item for item in items if item.strip()]
-        inner = re.sub(_NUMPY_SCALAR, r"\1", text[1:-1])
+        inner = re.sub(NUMPY_SCALAR, r"\1", text[1:-1])
         if re.fullmatch(r"[-\d.\s]*", inner):  # NumPy prints no commas.
             return inner.split()
         return [item for groups in _LIST_ITEM.findall(inner) if (item := "".join(groups).strip())]

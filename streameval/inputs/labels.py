@@ -18,6 +18,7 @@ from streameval.inputs.rows import PREDICTION, TRUTH, Categorical, Rows
 
 # What stands for a missing prediction that counts as wrong: among labels, and among class numbers.
 NO_PREDICTION, NO_CLASS = "\0no prediction", -1
+PADDING = -100  # Hugging Face pads both labels and outputs with this value.
 USE_ONE_TYPE = "Convert them to one type, as with astype(int) or astype(str)."
 USE_TEXT_OR_INTEGERS = "Use text or integers. A float may have been rounded."
 _NOT_A_LABEL = Explanation(
@@ -125,7 +126,7 @@ class LabelColumn:
 
     def __init__(self, column: Column, row_filter: RowFilter, ignore_label: Label | None = None) -> None:
         self.column = column
-        values, self.codes = _factorize(column.values)
+        values, self.codes = factorize(column.values)
         dtype = column.values.dtype
         self.distinct: list[Label | None] = list(values if dtype.kind in "iu" else map(as_label, values))
         if dtype == np.float32:  # From 2**24 up, several integers have one value.
@@ -246,7 +247,7 @@ def read_ids(ids: Any, name: str = "ids") -> tuple[list[Label], bool]:
     return values, not column.shape
 
 
-def _factorize(values: Array) -> tuple[Sequence[Any], Array]:
+def factorize(values: Array) -> tuple[Sequence[Any], Array]:
     """Return the distinct values of a vector, and each entry's index among them."""
     kind = values.dtype.kind
     if kind in "biu" and values.size:

@@ -1,7 +1,7 @@
 """`Schema`: a description of what an accumulator's `update` takes, for the code that feeds it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -41,6 +41,7 @@ class Argument(NamedTuple):
     required: bool = True
 
 
+MEMBERS = "members"  # The one argument of a `Collection`.
 SAMPLE_WEIGHT = {"sample_weight": Argument(Role.WEIGHT, required=False)}
 LABELS_AND_SCORES = {"y_true": Argument(Role.LABEL), "y_score": Argument(Role.SCORE)} | SAMPLE_WEIGHT
 
@@ -66,10 +67,12 @@ class Schema:
         reduction: How class scores may be reduced on a device, or None if they must come whole.
         skips_missing: Whether a row with a missing value is skipped rather than refused.
         learns_negative: Whether `pos_label` is set and the first other label becomes the negative class.
+        takes_tag_lists: Whether each row is a sentence, with a list of tags in `y_true` and in `y_pred`.
         merges: Whether two such accumulators can be merged.
         resamples: Whether the rows are assigned to jackknife groups, as by `Resampled` and `Compared`.
         models: The names of the models that are compared, if any.
         model_argument: The name of the argument, such as "y_score", that has an entry for each model.
+        members: For a `Collection`, the schema of each member by name.
         times: The reader of the argument `time`, or None if there are no windows.
         keep: For how many seconds windows are kept, or None if there are none or all are kept.
     """
@@ -83,10 +86,12 @@ class Schema:
     reduction: Reduction | None = None
     skips_missing: bool = False
     learns_negative: bool = False
+    takes_tag_lists: bool = False
     merges: bool = True
     resamples: bool = False
     models: Sequence[str] = ()
     model_argument: str = ""
+    members: Mapping[str, "Schema"] = field(default_factory=dict)
     times: TimeReader | None = None
     keep: float | None = None
 
@@ -103,6 +108,23 @@ class Schema:
     def is_multilabel(self) -> bool:
         """Whether each row of y_true has a 0 or 1 for every label."""
         return bool(self.example) and isinstance(self.example[0], list)
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether y_true holds numbers to predict, and not classes or grades."""
+        return "y_true" in self.arguments and self.role("y_true") is Role.NUMBER
+
+    @property
+    def output_argument(self) -> str | None:
+        """The argument that holds a model's output: one with a usual name, or else the second."""
+        names = list(self.arguments)
+        candidates = "y_score", "y_pred", "values", *([MEMBERS] if self.members else []), *names[1:2]
+        return next((name for name in candidates if name in names), None)
+
+    def member(self, name: str) -> "Schema":
+        """Return the schema of a member of a `Collection`. In a comparison, it takes each model's output."""
+        member = self.members[name]
+        return replace(member, models=self.models, model_argument=member.output_argument or "")
 
     def role(self, name: str) -> Role:
         """Return the role of an argument, guessing it from the name if the schema does not list it."""
