@@ -275,6 +275,14 @@ def settings_of(accumulator: Accumulator) -> Mapping[str, Any]:
     return accumulator._settings
 
 
+def templates_in(accumulator: Accumulator) -> list[Accumulator]:
+    """Return the accumulators among the settings, such as a wrapper's template or a collection's members."""
+    found: list[object] = []
+    for value in accumulator._settings.values():
+        found += [value[name] for name in sorted(value, key=str)] if isinstance(value, dict) else [value]
+    return [value for value in found if isinstance(value, Accumulator)]
+
+
 def user_attributes_of(accumulator: Accumulator) -> State:
     """Return the attributes that a user's subclass has added to a built-in accumulator."""
     if is_built_in(type(accumulator)):
@@ -385,9 +393,8 @@ def _takes_any_keyword(cls: type) -> bool:
 
 def _free_setting_values(accumulator: Accumulator) -> list[object]:
     """Return the values of an accumulator's `_free_settings`, and of those of any templates inside it."""
-    settings = accumulator._settings
-    nested = [_free_setting_values(value) for value in settings.values() if isinstance(value, Accumulator)]
-    return [*map(settings.get, accumulator._free_settings), *nested]
+    nested = map(_free_setting_values, templates_in(accumulator))
+    return [*map(accumulator._settings.get, accumulator._free_settings), *nested]
 
 
 def _differences(path: str, ours: Any, theirs: Any) -> Iterator[str]:

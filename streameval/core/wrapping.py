@@ -1,19 +1,33 @@
 """Helpers for wrappers such as `Sliced` and `Windowed`, which run a template accumulator on many groups."""
 
+from dataclasses import replace
 from typing import Any
 
 from streameval._text import show
-from streameval.core.accumulator import Accumulator, settings_of
+from streameval.core.accumulator import Accumulator, settings_of, templates_in
 from streameval.core.evaluator import Evaluator, engine_of, uses_built_in_methods
 from streameval.core.notes import Note
 from streameval.core.table import ComputeResult, Table
 from streameval.core.task import TaskState
-from streameval.core.user_adapter import accumulator_of, schema_of, uses_built_in_task
+from streameval.core.user_adapter import accumulator_of, schema_of, task_of, uses_built_in_task
 from streameval.errors import InputError
+from streameval.inputs.indexes import require_aligned
 
 
 class JoinerBase(Accumulator):
     """The base by which wrappers recognize a `LabelJoiner`, whose rows do not come through `update`."""
+
+
+class WrappingEvaluator(Evaluator):
+    """The base of `Sliced`, `Windowed`, `Resampled` and `Compared`."""
+
+    def update_lists(self, relevant: Any, ranked: Any, sample_weight: Any = None, **named: Any) -> None:
+        """Add queries as lists of ids, as `RankingEvaluator.update_lists` does.
+
+        `by`, `time` and `unit` are as for `update`, with one value for each query or one for them all.
+        """
+        require_aligned({"relevant": relevant, "ranked": ranked, "sample_weight": sample_weight, **named})
+        self._engine.add(self._engine.reader.read_lists(relevant, ranked, sample_weight, **named))
 
 
 def not_a_template_error(template: object) -> InputError:
@@ -41,12 +55,18 @@ def group_accumulator(wrapper: Evaluator, state: TaskState, notes: tuple[Note, .
     return accumulator
 
 
+def with_template(wrapper: Evaluator, template: Accumulator) -> Evaluator:
+    """Return an empty wrapper of the same class and settings around another template."""
+    other = object.__new__(type(wrapper))  # A user's subclass may have any constructor.
+    Evaluator.__init__(other, replace(engine_of(wrapper).task, inner=task_of(template)), template=template)
+    return other
+
+
 def has_built_in_compute(template: Accumulator) -> bool:
     """Return whether `compute` runs no user's code, so that its result depends only on state and options."""
     if not uses_built_in_task(template) or not uses_built_in_methods(template, "compute"):
         return False
-    settings = settings_of(template)
-    return "template" not in settings or has_built_in_compute(settings["template"])
+    return all(map(has_built_in_compute, templates_in(template)))
 
 
 def group_results(wrapper: Evaluator, table: Table, named: dict[str, Any]) -> list[ComputeResult]:

@@ -19,7 +19,7 @@ from streameval.formulas.query_items import Items, ranked_chunks, ranked_matrix_
 from streameval.formulas.ragged import groups_and_offsets
 from streameval.formulas.retrieval import CutoffCurve
 from streameval.inputs import settings
-from streameval.inputs.id_lists import LISTS, read_lists
+from streameval.inputs.id_lists import LISTS, RankingReader
 from streameval.inputs.labels import canonical_indexes
 from streameval.inputs.numbers import MAX_TOTAL_WEIGHT, weight_overflow_text
 from streameval.inputs.queries import (
@@ -27,7 +27,6 @@ from streameval.inputs.queries import (
     GRADES,
     QUERY,
     USE_ONE_WEIGHT,
-    QueryReader,
     require_one_weight,
     weights_by_query,
 )
@@ -77,8 +76,8 @@ class RankingTask(Task[RankingState]):
         return RankingConventions(*astuple(self))
 
     @cached
-    def reader(self) -> QueryReader:
-        return QueryReader(self.gain)
+    def reader(self) -> RankingReader:
+        return RankingReader(self.gain, self.conventions.depth)
 
     @cached
     def empty(self) -> RankingState:
@@ -283,8 +282,7 @@ class RankingEvaluator(Evaluator):
             ranked: For each query, the ids of the retrieved items, best first.
             sample_weight: The weight of each query.
         """
-        conventions = self._engine.task.conventions
-        self._engine.add(read_lists(relevant, ranked, sample_weight, conventions.gain, conventions.depth))
+        self._engine.add(self._engine.reader.read_lists(relevant, ranked, sample_weight))
 
     def compute(self) -> Report:
         """Return a report of every metric so far. docs/reference/metrics.md defines the keys."""

@@ -15,7 +15,7 @@ from streameval.inputs.arrays import concatenated_ranges, is_missing, is_sparse
 from streameval.inputs.batch import Explanation
 from streameval.inputs.indexes import require_aligned
 from streameval.inputs.labels import as_label
-from streameval.inputs.queries import explain_bad_grade, first_bad_grade, read_query_weights
+from streameval.inputs.queries import QueryReader, explain_bad_grade, first_bad_grade, read_query_weights
 from streameval.inputs.rows import WEIGHTS, Rows
 
 LISTS = "lists"  # The name of the column that holds `RankedLists`.
@@ -35,6 +35,19 @@ class RankedLists:
         lengths = self.lengths[rows]
         items = concatenated_ranges(self.lengths.cumsum()[rows] - lengths, lengths)
         return RankedLists(self.grades[items], lengths, self.ranked_lengths[rows])
+
+
+class RankingReader(QueryReader):
+    """The reader of a `RankingEvaluator`, which also takes lists of ids. It keeps `depth` of each ranking."""
+
+    def __init__(self, gain: str, depth: int | None) -> None:
+        super().__init__(gain)
+        self._depth = depth
+
+    def read_lists(self, relevant: Any, ranked: Any, sample_weight: Any, **named: Any) -> Rows:
+        if named:
+            raise TypeError(f"update_lists() got an unexpected keyword argument {next(iter(named))!r}")
+        return read_lists(relevant, ranked, sample_weight, self._gain, self._depth)
 
 
 def read_lists(relevant: Any, ranked: Any, sample_weight: Any, gain: str, depth: int | None) -> Rows:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from streameval._types import Label
+from streameval.errors import InputError
 from streameval.inputs.calls import PackedCall
 from streameval.inputs.rows import Rows
 from streameval.inputs.schema import Schema
@@ -50,6 +51,13 @@ class Reader(ABC):
     @abstractmethod
     def read(self, call: PackedCall) -> Rows:
         """Return the batch as checked rows, or raise `InputError`."""
+
+    def read_lists(self, relevant: Any, ranked: Any, sample_weight: Any, **named: Any) -> Rows:
+        """Return the arguments of `update_lists` as checked rows, or raise `InputError`.
+
+        A wrapper's reader takes its own argument, such as `by`, and passes the rest on to its template's.
+        """
+        raise InputError("update_lists is for a template that is a plain RankingEvaluator.\nUse update.")
 
     def as_event(self, constraints: Any, call: PackedCall) -> Event | None:
         """Return the call as an event, if it is one surely valid row that leaves `constraints` unchanged.

@@ -17,7 +17,7 @@ from streameval._cached import cached
 from streameval._layered_dict import LayeredDict
 from streameval._sentences import POS_LABEL, Sentence
 from streameval._text import show_all
-from streameval._types import Label, State
+from streameval._types import Array, Label, State
 from streameval.core.table import Table
 from streameval.core.task import TaskConstraints
 from streameval.errors import Error, InputError, MergeError, expect
@@ -66,7 +66,7 @@ class PaneConstraints(NamedTuple):
     first_kept: int
     table: Table  # The panes of the state, which lacks the buffered rows.
     buffered: LayeredDict[int, TaskConstraints]  # The constraints of each pane that has buffered rows.
-    negatives: dict[Label, int]  # At most one entry: the label beside pos_label, and its newest pane.
+    negatives: dict[Label, int]  # The label beside pos_label, or each member's, and its newest pane.
     has_units: bool | None  # Whether the rows came with `unit`. None allows either.
     buffered_pane_count: int = 0
     buffer_bytes_per_pane: int = 0  # The largest buffer that any of those panes asks for.
@@ -90,7 +90,15 @@ class WindowedReader(Reader):
 
     def read(self, call: PackedCall) -> Rows:
         inner_call, time = call
-        ticks, rows = self._times.read(time), self.inner.read(inner_call)
+        return self._with_times(self._times.read(time), self.inner.read(inner_call))
+
+    def read_lists(
+        self, relevant: Any, ranked: Any, sample_weight: Any, time: Any = None, **named: Any
+    ) -> Rows:
+        ticks = self._times.read(times.now() if time is None else time)
+        return self._with_times(ticks, self.inner.read_lists(relevant, ranked, sample_weight, **named))
+
+    def _with_times(self, ticks: Array, rows: Rows) -> Rows:
         columns = {_TIME: rows.broadcast("time", ticks)}
         if rows.shape and rows.size > rows.shape[0]:
             # One entry of the batch, such as an image, became many rows. Only its first row is counted.
@@ -182,8 +190,9 @@ class WindowedTask(GroupingTask[PaneStates]):
         panes, has_units = state.panes, None
         if self.schema.resamples and panes.positions:
             has_units = self.inner.has_units(panes.constraints(next(reversed(panes.positions))))
-        negatives = self._newest_negative(panes) if self.schema.learns_negative else {}
-        return PaneConstraints(state.first_kept, panes, LayeredDict(), negatives, has_units)
+        return PaneConstraints(
+            state.first_kept, panes, LayeredDict(), self._newest_negatives(panes), has_units
+        )
 
     def pane_constraints(self, constraints: PaneConstraints, index: int) -> TaskConstraints:
         """Return the inner task's constraints for one pane. An evicted pane has those of an empty state."""
@@ -216,7 +225,7 @@ class WindowedTask(GroupingTask[PaneStates]):
             first_kept=first_kept,
             table=constraints.table,
             buffered=constraints.buffered.updated(changed),
-            negatives=_merge_negatives([constraints.negatives, *new_negatives], first_kept, InputError),
+            negatives=self._merge_negatives([constraints.negatives, *new_negatives], first_kept, InputError),
             has_units=all_or_no_units(has_units, InputError),
             buffered_pane_count=constraints.buffered_pane_count + len(new_panes),
             buffer_bytes_per_pane=max(constraints.buffer_bytes_per_pane, wanted_bytes),
@@ -259,7 +268,9 @@ class WindowedTask(GroupingTask[PaneStates]):
         first_kept = max(state.first_kept for state in states)
         states = [_evict_before(state, first_kept) for state in states]
         all_constraints = [*map(self.constraints, states)]
-        _merge_negatives([constraints.negatives for constraints in all_constraints], first_kept, MergeError)
+        self._merge_negatives(
+            [constraints.negatives for constraints in all_constraints], first_kept, MergeError
+        )
         all_or_no_units([constraints.has_units for constraints in all_constraints], MergeError)
         ours, *others = (state.panes for state in states)
         panes = ours.merged(others, within_limits=within_limits)
@@ -304,12 +315,35 @@ class WindowedTask(GroupingTask[PaneStates]):
             ticks = ticks[rows.columns[WEIGHTS] != 0]
         return self.grid.index(int(ticks.max()) - self.keep_ticks) if len(ticks) else _BEFORE_ALL_PANES
 
-    def _newest_negative(self, panes: Table) -> dict[Label, int]:
-        """Return the negative label with the newest pane that has it, or an empty dict if no pane does."""
+    def _newest_negatives(self, panes: Table) -> dict[Label, int]:
+        """Return each negative label that was learned, with the newest pane that has it."""
+        wanted = sum(schema.learns_negative for schema in self.schema.members.values() or [self.schema])
+        newest: dict[Label, int] = {}
         for index in reversed(panes.positions):
-            if labels := self.inner.negative_labels(panes.constraints(index)):
-                return {labels[0]: index}
-        return {}
+            if len(newest) >= wanted:
+                break
+            for label in self.inner.negative_labels(panes.constraints(index)):
+                newest.setdefault(label, index)
+        return newest
+
+    def _merge_negatives(
+        self, all_negatives: list[dict[Label, int]], first_kept: int, error: type[Error]
+    ) -> dict[Label, int]:
+        """Return each negative label with the newest pane that has it, unless that pane is evicted.
+
+        Raise `error` if one evaluator has two such labels, since their panes could never make one window.
+        """
+        newest: dict[Label, int] = {}
+        for negatives in all_negatives:
+            for label, index in negatives.items():
+                newest[label] = max(index, newest.get(label, index))
+        for prefix in [f"{member}/" for member in self.schema.members] or [""]:
+            if len(labels := [label for label in newest if str(label).startswith(prefix)]) > 1:
+                raise error(
+                    Sentence("Beside ", POS_LABEL, f", y_true would hold {show_all(labels)}.\n")
+                    + "Two classes are expected. Check their spelling, or drop the other rows."
+                )
+        return {label: index for label, index in newest.items() if index >= first_kept}
 
 
 def _evict_before(state: PaneStates, first_kept: int) -> PaneStates:
@@ -319,22 +353,3 @@ def _evict_before(state: PaneStates, first_kept: int) -> PaneStates:
     row_counts = dict(state.row_counts)
     dropped = state.dropped + sum(map(row_counts.pop, evicted))
     return PaneStates(state.panes.without_first(len(evicted)), row_counts, first_kept, dropped)
-
-
-def _merge_negatives(
-    all_negatives: list[dict[Label, int]], first_kept: int, error: type[Error]
-) -> dict[Label, int]:
-    """Return the negative label with the newest pane that has it, unless that pane is evicted.
-
-    Raise `error` if there are two such labels, since their panes could never be merged into a window.
-    """
-    newest: dict[Label, int] = {}
-    for negatives in all_negatives:
-        for label, index in negatives.items():
-            newest[label] = max(index, newest.get(label, index))
-    if len(newest) > 1:
-        raise error(
-            Sentence("Beside ", POS_LABEL, f", y_true would hold {show_all(list(newest))}.\n")
-            + "Two classes are expected. Check their spelling, or drop the other rows."
-        )
-    return {label: index for label, index in newest.items() if index >= first_kept}

@@ -132,7 +132,14 @@ class SlicedReader(Reader):
 
     def read(self, call: PackedCall) -> Rows:
         inner_call, by = call
-        by_name, rows = read_by(by), self.inner.read(inner_call)
+        return self._with_slices(read_by(by), self.inner.read(inner_call))
+
+    def read_lists(
+        self, relevant: Any, ranked: Any, sample_weight: Any, by: Any = None, **named: Any
+    ) -> Rows:
+        return self._with_slices(read_by(by), self.inner.read_lists(relevant, ranked, sample_weight, **named))
+
+    def _with_slices(self, by_name: dict[str, Categorical], rows: Rows) -> Rows:
         columns = {
             _SliceColumn(name): Categorical(rows.broadcast(f"by[{name!r}]", column.codes), column.values)
             for name, column in by_name.items()

@@ -11,12 +11,18 @@ from streameval._sentences import Sentence, Setting
 from streameval._text import show
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, engine_of, evaluator_with_state, read_state
+from streameval.core.evaluator import engine_of, evaluator_with_state, read_state
 from streameval.core.notes import Note, annotate, notes_between
 from streameval.core.table import ComputeResult, StateTable
 from streameval.core.task import TaskState
 from streameval.core.user_adapter import task_of
-from streameval.core.wrapping import checked_template, group_accumulator, group_results, has_built_in_compute
+from streameval.core.wrapping import (
+    WrappingEvaluator,
+    checked_template,
+    group_accumulator,
+    group_results,
+    has_built_in_compute,
+)
 from streameval.errors import InputError
 from streameval.inputs import settings, times
 from streameval.inputs.times import TimeReader, moment_text
@@ -31,7 +37,7 @@ Duration = str | float | timedelta
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
-class Windowed(Evaluator):
+class Windowed(WrappingEvaluator):
     """A wrapper that gives the template's result for each window of time.
 
     Events may come in any order, and threads may share it.
