@@ -16,6 +16,7 @@ class Fault(NamedTuple):
     remedy: str
     key: Any = None  # The column, if the argument is a dict of columns.
     value: Any = ...  # `...` means that no value is shown, since None can be the bad value.
+    member: str | None = None  # The member of a `Collection` whose argument it is.
 
     def to_message(self, subject: str, spelling: str | None = None) -> str:
         """Return the error message about `subject`. `spelling` is the value as a file wrote it, if known."""
@@ -70,7 +71,8 @@ def bad_value(fault: Fault, kind: type[InputError] = InputError) -> InputError:
     """Return an `InputError` that names the bad value by argument and index, and carries the fault."""
     column = "" if fault.key is None else f"[{fault.key!r}]"
     index = f"[{', '.join(map(str, fault.position))}]" if fault.position else ""
-    error = kind(fault.to_message(f"{fault.argument}{column}{index}"))
+    member = "" if fault.member is None else f"For {show(fault.member)}: "
+    error = kind(fault.to_message(f"{member}{fault.argument}{column}{index}"))
     error._fault = fault
     return error
 

@@ -11,7 +11,8 @@ from streameval.core.wrapping import not_a_template_error
 from streameval.errors import Fault, InputError, fault_of
 from streameval.inputs.arrays import stack_columns
 from streameval.inputs.column_names import require_column_order
-from streameval.inputs.schema import Role, Schema
+from streameval.inputs.members import arguments_by_member, errors_naming_member
+from streameval.inputs.schema import MEMBERS, Role, Schema
 
 # What a user may pass to name the columns of one argument.
 ColumnNames: TypeAlias = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
@@ -40,9 +41,11 @@ class ColumnMapping:
 
     A list of columns makes a matrix, such as a score for each class. `by` takes a column, a list or a dict.
     For a comparison, a dict gives each model's columns. By default a model's column is named after it.
+    For a `Collection`, `members` is a dict with such keywords for each member.
 
     Attributes:
         names: Every column that is used, once each.
+        members: The mapping of each member of a `Collection`.
     """
 
     def __init__(self, template: Accumulator | Schema, **columns: Any) -> None:
@@ -50,6 +53,7 @@ class ColumnMapping:
             raise not_a_template_error(template)
         self.schema = schema = template if isinstance(template, Schema) else schema_of(template)
         self._sources: dict[str, _Source] = {}
+        self.members = _member_mappings(schema, columns.pop(MEMBERS, None)) if schema.members else {}
         for argument, names in columns.items():
             if schema.models and argument == schema.model_argument:
                 self._sources[argument] = _sources_by_model(argument, names, schema.models)
@@ -61,7 +65,8 @@ class ColumnMapping:
                     f"Name columns for {join_with_and(list(schema.arguments))}."
                 )
         self._require_needed_arguments()
-        self.names = list(dict.fromkeys(_column_names(self._sources)))
+        of_members = [name for member in self.members.values() for name in member.names]
+        self.names: list[str] = list(dict.fromkeys([*of_members, *_column_names(self._sources)]))
         self._require_class_order()
         for argument, description in _MUST_DIFFER_FROM_LABELS.items():
             for name in self.names_for(argument):
@@ -88,13 +93,18 @@ class ColumnMapping:
                 )
 
     def batch(self, column: _ColumnGetter) -> dict[str, Any]:
-        """Return the keyword arguments of `update`, with the values that `column(argument, name)` gives."""
+        """Return the keywords of `update` but `members`, with values from `column(argument, name)`."""
         return {argument: _values(column, argument, source) for argument, source in self._sources.items()}
 
     def feed(self, accumulator: Accumulator, table: Any) -> None:
         """Update an accumulator from a frame or a dict of columns. An error names the column at fault."""
         try:
-            accumulator.update(**self.batch(lambda _, name: table[name]))
+            batch = self.batch(lambda _, name: table[name])
+            if self.members:
+                batch[MEMBERS] = {
+                    key: member.batch(lambda _, name: table[name]) for key, member in self.members.items()
+                }
+            accumulator.update(**batch)
         except InputError as error:
             if (fault := fault_of(error)) is None or not (names := self.names_at_fault(fault)):
                 raise InputError(f"{error}\nHere {self.roles()}.") from error
@@ -103,8 +113,10 @@ class ColumnMapping:
 
     def roles(self) -> str:
         """Describe the mapping for a message, as in "y_true is column 'label' and y_score is column 'p'"."""
+        roles = [f"{argument} is {_describe_columns(self.names_for(argument))}" for argument in self._sources]
         return join_with_and(
-            [f"{argument} is {_describe_columns(self.names_for(argument))}" for argument in self._sources]
+            [f"{show(key)} has {_describe_columns(member.names)}" for key, member in self.members.items()]
+            + roles
         )
 
     def is_matrix(self, argument: str) -> bool:
@@ -127,6 +139,8 @@ class ColumnMapping:
 
     def names_at_fault(self, fault: Fault) -> list[str]:
         """Return the names of the columns that hold the value or row which an error is about."""
+        if fault.member in self.members:
+            return self.members[fault.member].names_at_fault(fault)
         source = self._sources.get(fault.argument, [])
         if isinstance(source, dict) and fault.key is not None:
             source = source.get(fault.key, [])
@@ -141,7 +155,8 @@ class ColumnMapping:
             return
         for argument, (role, is_required) in self.schema.arguments.items():
             # A time is needed too, since its default, the clock, would differ between workers.
-            if (is_required or role is Role.TIME) and argument not in self._sources:
+            is_mapped = argument in self._sources or (argument == MEMBERS and self.members)
+            if (is_required or role is Role.TIME) and not is_mapped:
                 raise InputError(f"The template needs {argument}.\nName its column with {argument}=.")
 
     def _require_class_order(self) -> None:
@@ -162,6 +177,20 @@ def did_you_mean(name: str, names: Iterable[object]) -> str:
     by_lower_case = {str(candidate).strip().lower(): candidate for candidate in names}
     matches = difflib.get_close_matches(str(name).lower(), by_lower_case, cutoff=0.7)
     return f"Did you mean {' or '.join(show(by_lower_case[match]) for match in matches)}?" if matches else ""
+
+
+def _member_mappings(schema: Schema, columns: Any) -> dict[str, ColumnMapping]:
+    """Check what a user passed to name the columns of a `Collection`, and return each member's mapping."""
+    if columns is None:
+        example = {next(iter(schema.members)): {"y_true": "label", "y_score": "score"}}
+        raise InputError(
+            f"The template is a Collection.\nName each member's columns, as in members={example}."
+        )
+    mappings = {}
+    for name, arguments in arguments_by_member(columns, schema).items():
+        with errors_naming_member(name):
+            mappings[name] = ColumnMapping(schema.member(name), **arguments)
+    return mappings
 
 
 def _values(column: _ColumnGetter, argument: str, source: _Source) -> object:

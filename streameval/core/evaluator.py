@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, Self, TypeVar
 
 from streameval._types import State
@@ -34,8 +35,8 @@ class Evaluator(Accumulator):
     _free_settings = ("adaptive", "class_axis")
     _engine: Engine[Any]
 
-    def __init__(self, task: AnyTask, **template: Accumulator) -> None:
-        """Take the task's fields as the settings. A wrapper passes `template=` to stand in for `inner`."""
+    def __init__(self, task: AnyTask, **template: Accumulator | Mapping[str, Accumulator]) -> None:
+        """Take the task's fields as the settings. `template=` or `members=` stands in for `inner`."""
         fields = dataclasses.fields(task)  # type: ignore[arg-type]
         settings = {field.name: getattr(task, field.name) for field in fields if field.name != "inner"}
         super().__init__(**template, **settings)

@@ -8,7 +8,7 @@ from streameval._text import printable
 from streameval.evaluation.options import OPTIONS, flag_of
 
 # The settings whose option has another name.
-_OPTION_OF = {"missing": "skip_missing", "y_pred": "prediction", "labels": "classes"}
+_OPTION_OF = {"missing": "skip_missing", "y_pred": "prediction", "labels": "classes", "quantiles": "quantile"}
 # After these flags a message gives the value that it advises. After the others it gives none.
 _SHOWN_WITH_VALUE = {"score_type", "quotes", "prediction", "confidence", "timezone", "on_conflict"}
 # What to say in place of advice that only a user of the accumulators could follow.

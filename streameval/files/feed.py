@@ -36,9 +36,10 @@ from streameval.files.options import ReadOptions
 from streameval.files.parts import Part
 from streameval.files.source import display_name
 from streameval.files.tables import TableReader
-from streameval.files.values import TEXT_ROLES, ValueParser
+from streameval.files.values import TEXT_ROLES, ParsedColumn, ValueParser
 from streameval.inputs.arrays import is_missing
-from streameval.inputs.schema import Role, Schema
+from streameval.inputs.schema import MEMBERS, Role, Schema
+from streameval.inputs.tag_lists import TagLists
 
 _IF_ENCODED = Sentence(
     " If the text is not Windows-1252, name its encoding with ", Setting("encoding", ...), "."
@@ -87,6 +88,10 @@ class Feed:
         self._values = ValueParser(self._schema, options, self.notes, times)
         self._last_time = np.nan  # The time of the latest row of this file that had one.
         self._unchecked_scores = [name for name in scores if name not in self._confidence_in]
+        # Each member of a `Collection` has its own labels, and so its own parsers.
+        self._members = {
+            name: Feed(member, parts, options, self._tables) for name, member in mapping.members.items()
+        }
         self._confidences = None
         if self._confidence_in:
             for name in self._confidence_in.values():
@@ -130,21 +135,27 @@ class Feed:
 
     def parsed_chunks(self, part: Part) -> Iterator[ParsedChunk]:
         """Read one input from its start, and parse each chunk into a batch."""
-        self._values.start_file(part)
+        for feed in (self, *self._members.values()):
+            feed._values.start_file(part)
         self._last_time, previous_position = np.nan, 0
         for chunk, position in self._tables.read(part):
-            for name in [*map(str, self._mapping.names_except(TEXT_ROLES)), *self._options.ranges]:
-                self._values.numbers.look_for_decimal_commas(chunk.columns[name])
-            batch = self._mapping.batch(partial(self._parse_column, chunk))
-            while self._unchecked_scores:
-                self._check_scores(self._unchecked_scores.pop(), chunk)
-            if self._options.one_hot and "y_true" in batch:
-                with _locating_cell_errors(chunk, str(self._mapping.names_for("y_true")[0])):
-                    batch["y_true"] = lists.from_one_hot(batch["y_true"], self._options.one_hot)
-            if "time" in batch and self._schema.skips_missing:
-                self._skip_missing_times(batch)
-            yield ParsedChunk(batch, position - previous_position, part, chunk)
+            yield ParsedChunk(self._parse_chunk(chunk), position - previous_position, part, chunk)
             previous_position = position
+
+    def _parse_chunk(self, chunk: Chunk) -> Batch:
+        for name in [*map(str, self._mapping.names_except(TEXT_ROLES)), *self._options.ranges]:
+            self._values.numbers.look_for_decimal_commas(chunk.columns[name])
+        batch = self._mapping.batch(partial(self._parse_column, chunk))
+        if self._members:
+            batch[MEMBERS] = {name: feed._parse_chunk(chunk) for name, feed in self._members.items()}
+        while self._unchecked_scores:
+            self._check_scores(self._unchecked_scores.pop(), chunk)
+        if self._options.one_hot and "y_true" in batch:
+            with _locating_cell_errors(chunk, str(self._mapping.names_for("y_true")[0])):
+                batch["y_true"] = lists.from_one_hot(batch["y_true"], self._options.one_hot)
+        if "time" in batch and self._schema.skips_missing:
+            self._skip_missing_times(batch)
+        return batch
 
     @contextmanager
     def locating_errors(self, parsed: ParsedChunk, first_row: int = 0) -> Iterator[None]:
@@ -156,8 +167,8 @@ class Feed:
             if fault is None or not (names := self._mapping.names_at_fault(fault)):
                 where = f"{display_name(parsed.part.path)}, where {self._mapping.roles()}: "
                 raise InputError(where + message_of(error)) from error
-            role = self._schema.role(fault.argument)
-            raise _located_error(fault, role, str(names[0]), parsed.chunk, first_row) from error
+            schema = self._schema if fault.member is None else self._schema.members[fault.member]
+            raise _located_error(fault, schema, str(names[0]), parsed.chunk, first_row) from error
 
     def _refusing_a_copy(
         self, chunks: Iterator[ParsedChunk], duplicates: DuplicateCheck
@@ -173,7 +184,7 @@ class Feed:
             duplicates.add(parsed.part, first_rows)
         yield from chunks
 
-    def _parse_column(self, chunk: Chunk, argument: str, name: str) -> Array | pa.Array:
+    def _parse_column(self, chunk: Chunk, argument: str, name: str) -> ParsedColumn:
         """Parse a column for an argument of `update`. A column of confidences becomes scores."""
         name, is_only_column = str(name), not self._mapping.is_matrix(argument)
         with _locating_cell_errors(chunk, name):
@@ -182,7 +193,7 @@ class Feed:
                 self._confidences.check_classes(np.asarray(values), are_true=True)
             if self._confidences is not None and self._schema.role(argument) is Role.SCORE:
                 predicted = self._predicted_labels(chunk, self._confidence_in[name], self._confidences)
-                return self._confidences.scores(predicted, values)
+                return self._confidences.scores(predicted, np.asarray(values))
             return values
 
     def _predicted_labels(self, chunk: Chunk, name: str, confidences: ConfidenceConverter) -> Array:
@@ -227,8 +238,11 @@ class Feed:
         self._last_time = times[-1]
         if has_no_time.any() and (argument := next(iter(self._schema.arguments))) in batch:
             batch["time"] = times[np.cumsum(~has_no_time)]
-            batch[argument] = np.array(batch[argument], object)
-            batch[argument][has_no_time] = None
+            if isinstance(batch[argument], TagLists):
+                batch[argument] = batch[argument].without(has_no_time)
+            else:
+                batch[argument] = np.array(batch[argument], object)
+                batch[argument][has_no_time] = None
 
     def _reread_times(self, part: Part) -> Iterator[pa.Array]:
         name = str(self._mapping.names_with(Role.TIME)[0])
@@ -245,9 +259,10 @@ def _locating_cell_errors(chunk: Chunk, name: str) -> Iterator[None]:
         raise chunk.error_at(error.row, problem + error.remedy) from None
 
 
-def _located_error(fault: Fault, role: Role, name: str, chunk: Chunk, first_row: int) -> InputError:
+def _located_error(fault: Fault, schema: Schema, name: str, chunk: Chunk, first_row: int) -> InputError:
     """Restate an accumulator's fault in the file's terms, with the value as the file spells it."""
     row, column = first_row + (fault.position[0] if fault.position else 0), chunk.columns[name]
+    role = schema.role(fault.argument)
     if ":" in fault.position:  # The fault is in a whole row of a matrix.
         return chunk.error_at(row, fault.to_message("the row of scores"))
     if role not in TEXT_ROLES and isinstance(fault.value, str):
@@ -256,7 +271,9 @@ def _located_error(fault: Fault, role: Role, name: str, chunk: Chunk, first_row:
         fault = fault._replace(remedy=fault.remedy + _IF_UNWANTED)
     if not is_utf8(column):
         fault = fault._replace(remedy=fault.remedy + _IF_ENCODED)
-    if len(fault.position) > 1 and (lists.is_list(column) or lists.has_brackets(column)):
+    if len(fault.position) > 1 and (
+        schema.takes_tag_lists or lists.is_list(column) or lists.has_brackets(column)
+    ):
         return chunk.error_at(row, fault.to_message(f"a value in column {show(name)}"))
     spelling = None
     if role is Role.TIME or is_missing(fault.value):

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +20,11 @@ from streameval.files.numbers import NumberParser, parse_number
 from streameval.files.options import ReadOptions
 from streameval.files.parts import Part
 from streameval.files.slices import SliceParser, parse_ids, range_names
+from streameval.files.tags import parse_tag_lists, refuse_one_token_per_row
 from streameval.inputs.schema import Role, Schema
+from streameval.inputs.tag_lists import TagLists
 
+ParsedColumn: TypeAlias = Array | pa.Array | TagLists
 TEXT_ROLES = frozenset({Role.LABEL, Role.SLICE, Role.ID, Role.UNIT, Role.TIME})  # Any other holds numbers.
 
 
@@ -39,6 +43,7 @@ class ValueParser:
         self._has_indicators: dict[str, bool] = {}
         self._label_checks = LabelChecks(schema.labels, options)
         self._slices: dict[str, SliceParser] = {}
+        self._has_read_tags = False
 
     def for_other_files(self, options: ReadOptions, times: TimeParser) -> "ValueParser":
         """Return a parser for other columns in other files, which gives each label the same value."""
@@ -52,7 +57,7 @@ class ValueParser:
         self._label_checks.start_file()
         self._times.start_file(part)
 
-    def parse(self, argument: str, name: str, column: pa.Array, *, is_only_column: bool) -> Array | pa.Array:
+    def parse(self, argument: str, name: str, column: pa.Array, *, is_only_column: bool) -> ParsedColumn:
         """Parse the column `name` for an argument of `update`, or raise `CellError`.
 
         Unless it `is_only_column`, the column is one of several that make a matrix, such as one per class.
@@ -62,6 +67,12 @@ class ValueParser:
             note = "Text that is not UTF-8 was read as Windows-1252. If it is not that, pass "
             self._notes.setdefault("encoding", Sentence(note, Setting("encoding", ...), "."))
         column = self.na_to_null(column)
+        if schema.takes_tag_lists and role is Role.LABEL:
+            tags = parse_tag_lists(column)
+            if argument == "y_true" and not self._has_read_tags:
+                refuse_one_token_per_row(column, tags)
+                self._has_read_tags = True
+            return tags
         if argument == "y_true" and options.one_hot:
             if not is_only_column:
                 return self._indicators.read(column)

@@ -79,7 +79,7 @@ def arguments_by_name(call: PackedCall, schema: Schema) -> dict[str, Any]:
                 return unpack(inner_call, names[:-1]) | {names[-1]: wrapper_argument}
             case _:
                 # A built-in evaluator fills the first three places even if its `update` lacks one of them.
-                prediction = "y_pred" if "y_pred" in names else "y_score"
+                prediction = next((name for name in ("y_pred", "values") if name in names), "y_score")
                 return dict(zip(["y_true", prediction, "sample_weight", *names[3:]], call, strict=True))
 
     return unpack(call, list(schema.arguments))

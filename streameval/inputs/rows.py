@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,9 +27,21 @@ SAME_EXAMPLE = 4  # The row shares the caller's first axis with the row before, 
 ABSENT = object()  # The value of a `Categorical` column in rows that came without that column.
 
 
+class MemberColumn(NamedTuple):
+    """The name of a column that belongs to one member of a `Collection`."""
+
+    member: str
+    name: str
+
+
+def plain_name(name: Hashable) -> Hashable:
+    """Return what a column is called, such as `WEIGHTS`, whether or not it is a member's."""
+    return name.name if type(name) is MemberColumn else name
+
+
 def default_of(name: Hashable) -> int:
     """Return the value of a numeric column in rows that came without that column."""
-    return 1 if name == WEIGHTS else 0
+    return 1 if plain_name(name) == WEIGHTS else 0
 
 
 @dataclass(frozen=True)
@@ -154,6 +166,16 @@ class Rows:
         """Return a mask of the rows that are not dropped, or None if no row has a mark."""
         marks = self.columns.get(MARKS)
         return None if marks is None else marks & DROPPED == 0
+
+    def with_weight(self) -> "Rows":
+        """Return the rows that count and have a positive weight, without their marks and positions."""
+        if not self.can_buffer:  # Only the task can judge whole queries, or the rows of a user's accumulator.
+            return self
+        is_used, weights = self.kept_mask(), self.columns.get(WEIGHTS)
+        if weights is not None:
+            is_used = weights > 0 if is_used is None else is_used & (weights > 0)
+        rows = self.without([MARKS, POSITIONS])
+        return rows if is_used is None or is_used.all() else rows[is_used.nonzero()[0]]
 
     def count_marked(self, mark: int) -> int:
         """Return how many rows have this mark, such as `SKIPPED`."""

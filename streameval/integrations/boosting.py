@@ -12,7 +12,7 @@ from streameval.errors import InputError
 from streameval.inputs import settings
 from streameval.inputs.schema import Schema
 from streameval.integrations.key_selection import KeySelection, should_maximize
-from streameval.integrations.model_outputs import in_class_order
+from streameval.integrations.model_outputs import in_class_order, refuse_collection
 
 # The keys whose value does not depend on which of two classes is the positive one.
 _SYMMETRIC_KEYS = (
@@ -39,6 +39,7 @@ class BoosterMetric:
         if not isinstance(key, str):
             raise settings.setting_error("key", key, "one report key, and make a metric for each other")
         self._selection = KeySelection(template, key)
+        refuse_collection(self._selection.schema, "A booster's metric")
         self._higher_is_better = should_maximize(key, higher_is_better)
         self.__name__ = key  # XGBoost logs a metric under the name of its function.
 
@@ -65,7 +66,7 @@ class BoosterMetric:
                 remedy = "Give it its qid or its group sizes."
                 raise InputError(f"This evaluation set has no query groups.\n{remedy}")
             named["query_id"] = first_query_id + np.arange(len(sizes)).repeat(sizes)
-        elif not schema.is_multilabel:
+        elif not (schema.is_multilabel or schema.is_regression):
             _require_positive_class(self.__name__, schema, rows.classes)
             labels, predictions = _convert_for_template(labels, predictions, schema, rows.classes)
         accumulator.update(labels, predictions, **named)

@@ -52,7 +52,7 @@ class Metrics(torch.nn.Module):  # type: ignore[misc]
 
     Args:
         template: Any accumulator that merges. Only its kind and settings are used.
-        keys: The report keys to log. The default is all.
+        keys: The report keys to log. The default is all. `*` stands for any text without a slash.
         prefix: Text to put before each logged key, such as `val_`.
     """
 
@@ -61,7 +61,7 @@ class Metrics(torch.nn.Module):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         self._selection, self._prefix = KeySelection(template, keys), prefix
-        if not self._selection.initial_keys:
+        if not (self._selection.initial_keys or self._selection.slice_patterns):
             raise InputError("This accumulator has no result while it is empty.\nName what to log in keys=.")
         self._shared = _SharedState(self._selection)
         keys = self._selection.initial_keys
@@ -105,6 +105,11 @@ class Metrics(torch.nn.Module):  # type: ignore[misc]
 
     def items(self) -> list[tuple[str, Metric]]:
         """Return the logged name and a torchmetrics metric for each key, as `log_dict` asks for them."""
+        if patterns := self._selection.slice_patterns:
+            raise InputError(
+                f"Lightning must know every key in advance, and {patterns[0]!r} depends on the rows.\n"
+                "Call self.log_dict(self.metrics.compute()) in on_validation_epoch_end."
+            )
         return [(self._prefix + metric.key, metric) for metric in self._keys]
 
     def __getitem__(self, key: str) -> Metric:
@@ -183,6 +188,8 @@ class _SharedState:
 
     def begin_update(self, arguments: UpdateArguments) -> UpdateArguments | None:
         """Get ready for an update. Return its arguments without padding, or None if no row is left."""
+        if self.selection.schema.members:
+            arguments = arguments.with_named_members(self.selection.schema)
         unpadded: UpdateArguments | None = arguments
         trainer = running_trainer()
         if trainer is not None:
@@ -289,7 +296,7 @@ class _BatchValues(dict[str, Any]):
     def __init__(self, metrics: Metrics, values: dict[str, Tensor]) -> None:
         self._original_values = {name: value.as_subclass(_BatchValue) for name, value in values.items()}
         super().__init__(self._original_values)
-        self._metrics = dict(metrics.items())
+        self._owner = metrics
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def items(self) -> Any:
@@ -297,8 +304,9 @@ class _BatchValues(dict[str, Any]):
         if locals_of_caller("LightningModule.log_dict").get("dictionary") is not self:
             return super().items()
         # A value that the user has added or replaced is logged as it is.
+        metrics = dict(self._owner.items())
         return [
-            (name, self._metrics.get(name, value) if value is self._original_values.get(name) else value)
+            (name, metrics.get(name, value) if value is self._original_values.get(name) else value)
             for name, value in super().items()
         ]
 

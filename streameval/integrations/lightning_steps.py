@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, default_collate
 
 from streameval.errors import InputError
+from streameval.inputs.members import arguments_by_member
+from streameval.inputs.schema import MEMBERS, Schema
 from streameval.integrations.call_stack import locals_of_caller
 
 if TYPE_CHECKING:
@@ -53,6 +55,15 @@ class UpdateArguments(NamedTuple):
 
     positional: tuple[Any, ...]
     named: dict[str, Any]
+
+    def with_named_members(self, schema: Schema) -> UpdateArguments:
+        """Return a `Collection`'s batch with a dict for each member, since a tuple would pass for rows."""
+        if self.positional:
+            members, *others = self.positional
+            return self._replace(positional=(arguments_by_member(members, schema), *others))
+        return self._replace(
+            named=self.named | {MEMBERS: arguments_by_member(self.named.get(MEMBERS), schema)}
+        )
 
     def lengths(self) -> set[int]:
         """Return the distinct lengths of the arguments that have an entry for each row."""

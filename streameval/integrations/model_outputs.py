@@ -12,7 +12,7 @@ from streameval._text import show_all
 from streameval._types import Array, Floats
 from streameval.errors import InputError
 from streameval.inputs.arrays import to_array
-from streameval.inputs.labels import as_label
+from streameval.inputs.labels import PADDING, as_label
 from streameval.inputs.schema import Schema
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 ArrayOrTensor: TypeAlias = "Array | Tensor"
 
-PADDING = -100  # Hugging Face pads both labels and outputs with this value.
 _MIN_ROWS_TO_JUDGE_RANGE = 8  # Fewer logits could all lie in [0, 1] by chance.
 _MIN_ROWS_TO_JUDGE_SHAPE = 50
 
@@ -38,6 +37,14 @@ def in_class_order(scores: Array, classes: Iterable[object], schema: Schema, *, 
     ordered = np.full((len(scores), len(column_of)), fill, np.float64)
     ordered[:, [column_of[label] for label in labels]] = scores
     return ordered
+
+
+def refuse_collection(schema: Schema, adapter: str) -> None:
+    """Raise if the template is a `Collection`, for an adapter whose library passes it only one output."""
+    if schema.members:
+        raise InputError(
+            f"{adapter} gets one output of the model, and this is a Collection.\nPass one member."
+        )
 
 
 class OutputProfile:

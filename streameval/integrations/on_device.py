@@ -217,7 +217,7 @@ def _map_nested(function: Callable[[Any], object], value: Any) -> Any:
     if not hasattr(value, "shape") and isinstance(value, Mapping):
         return {key: _map_nested(function, item) for key, item in value.items()}
     if type(value) in (list, tuple) and value and is_tensor(value[0]):
-        return [_map_nested(function, item) for item in value]
+        return type(value)(_map_nested(function, item) for item in value)
     return function(value)
 
 

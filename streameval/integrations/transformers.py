@@ -11,15 +11,19 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from streameval.core.accumulator import Accumulator
+from streameval._text import pluralize
+from streameval.core.accumulator import Accumulator, settings_of
+from streameval.core.spec import Spec
 from streameval.errors import InputError
 from streameval.evaluators.confusion_matrix import ConfusionMatrix
 from streameval.inputs import settings
 from streameval.inputs.arrays import to_array
+from streameval.inputs.labels import PADDING
 from streameval.inputs.schema import Schema
 from streameval.integrations.call_stack import locals_of_caller
 from streameval.integrations.key_selection import KeySelection
-from streameval.integrations.model_outputs import PADDING, ArrayOrTensor, OutputProfile
+from streameval.integrations.model_outputs import ArrayOrTensor, OutputProfile
+from streameval.report import Report
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -46,7 +50,8 @@ def compute_metrics(
     """Return a function for `Trainer(compute_metrics=...)`, which works with or without `batch_eval_metrics`.
 
     The model's outputs go to the template as its settings ask: as logits, as probabilities, or as predicted
-    labels. Labels of -100 are left out.
+    labels. Labels of -100 are left out, except in a regression. For a `Collection`, the members are paired in
+    order with the Trainer's `label_names`, and with the model's first outputs.
 
     Args:
         template: Any accumulator. Only its kind and settings are used.
@@ -58,7 +63,19 @@ def compute_metrics(
     if output_type is not None:
         settings.choice("output_type", output_type, "logit", "probability", "label")
     shift = None if shift is None else settings.flag("shift", shift)
-    return _ComputeMetrics(KeySelection(template, keys), shift, output_type)
+    selection = KeySelection(template, keys)
+    if shift and any(
+        schema.is_regression for schema in (selection.schema, *selection.schema.members.values())
+    ):
+        raise InputError("shift=True is for a language model, and this is a regression.\nLeave it out.")
+    if not selection.schema.members:
+        return _ComputeMetrics(selection, shift, output_type)
+    members = settings_of(Spec.of(template).evaluator)["members"]
+    heads = {
+        name: _ComputeMetrics(KeySelection(member, None), shift, output_type)
+        for name, member in members.items()
+    }
+    return _ComputeHeads(selection, heads)
 
 
 @dataclass
@@ -138,6 +155,10 @@ class _ComputeMetrics:
     ) -> None:
         """Shift one batch if asked, drop its padding, and add it in the form that the template takes."""
         schema = self._selection.schema
+        if schema.is_regression:  # Any number is a target, even -100.
+            has_spare_axis = outputs.ndim > labels.ndim and outputs.shape[-1] == 1
+            evaluation.accumulator.update(labels, outputs[..., 0] if has_spare_axis else outputs)
+            return
         is_single_label = not schema.is_multilabel and "query_id" not in schema.arguments
         may_need_shift = self._shift is None and is_single_label
         if self._shift:
@@ -179,6 +200,39 @@ class _ComputeMetrics:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_unfinished": None}  # Its weak reference to the loader cannot be pickled.
+
+
+@dataclass
+class _ComputeHeads:
+    """The function that `compute_metrics` returns for a `Collection`.
+
+    Each head has a function of its own, since each may leave out other rows as padding.
+    """
+
+    selection: KeySelection
+    heads: Mapping[str, _ComputeMetrics]
+
+    def __call__(self, prediction: EvalPrediction, compute_result: bool = True) -> dict[str, float]:
+        outputs, labels = _by_head(prediction[0]), _by_head(prediction[1])
+        if not len(outputs) >= len(labels) == len(self.heads):
+            raise InputError(
+                f"The Collection has {pluralize(len(self.heads), 'member')}, but the Trainer gives "
+                f"{pluralize(len(labels), 'column')} of labels and {pluralize(len(outputs), 'output')}.\n"
+                "List one column for each member in label_names, and return their logits in the same order."
+            )
+        values = Report()
+        for (name, head), *pair in zip(self.heads.items(), outputs, labels, strict=False):
+            values.update({f"{name}/{key}": value for key, value in head(pair, compute_result).items()})
+        return self.selection.values(values) if compute_result else {}
+
+
+def _by_head(values: Any) -> list[Any]:
+    """Return the Trainer's labels or outputs as a list with an entry for each head."""
+    if isinstance(values, Mapping):
+        return list(values.values())
+    if isinstance(values, list) and not hasattr(values[0], "shape"):  # With eval_do_concat_batches=False.
+        return [*map(list, zip(*map(_by_head, values), strict=True))]
+    return list(values) if isinstance(values, tuple | list) else [values]
 
 
 def _convert_for_template(
@@ -237,8 +291,8 @@ def _only_label_column(labels: Any) -> ArrayOrTensor:
         return labels
     if len(labels) > 1:
         raise InputError(
-            "The Trainer gives several columns of labels, and a template scores one.\nMake a compute_metrics "
-            "for each head, and call each from your own function with (predictions[i], label_ids[i])."
+            "The Trainer gives several columns of labels, and this template scores one.\nPass a Collection "
+            "with a member for each head, in the order of label_names."
         )
     return _only_label_column(next(iter(labels.values() if isinstance(labels, Mapping) else labels)))
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import streameval as se
+from streameval.evaluators.collection import Collection
+from streameval.evaluators.entities import EntityEvaluator
 from streameval.integrations.on_device import OnDevice
 from streameval.saving.migrations import current_version
 from tests.golden import users
@@ -19,6 +21,7 @@ DISTRIBUTIONS = np.transpose([CHANCES * 0.7, 0.8 - CHANCES * 0.8, 0.2 + CHANCES 
 WEIGHTS = ROW % 5 / 4
 CROWDED = np.where(np.arange(540) < 440, 0.3 + 1e-9 * np.tile(CHANCES, 9), np.arange(540) % 100 / 101)
 NAMES = np.array(["ham", "späm", "pad"])
+TAGS, TAG_NUMBERS = ["O", "B-späm", "I-späm", "B-ham"], ROW * ROW % 13 % 4
 
 RECIPES = {
     "binary": (se.BinaryEvaluator(), LABELS, CHANCES),
@@ -149,6 +152,34 @@ RECIPES = {
         LABELS,
         CHANCES,
         {"time": ROW * 86_000, "by": {"name": NAMES[ROW % 3], "odd": ROW % 2 > 0}},
+    ),
+    "regression": (
+        se.RegressionEvaluator([0.9], max_bins=9),
+        1e9 + ROW,
+        1e9 + ROW + 8 * CHANCES - 4,
+        WEIGHTS,
+    ),
+    "mean": (se.Mean(False, max_bins=9), CHANCES, {"sample_weight": WEIGHTS}),
+    "compared-means": (
+        se.Compared(se.Mean(), ["old", "new"], 4),
+        {"old": CHANCES[::-1], "new": CHANCES},
+        {"unit": ROW // 2},
+    ),
+    "matrix-abstaining": (
+        se.ConfusionMatrix(missing="wrong"),
+        NAMES[ROW % 3],
+        np.where(ROW % 7, NAMES[LABELS], None),
+        WEIGHTS,
+    ),
+    "entities": (
+        EntityEvaluator("IOB2", classes=TAGS, missing="wrong"),
+        np.where(ROW % 11, TAG_NUMBERS, -100).reshape(-1, 4),
+        [None, *np.where(ROW % 7, TAG_NUMBERS, 0).reshape(-1, 4)[1:]],
+        WEIGHTS[1:16],
+    ),
+    "collection": (
+        Collection({"spam": se.BinaryEvaluator(max_bins=9), "name": se.ConfusionMatrix()}),
+        {"members": {"spam": (LABELS, CHANCES, WEIGHTS), "name": (NAMES[ROW % 3], NAMES[LABELS])}},
     ),
     "user": (users.Money(0.6), LABELS, CHANCES, WEIGHTS),
     "user-wrapped": (
