@@ -41,3 +41,32 @@ def test_a_pattern_that_can_match_nothing_is_refused():
 def test_a_pattern_cannot_choose_a_model():
     with pytest.raises(se.InputError, match="Name each key in full"):
         scorer(se.BinaryEvaluator(), ["roc_*"], higher_is_better=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*many workers", "ignore:.*LeafSpec", "ignore::DeprecationWarning")
+def test_lightning_logs_every_slice_at_the_end_of_each_pass():
+    for package in ("lightning", "accelerate", "transformers"):
+        pytest.importorskip(package)
+    import lightning
+    from torch.utils.data import DataLoader
+
+    from streameval.integrations.lightning import Metrics
+    from tests.integrations.training import QUIET
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.metrics = Metrics(TEMPLATE, ["count", "country/*/recall"])
+
+        def validation_step(self, batch):
+            self.metrics(batch["y"], batch["p"], by={"country": batch["country"]})
+
+        def on_validation_epoch_end(self):
+            self.log_dict(self.metrics.compute())
+
+    module, trainer = Module(), lightning.Trainer(**QUIET)
+    for _ in range(2):
+        (logged,) = trainer.validate(module, DataLoader(ROWS.to_dict("records"), 16), verbose=False)
+        assert logged == pytest.approx({"count": len(ROWS), **RECALLS})
+    with pytest.raises(se.InputError, match="on_validation_epoch_end"):
+        module.metrics.items()
