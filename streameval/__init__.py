@@ -1,4 +1,4 @@
-"""Evaluate classifiers and rankers on data that arrives in pieces.
+"""Evaluate classifiers, regressors, rankers and language models on data that arrives in pieces.
 
 The public API is the names in `__all__`, here and in the submodules that have one.
 """
@@ -11,8 +11,10 @@ from streameval.core.accumulator import Accumulator, from_bytes, load, merge
 from streameval.errors import ConflictError, Error, FormatError, InputError, MergeError
 from streameval.evaluation.api import compare, evaluate
 from streameval.evaluators.binary import BinaryEvaluator
+from streameval.evaluators.collection import Collection
 from streameval.evaluators.confusion_matrix import ConfusionMatrix
 from streameval.evaluators.distribution import ScoreDistribution
+from streameval.evaluators.entities import EntityEvaluator
 from streameval.evaluators.log_loss import LogLoss
 from streameval.evaluators.mean import Mean
 from streameval.evaluators.mistakes import Mistakes
@@ -42,9 +44,11 @@ if TYPE_CHECKING:
 __all__ = [
     "Accumulator",
     "BinaryEvaluator",
+    "Collection",
     "Compared",
     "ConflictError",
     "ConfusionMatrix",
+    "EntityEvaluator",
     "Error",
     "FormatError",
     "Incident",

@@ -65,7 +65,9 @@ class EntityTask(Task[Summaries]):
 
     def update(self, state: Summaries, rows: Rows, constraints: float, *, may_spill: bool) -> Summaries:
         weights, skipped = _weights(rows), rows.count_marked(SKIPPED)
-        sentences = SentenceRows(rows.columns[TRUTH], rows.columns[PREDICTION], rows.columns[ENTITIES], weights)
+        sentences = SentenceRows(
+            rows.columns[TRUTH], rows.columns[PREDICTION], rows.columns[ENTITIES], weights
+        )
         is_weighted = WEIGHTS in rows.columns and not ((weights == 0) | (weights == 1)).all()
         state = state.updated(sentences, rows.size - skipped, float(weights.sum()), is_weighted)
         return replace(state, skipped=state.skipped + skipped) if skipped else state

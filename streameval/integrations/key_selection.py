@@ -84,10 +84,11 @@ class KeySelection:
         """Refuse a misspelt key now, and not at the end of the first epoch."""
         for key in self.keys or ():
             # A slice appears only with its first row, so check just the end of a slice's path.
-            may_be_of_a_slice = key not in empty_report and "by" in self.schema.arguments
-            name = key.split("/", 2)[-1] if may_be_of_a_slice else key
+            is_of_a_slice = key not in empty_report and "by" in self.schema.arguments and key.count("/") > 1
+            name = key.split("/", 2)[-1] if is_of_a_slice else key
             for known in _expand(name, empty_report) or [name]:
-                self._value(empty_report, known)
+                is_negated = known not in empty_report and known.startswith(NEGATED)
+                self._look_up(empty_report, known.removeprefix(NEGATED) if is_negated else known)
 
     def _value(self, report: Report, key: str) -> float:
         """Return one key's value, which is nan for a slice that has had no rows."""
@@ -98,6 +99,10 @@ class KeySelection:
         has_no_slices_yet = "/" in key and not _row_count(report)
         if is_of_sliced_column or has_no_slices_yet:
             return report.get(key, math.nan)
+        return self._look_up(report, key)
+
+    def _look_up(self, report: Report, key: str) -> float:
+        """Return a key's value, or raise an error that names the closest keys."""
         try:
             return report[key]
         except KeyError as error:

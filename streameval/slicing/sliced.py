@@ -5,12 +5,12 @@ from typing import Any
 
 from streameval.core.accumulator import Accumulator
 from streameval.core.engine import Engine
-from streameval.core.evaluator import Evaluator, engine_of, read_state
+from streameval.core.evaluator import engine_of, read_state
 from streameval.core.notes import annotate
 from streameval.core.table import StateTable
 from streameval.core.task import TaskState
 from streameval.core.user_adapter import task_of
-from streameval.core.wrapping import checked_template, group_accumulator, group_results
+from streameval.core.wrapping import WrappingEvaluator, checked_template, group_accumulator, group_results
 from streameval.errors import InputError
 from streameval.inputs import settings, times
 from streameval.inputs.slices import SliceKey, component_slices, slice_key
@@ -31,7 +31,7 @@ class SlicedThresholds(SlicedReport):
         ]
 
 
-class Sliced(Evaluator):
+class Sliced(WrappingEvaluator):
     """A wrapper that gives the template's result for all rows and for each slice. Threads may share it.
 
     >>> from streameval import BinaryEvaluator

@@ -38,6 +38,17 @@ def test_a_pattern_that_can_match_nothing_is_refused():
         KeySelection(TEMPLATE, "contry/*/recall").values(state_of(ROWS).compute())
 
 
+def test_the_keys_of_a_collection_are_checked_before_any_row():
+    outputs = se.Collection({"toxic": se.BinaryEvaluator(), "rating": se.Mean()})
+    assert KeySelection(outputs, "*/count").initial_keys == ["toxic/count", "rating/count"]
+    KeySelection(
+        se.Sliced(outputs), ["country/DE/toxic/recall", "neg_toxic/log_loss", "country/*/rating/mean"]
+    )
+    for template, key in ((outputs, "toxic/recal"), (se.Sliced(outputs), "country/DE/toxic/recal")):
+        with pytest.raises(se.InputError, match="reports no 'toxic/recal'"):
+            KeySelection(template, key)
+
+
 def test_a_pattern_cannot_choose_a_model():
     with pytest.raises(se.InputError, match="Name each key in full"):
         scorer(se.BinaryEvaluator(), ["roc_*"], higher_is_better=True)
