@@ -61,8 +61,12 @@ class Command(click.Command):
                 options = Options.parse(
                     self.declared_as, {key: value for key, value in values.items() if value != ()}
                 )
-                if options.title is not None and options.html is None and "html" in self._options:
-                    raise misuse("--title needs --html.")
+                if (
+                    options.title is not None
+                    and not (options.html or options.markdown)
+                    and "html" in self._options
+                ):
+                    raise misuse("--title needs --html or --markdown.")
                 callback(**given, options=options)
 
         super().__init__(name, callback=run, **details)

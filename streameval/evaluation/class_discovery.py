@@ -14,7 +14,6 @@ from streameval.evaluation.options import misuse
 from streameval.files import lists
 from streameval.files.cells import CellError, cell_text, contains_byte, is_text
 from streameval.files.labels import IF_A_CLASS, IF_A_SET, LabelChecks, LabelParser, split_labels
-from streameval.files.parts import Part
 from streameval.files.source import display_name
 from streameval.files.tables import TableReader
 from streameval.files.values import na_to_null
@@ -23,13 +22,18 @@ from streameval.inputs.labels import sort_labels
 _MAX_LABELS = 10_000
 
 
-def with_discovered_classes(model: Model, parts: list[Part], tables: TableReader) -> Model:
-    """Return the model with `classes` set, if its first rows hold vectors of scores or sets of labels."""
-    classes = _discover_classes(model, parts, tables)
+def with_discovered_classes(model: Model, of_labels: TableReader, of_outputs: Sequence[TableReader]) -> Model:
+    """Return the model with `classes` set, if its first rows hold vectors of scores or sets of labels.
+
+    The readers give the true labels and the models' outputs. They are one reader, unless tables are joined.
+    """
+    classes = _discover_classes(model, of_labels, of_outputs)
     return model if classes is None else model.with_options(classes=tuple(map(str, classes)))
 
 
-def _discover_classes(model: Model, parts: list[Part], tables: TableReader) -> Sequence[Label] | None:
+def _discover_classes(
+    model: Model, of_labels: TableReader, of_outputs: Sequence[TableReader]
+) -> Sequence[Label] | None:
     """Return the classes that the data shows, or None if it shows none or the options need none."""
     options = model.options
     has_single_labels = not (options.multilabel or options.one_hot)
@@ -37,12 +41,13 @@ def _discover_classes(model: Model, parts: list[Part], tables: TableReader) -> S
     has_no_classes = options.query is not None or options.kind is not None
     if are_named or has_no_classes or (has_single_labels and not options.score):
         return None
-    if (chunk := tables.peek()) is None:
+    chunk, label_chunk = of_outputs[0].peek(), of_labels.peek()
+    if chunk is None or label_chunk is None:
         return None
     width = _vector_length(na_to_null(chunk.columns[options.score[0]], options.na)) if options.score else None
     if not options.label:
         return range(width) if width and (width > 2 or options.multilabel) else None
-    labels = na_to_null(chunk.columns[options.label[0]], options.na)
+    labels = na_to_null(label_chunk.columns[options.label[0]], options.na)
     if has_single_labels:
         # Lists on both sides are many two-class rows. Two scores are a two-class model's, except for top-k.
         if width is not None and not lists.is_list(labels) and width > (1 if options.top_k else 2):
@@ -62,7 +67,7 @@ def _discover_classes(model: Model, parts: list[Part], tables: TableReader) -> S
             found = {*parser.read(label_sets.flatten()).tolist()} - {*aliases.values()}
             return None if any(isinstance(label, str) for label in found) else range(width)
         if not options.one_hot:
-            return _all_labels(model, parts, tables, parser)
+            return _all_labels(model, of_labels, of_outputs, parser)
     return None
 
 
@@ -75,20 +80,24 @@ def _vector_length(column: pa.Array) -> int | None:
     return int(lengths[(lengths > 0).argmax()]) if lengths.max() > 0 else None
 
 
-def _all_labels(model: Model, parts: list[Part], tables: TableReader, parser: LabelParser) -> list[Label]:
+def _all_labels(
+    model: Model, of_labels: TableReader, of_outputs: Sequence[TableReader], parser: LabelParser
+) -> list[Label]:
     """Return every label that is true or predicted anywhere, sorted. This reads the files an extra time."""
-    if not all(part.can_repeat for part in parts):
+    parts = [(tables, part) for tables in dict.fromkeys([of_labels, *of_outputs]) for part in tables.parts]
+    if not all(part.can_repeat for _, part in parts):
         raise misuse("A pipe can be read only once, so name its labels with --classes.")
     options, found = model.options, set()
-    names = sorted({*options.label, *model.all_outputs})
     checks = LabelChecks((), model.read_options(), may_be_lists=False)
     has_sets = options.label_separator is not None
-    for part in parts:
+    for tables, part in parts:
+        true_names = options.label if tables is of_labels else ()
+        names = sorted({*true_names, *(model.all_outputs if tables in of_outputs else ())})
         checks.start_file()
         for name, column in ((name, chunk.columns[name]) for chunk in tables.reread(part) for name in names):
             label_sets = lists.label_lists(na_to_null(column, options.na), options.label_separator)
             distinct = label_sets.flatten().unique()
-            check = partial(checks.check, column=name, is_true=name in options.label)
+            check = partial(checks.check, column=name, is_true=name in true_names)
             try:
                 found.update(parser.read(distinct, check).tolist())
             except CellError as error:

@@ -1,11 +1,13 @@
 """Builds the `Spec` that the options ask for, and reads files or frames into its accumulators."""
 
+import os
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from streameval._flags import about_options, flag_or_keyword
 from streameval._text import join_with_and
@@ -13,11 +15,13 @@ from streameval.core.accumulator import Accumulator
 from streameval.core.columns import ColumnMapping
 from streameval.core.spec import Spec
 from streameval.core.user_adapter import schema_of
+from streameval.errors import InputError
 from streameval.evaluation.class_discovery import with_discovered_classes
 from streameval.evaluation.model import Model
 from streameval.evaluation.options import Options, misuse
+from streameval.files.duplicates import without_extensions
 from streameval.files.feed import Feed
-from streameval.files.parts import Part, path_for_messages
+from streameval.files.parts import Part, list_parts, path_for_messages
 from streameval.files.source import FRAME, STDIN
 from streameval.files.tables import TableReader
 from streameval.inputs.schema import Schema
@@ -25,8 +29,45 @@ from streameval.slicing.sliced import Sliced
 from streameval.slicing.windowed import Windowed
 from streameval.statistics.comparison.resampled import Compared, Resampled
 
+if TYPE_CHECKING:
+    from streameval.files.joined_feed import JoinedFeed
+
 # Takes the total bytes, if known, and gives a function that is told the bytes and the rows of each step.
 Progress: TypeAlias = Callable[[int | None], AbstractContextManager[Callable[[int, int], None]]]
+
+
+class Inputs(NamedTuple):
+    """The open inputs of a run.
+
+    Attributes:
+        model: The model, with any classes that the first rows showed.
+        name: The inputs in words, for the top of a page.
+        feed: Returns the source of the batches that a schema describes.
+    """
+
+    model: Model
+    parts: list[Part]
+    name: str
+    feed: Callable[[Schema], "Feed | JoinedFeed"]
+
+    def read_into(self, targets: Sequence[Any], progress: Progress) -> list[str]:
+        """Read the rows into every target, as the function `read_into` describes."""
+        model = self.model
+        schemas = [
+            schema_of(target) if isinstance(target, Accumulator) else target.schema for target in targets
+        ]
+        arguments = dict(ChainMap(*(dict(schema.arguments) for schema in schemas)))
+        schema = replace(schemas[0], arguments=arguments)
+        if model.confidence_in and not model.options.label:
+            # An accumulator of scores alone knows no classes, and the predictions must be read as those.
+            labelled = schema_of(model.with_options(label=("",)).evaluator())
+            schema = replace(labelled, arguments=arguments, times=schema.times)
+        feed = self.feed(schema)
+        with progress(total_bytes(self.parts)) as advance:
+            feed.run([*zip(targets, schemas, strict=True)], advance)
+        if "spelling" in feed.notes and not model.options.ignore_case:
+            feed.notes["spelling"] += about_options(" If they are two, pass --match-case.")
+        return list(feed.notes.values())
 
 
 def silent_progress(total_bytes: int | None) -> AbstractContextManager[Callable[[int, int], None]]:
@@ -76,7 +117,7 @@ def open_tables(model: Model, parts: list[Part]) -> tuple[Model, TableReader]:
     others = [options.id, options.unit, options.weight, options.query, *options.slice_columns, options.time]
     columns = [*options.label, *model.all_outputs, *(name for name in others if name is not None)]
     tables = TableReader(parts, [*dict.fromkeys(columns)], model.read_options())
-    return with_discovered_classes(model, parts, tables), tables
+    return with_discovered_classes(model, tables, [tables]), tables
 
 
 def read_into(
@@ -91,19 +132,36 @@ def read_into(
     A target is an accumulator, or any object with an `update` and a `schema`. The first one's schema says
     how labels and scores are read.
     """
-    schemas = [schema_of(target) if isinstance(target, Accumulator) else target.schema for target in targets]
-    arguments = dict(ChainMap(*(dict(schema.arguments) for schema in schemas)))
-    schema = replace(schemas[0], arguments=arguments)
-    if model.confidence_in and not model.options.label:
-        # An accumulator of scores alone knows no classes, and the predictions must be read as those.
-        labelled = schema_of(model.with_options(label=("",)).evaluator())
-        schema = replace(labelled, arguments=arguments, times=schema.times)
-    feed = Feed(_column_mapping(model, schema), parts, model.read_options(), tables)
-    with progress(total_bytes(parts)) as advance:
-        feed.run([*zip(targets, schemas, strict=True)], advance)
-    if "spelling" in feed.notes and not model.options.ignore_case:
-        feed.notes["spelling"] += about_options(" If they are two, pass --match-case.")
-    return list(feed.notes.values())
+    return Inputs(model, parts, "", partial(_feed_of, model, parts, tables)).read_into(targets, progress)
+
+
+def open_one_table(data: Any, options: Options, *, is_comparison: bool) -> Inputs:
+    """Check the options, and open the files or the frame whose rows have all the columns."""
+    model = Model.of(options, is_comparison=is_comparison)
+    check_grouping(options)
+    parts = list_parts(data, argument="data")
+    model, tables = open_tables(model, parts)
+    given = data if isinstance(data, list | tuple) else [data]
+    paths = [path for path in given if isinstance(path, str | Path)] or [part.path for part in parts]
+    return Inputs(model, parts, source_name(paths), partial(_feed_of, model, parts, tables))
+
+
+def inputs_by_model(data: Any, options: Options) -> dict[str, Any] | None:
+    """Return each model's input by name, if `compare` was given several inputs and one model's columns."""
+    if len([*options.score, *options.prediction, *options.value, *(options.model or ())]) != 1:
+        return None
+    if isinstance(data, Mapping) and len(data) > 1:
+        return {str(name): given for name, given in data.items()}
+    if not isinstance(data, list | tuple) or len(data) < 2:
+        return None
+    if not all(isinstance(given, str | os.PathLike) for given in data):
+        raise InputError('Frames have no names.\nPass a dict with each model\'s, as in {"old": a, "new": b}.')
+    paths = [*map(path_for_messages, data)]
+    # Take the shortest form that tells all the files apart.
+    for name_of in (lambda path: without_extensions(path.name), lambda path: path.name, str):
+        if len(by_name := dict(zip(map(name_of, paths), data, strict=True))) == len(data):
+            return by_name
+    raise InputError("Two of the models' files have the same name.\nPass each once.")
 
 
 def total_bytes(parts: Sequence[Part]) -> int | None:
@@ -123,20 +181,27 @@ def one_or_list(columns: Sequence[str]) -> str | list[str] | None:
     return list(columns) if len(columns) > 1 else next(iter(columns), None)
 
 
-def _column_mapping(model: Model, schema: Schema) -> ColumnMapping:
+def output_argument(schema: Schema) -> str:
+    """Return the argument of `update` that takes a model's output."""
+    return next(filter(schema.takes, ("y_pred", "values")), "y_score")
+
+
+def columns_by_argument(model: Model, schema: Schema) -> dict[str, Any]:
+    """Return the columns that the options name for each argument of `update`, for `ColumnMapping`."""
     options = model.options
     by_model = {name: one_or_list(columns) for name, columns in model.compared.items()}
-    return ColumnMapping(
-        schema,
-        ids=options.id,
-        y_true=one_or_list(options.label),
-        **{
-            next(filter(schema.takes, ("y_pred", "values")), "y_score"): by_model
-            or one_or_list(model.outputs)
-        },
-        unit=options.unit,
-        sample_weight=options.weight,
-        query_id=options.query,
-        by=options.slice_columns or None,
-        time=options.time,
-    )
+    return {
+        "ids": options.id if schema.takes("ids") else None,
+        "y_true": one_or_list(options.label),
+        output_argument(schema): by_model or one_or_list(model.outputs),
+        "unit": options.unit,
+        "sample_weight": options.weight,
+        "query_id": options.query,
+        "by": options.slice_columns or None,
+        "time": options.time,
+    }
+
+
+def _feed_of(model: Model, parts: list[Part], tables: TableReader | None, schema: Schema) -> Feed:
+    mapping = ColumnMapping(schema, **columns_by_argument(model, schema))
+    return Feed(mapping, parts, model.read_options(), tables)

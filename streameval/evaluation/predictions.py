@@ -1,7 +1,6 @@
 """The run behind `evaluate` and `compare`: from files or a frame of predictions to `Results`."""
 
 import inspect
-from pathlib import Path
 from typing import Any
 
 from streameval.core.spec import Spec
@@ -11,7 +10,6 @@ from streameval.evaluation.loading import Progress
 from streameval.evaluation.model import Model
 from streameval.evaluation.options import Options, misuse
 from streameval.evaluators.mistakes import Mistakes
-from streameval.files.parts import list_parts
 from streameval.output.results import Results
 from streameval.registry.metrics import main_key
 from streameval.slicing.selection import overall_result
@@ -38,10 +36,27 @@ def evaluate_predictions(
         raise misuse("Missing option --label, the column of true labels.")
     if options.worst is not None and options.id is None:
         raise misuse("--worst needs --id, the column that names each row.")
-    model = Model.of(options, is_comparison=is_comparison)
-    loading.check_grouping(options)
-    parts = list_parts(data, argument="data")
-    model, tables = loading.open_tables(model, parts)
+    if options.label_id is not None and not options.labels:
+        raise misuse("--label-id needs --labels, the file that has that column.")
+    if not (options.labels or (is_comparison and loading.inputs_by_model(data, options))):
+        if is_comparison and options.id is not None:
+            raise misuse("In a comparison, --id needs --labels, or a file for each model.")
+        inputs = loading.open_one_table(data, options, is_comparison=is_comparison)
+        return _evaluate(inputs, options, progress, for_page=for_page, lists_worst=options.id is not None)
+    if options.id is None:
+        subject = "--labels needs" if options.labels else "A file for each model needs"
+        raise misuse(f"{subject} --id, the column that says which rows belong together.")
+    from streameval.evaluation.label_files import open_join  # This imports DuckDB.
+
+    with open_join(data, options, is_comparison=is_comparison) as inputs:
+        return _evaluate(inputs, options, progress, for_page=for_page, lists_worst=options.worst is not None)
+
+
+def _evaluate(
+    inputs: loading.Inputs, options: Options, progress: Progress, *, for_page: bool, lists_worst: bool
+) -> Results:
+    """Build the accumulators, check the remaining options against them, and read the rows."""
+    model, is_comparison = inputs.model, bool(inputs.model.compared)
     spec = loading.spec_of(model)
     conclusions.check_findings_options(options, spec)
     baseline = conclusions.open_baseline(options, spec)
@@ -52,17 +67,18 @@ def evaluate_predictions(
     if gate_needs_jackknife or (wants_findings and _findings_need_jackknife(spec, options)):
         spec = loading.spec_of(model.with_options(intervals=True))
     accumulator = spec.build()
-    conclusions.check_output_options(options, [part.path for part in parts])
+    conclusions.check_output_options(options, [part.path for part in inputs.parts])
     conclusions.check_requirements(options, overall_result(accumulator), is_comparison=is_comparison)
     decision_sections(accumulator, options)  # With no rows yet, this only checks the options.
     resampled = _page_spec(model, spec).build() if for_page and not spec.has_intervals else None
-    worst = _build_mistakes_accumulator(spec, options) if options.id is not None else None
+    worst = _build_mistakes_accumulator(spec, options) if lists_worst else None
 
     targets = [target for target in (accumulator, resampled, worst) if target is not None]
-    notes = loading.read_into(targets, model, parts, progress, tables)
+    notes = inputs.read_into(targets, progress)
 
-    source = loading.source_name(_paths_in(data) or [part.path for part in parts])
-    results = Results.of(accumulator, source=source, input_notes=notes, key=options.key, resampled=resampled)
+    results = Results.of(
+        accumulator, source=inputs.name, input_notes=notes, key=options.key, resampled=resampled
+    )
     results.sections = decision_sections(accumulator, options, worst)
     conclusions.add_findings(results, options, resampled if _findings_need_jackknife(spec, options) else None)
     return conclusions.conclude(results, options, baseline)
@@ -85,13 +101,8 @@ def _page_spec(model: Model, spec: Spec) -> Spec:
 
 def _build_mistakes_accumulator(spec: Spec, options: Options) -> Mistakes:
     if not (spec.kind and spec.kind.has_mistakes):
-        raise misuse("--id needs the scores of a two-class or multiclass model.")
+        flag = "--worst" if options.labels else "--id"
+        raise misuse(f"{flag} needs the scores of a two-class or multiclass model.")
     parameters = inspect.signature(Mistakes).parameters
     shared = {name: value for name, value in spec.settings.items() if name in parameters}
     return Mistakes(options.worst or _MISTAKES_PER_LABEL, **shared)
-
-
-def _paths_in(data: Any) -> list[Path | str]:
-    """Return the files and folders as the user named them, if `data` is a path or a list of paths."""
-    given = data if isinstance(data, list | tuple) else [data]
-    return [path for path in given if isinstance(path, str | Path)]

@@ -1,6 +1,7 @@
 """Reads the inputs whose columns have types already: Parquet, Arrow and npz files, and frames in memory."""
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, takewhile
@@ -171,7 +172,8 @@ def read_frame(path: Path, frame: Any, names: Sequence[str]) -> Iterator[Chunk]:
 def as_arrow_stream(frame: Any) -> pa.RecordBatchReader:
     """Return all the columns of a DuckDB result, or of any object that gives an Arrow stream."""
     if not hasattr(frame, "__arrow_c_stream__"):  # The result of a DuckDB connection's `execute`.
-        frame = (getattr(frame, "to_arrow_reader", None) or frame.fetch_record_batch)()
+        with warnings.catch_warnings(action="ignore"):  # DuckDB 2 warns that this way makes a copy.
+            frame = (getattr(frame, "to_arrow_reader", None) or frame.fetch_record_batch)()
     return pa.RecordBatchReader.from_stream(frame)
 
 

@@ -1,7 +1,7 @@
 """The `Chunk` of rows that the reader of every format yields, and how a reader finds columns by name."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -15,8 +15,13 @@ from streameval.files.cells import fold_text, strip_field
 from streameval.files.source import display_name
 
 T = TypeVar("T")
+U = TypeVar("U")
 Notes = dict[str, str]  # Sentences for the user on how the files were read. The key is the topic.
 _BLOCKS_AHEAD = 2
+
+
+class AbsentColumnError(InputError):
+    """A table has no column of some name."""
 
 
 class Chunk(NamedTuple):
@@ -59,7 +64,9 @@ def find_columns(
             if "," in name and all(matching_columns(part, header) for part in name.split(",")):
                 remedy = "Name each column on its own, with no commas."
             listed = show_all(header, 20) or "none"
-            raise InputError(f"{display_name(path)} has no column {show(name)}. It has {listed}.\n" + remedy)
+            raise AbsentColumnError(
+                f"{display_name(path)} has no column {show(name)}. It has {listed}.\n" + remedy
+            )
         if matches[0] in names_by_index:
             raise InputError(
                 f"In {display_name(path)}, {show(names_by_index[matches[0]])} and {show(name)} name the same "
@@ -69,9 +76,9 @@ def find_columns(
     return {name: index for index, name in names_by_index.items()}
 
 
-def parse_ahead(parse: Callable[[T], Chunk], blocks: Iterable[T]) -> Iterator[Chunk]:
-    """Yield each block's chunk, and parse the next blocks on another thread while the caller uses it."""
-    pending: deque[Future[Chunk]] = deque()
+def parse_ahead(parse: Callable[[T], U], blocks: Iterable[T]) -> Generator[U, None, None]:
+    """Yield each block's result, and parse the next blocks on another thread while the caller uses it."""
+    pending: deque[Future[U]] = deque()
     with ThreadPoolExecutor(1) as pool:
         for block in blocks:
             pending.append(pool.submit(parse, block))

@@ -223,6 +223,15 @@ def _duplicate_error(paths: list[Path], problem: str, others: Sequence[Part] = (
     )
 
 
+def without_extensions(name: str) -> str:
+    """Return a file's name without the extensions of its format and its compression.
+
+    >>> without_extensions("bert-v1.5.csv.gz")
+    'bert-v1.5'
+    """
+    return _EXTENSIONS.sub("", name) or name
+
+
 def _original_stem(path: Path) -> Path:
     """Return the path without its extensions, and without any suffix that marks a copy or a backup.
 

@@ -62,6 +62,10 @@ class TableReader:
                 return chunk
         return None
 
+    def first_chunk(self) -> Chunk | None:
+        """Return the first chunk of any input that can be read again, and keep no file open."""
+        return next((chunk for part in self.parts for chunk in self.reread(part)), None)
+
     def reread(self, part: Part) -> Iterator[Chunk]:
         """Yield an input's chunks without affecting `read` or the notes. A pipe gives none."""
         if part.can_repeat:
