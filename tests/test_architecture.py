@@ -11,7 +11,7 @@ import pytest
 import streameval as se
 from streameval.cli.commands import streameval as command
 from streameval.core.spec import Spec
-from streameval.evaluation.options import OPTIONS, flag_of
+from streameval.evaluation.options import OPTIONS, flag_of, options_of
 from tests.golden.recipes import RECIPES, cook
 
 PACKAGE = Path(se.__file__).parent
@@ -62,8 +62,9 @@ def test_every_flag_of_every_command_comes_from_its_one_declaration():
         for option in each.params
         if isinstance(option, click.Option)
     }
+    names = {name for option in OPTIONS.values() for name in option.commands}
     assert flags == {
-        (name, flag_of(key), option.help) for key, option in OPTIONS.items() for name in option.commands
+        (name, flag_of(key), option.help) for name in names for key, option in options_of(name).items()
     }
 
 

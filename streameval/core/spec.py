@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.registry.kinds import ModelKind, kind_of
-from streameval.registry.metrics import Metric, describe
+from streameval.registry.metrics import DELTA, Metric, describe
 
 
 class Wrapper(NamedTuple):
@@ -65,7 +65,12 @@ class Spec:
         >>> Spec(Mean(higher_is_better=False)).describe("p90").higher_is_better
         False
         """
-        metric, direction = describe(key), self.settings.get("higher_is_better")
+        member = str(key).removeprefix(DELTA).partition("/")[0]  # In a `Collection`, it has the settings.
+        evaluator = (
+            self.settings["members"].get(member) if isinstance(self.settings.get("members"), dict) else None
+        )
+        settings = settings_of(evaluator) if isinstance(evaluator, Accumulator) else self.settings
+        metric, direction = describe(key), settings.get("higher_is_better")
         if metric.has_direction_of_scores and isinstance(direction, bool):
             return replace(metric, higher_is_better=direction)
         return metric

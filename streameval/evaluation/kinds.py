@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from streameval._types import Label, Missing, ScoreType
+from streameval.evaluation import entity_kind  # noqa: F401  This registers --entities.
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.confusion_matrix import ConfusionMatrix
 from streameval.evaluators.distribution import ScoreDistribution

@@ -174,7 +174,8 @@ class Model:
         selected_by = kind.selected_by or flag_of(kind.name)
         accepted = {*parameters, *kind.ignores}
         unused = [name for name in _SETTINGS if parameter_of.get(name, name) not in accepted]
-        _refuse_if_given(self.options, unused, beside=selected_by)
+        for name in filter(self.options.is_given, unused):
+            raise misuse(f"{flag_of(name)} does not apply with {selected_by}.{_flag_needed_by(name)}")
         if len(self.outputs) > 1 and parameter_of["classes"] not in parameters:
             output_flag = "--score" if self.options.score else "--prediction"
             raise misuse(f"{selected_by} takes one {output_flag} column.")
@@ -287,6 +288,16 @@ def _refuse_beside_values(options: Options) -> None:
 def _output_option(options: Options) -> str:
     """Return the name of the option that gives the columns of the model's output."""
     return next(filter(options.is_given, ("value", "prediction")), "score")
+
+
+def _flag_needed_by(setting: str) -> str:
+    """Return a sentence such as " It needs --regression." if a setting is for one flag's kind of model alone."""
+    flags = [
+        kind.selected_by or flag_of(kind.name)
+        for kind in KINDS.values()
+        if setting in inspect.signature(kind.build or kind.evaluator).parameters
+    ]
+    return f" It needs {flags[0]}." if len(flags) == 1 and flags[0].startswith("--") else ""
 
 
 def _classes_parameter(kind: ModelKind) -> str:

@@ -117,7 +117,7 @@ def _feeds(
     feeds = []
     for kind in filter(paths.get, paths):
         mapping = _columns_for(layout, kind, columns)
-        if parts := list_parts(paths[kind], may_be_empty=True):
+        if parts := list_parts(paths[kind], may_be_empty=True, local_only=True):
             feeds.append((kind, mapping, Feed(mapping, parts, read_options)))
     return feeds
 

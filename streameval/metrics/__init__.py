@@ -22,3 +22,12 @@ register_headlines(
         *("mae", "rmse", "r2", "bias"),
     ],
 )
+register_headlines(
+    only_with="sentence_accuracy",  # A tagger's accuracy is mostly that of the tokens outside any entity.
+    main=["f1_micro"],
+    columns=[
+        *("count", "entities", "precision_micro", "recall_micro", "f1_micro", "f1_macro"),
+        *("accuracy", "sentence_accuracy"),
+    ],
+    cards=["f1_micro", "precision_micro", "recall_micro", "f1_macro", "sentence_accuracy"],
+)

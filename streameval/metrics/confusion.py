@@ -55,7 +55,8 @@ def _majority_class(report: Mapping[str, float], classes: Sequence[Mapping[str, 
     """Return the accuracy of a model that always predicts the commonest class."""
     if math.isfinite(prevalence := report.get("prevalence", math.nan)):
         return f"Flagging {'nothing' if prevalence < 0.5 else 'everything'}", max(prevalence, 1 - prevalence)
-    sizes = [of_class["support"] for of_class in classes]
+    # A tagger's classes count entities, and its accuracy counts tokens.
+    sizes = [] if "tokens" in report else [of_class["support"] for of_class in classes]
     return "Always guessing the commonest class", max(sizes) / sum(sizes) if sum(sizes) else math.nan
 
 

@@ -156,6 +156,8 @@ class Metric:
 METRICS: dict[str, Metric] = {}
 # The keys that lead in each place, in order of preference. See `register_headlines`.
 HEADLINES: dict[str, tuple[str, ...]] = {"main": (), "columns": (), "cards": ()}
+# For a key that only one kind of model reports, the headlines that replace those in such reports.
+_HEADLINES_BY_MARKER: dict[str, dict[str, tuple[str, ...]]] = {}
 
 
 def register_metrics(*metrics: Metric) -> None:
@@ -168,7 +170,11 @@ def register_metrics(*metrics: Metric) -> None:
 
 
 def register_headlines(
-    *, main: Iterable[str] = (), columns: Iterable[str] = (), cards: Iterable[str] = ()
+    *,
+    main: Iterable[str] = (),
+    columns: Iterable[str] = (),
+    cards: Iterable[str] = (),
+    only_with: str | None = None,
 ) -> None:
     """Say which keys lead when a report has them. Keys that were registered earlier come first.
 
@@ -176,9 +182,27 @@ def register_headlines(
         main: The candidates for the one key that findings, comparisons and charts use by default.
         columns: The columns of a table of slices, classes or windows.
         cards: The figures at the top of a page. The columns follow them.
+        only_with: A key, which must be among `columns`. In a report that has it, only these headlines apply.
     """
+    headlines = HEADLINES if only_with is None else _HEADLINES_BY_MARKER.setdefault(only_with, {})
     for place, keys in (("main", main), ("columns", columns), ("cards", cards)):
-        HEADLINES[place] += tuple(keys)
+        headlines[place] = (*headlines.get(place, ()), *keys)
+
+
+def _headlines(place: str, keys: Collection[str]) -> tuple[str, ...]:
+    """Return the keys that lead in one place, in order of preference, for a report that has these keys."""
+    marker = next((marker for marker in _HEADLINES_BY_MARKER if marker in keys), None)
+    return (HEADLINES if marker is None else _HEADLINES_BY_MARKER[marker])[place]
+
+
+def _main_keys_of_members(keys: Collection[str]) -> list[str]:
+    """Return the main key of each member of a `Collection`, such as `intent/accuracy`."""
+    by_member: dict[str, list[str]] = {}
+    for key in keys:
+        member, slash, name = str(key).partition("/")
+        if slash:
+            by_member.setdefault(member, []).append(name)
+    return [f"{member}/{main_key(names)}" for member, names in by_member.items()]
 
 
 @cache
@@ -205,6 +229,9 @@ def describe(key: str) -> Metric:
         return replace(change, scale=Scale.REAL)
     if name.startswith(ESTIMATED) and (base := describe(name.removeprefix(ESTIMATED))).is_registered:
         return base._derived(key, f"{base.title} (estimated)", base.meaning)
+    member, slash, member_key = name.rpartition("/")
+    if slash and (base := describe(member_key)).is_registered:  # A key of a `Collection`.
+        return replace(base, key=key, title=f"{base.title} of {member}", trivial_model=None)
     stem, _, average = name.rpartition("_")
     if average in _AVERAGES and (base := describe(stem)).is_registered:
         return replace(
@@ -232,7 +259,11 @@ def higher_is_better(key: str) -> bool | None:
     >>> [*map(higher_is_better, ["roc_auc", "val_log_loss", "neg_log_loss", "prevalence"])]
     [True, False, True, None]
     """
-    name = re.sub(r"^(.*/)?((train|val|valid|validation|eval|test)_)?", "", str(key))
+    *path, name = (
+        re.sub(r"^(train|val|valid|validation|eval|test)_", "", part) for part in str(key).split("/")
+    )
+    if len(path) == 1 and path[0].startswith(NEGATED):  # As in `neg_toxic/log_loss`, of a `Collection`.
+        name = NEGATED + name
     direction = describe(name.removeprefix(NEGATED)).higher_is_better
     return None if direction is None else direction != name.startswith(NEGATED)
 
@@ -248,24 +279,29 @@ def headline_keys(keys: Collection[str]) -> list[str]:
     Of a family such as `map_at_{}`, the report's last member is used, which has the largest cut-off.
     """
     chosen = []
-    for wanted in HEADLINES["columns"]:
+    for wanted in _headlines("columns", keys):
         if wanted in keys:
             chosen.append(wanted)
         elif wanted.endswith("{}"):
             family = re.compile(wanted.format(r"\d+"))
             chosen += [key for key in keys if family.fullmatch(str(key))][-1:]
+    if len(chosen) < 2:
+        chosen += _main_keys_of_members(keys)
     return (chosen if len(chosen) > 1 else list(keys))[:_MAX_COLUMNS]
 
 
 def card_keys(keys: Collection[str]) -> list[str]:
     """Return a report's keys in the order in which the top of a page shows them."""
-    ordered = dict.fromkeys([*(key for key in HEADLINES["cards"] if key in keys), *headline_keys(keys)])
+    ordered = dict.fromkeys(
+        [*(key for key in _headlines("cards", keys) if key in keys), *headline_keys(keys)]
+    )
     return [key for key in ordered if describe(key).scale is not Scale.SIZE]
 
 
 def main_key(keys: Collection[str]) -> str:
     """Return the one of a report's keys that findings, comparisons and charts use by default."""
-    return next((key for key in HEADLINES["main"] if key in keys), headline_keys(keys)[-1])
+    leading = [key for key in _headlines("main", keys) if key in keys] or _main_keys_of_members(keys)
+    return leading[0] if leading else headline_keys(keys)[-1]
 
 
 def class_key(keys: Collection[str]) -> str:

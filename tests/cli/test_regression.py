@@ -57,7 +57,7 @@ def test_a_judges_verdicts_may_be_true_and_false_with_some_missing(call):
         ("--value p w", "--value takes one column. For a column per model, use streameval compare."),
         ("--value p --label y", "--label does not apply with --value"),
         ("--value p --regression", "Pass either --value or --regression"),
-        ("--label y --score p --lower-is-better", "--lower-is-better does not apply"),
+        ("--label y --score p --lower-is-better", "for each row. It needs --value."),
         ("--regression --label y --score p --threshold 0.5", "--threshold does not apply with --regression"),
         ("--regression --label y --score y", "name the same column"),
         ("--regression --label name --score p", "line 2: column 'name' is 'ham', which is not a real number"),

@@ -52,13 +52,17 @@ TEMPLATES = {
 }
 
 
+def arguments_of(rows, columns):
+    """Return the arguments of `update` for some rows of the table."""
+    defaults = {"y_true": "label"} | ({} if "y_pred" in columns else {"y_score": "score"})
+    named = columns if "values" in columns else defaults | columns
+    return {argument: rows[names] for argument, names in named.items()}
+
+
 def in_one_process(template, columns):
     """Return the template's result for the whole table, computed in this process."""
-    named = {"y_true": "label"} | ({} if "y_pred" in columns else {"y_score": "score"}) | columns
-    if "values" in columns:
-        named = columns
-    accumulator, rows = template.fresh(), table()
-    accumulator.update(**{argument: rows[names] for argument, names in named.items()})
+    accumulator = template.fresh()
+    accumulator.update(**arguments_of(table(), columns))
     return accumulator.compute()
 
 

@@ -15,7 +15,7 @@ from torch.utils.data import DistributedSampler
 import streameval as se
 from streameval.integrations.torch import AllRanks, EvalSampler, OnDevice, sync
 from tests.checks import filled
-from tests.integrations.tables import TEMPLATES, table
+from tests.integrations.tables import TEMPLATES, arguments_of, table
 
 RESULTS = {"warnings": {}}
 
@@ -76,10 +76,9 @@ def main(folder):
     rank = dist.get_rank()
     rows = table()[slice(*[(0, 7), (7, 7), (7, 5000), (5000, 5100), (5100, None)][rank])]
     for name, (template, columns) in TEMPLATES.items():
-        named = {"y_true": "label"} | ({} if "y_pred" in columns else {"y_score": "score"}) | columns
         local = template.fresh()
         if len(rows):
-            local.update(**{argument: rows[names] for argument, names in named.items()})
+            local.update(**arguments_of(rows, columns))
         RESULTS[name] = record_sync(name, local), record_sync(name, local)
 
     unpadded = se.BinaryEvaluator()

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import streameval as se
 from streameval.integrations.on_device import OnDevice
 from tests import brute_force
+from tests.laws.entity_cases import ENTITY_CASES, collection_of, share
 from tests.laws.measurement_cases import MEASUREMENT_CASES
 from tests.laws.ranking_cases import RANKING_CASES
 from tests.laws.task import Task
@@ -104,6 +105,14 @@ YES_NO = hard(
     ["no", "yes"],
     lambda rows: brute_force.threshold_metrics([(y == "yes", p == "yes", w) for y, p, w in rows], 1),
 )
+ABSTAINING = Task(
+    st.tuples(st.sampled_from([0, 1, 2]), st.sampled_from([0, 1, 2, None])),
+    [(0, 0.5), (None, 0)],
+    lambda rows: {
+        "accuracy": share(sum(w for y, p, w in rows if y == p), sum(w for _, _, w in rows)),
+        "coverage": share(sum(w for _, p, w in rows if p is not None), sum(w for _, _, w in rows)),
+    },
+)
 
 CASES = {
     "evaluator": (se.BinaryEvaluator(), PROBABILITY),
@@ -166,6 +175,9 @@ CASES = {
     "resampled-matrix": (se.Resampled(se.ConfusionMatrix(), groups=3), ANIMALS),
     "compared": (Twice(se.LogLoss(), ["a", "b"], groups=2), PROBABILITY),
     "on-device": (OnDevice(se.BinaryEvaluator(max_bins=5)), PROBABILITY),
+    "matrix-abstaining": (se.ConfusionMatrix(missing="wrong"), ABSTAINING),
+    "collection": (collection_of(se.BinaryEvaluator(max_bins=5), se.LogLoss()), PROBABILITY),
+    **ENTITY_CASES,
     **RANKING_CASES,
     **MEASUREMENT_CASES,
 }

@@ -76,6 +76,10 @@ def results_of(accumulator):
     report = accumulator.compute()
     if hasattr(accumulator, "parts"):
         return Results(report, [], {key: results_of(part) for key, part in accumulator.parts().items()})
+    if "entities" in report:
+        return Results(
+            report, [np.array([[*of_type.values()] for of_type in accumulator.per_class().values()])], {}
+        )
     if "queries" in report:
         return Results(report, [np.array(accumulator.pr_curve())], {})
     model = [*models_of(accumulator).values()][-1]

@@ -131,12 +131,19 @@ def test_labels_stay_text(ax, plot):
     assert [name in svg for name in (r"$\bad{$", "_hidden", r"a\x1b\n")] == [True] * 3
 
 
-@pytest.mark.parametrize("name", [name for name in plots.__all__ if name != "differences"])
+@pytest.mark.parametrize(
+    "name", [name for name in plots.__all__ if name not in ("differences", "cumulative")]
+)
 @pytest.mark.parametrize("scores", [[], [7.0], [np.inf, -np.inf], [1e308, -1e308, 0, 1e-320]], ids=str)
 def test_few_and_extreme_rows_still_draw(ax, name, scores):
     rows = np.arange(len(scores))
     getattr(plots, name)(monitored(se.BinaryEvaluator(score_type="logit"), rows % 2, scores, rows), ax)
     assert ax.get_title().partition("\n")[0] in svg_of(ax)
+
+
+@pytest.mark.parametrize("values", [[], [7.0], [1e100, -1e100, 0], [0, 1e-320, 1e-320, 1e100]], ids=str)
+def test_few_and_extreme_values_still_draw(ax, values):
+    assert "Scores" in svg_of(plots.cumulative(filled(se.Mean(), values), ax))
 
 
 @pytest.mark.parametrize("name", [name for name in plots.__all__ if name != "differences"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ from streameval._text import show, show_all
 from streameval._types import Array
 from streameval.errors import InputError, bad_value, fault_of, message_of
 from streameval.inputs.column_names import column_names
+from streameval.inputs.members import arguments_by_member, errors_naming_member
 from streameval.inputs.queries import EXCLUDED, GRADES, QUERY
 from streameval.inputs.reader import Reader
-from streameval.inputs.rows import MARKS, POSITIONS, SKIPPED, TRUTH, WEIGHTS, Rows
-from streameval.inputs.schema import Argument, Role, Schema
+from streameval.inputs.rows import MARKS, POSITIONS, SKIPPED, TRUTH, WEIGHTS, Rows, plain_name
+from streameval.inputs.schema import MEMBERS, Argument, Role
 from streameval.inputs.units import UNIT, label_hashes, read_units
 
 _SHARED_COLUMNS = (TRUTH, WEIGHTS, MARKS, POSITIONS, GRADES, QUERY, EXCLUDED)  # All the models have the same.
@@ -23,7 +25,7 @@ class ModelColumn(NamedTuple):
     """The name of a column that belongs to one model, such as its predictions."""
 
     model: int
-    name: str
+    name: Hashable
 
 
 class SkippedColumn(NamedTuple):
@@ -34,17 +36,11 @@ class SkippedColumn(NamedTuple):
 
 def model_rows(model: int, rows: Rows) -> Rows:
     """Return the shared columns and one model's columns, as the template's reader would have given them."""
-    columns = {name: column for name, column in rows.columns.items() if name in _SHARED_COLUMNS}
+    columns = {name: column for name, column in rows.columns.items() if plain_name(name) in _SHARED_COLUMNS}
     for name, column in rows.columns.items():
         if type(name) is ModelColumn and name.model == model:
             columns[name.name] = column
     return Rows(columns, rows.size, rows.shape, rows.can_buffer)
-
-
-def model_argument(schema: Schema) -> str | None:
-    """Return the argument of `update` that holds a model's output: one with a usual name, or the second."""
-    names = list(schema.arguments)
-    return next((name for name in ("y_score", "y_pred", "values", *names[1:2]) if name in names), None)
 
 
 class JackknifeReader(Reader):
@@ -54,7 +50,7 @@ class JackknifeReader(Reader):
     """
 
     def __init__(self, inner: Reader, models: Sequence[str]) -> None:
-        self._inner, self._models, self._argument = inner, models, model_argument(inner.schema) or ""
+        self._inner, self._models, self._argument = inner, models, inner.schema.output_argument or ""
         self.schema = inner.schema.with_argument(
             UNIT,
             Argument(Role.UNIT, False),
@@ -93,6 +89,20 @@ class JackknifeReader(Reader):
         """Return each model's entry of a mapping, or its column of a data frame."""
         if not self._models:
             return [given]
+        return self._split_members(given) if argument == MEMBERS else self._split_output(argument, given)
+
+    def _split_members(self, given: Any) -> list[dict[str, Any]]:
+        """Return the batch of a `Collection` for each model. Each member's output has an entry for each."""
+        batches: list[dict[str, Any]] = [{} for _ in self._models]
+        for member, arguments in arguments_by_member(given, self.schema).items():
+            argument = self.schema.member(member).model_argument
+            with errors_naming_member(member):
+                outputs = self._split_output(argument, arguments.get(argument))
+            for batch, output in zip(batches, outputs, strict=True):
+                batch[member] = arguments | {argument: output}
+        return batches
+
+    def _split_output(self, argument: str, given: Any) -> list[Any]:
         names = list(given) if isinstance(given, Mapping) else column_names(given)
         remedy = f"Pass a dict or a data frame with one entry for each model: {show_all(self._models)}."
         if names is None:
@@ -111,6 +121,12 @@ class JackknifeReader(Reader):
     def read(self, call: tuple[list[Any], Any]) -> Rows:
         return self.read_models(self._inner.read, *call)
 
+    def read_lists(
+        self, relevant: Any, ranked: Any, sample_weight: Any, unit: Any = None, **named: Any
+    ) -> Rows:
+        read_model = partial(self._inner.read_lists, relevant, sample_weight=sample_weight, **named)
+        return self.read_models(read_model, self.split_by_model("ranked", ranked), unit)
+
     def read_models(self, read_model: Callable[[Any], Rows], calls: Sequence[Any], unit: Any) -> Rows:
         """Read each model's call, and put their columns side by side. A row that one skips, all skip."""
         columns: dict[Hashable, Any] = {}
@@ -118,11 +134,12 @@ class JackknifeReader(Reader):
             with self.errors_naming_model(model):
                 rows = read_model(call)
             for name, column in rows.columns.items():
-                if name not in _SHARED_COLUMNS:
+                if plain_name(name) not in _SHARED_COLUMNS:
                     columns[ModelColumn(model, name)] = column
-                elif name == MARKS:
-                    columns[MARKS] = column | columns.get(MARKS, np.uint8(0))
-                    columns[SkippedColumn(model)] = column & SKIPPED > 0
+                elif plain_name(name) == MARKS:
+                    columns[name] = column | columns.get(name, np.uint8(0))
+                    if name == MARKS:
+                        columns[SkippedColumn(model)] = column & SKIPPED > 0
                 else:
                     columns.setdefault(name, column)
         if unit is not None:
@@ -142,7 +159,8 @@ class JackknifeReader(Reader):
                 raise
             if (fault := fault_of(error)) is None:
                 raise InputError(f"For the model {show(self._models[model])}: " + message_of(error)) from None
-            if fault.argument in (self._argument, "ranked"):
+            schema = self.schema if fault.member is None else self.schema.member(fault.member)
+            if fault.argument in (schema.model_argument, "ranked"):
                 raise bad_value(fault._replace(key=self._models[model])) from None
             raise
 

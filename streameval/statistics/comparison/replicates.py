@@ -30,6 +30,7 @@ from streameval.statistics.comparison.jackknife import (
     jackknife_standard_error,
     uses_delong,
 )
+from streameval.statistics.comparison.members import joined_replicates, member_samples
 from streameval.statistics.comparison.quantiles import sample_quantiles
 from streameval.statistics.comparison.reader import model_rows
 from streameval.statistics.comparison.sample import MIN_RELIABLE_UNITS, JackknifeGroups, JackknifeSample
@@ -49,6 +50,19 @@ def replicates_by_pair(
     come from its task's `for_reading`, and `options` are the keyword arguments of the template's `compute`.
     """
     task: JackknifeGroups = engine_of(wrapper).task
+    by_member = {
+        name: replicates_by_pair(member, sample, options)
+        for name, member, sample in member_samples(wrapper, state)
+    }
+    if by_member:
+        reports = [group_accumulator(wrapper, total).compute(**options) for total in state.totals]
+        for model_numbers in task.pairs:
+            pairs = {name: next(member_pairs) for name, member_pairs in by_member.items()}
+            yield {
+                model: joined_replicates(reports[model], {name: pair[model] for name, pair in pairs.items()})
+                for model in model_numbers
+            }
+        return
     jackknife = _Jackknife(wrapper, task, state, options)
     models = [jackknife.from_running_groups(model) for model in range(len(state.totals))]
     for model_numbers, table in zip(task.pairs, state.distinct_rows, strict=True):

@@ -1,7 +1,6 @@
 """`Resampled` adds confidence intervals to any accumulator, and `Compared` compares models with it."""
 
 from collections.abc import Iterable, Set
-from functools import partial
 from typing import Any
 
 from streameval._text import show_all
@@ -11,18 +10,16 @@ from streameval.core.evaluator import Evaluator, engine_of, read_state
 from streameval.core.spec import Spec
 from streameval.core.task import Task
 from streameval.core.user_adapter import UserAccumulatorAdapter, task_of
-from streameval.core.wrapping import checked_template, group_accumulator
+from streameval.core.wrapping import WrappingEvaluator, checked_template, group_accumulator
 from streameval.errors import InputError
+from streameval.evaluators.collection import CollectionTask
 from streameval.evaluators.mistakes import MistakesTask
-from streameval.evaluators.ranking import RankingTask
 from streameval.inputs import settings
-from streameval.inputs.id_lists import read_lists
 from streameval.report import Report
 from streameval.slicing.selection import all_rows
 from streameval.statistics.comparison import sliced  # noqa: F401  This tells Sliced how to report a comparison.
 from streameval.statistics.comparison.differences import Comparison, add_skip_notes, compare_pairs
 from streameval.statistics.comparison.paired_tests import ModelPair
-from streameval.statistics.comparison.reader import model_argument
 from streameval.statistics.comparison.replicates import replicates_by_pair, single_model_replicates
 from streameval.statistics.comparison.sample import JackknifeGroups, NamedJackknifeGroups
 
@@ -58,7 +55,7 @@ def _check_group_count(groups: object) -> int:
     return count
 
 
-# `Resampled` and `Compared` share the next two functions as methods.
+# `Resampled` and `Compared` share the next function as a method.
 
 
 def _update(self: Evaluator, *batch: Any, unit: Any = None, **named: Any) -> None:
@@ -67,19 +64,7 @@ def _update(self: Evaluator, *batch: Any, unit: Any = None, **named: Any) -> Non
     engine.update(engine.reader.bind(batch, named | {"unit": unit}))
 
 
-def _update_lists(
-    self: Evaluator, relevant: Any, ranked: Any, sample_weight: Any = None, *, unit: Any = None
-) -> None:
-    """Add queries as lists of ids, as `RankingEvaluator.update_lists` does."""
-    task: JackknifeGroups = self._engine.task
-    if not isinstance(task.inner, RankingTask):
-        raise InputError("update_lists is for a template that is a plain RankingEvaluator.\nUse update.")
-    gain, depth = task.inner.conventions.gain, task.inner.conventions.depth
-    read_model = partial(read_lists, relevant, sample_weight=sample_weight, gain=gain, depth=depth)
-    self._engine.add(task.reader.read_models(read_model, task.reader.split_by_model("ranked", ranked), unit))
-
-
-class Resampled(Evaluator):
+class Resampled(WrappingEvaluator):
     """An accumulator that gives the template's report with a confidence interval for every key.
 
     >>> from streameval import BinaryEvaluator
@@ -101,7 +86,7 @@ class Resampled(Evaluator):
         template, inner = _check_template(template, "Resampled")
         super().__init__(JackknifeGroups(inner, _check_group_count(groups)), template=template)
 
-    update, update_lists = _update, _update_lists
+    update = _update
 
     def compute(self, level: float = 0.95, **named: Any) -> Report:
         """Return the template's report, with each key's `(low, high)` at this level in `.intervals`."""
@@ -114,7 +99,7 @@ class Resampled(Evaluator):
         return group_accumulator(self, read_state(self).totals[0])
 
 
-class Compared(Evaluator):
+class Compared(WrappingEvaluator):
     """An accumulator that compares several models on the same rows.
 
     Chance affects the models alike, so even a small difference can be clear.
@@ -144,11 +129,12 @@ class Compared(Evaluator):
         if not all(isinstance(name, str) for name in names) or not 2 <= len({*names}) == len(names):
             wanted = "a list of two or more distinct names, with the baseline first"
             raise settings.setting_error("models", models, wanted)
-        if model_argument(inner.schema) is None:
+        tasks = [*inner.inner.values()] if isinstance(inner, CollectionTask) else [inner]
+        if any(task.schema.output_argument is None for task in tasks):
             raise InputError(
                 "The template's update has no argument for a model's output.\nName one y_score or y_pred."
             )
-        if isinstance(inner, UserAccumulatorAdapter) and inner.schema.skips_missing:
+        if any(isinstance(task, UserAccumulatorAdapter) and task.schema.skips_missing for task in tasks):
             raise InputError(
                 "The template has its own update, so a row that one model lacks cannot be skipped for all.\n"
                 'Drop such rows first, and use missing="raise".'
@@ -156,7 +142,7 @@ class Compared(Evaluator):
         names = [*map(str.__str__, names)]  # A subclass, such as NumPy's string, becomes a plain str.
         super().__init__(NamedJackknifeGroups(inner, groups, names), template=template)
 
-    update, update_lists = _update, _update_lists
+    update = _update
 
     def compute(self, level: float = 0.95, **named: Any) -> Comparison:
         """Return each model's report with its intervals, in a mapping that has `difference(key, model)`."""

@@ -18,8 +18,7 @@ from streameval.core.task import Task
 from streameval.errors import InputError, MergeError, expect
 from streameval.formulas.ragged import is_run_start
 from streameval.inputs.queries import GRADES, QUERY
-from streameval.inputs.rows import MARKS, POSITIONS, PREDICTION, TRUTH, WEIGHTS, Categorical, Rows
-from streameval.inputs.schema import Role
+from streameval.inputs.rows import POSITIONS, PREDICTION, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.inputs.units import UNIT, all_or_no_units
 from streameval.statistics.comparison import group_assignment
 from streameval.statistics.comparison.disagreements import Disagreements
@@ -146,26 +145,12 @@ class JackknifeGroups(Task[JackknifeSample]):
             step = self.inner.buffer_limit(totals[0], None) // (2 * rows.row_bytes)
         step = max(step, 1)
         for start in range(0, rows.size, step):
-            chunk = _rows_with_weight(rows if step >= rows.size else rows[start : start + step])
+            chunk = (rows if step >= rows.size else rows[start : start + step]).with_weight()
             if chunk.size:
-                state = state._replace(class_counts=state.class_counts + self._class_counts(chunk))
+                class_counts = self.inner.class_counts(model_rows(0, chunk))
+                state = state._replace(class_counts=state.class_counts + class_counts)
                 state = self._keep_or_group(state, chunk)
         return state
-
-    def _class_counts(self, rows: Rows) -> Counter[Label]:
-        """Count the rows of each true class. The count is empty if `y_true` does not hold labels."""
-        truth = rows.columns.get(TRUTH)
-        if truth is None or not self.schema.takes("y_true") or self.schema.role("y_true") is not Role.LABEL:
-            return Counter()
-        # A unary plus drops a Counter's zeros.
-        if type(truth) is Categorical:
-            return +Counter(dict(zip(truth.values, np.bincount(truth.codes).tolist(), strict=False)))
-        if truth.dtype == bool and truth.ndim == 1:
-            positives = int(np.count_nonzero(truth))
-            counts = [len(truth) - positives, positives]
-        else:
-            counts = (np.bincount(truth) if truth.ndim == 1 else (truth == 1).sum(axis=0)).tolist()
-        return +Counter[Label](dict(enumerate(counts)))
 
     def _keep_or_group(self, state: JackknifeSample, rows: Rows) -> JackknifeSample:
         """Add rows to the kept ones if all are still few and independent, and otherwise to the groups."""
@@ -364,22 +349,10 @@ def without_jackknife_groups(table: Table) -> Table:
     return StateTable.of(table.task.inner, table.sort_keys, totals)
 
 
-def _rows_with_weight(rows: Rows) -> Rows:
-    """Return the rows that count and have a positive weight."""
-    if not rows.can_buffer:  # Only the template can judge whole queries, or the rows of a user's accumulator.
-        return rows
-    is_used, weights = rows.kept_mask(), rows.columns.get(WEIGHTS)
-    if weights is not None:
-        is_used = weights > 0 if is_used is None else is_used & (weights > 0)
-    rows = rows.without([MARKS, POSITIONS])
-    return rows if is_used is None or is_used.all() else rows[is_used.nonzero()[0]]
-
-
 def _scores_to_keep(rows: Rows) -> float:
     """Return how many scores one model has in these rows, or infinity if such rows cannot be kept."""
-    if not rows.can_buffer:
+    if not rows.can_buffer or (scores := rows.columns.get(ModelColumn(0, PREDICTION))) is None:
         return np.inf
-    scores = rows.columns[ModelColumn(0, PREDICTION)]
     return len(scores) if type(scores) is Categorical else int(scores.size)
 
 
