@@ -16,6 +16,7 @@ from bench import (
     gate,
     growth,
     intervals,
+    joining,
     monitor,
     monitoring,
     multiclass,
@@ -46,6 +47,7 @@ GROUPS = {
     "monitor": monitor.all_rows,
     "alerts": alerts.all_rows,
     "command": command.all_rows,
+    "join": joining.all_rows,
     "growth": growth.all_rows,
     "scale": scale.all_rows,
     "spark": scale.spark,
@@ -63,6 +65,8 @@ PACKAGES = (
     "pandas",
     "pyarrow",
     "pyspark",
+    "duckdb",
+    "seqeval",
 )
 
 if __name__ == "__main__":  # The simulation's workers import this module.

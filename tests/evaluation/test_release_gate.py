@@ -266,3 +266,14 @@ def test_a_mean_of_scores_is_held_to_its_baseline_by_welch_s_test():
     assert (checks[0].details["low"], checks[0].details["high"]) == pytest.approx(interval, abs=0.01)
     with pytest.raises(se.InputError, match="higher_is_better is False there"):
         se.evaluate(new, value="ms", baseline=before)
+
+
+def test_a_member_of_a_collection_is_named_with_its_key(tmp_path):
+    for name, rows in (("old", BEFORE), ("new", BROKEN)):
+        sliced = se.Sliced(se.Collection({"click": se.BinaryEvaluator()}))
+        sliced.update({"click": (rows.y, rows.p)}, by={"country": rows.country})
+        sliced.save(tmp_path / name)
+    requirements = "click/roc_auc>0.7", "country/*/click/count>900", "country/*/click/count>1001"
+    flags = [word for requirement in requirements for word in ("--require", requirement)]
+    output = json.loads(invoke("merge", tmp_path / "new", *flags, "--json", status=1).stdout)
+    assert [entry["passed"] for entry in output["requirements"]] == [True, True, False]
