@@ -291,7 +291,7 @@ def _output_option(options: Options) -> str:
 
 
 def _flag_needed_by(setting: str) -> str:
-    """Return a sentence such as " It needs --regression." if a setting is for one flag's kind of model alone."""
+    """Return a sentence such as " It needs --regression." if only one kind of model takes a setting."""
     flags = [
         kind.selected_by or flag_of(kind.name)
         for kind in KINDS.values()

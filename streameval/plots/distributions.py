@@ -107,7 +107,7 @@ def cumulative(accumulator: Accumulator, ax: Axes = None, *, label: str | None =
     ax.step(values, np.append(0, shares[steps]), where="post", label=legend_entry(label))
     median = distribution.median().value
     if values[0] >= 0 and values[-1] > _LOG_SCALE_RATIO * median > 0:
-        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(median)))
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(max(median, values[-1] / 1e12))))
     add_legend(ax, "lower right")
     return ax
 

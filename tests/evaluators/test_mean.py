@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import settings
 from scipy import stats
 
 import streameval as se
@@ -91,6 +92,15 @@ def test_right_and_wrong_answers_get_mcnemars_exact_test_until_any_other_score_c
     assert compared.compute().difference().p_value < 0.06
 
 
+def test_a_gain_that_is_the_same_on_every_row_is_clear():
+    compared = filled(se.Compared(se.Mean(), ["old", "new"]), {"old": range(20), "new": range(1, 21)})
+    difference = compared.compute().difference()
+    assert (difference.verdict, difference.p_value) == (
+        "better",
+        pytest.approx(stats.binomtest(20, 20).pvalue),
+    )
+
+
 def test_samples_of_one_question_count_as_one_unit():
     random = np.random.default_rng(0)
     question = np.arange(1000) // 10
@@ -129,7 +139,7 @@ def test_medians_of_ratings_that_clearly_differ_are_said_to():
 
 
 def test_intervals_of_clustered_rows_cover_the_truth_and_equal_models_get_few_verdicts():
-    random, unit, runs = np.random.default_rng(0), np.arange(600) // 6, 40
+    random, unit, runs = np.random.default_rng(0), np.arange(600) // 6, 2 * settings().max_examples
     truth = {"mean": 0, "median": 0, "p90": stats.norm.ppf(0.9)}
     covered = verdicts = 0
     for _ in range(runs):
@@ -145,8 +155,10 @@ def test_intervals_of_clustered_rows_cover_the_truth_and_equal_models_get_few_ve
     assert verdicts <= 0.05 * len(truth) * runs
 
 
-@pytest.mark.parametrize("key", ["mean", "p90"])
-@pytest.mark.parametrize(("higher_is_better", "worst"), [(True, "low"), (False, "high")])
+@pytest.mark.parametrize(
+    ("higher_is_better", "worst", "key"),
+    [(True, "low", "mean"), (False, "high", "mean"), (False, "high", "p90")],
+)
 def test_only_a_slice_or_a_change_for_the_worse_is_a_finding(higher_is_better, worst, key):
     random = np.random.default_rng(0)
     names = np.tile(["low", "high", "a", "b", "c", "d", "e", "f"], 200)

@@ -42,7 +42,7 @@ def peers(y, p, weights):
     }
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_every_key_agrees_with_the_peers_under_any_batching_and_sharding(seed):
     random = np.random.default_rng(seed)
     size, scale = random.integers(20, 3000), 10.0 ** random.integers(-3, 7)

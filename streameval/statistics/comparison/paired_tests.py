@@ -6,11 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streameval.formulas.arithmetic import ROUNDING_TOLERANCE
 from streameval.formulas.significance import critical_value, mcnemar_interval, mcnemar_p, two_sided_p
 from streameval.registry.metrics import describe
 from streameval.statistics.comparison.closed_forms import binomial_trials
 from streameval.statistics.comparison.disagreements import Disagreements
-from streameval.statistics.comparison.jackknife import Interval, Replicates, StandardError, is_biased
+from streameval.statistics.comparison.jackknife import (
+    Interval,
+    Replicates,
+    StandardError,
+    is_biased,
+    uses_student,
+)
 
 _FEW_DISAGREEMENTS = 20  # Winning more rows than this gives a p-value below any usual alpha.
 
@@ -54,6 +61,11 @@ class ModelPair(NamedTuple):
             could_differ = baseline.standard_error(key).value > 0 or challenger.has_same_values_as(baseline)
             if error.value == difference == 0 and could_differ:
                 return _NO_DIFFERENCE
+            # A mean that moved alike in every group has no t statistic, but the sign test applies.
+            if error.value == 0 and difference and uses_student(key):
+                p_value = mcnemar_p(int(error.degrees_of_freedom) + 1, 0)
+                if p_value < alpha and abs(difference) > ROUNDING_TOLERANCE * abs(baseline.report[key]):
+                    return PairedTestResult(difference, difference, p_value)
             return self._overlap_test(key, alpha)
         error = self._raised_for_few_disagreements(key, difference, error)
         # The difference is lowest where the challenger is at its low bound and the baseline at its high one.

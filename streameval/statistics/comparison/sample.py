@@ -218,7 +218,8 @@ class JackknifeGroups(Task[JackknifeSample]):
         baseline = self.inner.row_correctness(model_rows(0, rows)) if any(state.disagreements) else None
         if baseline is None:
             return (None,) * len(self.pairs)
-        updated, units = [], rows.columns.get(UNIT)
+        units = rows.columns.get(UNIT)
+        updated: list[Disagreements | None] = []
         for model, so_far in enumerate(state.disagreements, 1):
             challenger = self.inner.row_correctness(model_rows(model, rows))
             if so_far is None or challenger is None:
