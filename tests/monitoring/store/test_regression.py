@@ -1,6 +1,7 @@
 """A monitor of a regression, whose labels are joined by id, and one of scores for each example."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -115,11 +116,11 @@ def test_the_service_takes_a_regressions_rows_and_shows_them(tmp_path):
     se.Monitor.create(tmp_path / "m.db", se.RegressionEvaluator(), by=["g"], step="1d").close()
     predictions = {"ids": rows.id.tolist(), "scores": rows.p.tolist(), "time": rows.ts.tolist()}
     with serving(tmp_path / "m.db", "--reference=1d") as (address, _):
-        assert ask(address + "predictions", predictions | {"by": {"g": rows.g.tolist()}})[0] == 200
-        assert ask(address + "labels", {"ids": rows.id.tolist(), "labels": rows.y.tolist()})[0] == 200
+        assert ask(address + "/predictions", predictions | {"by": {"g": rows.g.tolist()}})[0] == 200
+        assert ask(address + "/labels", {"ids": rows.id.tolist(), "labels": rows.y.tolist()})[0] == 200
         status, refusal = ask(
-            address + "predictions", {"ids": [1], "scores": ["x"], "time": 0, "by": {"g": "a"}}
+            address + "/predictions", {"ids": [1], "scores": ["x"], "time": 0, "by": {"g": "a"}}
         )
         assert (status, refusal["field"], refusal["row"]) == (400, "scores", 0)
         assert f"{mean_absolute_error(rows.y, rows.p):.3f}" in ask(address)[1]
-        assert 'metric="mae"' in ask(address + "metrics")[1]
+        assert re.search(r'(?m)^streameval_\w*mae\{.*"b".*\} \d', ask(address + "/metrics")[1])
