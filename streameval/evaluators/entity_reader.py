@@ -11,8 +11,7 @@ from streameval._sentences import Sentence, Setting
 from streameval._text import join_with_and, pluralize, show_all
 from streameval._types import Array, Mask, MissingOrWrong
 from streameval.errors import Fault, InputError, bad_value
-from streameval.formulas.entities import OUTSIDE, PREFIXES, SCHEMES, Tags, match_entities
-from streameval.formulas.ragged import prefix_sums
+from streameval.formulas.entities import OUTSIDE, PREFIXES, SCHEMES, match_entities, tag_code
 from streameval.inputs.batch import Column, Explanation, RowFilter
 from streameval.inputs.calls import PackedCall
 from streameval.inputs.labels import PADDING, as_label
@@ -26,6 +25,7 @@ from streameval.summaries.entities import ENTITIES, SentenceEntities
 _TAG = re.compile(rf"O|([{PREFIXES[1:]}])(?:-(\S.*))?")
 _SECOND_TAG = re.compile(rf"[\s,;|](O|[{PREFIXES[1:]}]-\S+)([\s,;|]|$)")
 _NO_TYPE = "_"  # The type of a bare B or I, as seqeval names it.
+_BAD_CODE, _PADDING_CODE = -1, -2  # These stand in for the code of a tag.
 _CLASSES = Setting("classes", ...)
 
 
@@ -64,7 +64,9 @@ class _Side(NamedTuple):
 
     def sentences(self) -> Column:
         """Return a column with an entry for each sentence, by which an error names a missing one."""
-        return Column(self.name, np.full(() if self.lists.is_single else len(self.lists), None))
+        column = Column(self.name, np.zeros(() if self.lists.is_single else len(self.lists), bool))
+        column.values = np.full(len(self.lists), None)
+        return column
 
 
 class EntityReader(Reader):
@@ -116,42 +118,47 @@ class EntityReader(Reader):
         """Return each sentence's number of tokens and of right tags, and the outcomes of its entities."""
         _require_same_lengths(true.lists, predicted.lists)
         lengths = true.lists.token_counts
-        is_real = np.array([as_label(tag) != PADDING for tag in true.lists.tags.values], bool)
-        is_real = is_real.take(true.lists.tags.codes)
-        has_prediction = (predicted.lists.lengths != NO_LIST).repeat(lengths)
         type_numbers = {"": OUTSIDE}
-        true_tags = self._parse(true, is_real, type_numbers)
-        predicted_tags = given = self._parse(predicted, is_real[has_prediction], type_numbers)
-        if not has_prediction.all():  # A sentence without a prediction has no predicted entities.
-            predicted_tags = Tags(*map(np.zeros_like, true_tags))
-            for column, values in zip(predicted_tags, given, strict=True):
-                column[has_prediction[is_real]] = values
+        true_tags, predicted_tags = (self._encode(side.lists, type_numbers) for side in (true, predicted))
+        is_real = true_tags != _PADDING_CODE
+        self._refuse_bad_tags(true, true_tags == _BAD_CODE)
+        if len(predicted_tags) == len(true_tags):
+            self._refuse_bad_tags(predicted, (predicted_tags < 0) & is_real)
+        else:  # A sentence without a prediction has no predicted entities.
+            has_prediction = (predicted.lists.lengths != NO_LIST).repeat(lengths)
+            self._refuse_bad_tags(predicted, (predicted_tags < 0) & is_real[has_prediction])
+            given, predicted_tags = predicted_tags, np.full_like(true_tags, OUTSIDE)
+            predicted_tags[has_prediction] = given
         if not is_real.all():
-            lengths = _count_by_sentence(is_real, lengths)
-        is_right = (true_tags.prefixes == predicted_tags.prefixes) & (true_tags.types == predicted_tags.types)
+            lengths = lengths - _count_by_sentence(~is_real, lengths)
+            true_tags, predicted_tags = true_tags[is_real], predicted_tags[is_real]
         outcomes = match_entities(true_tags, predicted_tags, lengths, SCHEMES[self._scheme])
         entities = SentenceEntities.of(outcomes, [*type_numbers], len(lengths))
-        return lengths, _count_by_sentence(is_right, lengths), entities
+        return lengths, lengths - _count_by_sentence(true_tags != predicted_tags, lengths), entities
 
-    def _parse(self, side: _Side, is_real: Mask, type_numbers: dict[str, int]) -> Tags:
-        """Return the tags of the tokens that are not padding, or raise. New types join `type_numbers`."""
-        values, codes = side.lists.tags.values, side.lists.tags.codes
-        parsed = [*map(self._parse_value, values)]
-        is_bad = np.array([isinstance(tag, Explanation) for tag in parsed], bool)
-        if is_bad.any() and (is_refused := is_bad.take(codes) & is_real).any():
-            token = int(is_refused.argmax())
-            problem, remedy = parsed[codes[token]]
+    def _encode(self, lists: TagLists, type_numbers: dict[str, int]) -> Array:
+        """Return each token's `tag_code`, or a negative one for no tag. New types join `type_numbers`."""
+        codes = []
+        for value in lists.tags.values:
+            if isinstance(tag := self._parse_value(value), ParsedTag):
+                codes.append(tag_code(tag.prefix, type_numbers.setdefault(tag.type, len(type_numbers))))
+            else:
+                codes.append(_PADDING_CODE if as_label(value) == PADDING else _BAD_CODE)
+        return np.array(codes, np.int32).take(lists.tags.codes)
+
+    def _refuse_bad_tags(self, side: _Side, is_bad: Mask) -> None:
+        """Raise for the first token for which the mask is true, if there is one."""
+        if is_bad.any():
+            token = int(is_bad.argmax())
+            value = side.lists.tags.values[side.lists.tags.codes[token]]
             raise bad_value(
-                Fault(side.name, side.lists.position(token), problem, remedy, value=values[codes[token]])
+                Fault(side.name, side.lists.position(token), *self._parse_value(value), value=value)
             )
-        tags = [tag if isinstance(tag, ParsedTag) else ParsedTag("O", "") for tag in parsed]
-        prefixes = np.array([PREFIXES.index(tag.prefix) for tag in tags], np.uint8)
-        types = np.array([type_numbers.setdefault(tag.type, len(type_numbers)) for tag in tags], np.int32)
-        real_codes = codes if is_real.all() else codes[is_real]
-        return Tags(prefixes.take(real_codes), types.take(real_codes))
 
     def _parse_value(self, value: object) -> ParsedTag | Explanation:
         """Return the tag that a text or a number stands for, or explain why it stands for none."""
+        if type(value) is str and self._classes is None:  # This shortcut is for speed.
+            return parse_tag(value, self._scheme)
         label, classes = as_label(value), self._classes
         if label is None or isinstance(value, bool):
             remedy = "Pass one tag or tag number for each token. For a score for each tag, pass their argmax."
@@ -188,4 +195,4 @@ def _require_same_lengths(true: TagLists, predicted: TagLists) -> None:
 
 def _count_by_sentence(mask: Mask, lengths: Array) -> Array:
     """Return for how many tokens of each sentence the mask is true."""
-    return np.diff(prefix_sums(mask)[prefix_sums(lengths)])
+    return np.bincount(lengths.cumsum().searchsorted(mask.nonzero()[0], "right"), minlength=len(lengths))

@@ -1,6 +1,7 @@
 """Finds the entities in sequences of tags such as B-PER, I-PER and O, and matches true with predicted ones.
 
 All sentences lie end to end in flat arrays. A tag is a *prefix*, such as B, and a *type*, such as PER.
+It is encoded as one integer by `tag_code`.
 """
 
 from functools import cache
@@ -9,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streameval._types import Array, Mask
+from streameval._types import Array
 from streameval.formulas.ragged import prefix_sums
 
 PREFIXES = "OBIESLU"  # A prefix is numbered by its position here.
-OUTSIDE = 0  # The number of the prefix O, and of its type.
+OUTSIDE = 0  # The number of the prefix O and of its type, and so its code too.
+_PREFIX_BITS = 3
+_STARTS, _BREAKS, _ENDS = 1, 2, 4  # The flags of a pair of neighbouring tags.
 TRUE_POSITIVE, FALSE_POSITIVE, FALSE_NEGATIVE = range(3)
 
 
@@ -48,13 +51,6 @@ SCHEMES: dict[str | None, Scheme] = {
 }
 
 
-class Tags(NamedTuple):
-    """The numbers of each token's prefix and type."""
-
-    prefixes: Array
-    types: Array
-
-
 class Spans(NamedTuple):
     """Entities in order, each as the positions of its first token and of the one after its last."""
 
@@ -71,67 +67,78 @@ class Outcomes(NamedTuple):
     outcomes: Array  # `TRUE_POSITIVE`, `FALSE_POSITIVE` or `FALSE_NEGATIVE`.
 
 
-def match_entities(true: Tags, predicted: Tags, lengths: Array, scheme: Scheme) -> Outcomes:
-    """Return the outcome of every true or predicted entity, in sentences of these lengths.
+def tag_code(prefix: str, type_number: int) -> int:
+    """Return the integer that stands for a tag."""
+    return type_number << _PREFIX_BITS | PREFIXES.index(prefix)
+
+
+def match_entities(true: Array, predicted: Array, lengths: Array, scheme: Scheme) -> Outcomes:
+    """Return the outcome of every true or predicted entity, given the tags of sentences of these lengths.
 
     A predicted entity is right if a true one has the same first token, last token and type.
 
-    >>> true = Tags(prefixes=np.array([1, 2, 1]), types=np.array([1, 1, 2]))  # B-1 I-1 B-2
-    >>> predicted = Tags(prefixes=np.array([1, 0, 1]), types=np.array([1, 0, 2]))  # B-1 O B-2
+    >>> true = np.array([tag_code("B", 1), tag_code("I", 1), tag_code("B", 2)])
+    >>> predicted = np.array([tag_code("B", 1), OUTSIDE, tag_code("B", 2)])
     >>> match_entities(true, predicted, np.array([3]), SCHEMES[None]).outcomes.tolist()
-    [2, 0, 1]
+    [2, 1, 0]
     """
     # One O goes before each sentence and after the last, so that no entity runs into the next sentence.
     gaps = prefix_sums(lengths + 1)
     is_token = np.ones(gaps[-1] + 1, bool)
     is_token[gaps] = False
-    true_spans, predicted_spans = (_find_spans(_spread(tags, is_token), scheme) for tags in (true, predicted))
-    is_found, is_right = _are_among(true_spans, predicted_spans), _are_among(predicted_spans, true_spans)
-    starts = np.concatenate([true_spans.starts, predicted_spans.starts[~is_right]])
-    types = np.concatenate([true_spans.types, predicted_spans.types[~is_right]])
+    # Both sides lie end to end too, which halves the fixed cost of finding their entities.
+    tags = np.zeros((2, len(is_token)), true.dtype)
+    tags[0][is_token], tags[1][is_token] = true, predicted
+    starts, stops, types = _find_spans(tags.ravel(), scheme)
+    count = starts.searchsorted(len(is_token))
+    true_spans = Spans(starts[:count], stops[:count], types[:count])
+    predicted_spans = Spans(starts[count:] - len(is_token), stops[count:] - len(is_token), types[count:])
+    found, right = _equal_spans(true_spans, predicted_spans)
+    is_invented = np.ones(len(predicted_spans.starts), bool)
+    is_invented[right] = False
+    starts = np.concatenate([true_spans.starts, predicted_spans.starts[is_invented]])
+    types = np.concatenate([true_spans.types, predicted_spans.types[is_invented]])
     outcomes = np.full(len(starts), FALSE_POSITIVE)
-    outcomes[: len(is_found)] = np.where(is_found, TRUE_POSITIVE, FALSE_NEGATIVE)
-    sentences = gaps.searchsorted(starts) - 1
-    order = sentences.argsort(kind="stable")
-    return Outcomes(sentences[order], types[order], outcomes[order])
+    outcomes[: len(true_spans.starts)] = FALSE_NEGATIVE
+    outcomes[found] = TRUE_POSITIVE
+    order = starts.argsort(kind="stable")
+    return Outcomes(gaps.searchsorted(starts[order]) - 1, types[order], outcomes[order])
 
 
-def _spread(tags: Tags, is_token: Mask) -> Tags:
-    """Return the tags at the positions where the mask is true, with O at all the others."""
-    spread = Tags(np.zeros(len(is_token), np.uint8), np.zeros(len(is_token), tags.types.dtype))
-    spread.prefixes[is_token], spread.types[is_token] = tags
-    return spread
-
-
-def _find_spans(tags: Tags, scheme: Scheme) -> Spans:
+def _find_spans(tags: Array, scheme: Scheme) -> Spans:
     """Return the entities in tags that begin and end with O."""
-    # Entry i of `pairs` describes the tags i and i + 1.
-    pairs = 2 * (tags.prefixes[:-1] * len(PREFIXES) + tags.prefixes[1:]) + (tags.types[:-1] == tags.types[1:])
-    starts = np.flatnonzero(_matches(scheme.starts).take(pairs))
-    breaks = np.flatnonzero(~_matches(scheme.continues).take(pairs))
-    stops = breaks[breaks.searchsorted(starts, "right")]
-    is_entity = _matches(scheme.ends).take(pairs[stops])
+    # Most tags are O, and only a pair with another tag in it matters. Pair i is the tags i and i + 1.
+    pairs = ((tags[:-1] | tags[1:]) != OUTSIDE).nonzero()[0]
+    first, second, prefix_mask = tags.take(pairs), tags[1:].take(pairs), (1 << _PREFIX_BITS) - 1
+    has_same_type = (first ^ second) <= prefix_mask
+    prefixes = (first & prefix_mask) << _PREFIX_BITS | second & prefix_mask
+    flags = _flag_table(scheme).take(prefixes << 1 | has_same_type)
+    starts, is_break = (flags & _STARTS > 0).nonzero()[0], flags & _BREAKS > 0
+    stops = is_break.nonzero()[0].take(is_break.cumsum().take(starts))  # The first break after each start.
+    is_entity = flags.take(stops) & _ENDS > 0
     is_entity[1:] &= stops[1:] != stops[:-1]  # Of the tags in one run that could begin it, the first does.
-    return Spans(starts[is_entity] + 1, stops[is_entity] + 1, tags.types[starts[is_entity] + 1])
+    starts, stops = starts[is_entity], stops[is_entity]
+    return Spans(pairs.take(starts) + 1, pairs.take(stops) + 1, second.take(starts) >> _PREFIX_BITS)
 
 
 @cache
-def _matches(patterns: str) -> Mask:
-    """Return whether any pattern fits, for each first prefix, second prefix and sameness of types in turn."""
-    table = np.zeros((len(PREFIXES), len(PREFIXES), 2), bool)
-    for pattern in patterns.replace("*", PREFIXES).split():
-        (sign,) = set(pattern) - set(PREFIXES)
-        sameness = {"!": [0], "=": [1], "~": [0, 1]}[sign]
-        for first, second in product(*pattern.split(sign)):
-            table[PREFIXES.index(first), PREFIXES.index(second), sameness] = True
-    return table.ravel()
+def _flag_table(scheme: Scheme) -> Array:
+    """Return the flags of a pair of tags, by first prefix, second prefix and sameness of types."""
+    table = np.zeros((1 << _PREFIX_BITS, 1 << _PREFIX_BITS, 2), np.uint8)
+    for flag, patterns in ((_STARTS, scheme.starts), (_BREAKS, scheme.continues), (_ENDS, scheme.ends)):
+        for pattern in patterns.replace("*", PREFIXES).split():
+            (sign,) = set(pattern) - set(PREFIXES)
+            sameness = {"!": [0], "=": [1], "~": [0, 1]}[sign]
+            for first, second in product(*pattern.split(sign)):
+                table[PREFIXES.index(first), PREFIXES.index(second), sameness] |= flag
+    return table.ravel() ^ np.uint8(_BREAKS)  # A run breaks wherever it does not continue.
 
 
-def _are_among(spans: Spans, others: Spans) -> Mask:
-    """Return which entities are also among the others."""
-    if not len(others.starts):
-        return np.zeros(len(spans.starts), bool)
-    nearest = others.starts.searchsorted(spans.starts).clip(max=len(others.starts) - 1)
-    return np.asarray(
-        np.all([ours == theirs[nearest] for ours, theirs in zip(spans, others, strict=True)], 0)
-    )
+def _equal_spans(ours: Spans, theirs: Spans) -> tuple[Array, Array]:
+    """Return the indexes, among ours and among theirs, of the entities that both have."""
+    if not len(theirs.starts):
+        return theirs.starts, theirs.starts
+    nearest = np.minimum(theirs.starts.searchsorted(ours.starts), len(theirs.starts) - 1)
+    starts, stops, types = (column.take(nearest) for column in theirs)
+    equal = ((starts == ours.starts) & (stops == ours.stops) & (types == ours.types)).nonzero()[0]
+    return equal, nearest.take(equal)

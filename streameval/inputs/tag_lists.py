@@ -1,8 +1,11 @@
 """`TagLists`: a list of tags for each sentence, from any container."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
-from itertools import chain
+from functools import reduce
+from itertools import count
+from operator import iconcat
 from typing import Any
 
 import numpy as np
@@ -71,7 +74,7 @@ class TagLists:
             ]
             lengths = np.array([NO_LIST if tags is None else len(tags) for tags in lists], np.int64)
             sentences = [tags or () for tags in lists]
-        return cls(_encode([*chain.from_iterable(sentences)]), lengths)
+        return cls(_encode(reduce(iconcat, sentences, [])), lengths)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -110,22 +113,16 @@ class TagLists:
         return sentence, int(token - stops[sentence] + self.lengths[sentence])
 
 
-class _Codes(dict[Any, int]):
-    """A dict that numbers each new key. One pass through it is quicker than finding the keys first."""
-
-    def __missing__(self, key: object) -> int:
-        self[key] = code = len(self)
-        return code
-
-
 def _encode(tags: list[Any]) -> Categorical:
+    """Number the distinct tags. This takes most of an update's time, so it makes one pass and that in C."""
     if tags and hasattr(tags[0], "tolist"):  # A tensor hashes by identity.
         tags = [tag.tolist() if hasattr(tag, "tolist") else tag for tag in tags]
-    codes = _Codes()
+    code_of: defaultdict[Any, int] = defaultdict(count().__next__)
     try:
-        return Categorical(np.fromiter(map(codes.__getitem__, tags), np.intp, len(tags)), list(codes))
-    except TypeError:  # A tag is unhashable. The reader will refuse it by its position.
-        return Categorical(np.arange(len(tags)), tags)
+        return Categorical(np.frombuffer(bytearray(map(code_of.__getitem__, tags)), np.uint8), list(code_of))
+    except (TypeError, ValueError):  # A tag is unhashable, or there are more than a byte can number.
+        values, codes = factorize(np.fromiter(tags, object, len(tags)))
+        return Categorical(codes, values)
 
 
 def _arrow_tags(tags: Any) -> Categorical:
