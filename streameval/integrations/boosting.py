@@ -12,7 +12,7 @@ from streameval.errors import InputError
 from streameval.inputs import settings
 from streameval.inputs.schema import Schema
 from streameval.integrations.key_selection import KeySelection, should_maximize
-from streameval.integrations.model_outputs import in_class_order, refuse_collection
+from streameval.integrations.model_outputs import in_class_order, require_one_output
 
 # The keys whose value does not depend on which of two classes is the positive one.
 _SYMMETRIC_KEYS = (
@@ -39,7 +39,7 @@ class BoosterMetric:
         if not isinstance(key, str):
             raise settings.setting_error("key", key, "one report key, and make a metric for each other")
         self._selection = KeySelection(template, key)
-        refuse_collection(self._selection.schema, "A booster's metric")
+        require_one_output(self._selection.schema, "A booster's metric")
         self._higher_is_better = should_maximize(key, higher_is_better)
         self.__name__ = key  # XGBoost logs a metric under the name of its function.
 

@@ -13,7 +13,7 @@ from streameval._types import Array, Floats
 from streameval.errors import InputError
 from streameval.inputs.arrays import to_array
 from streameval.inputs.labels import PADDING, as_label
-from streameval.inputs.schema import Schema
+from streameval.inputs.schema import Role, Schema
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -39,8 +39,13 @@ def in_class_order(scores: Array, classes: Iterable[object], schema: Schema, *, 
     return ordered
 
 
-def refuse_collection(schema: Schema, adapter: str) -> None:
-    """Raise if the template is a `Collection`, for an adapter whose library passes it only one output."""
+def require_one_output(schema: Schema, adapter: str) -> None:
+    """Raise unless the template takes the labels and one output of the model, as an adapter passes them."""
+    if [argument.role for argument in schema.arguments.values()][1:2] == [Role.WEIGHT]:
+        raise InputError(
+            f"{adapter} passes labels and the model's output, and this template takes only "
+            f"{next(iter(schema.arguments))}.\nUse an evaluator that compares the two."
+        )
     if schema.members:
         raise InputError(
             f"{adapter} gets one output of the model, and this is a Collection.\nPass one member."

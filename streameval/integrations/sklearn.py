@@ -28,7 +28,7 @@ from streameval.integrations.key_selection import (
     no_skill_value,
     should_maximize,
 )
-from streameval.integrations.model_outputs import in_class_order, refuse_collection
+from streameval.integrations.model_outputs import in_class_order, require_one_output
 from streameval.registry.metrics import NEGATED, describe
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def scorer(
 
     A key of your own needs `higher_is_better`, which may be a dict by key, unless it starts with `neg_`.
     """
-    refuse_collection(schema_of(checked_template(template, "scorer", None)), "A scorer")
+    require_one_output(schema_of(checked_template(template, "scorer", None)), "A scorer")
     names = [keys] if isinstance(keys, str) else list(keys)
     if isinstance(higher_is_better, Mapping):
         stated: Mapping[str, bool | None] = higher_is_better

@@ -22,7 +22,7 @@ from streameval.inputs.labels import PADDING
 from streameval.inputs.schema import Schema
 from streameval.integrations.call_stack import locals_of_caller
 from streameval.integrations.key_selection import KeySelection
-from streameval.integrations.model_outputs import ArrayOrTensor, OutputProfile
+from streameval.integrations.model_outputs import ArrayOrTensor, OutputProfile, require_one_output
 from streameval.report import Report
 
 if TYPE_CHECKING:
@@ -121,6 +121,7 @@ class _ComputeMetrics:
     def __init__(self, selection: KeySelection, shift: bool | None, output_type: OutputType | None) -> None:
         self._selection, self._shift, self._output_type = selection, shift, output_type
         self._unfinished: _Evaluation | None = None
+        require_one_output(selection.schema, "The Trainer")
 
     def __call__(self, prediction: EvalPrediction, compute_result: bool = True) -> dict[str, float]:
         """Add rows. Under `batch_eval_metrics` they are one batch, and `compute_result` marks the last."""

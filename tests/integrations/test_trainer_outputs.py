@@ -98,3 +98,9 @@ def test_predictions_of_the_next_label_need_a_shift_and_those_of_a_poor_tagger_d
     for tags, guesses in [(labels, labels[::-1]), (first_is_tagged, 0 * first_is_tagged)]:
         logged = compute_metrics(template, "accuracy")((4 * np.eye(3)[guesses], tags))
         assert logged["accuracy"] == pytest.approx(np.mean(tags == guesses))
+
+
+@pytest.mark.parametrize("template", [se.Mean(), se.Collection({"judge": se.Mean()})], ids=repr)
+def test_a_template_that_would_take_the_outputs_for_weights_is_refused(template):
+    with pytest.raises(se.InputError, match="takes only values"):
+        compute_metrics(template)
