@@ -30,6 +30,7 @@ _OTHER_ADVICE = {
     "calibration": flag_or_keyword(
         " The table of evaluate --calibration can.", " The table of calibration=True can."
     ),
+    "regression": about_options(" For a model that predicts a number, pass --regression."),
     "scores": about_options(" For scores, use --score."),
 }
 

@@ -106,7 +106,12 @@ def _indexable(value: Any, name: str) -> Any:
     """Return an argument in a form whose rows can be selected. A table keeps its column names, for checks."""
     if type(value) in SCALAR_TYPES or hasattr(type(value), "columns"):
         return value
-    return value.tocsr() if is_sparse(value) else to_array(value, name)
+    try:
+        return value.tocsr() if is_sparse(value) else to_array(value, name)
+    except InputError:
+        if not isinstance(value, list | tuple):
+            raise
+        return np.fromiter(value, object, len(value))  # Its rows differ in length, as sentences do.
 
 
 def _row_count(value: object) -> int | None:

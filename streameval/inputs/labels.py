@@ -23,7 +23,10 @@ USE_ONE_TYPE = "Convert them to one type, as with astype(int) or astype(str)."
 USE_TEXT_OR_INTEGERS = "Use text or integers. A float may have been rounded."
 _NOT_A_LABEL = Explanation(
     "which is not a class label",
-    "Use text, whole numbers or booleans; not scores, smoothed targets or bytes.",
+    Sentence(
+        "Use text, whole numbers or booleans; not scores, smoothed targets or bytes.",
+        Advice("regression", " For a model that predicts a number, use a RegressionEvaluator."),
+    ),
 )
 _LIST_EVERY_LABEL = Sentence(
     Advice("classes", Sentence("List every label in ", Setting("classes", ...), ", as y_true spells it.")),
