@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import streameval as se
+from tests.integrations.heads import COLUMNS_OF_HEADS, HEADS, SENTENCES, assert_heads_are_as_in_one_process
 from tests.integrations.launching import fork_server
 from tests.integrations.tables import (
     MONITOR,
@@ -127,3 +128,8 @@ def test_windows_and_slices_go_through():
 
 def test_the_recipe_fills_a_monitor_once(tmp_path):
     run_recipe("integrations.dask", tmp_path)
+
+
+def test_entities_and_collections_equal_one_process():
+    found = evaluate(dd.from_pandas(SENTENCES, npartitions=5), HEADS, **COLUMNS_OF_HEADS)
+    assert_heads_are_as_in_one_process(found)

@@ -13,6 +13,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import streameval as se
 from streameval import files
+from tests.integrations.heads import COLUMNS_OF_HEADS, HEADS, SENTENCES, assert_heads_are_as_in_one_process
 from tests.integrations.tables import (
     MONITOR,
     TEMPLATES,
@@ -211,3 +212,9 @@ def test_sparks_text_files_read_whole(spark, tmp_path, kind, options):
         'a "b, c"': 1,
         "d": 1,
     }
+
+
+def test_entities_and_collections_equal_one_process(spark, tmp_path):
+    SENTENCES.to_parquet(path := str(tmp_path / "sentences.parquet"))
+    found = evaluate(spark.read.parquet(path).repartition(3), HEADS, **COLUMNS_OF_HEADS)
+    assert_heads_are_as_in_one_process(found)
