@@ -74,6 +74,7 @@ class Feed:
     ) -> None:
         self._mapping, self._schema = mapping, mapping.schema
         self.parts, self.sheet = parts, options.sheet
+        self.has_labels = bool(mapping.names_for("y_true"))  # A join sets it, as another feed has them.
         ranges = {name: edges for name, edges in options.ranges.items() if name in mapping.names_for("by")}
         self._options = options = replace(options, ranges=ranges)
         scores = [*map(str, mapping.names_with(Role.SCORE))]
@@ -227,7 +228,7 @@ class Feed:
 
         labels = [fold_text(str(label)) for label in self._mapping.names_for("y_true")]
         other_columns = [column for column in first_chunk.header if fold_text(column) not in labels]
-        refuse_confidence_as_score(name, other_columns, bool(labels), scores)
+        refuse_confidence_as_score(name, other_columns, self.has_labels, scores)
 
     def _skip_missing_times(self, batch: Batch) -> None:
         """Make `update` skip each row that has no time: give it the previous time, and no label or score."""
