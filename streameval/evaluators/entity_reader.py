@@ -151,9 +151,8 @@ class EntityReader(Reader):
         if is_bad.any():
             token = int(is_bad.argmax())
             value = side.lists.tags.values[side.lists.tags.codes[token]]
-            raise bad_value(
-                Fault(side.name, side.lists.position(token), *self._parse_value(value), value=value)
-            )
+            problem, remedy = self._parse_value(value)
+            raise bad_value(Fault(side.name, side.lists.position(token), problem, remedy, value=value))
 
     def _parse_value(self, value: object) -> ParsedTag | Explanation:
         """Return the tag that a text or a number stands for, or explain why it stands for none."""

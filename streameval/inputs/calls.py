@@ -109,7 +109,7 @@ def _indexable(value: Any, name: str) -> Any:
     try:
         return value.tocsr() if is_sparse(value) else to_array(value, name)
     except InputError:
-        if not isinstance(value, list | tuple):
+        if not (isinstance(value, list | tuple) or str(getattr(value, "dtype", "")) == "object"):
             raise
         return np.fromiter(value, object, len(value))  # Its rows differ in length, as sentences do.
 
