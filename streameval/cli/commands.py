@@ -41,14 +41,15 @@ for _command in alerts.COMMANDS:
 def evaluate(files: tuple[Path, ...], options: Options) -> None:
     """Evaluate the rows of CSV, JSON, Parquet, Arrow, Excel and npz files together.
 
-    It needs --label, and --score or --prediction. A FILE may be a folder of parts, or - for standard input.
-    Text may be packed, as with gzip.
+    It needs --label, and --score or --prediction. A FILE may be a folder of parts, a Delta table, a URL such
+    as s3://bucket/run, or - for standard input. Text may be packed, as with gzip.
 
     \b
     streameval evaluate scores.csv.gz --label clicked --score p --html report.html
     streameval evaluate scores.csv --label animal --score cat dog emu
     streameval evaluate tags.xlsx --multilabel --label a --label b --score p_a p_b
     streameval evaluate scores.csv --label y --score p --cost fp=1,fn=10 --calibration --id order
+    streameval evaluate submission.csv --labels solution.csv --id Id --label Label --score Predicted
     streameval evaluate parts/ --label y --score p --by country
     streameval evaluate log.jsonl --label y --score p --time at --window 1d --reference 7d
     streameval evaluate scores.csv --label y --score p --require "roc_auc>=0.9"
@@ -68,6 +69,7 @@ def compare(files: tuple[Path, ...], options: Options) -> None:
     \b
     streameval compare scores.csv --label y --score champion challenger --unit user --by country
     streameval compare scores.csv --label y --score old new --require "delta_roc_auc>=-0.002"
+    streameval compare old.csv new.csv --labels solution.csv --id Id --label Label --score Predicted
     streameval compare scores.csv --label animal --model old=a_cat,a_dog --model new=b_cat,b_dog
     """
     _evaluate(files, options, is_comparison=True)

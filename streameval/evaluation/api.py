@@ -25,8 +25,8 @@ def evaluate(data: Any, *misplaced: Never, **options: Any) -> Results:
     It needs the `cli` extra.
 
     Args:
-        data: A pandas or Polars frame, a DuckDB result or any Arrow stream. Or the path of a file or a
-            folder, or a list of paths.
+        data: A pandas or Polars frame, a DuckDB result or any Arrow stream. Or the path or the URL of a
+            file, a folder or a Delta table, or a list of those. `labels` takes the same.
         options: The flags of `streameval evaluate`, with underscores, such as `label="y"`, `score="p"`,
             `by=["country", "device"]`, `time="ts"`, `window="1d"` and `reference="7d"`.
     """
@@ -42,7 +42,8 @@ def compare(data: Any, *misplaced: Never, **options: Any) -> Results:
     'better'
 
     Args:
-        data: As in `evaluate`.
+        data: As in `evaluate`. Or, with `id`, a list of paths that are one model each, or a dict from each
+            model's name to its path or frame.
         options: The flags of `streameval compare`, with underscores. `score` or `prediction` lists a column
             for each model. With a column for each class, `model` is a dict from each name to its columns.
     """

@@ -1,7 +1,7 @@
 """From the options to a join by id: of labels and predictions, or of a file for each compared model."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
@@ -13,12 +13,12 @@ from streameval.errors import InputError, message_of
 from streameval.evaluation import loading
 from streameval.evaluation.class_discovery import with_discovered_classes
 from streameval.evaluation.model import Model
-from streameval.evaluation.options import Options, misuse
+from streameval.evaluation.options import Options, invalid, misuse
 from streameval.files.cells import fold_text
 from streameval.files.id_checks import IdRules
 from streameval.files.join_table import JoinTable, made_repeatable
 from streameval.files.joined_feed import JoinedFeed
-from streameval.files.parts import is_frame, list_parts, path_for_messages, real_location
+from streameval.files.parts import Part, is_frame, list_parts, path_for_messages, real_location
 from streameval.files.source import FRAME, display_name, frame_path
 from streameval.inputs.schema import Schema
 
@@ -26,7 +26,6 @@ from streameval.inputs.schema import Schema
 @contextmanager
 def open_join(data: Any, options: Options, *, is_comparison: bool) -> Iterator[loading.Inputs]:
     """Find the tables to join, and which of them has each column. Temporary files last until the exit."""
-    assert options.id is not None
     by_model = loading.inputs_by_model(data, options) if is_comparison else None
     if by_model is None:
         model = Model.of(options, is_comparison=is_comparison)
@@ -34,34 +33,20 @@ def open_join(data: Any, options: Options, *, is_comparison: bool) -> Iterator[l
         model = Model.of(_with_model_as_columns(options))
         model = replace(model, compared=dict.fromkeys(by_model, model.outputs))
     loading.check_grouping(options)
-    query = [] if options.query is None else [options.query]
-    if query and not options.labels:
-        raise misuse("To compare rankings in several files, name the file of their grades with --labels.")
-
     # Rows are joined in the first table's order, so the order in which the models are given must not count.
-    inputs = {None: data} if by_model is None else dict(sorted(by_model.items()))
-    columns = [*model.all_outputs, *([] if options.labels else options.label)]
-    tables = [_table(given, name, [*query, options.id], columns, name) for name, given in inputs.items()]
-    if options.labels:
-        label_ids = [*query, options.label_id or options.id]
-        tables.insert(
-            0, replace(_table(options.labels, "labels", label_ids, options.label), holds_labels=True)
-        )
-    _refuse_shared_files(tables, model)
+    tables = _list_tables([(None, data)] if by_model is None else sorted(by_model.items()), model)
+    _refuse_shared_inputs(tables, model)
     parts = [part for table in tables for part in table.parts]
 
     with tempfile.TemporaryDirectory(prefix="streameval-", ignore_cleanup_errors=True) as folder:
         copies = (Path(folder, f"input-{number}") for number in count())
         for table in tables:
             table.parts = [made_repeatable(part, next(copies)) for part in table.parts]
-        readers = [table.reader(model.read_options()) for table in tables]
-        for reader in readers:
-            reader.first_chunk()  # This refuses a table that lacks its id, its labels or its output.
-        model = with_discovered_classes(model, readers[0], readers[1:] if options.labels else readers)
+        model = _with_classes(model, tables)
         context, notes = _find_context(tables, model)
         rules = IdRules(
             has_label_table=bool(options.labels),
-            is_ranking=bool(query),
+            is_ranking=options.query is not None,
             skips_missing=options.skip_missing,
             missing_is_wrong=options.missing_is_wrong,
             could_be_wrong=bool(model.options.prediction) and options.kind != "regression",
@@ -86,18 +71,43 @@ def _with_model_as_columns(options: Options) -> Options:
     return replace(options, model=None, score=columns)
 
 
-def _table(
-    given: Any, title: str | None, ids: list[str], names: Sequence[str], model: str | None = None
-) -> JoinTable:
-    """Return the table of some paths, or of a frame that messages call `title`."""
-    if isinstance(given, tuple) and len(given) == 1 and (is_frame(given[0]) or isinstance(given[0], Mapping)):
-        (given,) = given
-    parts = list_parts(given, argument="labels" if title == "labels" and model is None else "data")
-    if parts[0].path == FRAME:
-        parts = [parts[0]._replace(path=frame_path(title or "predictions"))]
+def _list_tables(inputs: Sequence[tuple[str | None, Any]], model: Model) -> list[JoinTable]:
+    """Return the table of any labels, and then one for each input, which comes with its model's name."""
+    options = model.options
+    assert options.id is not None
+    query = [] if options.query is None else [options.query]
+    if query and not options.labels:
+        raise misuse("To compare rankings in several files, name the file of their grades with --labels.")
+    is_one_frame = len(options.labels) == 1 and is_frame(options.labels[0])
+    if not (is_one_frame or all(isinstance(given, str | Path) for given in options.labels)):
+        raise invalid("--labels", "pass one frame, or paths. It is a table with ids and labels.")
+    tables = []
+    if options.labels:
+        name, parts = _named_parts(options.labels[0] if is_one_frame else options.labels, "labels")
+        label_ids = [*query, options.label_id or options.id]
+        tables.append(JoinTable(name, parts, label_ids, [*options.label], holds_labels=True))
+    for model_name, given in inputs:
+        name, parts = _named_parts(given, model_name or "predictions")
+        columns = [*model.all_outputs, *([] if options.labels else options.label)]
+        tables.append(JoinTable(name, parts, [*query, options.id], columns, model_name))
+    return tables
+
+
+def _with_classes(model: Model, tables: Sequence[JoinTable]) -> Model:
+    """Look at the first rows, and return the model with any classes that they show."""
+    readers = [table.reader(model.read_options()) for table in tables]
+    for reader in readers:
+        reader.peek()  # This refuses a table that lacks its id, its labels or its output.
+    return with_discovered_classes(model, readers[0], readers[1:] if tables[0].holds_labels else readers)
+
+
+def _named_parts(given: Any, title: str) -> tuple[str, list[Part]]:
+    """Return what messages call some paths, or a frame with this `title`, and their inputs."""
+    parts = list_parts(given, argument="data")
+    if is_frame(given):
+        parts = [parts[0]._replace(path=frame_path(title))]
     paths = [parts[0].path] if is_frame(given) else _paths_of(given)
-    name = join_with_and([display_name(path, starts_sentence=False) for path in paths], 3)
-    return JoinTable(name, parts, ids, [*names], model)
+    return join_with_and([display_name(path, starts_sentence=False) for path in paths], 3), parts
 
 
 def _paths_of(given: Any) -> list[Path]:
@@ -106,15 +116,16 @@ def _paths_of(given: Any) -> list[Path]:
     return [path_for_messages(path) if isinstance(path, str | Path) else FRAME for path in inputs]
 
 
-def _refuse_shared_files(tables: Sequence[JoinTable], model: Model) -> None:
-    """Refuse a file that would be joined with itself, where that would make a model look perfect or equal."""
+def _refuse_shared_inputs(tables: Sequence[JoinTable], model: Model) -> None:
+    """Refuse a pipe that two tables share, and a file whose labels would also be a model's output."""
     is_same_column = {*map(fold_text, model.options.label)} & {*map(fold_text, model.all_outputs)}
     owners: dict[object, JoinTable] = {}
     for table in tables:
         for part in table.parts:
-            place = real_location(part) if part.frame is None or part.path.is_dir() else id(part.frame)
+            is_in_memory = part.frame is not None and not (part.url or part.path.exists())
+            place = id(part.frame) if is_in_memory else real_location(part)
             owner = owners.setdefault(place, table)
-            if owner is not table and (is_same_column or owner.model is not None or not part.can_repeat):
+            if owner is not table and (not part.can_repeat or (is_same_column and owner.holds_labels)):
                 raise InputError(f"{display_name(part.path)} is given twice.\nPass two different inputs.")
 
 

@@ -40,8 +40,8 @@ def evaluate(
     the logger `streameval.files`. docs/reference/files.md lists the formats.
 
     Args:
-        paths: A file, a folder of parts, "-" for standard input, or a list of those. Or a pandas or Polars
-            frame, a LazyFrame, a DuckDB result or any Arrow stream.
+        paths: A file, a folder of parts, a Delta table, a URL, "-" for standard input, or a list of those. Or
+            a pandas or Polars frame, a LazyFrame, a DuckDB result or any Arrow stream.
         encoding: The encoding of text that is not UTF-8, UTF-16 or Windows-1252.
         escape_char: The character that escapes a quote within quotes. Spark writes a backslash.
         sheet: The sheet of a workbook, if several have the columns.

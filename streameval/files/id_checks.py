@@ -64,28 +64,15 @@ class IdRules(NamedTuple):
         if self.is_ranking and matched:
             return _ranking_notes(first, other, only_first, only_other)
 
-        def sentence(having: int, lacking: int, *, with_place: bool) -> list[str]:
-            examples = matcher.unmatched(having, lacking) if feeds[having].row_count > matched else None
-            if examples is None:
-                return []
-            place = f" The first is in {feeds[having].place_of(examples.rows[0])}." if with_place else ""
-            return [
-                f"Of the {pluralize(feeds[having].row_count, 'id')} in {feeds[having].table.name}, "
-                f"{examples.total:,} {'is' if examples.total == 1 else 'are'} not in "
-                f"{feeds[lacking].table.name}: {_listed(examples)}.{place}"
-            ]
-
         is_unlabelled = only_other and self.has_label_table
         is_allowed = self.skips_missing or (self.missing_is_wrong and not is_unlabelled)
+        pairs = [pair for pair, count in (((0, table), only_first), ((table, 0), only_other)) if count]
+        with_line = bool(matched) and not is_allowed
+        problem = " ".join(_unmatched_text(matcher, feeds, *pair, with_line=with_line) for pair in pairs)
         if matched and is_allowed:
-            outcome = " Such rows were skipped." if self.skips_missing else " Each counted as an error."
             return [
-                " ".join(sentence(0, table, with_place=False) + sentence(table, 0, with_place=False))
-                + outcome
+                problem + (" Such rows were skipped." if self.skips_missing else " Each counted as an error.")
             ]
-        problem = " ".join(
-            sentence(0, table, with_place=bool(matched)) + sentence(table, 0, with_place=bool(matched))
-        )
         if not matched:
             raise InputError(f"No id is in both tables. {problem}\nCheck the columns of ids. {_IDS_ARE_TEXT}")
         remedy: str = _IF_SKIPPED
@@ -109,6 +96,18 @@ def _refuse_repeats(matcher: IdMatcher, feeds: Sequence[JoinFeed]) -> None:
                 f"{'is' if examples.total == 1 else 'are'} repeated: {_listed(examples)}. "
                 f"The first is in {first}, and again in {last}.\n{remedy}"
             )
+
+
+def _unmatched_text(
+    matcher: IdMatcher, feeds: Sequence[JoinFeed], having: int, lacking: int, *, with_line: bool
+) -> str:
+    """Describe the ids that the table `having` has and the table `lacking` lacks."""
+    feed, examples = feeds[having], matcher.unmatched(having, lacking)
+    assert examples is not None
+    return (
+        f"Of the {pluralize(feed.row_count, 'id')} in {feed.table.name}, {examples.total:,} "
+        f"{'is' if examples.total == 1 else 'are'} not in {feeds[lacking].table.name}: {_listed(examples)}."
+    ) + (f" The first is in {feed.place_of(examples.rows[0])}." if with_line else "")
 
 
 def _ranking_notes(labels: JoinFeed, ranked: JoinFeed, missed: int, unlabelled: int) -> list[str]:

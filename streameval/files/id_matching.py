@@ -44,10 +44,12 @@ def id_keys(column: pa.Array) -> pa.Array:
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or _are_plain_digits(column):
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.int64())
-    if not is_text(column):
-        return _parsed_one_by_one(column)
     import pyarrow.compute as pc
 
+    if pa.types.is_timestamp(column.type):  # The zeros that end a fraction of a second only show its unit.
+        return pc.replace_substring_regex(as_strings(column), r"(?:(\.\d*[1-9])|\.)0*(Z?)$", r"\1\2")
+    if not is_text(column):
+        return _parsed_one_by_one(column)
     texts = as_strings(column)
     characters, offsets = _bytes_and_offsets(texts)
     lengths = np.diff(offsets)

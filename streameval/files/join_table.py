@@ -97,6 +97,7 @@ class JoinFeed:
         partial = replace(schema, arguments=arguments, models=schema.models if has_all_models else ())
         mapping, reader = ColumnMapping(partial, **columns), table.reader(options)
         feed = Feed(mapping, table.parts, options, reader, joined_with.feed if joined_with else None)
+        feed.has_labels = schema.takes("y_true")
         return cls(table, mapping, feed, reader, options)
 
     @cached_property
@@ -159,7 +160,7 @@ class JoinFeed:
 
 def made_repeatable(part: Part, copy: Path) -> Part:
     """Return an input that can be read more than once. A pipe or a stream is first written to `copy`."""
-    if part.can_repeat:
+    if part.can_repeat and not (part.url and part.url.is_stream):  # A download is made only once too.
         return part
     if part.frame is None:
         with part.open() as source, copy.open("wb") as file:

@@ -4,6 +4,7 @@ Each table is parsed as it would be alone, and its rows wait on disk while DuckD
 rows then come in the order of the first table, so that every run gives the same result.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -153,8 +154,9 @@ class JoinedFeed:
             else:
                 columns[key], is_lacking = block.column(key, tables), ~block.is_in(tables)
             if not self._schema.skips_missing:
-                self._refuse_lacking(key, block.positions[is_lacking & block.is_in([0])])
-                is_kept &= ~is_lacking  # These are of queries with no labels, which no metric counts.
+                if is_ranking:  # A query with no labels may be left out, since no metric counts it.
+                    is_kept &= ~is_lacking | block.is_in([0])
+                self._refuse_lacking(key, block.positions[is_lacking & is_kept])
             elif key == _UNIT:  # Even a skipped row needs a unit.
                 columns[key] = np.where(is_lacking, np.array(self._stand_ins.get(key), object), columns[key])
         if self._schema.skips_missing:
@@ -196,14 +198,14 @@ class JoinedFeed:
                 raise self._feeds[table].error_at(row, f"{problem}.\n{remedy}")
 
     def _refuse_lacking(self, key: ColumnKey, positions: Array) -> None:
-        """Refuse the first table's rows at these positions, which count but have no value in a column."""
+        """Refuse the rows at these positions, which count though no table with a column has them."""
         if len(positions):
-            feed = self._feeds[self._tables_with(key)[0]]
-            raise self._feeds[0].error_at(
-                int(positions[0]),
-                f"this {'query' if self._rules.is_ranking else 'id'} is not in {feed.table.name}, so it "
-                f"has no value in column {show(feed.keys[key])}.\nAdd that column to this file.",
-            )
+            position, lacking = int(positions[0]), self._feeds[self._tables_with(key)[0]]
+            table = bisect_right(self._starts, position) - 1  # A position is the number of a row.
+            subject = "query" if self._rules.is_ranking else "id"
+            problem = f"this {subject} is not in {lacking.table.name}, so it has no {show(lacking.keys[key])}"
+            remedy = "Add that column to this file."
+            raise self._feeds[table].error_at(position - self._starts[table], f"{problem}.\n{remedy}")
 
     def _row_at(self, table: int, position: int) -> int | None:
         """Return the number of a table's row at a position, or None if the table has no row there."""

@@ -50,7 +50,6 @@ def reporting_errors(url: str, name: str | None = None) -> Iterator[None]:
     subject = repr(name or without_secrets(url))
     try:
         yield
-        return
     except (InputError, MemoryError):
         raise
     except Exception as error:  # Each protocol's client has errors of its own.
@@ -62,8 +61,8 @@ def reporting_errors(url: str, name: str | None = None) -> Iterator[None]:
         remedy = "Check its spelling, the network and your credentials."
         if isinstance(error, ImportError):
             remedy = "Install the package that fsspec needs for this kind of URL."
-    # This is outside the handler, so that no traceback holds the client's error, which may quote a password.
-    raise InputError(f"{subject} cannot be read: {reason}.\n{remedy}") from None
+        # No traceback may show the client's error, which can quote a password.
+        raise InputError(f"{subject} cannot be read: {reason}.\n{remedy}") from None
 
 
 @dataclass(frozen=True, order=True)
@@ -107,6 +106,11 @@ class Url:
     def size(self) -> int | None:
         """A file's size in bytes, or None if the server does not give it."""
         return (self.details or {}).get("size")
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether a file is read as a pipe is, since many web servers cannot send a range of bytes."""
+        return _is_http(self.given)
 
     def resolve(self) -> "Url":
         return self
@@ -183,9 +187,7 @@ class _RemoteFile(io.RawIOBase):
 
     def __init__(self, url: Url) -> None:
         self._url, self._file = url, None
-        # Many web servers cannot send a range of bytes, so a file of theirs is read as a pipe is.
-        self._is_stream = _is_http(url.given)
-        settings = {"block_size": 0} if self._is_stream else {"cache_type": "none"}
+        settings = {"block_size": 0} if url.is_stream else {"cache_type": "none"}
         with reporting_errors(url.given, url.shown):
             self._file = url.system.open(url.key, "rb", **settings)
 
@@ -193,7 +195,7 @@ class _RemoteFile(io.RawIOBase):
         return True
 
     def seekable(self) -> bool:
-        return not self._is_stream
+        return not self._url.is_stream
 
     def readinto(self, buffer: Any, /) -> int:
         data = self._call("read", len(buffer))
@@ -201,7 +203,7 @@ class _RemoteFile(io.RawIOBase):
         return len(data)
 
     def seek(self, offset: int, whence: int = 0, /) -> int:
-        if self._is_stream:
+        if self._url.is_stream:
             raise io.UnsupportedOperation("seek")
         self._call("seek", offset, whence)
         return int(self._call("tell"))

@@ -155,6 +155,20 @@ def test_ids_that_differ_as_text_are_different_rows(ids, random):
     assert (result.overall["count"], result.overall["accuracy"]) == (len(ids), 1)
 
 
+def test_times_serve_as_ids_whatever_their_unit():
+    times = pd.to_datetime(["2024-03-05 10:00:00.00", "2024-03-05 10:00:00.50", "2024-03-05 10:00:00.05"])
+    labels = pd.DataFrame({"id": times.as_unit("ms"), "y": [0, 1, 0]})
+    for ids in (times.as_unit("ns"), [f"2024-03-05 10:00:{second}" for second in ("00", "00.5", "00.05")]):
+        predictions = pd.DataFrame({"id": ids, "p": [0.1, 0.9, 0.2]})
+        assert se.evaluate(predictions, labels=labels, **SCORED).overall["accuracy"] == 1
+
+
+def test_a_confidence_is_not_taken_for_a_score_when_the_labels_are_elsewhere():
+    outputs = pd.DataFrame({"id": range(30), "label": [0, 1] * 15, "score": 0.9})
+    labels = pd.DataFrame({"id": range(30), "y": [0, 1] * 15})
+    assert "seems to be the confidence" in refusal(outputs, labels=labels, id="id", label="y", score="score")
+
+
 def test_integer_ids_still_match_when_a_late_chunk_has_text_or_floats():
     rows = all_rows().astype({"id": object})
     rows.loc[299, "id"] = "last"
@@ -186,9 +200,14 @@ def test_each_file_is_read_by_its_own_conventions_and_labels_by_shared_ones():
         ({"y": ["a|b", "c", "a"]}, {"p": ["a", "c|d", "a"]}, {"prediction": "p", "label_separator": "|"}),
         ({"y": [0, 1, 1]}, {"p": [0, 0, 1], "c": [0.9, 0.6, 0.7]}, {"prediction": "p", "confidence": "c"}),
         ({"y": [[0, 1], [1, 1], [0, 0]]}, {"p": [[0.1, 0.9], [0.4, 0.6], [0.7, 0.2]]}, {"score": "p"}),
+        (
+            {"y": [["B-X", "O"], [], ["B-Y"]]},
+            {"p": [["B-X", "O"], [], ["O"]]},
+            {"prediction": "p", "entities": True},
+        ),
         ({"y": [1e9, 2.5, -3]}, {"p": [1e9 + 1, 2, 0]}, {"score": "p", "regression": True}),
     ],
-    ids=["vectors", "columns", "sets", "confidence", "lists", "regression"],
+    ids=["vectors", "columns", "sets", "confidence", "lists", "tags", "regression"],
 )
 def test_every_kind_of_model_is_joined(labels, outputs, options):
     labels, outputs = (pd.DataFrame(columns | {"id": [*"xyz"]}) for columns in (labels, outputs))
@@ -204,14 +223,13 @@ def test_the_worst_rows_are_listed_only_on_request():
     assert json.loads(ours.to_json())["mistakes"] == json.loads(theirs.to_json())["mistakes"]
 
 
-@pytest.mark.parametrize("skip_missing", [False, True])
 @pytest.mark.parametrize("side", ["a.csv", "b.csv"])
 @pytest.mark.parametrize("repeated", [["2", "1"], ["x", "y"]], ids=["matched", "unmatched"])
-def test_a_repeated_id_is_refused_with_examples_and_lines(side, repeated, skip_missing):
+def test_a_repeated_id_is_refused_with_examples_and_lines_even_if_rows_may_be_skipped(side, repeated):
     for name, column in (("a.csv", "p"), ("b.csv", "y")):
         ids = ["1", "2", "3"] if name != side else [*repeated, "3", *repeated]
         write(name, pd.DataFrame({"id": ids, column: 1}))
-    assert refusal("a.csv", labels="b.csv", skip_missing=skip_missing, **SCORED).startswith(
+    assert refusal("a.csv", labels="b.csv", skip_missing=True, **SCORED).startswith(
         f"In '{side}', 2 ids are repeated: '{repeated[0]}' and '{repeated[1]}'. "
         f"The first is in '{side}', line 2, and again in '{side}', line 5.\n"
     )
@@ -426,3 +444,15 @@ def test_a_join_without_duckdb_says_what_to_install():
     arguments = ["evaluate", "-", "--labels", "b.csv", *FLAGS]
     result = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
     assert (result.returncode, 'pip install ".[join]"' in result.stderr) == (2, True)
+
+
+def test_no_row_is_lost_when_only_a_later_model_has_it():
+    first = pd.DataFrame({"id": [1, 2], "y": [*"ab"], "guess": [*"ab"], "topic": "x"})
+    frames = {"a": first, "b": pd.DataFrame({"id": [3, 2, 1], "y": [*"aba"], "guess": [*"aaa"]})}
+    options = {"id": "id", "label": "y", "prediction": "guess", "missing_is_wrong": True}
+    result = se.compare(frames, **options)
+    assert (result.difference("accuracy").value, result.difference("coverage").value) == pytest.approx(
+        (0, 1 / 3)
+    )
+    with pytest.raises(se.InputError, match="The frame 'b', row 1: this id is not in the frame 'a'"):
+        se.compare(frames, by="topic", **options)

@@ -1,4 +1,5 @@
 import gzip
+import json
 import random
 import re
 from collections import defaultdict
@@ -141,3 +142,37 @@ def test_a_score_of_minus_infinity_ranks_last_as_in_trec_eval(files):
     pytrec_eval = pytest.importorskip("pytrec_eval")
     theirs = pytrec_eval.RelevanceEvaluator({"q": {"a": 1, "b": 1}}, {"map"})
     assert theirs.evaluate({"q": {"a": -2.5, "c": -3.0, "b": -np.inf}})["q"]["map"] == pytest.approx(5 / 6)
+
+
+JUDGED = {"q 1": {"a": 2, 'say "b"': 1, "c": 0}, "q2": {"d": 1}, "q3": {}}
+RETRIEVED = {"q 1": {"c": 3, "a": 2.5, "e": -1e-3}, "q2": {"d": float("-inf")}, "q4": {"a": 1}}
+BEIR_QRELS = 'query-id\tcorpus-id\tscore\r\nq 1\ta\t2\r\nq 1\t"say ""b"""\t1\r\nq 1\tc\t0\r\nq2\td\t1\r\n'
+
+
+@pytest.mark.parametrize("qrels", [BEIR_QRELS, json.dumps(JUDGED, indent=2)], ids=["BEIR", "JSON"])
+def test_beir_qrels_and_json_give_what_trec_lines_give(files, qrels):
+    report = evaluate_trec(*files(qrels, json.dumps(RETRIEVED))).compute()
+    run = "q1 Q0 c 1 3 x\nq1 Q0 a 2 2.5 x\nq1 Q0 e 3 -1e-3 x\nq2 Q0 d 1 -inf x\nq4 Q0 a 1 1 x\n"
+    expected = evaluate_trec(*files("q1 0 a 2\nq1 0 b 1\nq1 0 c 0\nq2 0 d 1\n", run)).compute()
+    assert_close(report, expected)
+    assert (report["map"], report.notes) == ((1 / 4 + 1) / 2, expected.notes)
+
+
+@pytest.mark.parametrize(
+    ("qrels", "run", "message"),
+    [
+        (BEIR_QRELS, '{"q": {"a": 1, "a": 2}}', "query 'q' lists document 'a' again"),
+        (BEIR_QRELS, '{"q": {"a": 1}, "q": {"b": 2}}', "lists query 'q' again"),
+        (BEIR_QRELS, '{"q": {"a": NaN}}', "the score of document 'a' for query 'q' is not a number"),
+        (BEIR_QRELS, '{"q": {"a": true}}', "is not a number"),
+        (BEIR_QRELS, '{"q": ["a", "b"]}', "query 'q' does not hold an object"),
+        (BEIR_QRELS, '{"q": {"a": 1},\n"r": {', "line 2: it is not valid JSON"),
+        ('{"q": {"a": Infinity}}', "{}", "the grade of document 'a' for query 'q' is not a number"),
+        (json.dumps(JUDGED), BEIR_QRELS, "line 1: it is the header of BEIR's qrels"),
+        (BEIR_QRELS + "q\t0\ta\t1\n", "{}", "line 6: it has over 3 fields"),
+        ("q\ta\t1\n", "{}", "three fields need their header"),
+    ],
+)
+def test_a_fault_in_beir_qrels_or_json_is_named(files, qrels, run, message):
+    with pytest.raises(se.InputError, match=message):
+        evaluate_trec(*files(qrels, run))
