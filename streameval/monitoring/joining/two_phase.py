@@ -52,6 +52,11 @@ class TwoPhaseWriter:
                 f"{setting} holds a {type(template).__name__}, whose update takes "
                 f"{join_with_and(list(schema.arguments))}.\nPass {wanted}."
             )
+        if schema.takes_tag_lists:
+            raise InputError(
+                f"{setting} holds an EntityEvaluator, and a LabelJoiner cannot hold lists of tags.\n"
+                "Join the sentences first, or pass files to evaluate with labels=."
+            )
         self.accumulator, self.schema, self._takes_labels = accumulator, schema_of(accumulator), takes_labels
         self._engine = engine_of(accumulator) if isinstance(accumulator, Evaluator) else None
         self.direct_engine = self._engine if uses_built_in_methods(accumulator, "update") else None
