@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, takewhile
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -170,7 +170,11 @@ def read_frame(path: Path, frame: Any, names: Sequence[str]) -> Iterator[Chunk]:
 
 
 def as_arrow_stream(frame: Any) -> pa.RecordBatchReader:
-    """Return all the columns of a DuckDB result, or of any object that gives an Arrow stream."""
+    """Return all the columns of a LazyFrame, a DuckDB result or any object that gives an Arrow stream."""
+    if hasattr(frame, "collect_schema"):
+        frames = frame.collect_batches() if hasattr(frame, "collect_batches") else [frame.collect()]
+        batches = (batch for collected in frames for batch in collected.to_arrow().to_batches())
+        return pa.RecordBatchReader.from_batches(frame.clear().collect().to_arrow().schema, batches)
     if not hasattr(frame, "__arrow_c_stream__"):  # The result of a DuckDB connection's `execute`.
         with warnings.catch_warnings(action="ignore"):  # DuckDB 2 warns that this way makes a copy.
             frame = (getattr(frame, "to_arrow_reader", None) or frame.fetch_record_batch)()
@@ -181,13 +185,8 @@ def _read_polars(path: Path, frame: Any, names: Sequence[str]) -> Iterator[Chunk
     """Yield the named columns of a Polars DataFrame or LazyFrame in chunks."""
     header = frame.collect_schema().names()
     frame = frame.select([header[index] for index in _top_level_indexes(path, header, names)])
-    if not hasattr(frame, "collect"):  # It is not a LazyFrame.
-        yield from _read_stream(path, frame.to_arrow().to_reader(), names, header)
-        return
-    frames = frame.collect_batches() if hasattr(frame, "collect_batches") else [frame.collect()]
-    batches = (batch for collected in frames for batch in collected.to_arrow().to_batches())
-    if (first := next(batches, None)) is not None:
-        yield from as_chunks(path, chain([first], batches), find_fields(path, first.schema, names), header)
+    reader = as_arrow_stream(frame) if hasattr(frame, "collect") else frame.to_arrow().to_reader()
+    yield from _read_stream(path, reader, names, header)
 
 
 def _read_pandas(path: Path, frame: "pd.DataFrame", names: Sequence[str]) -> Iterator[Chunk]:

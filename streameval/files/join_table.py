@@ -165,8 +165,6 @@ def made_repeatable(part: Part, copy: Path) -> Part:
     if part.frame is None:
         with part.open() as source, copy.open("wb") as file:
             shutil.copyfileobj(source, file)
-    elif hasattr(part.frame, "sink_ipc"):  # A Polars LazyFrame.
-        part.frame.sink_ipc(copy)
     else:
         batches = as_arrow_stream(part.frame)
         with pa.ipc.new_stream(str(copy), batches.schema) as writer:
