@@ -20,7 +20,7 @@ from streameval.files.slices import parse_ids
 with needs_extra("join"):
     import duckdb
 
-_MEGABYTES_PER_TABLE = 200  # DuckDB spills to disk beyond this.
+_MEGABYTES_PER_TABLE = 275  # DuckDB spills to disk beyond this.
 _MAX_THREADS = 4  # Each thread needs memory of its own.
 _EXAMPLES = 3
 
