@@ -1,6 +1,7 @@
 """The steps that all runs share: checking options before the read, and findings and outputs after it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from streameval.report import Report, Result, first_report
 from streameval.slicing.timeline import timeline_of
 from streameval.statistics.comparison.closed_forms import has_closed_form
 from streameval.statistics.comparison.jackknife import testable_keys
-from streameval.statistics.findings.changes import changes
+from streameval.statistics.findings.changes import CHANGE_ALPHA, changes
 from streameval.statistics.findings.finding import Findings, is_tested
 from streameval.statistics.findings.variance import keys_to_test
 from streameval.statistics.findings.weak_slices import WEAK_SLICE_ALPHA, weak_slices

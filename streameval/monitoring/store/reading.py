@@ -41,8 +41,15 @@ def read_panes(
         in_panes(session, schema.panes, panes),
         join.COUNTS if with_ids else predictions.c.id.is_(None),
     ]
-    read = _accumulate_scored_rows if layout.takes_ids else _accumulate_other_rows
-    yield from read(session, layout, conditions)
+    if not layout.takes_ids:
+        yield from _accumulate_other_rows(session, layout, conditions)
+    elif label_age is None:
+        yield from _accumulate_scored_rows(session, layout, labelled_rows_query(layout).where(*conditions))
+    else:
+        # The offset keeps the database from looking each label up twice.
+        query = labelled_rows_query(layout, join.label_at_age(label_age)).where(*conditions).offset(0)
+        rows = query.subquery()
+        yield from _accumulate_scored_rows(session, layout, sa.select(rows).where(rows.c[0].is_not(None)))
 
 
 def labelled_rows_query(layout: Layout, label: join.Expression = join.LABEL) -> sa.Select[Any]:
@@ -93,9 +100,7 @@ def update_arguments(
     return arguments
 
 
-def _accumulate_scored_rows(
-    session: Session, layout: Layout, conditions: list[join.Expression]
-) -> Iterator[Contents]:
+def _accumulate_scored_rows(session: Session, layout: Layout, query: sa.Select[Any]) -> Iterator[Contents]:
     labelled, unlabelled = layout.sliced.fresh(), layout.evaluator.fresh()
     assert isinstance(unlabelled, Evaluator)  # Only a built-in evaluator takes ids.
     label_of, labelled_count, unlabelled_count = labels_by_text(session, layout), 0, 0

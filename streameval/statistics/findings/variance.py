@@ -252,12 +252,26 @@ class StudentEstimator(VarianceEstimator):
                 for state in table.states()
             ]
         ).T
-        return [
-            _closed_form_metrics(mean, rows, np.zeros((len(mean), 2)), trials[:, None], variance[:, None])
-        ]
+        return [independent_metrics(mean, rows, np.zeros((len(mean), 2)), trials[:, None], variance[:, None])]
 
 
-def _closed_form_metrics(
+def _grouped_states(table: Table) -> Iterator[GroupedState]:
+    states = table.chunks if isinstance(table, GroupedTable) else map(GroupedState.of, table.states())
+    return (state.summarized() for state in states)
+
+
+def score_blocks(table: Table) -> Iterator[tuple[Array, Blocks]]:
+    """Yield the blocks of scores in a table of two-class states, with the position of each one's slice."""
+    stop = 0
+    for state in _grouped_states(without_jackknife_groups(table)):
+        ranking = state[ScoreSummary].likely_ranking(every_threshold=True)  # type: ignore[type-abstract]
+        stop += len(state)
+        for blocks in ranking.blocks():
+            sizes = [len(blocks.lowest)] if ranking.edges is None else np.diff(ranking.edges)
+            yield np.repeat(stop - 1 - np.arange(len(state)), sizes), blocks  # The last group comes first.
+
+
+def independent_metrics(
     value: Floats, rows: Array, binning_error: Floats, trials: Floats, variance: Floats
 ) -> SampleMetrics:
     """Return the metrics of samples of independent rows, with NaN for those that are too small to test."""
