@@ -198,10 +198,9 @@ def dashboard(folder: Path, database: Database) -> Iterator[Row]:
             assert ask(f"{address}/{view}")[0] == 200
             return time.perf_counter() - start
 
-        first = load("")
-        wait_for_steps(address)
+        (first,) = best_times(lambda: wait_for_steps(address, patience=1200), rounds=1)
         timings = {
-            "The dashboard of 14 days by 131 slices, asked for as the server starts": first,
+            "The dashboard of 14 days by 131 slices, the server's first check and page": first,
             "The same, after 100 new rows": min(new_rows() or load("") for _ in range(3)),
             "The same, drawn again on request": min(new_rows() or load("?window=1d") for _ in range(3)),
         }
@@ -242,7 +241,7 @@ def scrape(folder: Path, database: Database) -> Iterator[Row]:
         return took
 
     with serving(ours) as (new_address, _), serving(theirs, program=program) as (old_address, _):
-        wait_for_steps(new_address)
+        wait_for_steps(new_address, patience=1200)
         ask(
             old_address, **token
         )  # This waits until it has drawn its first page, which would slow its scrapes.

@@ -72,7 +72,7 @@ def wait_for_round(address):
     wait_for_steps(address, time.monotonic())
 
 
-def wait_for_steps(address, since=None):
+def wait_for_steps(address, since=None, patience=120):
     """Wait until every step has succeeded since a time, or else since the start."""
 
     def are_done():
@@ -85,7 +85,7 @@ def wait_for_steps(address, since=None):
             return ages["page"] < ages["settle"] - 1e-4
         return before - max(ages.values()) > since
 
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + patience
     while not are_done():
         assert time.monotonic() < deadline
         time.sleep(0.05)
