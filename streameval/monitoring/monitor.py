@@ -377,7 +377,7 @@ class Monitor:
         worst: int = 20,
         model_version: str | None = None,
     ) -> LabelledRows:
-        """Return the `worst` labelled rows by log loss, from `start` up to `end`, with their ids.
+        """Return the `worst` labelled rows by log loss or absolute error, from `start` up to `end`.
 
         `by` chooses a slice, as in `{"country": "DE"}`. Raw scores have no loss, so each label's worst rows
         take turns.

@@ -39,13 +39,13 @@ class LabelledRow(NamedTuple):
         time: The time of the prediction.
         label: The true label, or else the default one.
         score: Its score. With many classes, it is the score of the true label.
-        loss: Its log loss, without its weight. It is NaN for raw scores.
+        loss: Its log loss or absolute error, without its weight. It is NaN for raw scores.
         slices: Its value in each column that the monitor slices by.
     """
 
     id: str | None
     time: datetime
-    label: Label
+    label: Label | float
     score: float
     loss: float
     slices: dict[str, str | None]
@@ -121,10 +121,11 @@ def worst_rows(history: History, start: Any, end: Any, by: Any, worst: Any) -> L
         predictions.c.time.between(first, stop - 1),
     )
 
-    is_raw = layout.reader.schema.score_type == "raw"
+    is_raw = layout.reader.schema.score_type == "raw" and not layout.is_regression
     kept: dict[str, list[_Candidate]] = {}
-    for label, candidates in _candidates(history, in_span, _checked_slice(layout, by), count):
-        group = label if is_raw else ""  # Raw scores can be ranked only within a label, so labels take turns.
+    for candidates in _candidates(history, in_span, _checked_slice(layout, by), count):
+        # Raw scores can be ranked only within a label, so labels take turns.
+        group = candidates[0].label if is_raw else ""
         kept[group] = nsmallest(count, [*kept.get(group, ()), *candidates])
     in_order = filter(None, chain.from_iterable(zip_longest(*(kept[group] for group in sorted(kept)))))
 
@@ -132,11 +133,8 @@ def worst_rows(history: History, start: Any, end: Any, by: Any, worst: Any) -> L
     for row in list(in_order)[:count]:
         loss, values = np.nan if is_raw else -row.negative_loss, json.loads(row.slices)
         slices = {name: values.get(name) for name in layout.by}
-        rows.append(
-            LabelledRow(
-                row.id, layout.grid.to_datetime(row.time), label_of[row.label], row.score, loss, slices
-            )
-        )
+        label = float(row.label) if layout.is_regression else label_of[row.label]
+        rows.append(LabelledRow(row.id, layout.grid.to_datetime(row.time), label, row.score, loss, slices))
     rows.notes = []
     panes = history.panes_between(*pane_span)
     if numbers := [pane.number for pane in panes if pane.state_count or pane.stage == "evicted"]:
@@ -163,8 +161,8 @@ def _checked_slice(layout: Layout, by: Any) -> dict[str, str | None]:
 
 def _candidates(
     history: History, conditions: Sequence[join.Expression], by: Mapping[str, str | None], count: int
-) -> Iterator[tuple[str, list[_Candidate]]]:
-    """Yield each label in each chunk of the slice's rows, with the `count` worst of its rows."""
+) -> Iterator[list[_Candidate]]:
+    """Yield the `count` worst rows of each class in each chunk of the slice's rows."""
     layout, stored_scores = history.layout, reading.score_column(history.layout, predictions)
     query = sa.select(
         *predictions.c["time", "arrived", "id", "slices"], join.LABEL, stored_scores
@@ -175,7 +173,7 @@ def _candidates(
         if value is not None:  # This spares the join most other rows. The exact test is below.
             pair = json.dumps({name: value}, separators=(",", ":"))[1:-1]
             query = query.where(predictions.c.slices.contains(pair, autoescape=True))
-    ignored = layout.spec.settings.get("ignore_label")
+    ignored = None if (label := layout.spec.settings.get("ignore_label")) is None else str(label)
     for ticks, arrived, ids, slices, labels, stored in reading.column_chunks(history.session, layout, query):
         slice_column, label_column = Categorical.of(slices), Categorical.of(labels)
         matches = [
@@ -183,21 +181,23 @@ def _candidates(
         ]
         in_slice, all_scores = np.array(matches)[slice_column.codes], reading.decode_scores(layout, stored)
         order = np.lexsort((arrived, ticks))
-        for code, label in enumerate(label_column.values):
-            if label is None or (ignored is not None and label == str(ignored)):
-                continue
-            rows = order[(in_slice & (label_column.codes == code))[order]]
-            scores, losses = _scores_and_losses(layout, label, all_scores[rows])
+        is_counted = np.array([label not in (None, ignored) for label in label_column.values])
+        # The loss of a class is computed for all its rows at once, and so is that of a whole regression.
+        groups = np.zeros(len(labels), int) if layout.is_regression else label_column.codes
+        is_wanted = in_slice & is_counted[label_column.codes]
+        for group in np.unique(groups[is_wanted]).tolist():
+            rows = order[(is_wanted & (groups == group))[order]]
+            if layout.is_regression:
+                scores = all_scores[rows]
+                losses = np.abs(scores - np.array(labels, object)[rows].astype(float))
+            else:
+                scores, losses = _scores_and_losses(layout, labels[rows[0]], all_scores[rows])
             worst = np.argsort(-losses, kind="stable")[:count]
-            yield (
-                label,
-                [
-                    _Candidate(-loss, ticks[row], arrived[row], ids[row], label, score, slices[row])
-                    for row, score, loss in zip(
-                        rows[worst].tolist(), scores[worst].tolist(), losses[worst].tolist(), strict=True
-                    )
-                ],
-            )
+            values = zip(rows[worst].tolist(), scores[worst].tolist(), losses[worst].tolist(), strict=True)
+            yield [
+                _Candidate(-loss, ticks[row], arrived[row], ids[row], labels[row], score, slices[row])
+                for row, score, loss in values
+            ]
 
 
 def _scores_and_losses(layout: Layout, label: str, scores: Array) -> tuple[Array, Array]:

@@ -124,3 +124,16 @@ def test_the_service_takes_a_regressions_rows_and_shows_them(tmp_path):
         assert (status, refusal["field"], refusal["row"]) == (400, "scores", 0)
         assert f"{mean_absolute_error(rows.y, rows.p):.3f}" in ask(address)[1]
         assert re.search(r'(?m)^streameval_\w*mae\{.*"b".*\} \d', ask(address + "/metrics")[1])
+
+
+def test_a_regression_has_incidents_and_the_rows_behind_them(create):
+    monitor, rows = create(se.RegressionEvaluator()), deliveries(3000, 9)
+    monitor.add_predictions(rows.id, rows.p, time=rows.ts, by={"g": rows.g})
+    monitor.add_labels(rows.id, rows.y, time=rows.ts)
+    (incident,) = monitor.check(at=START + 9 * DAY)
+    assert (incident.key, incident.by) == ("mae", {"g": "b"})
+    worst = rows[rows.g == "b"].assign(error=(rows.p - rows.y).abs()).nlargest(3, "error")
+    found = monitor.rows(by=incident.by, worst=3)
+    assert [(row.id, row.label, row.loss) for row in found] == [
+        *zip(map(str, worst.id), worst.y, worst.error, strict=True)
+    ]
