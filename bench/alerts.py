@@ -74,8 +74,10 @@ def follow_failure(healthy: se.Monitor, path: Path, traffic: Traffic, first_day:
         *_, label_times = traffic.day(first_day)
         deadline += np.median(label_times) - traffic.fails_at
     with se.Monitor(path) as monitor:
-        monitor._store._cache.update(healthy._store._cache)  # The copy need not read its history again.
-        monitor._store._cache_bytes = healthy._store._cache_bytes
+        # The copy has the same revisions, so it need not read its history again.
+        for name in ("states", "results"):
+            ours, theirs = getattr(monitor._store, name), getattr(healthy._store, name)
+            ours._entries, ours._bytes = theirs._entries.copy(), theirs._bytes
         daily_until = 0 if traffic.failure == "slide" else traffic.fails_at + deadline
         run_days(monitor, traffic, range(first_day, first_day + min(days, SLIDE_DAYS - 1)), daily_until)
         incidents = monitor.incidents()[len(healthy.incidents()) :]

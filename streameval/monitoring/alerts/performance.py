@@ -13,6 +13,7 @@ from typing import TypeVar
 from streameval._text import printable
 from streameval.errors import InputError
 from streameval.inputs import times
+from streameval.inputs.slices import SliceKey
 from streameval.monitoring.alerts.evidence import Evidence, Searched
 from streameval.monitoring.alerts.label_delays import LabelDelays, reference_delays
 from streameval.monitoring.alerts.options import AlertOptions
@@ -61,7 +62,13 @@ class _LabelsAtAge:
             state = history.contents(self.windows.panes[index]).labelled
         else:
             read = partial(self._read, index, self.age)
-            state = self.remembered("state", [index], read, history.layout.slices_task.nbytes)
+            key, stamp = (
+                (self.age, index, self.windows.reference),
+                self.windows.label_stamp([index], self.age),
+            )
+            state = self.windows.remembered(
+                key, stamp, read, history.layout.slices_task.nbytes, is_state=True
+            )
         return as_tables(history.layout.inner, state)
 
     def _read(self, index: int, age: int) -> SliceStates:
@@ -97,7 +104,12 @@ class _CachedSeries(StateSeries):
             self._name("reference"), panes, compute, lambda mix: 8 * _nbytes_of_metrics(mix.measured)
         )
 
-    def _name(self, name: str) -> object:
+    def value(self, key: SliceKey, panes: Sequence[int]) -> float:
+        return self.source.remembered(
+            self._name(key), panes, partial(super().value, key, panes), lambda value: 0
+        )
+
+    def _name(self, name: object) -> object:
         return name, self.estimator.key, type(self.estimator)
 
 
@@ -158,18 +170,21 @@ def _search(source: _LabelsAtAge, options: AlertOptions, later: list[int]) -> Se
     windows, stop = source.windows, later[-1] + 1
     reference, first = windows.reference_windows, windows.first_tested(stop)
 
-    def series_of(estimator: VarianceEstimator) -> _CachedSeries:
+    def series_of(estimator: VarianceEstimator, tables_of: Callable[[int], SliceTables]) -> _CachedSeries:
         return _CachedSeries(
-            windows.task, windows.row_counts(reference + later), estimator, source.tables_of, source
+            windows.task, windows.row_counts(reference + later), estimator, tables_of, source
         )
 
     def compute() -> tuple[VarianceEstimator, Search]:
-        tables = [
-            source.tables_of(index) for index in reference + later if index >= first or index in reference
-        ]
-        estimator = estimator_for(windows.history.layout.inner, options.key, tables)
-        min_effect = check_min_effect(estimator.key, options.min_effect)
-        return estimator, search(series_of(estimator), reference, first, stop, min_effect)
+        # These are read several times, and may not all fit in the cache.
+        held = {
+            index: source.tables_of(index) for index in (*reference, *(one for one in later if one >= first))
+        }
+        estimator = estimator_for(windows.history.layout.inner, options.key, list(held.values()))
+        series = series_of(estimator, lambda index: held.get(index) or source.tables_of(index))
+        return estimator, search(
+            series, reference, first, stop, check_min_effect(estimator.key, options.min_effect)
+        )
 
     def nbytes_of(result: tuple[VarianceEstimator, Search]) -> int:
         return sum(4 * _nbytes_of_metrics(period.measured) for period in result[1].periods)
@@ -177,7 +192,7 @@ def _search(source: _LabelsAtAge, options: AlertOptions, later: list[int]) -> Se
     name = "search", options.key, options.min_effect, first
     estimator, searched = source.remembered(name, reference + later, compute, nbytes_of)
     age = END_OF_TIME if source.age is None else source.age
-    return Searched(series_of(estimator), searched, age, partial(_with_caveat, source.age))
+    return Searched(series_of(estimator, source.tables_of), searched, age, partial(_with_caveat, source.age))
 
 
 def _with_caveat(age: int | None, finding: Finding) -> Finding:

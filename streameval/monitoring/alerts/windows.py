@@ -83,12 +83,19 @@ class Windows:
         return {index: sum(pane.size for pane in self.panes[index]) for index in indexes}
 
     def remembered(
-        self, key: Hashable, stamp: object, compute: Callable[[], T], nbytes_of: Callable[[T], int]
+        self,
+        key: Hashable,
+        stamp: object,
+        compute: Callable[[], T],
+        nbytes_of: Callable[[T], int],
+        *,
+        is_state: bool = False,
     ) -> T:
         """Return a value from memory, or compute it if its `stamp` has changed or rows have been removed."""
-        history = self.history
-        stamp = history.session.facts["settings_revision"], history.session.facts.get("last_deletion"), stamp
-        return history.store.cached((history.model, str(self.size), key), stamp, compute, nbytes_of)
+        store, facts = self.history.store, self.history.session.facts
+        stamp = facts["settings_revision"], facts.get("last_deletion"), stamp
+        cache = store.states if is_state else store.results
+        return cache.get((self.history.model, str(self.size), key), stamp, compute, nbytes_of)
 
     def prediction_stamp(self, indexes: Sequence[int]) -> object:
         """Return a value that changes when these windows get predictions, and not when they get labels."""

@@ -93,9 +93,9 @@ class Dashboard:
             with store.database.reading() as session:
                 facts, is_empty, now = page_facts(session), not version_numbers(session), times.ticks_ago(0)
             examples = _example_commands(store, base_url) if is_empty else []
-            return store.cached(
+            return store.results.get(
                 key=("page", view, base_url if is_empty else ""),
-                revisions=(facts, times.now() // _MAX_PAGE_AGE_SECONDS),
+                stamp=(facts, times.now() // _MAX_PAGE_AGE_SECONDS),
                 compute=lambda: Page(
                     *_render(store, self._defaults, parameters, examples, self._title), facts, now
                 ),

@@ -150,8 +150,14 @@ def cached_drift_report(
             )
         return report
 
-    key = "drift", has_intervals, len(reference), *(pane.number for pane in reference[:1] + current[:1])
-    return history.cached(key, reference + current, compute, nbytes_of=lambda report: 0)
+    key = (
+        history.model,
+        "drift",
+        has_intervals,
+        len(reference),
+        *(pane.number for pane in reference[:1] + current[:1]),
+    )
+    return history.store.results.get(key, history.stamp(reference + current), compute, lambda report: 0)
 
 
 def _labelled_and_all_rows(layout: Layout, contents: Contents) -> tuple[Accumulator, Accumulator]:

@@ -1,17 +1,16 @@
 """`Store` is an open monitor, and `History` is one version of its model as a transaction sees it."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any
 
 import sqlalchemy as sa
 
 from streameval._tuning import TUNING
 from streameval.errors import InputError, StoreError
 from streameval.monitoring.store import constraints, schema, versions
+from streameval.monitoring.store.cache import Cache
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import Layout, read_layout
 from streameval.monitoring.store.locations import Location, database_at
@@ -20,29 +19,21 @@ from streameval.monitoring.store.reading import read_panes
 from streameval.monitoring.store.states import Contents, load_states, merge_contents
 from streameval.slicing.windowed import Windowed, with_panes
 
-T = TypeVar("T")
-_MAX_CACHE_BYTES = 256 << 20
-_MIN_ENTRY_BYTES = 16 << 10  # Every entry counts for this much at least, which limits their number.
+_MAX_STATE_BYTES, _MAX_RESULT_BYTES = 384 << 20, 128 << 20
 _LARGE_PANE_FACTOR = (
     8  # Times `min_rows_to_cache_pane`, it is the size of a pane that is worth a separate read.
 )
 
 
-class _CacheEntry(NamedTuple):
-    revisions: object
-    value: object
-    nbytes: int
-
-
 class Store:
-    """A monitor's database and settings, with a least-recently-used cache of reads. Threads may share it."""
+    """A monitor's database and settings, with caches of what it has read. Threads may share it."""
 
     def __init__(self, location: Location) -> None:
         self.database = database_at(location)
         self.database.open()
         self._layout_at_revision: tuple[int, Layout] | None = None
-        self._cache: OrderedDict[Hashable, _CacheEntry] = OrderedDict()
-        self._cache_lock, self._cache_bytes = threading.Lock(), 0
+        # These are apart, so that large states never push out the small results that took many to compute.
+        self.states, self.results = Cache(_MAX_STATE_BYTES), Cache(_MAX_RESULT_BYTES)
         self.current_layout()
 
     def current_layout(self) -> Layout:
@@ -87,25 +78,6 @@ class Store:
                     constraints.rebuild(session, current := self.layout_in(session), current)
             raise
 
-    def cached(
-        self, key: Hashable, revisions: object, compute: Callable[[], T], nbytes_of: Callable[[T], int]
-    ) -> T:
-        """Return the value cached under `key`, or compute it if there is none with these `revisions`."""
-        with self._cache_lock:
-            if (entry := self._cache.get(key)) is not None and entry.revisions == revisions:
-                self._cache.move_to_end(key)
-                return cast(T, entry.value)
-        value = compute()
-        entry = _CacheEntry(revisions, value, max(nbytes_of(value), _MIN_ENTRY_BYTES))
-        with self._cache_lock:
-            replaced = self._cache.pop(key, None)
-            self._cache_bytes += entry.nbytes - (replaced.nbytes if replaced else 0)
-            self._cache[key] = entry
-            while self._cache_bytes > _MAX_CACHE_BYTES:
-                _, oldest = self._cache.popitem(last=False)
-                self._cache_bytes -= oldest.nbytes
-        return value
-
 
 @dataclass(frozen=True)
 class History:
@@ -128,13 +100,10 @@ class History:
         table = schema.panes
         return bool(self.session.count(table, table.c.model == self.model, table.c.stage != "evicted"))
 
-    def cached(
-        self, key: Hashable, panes: Iterable[Pane], compute: Callable[[], T], nbytes_of: Callable[[T], int]
-    ) -> T:
-        """Return a value from memory, or compute it if these panes or the settings have changed since."""
+    def stamp(self, panes: Iterable[Pane]) -> object:
+        """Return a value that changes whenever these panes or the settings do."""
         revisions = [(pane.number, pane.revision, pane.stage) for pane in panes]
-        settings_revision = self.session.facts["settings_revision"]
-        return self.store.cached((self.model, key), (settings_revision, revisions), compute, nbytes_of)
+        return self.session.facts["settings_revision"], revisions
 
     def contents(self, panes: Sequence[Pane], *, provisional: bool = True) -> Contents:
         """Return the merged contents of some panes. `provisional` includes the rows that have not settled."""
@@ -152,8 +121,8 @@ class History:
 
         provisional = provisional or not any_provisional(panes)
         # Spans with the same start and a similar length share a key, so a growing span replaces its entry.
-        key = "contents", provisional, panes[0].number if panes else None, len(panes).bit_length()
-        return self.cached(key, panes, compute, nbytes_of)
+        key = self.model, provisional, panes[0].number if panes else None, len(panes).bit_length()
+        return self.store.states.get(key, self.stamp(panes), compute, nbytes_of)
 
     def _parts(self, panes: Sequence[Pane], *, provisional: bool) -> Iterator[Contents]:
         """Yield the contents of some panes, each from the quickest source that is up to date."""

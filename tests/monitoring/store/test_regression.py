@@ -10,7 +10,7 @@ from sklearn.metrics import mean_absolute_error, r2_score
 
 import streameval as se
 from tests.checks import assert_close, filled
-from tests.monitoring.service.serving import ask, serving
+from tests.monitoring.service.serving import HURRIED, ask, serving, wait_for_round
 from tests.monitoring.store.traffic import DAY, START, query
 from tests.running import invoke, run_command
 
@@ -115,13 +115,14 @@ def test_the_service_takes_a_regressions_rows_and_shows_them(tmp_path):
     rows = deliveries()
     se.Monitor.create(tmp_path / "m.db", se.RegressionEvaluator(), by=["g"], step="1d").close()
     predictions = {"ids": rows.id.tolist(), "scores": rows.p.tolist(), "time": rows.ts.tolist()}
-    with serving(tmp_path / "m.db", "--reference=1d") as (address, _):
+    with serving(tmp_path / "m.db", "--reference=1d", program=HURRIED) as (address, _):
         assert ask(address + "/predictions", predictions | {"by": {"g": rows.g.tolist()}})[0] == 200
         assert ask(address + "/labels", {"ids": rows.id.tolist(), "labels": rows.y.tolist()})[0] == 200
         status, refusal = ask(
             address + "/predictions", {"ids": [1], "scores": ["x"], "time": 0, "by": {"g": "a"}}
         )
         assert (status, refusal["field"], refusal["row"]) == (400, "scores", 0)
+        wait_for_round(address)
         assert f"{mean_absolute_error(rows.y, rows.p):.3f}" in ask(address)[1]
         assert re.search(r'(?m)^streameval_\w*mae\{.*"b".*\} \d', ask(address + "/metrics")[1])
 
