@@ -336,7 +336,8 @@ class Monitor:
     ) -> list[Incident]:
         """Look for failures in the feeds and in every recent version of the model, and update the incidents.
 
-        It settles first, returns the open incidents, and warns of a message that could not be delivered.
+        It settles first, and returns the open incidents. It warns if the metric cannot be tested, and of a
+        message that could not be delivered.
 
         Args:
             size: A window's length. The default is a day, or one pane if panes do not divide a day.
@@ -356,8 +357,8 @@ class Monitor:
         result = checking.check(self._store, options, layout.tick("at", at), recipients, link)
         if history:
             metric_history.refresh(self._store, options.window)
-        for failure in result.failures:
-            warn(failure)
+        for problem in (*result.problems, *result.failures):
+            warn(problem)
         return result.open
 
     def incidents(self) -> list[Incident]:

@@ -9,18 +9,20 @@ from streameval.errors import InputError, message_of
 from streameval.inputs import settings, times
 from streameval.monitoring.alerts.evidence import Evidence
 from streameval.monitoring.alerts.failing_join import join_health
-from streameval.monitoring.alerts.feeds import FeedHealth, Feeds
+from streameval.monitoring.alerts.feeds import UNKNOWN, FeedHealth, Feeds
 from streameval.monitoring.alerts.label_feed import label_health
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.performance import performance_evidence, performance_findings
 from streameval.monitoring.alerts.prediction_feed import prediction_health, volume_health
 from streameval.monitoring.alerts.scores import score_evidence
 from streameval.monitoring.alerts.windows import Windows, newest_label, newest_prediction
+from streameval.monitoring.store import queries
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.panes import by_window
 from streameval.monitoring.store.queries import Span
 from streameval.monitoring.store.schema import END_OF_TIME
 from streameval.monitoring.store.store import History
+from streameval.statistics.findings.changes import empty_reference_error
 from streameval.statistics.findings.finding import Finding, Findings, Kind, is_from_pooling
 from streameval.statistics.findings.significance import check_min_effect
 from streameval.statistics.findings.variance import keys_to_test
@@ -82,7 +84,7 @@ def feed_health(windows: Windows, now: int) -> dict[Kind, FeedHealth]:
     predictions = prediction_health(feeds)
     return {
         "predictions_stalled": predictions,
-        "volume": FeedHealth(None, is_healthy=False) if predictions.finding else volume_health(feeds),
+        "volume": UNKNOWN if predictions.finding else volume_health(feeds),
         "labels_stalled": label_health(feeds),
         "join": join_health(feeds),
     }
@@ -101,6 +103,7 @@ def find_changes(
     cannot be tested.
     """
     check_options(history.layout, options)
+    queries.retained_panes(history, reference)  # This refuses a reference that was evicted.
     clock = times.ticks_ago(0)
     windows = Windows.read(
         history, options.window, reference, start, clock if end is None else min(end, clock)
@@ -109,6 +112,8 @@ def find_changes(
         newest = newest_prediction(history, clock, of_any_version=True), newest_label(history.session)
         end = max((tick + 1 for tick in newest if tick is not None), default=clock)
     assessment, of_feeds = Assessment(windows, options, clock), feed_health(windows, min(end, clock) - 1)
+    if not windows.reference_windows:
+        raise empty_reference_error(windows.reference_text)
     findings = assessment.findings()
     findings[:0] = [health.finding for health in of_feeds.values() if health.finding]
     if assessment.error is not None and not findings:

@@ -26,6 +26,7 @@ class Check(NamedTuple):
     findings: dict[str | None, Findings]
     open: list[Incident]  # All the incidents that are open after it.
     failures: list[str]  # A note for each recipient whose messages could not be delivered.
+    problems: Sequence[str] = ()  # What was not checked as asked, and will not be until the user acts.
 
 
 def check(
@@ -57,7 +58,9 @@ def check(
             changed = records.select_incidents(session, layout, incidents.c.id.in_(ids))
             session.facts["last_check"] = now
         still_open = records.select_incidents(session, layout, IS_OPEN)
-    return Check(changed, review.findings, still_open, outbox.deliver(store, recipients, link))
+    return Check(
+        changed, review.findings, still_open, outbox.deliver(store, recipients, link), review.problems
+    )
 
 
 def _revisions(session: Session) -> list[int | None]:

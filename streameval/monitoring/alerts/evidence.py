@@ -26,7 +26,7 @@ class Symptom(NamedTuple):
     until: str  # The end of the last window in which it showed, in ISO 8601.
 
 
-class Searched(NamedTuple):
+class TestedSeries(NamedTuple):
     """A series with its tests."""
 
     series: Series
@@ -39,18 +39,18 @@ class Searched(NamedTuple):
 class Evidence:
     """Some searches, youngest label age first, that together have the false alarm rate `alpha`."""
 
-    searched: Sequence[Searched]
+    tested: Sequence[TestedSeries]
     alpha: float
 
     @cached
     def significance(self) -> Significance:
-        return Significance([one.search for one in self.searched], self.alpha)
+        return Significance([one.search for one in self.tested], self.alpha)
 
     @cached
-    def _significant(self) -> list[tuple[ScoredFinding, Searched]]:
+    def _significant(self) -> list[tuple[ScoredFinding, TestedSeries]]:
         return [
             (scored, one)
-            for one in self.searched
+            for one in self.tested
             for tests in one.search.tests
             for scored in self.significance.findings(tests)
         ]
@@ -78,15 +78,11 @@ class Evidence:
 
         They are judged at the label age at which it showed, since younger labels may be blind to it.
         """
-        of_metric = [
-            one for one in self.searched if one.series.metric.key == symptom.key and one.search.tests
-        ]
+        of_metric = [one for one in self.tested if one.series.metric.key == symptom.key and one.search.tests]
         if not of_metric:
             return None
         series, search, _, _ = next((one for one in of_metric if one.age >= symptom.age), of_metric[-1])
-        start_of, longest = series.task.grid.start_datetime, search.periods[-1]
-        if symptom.slice not in longest.measured.positions:  # The slice has no traffic any more.
-            return start_of(longest.start)
+        start_of = series.task.grid.start_datetime
         for start, likely, largest in _worsenings(search, symptom.slice):
             if start_of(start) < datetime.fromisoformat(symptom.until) or likely > symptom.change / 2:
                 return None
@@ -94,6 +90,13 @@ class Evidence:
             if is_long_enough and largest <= symptom.change / 3:
                 return None if self._has_finding_since(symptom.slice, start_of(start)) else start_of(start)
         return None
+
+    def absent_since(self, key: SliceKey) -> datetime | None:
+        """Return the start of the tested windows, if they have rows and none is in this slice."""
+        series, search, _, _ = self.tested[0]
+        if not search.tests or search.periods[-1].measured.rows(key):
+            return None
+        return series.task.grid.start_datetime(search.periods[-1].start)
 
     def _has_finding_since(self, key: SliceKey, time: datetime) -> bool:
         findings = (scored.finding for scored, _ in self._significant)

@@ -1,14 +1,13 @@
 """Checks that labels count: that they meet a prediction, and come within any `ttl`."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import sqlalchemy as sa
 
 from streameval.inputs import times
 from streameval.monitoring.alerts.evidence import MIN_HEALTHY_WINDOWS
 from streameval.monitoring.alerts.feeds import MIN_MISSING, FeedHealth, Feeds
-from streameval.monitoring.alerts.ranges import judge, last_run
+from streameval.monitoring.alerts.ranges import Range, judge, last_run
 from streameval.monitoring.store.schema import panes, unmatched_ids
 from streameval.monitoring.store.tallies import IS_OUTDATED, outdated_tallies
 
@@ -32,8 +31,8 @@ def join_health(feeds: Feeds) -> FeedHealth:
     return _overdue(feeds, times.ticks_or_months(ttl)) or unmatched
 
 
-def _limits(shares: Sequence[float]) -> tuple[float, float]:
-    return 0, max(shares) + _MARGIN
+def _limits(usual: Range) -> tuple[float, float]:
+    return 0, usual.highest + _MARGIN
 
 
 def _unmatched(feeds: Feeds) -> FeedHealth:
@@ -43,13 +42,16 @@ def _unmatched(feeds: Feeds) -> FeedHealth:
     labels, unmatched = feeds.by_window(feeds.labels_by_pane), _unmatched_by_window(feeds)
     # Labels may come before their predictions, so both feeds must have passed a window.
     indexes = feeds.windows_until(min(feeds.newest_label, feeds.newest_prediction))
+    if (keep := feeds.windows.history.layout.keep) is not None:  # Older unmatched labels have been evicted.
+        first = feeds.windows.task.grid.index(feeds.now - times.ticks_or_months(keep)) + 1
+        indexes = range(max(indexes.start, first), indexes.stop)
     counts = [
         feeds.count(index, min(unmatched[index], labels[index]), labels[index])
         for index in indexes
         if labels[index]
     ]
     verdicts = judge(counts, _limits, memory=7)  # The labels of predictions from before the monitor thin out.
-    observed, total = sum(count.observed for count in counts), sum(count.exposure for count in counts)
+    observed, total = sum(count.observed for count in counts), sum(count.total for count in counts)
     if observed >= max(_NEARLY_ALL * total, MIN_MISSING):  # The join has never worked.
         verdicts = [verdict._replace(side=1, usual=(0, 0)) for verdict in verdicts]
     if (run := last_run(verdicts)) and run[-1].side:
@@ -93,5 +95,14 @@ def _overdue(feeds: Feeds, ttl: int) -> FeedHealth | None:
     )
     # Late labels keep coming, so the newest windows show too few of them, and any recent window counts.
     first = feeds.windows.first_tested(passed)
-    failed = [verdict for verdict in verdicts if verdict.side and verdict.window >= first]
+    # The labels that a stall held up have had their incident.
+    held_up = [
+        range(grid.index(start - ttl) - 1, grid.index(end) + 1)
+        for start, end in feeds.stalls("labels", feeds.labels_by_pane)
+    ]
+    failed = [
+        verdict
+        for verdict in verdicts
+        if verdict.side and verdict.window >= first and not any(verdict.window in stall for stall in held_up)
+    ]
     return feeds.unusual("join", "labels", failed, _OVERDUE) if failed else None

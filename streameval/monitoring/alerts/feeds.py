@@ -28,7 +28,8 @@ from streameval.statistics.findings.variation import panes_per_day
 MIN_MISSING = 20  # Fewer rows than this may be missing by chance.
 _PATIENCE = 1.25  # A feed may be silent for this many windows, or for this many of its usual gaps.
 _RECENT = 56 * times.DAY
-_MAX_WINDOWS = 5000  # Of the reference, and of those after it.
+_MAX_WINDOWS = 20_000
+_LONG_WEEKEND = 4 * times.DAY
 
 
 class FeedHealth(NamedTuple):
@@ -38,9 +39,12 @@ class FeedHealth(NamedTuple):
     is_healthy: bool
 
 
+UNKNOWN = FeedHealth(None, is_healthy=False)  # It opens no incident, and resolves none.
+
+
 @dataclass(frozen=True)
 class Feeds:
-    """The predictions and the labels as of the tick `now`. `windows` are those of the first version."""
+    """The predictions and the labels as of the tick `now`. Any version's `windows` will do."""
 
     windows: Windows
     now: int
@@ -94,24 +98,35 @@ class Feeds:
             counts[self.windows.task.grid.index(self.pane_grid.start(pane))] += count
         return counts
 
-    def windows_until(self, newest: int | None) -> list[int]:
+    def windows_until(self, newest: int | None) -> range:
         """Return the closed windows, from the reference on, that a feed with this newest tick has passed."""
         if newest is None:
-            return []
+            return range(0)
         passed = self.windows.task.grid.index(newest + round(GRACE * self.windows.length))
-        (first, reference_stop), stop = self.windows.reference, min(passed, self.windows.stop)
-        of_reference, later = range(first, min(reference_stop, stop)), range(reference_stop, stop)
-        return [*of_reference[-_MAX_WINDOWS:], *later[-_MAX_WINDOWS:]]
-
-    def count(self, index: int, observed: float, exposure: float = 1.0) -> Count:
-        """Return a window's count, to be judged by those of the same time of day."""
-        return Count(
-            index, index % self._windows_per_day, index < self.windows.reference[1], observed, exposure
-        )
+        return range(self._first_window, min(passed, self.windows.stop))
 
     @cached
-    def _windows_per_day(self) -> int:
-        return panes_per_day(self.windows.task) or 1
+    def _first_window(self) -> int:
+        grid = self.windows.task.grid
+        # The monitor's very first window is seldom a whole one.
+        first_whole = grid.index(self.pane_grid.start(next(iter(self.predictions_by_pane), 0))) + 1
+        return max(self.windows.reference[0], first_whole, self.windows.stop - _MAX_WINDOWS)
+
+    @cached
+    def _reference_stop(self) -> int:
+        """The window after the reference. If that is too long ago, the first week that is read stands in."""
+        stop = self.windows.reference[1]
+        return (
+            stop if stop >= self._first_window else self._first_window + 7 * times.DAY // self.windows.length
+        )
+
+    def count(self, index: int, observed: float, total: float = 1.0) -> Count:
+        """Return a window's count, to be judged by those at the same time of day."""
+        per_day = panes_per_day(self.windows.task) or 1
+        # Summer time moves the traffic by an hour.
+        hour = max(per_day // 24, 1) if per_day >= 8 else 0
+        times_of_day = tuple((index + shift) % per_day for shift in dict.fromkeys((0, -hour, hour)))
+        return Count(index, times_of_day, index < self._reference_stop, observed, total)
 
     def gaps(self, by_pane: Mapping[int, int]) -> Iterator[tuple[int, int]]:
         """Yield the first tick and the end of each run of empty panes in a feed."""
@@ -122,11 +137,20 @@ class Feeds:
         """Return for how many ticks a feed may be silent, given its gaps and its deliveries so far."""
         reference_start, reference_end = map(self.windows.task.grid.start, self.windows.reference)
         gaps = [(start, end) for start, end in self.gaps(by_pane) if start >= reference_start]
-        usual = [end - start for start, end in gaps if start < reference_end]
+        usual = [
+            end - start
+            for start, end in gaps
+            if end <= reference_end or (start < reference_end and end - start <= _LONG_WEEKEND)
+        ]
         # After the reference, a gap is usual only if it has repeated. One alone was an outage.
         usual += sorted(end - start for start, end in gaps if end > self.now - _RECENT)[-2:-1]
         lag = usual_lag(self.windows.history.session, feed)
         return _PATIENCE * max(self.windows.length, lag, *(gap + self.pane_length for gap in usual))
+
+    def stalls(self, feed: Feed, by_pane: Mapping[int, int]) -> list[tuple[int, int]]:
+        """Return the gaps in a feed that may have been longer than it is allowed to be silent."""
+        allowed = self.allowed_silence(feed, by_pane)
+        return [(start, end) for start, end in self.gaps(by_pane) if end - start + self.pane_length > allowed]
 
     def missing_at_recent_rate(self, by_pane: Mapping[int, int], newest: int) -> float:
         """Return how many rows a feed would have brought since its newest, at the rate of its last weeks."""
@@ -138,9 +162,8 @@ class Feeds:
 
     def has_resumed(self, feed: Feed, by_pane: Mapping[int, int], newest: int) -> bool:
         """Return whether a feed has kept going for a window or more since its last stall."""
-        allowed = self.allowed_silence(feed, by_pane)
-        ends = [end for start, end in self.gaps(by_pane) if end - start + self.pane_length > allowed]
-        return not ends or newest - ends[-1] >= (MIN_HEALTHY_WINDOWS - 1) * self.windows.length
+        stalls = self.stalls(feed, by_pane)
+        return not stalls or newest - stalls[-1][1] >= (MIN_HEALTHY_WINDOWS - 1) * self.windows.length
 
     def stalled(self, kind: Kind, feed: Feed, newest: int, missing: float) -> FeedHealth:
         """Return the outcome for a feed that has been silent since the tick `newest`."""

@@ -1,5 +1,6 @@
 """How long the reference's labels took, and the label ages at which later windows are compared with it."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -29,13 +30,14 @@ class LabelDelays(NamedTuple):
     counts: Array  # For each of `_DELAYS`, how many labels came within it.
     predictions: int
 
-    def labels_per_prediction(self, ages: Array | int) -> Floats:
-        """Return how many labels a prediction has on average when it is this many ticks old."""
-        return np.asarray(np.interp(ages, _DELAYS, self.counts, left=0) / self.predictions)
+    def labels_per_prediction(self, age: int) -> float:
+        """Return how many labels a prediction has on average at one of the `ages`."""
+        return float(self.counts[_DELAYS.searchsorted(age)] / self.predictions)
 
-    @property
-    def longest(self) -> int:
-        return int(_DELAYS[self.counts.argmax()])
+    def bins(self) -> Iterator[tuple[float, Floats]]:
+        """Yield each bin of delays as its labels per prediction, and some delays from all over the bin."""
+        for index in np.flatnonzero(counts := np.diff(self.counts, prepend=0)).tolist():
+            yield counts[index] / self.predictions, np.linspace(_DELAYS[max(index - 1, 0)], _DELAYS[index], 9)
 
     def ages(self, window: int, wait: int) -> list[int]:
         """Return some quantiles of the delay, youngest first, given a window's length and its wait.

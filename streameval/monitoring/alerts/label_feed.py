@@ -8,22 +8,25 @@ import numpy as np
 
 from streameval._types import Floats
 from streameval.monitoring.alerts.evidence import MIN_HEALTHY_WINDOWS
-from streameval.monitoring.alerts.feeds import MIN_MISSING, FeedHealth, Feeds
+from streameval.monitoring.alerts.feeds import MIN_MISSING, UNKNOWN, FeedHealth, Feeds
 from streameval.monitoring.alerts.label_delays import LabelDelays, reference_delays
 from streameval.monitoring.alerts.ranges import Verdict, far_limits, judge, last_run
 
-_MOMENTS = np.array([1, 3, 5, 7]) / 8  # A pane's rows are spread over it, so it counts as these moments.
+_MIN_SHARE_OF_RATE = 0.25  # Fewer missing labels than this share of the usual are a gap in the predictions.
 _TOO_FEW = "Far fewer labels came than expected: {observed} {when}, against {low} or more."
 
 
 def label_health(feeds: Feeds) -> FeedHealth:
     """Find whether the labels have stopped, or have become far fewer."""
     if (newest := feeds.newest_label) is None:
-        return FeedHealth(None, is_healthy=False)
-    delays, by_pane = reference_delays(feeds.windows), feeds.labels_by_pane
+        return UNKNOWN
+    delays, by_pane = (
+        reference_delays(feeds.windows) or reference_delays(feeds.windows.rebased),
+        feeds.labels_by_pane,
+    )
     if feeds.now - newest > feeds.allowed_silence("labels", by_pane):
         if (missing := _missing_since(feeds, newest, delays)) < MIN_MISSING:
-            return FeedHealth(None, is_healthy=False)
+            return UNKNOWN
         return feeds.stalled("labels_stalled", "labels", newest, missing)
     run = last_run(_verdicts(feeds, delays)) if delays else []
     if run and run[-1].side:
@@ -34,46 +37,40 @@ def label_health(feeds: Feeds) -> FeedHealth:
 
 def _missing_since(feeds: Feeds, newest: int, delays: LabelDelays | None) -> float:
     """Return how many labels should have come since the tick `newest`."""
+    at_recent_rate = feeds.missing_at_recent_rate(feeds.labels_by_pane, newest)
     if delays is not None:
-        return float(np.ptp(_expected_by(feeds, [newest, feeds.now], delays)))
+        (expected,) = _expected_between(feeds, [newest, feeds.now], delays).tolist()
+        return float(expected) if expected >= _MIN_SHARE_OF_RATE * at_recent_rate else 0.0
     # Without delays, the old rate holds only while predictions that need labels keep coming.
     first = feeds.pane_grid.index(newest + feeds.windows.length)
-    if not any(pane.id_rows and pane.number >= first for pane in feeds.panes):
-        return 0.0
-    return feeds.missing_at_recent_rate(feeds.labels_by_pane, newest)
+    return at_recent_rate if any(pane.id_rows and pane.number >= first for pane in feeds.panes) else 0.0
 
 
-def _expected_by(feeds: Feeds, ticks: Sequence[int], delays: LabelDelays) -> Floats:
-    """Return how many labels the predictions should have had by each of these ticks."""
+def _expected_between(feeds: Feeds, ticks: Sequence[int], delays: LabelDelays) -> Floats:
+    """Return the fewest labels that the predictions should have had from each of these ticks to the next."""
     by_pane = Counter[int]()
     for pane in feeds.panes:  # Versions that score the same ids share their labels.
         by_pane[pane.number] = max(by_pane[pane.number], pane.id_rows)
-    starts, rows = (
-        np.array(sorted((feeds.pane_grid.start(pane), count) for pane, count in by_pane.items()))
-        .reshape(-1, 2)
-        .T
-    )
-    expected, length, rows_before = np.zeros(len(ticks)), feeds.pane_length, np.append(0, rows.cumsum())
-    for position, tick in enumerate(ticks):
-        first, stop = starts.searchsorted([tick - delays.longest - length, tick])
-        ages = tick - starts[first:stop, None] - _MOMENTS * length
-        expected[position] = rows[first:stop] @ delays.labels_per_prediction(ages).mean(1)
-        expected[position] += rows_before[first] * delays.labels_per_prediction(delays.longest)
+    numbers = sorted(by_pane)
+    edges = [feeds.pane_grid.start(number + side) for number in numbers for side in (0, 1)]
+    rows_before = np.cumsum([0, *map(by_pane.__getitem__, numbers)]).repeat(2)[1:-1]
+    expected = np.zeros(len(ticks) - 1)
+    for labels_per_prediction, possible_delays in delays.bins():
+        predicted_by = np.interp(np.array(ticks) - possible_delays[:, None], edges, rows_before)
+        expected += labels_per_prediction * np.diff(predicted_by).min(0)
     return expected
 
 
 def _verdicts(feeds: Feeds, delays: LabelDelays) -> list[Verdict]:
     """Judge the labels that came in each window, as a share of those that were expected."""
     indexes, counts = feeds.windows_until(feeds.newest_label), feeds.by_window(feeds.labels_by_pane)
-    edges = sorted({*indexes, *(index + 1 for index in indexes)})
-    by_edge = _expected_by(feeds, [*map(feeds.windows.task.grid.start, edges)], delays)
-    expected = dict(zip(edges, np.diff(by_edge).tolist(), strict=False))
+    if not indexes:
+        return []
+    edges = [*map(feeds.windows.task.grid.start, [*indexes, indexes.stop])]
     # At first, the labels of predictions from before the monitor raise the share, so over 1 counts as 1.
-    return judge(
-        (
-            feeds.count(index, min(counts[index], expected[index]), expected[index])
-            for index in indexes
-            if expected[index] >= MIN_MISSING
-        ),
-        lambda shares: (far_limits(shares)[0], math.inf),
+    shares = (
+        feeds.count(index, min(counts[index], expected), expected)
+        for index, expected in zip(indexes, _expected_between(feeds, edges, delays).tolist(), strict=True)
+        if expected >= MIN_MISSING
     )
+    return judge(shares, lambda usual: (far_limits(usual)[0], math.inf))

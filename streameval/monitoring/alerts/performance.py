@@ -14,7 +14,7 @@ from streameval._text import printable
 from streameval.errors import InputError
 from streameval.inputs import times
 from streameval.inputs.slices import SliceKey
-from streameval.monitoring.alerts.evidence import Evidence, Searched
+from streameval.monitoring.alerts.evidence import Evidence, TestedSeries
 from streameval.monitoring.alerts.label_delays import LabelDelays, reference_delays
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.windows import GRACE, Windows, newest_label, newest_prediction
@@ -27,19 +27,22 @@ from streameval.monitoring.store.states import merge_contents
 from streameval.slicing.slices import SliceStates
 from streameval.slicing.timeline import SliceTables, as_tables
 from streameval.statistics.findings.changes import (
-    empty_reference_error,
     nothing_later_error,
     require_testable_reference,
 )
 from streameval.statistics.findings.finding import Finding, Findings
 from streameval.statistics.findings.mix import Mix
-from streameval.statistics.findings.search import Search, described, search
+from streameval.statistics.findings.search import Search, search, with_notes
 from streameval.statistics.findings.series import StateSeries
 from streameval.statistics.findings.significance import check_min_effect
 from streameval.statistics.findings.variance import SliceMetrics, VarianceEstimator, estimator_for
 
 T = TypeVar("T")
 _BYTES_PER_SLICE = 200  # Roughly what one slice's metric takes in memory, with its key.
+
+
+class TooSoonError(InputError):
+    """The metric cannot be tested until more rows or labels have come."""
 
 
 @dataclass(frozen=True)
@@ -123,27 +126,29 @@ def performance_evidence(windows: Windows, options: AlertOptions, now: int) -> E
     It raises if nothing can be tested, and says why.
     """
     reference, later = windows.reference_windows, windows.later_windows
-    if not reference:
-        raise empty_reference_error(windows.reference_text)
     if not later or later[-1] < windows.first_tested(later[-1] + 1):
-        raise nothing_later_error(windows.reference_text, "with rows has closed")
+        raise TooSoonError(*nothing_later_error(windows.reference_text, "with rows has closed").args)
     settled = [index for index in later if not any_provisional(windows.panes[index])]
     if any(any_provisional(windows.panes[index]) for index in reference):
         settled = []
-    delays, plans = None, [(_LabelsAtAge(windows, None, None), settled)]
-    if settled[-1:] != later[-1:] and (delays := reference_delays(windows)):
-        for age, old_enough in _windows_by_age(windows, delays, now):
-            if old_enough[-1:] > settled[-1:]:  # Otherwise it would only repeat a test with fewer labels.
-                plans.insert(-1, (_LabelsAtAge(windows, age, delays), old_enough))
-    searched = [
-        _search(source, options, indexes)
-        for source, indexes in plans
+    last_settled = settled[-1] if settled else -END_OF_TIME
+    delays = reference_delays(windows) if last_settled < later[-1] else None
+    by_age: dict[int | None, list[int]] = {}
+    for age, old_enough in _windows_by_age(windows, delays, now) if delays else ():
+        if (
+            old_enough and old_enough[-1] > last_settled
+        ):  # Otherwise it would repeat a test with fewer labels.
+            by_age[age] = old_enough
+    by_age[None] = settled
+    tested = [
+        _search(_LabelsAtAge(windows, age, delays), options, indexes)
+        for age, indexes in by_age.items()
         if indexes and indexes[-1] >= windows.first_tested(indexes[-1] + 1)
     ]
-    if not searched:
+    if not tested:
         raise _too_young_error(windows, options, delays)
-    require_testable_reference(searched[-1].series, searched[-1].search, windows.reference_text)
-    return Evidence(searched, options.alpha)
+    require_testable_reference(tested[-1].series, tested[-1].search, windows.reference_text)
+    return Evidence(tested, options.alpha)
 
 
 def _windows_by_age(windows: Windows, delays: LabelDelays, now: int) -> Iterator[tuple[int, list[int]]]:
@@ -166,7 +171,7 @@ def _windows_by_age(windows: Windows, delays: LabelDelays, now: int) -> Iterator
         yield age, old_enough
 
 
-def _search(source: _LabelsAtAge, options: AlertOptions, later: list[int]) -> Searched:
+def _search(source: _LabelsAtAge, options: AlertOptions, later: list[int]) -> TestedSeries:
     windows, stop = source.windows, later[-1] + 1
     reference, first = windows.reference_windows, windows.first_tested(stop)
 
@@ -190,9 +195,11 @@ def _search(source: _LabelsAtAge, options: AlertOptions, later: list[int]) -> Se
         return sum(4 * _nbytes_of_metrics(period.measured) for period in result[1].periods)
 
     name = "search", options.key, options.min_effect, first
-    estimator, searched = source.remembered(name, reference + later, compute, nbytes_of)
+    estimator, tested = source.remembered(name, reference + later, compute, nbytes_of)
     age = END_OF_TIME if source.age is None else source.age
-    return Searched(series_of(estimator, source.tables_of), searched, age, partial(_with_caveat, source.age))
+    return TestedSeries(
+        series_of(estimator, source.tables_of), tested, age, partial(_with_caveat, source.age)
+    )
 
 
 def _with_caveat(age: int | None, finding: Finding) -> Finding:
@@ -211,12 +218,12 @@ def _within(age: int) -> str:
 def _too_young_error(windows: Windows, options: AlertOptions, delays: LabelDelays | None) -> InputError:
     key = printable(str(options.key or queries.default_key(windows.history.layout)))
     if delays is None:
-        return InputError(
+        return TooSoonError(
             f"No window after the reference has settled, and {key} cannot be tested sooner, since it is not "
             "known how long the reference's labels took.\n"
             "Wait, or give the labels their times. The health of the join says what settling waits for."
         )
-    return InputError(
+    return TooSoonError(
         f"No window after the reference has had time for its labels, so {key} cannot be tested yet.\n"
         "Wait for more labels."
     )
@@ -224,9 +231,8 @@ def _too_young_error(windows: Windows, options: AlertOptions, delays: LabelDelay
 
 def performance_findings(evidence: Evidence, windows: Windows, findings: list[Finding]) -> Findings:
     """Return the findings with notes on what could be seen, and on the windows that are still too young."""
-    tested = [one for one in evidence.searched if one.search.tests] or list(evidence.searched)
-    series, newest, age, _ = tested[0]
-    result = described(findings, series, newest, evidence.significance, windows.reference_text)
+    series, newest, age, _ = next((one for one in evidence.tested if one.search.tests), evidence.tested[0])
+    result = with_notes(findings, series, newest, evidence.significance, windows.reference_text)
     if age != END_OF_TIME:
         result.notes.append(
             "The newest windows are provisional. They are compared with the reference on the labels that "

@@ -3,19 +3,19 @@
 from collections import defaultdict
 
 from streameval.monitoring.alerts.evidence import MIN_HEALTHY_WINDOWS
-from streameval.monitoring.alerts.feeds import MIN_MISSING, FeedHealth, Feeds
+from streameval.monitoring.alerts.feeds import MIN_MISSING, UNKNOWN, FeedHealth, Feeds
 from streameval.monitoring.alerts.ranges import far_limits, judge, last_run
 
 
 def prediction_health(feeds: Feeds) -> FeedHealth:
     """Find whether the predictions have stopped."""
     if (newest := feeds.newest_prediction) is None:
-        return FeedHealth(None, is_healthy=False)
+        return UNKNOWN
     by_pane = feeds.predictions_by_pane
     if feeds.now - newest <= feeds.allowed_silence("predictions", by_pane):
         return FeedHealth(None, feeds.has_resumed("predictions", by_pane, newest))
     if (missing := feeds.missing_at_recent_rate(by_pane, newest)) < MIN_MISSING:
-        return FeedHealth(None, is_healthy=False)
+        return UNKNOWN
     return feeds.stalled("predictions_stalled", "predictions", newest, missing)
 
 
@@ -45,15 +45,8 @@ def volume_health(feeds: Feeds) -> FeedHealth:
 
 def _windows_outside_stalls(feeds: Feeds) -> list[int]:
     """Return the windows that the predictions have passed, but for those that a stall has cut short."""
-    by_pane, grid = feeds.predictions_by_pane, feeds.windows.task.grid
-    allowed, indexes = (
-        feeds.allowed_silence("predictions", by_pane),
-        feeds.windows_until(feeds.newest_prediction),
-    )
+    grid, stalls = feeds.windows.task.grid, feeds.stalls("predictions", feeds.predictions_by_pane)
     # The silence began within the pane before a gap, and ended within the pane after it.
-    stalls = [
-        range(grid.index(start - 1), grid.index(end) + 1)
-        for start, end in feeds.gaps(by_pane)
-        if end - start + feeds.pane_length > allowed
-    ]
-    return [index for index in indexes if not any(index in stall for stall in stalls)]
+    cut_short = [range(grid.index(start - 1), grid.index(end) + 1) for start, end in stalls]
+    indexes = feeds.windows_until(feeds.newest_prediction)
+    return [index for index in indexes if not any(index in stall for stall in cut_short)]

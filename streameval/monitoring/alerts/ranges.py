@@ -5,19 +5,28 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-_DRIFT = 1.25  # A window within this factor of the range joins it, so that the range follows slow growth.
+_NEAR = 1.25  # A window within this factor of the range joins it at once, so that the range follows growth.
+_PROBATION = 7  # Any other that is no finding joins after this many more, so that a quick decline shows.
 _NOISE_Z = 4
 _MIN_GAP = 10  # Counts that differ by less are never far apart.
 
 
 class Count(NamedTuple):
-    """What a window has, and the number that it is judged as a share of."""
+    """The count of something in one window."""
 
     window: int
-    phase: int  # Only windows with the same phase are compared, such as those at one time of day.
+    times_of_day: tuple[int, ...]  # Its own, and then any others whose windows it may resemble.
     is_reference: bool
     observed: float
-    exposure: float = 1.0
+    total: float = 1.0  # It is judged as a share of this.
+
+
+class Range(NamedTuple):
+    """The lowest and the highest share in some ordinary windows."""
+
+    lowest: float
+    highest: float
+    days: int  # How many days those windows are from.
 
 
 class Verdict(NamedTuple):
@@ -30,25 +39,34 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    counts: Iterable[Count], limits: Callable[[Sequence[float]], tuple[float, float]], memory: int = 28
+    counts: Iterable[Count], limits: Callable[[Range], tuple[float, float]], memory: int = 28
 ) -> list[Verdict]:
     """Return a verdict on each window after the reference, in order.
 
-    `limits` takes the shares of the last `memory` ordinary windows, and returns the lowest and the highest
-    share that is not far from them. A count must pass a limit by more than chance explains.
+    `limits` takes the range of the last `memory` ordinary windows at a time of day, and returns the lowest
+    and the highest share that is not far from it. A count must pass a limit by more than chance explains.
     """
     ordinary: dict[int, deque[float]] = defaultdict(lambda: deque(maxlen=memory))
+    on_probation: dict[int, deque[float | None]] = defaultdict(lambda: deque([None] * _PROBATION))
     verdicts = []
-    for window, phase, is_reference, observed, exposure in counts:
-        shares, share = ordinary[phase], observed / exposure
+    for window, times_of_day, is_reference, observed, total in counts:
+        shares, share = ordinary[times_of_day[0]], observed / total
         if is_reference or not shares:
             shares.append(share)
             continue
-        low, high = (limit * exposure for limit in limits(shares))
+        alike = [ordinary[time] for time in times_of_day if ordinary[time]]
+        usual = Range(min(map(min, alike)), max(map(max, alike)), len(shares))
+        low, high = (limit * total for limit in limits(usual))
         side = -1 if observed < low - _noise(low) else 1 if observed > high + _noise(high) else 0
-        verdicts.append(Verdict(window, side, observed, (min(shares) * exposure, max(shares) * exposure)))
-        if min(shares) / _DRIFT <= share <= max(shares) * _DRIFT:
-            shares.append(share)
+        verdicts.append(Verdict(window, side, observed, (usual.lowest * total, usual.highest * total)))
+        if side:
+            continue
+        is_near, waiting = (
+            usual.lowest / _NEAR <= share <= usual.highest * _NEAR,
+            on_probation[times_of_day[0]],
+        )
+        waiting.append(None if is_near else share)
+        shares.extend(new for new in (waiting.popleft(), share if is_near else None) if new is not None)
     return verdicts
 
 
@@ -64,7 +82,7 @@ def last_run(verdicts: Sequence[Verdict]) -> list[Verdict]:
     return list(verdicts[start:])
 
 
-def far_limits(shares: Sequence[float]) -> tuple[float, float]:
-    """Return half the lowest share and twice the highest, or wider limits if there are few shares."""
-    factor = 2 if len(shares) >= 7 else 5  # Less than a week may have missed the weekend.
-    return min(shares) / factor, max(shares) * factor
+def far_limits(usual: Range) -> tuple[float, float]:
+    """Return half the lowest share and twice the highest, or wider limits if the range rests on few days."""
+    factor = 2 if usual.days >= 6 else 5  # Fewer days may have missed the weekend.
+    return usual.lowest / factor, usual.highest * factor

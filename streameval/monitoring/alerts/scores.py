@@ -20,7 +20,7 @@ from streameval.core.table import positions_of
 from streameval.inputs.rows import Categorical
 from streameval.inputs.slices import SliceKey, with_crossed_slices
 from streameval.inputs.times import period_text
-from streameval.monitoring.alerts.evidence import Evidence, Searched
+from streameval.monitoring.alerts.evidence import Evidence, TestedSeries
 from streameval.monitoring.alerts.windows import Windows
 from streameval.monitoring.store import join, queries, schema
 from streameval.monitoring.store.panes import in_panes
@@ -196,10 +196,14 @@ class _RankSeries(Series):
 
 def score_evidence(windows: Windows, alpha: float) -> Evidence:
     """Test the scores of the latest windows. There are no tests if the model's scores are not stored."""
-    reference, later, ranks = windows.reference_windows, windows.later_windows, _Ranks(windows)
-    if not (windows.history.layout.takes_ids and later and len(ranks.quantiles)):
+    if not (windows.history.layout.takes_ids and windows.later_windows):
         return Evidence([], alpha)
-    stop, searched = later[-1] + 1, []
+    if not len(_Ranks(windows).quantiles):  # The reference was compacted, and its states lack the scores.
+        windows = windows.rebased
+    reference, later, ranks = windows.reference_windows, windows.later_windows, _Ranks(windows)
+    if not (later and len(ranks.quantiles)):
+        return Evidence([], alpha)
+    stop, tested = later[-1] + 1, []
     first, stamp = windows.first_tested(stop), windows.prediction_stamp(reference + later)
     for metric in (_MEAN, _SPREAD):
         series = _RankSeries(windows.task, windows.row_counts(reference + later), metric, ranks)
@@ -208,8 +212,8 @@ def score_evidence(windows: Windows, alpha: float) -> Evidence:
         found = windows.remembered(
             key, stamp, compute, lambda found: 4000 * len(found.in_reference.positions)
         )
-        searched.append(Searched(series, found, 0, _worded))
-    return Evidence(searched, alpha)
+        tested.append(TestedSeries(series, found, 0, _worded))
+    return Evidence(tested, alpha)
 
 
 def _worded(finding: Finding) -> Finding:

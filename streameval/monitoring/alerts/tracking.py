@@ -10,16 +10,19 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple
 
+from streameval._text import show
 from streameval.inputs.slices import SliceKey, component_slices
 from streameval.monitoring.alerts.assessment import Assessment, check_options, feed_health
 from streameval.monitoring.alerts.evidence import Symptom
 from streameval.monitoring.alerts.feeds import FeedHealth
 from streameval.monitoring.alerts.incident import Incident
 from streameval.monitoring.alerts.options import AlertOptions
+from streameval.monitoring.alerts.performance import TooSoonError
 from streameval.monitoring.alerts.windows import Windows
 from streameval.monitoring.store import queries
+from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.store import History, Store
-from streameval.monitoring.store.versions import recent_versions, version_numbers
+from streameval.monitoring.store.versions import recent_versions
 from streameval.slicing.timeline import ALL_ROWS
 from streameval.statistics.findings.finding import Finding, Findings, Kind, slice_of, worst_span
 
@@ -38,43 +41,64 @@ class Review(NamedTuple):
     changed: list[Incident]  # The incidents that are new, which have the id 0, and those that have changed.
     # The findings of each version that has recent traffic, and under None those of the feeds.
     findings: dict[str | None, Findings]
+    problems: Sequence[str] = ()  # What was not checked as asked, and will not be until the user acts.
 
 
 def review(store: Store, options: AlertOptions, known: Sequence[Incident], now: int) -> Review:
     """Check the monitor as of the tick `now`, given its open incidents and those that resolved lately."""
     incidents: list[Incident] = []
     findings: dict[str | None, Findings] = {None: Findings()}
+    health: Mapping[Kind, FeedHealth] = {}
+    problems: list[str] = []
     with store.database.reading() as session:
         layout = store.layout_in(session)
         check_options(layout, options)
-        moment, recent = layout.grid.to_datetime(now), recent_versions(session, layout, now)
-        health: Mapping[Kind, FeedHealth] = {}
-        for name, model in version_numbers(session).items():
-            if (name in recent or not health) and (
-                windows := _windows(store.history(session, model), options, now)
-            ):
-                health = health or feed_health(windows, now)
-                if name in recent:
-                    assessment = Assessment(windows, options, now)
-                    of_version = [incident for incident in known if incident.model_version == name]
-                    findings[name] = assessment.findings(partial(_is_old_news, of_version))
-                    incidents += _model_incidents(assessment, findings[name], of_version, name, moment)
+        moment, histories = layout.grid.to_datetime(now), _recent_histories(store, session, now)
+        for name, history in histories.items():
+            windows, notes = _windows(history, options, now)
+            if not health:  # The oldest version's reference serves for the feeds.
+                health = feed_health(windows, now)
+            assessment = Assessment(windows, options, now)
+            of_version = [incident for incident in known if incident.model_version == name]
+            findings[name] = assessment.findings(partial(_is_old_news, of_version))
+            findings[name].notes += notes
+            incidents += _model_incidents(assessment, findings[name], of_version, name, moment)
+            if assessment.error is not None and not isinstance(assessment.error, TooSoonError):
+                notes.append(
+                    f"The metric of the version {show(name)} was not tested. {findings[name].notes[0]}"
+                )
+            problems += notes
     findings[None] += [outcome.finding for outcome in health.values() if outcome.finding]
     still_open = [incident for incident in known if incident.resolved is None]
     incidents += _feed_incidents(health, [old for old in still_open if old.model_version is None], moment)
     incidents += [replace(old, resolved=moment) for old in still_open if old.model_version not in findings]
-    return Review([incident for incident in incidents if incident not in known], findings)
+    return Review([incident for incident in incidents if incident not in known], findings, problems)
 
 
-def _windows(history: History, options: AlertOptions, now: int) -> Windows | None:
-    """Return a version's windows, or None if it has no rows. A reference that has passed is pinned."""
-    if not history.has_rows():
-        return None
+def _recent_histories(store: Store, session: Session, now: int) -> dict[str, History]:
+    versions = recent_versions(session, store.layout_in(session), now)
+    histories = {name: store.history(session, model) for name, model in versions.items()}
+    return {name: history for name, history in histories.items() if history.has_rows()}
+
+
+def _windows(history: History, options: AlertOptions, now: int) -> tuple[Windows, list[str]]:
+    """Return a version's windows, and pin their reference once it has passed.
+
+    If the version has no rows in the reference, its own first week stands in, and a note says so.
+    """
     name, span = queries.resolve_reference(history, options.reference, options.window)
-    windows = Windows.read(history, options.window, span, None, now)
-    if windows.reference_windows and windows.later_windows:
+    windows, notes = Windows.read(history, options.window, span, None, now), []
+    if not windows.reference_windows:
+        first_week = AlertOptions.of(history.layout, options.window).reference
+        span, asked_for = queries.earliest_span(history, first_week, options.window), windows.reference_text
+        name, windows = str(span), Windows.read(history, options.window, span, None, now)
+        notes.append(
+            f"The reference, {asked_for}, has no rows of a version in use. "
+            f"Its own rows {windows.reference_text} stand in."
+        )
+    if windows.reference_windows and windows.stop >= windows.reference[1]:
         queries.pin_reference(history, name, span)
-    return windows
+    return windows, notes
 
 
 def _opened(finding: Finding, model_version: str | None, moment: datetime) -> Incident:
@@ -103,14 +127,11 @@ def _feed_incidents(
         if incident is not None:
             consequences = _CONSEQUENCES.get(kind, ())
             covered.update(consequences)
-            # One that is open by itself does not hold this one open.
-            lingers = any(
-                health[other].finding and all(old.kind != other for old in still_open)
-                for other in consequences
-            )
+            without_incident = set(consequences) - {old.kind for old in still_open}
+            has_consequences = any(health[other].finding for other in without_incident)
             if finding is not None:
                 incident = _described_by(incident, finding)
-            yield replace(incident, resolved=moment) if is_healthy and not lingers else incident
+            yield replace(incident, resolved=moment) if is_healthy and not has_consequences else incident
 
 
 def _model_incidents(
@@ -163,7 +184,10 @@ def _healthy_since(assessment: Assessment, kind: Kind, symptom: Symptom, moment:
     if kind == "performance" and symptom.key != checked_key:
         until = datetime.fromisoformat(symptom.until)
         return until if moment - until > _UNCHECKED_FOR else None
-    return assessment.evidence[kind].healthy_since(symptom)
+    # The scores show whether a slice has traffic even while it gets no labels.
+    of_traffic = next((one for one in reversed(assessment.evidence.values()) if one.tested), None)
+    absent_since = of_traffic.absent_since(symptom.slice) if of_traffic else None
+    return absent_since or assessment.evidence[kind].healthy_since(symptom)
 
 
 def _belongs_to(finding: Finding, incident: Incident) -> bool:

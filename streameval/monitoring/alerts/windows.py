@@ -1,7 +1,7 @@
 """`Windows`: one version's reference and later windows, with a cache of what is learned from them."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from streameval._cached import cached
 from streameval._types import Array
 from streameval.inputs import times
-from streameval.monitoring.store import queries, schema
+from streameval.monitoring.store import schema
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.panes import Pane, by_window, in_panes, select_panes
 from streameval.monitoring.store.queries import Span
@@ -46,8 +46,8 @@ class Windows:
         since, until = map(layout.grid.start_datetime, reference)
         in_windows = pane_range_between(task, task.empty, since, until, of="The reference's ")
         stop = task.grid.index(end)
-        later = history.panes_between(reference[1], layout.grid.index(task.grid.start(stop)))
-        panes = by_window(layout, size, queries.retained_panes(history, reference) + later)
+        last_pane = max(reference[1], layout.grid.index(task.grid.start(stop)))
+        panes = by_window(layout, size, history.panes_between(reference[0], last_pane))
         first = None if start is None else in_windows[1]
         if start is not None and start > task.grid.start(in_windows[1]):
             first = task.grid.index(start)
@@ -60,6 +60,24 @@ class Windows:
     @cached
     def later_windows(self) -> list[int]:
         return [index for index in self.panes if index >= self.reference[1]]
+
+    @cached
+    def rebased(self) -> "Windows":
+        """These windows with another reference: the first week after this one that was not compacted."""
+        with_rows = (
+            index
+            for index in self.later_windows
+            if all(pane.stage != "compacted" for pane in self.panes[index])
+        )
+        first = next(with_rows, self.stop)
+        reference = first, first + max(7 * times.DAY // self.length, 1)
+        panes = {index: panes for index, panes in self.panes.items() if index >= first}
+        return replace(
+            self,
+            reference=reference,
+            first=None if self.first is None else max(self.first, reference[1]),
+            panes=panes,
+        )
 
     @cached
     def length(self) -> int:
@@ -91,15 +109,19 @@ class Windows:
         *,
         is_state: bool = False,
     ) -> T:
-        """Return a value from memory, or compute it if its `stamp` has changed or rows have been removed."""
+        """Return a value from memory, or compute it if its `stamp` has changed or rows were corrected."""
         store, facts = self.history.store, self.history.session.facts
-        stamp = facts["settings_revision"], facts.get("last_deletion"), stamp
+        stamp = facts["settings_revision"], facts.get("last_correction"), stamp
         cache = store.states if is_state else store.results
         return cache.get((self.history.model, str(self.size), key), stamp, compute, nbytes_of)
 
     def prediction_stamp(self, indexes: Sequence[int]) -> object:
         """Return a value that changes when these windows get predictions, and not when they get labels."""
-        return [(pane.number, pane.size, pane.state_count) for index in indexes for pane in self.panes[index]]
+        return [
+            (pane.number, pane.size, pane.state_count, pane.stage == "compacted")
+            for index in indexes
+            for pane in self.panes[index]
+        ]
 
     def label_stamp(self, indexes: Sequence[int], age: int | None) -> object:
         """Return a value that changes with the labels that these windows had at an age, or else with any."""

@@ -75,9 +75,14 @@ class Session:
         for name, count in counts.items():
             self.facts[name] = self.facts.get(name, 0) + count
 
-    def record_deletion(self) -> None:
-        """Record that rows have just been removed, so that what was learned from them is checked again."""
+    def record_deletion(self, *, is_correction: bool = True) -> None:
+        """Record that rows have just been removed, so that what was learned from them is checked again.
+
+        It is no correction if the panes that keep their rows have the same results as before.
+        """
         self.facts["last_deletion"] = self.take_ticks()
+        if is_correction:
+            self.facts["last_correction"] = self.facts["last_deletion"]
 
     def take_ticks(self, count: int = 1) -> int:
         """Return the first of `count` ticks, near the present, that are later than any returned before."""

@@ -42,13 +42,21 @@ def usual_lag(session: Session, feed: Feed) -> int:
     return int(lags[-2]) if len(lags) > 1 else 0
 
 
+def undated_label_time(session: Session) -> int | None:
+    """Return the tick that stands for the time of an undated label that arrives now, if any prediction has.
+
+    That is the present. But in a backfill the clock says nothing, so it is the newest prediction's time.
+    """
+    now, newest = ticks_ago(0), session.facts.get("newest_time")
+    return now if newest is not None and now - newest <= BACKFILL_AGE else newest
+
+
 def record_labels(session: Session, layout: Layout, label_times: Array) -> None:
     """Add new labels to the table `label_counts`, by the time at which each became known."""
-    now = ticks_ago(0)
-    newest_prediction = session.facts.get("newest_time", now)
-    # In a backfill, the clock says nothing about an undated label.
-    if_undated = now if now - newest_prediction <= BACKFILL_AGE else newest_prediction
-    known_at = np.sort(np.where(label_times == UNDATED, if_undated, label_times.clip(max=now)))
+    now, if_undated = ticks_ago(0), undated_label_time(session)
+    known_at = np.sort(
+        np.where(label_times == UNDATED, now if if_undated is None else if_undated, label_times.clip(max=now))
+    )
     numbers, counts = np.unique(layout.grid.indexes(known_at), return_counts=True)
     newest, revision = known_at[counts.cumsum() - 1], session.take_ticks()
     query = sa.select(*label_counts.c["pane", "newest"]).where(

@@ -77,10 +77,10 @@ def resolve_reference(history: History, reference: Any, size: Duration) -> tuple
         and times.max_seconds(times.parse_length("window", size)) < _DAY_SECONDS
         and _DAY_SECONDS % times.max_seconds(history.layout.step) == 0
     )
-    return name, _earliest_span(history, reference, alignment="1d" if can_begin_with_day else size)
+    return name, earliest_span(history, reference, alignment="1d" if can_begin_with_day else size)
 
 
-def _earliest_span(history: History, length: Duration, alignment: Duration) -> Span:
+def earliest_span(history: History, length: Duration, alignment: Duration) -> Span:
     """Return the first span of this length that has enough rows, or else the first that has any."""
     layout = history.layout
     panes, windows = retained_panes(history, _ALL_TIME), layout.windows(alignment)

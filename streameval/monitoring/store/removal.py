@@ -69,7 +69,7 @@ def delete_predictions(session: Session, layout: Layout, condition: Expression) 
     return count
 
 
-def delete_labels(session: Session, condition: Expression) -> int:
+def delete_labels(session: Session, condition: Expression, *, are_unmatched: bool = False) -> int:
     """Delete the labels that meet a condition, and return their number."""
     count, last_id = 0, ""
     of_next_ids = sa.select(labels.c.id).where(condition).order_by(labels.c.id).limit(_ROWS_PER_STEP)
@@ -78,7 +78,7 @@ def delete_labels(session: Session, condition: Expression) -> int:
         session.execute(unmatched_ids.delete().where(session.is_in(unmatched_ids.c.id, ids)))
         rejoin(session, ids)
         last_id = ids[-1]
-        session.record_deletion()
+        session.record_deletion(is_correction=not are_unmatched)
     return count
 
 
@@ -197,7 +197,9 @@ def _evict_uncounted_rows(session: Session, horizon: int, arrived_before: int) -
     if ids := session.column(
         sa.select(unmatched_ids.c.id).where(is_old, ~has_recent_label).limit(_ROWS_PER_STEP)
     ):
-        session.increment(unmatched=delete_labels(session, session.is_in(labels.c.id, ids)))
+        session.increment(
+            unmatched=delete_labels(session, session.is_in(labels.c.id, ids), are_unmatched=True)
+        )
     for reason, counter in (("late", "late"), ("conflict", "conflicts")):
         is_expired = set_apart.c.reason == reason, set_apart.c.time < horizon
         session.increment(**{counter: session.execute(set_apart.delete().where(*is_expired)).rowcount})
@@ -317,6 +319,6 @@ def _forget_rows(session: Session, layout: Layout, run: Sequence[Pane]) -> int:
 
 
 def _close_panes(session: Session, run: Sequence[Pane], **values: object) -> None:
-    session.record_deletion()
+    session.record_deletion(is_correction=False)
     revision = session.take_ticks()
     session.execute(panes.update().where(in_panes(session, panes, run)).values(revision=revision, **values))

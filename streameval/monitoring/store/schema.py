@@ -112,7 +112,7 @@ label_counts = Table(
     _required("newest", BigInteger),  # The tick at which the last of them became known.
     _required("revision", BigInteger),
 )
-# The ids that have a label and no prediction. An undated label takes the time of the newest prediction.
+# The ids that have a label and no prediction. `undated_label_time` dates an undated label.
 unmatched_ids = Table(
     "unmatched_ids", metadata, _key("id", Text), Column("time", BigInteger), sqlite_with_rowid=False
 )

@@ -18,7 +18,7 @@ from streameval.monitoring.store import schema
 from streameval.monitoring.store.batches import Batch
 from streameval.monitoring.store.constraints import register
 from streameval.monitoring.store.database import Session
-from streameval.monitoring.store.deliveries import record_labels
+from streameval.monitoring.store.deliveries import record_labels, undated_label_time
 from streameval.monitoring.store.layout import Layout, latest_plausible_tick
 from streameval.monitoring.store.panes import HAS_ITS_ROWS, Growth, grow_panes, outdate_panes
 from streameval.monitoring.store.schema import UNDATED, labels, predictions, set_apart, unmatched_ids
@@ -235,7 +235,7 @@ def rejoin(session: Session, ids: list[str]) -> None:
         return
     is_predicted = sa.exists().where(predictions.c.id == labels.c.id)
     is_listed = sa.exists().where(unmatched_ids.c.id == labels.c.id)
-    newest = sa.literal(session.facts.get("newest_time"), sa.BigInteger)
+    newest = sa.literal(undated_label_time(session), sa.BigInteger)
     unmatched = (
         sa.select(labels.c.id, sa.func.coalesce(sa.func.nullif(sa.func.max(labels.c.time), UNDATED), newest))
         .where(session.is_in(labels.c.id, ids), ~is_predicted, ~is_listed)

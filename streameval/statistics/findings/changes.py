@@ -9,7 +9,7 @@ from streameval.errors import InputError
 from streameval.inputs import settings
 from streameval.slicing.timeline import ALL_ROWS, timeline_of
 from streameval.statistics.findings.finding import Findings
-from streameval.statistics.findings.search import Search, Significance, described, leading_findings, search
+from streameval.statistics.findings.search import Search, Significance, leading_findings, search, with_notes
 from streameval.statistics.findings.series import Series, StateSeries
 from streameval.statistics.findings.significance import check_min_effect
 from streameval.statistics.findings.variance import estimator_for
@@ -69,7 +69,7 @@ def changes(
 
     significance = Significance([searched], alpha)
     scored = [(entry, series, searched) for tests in searched.tests for entry in significance.findings(tests)]
-    findings = described(leading_findings(scored), series, searched, significance, reference_text)
+    findings = with_notes(leading_findings(scored), series, searched, significance, reference_text)
     if at is None and (newer_rows := timeline.row_count(stop, sys.maxsize)):
         findings.notes.append(
             f"{newer_rows:,} newer rows were not tested, since their window has not closed."

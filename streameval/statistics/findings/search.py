@@ -148,7 +148,7 @@ def leading_findings(scored: Sequence[tuple[ScoredFinding, Series, Search]]) -> 
     return findings
 
 
-def described(
+def with_notes(
     findings: list[Finding], series: Series, newest: Search, significance: Significance, reference_text: str
 ) -> Findings:
     """Return the findings with notes on what a search could see, and what to say if there are none."""
