@@ -14,7 +14,7 @@ from streameval.monitoring.report import Query
 from streameval.monitoring.service import metrics
 from streameval.monitoring.service.dashboard import Dashboard
 from streameval.monitoring.service.holding import Hold
-from streameval.monitoring.service.worker import Worker
+from streameval.monitoring.service.worker import LOG, Worker
 from streameval.monitoring.store import settling
 from streameval.monitoring.store.store import Store
 from streameval.slicing.timeline import pane_after_reference
@@ -43,6 +43,7 @@ class Service:
     recipients: Sequence[Recipient] = ()
     link: str | None = None
     _hold: Hold | None = field(default=None, init=False)
+    _problems: Sequence[str] = field(default=(), init=False)  # Those of the last check, which were logged.
 
     def __post_init__(self) -> None:
         self._validate()
@@ -82,9 +83,11 @@ class Service:
 
     def _check(self) -> None:
         hold = Hold(self.store, now := times.ticks_ago(0), self._hold)
-        found = checking.check(self.store, self.options, now, may_open=hold.may_open).findings
-        self._hold = hold
-        released = {version: hold.released(version, findings) for version, findings in found.items()}
+        check = checking.check(self.store, self.options, now, may_open=hold.may_open)
+        for problem in set(check.problems) - set(self._problems):
+            LOG.warning("%s", problem)
+        self._hold, self._problems = hold, check.problems
+        released = {version: hold.released(version, findings) for version, findings in check.findings.items()}
         self._prepared["check"] = metrics.of_findings(self.store, released)
 
     def _prepare_metrics(self) -> None:

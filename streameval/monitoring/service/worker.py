@@ -10,7 +10,7 @@ from streameval.errors import Error
 
 EVERY_SECONDS = 60.0
 OVERDUE_SECONDS = 600.0  # What a step prepared is not served once it is this old.
-_LOG = logging.getLogger("streameval.monitoring.service")
+LOG = logging.getLogger("streameval.monitoring.service")
 
 
 Steps = Mapping[str, Callable[[], object]]
@@ -50,7 +50,7 @@ class Worker:
                 step()
             except Exception as error:
                 self._has_failed[name] = True
-                _LOG.error("The step %r failed. %s", name, error, exc_info=not isinstance(error, Error))
+                LOG.error("The step %r failed. %s", name, error, exc_info=not isinstance(error, Error))
             else:
                 self._succeeded_at[name], self._has_failed[name] = time.monotonic(), False
 
