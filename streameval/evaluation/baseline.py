@@ -1,7 +1,7 @@
 """`--baseline`: an earlier release's saved state, and how the new rows differ from it."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,6 +14,7 @@ from streameval.core.accumulator import Accumulator, load, settings_of
 from streameval.core.evaluator import Evaluator, read_state
 from streameval.core.spec import Spec
 from streameval.errors import InputError
+from streameval.evaluation.requirements import Requirement
 from streameval.evaluation.unpaired import LEVEL, Estimate, Sample
 from streameval.formulas.intervals import wilson_interval
 from streameval.inputs.slices import SliceKey
@@ -71,6 +72,20 @@ class Baseline:
             remedy = about_options("Save it again with --intervals, or as a Resampled.")
             problem = f"The baseline has no intervals, and a test of {printable(key)} needs them.\n"
             raise InputError(problem + remedy) from None
+
+    def require_columns_in(self, columns: Collection[str], requirement: Requirement) -> None:
+        """Refuse a difference that covers some of the baseline's slices, if the run lacks their column."""
+        saved = dict.fromkeys(column for column, _ in self.slices)
+        lacking = [
+            show(column) for column in saved if column not in columns and requirement.covers_column(column)
+        ]
+        if requirement.is_difference and lacking:
+            key = printable(requirement.key)
+            raise InputError(
+                f"The baseline has slices of {join_with_and(lacking)}, and this run has none of those.\n"
+                + about_options("Slice it in the same way, with --by, --ranges or --cross. ")
+                + f"To test only all rows together, write overall/{key}, or for one column COLUMN/*/{key}."
+            )
 
     def require_same_sampling(self, results: Results) -> None:
         """Refuse rows that are weighted or grouped into units on one side only. Only rows can show that."""

@@ -20,6 +20,7 @@ from streameval.evaluation.unpaired import Sample
 from streameval.output.results import Check, ReferencePeriod, Results
 from streameval.registry.metrics import describe, main_key
 from streameval.report import Report, Result, first_report
+from streameval.slicing.slice_names import slice_labels
 from streameval.slicing.timeline import timeline_of
 from streameval.statistics.comparison.closed_forms import has_closed_form
 from streameval.statistics.comparison.jackknife import testable_keys
@@ -88,10 +89,8 @@ def check_requirements(options: Options, empty: Result, *, is_comparison: bool) 
             )
         has_baseline = options.baseline is not None
         requirement.require_key_in(report, is_comparison=is_comparison, has_baseline=has_baseline)
-        # A saved state or a monitor has slices that these options do not name.
-        reads_rows = options.label or options.value or options.slice_columns
         if (
-            reads_rows
+            _reads_rows(options)
             and requirement.names_slices
             and not any(map(requirement.covers_column, _columns(options)))
         ):
@@ -115,6 +114,8 @@ def open_baseline(options: Options, spec: Spec) -> Baseline | None:
                         f"The baseline has no slices of {show(column)}.\nSave it again with them, or write "
                         f"overall/{printable(requirement.key)} to test only all rows together."
                     )
+            if _reads_rows(options):
+                baseline.require_columns_in(_columns(options), requirement)
     return baseline
 
 
@@ -162,6 +163,10 @@ def conclude(results: Results, options: Options, baseline: Baseline | None = Non
     requirements, sample = _requirements(options, first_report(results.overall)), Sample(results.accumulator)
     if baseline is not None:
         baseline.require_same_sampling(results)
+        if not _reads_rows(options):
+            columns = {column for column, _ in slice_labels(results.slices or ())}
+            for requirement in requirements:
+                baseline.require_columns_in(columns, requirement)
         keys = [requirement.metric for requirement in requirements if requirement.is_difference]
         shown = [*dict.fromkeys(keys)] or [options.key or main_key(results.overall)]
         section = baseline.section(results, sample, shown)
@@ -220,6 +225,11 @@ def _requirements(options: Options, report: Report) -> list[Requirement]:
 
 def _empty_report(spec: Spec) -> Report:
     return first_report(spec.evaluator.compute())
+
+
+def _reads_rows(options: Options) -> bool:
+    """Return whether the options name the slices, as they do not for a saved state or a monitor."""
+    return bool(options.label or options.value or options.slice_columns)
 
 
 def _columns(options: Options) -> list[str]:

@@ -5,8 +5,9 @@ there it fails only if it is clearly violated, or if nothing could be tested.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from streameval._flags import about_options, flag_or_keyword
 from streameval._formatting import interval_title
@@ -14,7 +15,8 @@ from streameval._text import join_with_and, pluralize, printable
 from streameval.core.columns import did_you_mean
 from streameval.evaluation.baseline import Baseline
 from streameval.evaluation.requirements import ANY, Requirement
-from streameval.evaluation.unpaired import LEVEL, Estimate, Sample
+from streameval.evaluation.undefined import has_enough_labels, is_mostly_skipped, undefined_text
+from streameval.evaluation.unpaired import LEVEL, Estimate, Sample, narrowed_without_outliers
 from streameval.inputs.slices import SliceKey
 from streameval.output.results import Check, Results
 from streameval.registry.metrics import describe
@@ -24,8 +26,9 @@ from streameval.slicing.slice_names import slice_labels, slice_names
 from streameval.slicing.timeline import ALL_ROWS
 from streameval.statistics.comparison.differences import differences_of, uneven_skips
 from streameval.statistics.comparison.jackknife import testable_keys
+from streameval.statistics.comparison.resampled import Compared
 from streameval.statistics.findings.finding import approximate_median
-from streameval.statistics.findings.variance import MIN_SAMPLE_SIZE
+from streameval.statistics.findings.outliers import can_have_outliers
 
 _MAX_NAMED_SLICES = 5
 
@@ -34,7 +37,8 @@ def check_all(
     requirements: Sequence[Requirement], results: Results, sample: Sample, baseline: Baseline | None
 ) -> list[Check]:
     """Return each requirement's outcome. A difference also fails if skipped rows could have decided it."""
-    tests = (_Test(requirement, results, sample, baseline) for requirement in requirements)
+    limits_skips = any(requirement.key == "skipped" for requirement in requirements)
+    tests = (_Test(requirement, results, sample, baseline, limits_skips) for requirement in requirements)
     checks = [check for test in tests for check in test.checks()]
     if any(requirement.key == "skipped" and not requirement.names_slices for requirement in requirements):
         return checks
@@ -58,8 +62,14 @@ class _Test:
     """The test of one requirement."""
 
     def __init__(
-        self, requirement: Requirement, results: Results, sample: Sample, baseline: Baseline | None
+        self,
+        requirement: Requirement,
+        results: Results,
+        sample: Sample,
+        baseline: Baseline | None,
+        limits_skips: bool,
     ) -> None:
+        self._limits_skips = limits_skips  # Whether another requirement says how many rows may be skipped.
         self._requirement, self._results, self._sample = requirement, results, sample
         self._key, self._slices = requirement.metric, results.slices or {}
         self._baseline = baseline if requirement.is_difference else None
@@ -89,7 +99,7 @@ class _Test:
         if is_met_by(low) != is_met_by(high):
             found: str = about_options(f"it lies between {low:.9g} and {high:.9g}. Pass --exact to settle it")
         elif math.isnan(value):
-            found = "it is undefined"
+            found = f"it is {undefined_text(first_report(self._results.overall), self._key)}"
         elif is_met_by(float(f"{value:.6g}")) == passed:
             found = f"it is {value:.6g}"
         else:  # Rounding would put the value on the other side of the limit.
@@ -129,10 +139,14 @@ class _Test:
         slices = requirement.slices_among(self._slices)
         estimates, is_tested = self._slice_estimates(slices, model)
         names = dict(zip(self._slices, slice_names(self._slices), strict=True))
-        undefined = [key for key in slices if self._is_undefined_by_the_model(key, model)]
         tested = {key: estimates[key] for key in slices if estimates[key].has_interval}
-        failed = undefined + [key for key in tested if self._falls_short(tested[key], is_tested)]
-        untested = [key for key in slices if key not in tested and key not in undefined]
+        faults = {
+            key: fault
+            for key in slices
+            if key not in tested and (fault := self._fault_of_untested(key, model, estimates[key], is_tested))
+        }
+        failed = [*faults, *(key for key in tested if self._falls_short(tested[key], is_tested))]
+        untested = [key for key in slices if key not in tested and key not in faults]
         # The slice that is furthest on the wrong side of the limit gives the value.
         side = -1 if requirement.sign.startswith("<") else 1
         worst = min(tested, key=lambda key: side * tested[key].value, default=None)
@@ -142,7 +156,8 @@ class _Test:
         problem = self._why_nothing_was_tested(slices, tested)
         if failed:
             failed.sort(key=lambda key: side * tested[key].value if key in tested else -math.inf)
-            places = [f"{names[key]} ({self._estimate_text(estimates[key], is_tested)})" for key in failed]
+            texts = [faults.get(key) or self._estimate_text(estimates[key], is_tested) for key in failed]
+            places = [f"{names[key]} ({text})" for key, text in zip(failed, texts, strict=True)]
             reason += (
                 f"{subject} {_falls_short_text(is_tested)} in {join_with_and(places, _MAX_NAMED_SLICES)}."
             )
@@ -166,13 +181,15 @@ class _Test:
         elif not requirement.scope:
             reason += f" To test only all rows together, write overall/{printable(requirement.key)}."
         counterparts = self._baseline.counterparts(self._slices) if self._baseline else self._slices
-        for predicate, keys in (
-            ("had too little data to test", [key for key in untested if key in counterparts]),
-            ("had no rows in the baseline", [key for key in untested if key not in counterparts]),
-        ):
-            if keys:
-                listed = join_with_and([names[key] for key in keys], _MAX_NAMED_SLICES)
-                reason += f" {pluralize(len(keys), 'slice')} {predicate}: {listed}."
+        by_predicate = defaultdict(list)
+        for key in untested:
+            by_predicate[
+                self._why_untested(key, model) if key in counterparts else "had no rows in the baseline"
+            ].append(names[key])
+        for predicate, listed in by_predicate.items():
+            reason += (
+                f" {pluralize(len(listed), 'slice')} {predicate}: {join_with_and(listed, _MAX_NAMED_SLICES)}."
+            )
         details = {"scope": "slices", "failed": _records(failed), "untested": _records(untested)}
         details |= {} if model is None else {"model": model}
         return self._outcome(
@@ -204,33 +221,76 @@ class _Test:
 
         estimates = {key: estimate(self._slices[key]) for key in slices}
         tested = [key for key in slices if estimates[key].has_interval]
-        # The correction only widens an interval, so a slice that passes without it needs no second look.
-        if doubtful := [key for key in tested if self._falls_short(estimates[key], is_tested=True)]:
+        # The correction only widens an interval, so a slice that passes without it needs no second look,
+        # unless outliers may have widened it.
+        has_outliers, is_met_by = can_have_outliers(describe(self._key)), self._requirement.is_met_by
+        doubtful = [
+            key
+            for key in tested
+            if self._falls_short(estimates[key], is_tested=True)
+            or (has_outliers and not is_met_by(estimates[key].value))
+        ]
+        if doubtful:
             pooled, level = (
                 selection.pooled_over_time(self._results.accumulator),
                 1 - (1 - LEVEL) / len(tested),
             )
             for key in doubtful:
-                estimates[key] = estimate(selection.one_slice(pooled, key).compute(level=level))  # type: ignore[call-arg]
+                compared = cast(Compared, selection.one_slice(pooled, key))
+                estimates[key] = estimate(compared.compute(level=level))
+                if has_outliers:
+                    estimates[key] = narrowed_without_outliers(
+                        estimates[key], compared, self._key, model, level
+                    )
         return estimates
 
     def _falls_short(self, estimate: Estimate, is_tested: bool) -> bool:
         """Return whether a slice fails. Without a test of chance, all of its bounds must meet the limit."""
-        requirement, (_, low, high, _) = self._requirement, estimate
+        requirement, (value, low, high, _) = self._requirement, estimate
         if not is_tested:
             return not (requirement.is_met_by(low) and requirement.is_met_by(high))
-        return low < high and not requirement.is_met_within(low, high)  # Models that agree are no evidence.
+        is_evidence = low < high or value != 0  # Models that agree on every row are none.
+        return is_evidence and not requirement.is_met_within(low, high)
 
-    def _is_undefined_by_the_model(self, key: SliceKey, model: str | None) -> bool:
-        """Return whether a large slice has no value, as it has no precision if the model flags nothing."""
-        report = first_report(self._slices[key]) if model is None else self._slices[key][model]
-        if "tp" not in report or not (describe(self._key).needs_full_cells and math.isnan(report[self._key])):
-            return False
-        before = 0.0 if model is None else first_report(self._slices[key])[self._key]
+    def _report(self, key: SliceKey, model: str | None) -> Report:
+        return first_report(self._slices[key]) if model is None else self._slices[key][model]
+
+    def _is_undefined_before(self, key: SliceKey, model: str | None) -> bool:
+        """Return whether a difference is from a baseline that has no value in this slice."""
         if self._baseline is not None:
-            before = self._baseline.value(self._key, self._baseline.counterparts([key]).get(key))
-        class_sizes = report["tp"] + report["fn"], report["tn"] + report["fp"]
-        return not math.isnan(before) and min(class_sizes) >= MIN_SAMPLE_SIZE
+            return math.isnan(self._baseline.value(self._key, self._baseline.counterparts([key]).get(key)))
+        return model is not None and math.isnan(first_report(self._slices[key])[self._key])
+
+    def _fault_of_untested(
+        self, key: SliceKey, model: str | None, estimate: Estimate, is_tested: bool
+    ) -> str:
+        """Return why a slice that has no interval fails. It is empty if the slice only lacks data."""
+        report = self._report(key, model)
+        if not self._limits_skips and is_mostly_skipped(report, first_report(self._results.overall)):
+            return f"{report['skipped']:,} rows were skipped, which leaves too few to test"
+        if not has_enough_labels(report, self._key):
+            return ""
+        if math.isnan(report.get(self._key, math.nan)):
+            # A model that flags nothing is no worse than a baseline that flagged nothing.
+            is_unchanged = describe(self._key).from_predicted_labels and self._is_undefined_before(key, model)
+            return "" if is_unchanged else undefined_text(report, self._key)
+        if (
+            model is not None
+            or not is_tested
+            or math.isnan(estimate.value)
+            or self._requirement.is_met_by(estimate.value)
+        ):
+            return ""
+        # One row may be all that keeps the value defined. Then the jackknife fails, however large the slice.
+        _, measured = self._sample.measure(self._key)
+        lacks_variance = measured.has_enough_rows(key) and math.isnan(measured.value(key))
+        return f"{self._number(estimate.value)}, and undefined but for a few rows" if lacks_variance else ""
+
+    def _why_untested(self, key: SliceKey, model: str | None) -> str:
+        """Return why a slice was not tested and did not fail, as the predicate of a sentence."""
+        if has_enough_labels(self._report(key, model), self._key) and self._is_undefined_before(key, model):
+            return "had no value in the baseline"
+        return "had too little data to test"
 
     def _why_nothing_was_tested(self, slices: list[SliceKey], tested: Mapping[SliceKey, Estimate]) -> str:
         """Return why the slices, or those of a whole column, give no evidence. It is empty if they do."""

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 # Takes the total bytes, if known, and gives a function that is told the bytes and the rows of each step.
 Progress: TypeAlias = Callable[[int | None], AbstractContextManager[Callable[[int, int], None]]]
 
+_GROUPS_OF_UNITS = 512  # Each slice or window would take as many, so those keep the default.
+
 
 class Inputs(NamedTuple):
     """The open inputs of a run.
@@ -86,11 +88,22 @@ def check_grouping(options: Options) -> None:
         raise misuse("--cross needs two columns or more, as in ", example + ".")
 
 
+def _groups_for_units(model: Model) -> dict[str, int]:
+    """Return the setting of more jackknife groups, for a comparison by units in which each group is cheap.
+
+    With few groups, a p-value depends on which units happen to share one.
+    """
+    options = model.options
+    is_cheap = options.value or options.kind in ("regression", "entities")
+    is_whole = options.window is None and not options.slice_columns
+    return {"groups": _GROUPS_OF_UNITS} if options.unit is not None and is_cheap and is_whole else {}
+
+
 def spec_of(model: Model) -> Spec:
     """Return the description of the accumulator that the options ask for."""
     options, spec = model.options, Spec(model.evaluator())
     if model.compared:
-        spec = spec.wrapped_in(Compared, models=list(model.compared))
+        spec = spec.wrapped_in(Compared, models=list(model.compared), **_groups_for_units(model))
     elif options.intervals or options.unit is not None:
         spec = spec.wrapped_in(Resampled)
     if options.slice_columns:

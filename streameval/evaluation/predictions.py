@@ -10,8 +10,10 @@ from streameval.evaluation.loading import Progress
 from streameval.evaluation.model import Model
 from streameval.evaluation.options import Options, misuse
 from streameval.evaluators.mistakes import Mistakes
+from streameval.inputs.slices import component_slices
 from streameval.output.results import Results
 from streameval.registry.metrics import main_key
+from streameval.report import first_report
 from streameval.slicing.selection import overall_result
 from streameval.slicing.sliced import Sliced
 from streameval.statistics.comparison.closed_forms import has_closed_form
@@ -79,9 +81,22 @@ def _evaluate(
     results = Results.of(
         accumulator, source=inputs.name, input_notes=notes, key=options.key, resampled=resampled
     )
+    if options.labels or (is_comparison and options.id is not None):
+        _drop_slices_of_unmatched_rows(results)
     results.sections = decision_sections(accumulator, options, worst)
     conclusions.add_findings(results, options, resampled if _findings_need_jackknife(spec, options) else None)
     return conclusions.conclude(results, options, baseline)
+
+
+def _drop_slices_of_unmatched_rows(results: Results) -> None:
+    """Drop each slice of a missing value that has only skipped rows, whose value a join could not find."""
+    if results.slices:
+        results.slices = {
+            key: result
+            for key, result in results.slices.items()
+            if first_report(result).get("count") != 0
+            or all(value is not None for _, value in component_slices(key))
+        }
 
 
 def _findings_need_jackknife(spec: Spec, options: Options) -> bool:

@@ -9,10 +9,12 @@ import numpy as np
 
 from streameval.core.accumulator import Accumulator
 from streameval.core.evaluator import Evaluator
-from streameval.formulas.contrasts import Contrast, SampleMetrics
+from streameval.formulas.contrasts import Contrast, SampleMetrics, Welch
 from streameval.inputs.slices import SliceKey
 from streameval.registry.metrics import Metric
 from streameval.slicing.timeline import template_and_tables
+from streameval.statistics.comparison.resampled import Compared
+from streameval.statistics.findings.outliers import paired_difference
 from streameval.statistics.findings.significance import SliceTests
 from streameval.statistics.findings.variance import SliceMetrics, VarianceEstimator, estimator_for
 
@@ -82,6 +84,20 @@ class Sample:
             return {}
         contrast = estimator.contrast(ours.select([*pairs]), theirs.select([*pairs.values()]))
         return dict(zip(pairs, _estimates(estimator.metric, [*pairs], contrast, 0.0), strict=True))
+
+
+def narrowed_without_outliers(
+    estimate: Estimate, compared: Compared, key: str, model: str, level: float
+) -> Estimate:
+    """Return a paired difference, with any nearer ends that its interval has without its outliers."""
+    difference = paired_difference(compared, key, model)
+    if np.isnan(difference.without_outliers).all():
+        return estimate
+    below, above = Welch(difference, _constant_like(difference, 0)).margins(
+        NormalDist().inv_cdf(0.5 + level / 2)
+    )
+    value, low, high, _ = estimate
+    return Estimate(value, max(low, value - float(below[0])), min(high, value + float(above[0])))
 
 
 def _estimates(metric: Metric, slices: list[SliceKey], contrast: Contrast, origin: float) -> list[Estimate]:

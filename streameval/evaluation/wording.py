@@ -21,6 +21,7 @@ _OTHER_ADVICE = {
     + flag_or_keyword("streameval compare.", "compare()."),
     "labels": about_options("Name every label with --classes, in the order of their scores."),
     "multilabel": about_options(" For several labels to a row, pass --multilabel."),
+    "entities": about_options("For a sentence's entity tags, pass --entities."),
     "mask": flag_or_keyword("pass --classes 0 1.", "pass classes=[0, 1]."),
     "one_hot": about_options("For one-hot labels, pass --one-hot."),
     "vectors": about_options(

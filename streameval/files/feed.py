@@ -132,7 +132,7 @@ class Feed:
                 has_rows = True
         if not has_rows:
             subject = f"{display_name(self.parts[0].path)} has" if len(self.parts) == 1 else "The files have"
-            self.notes["no rows"] = f"{subject} no rows below the header."
+            self.notes["no rows"] = f"{subject} no rows."
 
     def parsed_chunks(self, part: Part) -> Iterator[ParsedChunk]:
         """Read one input from its start, and parse each chunk into a batch."""

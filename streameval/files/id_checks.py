@@ -1,5 +1,6 @@
 """What a join does about ids that are repeated, or that only some of its tables have."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -127,6 +128,8 @@ def _listed(examples: Examples) -> str:
         " of query ".join("an empty id" if value is None else show(value) for value in reversed(key))
         for key in examples.ids
     ]
-    if examples.total > len(shown):
-        shown.append(f"{examples.total - len(shown):,} more")
+    others = examples.total - len(shown)
+    shown = [text if count == 1 else f"{text} ({count} times)" for text, count in Counter(shown).items()]
+    if others:
+        shown.append(f"{others:,} more")
     return join_with_and(shown)

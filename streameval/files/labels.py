@@ -22,6 +22,9 @@ from streameval.inputs.arrays import LARGEST_EXACT_INTEGER
 ParsedLabel: TypeAlias = Label | float | None  # None is missing. The accumulator will refuse a fraction.
 
 IF_MULTILABEL = Advice("multilabel", " For several labels to a row, use a MultilabelEvaluator.")
+_IF_TAGS = Advice(
+    "entities", "For a sentence's entity tags, use an EntityEvaluator.", "Give each row one class."
+)
 IF_A_SET = Sentence(
     "If it is a set of labels, say what parts them with ", Setting("label_separator", ...), "."
 )
@@ -254,7 +257,7 @@ class _ListCheck:
     def check(self, text: str, is_true: bool) -> None:
         """Record a label, and refuse it if it shows that labels are lists. `is_true` marks a true label."""
         if _LIST.fullmatch(text):
-            remedy = Sentence("Give each tag a row of its own.", IF_MULTILABEL, IF_A_CLASS)
+            remedy = Sentence(_IF_TAGS, IF_MULTILABEL, IF_A_CLASS)
             raise CellError(0, "which is a list, and not one class", remedy)
         parts = split_labels(text)
         key = frozenset(parts)

@@ -1,8 +1,9 @@
 """Two-sample tests of the difference in a metric, vectorised over many pairs of samples, such as slices."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from streameval.formulas.intervals import wilson_bounds
 
 _BISECTION_STEPS = 50  # Each halves the range, so this reaches nearly the precision of a float.
 _MANY_DEGREES = 1e9  # With this many degrees of freedom, Student's t is the normal distribution.
+_LARGEST_Z = 38.0  # Beyond this, a tail probability rounds to 0.
+_erfc = np.vectorize(math.erfc, otypes=[float])
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,16 @@ class SampleMetrics:
     # What each jackknife group adds to the error. Two samples that share units get their covariance from
     # these. There are no columns if the rows have no units.
     group_errors: Floats
+    # The (value, variance, degrees) that remain if a sample's outliers are capped or left out. The second
+    # axis has the ways to do that, with nan for one that does not apply. A bounded metric needs none.
+    without_outliers: Floats = field(default_factory=lambda: np.zeros((0, 0, 3)))
+
+    def __post_init__(self) -> None:
+        if not self.without_outliers.shape[1]:
+            object.__setattr__(self, "without_outliers", np.zeros((len(self.value), 0, 3)))
 
     def _columns(self) -> list[Floats]:
-        return [getattr(self, field.name) for field in fields(self)]
+        return [getattr(self, column.name) for column in fields(self)]
 
     def __getitem__(self, positions: Array) -> "SampleMetrics":
         return SampleMetrics(*(column[positions] for column in self._columns()))
@@ -53,7 +63,7 @@ class SampleMetrics:
             variance_of_mean = (group_errors**2).sum(1, keepdims=True)
         else:
             variance_of_mean = sum_of_others(terms) / total**2
-        with np.errstate(invalid="ignore"):  # This is the Welch-Satterthwaite equation.
+        with np.errstate(invalid="ignore", over="ignore"):  # This is the Welch-Satterthwaite equation.
             degrees = np.fmax(sum_of_others(terms) ** 2 / sum_of_others(terms**2 / self.degrees), 1)
         return SampleMetrics(
             value=sum_of_others(self.rows * self.value) / total[:, 0],
@@ -92,14 +102,19 @@ class Contrast(ABC):
         return np.hstack([np.maximum(side.variance, pooled) / side.trials for side in (one, other)])
 
     @cached
-    def sampling_variance(self) -> Floats:
-        """The variance that the difference has from sampling alone."""
+    def _variance_of_all_rows(self) -> Floats:
+        """The variance that the difference has from sampling alone, with any outliers."""
         covariance = (self.observed.group_errors * self.expected.group_errors).sum(1)
         return np.asarray((self._variance_terms.sum(1) - 2 * covariance).clip(1e-300))
 
+    @property
+    def sampling_variance(self) -> Floats:
+        """The variance from sampling alone, of which an extra variance may be a multiple."""
+        return self._variance_of_all_rows
+
     def _total_degrees(self, sampling_degrees: float | Floats) -> Floats:
         """Return the Welch-Satterthwaite degrees of freedom of the sampling and the extra variance."""
-        share = self.extra_variance / (self.sampling_variance + self.extra_variance)
+        share = self.extra_variance / (self._variance_of_all_rows + self.extra_variance)
         return np.asarray(1 / ((1 - share) ** 2 / sampling_degrees + share**2 / self.extra_degrees))
 
     @cached
@@ -121,6 +136,14 @@ class Contrast(ABC):
     def z_for_margin(self, margin: Floats) -> Floats:
         """Return the z at which the interval reaches `margin` from the difference toward 0."""
 
+    def _search_z(self, margin: Floats, low: Floats, high: Floats) -> Floats:
+        """Find `z_for_margin` between `low` and `high`, by bisection."""
+        for _ in range(_BISECTION_STEPS):
+            middle = (low + high) / 2
+            is_too_low = np.where(self.difference > 0, *self.margins(middle)) < margin
+            low, high = np.where(is_too_low, middle, low), np.where(is_too_low, high, middle)
+        return low
+
 
 def z_of_t(t: Floats, degrees: Floats) -> Floats:
     """Convert Student's t to the z with the same tail, by Wallace's bound, which never overstates z."""
@@ -133,7 +156,36 @@ def t_of_z(z: float | Floats, degrees: Floats) -> Floats:
 
 
 class Welch(Contrast):
-    """Welch's t-test."""
+    """Welch's t-test, with an interval that an outlier in `observed` cannot widen on its far side.
+
+    One huge loss raises the standard error as much as the mean, so the plain test would miss any rise that
+    came with it. But the mean is at least that of the capped losses, and so a lower limit of that holds too.
+    To it is added the tail probability's share of what was cut off, which Markov's inequality allows. Each
+    end of the interval is the nearest of these limits.
+    """
+
+    @cached
+    def _without_outliers(self) -> list["Welch"]:
+        """The same tests for each way to do without outliers that applies to some sample."""
+        tests = []
+        for value, variance, degrees in self.observed.without_outliers.transpose(1, 2, 0):
+            if not np.isnan(value).all():
+                observed = replace(
+                    self.observed,
+                    value=value,
+                    variance=variance[:, None],
+                    degrees=degrees[:, None],
+                    group_errors=np.zeros_like(self.observed.group_errors),
+                    without_outliers=np.zeros((0, 0, 3)),
+                )
+                tests.append(replace(self, observed=observed))
+        return tests
+
+    @cached
+    def sampling_variance(self) -> Floats:
+        """The variance from sampling alone. Outliers may double it, so that they hide little by that way."""
+        limits = [2 * test.sampling_variance for test in self._without_outliers]
+        return np.asarray(np.fmin.reduce([self._variance_of_all_rows, *limits]))
 
     @cached
     def _error_and_degrees(self) -> tuple[Floats, Floats]:
@@ -146,17 +198,29 @@ class Welch(Contrast):
             degrees = np.minimum(degrees, group_count - 1)
         # With no variance at all, a difference that is only rounding must not be significant.
         min_error = ROUNDING_TOLERANCE * np.maximum(np.abs(one.value), np.abs(other.value))
-        error = np.maximum(np.sqrt(self.sampling_variance + self.extra_variance), min_error)
+        error = np.maximum(np.sqrt(self._variance_of_all_rows + self.extra_variance), min_error)
         return error, self._total_degrees(np.nan_to_num(degrees, nan=_MANY_DEGREES))
 
     def margins(self, z: float | Floats) -> tuple[Floats, Floats]:
         error, degrees = self._error_and_degrees
-        margin = error * t_of_z(z, degrees)
-        return margin, margin
+        below = above = error * t_of_z(z, degrees)
+        if self._without_outliers:
+            share_left_out = 1 - _erfc(np.asarray(z) / math.sqrt(2)) / 2
+            for test in self._without_outliers:
+                excess = self.observed.value - test.observed.value
+                margin = np.abs(excess) * share_left_out + test.margins(z)[0]
+                below = np.where(excess > 0, np.fmin(below, margin), below)
+                above = np.where(excess < 0, np.fmin(above, margin), above)
+        return below, above
 
     def z_for_margin(self, margin: Floats) -> Floats:
         error, degrees = self._error_and_degrees
-        return z_of_t(margin / error, degrees)
+        z = z_of_t(margin / error, degrees)
+        if not self._without_outliers:
+            return z
+        with np.errstate(over="ignore", invalid="ignore"):
+            z = np.nan_to_num(z)
+            return self._search_z(margin, z, np.maximum(z, _LARGEST_Z))
 
 
 class Newcombe(Contrast):
@@ -185,15 +249,8 @@ class Newcombe(Contrast):
         # Far in the tail, Wilson's interval takes two hits of a rare event for a sure change. So the search
         # stops at the z of the likelihood-ratio test.
         design_effect, degrees = self._design_effect_and_degrees
-        low, high = (
-            np.zeros(len(margin)),
-            z_of_t(self._likelihood_ratio_z() / np.sqrt(design_effect), degrees),
-        )
-        for _ in range(_BISECTION_STEPS):
-            middle = (low + high) / 2
-            is_too_low = np.where(self.difference > 0, *self.margins(middle)) < margin
-            low, high = np.where(is_too_low, middle, low), np.where(is_too_low, high, middle)
-        return low
+        highest = z_of_t(self._likelihood_ratio_z() / np.sqrt(design_effect), degrees)
+        return self._search_z(margin, np.zeros(len(margin)), highest)
 
     def _likelihood_ratio_z(self) -> Floats:
         """Return the square root of the G statistic of each pair's 2 x 2 table of hits and misses."""

@@ -176,7 +176,7 @@ DOUBTS = [
         {"accuracy": 1},
     ),
     ("y,p,c\n0,.1,Germany\n1,.9,GERMANY\n", "--label y --score p --by c", "look alike", "", {"count": 2}),
-    ("y,p\n", "--label y --score p", "has no rows below the header", "", {"count": 0}),
+    ("y,p\n", "--label y --score p", "has no rows.", "", {"count": 0}),
     ("y,p\n0,.1\n", "--label y --score p --threshold .2 --threshold .3", "only the last", "", {}),
 ]
 

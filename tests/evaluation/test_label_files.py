@@ -268,7 +268,7 @@ def test_skip_missing_skips_and_counts_the_ids_that_only_one_table_has(with_labe
     options = {"by": "country", "time": "at", "window": "1d", "weight": "w", "unit": "country"}
     ours = se.evaluate(predictions, labels=labels, skip_missing=True, **SCORED, **options)
     theirs = se.evaluate(rows[20:-140], label="y", score="p", **options)
-    counts = {key: report["count"] for key, report in theirs.slices.items()} | {("country", None): 0}
+    counts = {key: report["count"] for key, report in theirs.slices.items()}
     assert {key: report["count"] for key, report in ours.slices.items()} == counts
     assert (ours.overall["count"], ours.overall["skipped"]) == (140, 160)
     assert [window.result["brier_score"] for window in ours.windows] == pytest.approx(

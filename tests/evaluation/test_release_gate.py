@@ -142,7 +142,7 @@ def test_a_large_slice_in_which_nothing_is_flagged_fails(requirement):
     rows = SAME.assign(p=SAME.p.mask(SAME.country == NOISY, 0.01))
     result = gate(rows, requirement, baseline=state_of(BEFORE))
     assert not result.passed
-    assert "country = c0 (undefined)" in reasons(result)
+    assert "country = c0 (undefined, because no row is predicted positive)" in reasons(result)
 
 
 def test_skipping_the_hard_rows_does_not_pass_the_gate():

@@ -77,6 +77,12 @@ def single_model_replicates(
     return next(replicates_by_pair(wrapper, state, options))[0]
 
 
+def leave_one_out_values(wrapper: Evaluator, groups: Table, key: str) -> Floats:
+    """Return a key's value with each of two or more groups left out in turn, and last with none left out."""
+    computed = group_results(wrapper, _leave_one_out_table(groups), {})
+    return np.array([as_report(result).get(key, math.nan) for result in computed], float)
+
+
 @dataclass(frozen=True)
 class _Jackknife:
     """The steps of `replicates_by_pair`, with the arguments that they share."""

@@ -34,6 +34,12 @@ from streameval.statistics.comparison.closed_forms import binomial_trials, has_c
 from streameval.statistics.comparison.jackknife import testable_keys, uses_delong, uses_student
 from streameval.statistics.comparison.replicates import single_model_replicates
 from streameval.statistics.comparison.sample import JackknifeGroups, JackknifeSample, without_jackknife_groups
+from streameval.statistics.findings.outliers import (
+    can_have_outliers,
+    with_capped_rows,
+    without_outlying_groups,
+)
+from streameval.summaries.base import Summaries
 from streameval.summaries.bins import Bins
 from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.measurements import Averages
@@ -57,6 +63,10 @@ class SliceMetrics(NamedTuple):
         """Return the slices that have enough rows for a test."""
         has_value = (~np.isnan(self.metrics.value)).tolist()
         return [key for key, position in self.positions.items() if has_value[position]]
+
+    def has_enough_rows(self, key: SliceKey) -> bool:
+        """Return whether a slice is large enough for a test, though its metric may be undefined."""
+        return bool(self.rows(key) and self.metrics.trials[self.positions[key]].min() >= MIN_SAMPLE_SIZE)
 
     def select(self, keys: Sequence[SliceKey]) -> SampleMetrics:
         """Return the metrics of these slices, in this order."""
@@ -167,21 +177,23 @@ class JackknifeEstimator(VarianceEstimator):
             sample_sizes.append(len(state.lowest_unit_hashes))
         if self._is_two_class and task.schema.takes("y_true"):
             sample_sizes += [*state.class_counts.values(), 0][:2]  # A class that is absent has 0 rows.
+        is_large = min(sample_sizes) >= MIN_SAMPLE_SIZE and self.key not in replicates.keys_with_too_few_rows
         value, group_errors = math.nan, np.zeros(task.groups)
-        if (
-            min(sample_sizes) >= MIN_SAMPLE_SIZE
-            and self.key not in replicates.keys_with_too_few_rows
-            and len(left_out) > 1
-            and np.isfinite(left_out).all()
-        ):
+        if is_large and len(left_out) > 1 and np.isfinite(left_out).all():
             value = report.get(self.key, math.nan)
             groups = list(state.groups[0].positions) if self.has_units else slice(len(left_out))
             group_errors[groups] = (left_out - left_out.mean()) * math.sqrt(1 - 1 / len(left_out))
-        trials, variance, degrees = [rows], [rows * (group_errors**2).sum()], [len(left_out) - 1]
+        tables = state.groups if can_have_outliers(self.metric) and not math.isnan(value) else ()
+        with np.errstate(over="ignore"):
+            variance, degrees = [rows * (group_errors**2).sum()], [len(left_out) - 1]
+            without_outliers = without_outlying_groups(
+                self.template, tables, self.key, replicates.left_out.get(self.key, left_out), rows
+            )
+        trials = [rows if is_large else min(*sample_sizes, MIN_SAMPLE_SIZE - 1)]
         if not self.has_units:  # Then two samples have nothing in common, so they have no covariance.
             group_errors = np.zeros(0)
         columns = value, rows, replicates.binning_error(self.key), trials, variance, degrees, group_errors
-        return SampleMetrics(*(np.array([column], float) for column in columns))
+        return SampleMetrics(*(np.array([column], float) for column in (*columns, without_outliers)))
 
 
 class DeLongEstimator(VarianceEstimator):
@@ -241,18 +253,13 @@ class StudentEstimator(VarianceEstimator):
         return f"{MIN_SAMPLE_SIZE} rows"
 
     def _measure_table(self, table: Table) -> list[SampleMetrics]:
-        mean, rows, trials, variance = np.array(
-            [
-                (
-                    state[Averages].means()[self.key],
-                    state.count,
-                    state.weight,
-                    sample_variance(state, self.key),
-                )
-                for state in table.states()
-            ]
-        ).T
-        return [independent_metrics(mean, rows, np.zeros((len(mean), 2)), trials[:, None], variance[:, None])]
+        return [*map(self._measure_state, table.states())]
+
+    def _measure_state(self, state: Summaries) -> SampleMetrics:
+        mean, variance = state[Averages].means()[self.key], sample_variance(state, self.key)
+        columns = mean, state.count, [0, 0], [state.weight], [variance]
+        metrics = independent_metrics(*(np.array([column], float) for column in columns))
+        return replace(metrics, without_outliers=with_capped_rows(state, self.key)[None])
 
 
 def _grouped_states(table: Table) -> Iterator[GroupedState]:
