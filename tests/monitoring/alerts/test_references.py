@@ -115,22 +115,20 @@ def test_a_failing_join_shows_in_undated_labels_that_come_weekly(tmp_path, set_c
 
 
 def test_eviction_raises_no_alarm_and_makes_no_check_read_its_windows_again(tmp_path, set_clock, monkeypatch):
+    reads, read = [], performance.read_panes
+    monkeypatch.setattr(
+        performance, "read_panes", lambda *given, **named: reads.append(1) or read(*given, **named)
+    )
     set_clock(0)
     with new_monitor(tmp_path / "m.db", keep="5d") as monitor:
         for day in range(22):
             set_clock(day + 1)
             ids, when, *_ = rows_of(day, 150)
             add_days(monitor, [day], count=300).add_labels(-ids - 1, ids % 2, time=START + when * DAY)
-            if day == 21:
-                reads, read = [], performance.read_panes
-                monkeypatch.setattr(
-                    performance,
-                    "read_panes",
-                    lambda *given, **named: reads.append(1) or read(*given, **named),
-                )
+            reads.clear()
             assert day not in (9, 20, 21) or monitor.check(history=False) == []
         assert monitor.status()["dropped"]
-        assert len(reads) <= 2
+        assert 0 < len(reads) <= 2
 
 
 def test_a_metric_that_cannot_be_tested_gets_a_warning(local):
