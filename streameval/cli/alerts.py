@@ -30,8 +30,8 @@ _database = click.argument("database")
 def check(database: str, options: Options) -> None:
     """Settle, look for failures, update the incidents, and print those that are open.
 
-    The exit status is 1 while an incident is open that nobody has acknowledged. Otherwise it is 2 if a
-    message could not be delivered. The default --reference is 7d.
+    The exit status is 1 while an incident is open that nobody has acknowledged. Otherwise it is 2 if the
+    metric cannot be tested, or a message could not be delivered. The default --reference is 7d.
 
     \b
     streameval monitor check fraud.db --notify slack://TOKEN_A/TOKEN_B/TOKEN_C --link https://HOST/
@@ -54,6 +54,8 @@ def check(database: str, options: Options) -> None:
     metric_history.refresh(store, checked.window)
     if any(not incident.acknowledged for incident in result.open):
         sys.exit(1)
+    if result.errors:
+        raise CommandError(result.errors[0])
     if result.failures:
         raise CommandError("Not every message was delivered.\nTry the URL with the command apprise -vv.")
 

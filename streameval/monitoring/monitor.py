@@ -357,7 +357,7 @@ class Monitor:
         result = checking.check(self._store, options, layout.tick("at", at), recipients, link)
         if history:
             metric_history.refresh(self._store, options.window)
-        for problem in (*result.problems, *result.failures):
+        for problem in (*result.warnings, *result.errors, *result.failures):
             warn(problem)
         return result.open
 

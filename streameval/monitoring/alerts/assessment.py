@@ -8,9 +8,9 @@ from streameval._text import join_with_and
 from streameval.errors import InputError, message_of
 from streameval.inputs import settings, times
 from streameval.monitoring.alerts.evidence import Evidence
-from streameval.monitoring.alerts.failing_join import join_health
+from streameval.monitoring.alerts.failing_join import join_health, join_outages
 from streameval.monitoring.alerts.feeds import UNKNOWN, FeedHealth, Feeds
-from streameval.monitoring.alerts.label_feed import label_health
+from streameval.monitoring.alerts.label_feed import label_health, label_outages
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.performance import performance_evidence, performance_findings
 from streameval.monitoring.alerts.prediction_feed import prediction_health, volume_health
@@ -22,10 +22,11 @@ from streameval.monitoring.store.panes import by_window
 from streameval.monitoring.store.queries import Span
 from streameval.monitoring.store.schema import END_OF_TIME
 from streameval.monitoring.store.store import History
+from streameval.slicing.timeline import as_tables
 from streameval.statistics.findings.changes import empty_reference_error
 from streameval.statistics.findings.finding import Finding, Findings, Kind, is_from_pooling
 from streameval.statistics.findings.significance import check_min_effect
-from streameval.statistics.findings.variance import keys_to_test
+from streameval.statistics.findings.variance import estimator_for, keys_to_test
 
 
 def checked_key(layout: Layout, key: str | None) -> str | None:
@@ -43,6 +44,12 @@ def check_options(layout: Layout, options: AlertOptions) -> None:
     check_min_effect("", options.min_effect)
 
 
+def require_testable_key(layout: Layout, key: str | None) -> None:
+    """Refuse a key whose variance the monitor's template cannot give, whatever rows may come."""
+    if key is not None:
+        estimator_for(layout.inner, key, [as_tables(layout.inner, layout.slices_task.empty)])
+
+
 @dataclass(frozen=True)
 class Assessment:
     """What the windows of one version show about the model itself, as of the tick `now`."""
@@ -50,11 +57,14 @@ class Assessment:
     windows: Windows
     options: AlertOptions
     now: int
+    feeds: Feeds
 
     @cached
     def _performance(self) -> Evidence | InputError:
         try:
-            return performance_evidence(self.windows, self.options, self.now)
+            has_default = self.windows.history.layout.default_label is not None
+            outages = label_outages(self.feeds) + join_outages(self.feeds) if has_default else []
+            return performance_evidence(self.windows, self.options, self.now, outages)
         except InputError as error:
             return error
 
@@ -74,13 +84,12 @@ class Assessment:
         # A finding about the scores already says that their scale has changed.
         found = [finding for finding in of_metric if not (of_scores and is_from_pooling(finding))] + of_scores
         if self.error is not None:
-            return Findings(found, [message_of(self.error).replace("\n", " ")])
+            return Findings(found, [message_of(self.error)])
         return performance_findings(self.evidence["performance"], self.windows, found)
 
 
-def feed_health(windows: Windows, now: int) -> dict[Kind, FeedHealth]:
-    """Return the outcome of each check of the feeds as of the tick `now`, with causes before effects."""
-    feeds = Feeds(windows, now)
+def feed_health(feeds: Feeds) -> dict[Kind, FeedHealth]:
+    """Return the outcome of each check of the feeds, with causes before their effects."""
     predictions = prediction_health(feeds)
     return {
         "predictions_stalled": predictions,
@@ -111,11 +120,12 @@ def find_changes(
     if end is None:
         newest = newest_prediction(history, clock, of_any_version=True), newest_label(history.session)
         end = max((tick + 1 for tick in newest if tick is not None), default=clock)
-    assessment, of_feeds = Assessment(windows, options, clock), feed_health(windows, min(end, clock) - 1)
+    feeds = Feeds(windows, min(end, clock) - 1)
+    assessment = Assessment(windows, options, clock, feeds)
     if not windows.reference_windows:
         raise empty_reference_error(windows.reference_text)
     findings = assessment.findings()
-    findings[:0] = [health.finding for health in of_feeds.values() if health.finding]
+    findings[:0] = [health.finding for health in feed_health(feeds).values() if health.finding]
     if assessment.error is not None and not findings:
         raise assessment.error
     return findings

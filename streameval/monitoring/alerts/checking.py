@@ -26,7 +26,8 @@ class Check(NamedTuple):
     findings: dict[str | None, Findings]
     open: list[Incident]  # All the incidents that are open after it.
     failures: list[str]  # A note for each recipient whose messages could not be delivered.
-    problems: Sequence[str] = ()  # What was not checked as asked, and will not be until the user acts.
+    warnings: Sequence[str] = ()  # On versions that were held to another reference.
+    errors: Sequence[str] = ()  # On versions whose metric cannot be tested until the user acts.
 
 
 def check(
@@ -59,7 +60,12 @@ def check(
             session.facts["last_check"] = now
         still_open = records.select_incidents(session, layout, IS_OPEN)
     return Check(
-        changed, review.findings, still_open, outbox.deliver(store, recipients, link), review.problems
+        changed,
+        review.findings,
+        still_open,
+        outbox.deliver(store, recipients, link),
+        review.warnings,
+        review.errors,
     )
 
 

@@ -81,15 +81,26 @@ class Evidence:
         of_metric = [one for one in self.tested if one.series.metric.key == symptom.key and one.search.tests]
         if not of_metric:
             return None
-        series, search, _, _ = next((one for one in of_metric if one.age >= symptom.age), of_metric[-1])
+        one = next((one for one in of_metric if one.age >= symptom.age), of_metric[-1])
+        series, search, until = one.series, one.search, datetime.fromisoformat(symptom.until)
         start_of = series.task.grid.start_datetime
         for start, likely, largest in _worsenings(search, symptom.slice):
-            if start_of(start) < datetime.fromisoformat(symptom.until) or likely > symptom.change / 2:
+            earlier = [pane for pane in series.between(start, search.stop) if start_of(pane) < until]
+            if likely > symptom.change / 2 or (earlier and not self._were_corrected(symptom, one, earlier)):
                 return None
             is_long_enough = len(series.between(start, search.stop)) >= MIN_HEALTHY_WINDOWS
             if is_long_enough and largest <= symptom.change / 3:
                 return None if self._has_finding_since(symptom.slice, start_of(start)) else start_of(start)
         return None
+
+    def _were_corrected(self, symptom: Symptom, one: TestedSeries, panes: Sequence[int]) -> bool:
+        """Return whether windows in which a symptom showed now look fine, as after a correction."""
+        if any(slice_of(scored.finding) == symptom.slice for scored, _ in self._significant):
+            return False
+        expected = one.search.in_reference.value(symptom.slice)
+        return all(
+            abs(one.series.value(symptom.slice, [pane]) - expected) <= symptom.change / 3 for pane in panes
+        )
 
     def absent_since(self, key: SliceKey) -> datetime | None:
         """Return the start of the tested windows, if they have rows and none is in this slice."""

@@ -7,19 +7,19 @@ import sqlalchemy as sa
 from streameval.inputs import times
 from streameval.monitoring.alerts.evidence import MIN_HEALTHY_WINDOWS
 from streameval.monitoring.alerts.feeds import MIN_MISSING, FeedHealth, Feeds
-from streameval.monitoring.alerts.ranges import Range, judge, last_run
+from streameval.monitoring.alerts.ranges import Range, Verdict, judge, last_run
 from streameval.monitoring.store.schema import panes, unmatched_ids
 from streameval.monitoring.store.tallies import IS_OUTDATED, outdated_tallies
 
 _MARGIN = 0.1  # The share of the labels that do not count may rise by this much.
 _NEARLY_ALL = 0.99
 _UNMATCHED = (
-    "Many labels meet no prediction: {observed} {when}, against {high} or fewer as a rule. "
+    "Many labels meet no prediction: {observed} {when}, where up to {high} are usual. "
     "Predictions are missing, or the two sides spell their ids differently."
 )
 _OVERDUE = (
     "Many labels come after ttl, and do not count: {observed} for the predictions {when}, "
-    "against {high} or fewer as a rule."
+    "where up to {high} are usual."
 )
 
 
@@ -35,10 +35,22 @@ def _limits(usual: Range) -> tuple[float, float]:
     return 0, usual.highest + _MARGIN
 
 
+def join_outages(feeds: Feeds) -> list[tuple[int, int]]:
+    """Return the spans of ticks in which many labels met no prediction."""
+    return feeds.unusual_spans(_unmatched_verdicts(feeds))
+
+
 def _unmatched(feeds: Feeds) -> FeedHealth:
+    verdicts = _unmatched_verdicts(feeds)
+    if (run := last_run(verdicts)) and run[-1].side:
+        return feeds.unusual("join", "labels", run, _UNMATCHED)
+    return FeedHealth(None, len(run) >= min(MIN_HEALTHY_WINDOWS, len(verdicts)))
+
+
+def _unmatched_verdicts(feeds: Feeds) -> list[Verdict]:
     """Judge the share of each window's labels that have met no prediction."""
     if feeds.newest_label is None or feeds.newest_prediction is None:
-        return FeedHealth(None, is_healthy=True)
+        return []
     labels, unmatched = feeds.by_window(feeds.labels_by_pane), _unmatched_by_window(feeds)
     # Labels may come before their predictions, so both feeds must have passed a window.
     indexes = feeds.windows_until(min(feeds.newest_label, feeds.newest_prediction))
@@ -53,10 +65,8 @@ def _unmatched(feeds: Feeds) -> FeedHealth:
     verdicts = judge(counts, _limits, memory=7)  # The labels of predictions from before the monitor thin out.
     observed, total = sum(count.observed for count in counts), sum(count.total for count in counts)
     if observed >= max(_NEARLY_ALL * total, MIN_MISSING):  # The join has never worked.
-        verdicts = [verdict._replace(side=1, usual=(0, 0)) for verdict in verdicts]
-    if (run := last_run(verdicts)) and run[-1].side:
-        return feeds.unusual("join", "labels", run, _UNMATCHED)
-    return FeedHealth(None, len(run) >= min(MIN_HEALTHY_WINDOWS, len(verdicts)))
+        return [verdict._replace(side=1, usual=(0, 0)) for verdict in verdicts]
+    return verdicts
 
 
 def _unmatched_by_window(feeds: Feeds) -> Counter[int]:

@@ -152,6 +152,11 @@ class Feeds:
         allowed = self.allowed_silence(feed, by_pane)
         return [(start, end) for start, end in self.gaps(by_pane) if end - start + self.pane_length > allowed]
 
+    def unusual_spans(self, verdicts: Sequence[Verdict]) -> list[tuple[int, int]]:
+        """Return the first tick and the end of each window whose count is unusual."""
+        start_of = self.windows.task.grid.start
+        return [(start_of(one.window), start_of(one.window + 1)) for one in verdicts if one.side]
+
     def missing_at_recent_rate(self, by_pane: Mapping[int, int], newest: int) -> float:
         """Return how many rows a feed would have brought since its newest, at the rate of its last weeks."""
         first = self.pane_grid.index(newest - _RECENT)

@@ -34,6 +34,10 @@ class LabelDelays(NamedTuple):
         """Return how many labels a prediction has on average at one of the `ages`."""
         return float(self.counts[_DELAYS.searchsorted(age)] / self.predictions)
 
+    @property
+    def longest(self) -> int:
+        return int(_DELAYS[self.counts.argmax()])
+
     def bins(self) -> Iterator[tuple[float, Floats]]:
         """Yield each bin of delays as its labels per prediction, and some delays from all over the bin."""
         for index in np.flatnonzero(counts := np.diff(self.counts, prepend=0)).tolist():
@@ -85,3 +89,8 @@ def reference_delays(windows: Windows) -> LabelDelays | None:
     return LabelDelays(
         counts[:-1].cumsum(), sum(pane.id_rows for index in indexes for pane in windows.panes[index])
     )
+
+
+def usual_delays(windows: Windows) -> LabelDelays | None:
+    """Return the delays in the reference, or if those are lost, in the first week that still has rows."""
+    return reference_delays(windows) or reference_delays(windows.rebased)

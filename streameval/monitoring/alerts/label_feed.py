@@ -9,7 +9,7 @@ import numpy as np
 from streameval._types import Floats
 from streameval.monitoring.alerts.evidence import MIN_HEALTHY_WINDOWS
 from streameval.monitoring.alerts.feeds import MIN_MISSING, UNKNOWN, FeedHealth, Feeds
-from streameval.monitoring.alerts.label_delays import LabelDelays, reference_delays
+from streameval.monitoring.alerts.label_delays import LabelDelays, usual_delays
 from streameval.monitoring.alerts.ranges import Verdict, far_limits, judge, last_run
 
 _MIN_SHARE_OF_RATE = 0.25  # Fewer missing labels than this share of the usual are a gap in the predictions.
@@ -20,10 +20,7 @@ def label_health(feeds: Feeds) -> FeedHealth:
     """Find whether the labels have stopped, or have become far fewer."""
     if (newest := feeds.newest_label) is None:
         return UNKNOWN
-    delays, by_pane = (
-        reference_delays(feeds.windows) or reference_delays(feeds.windows.rebased),
-        feeds.labels_by_pane,
-    )
+    delays, by_pane = usual_delays(feeds.windows), feeds.labels_by_pane
     if feeds.now - newest > feeds.allowed_silence("labels", by_pane):
         if (missing := _missing_since(feeds, newest, delays)) < MIN_MISSING:
             return UNKNOWN
@@ -33,6 +30,15 @@ def label_health(feeds: Feeds) -> FeedHealth:
         return feeds.unusual("labels_stalled", "labels", run, _TOO_FEW)
     is_steady = not run or len(run) >= MIN_HEALTHY_WINDOWS
     return FeedHealth(None, is_steady and feeds.has_resumed("labels", by_pane, newest))
+
+
+def label_outages(feeds: Feeds) -> list[tuple[int, int]]:
+    """Return the spans of ticks in which no labels came, or far too few."""
+    if feeds.newest_label is None or (delays := usual_delays(feeds.windows)) is None:
+        return []
+    spans = feeds.stalls("labels", feeds.labels_by_pane) + feeds.unusual_spans(_verdicts(feeds, delays))
+    is_stalled = feeds.now - feeds.newest_label > feeds.allowed_silence("labels", feeds.labels_by_pane)
+    return [*spans, (feeds.newest_label, feeds.now)] if is_stalled else spans
 
 
 def _missing_since(feeds: Feeds, newest: int, delays: LabelDelays | None) -> float:

@@ -59,7 +59,8 @@ def message_about(incident: Incident, event: Event, layout: Layout, title: str, 
         lines.append(f"Model version: {incident.model_version}")
     lines.append(f"Slice: {slice_titles([(incident.column, incident.value)])[0]}")
     lines.append(f"First window: {moment_text(incident.start)}")
-    if math.isfinite(change := incident.observed - incident.expected):
+    # The text about a feed already has its counts.
+    if incident.model_version is not None and math.isfinite(change := incident.observed - incident.expected):
         observed, expected = (
             format_estimate(value, abs(change)) for value in (incident.observed, incident.expected)
         )

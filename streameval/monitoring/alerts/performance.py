@@ -4,7 +4,6 @@ The labels that come first are seldom a fair sample. So recent windows are compa
 same *label age*: on both sides, only the labels that came within that time count.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +14,7 @@ from streameval.errors import InputError
 from streameval.inputs import times
 from streameval.inputs.slices import SliceKey
 from streameval.monitoring.alerts.evidence import Evidence, TestedSeries
-from streameval.monitoring.alerts.label_delays import LabelDelays, reference_delays
+from streameval.monitoring.alerts.label_delays import LabelDelays, reference_delays, usual_delays
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.windows import GRACE, Windows, newest_label, newest_prediction
 from streameval.monitoring.store import join, queries, schema
@@ -38,6 +37,7 @@ from streameval.statistics.findings.significance import check_min_effect
 from streameval.statistics.findings.variance import SliceMetrics, VarianceEstimator, estimator_for
 
 T = TypeVar("T")
+_MIN_LABEL_SHARE = 0.9  # Of its expected labels, which a window near an outage needs to be tested.
 _BYTES_PER_SLICE = 200  # Roughly what one slice's metric takes in memory, with its key.
 
 
@@ -51,7 +51,6 @@ class _LabelsAtAge:
 
     windows: Windows
     age: int | None
-    delays: LabelDelays | None
 
     def remembered(
         self, name: object, indexes: Sequence[int], compute: Callable[[], T], nbytes_of: Callable[[T], int]
@@ -75,20 +74,28 @@ class _LabelsAtAge:
         return as_tables(history.layout.inner, state)
 
     def _read(self, index: int, age: int) -> SliceStates:
-        session, layout, panes = (
-            self.windows.history.session,
-            self.windows.history.layout,
-            self.windows.panes[index],
-        )
-        if layout.default_label is not None and index >= self.windows.reference[1] and self.delays:
-            # Labels that a stalled feed brought late would pass for the default, and so for a worse model.
-            expected = sum(pane.id_rows for pane in panes) * self.delays.labels_per_prediction(age)
-            count = session.count(
-                join.ROWS, in_panes(session, schema.panes, panes), join.has_label_at_age(age)
+        history, panes = self.windows.history, self.windows.panes[index]
+        parts = read_panes(history.session, history.layout, panes, label_age=age)
+        return merge_contents(history.layout, parts).labelled
+
+    def without_lost_labels(self, indexes: list[int], outages: Sequence[tuple[int, int]]) -> list[int]:
+        """Leave out the windows whose labels an outage has lost, since those would pass for the default."""
+        if not outages or (delays := usual_delays(self.windows)) is None:
+            return indexes
+        age, start_of = delays.longest if self.age is None else self.age, self.windows.task.grid.start
+
+        def lacks_labels(index: int) -> bool:
+            history, panes = self.windows.history, self.windows.panes[index]
+            if not any(start < start_of(index + 1) + age and end > start_of(index) for start, end in outages):
+                return False
+            has_label = join.LABEL_TIME.is_not(None) if self.age is None else join.has_label_at_age(age)
+            count = partial(
+                history.session.count, join.ROWS, in_panes(history.session, schema.panes, panes), has_label
             )
-            if count < expected / 2 - 2 * math.sqrt(expected):
-                return layout.slices_task.empty
-        return merge_contents(layout, read_panes(session, layout, panes, label_age=age)).labelled
+            expected = sum(pane.id_rows for pane in panes) * delays.labels_per_prediction(age)
+            return self.remembered("labels", [index], count, lambda count: 0) < _MIN_LABEL_SHARE * expected
+
+        return [index for index in indexes if not lacks_labels(index)]
 
 
 @dataclass(frozen=True)
@@ -120,10 +127,12 @@ def _nbytes_of_metrics(measured: SliceMetrics) -> int:
     return _BYTES_PER_SLICE * len(measured.positions)
 
 
-def performance_evidence(windows: Windows, options: AlertOptions, now: int) -> Evidence:
+def performance_evidence(
+    windows: Windows, options: AlertOptions, now: int, outages: Sequence[tuple[int, int]]
+) -> Evidence:
     """Test the settled windows with all their labels, and newer ones at a few label ages, as of `now`.
 
-    It raises if nothing can be tested, and says why.
+    `outages` are the spans of ticks in which labels were lost. It raises if nothing can be tested.
     """
     reference, later = windows.reference_windows, windows.later_windows
     if not later or later[-1] < windows.first_tested(later[-1] + 1):
@@ -140,11 +149,11 @@ def performance_evidence(windows: Windows, options: AlertOptions, now: int) -> E
         ):  # Otherwise it would repeat a test with fewer labels.
             by_age[age] = old_enough
     by_age[None] = settled
-    tested = [
-        _search(_LabelsAtAge(windows, age, delays), options, indexes)
-        for age, indexes in by_age.items()
-        if indexes and indexes[-1] >= windows.first_tested(indexes[-1] + 1)
-    ]
+    tested = []
+    for source, candidates in ((_LabelsAtAge(windows, age), indexes) for age, indexes in by_age.items()):
+        indexes = source.without_lost_labels(candidates, outages)
+        if indexes and indexes[-1] >= windows.first_tested(indexes[-1] + 1):
+            tested.append(_search(source, options, indexes))
     if not tested:
         raise _too_young_error(windows, options, delays)
     require_testable_reference(tested[-1].series, tested[-1].search, windows.reference_text)

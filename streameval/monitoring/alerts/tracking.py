@@ -11,10 +11,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from streameval._text import show
+from streameval.errors import message_of
 from streameval.inputs.slices import SliceKey, component_slices
-from streameval.monitoring.alerts.assessment import Assessment, check_options, feed_health
+from streameval.monitoring.alerts.assessment import (
+    Assessment,
+    check_options,
+    feed_health,
+    require_testable_key,
+)
 from streameval.monitoring.alerts.evidence import Symptom
-from streameval.monitoring.alerts.feeds import FeedHealth
+from streameval.monitoring.alerts.feeds import FeedHealth, Feeds
 from streameval.monitoring.alerts.incident import Incident
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.performance import TooSoonError
@@ -41,38 +47,41 @@ class Review(NamedTuple):
     changed: list[Incident]  # The incidents that are new, which have the id 0, and those that have changed.
     # The findings of each version that has recent traffic, and under None those of the feeds.
     findings: dict[str | None, Findings]
-    problems: Sequence[str] = ()  # What was not checked as asked, and will not be until the user acts.
+    warnings: Sequence[str] = ()  # On versions that were held to another reference.
+    errors: Sequence[str] = ()  # On versions whose metric cannot be tested until the user acts.
 
 
 def review(store: Store, options: AlertOptions, known: Sequence[Incident], now: int) -> Review:
     """Check the monitor as of the tick `now`, given its open incidents and those that resolved lately."""
     incidents: list[Incident] = []
     findings: dict[str | None, Findings] = {None: Findings()}
-    health: Mapping[Kind, FeedHealth] = {}
-    problems: list[str] = []
+    feeds: Feeds | None = None
+    warnings: list[str] = []
+    errors: list[str] = []
     with store.database.reading() as session:
         layout = store.layout_in(session)
         check_options(layout, options)
+        require_testable_key(layout, options.key)
         moment, histories = layout.grid.to_datetime(now), _recent_histories(store, session, now)
         for name, history in histories.items():
             windows, notes = _windows(history, options, now)
-            if not health:  # The oldest version's reference serves for the feeds.
-                health = feed_health(windows, now)
-            assessment = Assessment(windows, options, now)
+            feeds = feeds or Feeds(windows, now)  # The oldest version's reference serves for them.
+            assessment = Assessment(windows, options, now, feeds)
             of_version = [incident for incident in known if incident.model_version == name]
             findings[name] = assessment.findings(partial(_is_old_news, of_version))
             findings[name].notes += notes
             incidents += _model_incidents(assessment, findings[name], of_version, name, moment)
+            warnings += notes
             if assessment.error is not None and not isinstance(assessment.error, TooSoonError):
-                notes.append(
-                    f"The metric of the version {show(name)} was not tested. {findings[name].notes[0]}"
+                errors.append(
+                    f"The metric of the version {show(name)} was not tested. " + message_of(assessment.error)
                 )
-            problems += notes
+        health = feed_health(feeds) if feeds else {}
     findings[None] += [outcome.finding for outcome in health.values() if outcome.finding]
     still_open = [incident for incident in known if incident.resolved is None]
     incidents += _feed_incidents(health, [old for old in still_open if old.model_version is None], moment)
     incidents += [replace(old, resolved=moment) for old in still_open if old.model_version not in findings]
-    return Review([incident for incident in incidents if incident not in known], findings, problems)
+    return Review([incident for incident in incidents if incident not in known], findings, warnings, errors)
 
 
 def _recent_histories(store: Store, session: Session, now: int) -> dict[str, History]:
@@ -158,15 +167,24 @@ def _model_incidents(
         memo = {"symptoms": {kind: _as_lists(symptom) for kind, symptom in symptoms.items()}}
         incidents[position] = replace(_described_by(incident, finding), _memo=memo)
     for incident in incidents:
-        times = [
-            _healthy_since(assessment, kind, symptom, moment) for kind, symptom in _symptoms(incident).items()
-        ]
-        if incident.id and all(times):
-            since = max(filter(None, times), default=moment)
-            incident = replace(
-                incident, resolved=moment, _memo=incident._memo | {"healthy_since": since.isoformat()}
-            )
-        yield incident
+        yield _resolved_if_mended(incident, assessment, moment) if incident.id else incident
+
+
+def _resolved_if_mended(incident: Incident, assessment: Assessment, moment: datetime) -> Incident:
+    symptoms, text = _symptoms(incident), incident.text
+    # The scores show whether a slice has traffic even while it gets no labels.
+    of_traffic = next((one for one in reversed(assessment.evidence.values()) if one.tested), None)
+    times = [of_traffic.absent_since(symptom.slice) if of_traffic else None for symptom in symptoms.values()]
+    if times and all(times):
+        text += " It was resolved because the slice has no rows any more, and may not be mended."
+    else:
+        times = [_healthy_since(assessment, kind, symptom, moment) for kind, symptom in symptoms.items()]
+    if not all(times):
+        return incident
+    since = max(filter(None, times), default=moment)
+    return replace(
+        incident, text=text, resolved=moment, _memo=incident._memo | {"healthy_since": since.isoformat()}
+    )
 
 
 def _symptom_of(finding: Finding, assessment: Assessment, earlier: Symptom | None) -> Symptom:
@@ -184,10 +202,7 @@ def _healthy_since(assessment: Assessment, kind: Kind, symptom: Symptom, moment:
     if kind == "performance" and symptom.key != checked_key:
         until = datetime.fromisoformat(symptom.until)
         return until if moment - until > _UNCHECKED_FOR else None
-    # The scores show whether a slice has traffic even while it gets no labels.
-    of_traffic = next((one for one in reversed(assessment.evidence.values()) if one.tested), None)
-    absent_since = of_traffic.absent_since(symptom.slice) if of_traffic else None
-    return absent_since or assessment.evidence[kind].healthy_since(symptom)
+    return assessment.evidence[kind].healthy_since(symptom)
 
 
 def _belongs_to(finding: Finding, incident: Incident) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 from streameval.errors import Error
 from streameval.inputs import times
 from streameval.monitoring.alerts import checking, metric_history, outbox
-from streameval.monitoring.alerts.assessment import check_options
+from streameval.monitoring.alerts.assessment import check_options, require_testable_key
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.recipients import Recipient
 from streameval.monitoring.report import Query
@@ -70,6 +70,7 @@ class Service:
     def _validate(self) -> None:
         layout, options = self.store.current_layout(), self.options
         check_options(layout, options)
+        require_testable_key(layout, options.key)
         metrics.keys_for_slices(layout, options.key, self.slice_keys)
         windows = layout.windows(options.window)
         if isinstance(options.reference, str):
@@ -84,9 +85,10 @@ class Service:
     def _check(self) -> None:
         hold = Hold(self.store, now := times.ticks_ago(0), self._hold)
         check = checking.check(self.store, self.options, now, may_open=hold.may_open)
-        for problem in set(check.problems) - set(self._problems):
+        problems = [*check.warnings, *check.errors]
+        for problem in set(problems) - set(self._problems):
             LOG.warning("%s", problem)
-        self._hold, self._problems = hold, check.problems
+        self._hold, self._problems = hold, problems
         released = {version: hold.released(version, findings) for version, findings in check.findings.items()}
         self._prepared["check"] = metrics.of_findings(self.store, released)
 

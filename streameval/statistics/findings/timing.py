@@ -45,7 +45,10 @@ def with_timing(finding: Finding, series: Series, panes: Sequence[int]) -> Findi
         )
         return replace(finding, _timing=Timing(finding.start, finding.end, text, is_from_pooling=True))
     # A tested pane too small to measure is no sign that the change has ended, so it counts just over 0.
-    start, stop = _maximum_subarray(np.where(np.isnan(changed_by), 1e-9 * is_tested, changed_by - 0.5))
+    gains = np.where(np.isnan(changed_by), 1e-9 * is_tested, changed_by - 0.5)
+    start, stop = _maximum_subarray(gains)
+    while stop <= is_tested.argmax():  # That was an earlier failure, which ended before the tested windows.
+        start, stop = np.add(stop, _maximum_subarray(gains[stop:])).tolist()
     is_tested_period = (start, stop) == (int(is_tested.argmax()), len(panes))
     if is_tested_period or np.isnan(during := metric_between(start, stop)):
         return finding

@@ -8,6 +8,8 @@ import pytest
 
 from streameval.monitoring.alerts import feeds, performance
 from tests.monitoring.alerts.days import DAY, START, add_day, add_days, new_monitor, open_kinds, rows_of
+from tests.monitoring.store.traffic import location_of
+from tests.running import invoke
 
 
 def constant(scores, groups):
@@ -131,7 +133,7 @@ def test_eviction_raises_no_alarm_and_makes_no_check_read_its_windows_again(tmp_
         assert 0 < len(reads) <= 2
 
 
-def test_a_metric_that_cannot_be_tested_gets_a_warning(local):
+def test_a_metric_that_cannot_be_tested_is_no_good_news(local):
     for day in range(9):
         ids, when, groups, scores, labels = rows_of(day)
         local.add_predictions(ids, scores, time=START + when * DAY, by={"g": groups}, sample_weight=2)
@@ -140,3 +142,4 @@ def test_a_metric_that_cannot_be_tested_gets_a_warning(local):
         RuntimeWarning, match=r"not tested\. A test of roc_auc on weighted rows needs a jackknife"
     ):
         local.check(at=START + 9 * DAY)
+    assert "--intervals" in invoke("monitor", "check", location_of(local), "--key", "f1", status=2).stderr

@@ -1,8 +1,10 @@
 """One failure is one incident, and another failure is another."""
 
 import numpy as np
+import pytest
 
-from tests.monitoring.alerts.days import add_day, add_days, open_kinds
+import streameval as se
+from tests.monitoring.alerts.days import DAY, START, add_day, add_days, new_monitor, open_kinds, rows_of
 
 ALL = ["a", "b", "c"]
 
@@ -77,3 +79,45 @@ def test_each_version_with_recent_traffic_is_checked_until_it_is_retired(local):
     assert open_kinds(local, 9) == [("performance", "b")]
     assert local.incidents()[0].model_version == "new"
     assert open_kinds(add_days(local, range(9, 17), versions=["old"]), 17) == []
+
+
+def test_a_relapse_has_its_own_dates(local):
+    add_days(add_days(local, range(8)), [8, 9, 10], dead=["b"])
+    open_kinds(local, 11)
+    live(local, range(11, 15))
+    live(local, [15], dead=["b"])
+    assert [incident.start.day for incident in local.incidents()] == [7, 14]
+
+
+def test_an_incident_resolves_when_its_rows_are_corrected(local):
+    assert open_kinds(add_days(add_days(local, range(8)), [8, 9], dead=["b"]), 10)
+    for ids, when, groups, scores, _ in map(rows_of, (8, 9)):
+        local.add_predictions(ids, scores, time=START + when * DAY, by={"g": groups}, on_conflict="replace")
+    assert open_kinds(local, 10) == []
+
+
+def test_an_incident_whose_slice_has_vanished_says_so(local):
+    assert open_kinds(add_days(add_days(local, range(8)), [8, 9], dead=["b"]), 10)
+    for ids, when, groups, scores, labels in map(rows_of, range(10, 25)):
+        local.add_predictions(
+            ids, scores, time=START + when * DAY, by={"g": np.where(groups == "b", "a", groups)}
+        )
+        local.add_labels(ids, labels, time=START + when * DAY)
+    assert open_kinds(local, 25) == []
+    assert "the slice has no rows any more" in local.incidents()[0].text
+
+
+@pytest.mark.parametrize("has_wrong_ids", [False, True])
+def test_labels_that_an_outage_lost_do_not_pass_for_the_default(tmp_path, has_wrong_ids):
+    with new_monitor(tmp_path / "m.db", default_label=0) as monitor:
+        for day in range(20):
+            ids, when, _, _, labels = rows_of(day, 1500)
+            known = when + np.random.default_rng(day).uniform(0, 2, len(ids))
+            is_lost = (known >= 10) & (known < 13)
+            is_sent = (labels == 1) & (has_wrong_ids | ~is_lost)
+            add_day(monitor, day, count=1500, labelled=0)
+            monitor.add_labels(
+                np.where(is_lost, -ids, ids)[is_sent], labels[is_sent], time=START + known[is_sent] * DAY
+            )
+        assert se.changes(monitor.windowed("1d", end=START + 18 * DAY), "7d")
+        assert open_kinds(monitor, 20) == []
