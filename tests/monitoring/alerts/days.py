@@ -18,7 +18,7 @@ def rows_of(day, count=600, auc=0.9, dead=(), hours=(0, 24)):
     labels, groups = random.integers(0, 2, count), random.choice(["a", "b", "c"], count)
     scores = special.expit(random.normal(size=count) + 2**0.5 * special.ndtri(auc) * (labels - 0.5))
     is_dead = np.isin(groups, dead)
-    scores[is_dead] = random.permutation(scores[is_dead])
+    scores[is_dead] = np.random.default_rng(day).permutation(scores[is_dead])
     ids = day * 10**6 + hours[0] * 10**4 + np.arange(count)
     return ids, day + np.sort(random.uniform(*hours, count)) / 24, groups, scores, labels
 
