@@ -44,7 +44,7 @@ def test_findings_come_first_and_can_fail_the_command(run, rows, reference):
     assert run(*options).stdout.startswith("ROC AUC fell in country = BR, os = web: ")
     output = run(*options, "--timezone", "Europe/Berlin", "--json", "--fail-on-findings", status=1)
     (finding,) = (result := json.loads(output.stdout))["findings"]
-    assert next(iter(result)) == "findings"
+    assert list(result)[:2] == ["requirements", "findings"]
     assert (finding["column"], finding["value"]) == (["country", "os"], ["BR", "web"])
     assert finding["start"] == "2026-03-30T00:00:00+02:00"
     dead = rows[18_000:].query("country == 'BR' and os == 'web'")

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streameval._text import pluralize
 from streameval._types import Floats
 from streameval.inputs.slices import SliceKey
 from streameval.inputs.times import period_text
@@ -166,8 +165,9 @@ def with_notes(
 def _variation_notes(variation: Variation) -> list[str]:
     notes, start_of = [], variation.series.task.grid.start_datetime
     if (count := variation.day_count) <= MIN_DEGREES:
+        known = f"known from only {count} windows" if count > 1 else "not known"
         notes.append(
-            f"How much the metric varies by itself is known from only {pluralize(count, 'window')}. "
+            f"How much the metric varies by itself is {known}. "
             "A reference of two to four weeks gives fewer false alarms."
         )
     if panes := variation.broken_day():
