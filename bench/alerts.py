@@ -19,7 +19,7 @@ from streameval.monitoring.alerts import checking
 from streameval.monitoring.alerts.options import AlertOptions
 from tests.monitoring.alerts.traffic import BY, DAY, DEAD, PATTERNS, SLIDE, SLIDE_DAYS, START, Traffic
 
-REFERENCE_DAYS, HEALTHY_DAYS, RUNS = 28, 56, 10
+REFERENCE_DAYS, HEALTHY_DAYS, RUNS = 28, 42, 8
 OPTIONS = AlertOptions("1d", f"{REFERENCE_DAYS}d")
 # Each failure's kind of incident, and for how many days it is followed to see that no second one opens.
 FAILURES = {

@@ -104,6 +104,8 @@ MARKS = {
 @pytest.mark.parametrize("pattern", [None, "t", "t/data", "t/data/day=1", "t/data/*/*.parquet"])
 @pytest.mark.parametrize("kind", MARKS)
 def test_a_table_that_keeps_deleted_rows_is_refused_however_it_is_named(count, kind, pattern):
+    if (kind, pattern) == ("Delta", "t"):  # A whole Delta table is opened, and this one's log is no good.
+        pytest.importorskip("deltalake")
     with pytest.raises(se.InputError, match=f"t' is an? {kind} table"):
         count(PARTS | {f"t/{MARKS[kind]}": "{}"}, pattern)
 

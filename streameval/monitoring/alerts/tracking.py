@@ -91,7 +91,7 @@ def _recent_histories(store: Store, session: Session, now: int) -> dict[str, His
 
 
 def _windows(history: History, options: AlertOptions, now: int) -> tuple[Windows, list[str]]:
-    """Return a version's windows, and pin their reference once it has passed.
+    """Return a version's windows, and pin their reference.
 
     If the version has no rows in the reference, its own first week stands in, and a note says so.
     """
@@ -105,7 +105,10 @@ def _windows(history: History, options: AlertOptions, now: int) -> tuple[Windows
             f"The reference, {asked_for}, has no rows of a version in use. "
             f"Its own rows {windows.reference_text} stand in."
         )
-    if windows.reference_windows and windows.stop >= windows.reference[1]:
+    # Older rows may yet come, so it waits for the reference to pass, unless `keep` could evict it first.
+    if windows.reference_windows and (
+        windows.stop >= windows.reference[1] or history.layout.keep is not None
+    ):
         queries.pin_reference(history, name, span)
     return windows, notes
 
