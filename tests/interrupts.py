@@ -9,7 +9,7 @@ import pytest
 
 def _traced(action, on_line, within):
     def on_call(frame, *_):
-        if not (module := frame.f_globals["__name__"]).startswith(within):
+        if not (module := frame.f_globals.get("__name__", "")).startswith(within):
             return None
         entered = set()
 
