@@ -1,5 +1,6 @@
 """The `Chunk` of rows that the reader of every format yields, and how a reader finds columns by name."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -79,10 +80,14 @@ def find_columns(
 def parse_ahead(parse: Callable[[T], U], blocks: Iterable[T]) -> Generator[U, None, None]:
     """Yield each block's result, and parse the next blocks on another thread while the caller uses it."""
     pending: deque[Future[U]] = deque()
-    with ThreadPoolExecutor(1) as pool:
+    pool, caller = ThreadPoolExecutor(1), threading.get_ident()
+    try:
         for block in blocks:
             pending.append(pool.submit(parse, block))
             if len(pending) > _BLOCKS_AHEAD:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        # Garbage collection may close this generator on the pool's thread, which cannot wait for itself.
+        pool.shutdown(wait=threading.get_ident() == caller)
