@@ -41,7 +41,7 @@ def check(database: str, options: Options) -> None:
 
     if options.no_settle and options.settle_after is not None:
         raise misuse("--settle-after does not apply with --no-settle.")
-    recipients, store = notify_recipients(options), _store(database)
+    recipients, store = notify_recipients(options), open_store(database)
     checked = alert_options(store, options)
     if not options.no_settle:
         settling.settle(
@@ -83,7 +83,7 @@ def incidents(database: str, options: Options) -> None:
     """List the incidents that are open, as the last check left them."""
     from streameval.monitoring.alerts import records
 
-    with (store := _store(database)).database.reading() as session:
+    with (store := open_store(database)).database.reading() as session:
         is_checked = records.last_check(session) is not None
     stored = [incident for incident in records.read_incidents(store) if options.all or not incident.resolved]
     _print_incidents(stored, options, [] if is_checked else ["The monitor has never been checked."])
@@ -96,7 +96,7 @@ def acknowledge(database: str, incident_id: int, options: Options) -> None:
     """Record that someone knows of an incident. It stays open until it is mended, but check then passes."""
     from streameval.monitoring.alerts import records
 
-    incident = records.acknowledge(_store(database), incident_id)
+    incident = records.acknowledge(open_store(database), incident_id)
     click.echo(strict_json(json_ready_incident(incident)) if options.json else str(incident))
 
 
@@ -125,7 +125,7 @@ def rows(database: str, incident_id: int | None, options: Options) -> None:
     from streameval.monitoring.alerts import records
     from streameval.monitoring.store.worst_rows import worst_rows
 
-    store, by = _store(database), {}
+    store, by = open_store(database), {}
     start, end, version = options.start, options.end, options.model_version
     if incident_id is not None:
         incident = records.read_incident(store, incident_id)
@@ -150,7 +150,7 @@ def status(database: str, options: Options) -> None:
     from streameval.monitoring.alerts import records
     from streameval.monitoring.store.status import read_status
 
-    with _store(database).reading(options.model_version) as history:
+    with open_store(database).reading(options.model_version) as history:
         health, checked = read_status(history), records.last_check(history.session)
         health["last_check"] = None if checked is None else history.layout.grid.to_datetime(checked)
         health["open_incidents"] = records.count_open(history.session)
@@ -161,7 +161,7 @@ def status(database: str, options: Options) -> None:
 COMMANDS = check, incidents, acknowledge, rows, status
 
 
-def _store(location: str) -> "Store":
+def open_store(location: str) -> "Store":
     from streameval.monitoring.store.store import Store
 
     return Store(location)

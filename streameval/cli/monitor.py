@@ -12,6 +12,7 @@ import click
 
 from streameval._text import pluralize
 from streameval.cli import alerts, parsing
+from streameval.cli.alerts import open_store
 from streameval.cli.terminal import CommandError, finish, progress_bar
 from streameval.evaluation import conclusions
 from streameval.evaluation.decisions import decision_sections
@@ -21,7 +22,6 @@ from streameval.slicing.selection import overall_result
 
 if TYPE_CHECKING:
     from streameval.monitoring.monitor import Monitor
-    from streameval.monitoring.store.store import Store
 
 _database = click.argument("database")
 
@@ -59,7 +59,8 @@ def init(database: str, options: Options) -> None:
 
     create_monitor(database, options)
     click.echo(
-        f"Made {_store(database).database.name}. Add rows with streameval monitor ingest or serve.", err=True
+        f"Made {open_store(database).database.name}. Add rows with streameval monitor ingest or serve.",
+        err=True,
     )
 
 
@@ -74,7 +75,7 @@ def configure(database: str, options: Options) -> None:
     """
     from streameval.evaluation.monitor_settings import configure_monitor
 
-    configure_monitor(store := _store(database), options)
+    configure_monitor(store := open_store(database), options)
     click.echo(f"Configured {store.database.name}.", err=True)
 
 
@@ -93,7 +94,7 @@ def ingest(database: str, files: tuple[Path, ...], options: Options) -> None:
     """
     from streameval.evaluation.monitor_files import ingest_files
 
-    summary, notes = ingest_files(_store(database), files, options, progress_bar)
+    summary, notes = ingest_files(open_store(database), files, options, progress_bar)
     click.echo(summary)
     for note in notes:
         click.echo(f"Note: {with_flags(note)}", err=True)
@@ -111,7 +112,7 @@ def report(database: str, options: Options) -> None:
     from streameval.monitoring.alerts.options import default_window
     from streameval.monitoring.report import Query, monitor_results, settled_results
 
-    store = _store(database)
+    store = open_store(database)
     layout = store.current_layout()
     if layout.spec.models:
         conclusions.check_findings_options(options, layout.spec)
@@ -148,7 +149,9 @@ def compare(database: str, model_versions: tuple[str, ...], options: Options) ->
     from streameval.monitoring.monitor import compare
 
     conclusions.check_output_options(options, [Path(database)])
-    read = partial(compare, _store(database), list(model_versions), options.start, options.end, options.key)
+    read = partial(
+        compare, open_store(database), list(model_versions), options.start, options.end, options.key
+    )
     results = read()
     conclusions.check_findings_options(options, results.spec)
     conclusions.check_requirements(options, overall_result(results.spec.build()), is_comparison=True)
@@ -206,7 +209,7 @@ def copy(source_database: str, target: str, options: Options) -> None:
     streameval monitor copy postgresql://user@host/fraud backup.db
     """
     _monitor(source_database).copy(target)
-    click.echo(f"Copied to {_store(target).database.name}.", err=True)
+    click.echo(f"Copied to {open_store(target).database.name}.", err=True)
 
 
 @monitor.command(short_help="Take rows over HTTP, and serve the dashboard and /metrics.")
@@ -221,7 +224,7 @@ def serve(database: str, options: Options) -> None:
     from streameval.monitoring.alerts.messages import checked_link
     from streameval.monitoring.service import app, guards, server
 
-    chosen_token, store = os.environ.get("STREAMEVAL_TOKEN", "").strip(), _store(database)
+    chosen_token, store = os.environ.get("STREAMEVAL_TOKEN", "").strip(), open_store(database)
     if options.no_token and chosen_token:
         raise CommandError("STREAMEVAL_TOKEN is set, and --no-token would ignore it.\nDrop one of the two.")
     if options.no_token and not guards.is_loopback(options.host):
@@ -255,12 +258,6 @@ def serve(database: str, options: Options) -> None:
     except (OSError, ValueError) as error:
         problem = f"Cannot listen on {host}:{options.port} ({error})."
         raise CommandError(f"{problem}\nPass another --port or --host.") from error
-
-
-def _store(location: str) -> "Store":
-    from streameval.monitoring.store.store import Store
-
-    return Store(location)
 
 
 def _monitor(location: str) -> "Monitor":

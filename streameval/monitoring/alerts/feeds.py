@@ -122,11 +122,16 @@ class Feeds:
 
     def count(self, index: int, observed: float, total: float = 1.0) -> Count:
         """Return a window's count, to be judged by those at the same time of day."""
-        per_day = panes_per_day(self.windows.task) or 1
-        # Summer time moves the traffic by an hour.
-        hour = max(per_day // 24, 1) if per_day >= 8 else 0
-        times_of_day = tuple((index + shift) % per_day for shift in dict.fromkeys((0, -hour, hour)))
+        per_day, shifts = self._windows_per_day_and_shifts
+        times_of_day = tuple((index + shift) % per_day for shift in shifts)
         return Count(index, times_of_day, index < self._reference_stop, observed, total)
+
+    @cached
+    def _windows_per_day_and_shifts(self) -> tuple[int, tuple[int, ...]]:
+        """The windows in a day, and how many windows away those are that one may resemble."""
+        per_day = panes_per_day(self.windows.task) or 1
+        hour = max(per_day // 24, 1)  # Summer time moves the traffic by an hour.
+        return per_day, (0, -hour, hour) if per_day >= 8 else (0,)
 
     def gaps(self, by_pane: Mapping[int, int]) -> Iterator[tuple[int, int]]:
         """Yield the first tick and the end of each run of empty panes in a feed."""

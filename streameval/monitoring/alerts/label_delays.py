@@ -62,9 +62,7 @@ def reference_delays(windows: Windows) -> LabelDelays | None:
     """Return the delays of the reference's labels, or None if it has none or they cannot be told."""
     session, reference = windows.history.session, windows.reference_windows
     with_ids = [index for index in reference if any(pane.id_rows for pane in windows.panes[index])]
-    if not with_ids or any(
-        pane.stage == "compacted" and pane.id_rows for index in with_ids for pane in windows.panes[index]
-    ):
+    if not with_ids or any(map(windows.has_lost_label_times, with_ids)):
         return None
     # The first week has had the most time for its slow labels.
     indexes = [index for index in with_ids if (index - with_ids[0]) * windows.length < 7 * DAY]

@@ -135,7 +135,7 @@ def performance_evidence(
     `outages` are the spans of ticks in which labels were lost. It raises if nothing can be tested.
     """
     reference, later = windows.reference_windows, windows.later_windows
-    if not later or later[-1] < windows.first_tested(later[-1] + 1):
+    if not windows.can_test(later):
         raise TooSoonError(*nothing_later_error(windows.reference_text, "with rows has closed").args)
     settled = [index for index in later if not any_provisional(windows.panes[index])]
     if any(any_provisional(windows.panes[index]) for index in reference):
@@ -150,9 +150,9 @@ def performance_evidence(
             by_age[age] = old_enough
     by_age[None] = settled
     tested = []
-    for source, candidates in ((_LabelsAtAge(windows, age), indexes) for age, indexes in by_age.items()):
-        indexes = source.without_lost_labels(candidates, outages)
-        if indexes and indexes[-1] >= windows.first_tested(indexes[-1] + 1):
+    for label_age, candidates in by_age.items():
+        source = _LabelsAtAge(windows, label_age)
+        if windows.can_test(indexes := source.without_lost_labels(candidates, outages)):
             tested.append(_search(source, options, indexes))
     if not tested:
         raise _too_young_error(windows, options, delays)
@@ -164,11 +164,7 @@ def _windows_by_age(windows: Windows, delays: LabelDelays, now: int) -> Iterator
     """Yield each label age with the later windows that the labels have passed by that much."""
     history, grid = windows.history, windows.task.grid
     labels_until = min(newest_label(history.session) or -END_OF_TIME, now) + round(GRACE * windows.length)
-    with_rows = [
-        index
-        for index in windows.later_windows
-        if not any(pane.stage == "compacted" and pane.id_rows for pane in windows.panes[index])
-    ]
+    with_rows = [index for index in windows.later_windows if not windows.has_lost_label_times(index)]
     for age in delays.ages(windows.length, wait_ticks(history.session, history.layout)):
         old_enough = [index for index in with_rows if grid.start(index) + age <= labels_until]
         if not old_enough:

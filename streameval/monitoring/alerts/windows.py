@@ -97,6 +97,14 @@ class Windows:
         of_days = self.task.grid.index(self.task.grid.start(stop) - _RECENT_DAYS * times.DAY + times.HOUR)
         return max(min(stop - _RECENT_WINDOWS, of_days), self.reference[1])
 
+    def can_test(self, indexes: Sequence[int]) -> bool:
+        """Return whether any of these ascending windows may be tested by a search that ends with them."""
+        return bool(indexes) and indexes[-1] >= self.first_tested(indexes[-1] + 1)
+
+    def has_lost_label_times(self, index: int) -> bool:
+        """Return whether a window had rows with ids that were compacted."""
+        return any(pane.stage == "compacted" and pane.id_rows for pane in self.panes[index])
+
     def row_counts(self, indexes: Iterable[int]) -> dict[int, int]:
         return {index: sum(pane.size for pane in self.panes[index]) for index in indexes}
 
