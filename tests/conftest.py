@@ -1,6 +1,5 @@
 import dataclasses
 import os
-import shutil
 from itertools import count, groupby
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from streameval._tuning import TUNING, Tuning
 from tests import postgres
 
 pytest.register_assert_rewrite(
+    "tests.browser",
     "tests.checks",
     "tests.interrupts",
     "tests.statistics.findings.worlds",
@@ -155,26 +155,9 @@ def new_location(request, tmp_path):
     return lambda: str(tmp_path / f"{next(numbers)}.db")
 
 
-OFFLINE = (
-    "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
-)
-
-
 @pytest.fixture(scope="session")
 def browser(tmp_path_factory):
-    from selenium import webdriver
+    from tests.browser import running_browser
 
-    if not (chromium := shutil.which("chromium")) or not (driver := shutil.which("chromedriver")):
-        pytest.skip("install chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    flags = ["--headless", "--hide-scrollbars", "--disable-gpu", "--disable-dev-shm-usage", *OFFLINE.split()]
-    flags += [
-        f"--user-data-dir={tmp_path_factory.mktemp('profile')}",
-        *["--no-sandbox"] * (os.geteuid() == 0),
-    ]
-    for flag in flags:
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+    with running_browser(tmp_path_factory.mktemp("profile")) as browser:
         yield browser
