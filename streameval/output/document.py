@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from streameval._formatting import Cell
 
-Tone: TypeAlias = Literal["plain", "good", "bad"]
+Tone: TypeAlias = Literal["plain", "good", "warning", "bad"]
 
 
 class Chart(NamedTuple):
@@ -29,6 +29,9 @@ class Statement(NamedTuple):
     detail: str = ""
     chart: Chart | None = None
     link: str | None = None
+    topic: str = ""  # A few words that a page puts above it, such as "Weak slices".
+    notes: Sequence[str] = ()  # Small print, which only a page shows.
+    more: Sequence["Statement"] = ()  # Weaker statements on the same topic, which a page folds away.
 
 
 class Card(NamedTuple):

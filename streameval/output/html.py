@@ -2,9 +2,11 @@
 
 import base64
 import io
+import math
+import re
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from streameval._extras import needs_extra
@@ -13,7 +15,7 @@ from streameval._sentences import Mention, Undefined, reworded
 from streameval._text import join_with_and, printable
 from streameval._version import __version__
 from streameval.errors import InputError
-from streameval.output.document import Chart, Document
+from streameval.output.document import Chart, Document, Table
 from streameval.registry.metrics import describe
 from streameval.report import Heading
 
@@ -32,6 +34,9 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     cache_size=0,  # A cached template would keep the wording of the first page.
 )
+_TEMPLATES.globals["visible_rows"] = 10  # A longer table shows the others on request.
+_LONG_TEXT = 24  # A cell with more characters than this wraps.
+_LEADING_NUMBER = re.compile(r"(?:< |\[)?([-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)(?:$| to |, )")
 _CHART_WIDTH = 5  # In inches. All charts share it, so that their text has one size on any screen.
 _DRAWING_LOCK = threading.Lock()  # Matplotlib's styles are global.
 _CHART_STYLE = {
@@ -55,6 +60,14 @@ class _Image(NamedTuple):
     caption: str
 
 
+class _PageCell(NamedTuple):
+    """One cell of a table, as a page has it."""
+
+    text: str
+    style: str  # Its CSS classes.
+    number: float | None  # What it sorts by, if it shows a number or a range of numbers.
+
+
 def to_html(
     document: Document, wording: Callable[[str], str], template: str = "page.html", **values: object
 ) -> str:
@@ -69,7 +82,7 @@ def to_html(
         return printable(wording(reworded(value, _with_titles)))
 
     templates = _TEMPLATES.overlay(finalize=finalize)
-    templates.filters = {**templates.filters, "draw": _draw, "cell_text": _cell_text}
+    templates.filters = {**templates.filters, "draw": _draw, "cells": _page_cells}
     return templates.get_template(template).render(document=document, version=__version__, **values)
 
 
@@ -79,6 +92,27 @@ def _with_titles(mention: Mention) -> str | Mention:
         return mention
     titles = [describe(key).title for key in mention.keys]
     return f"{join_with_and(titles)} {'is' if len(titles) == 1 else 'are'} undefined"
+
+
+def _page_cells(row: Sequence[Cell], table: Table) -> Iterator[_PageCell]:
+    for column, cell in enumerate(row):
+        text, styles = _cell_text(cell), []
+        if column in table.prose_columns:
+            styles.append("prose")
+        elif table.alignment[column : column + 1] == "<":
+            styles.append("text")
+        number = None if styles else _number_in(cell)
+        if len(text) > _LONG_TEXT and number is None:
+            styles.append("long")
+        yield _PageCell(text, " ".join(styles), number)
+
+
+def _number_in(cell: Cell) -> float | None:
+    """Return the finite number that a cell shows, or the low end of its range."""
+    if isinstance(cell, str):
+        match = _LEADING_NUMBER.match(cell)
+        cell = float(match[1].replace(",", "")) if match else math.nan
+    return cell if isinstance(cell, int | float) and math.isfinite(cell) else None
 
 
 def _cell_text(cell: Cell) -> str:

@@ -10,8 +10,7 @@ const lines = node => {
     return new Set([...range.getClientRects()].map(box => Math.round(box.top))).size;
 };
 return [...document.body.querySelectorAll("*")].filter(node => node.checkVisibility() && (
-    node.getBoundingClientRect().right > width + 1
-    || /auto|scroll/.test(getComputedStyle(node).overflow)
+    node.getBoundingClientRect().right > width + 1 && !node.closest("table")
     || node.matches("td, h1, h2, p") && lines(node) > 1 && node.textContent.length / lines(node) < 6
 )).map(node => node.outerHTML.slice(0, 120));
 """
@@ -28,7 +27,7 @@ def resize(browser, width):
 
 
 def assert_reads_well(browser):
-    """Nothing is too wide, scrolls in a box or wraps every few letters, and nothing was loaded or refused."""
+    """Only a table may be too wide, nothing wraps every few letters, and nothing was loaded or refused."""
     for width in (390, 1200):
         resize(browser, width)
         assert browser.execute_script("return document.documentElement.scrollWidth") == width
