@@ -1,48 +1,37 @@
 """A monitor's `Results` over a span of time, with its findings, its drift and the health of its join."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import sqlalchemy as sa
 
-from streameval._formatting import format_number
 from streameval.errors import InputError, message_of
 from streameval.inputs import times
 from streameval.inputs.slices import SliceKey
 from streameval.monitoring.alerts.assessment import checked_key, find_changes
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.monitor import provisional_notes
+from streameval.monitoring.sections import drift_section, health_section
 from streameval.monitoring.store import queries, schema
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.panes import Pane, any_provisional, by_window
 from streameval.monitoring.store.queries import Span
 from streameval.monitoring.store.schema import END_OF_TIME
 from streameval.monitoring.store.states import Contents
-from streameval.monitoring.store.status import Status, read_status, status_as_json_dict, status_value_text
+from streameval.monitoring.store.status import read_status
 from streameval.monitoring.store.store import History, Store, windowed_of
-from streameval.output.document import Statement, Table
-from streameval.output.results import MonitorSpan, ReferencePeriod, Results, Section
-from streameval.output.statements import estimate_sentence, has_rows_on_both_sides, how_far_moved
-from streameval.output.tables import group_heading
-from streameval.registry.metrics import ESTIMATED, describe
-from streameval.report import Heading, Report, report_as_json
+from streameval.output.results import MonitorSpan, ReferencePeriod, Results
+from streameval.report import Report
 from streameval.slicing.sliced import narrowed_state
 from streameval.slicing.timeline import timeline_of
 from streameval.slicing.windowed import Duration, Windowed, with_panes
-from streameval.statistics.findings.finding import Findings, findings_in_slice
+from streameval.statistics.findings.finding import Findings, combined, findings_in_slice
 from streameval.statistics.findings.weak_slices import WEAK_SLICE_ALPHA, weak_slices
-from streameval.statistics.unlabelled.drift import LARGE_PSI
 
 _MAX_WINDOWS, _MAX_WINDOWS_TIMES_SLICES = 1000, 200_000
 _MAX_DRIFT_WINDOWS = 7
-_STATUS_TIMES = {
-    "settled_until": "Settled until",
-    "newest_prediction": "Newest prediction",
-    "newest_label": "Newest label",
-}
 
 _Windows: TypeAlias = Mapping[int, list[Pane]]  # The panes of each window, by the window's number.
 
@@ -63,6 +52,11 @@ class Query:
     slice: SliceKey | None = None  # If set, this slice stands in the place of all rows.
     recent_only: bool = False  # Whether a query without a start takes only the last few windows.
     fallback_window: Duration | None = None  # Findings use it if the reference would cut through a `window`.
+    checked: AlertOptions | None = None  # What a service checks. Its key then counts as the main metric.
+    # A page that shows less is quicker without these.
+    with_slices: bool = True  # If this and `with_findings` are false, the results have no slices.
+    with_findings: bool = True
+    with_sections: bool = True  # Those of the drift and of the join.
 
 
 class _Reference(NamedTuple):
@@ -87,28 +81,25 @@ def monitor_results(store: Store, query: Query) -> Results:
             return results
         status = read_status(history)
         results.monitor = _monitor_span(layout, query.window, windows, status["pending"])
-        results.findings_requested = query.reference is not None or query.key is not None
         reference, drift = None, {}
         try:
             if query.reference is not None:
                 reference = _read_reference(history, query)
-                drift = _drift_by_window(history, query, reference, windows)
-                found = _find_changes(history, query, reference.span, span)
-                results.findings = found if query.slice is None else findings_in_slice(found, query.slice)
+                if query.with_sections:
+                    drift = _drift_by_window(history, query, reference, windows)
+            if query.with_findings:
+                results.findings_requested = query.reference is not None or query.key is not None
+                results.findings = _findings(history, query, results, reference, span)
+            if reference is not None and reference.panes:
                 results.reference = _reference_period(results, layout, reference)
-            elif layout.by and windows:
-                results.findings = weak_slices(
-                    results.accumulator,
-                    query.key,
-                    WEAK_SLICE_ALPHA if query.alpha is None else query.alpha,
-                    query.min_effect,
-                )
         except InputError as error:
-            results.findings_error = message_of(error)
+            results.findings_error = message_of(error) if query.with_findings else None
         # A reference that proved usable stays where it is, even if older rows come later.
-        if reference is not None and results.findings_error is None:
+        if reference is not None and results.findings is not None:
             queries.pin_reference(history, reference.pin_name, reference.span)
-    results.sections = [_drift_section(results, drift, reference), _health_section(results, status)]
+    if query.with_sections:
+        of_drift = drift_section(results, drift, reference and reference.report)
+        results.sections = [of_drift, health_section(results, status)]
     return results
 
 
@@ -155,6 +146,40 @@ def recent_span(history: History, window: Duration, stop: int = END_OF_TIME) -> 
     return first, stop
 
 
+def _findings(
+    history: History, query: Query, results: Results, reference: _Reference | None, span: Span
+) -> Findings | None:
+    """Return the changes since the reference, or without one the weak slices, if there is any to seek.
+
+    Those of the main metric come first, whichever metric the query is about.
+    """
+    layout = history.layout
+    if reference is None and not (layout.by and results.monitor and results.monitor.period):
+        return None
+
+    def search(key: str | None, min_effect: float | None) -> Findings:
+        if reference is None:
+            alpha = WEAK_SLICE_ALPHA if query.alpha is None else query.alpha
+            return weak_slices(results.accumulator, key, alpha, min_effect)
+        found = _find_changes(history, replace(query, key=key, min_effect=min_effect), reference.span, span)
+        return found if query.slice is None else findings_in_slice(found, query.slice)
+
+    checked, default_key = query.checked or AlertOptions(), queries.default_key(layout)
+    if (query.key or default_key) == (checked.key or default_key):
+        return search(query.key, query.min_effect)
+    searches, errors = [], []
+    for key, min_effect in ((checked.key, checked.min_effect), (query.key, query.min_effect)):
+        try:
+            searches.append(search(key, min_effect))
+        except InputError as error:
+            errors.append(error)
+            if key == query.key and not any(searches):
+                raise
+    findings = combined(searches)
+    findings.notes[:0] = map(message_of, errors)
+    return findings
+
+
 def _find_changes(history: History, query: Query, reference: Span, span: Span) -> Findings:
     """Return the findings of every kind in the whole windows of a span."""
     layout, window = history.layout, query.window
@@ -190,6 +215,12 @@ def _read_windows(history: History, query: Query, span: Span) -> tuple[Results, 
     if len(retained) < len(panes):
         notes.append("Some windows of this span were evicted, and are in none of these figures.")
     accumulator = windowed_of(layout.windowed(query.window), contents)
+    if not (query.with_slices or query.with_findings):
+        accumulator = with_panes(
+            layout.windowed(query.window, layout.inner),
+            {index: one.labelled.overall for index, one in contents.items() if one.rows},
+            {index: one.rows for index, one in contents.items() if one.rows},
+        )
     return Results.of(
         accumulator, source=history.store.database.title, input_notes=notes, key=query.key
     ), windows
@@ -255,51 +286,3 @@ def _drift_by_window(
         }
     except InputError:  # Only two-class scores have drift.
         return {}
-
-
-def _drift_section(results: Results, drift: dict[datetime, Report], reference: _Reference | None) -> Section:
-    """Return what the scores alone say about the windows whose labels are not all in."""
-    entries = [{"start": start.isoformat()} | report_as_json(report) for start, report in drift.items()]
-    if reference is None or not drift:
-        return Section({"drift": entries})
-    keys = "count", "psi", ESTIMATED + "roc_auc"
-    header = [group_heading(results, "window"), *map(Heading.of_metric, keys)]
-    rows = [
-        [times.moment_text(start), *(format_number(report.get(key, math.nan)) for key in keys)]
-        for start, report in drift.items()
-    ]
-    start, newest = list(drift.items())[-1]
-    table = Table("Before the labels are in", header, rows, notes=newest.notes)
-    if not has_rows_on_both_sides(newest):
-        return Section({"drift": entries}, table)
-    sentences = [f"The window from {times.moment_text(start)} does not have all its labels yet."]
-    if math.isnan(psi := newest["psi"]):
-        sentences.append("There are too few rows to say whether its scores have moved.")
-    else:
-        sentences.append(f"Its scores have {how_far_moved(newest)} from the reference (PSI {psi:.3f}).")
-    if estimate := estimate_sentence(newest, reference.report, "roc_auc"):
-        sentences.append(estimate)
-        if results.findings:
-            sentences.append("That is from the scores alone, which need not show a finding.")
-    statement = Statement(" ".join(sentences), "bad" if psi >= LARGE_PSI else "plain")
-    return Section({"drift": entries}, table, [statement])
-
-
-def _health_section(results: Results, status: Status) -> Section:
-    """Return the counts of the join over all time. A page leaves out most of those that are 0."""
-    json = {
-        "provisional": bool(results.monitor and results.monitor.provisional),
-        "status": status_as_json_dict(status),
-    }
-    if results.findings_error is not None:
-        json |= {"findings": None, "findings_notes": [results.findings_error]}
-    title, counts = "Health of the join", [[key, status_value_text(value)] for key, value in status.items()]
-    explained = [[name, status_value_text(status[key]), ""] for key, name in _STATUS_TIMES.items()]
-    explained += [
-        [describe(key).title, status_value_text(value), describe(key).meaning]
-        for key, value in status.items()
-        if isinstance(value, int) and (value or key in ("joined", "pending"))
-    ]
-    table = Table(title, ["the join", ""], counts, notes=status.notes)
-    page_table = table._replace(header=["All time", "Value", "Meaning"], rows=explained, prose_columns=[2])
-    return Section(json, table, page_table=page_table)

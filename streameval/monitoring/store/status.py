@@ -19,7 +19,7 @@ from streameval.report import Report
 
 # docs/reference/monitor-rules.md says what each one counts.
 _COUNTS = (
-    *("open", "pending", "early", "joined", "defaulted", "expired", "whole"),
+    *("open", "pending", "early", "joined", "labelled", "defaulted", "expired", "whole"),
     *("duplicates", "conflicts", "late", "overdue", "unmatched", "skipped", "dropped"),
 )
 # Version 1 of the database left only totals of these, which belong to the first version of the model.
@@ -86,6 +86,7 @@ def read_status(history: History) -> Status:
         _add_tally(
             status, layout, Tally(int(count), int(labelled), int(overdue)), is_provisional=is_provisional
         )
+    status["labelled"] = status["joined"] - status["defaulted"]
     status["whole"] += int(session.scalar(sa.select(sa.func.sum(panes.c.whole_rows)).where(of_model)) or 0)
     _add_uncounted_rows(status, history)
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MAX_NAMED_SLICES = 3
+_NO_FINDINGS = "No findings: "
 
 Kind = Literal["performance", "scores", "predictions_stalled", "volume", "labels_stalled", "join"]
 
@@ -136,6 +137,17 @@ def is_from_pooling(finding: Finding) -> bool:
 def is_tested(findings: Findings) -> bool:
     """Return whether any test could be made, so that an empty list is good news."""
     return bool(findings or findings._all_clear)
+
+
+def combined(searches: Sequence[Findings]) -> Findings:
+    """Return the findings and notes of searches in several metrics, in order, with what they share once."""
+    findings = {str(finding): finding for search in searches for finding in search}
+    notes = dict.fromkeys(note for search in searches for note in search.notes)
+    # A search that could test nothing gives no all-clear, and the others must not give one in its place.
+    claims = dict.fromkeys(search._all_clear.removeprefix(_NO_FINDINGS) for search in searches)
+    is_clear = all(claims)
+    prefix = _NO_FINDINGS if is_clear and searches[0]._all_clear.startswith(_NO_FINDINGS) else ""
+    return Findings(findings.values(), notes, prefix + " ".join(claims) if is_clear else "")
 
 
 def findings_in_slice(findings: Findings, key: SliceKey) -> Findings:
