@@ -5,7 +5,7 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "contents"
 html_theme = "furo"
 html_title = "streameval"
-myst_heading_anchors = 3
+myst_heading_anchors = 4
 default_role = "code"
 autodoc_mock_imports = [
     "dask",
