@@ -359,7 +359,7 @@ class Monitor:
             metric_history.refresh(self._store, options.window)
         for problem in (*result.warnings, *result.errors, *result.failures):
             warn(problem)
-        return result.open
+        return list(result.open)
 
     def incidents(self) -> list[Incident]:
         """Return all the incidents that `check` has stored, open and resolved, with the oldest first."""

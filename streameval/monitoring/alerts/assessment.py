@@ -14,19 +14,23 @@ from streameval.monitoring.alerts.label_feed import label_health, label_outages
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.performance import performance_evidence, performance_findings
 from streameval.monitoring.alerts.prediction_feed import prediction_health, volume_health
-from streameval.monitoring.alerts.scores import score_evidence
+from streameval.monitoring.alerts.scores import score_evidence, with_course
 from streameval.monitoring.alerts.windows import Windows, newest_label, newest_prediction
 from streameval.monitoring.store import queries
+from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.panes import by_window
 from streameval.monitoring.store.queries import Span
 from streameval.monitoring.store.schema import END_OF_TIME
-from streameval.monitoring.store.store import History
+from streameval.monitoring.store.store import History, Store
+from streameval.monitoring.store.versions import recent_versions
 from streameval.slicing.timeline import as_tables
 from streameval.statistics.findings.changes import empty_reference_error
 from streameval.statistics.findings.finding import Finding, Findings, Kind, is_from_pooling
 from streameval.statistics.findings.significance import check_min_effect
 from streameval.statistics.findings.variance import estimator_for, keys_to_test
+
+_MAX_CHARTS = 10  # Only the strongest findings about the scores get what a chart needs.
 
 
 def checked_key(layout: Layout, key: str | None) -> str | None:
@@ -48,6 +52,37 @@ def require_testable_key(layout: Layout, key: str | None) -> None:
     """Refuse a key whose variance the monitor's template cannot give, whatever rows may come."""
     if key is not None:
         estimator_for(layout.inner, key, [as_tables(layout.inner, layout.slices_task.empty)])
+
+
+def recent_histories(store: Store, session: Session, now: int) -> dict[str, History]:
+    """Return the versions that a check covers, by name, with the oldest first."""
+    versions = recent_versions(session, store.layout_in(session), now)
+    histories = {name: store.history(session, model) for name, model in versions.items()}
+    return {name: history for name, history in histories.items() if history.has_rows()}
+
+
+def checked_windows(
+    history: History, options: AlertOptions, now: int, *, may_pin: bool
+) -> tuple[Windows, list[str]]:
+    """Return the windows of a version that a check judges, and if it `may_pin`, pin their reference.
+
+    If the version has no rows in the reference, its own first week stands in, and a note says so.
+    """
+    name, span = queries.resolve_reference(history, options.reference, options.window)
+    windows, notes = Windows.read(history, options.window, span, None, now), []
+    if not windows.reference_windows:
+        first_week = AlertOptions.of(history.layout, options.window).reference
+        span, asked_for = queries.earliest_span(history, first_week, options.window), windows.reference_text
+        name, windows = str(span), Windows.read(history, options.window, span, None, now)
+        notes.append(
+            f"The reference, {asked_for}, has no rows of a version in use. "
+            f"Its own rows {windows.reference_text} stand in."
+        )
+    # Older rows may yet come, so it waits for the reference to pass, unless `keep` could evict it first.
+    is_due = windows.stop >= windows.reference[1] or history.layout.keep is not None
+    if may_pin and windows.reference_windows and is_due:
+        queries.pin_reference(history, name, span)
+    return windows, notes
 
 
 @dataclass(frozen=True)
@@ -81,6 +116,9 @@ class Assessment:
     def findings(self, is_ignored: Callable[[Finding], bool] = lambda finding: False) -> Findings:
         """Return the findings about the metric and the scores. A note says why, if the metric is untested."""
         of_metric, of_scores = (evidence.findings(is_ignored) for evidence in self.evidence.values())
+        of_scores[:_MAX_CHARTS] = [
+            with_course(one, self.evidence["scores"]) for one in of_scores[:_MAX_CHARTS]
+        ]
         # A finding about the scores already says that their scale has changed.
         found = [finding for finding in of_metric if not (of_scores and is_from_pooling(finding))] + of_scores
         if self.error is not None:

@@ -1,7 +1,6 @@
 """One check of a monitor: it updates the stored incidents, and sends the messages that are due."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from streameval.inputs import times
 from streameval.monitoring.alerts import outbox, records, tracking
@@ -9,25 +8,15 @@ from streameval.monitoring.alerts.incident import Incident
 from streameval.monitoring.alerts.messages import checked_link
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.recipients import Recipient
+from streameval.monitoring.alerts.tracking import Check
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.incidents import IS_OPEN, withdraw
 from streameval.monitoring.store.schema import incidents
 from streameval.monitoring.store.store import Store
-from streameval.statistics.findings.finding import Findings
+
+__all__ = ["Check", "check"]
 
 _MEMORY = 400 * times.DAY  # How long a check knows of an incident after it has resolved.
-
-
-class Check(NamedTuple):
-    """What one check found and did."""
-
-    changed: list[Incident]  # The incidents that it opened or changed, as they were stored.
-    # The findings of each version that has recent traffic, and under None those of the feeds.
-    findings: dict[str | None, Findings]
-    open: list[Incident]  # All the incidents that are open after it.
-    failures: list[str]  # A note for each recipient whose messages could not be delivered.
-    warnings: Sequence[str] = ()  # On versions that were held to another reference.
-    errors: Sequence[str] = ()  # On versions whose metric cannot be tested until the user acts.
 
 
 def check(
@@ -59,14 +48,7 @@ def check(
             changed = records.select_incidents(session, layout, incidents.c.id.in_(ids))
             session.facts["last_check"] = now
         still_open = records.select_incidents(session, layout, IS_OPEN)
-    return Check(
-        changed,
-        review.findings,
-        still_open,
-        outbox.deliver(store, recipients, link),
-        review.warnings,
-        review.errors,
-    )
+    return review._replace(changed=changed, open=still_open, failures=outbox.deliver(store, recipients, link))
 
 
 def _revisions(session: Session) -> list[int | None]:

@@ -43,7 +43,8 @@ def join_outages(feeds: Feeds) -> list[tuple[int, int]]:
 def _unmatched(feeds: Feeds) -> FeedHealth:
     verdicts = _unmatched_verdicts(feeds)
     if (run := last_run(verdicts)) and run[-1].side:
-        return feeds.unusual("join", "labels", run, _UNMATCHED)
+        course = feeds.course("Labels that met no prediction", _unmatched_by_window(feeds))
+        return feeds.unusual("join", "labels", run, _UNMATCHED, course)
     return FeedHealth(None, len(run) >= min(MIN_HEALTHY_WINDOWS, len(verdicts)))
 
 
@@ -115,4 +116,8 @@ def _overdue(feeds: Feeds, ttl: int) -> FeedHealth | None:
         for verdict in verdicts
         if verdict.side and verdict.window >= first and not any(verdict.window in stall for stall in held_up)
     ]
-    return feeds.unusual("join", "labels", failed, _OVERDUE) if failed else None
+    if not failed:
+        return None
+    return feeds.unusual(
+        "join", "labels", failed, _OVERDUE, feeds.course("Labels that came after ttl", overdue)
+    )

@@ -22,13 +22,14 @@ from streameval.monitoring.store import schema
 from streameval.monitoring.store.deliveries import Feed, usual_lag
 from streameval.monitoring.store.panes import Pane, select_panes
 from streameval.slicing.grid import PaneGrid
-from streameval.statistics.findings.finding import Finding, Kind
+from streameval.statistics.findings.finding import Course, Finding, Kind
 from streameval.statistics.findings.variation import panes_per_day
 
 MIN_MISSING = 20  # Fewer rows than this may be missing by chance.
 _PATIENCE = 1.25  # A feed may be silent for this many windows, or for this many of its usual gaps.
 _RECENT = 56 * times.DAY
 _MAX_WINDOWS = 20_000
+_MAX_CHART_WINDOWS = 400
 _LONG_WEEKEND = 4 * times.DAY
 
 
@@ -97,6 +98,21 @@ class Feeds:
         for pane, count in by_pane.items():
             counts[self.windows.task.grid.index(self.pane_grid.start(pane))] += count
         return counts
+
+    def course(self, title: str, by_window: Mapping[int, int]) -> Course:
+        """Return the counts of the closed windows from the reference on, with 0 for those that have none.
+
+        Of a long silence it has only the beginning, so that the counts before it stay in sight.
+        """
+        start_of, first = self.windows.task.grid.start_datetime, self.windows.reference[0]
+        stop = min(self.windows.stop, max(by_window, default=first) + _MAX_CHART_WINDOWS // 4)
+        indexes = range(max(first, stop - _MAX_CHART_WINDOWS), stop)
+        return Course(title, [(start_of(one), start_of(one + 1), by_window.get(one, 0)) for one in indexes])
+
+    def feed_course(self, feed: Feed) -> Course:
+        """Return how many predictions were made, or how many labels became known, in each window."""
+        by_pane = self.predictions_by_pane if feed == "predictions" else self.labels_by_pane
+        return self.course(feed.capitalize(), self.by_window(by_pane))
 
     def windows_until(self, newest: int | None) -> range:
         """Return the closed windows, from the reference on, that a feed with this newest tick has passed."""
@@ -181,10 +197,13 @@ class Feeds:
         claim = f"The {feed} have stalled: the newest is of {since}, and about {missing:,.0f} are missing."
         return self._failed(kind, feed, (newest, self.now), 0, missing, claim)
 
-    def unusual(self, kind: Kind, feed: Feed, run: Sequence[Verdict], wording: str) -> FeedHealth:
+    def unusual(
+        self, kind: Kind, feed: Feed, run: Sequence[Verdict], wording: str, course: Course | None = None
+    ) -> FeedHealth:
         """Return the outcome for some windows whose counts are unusual.
 
-        `wording` may have the fields `observed`, `low`, `high` and `when`.
+        `wording` may have the fields `observed`, `low`, `high` and `when`. `course` has the counts
+        that were judged, if they are not those of the feed.
         """
         span = self.windows.task.grid.start(run[0].window), self.windows.task.grid.start(run[-1].window + 1)
         observed = sum(verdict.observed for verdict in run)
@@ -194,14 +213,22 @@ class Feeds:
             when=times.period_text(*map(self._datetime, span)),
             **{name: f"{number:,.0f}" for name, number in numbers.items()},
         )
-        return self._failed(kind, feed, span, observed, high if run[-1].side > 0 else low, claim)
+        return self._failed(kind, feed, span, observed, high if run[-1].side > 0 else low, claim, course)
 
     def _failed(
-        self, kind: Kind, feed: Feed, span: tuple[int, int], observed: float, expected: float, claim: str
+        self,
+        kind: Kind,
+        feed: Feed,
+        span: tuple[int, int],
+        observed: float,
+        expected: float,
+        claim: str,
+        course: Course | None = None,
     ) -> FeedHealth:
         start, end = map(self._datetime, span)
         values = float(observed), float(expected), math.nan, math.nan, math.nan, round(observed)
-        finding = Finding(feed, None, None, start, end, *values, kind=kind, _claim=claim)
+        course = course or self.feed_course(feed)
+        finding = Finding(feed, None, None, start, end, *values, kind=kind, _claim=claim, _course=course)
         return FeedHealth(finding, is_healthy=False)
 
     def _datetime(self, tick: int) -> datetime:

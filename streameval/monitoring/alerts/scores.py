@@ -29,7 +29,7 @@ from streameval.monitoring.store.schema import predictions
 from streameval.monitoring.store.states import IS_RECORD, load_states
 from streameval.registry.metrics import Metric, Scale
 from streameval.slicing.timeline import ALL_ROWS, as_tables
-from streameval.statistics.findings.finding import Finding, is_rise, slice_of, slice_titles
+from streameval.statistics.findings.finding import Course, Finding, is_rise, slice_of, slice_titles
 from streameval.statistics.findings.mix import Mix
 from streameval.statistics.findings.search import search
 from streameval.statistics.findings.series import Series
@@ -47,6 +47,7 @@ _SPREAD = Metric(
 )
 _VARIANCE_OF_SPREAD = 1 / 16  # Per row. Values between 0 and 1 cannot give more.
 _QUANTILES = 200
+_MAX_CHART_WINDOWS = 56
 _MAX_UNLABELLED_SHARE = 0.1
 
 
@@ -214,6 +215,16 @@ def score_evidence(windows: Windows, alpha: float) -> Evidence:
         )
         tested.append(TestedSeries(series, found, 0, _worded))
     return Evidence(tested, alpha)
+
+
+def with_course(finding: Finding, evidence: Evidence) -> Finding:
+    """Return a finding about the scores with the value that it tested in each of the latest windows."""
+    series = next(one.series for one in evidence.tested if one.series.metric.key == finding.key)
+    start_of, key = series.task.grid.start_datetime, slice_of(finding)
+    indexes = list(series.row_counts)[-_MAX_CHART_WINDOWS:]
+    values = [(start_of(index), start_of(index + 1), series.value(key, [index])) for index in indexes]
+    title = "Mean rank of the scores" if finding.key == _MEAN.key else "Spread of the scores' ranks"
+    return replace(finding, _course=Course(title, values))
 
 
 def _worded(finding: Finding) -> Finding:

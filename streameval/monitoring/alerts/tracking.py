@@ -16,7 +16,9 @@ from streameval.inputs.slices import SliceKey, component_slices
 from streameval.monitoring.alerts.assessment import (
     Assessment,
     check_options,
+    checked_windows,
     feed_health,
+    recent_histories,
     require_testable_key,
 )
 from streameval.monitoring.alerts.evidence import Symptom
@@ -24,11 +26,8 @@ from streameval.monitoring.alerts.feeds import FeedHealth, Feeds
 from streameval.monitoring.alerts.incident import Incident
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.performance import TooSoonError
-from streameval.monitoring.alerts.windows import Windows
 from streameval.monitoring.store import queries
-from streameval.monitoring.store.database import Session
-from streameval.monitoring.store.store import History, Store
-from streameval.monitoring.store.versions import recent_versions
+from streameval.monitoring.store.store import Store
 from streameval.slicing.timeline import ALL_ROWS
 from streameval.statistics.findings.finding import Finding, Findings, Kind, slice_of, worst_span
 
@@ -41,17 +40,21 @@ _ESCALATION = 3  # A change that suddenly grows by this factor is a new failure.
 _UNCHECKED_FOR = timedelta(days=28)  # After this, a symptom in a metric that is no longer checked is dropped.
 
 
-class Review(NamedTuple):
-    """What one check of a monitor found."""
+class Check(NamedTuple):
+    """What one check of a monitor found and did. `review` leaves the last two fields empty."""
 
-    changed: list[Incident]  # The incidents that are new, which have the id 0, and those that have changed.
+    changed: list[
+        Incident
+    ]  # The incidents that are new or have changed. One has the id 0 until it is stored.
     # The findings of each version that has recent traffic, and under None those of the feeds.
     findings: dict[str | None, Findings]
     warnings: Sequence[str] = ()  # On versions that were held to another reference.
     errors: Sequence[str] = ()  # On versions whose metric cannot be tested until the user acts.
+    open: Sequence[Incident] = ()  # All the incidents that are open after it.
+    failures: Sequence[str] = ()  # A note for each recipient whose messages could not be delivered.
 
 
-def review(store: Store, options: AlertOptions, known: Sequence[Incident], now: int) -> Review:
+def review(store: Store, options: AlertOptions, known: Sequence[Incident], now: int) -> Check:
     """Check the monitor as of the tick `now`, given its open incidents and those that resolved lately."""
     incidents: list[Incident] = []
     findings: dict[str | None, Findings] = {None: Findings()}
@@ -62,9 +65,9 @@ def review(store: Store, options: AlertOptions, known: Sequence[Incident], now: 
         layout = store.layout_in(session)
         check_options(layout, options)
         require_testable_key(layout, options.key)
-        moment, histories = layout.grid.to_datetime(now), _recent_histories(store, session, now)
+        moment, histories = layout.grid.to_datetime(now), recent_histories(store, session, now)
         for name, history in histories.items():
-            windows, notes = _windows(history, options, now)
+            windows, notes = checked_windows(history, options, now, may_pin=True)
             feeds = feeds or Feeds(windows, now)  # The oldest version's reference serves for them.
             assessment = Assessment(windows, options, now, feeds)
             of_version = [incident for incident in known if incident.model_version == name]
@@ -81,36 +84,7 @@ def review(store: Store, options: AlertOptions, known: Sequence[Incident], now: 
     still_open = [incident for incident in known if incident.resolved is None]
     incidents += _feed_incidents(health, [old for old in still_open if old.model_version is None], moment)
     incidents += [replace(old, resolved=moment) for old in still_open if old.model_version not in findings]
-    return Review([incident for incident in incidents if incident not in known], findings, warnings, errors)
-
-
-def _recent_histories(store: Store, session: Session, now: int) -> dict[str, History]:
-    versions = recent_versions(session, store.layout_in(session), now)
-    histories = {name: store.history(session, model) for name, model in versions.items()}
-    return {name: history for name, history in histories.items() if history.has_rows()}
-
-
-def _windows(history: History, options: AlertOptions, now: int) -> tuple[Windows, list[str]]:
-    """Return a version's windows, and pin their reference.
-
-    If the version has no rows in the reference, its own first week stands in, and a note says so.
-    """
-    name, span = queries.resolve_reference(history, options.reference, options.window)
-    windows, notes = Windows.read(history, options.window, span, None, now), []
-    if not windows.reference_windows:
-        first_week = AlertOptions.of(history.layout, options.window).reference
-        span, asked_for = queries.earliest_span(history, first_week, options.window), windows.reference_text
-        name, windows = str(span), Windows.read(history, options.window, span, None, now)
-        notes.append(
-            f"The reference, {asked_for}, has no rows of a version in use. "
-            f"Its own rows {windows.reference_text} stand in."
-        )
-    # Older rows may yet come, so it waits for the reference to pass, unless `keep` could evict it first.
-    if windows.reference_windows and (
-        windows.stop >= windows.reference[1] or history.layout.keep is not None
-    ):
-        queries.pin_reference(history, name, span)
-    return windows, notes
+    return Check([incident for incident in incidents if incident not in known], findings, warnings, errors)
 
 
 def _opened(finding: Finding, model_version: str | None, moment: datetime) -> Incident:

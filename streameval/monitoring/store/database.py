@@ -98,7 +98,7 @@ class Database(ABC):
         location: The path or URL that opens it from any process. It may hold a password.
         name: How messages refer to it.
         title: How pages refer to it.
-        short_location: How a command that a page shows refers to it.
+        short_location: How a command that a page shows refers to it, from any folder and with no password.
     """
 
     location: str

@@ -35,8 +35,8 @@ class SQLiteDatabase(Database):
                 "Install a newer Python or SQLite, or use PostgreSQL."
             )
         self.path = Path(path).absolute()
-        self.location = str(self.path)
-        self.title = self.short_location = self.path.name
+        self.location = self.short_location = str(self.path)
+        self.title = self.path.name
         self.name = repr(os.fspath(path))
         self._log_path = Path(f"{self.path.resolve()}-wal")
         connect = partial(_connect, self.path)

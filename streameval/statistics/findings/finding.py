@@ -33,6 +33,13 @@ class Timing(NamedTuple):
     is_from_pooling: bool = False  # Whether each window alone is fine, and only their scales differ.
 
 
+class Course(NamedTuple):
+    """What a finding that needs no labels has judged, over time, for its chart."""
+
+    title: str
+    values: Sequence[tuple[datetime, datetime, float]]  # The start, the end and the value of each window.
+
+
 @dataclass(frozen=True)
 class Finding:
     """A difference in a metric that chance does not explain. It prints as a few sentences.
@@ -71,6 +78,7 @@ class Finding:
     _compared_with: str = field(default="the others", repr=False, compare=False)
     _caveat: str = field(default="", repr=False, compare=False)
     _timing: Timing | None = field(default=None, repr=False, compare=False)
+    _course: Course | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
         return " ".join(filter(None, sentences_of(self)))
@@ -116,6 +124,11 @@ def slice_of(finding: Finding) -> SliceKey:
 def is_about_a_feed(finding: Finding) -> bool:
     """Return whether a finding is about the rows that a monitor gets. It then has no interval or p-value."""
     return finding.kind not in ("performance", "scores")
+
+
+def course_of(finding: Finding) -> Course | None:
+    """Return the counts or the scores' ranks behind a finding that is not about a metric, if it has them."""
+    return finding._course
 
 
 def is_rise(finding: Finding) -> bool:

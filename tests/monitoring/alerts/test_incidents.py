@@ -119,7 +119,7 @@ def test_every_field_of_an_incident_survives_the_database(broken, monkeypatch):
         ),
         replace(found, id=0, kind="join", model_version=None, column=None, value=None, expected=math.nan),
     ]
-    monkeypatch.setattr(tracking, "review", lambda *arguments: tracking.Review(odd, {}))
+    monkeypatch.setattr(tracking, "review", lambda *arguments: tracking.Check(odd, {}))
     _, crossed, of_feed = broken.check(at=FOUND_AT, history=False)
     assert (crossed, repr(of_feed)) == (replace(odd[0], id=2), repr(replace(odd[1], id=3)))
     assert (crossed.by, of_feed.by) == ({"g": '"\\', "h": None}, {})
