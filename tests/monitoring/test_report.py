@@ -47,7 +47,8 @@ def test_a_prediction_that_took_the_default_did_not_meet_a_label(path):
     results = monitor_results(Store(path), Query("1d"))
     assert json.loads(results.to_json())["status"]["labelled"] == 1
     (table,) = (section.page_table for section in results.sections if section.page_table)
-    assert [row[1] for row in table.rows if "that met a label" in row[2]] == ["1"]
+    shown = {title.lower(): value for title, value, _ in table.rows}
+    assert (shown["labelled"], shown["defaulted"], shown.get("joined")) == ("1", "2", None)
 
 
 @pytest.mark.parametrize("reference", ["7d", None])
