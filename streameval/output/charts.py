@@ -1,217 +1,383 @@
-"""Chooses the charts of a page. `streameval.plots` draws most of them, and this adds the findings' marks."""
+"""Chooses the charts of a page. `output/vega/` writes their specifications."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence, Sized
-from datetime import datetime
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ParamSpec
 
-from streameval import plots
+import numpy as np
+
 from streameval._cached import cached
+from streameval._text import printable
+from streameval.chart_data.curves import is_ranker
+from streameval.chart_data.distributions import score_histograms, shift_histograms
+from streameval.chart_data.groups import compared_keys, extremes
 from streameval.core.accumulator import Accumulator
+from streameval.core.spec import Spec
 from streameval.errors import InputError
+from streameval.evaluators.collection import Collection
 from streameval.inputs.slices import SliceKey
-from streameval.output.document import Chart
-from streameval.output.results import DriftReference, NamedResults, Results, named_groups, named_slices
+from streameval.output.results import Results
 from streameval.output.statements import leading_differences, leading_key
-from streameval.plots.canvas import GUIDE_LINE, Axes, add_legend, safe_text
-from streameval.plots.curves import by_cutoff
-from streameval.plots.distributions import score_shift
-from streameval.plots.groups import MAX_ROWS, dot_plot, time_series
-from streameval.registry.metrics import ESTIMATED, class_key, main_key, size_key
+from streameval.output.vega import confusion, curves, distributions, rows
+from streameval.output.vega.chart import Chart, Specification
+from streameval.output.vega.curves import Models
+from streameval.output.vega.over_time import Backdrop, Shade, WindowCount, count_over_time, metric_over_time
+from streameval.output.vega.rows import Dot, Level
+from streameval.registry.metrics import DELTA, ESTIMATED, class_key, describe, main_key, size_key
 from streameval.report import Report, first_report
 from streameval.slicing import selection
-from streameval.slicing.selection import Window
+from streameval.slicing.slice_names import slice_names
 from streameval.slicing.timeline import ALL_ROWS
 from streameval.statistics.comparison.closed_forms import with_closed_intervals
-from streameval.statistics.findings.finding import Finding, slice_titles, worst_span
+from streameval.statistics.comparison.differences import Difference, with_deltas
+from streameval.statistics.comparison.resampled import models_of
+from streameval.statistics.findings.finding import (
+    Finding,
+    is_about_a_feed,
+    slice_of,
+    slice_titles,
+    worst_span,
+)
 from streameval.statistics.unlabelled.drift import LARGE_PSI
 
-_BAND = "The band is each window's 95% interval."
-_MAX_SLICES_WITH_INTERVALS = 1000
-_DARK_LINE = GUIDE_LINE | {"color": "0.3"}
-_FINDING_STYLE, _REFERENCE_STYLE = {"color": "#c62828", "alpha": 0.13}, {"color": "0.5", "alpha": 0.13}
-_PROVISIONAL_STYLE = {"facecolor": "none", "edgecolor": "0.75", "hatch": "//"}
+P = ParamSpec("P")
+
+_MAX_DOTS = 20
+_BAND = "A band, if there is one, is each window's 95% interval."
+_LINES = "A line through a dot is its 95% interval."
 
 
-def _draw_calibration(accumulator: Accumulator, ax: Axes) -> Axes:
-    """Draw the calibration curve in bins of equal weight, or failing that of equal width."""
-    try:
-        return plots.calibration(accumulator, ax, strategy="quantile")
-    except InputError:  # The evaluator keeps no scores, but may have the equal-width bins of `ece`.
-        return plots.calibration(accumulator, ax)
-
-
-# Every page tries all of these, and each raises InputError for a model that it does not suit.
-_CAPTIONS: dict[Callable[..., Axes], str] = {
-    plots.roc: "Positives found against false alarms. The top left is best; the dotted line is chance.",
-    plots.pr: "What finding more costs in precision. Nearer the top right is better.",
-    plots.confusion_matrix: "Rows are the truth, and columns the prediction. The diagonal is right.",
-    _draw_calibration: "On the dotted line, probabilities mean what they say. Larger dots hold more rows.",
-    plots.scores: "Where the scores lie. The less two classes overlap, the better.",
-    plots.thresholds: "What flagging every score from a threshold up would give.",
-    plots.cumulative: "The height is the share of the rows at or below a value. The median is at 0.5.",
-    by_cutoff: "A longer list finds more, and usually holds more noise.",
-}
-
-
-class _Shade(NamedTuple):
-    """A shaded stretch of time in a chart."""
-
-    start: datetime
-    end: datetime
-    label: str
-    style: dict[str, Any]
+def count_chart(
+    title: str, caption: str, counts: Sequence[WindowCount], zone: str, shades: Sequence[Shade] = ()
+) -> Chart:
+    """Return a chart of a count over time, from the `(start, end, count)` of each window."""
+    return _chart(title, caption, count_over_time, counts, "Count", Backdrop(zone, shades))
 
 
 class Charts:
-    """The charts of one page."""
+    """The charts of one page. `link` gives the address of a slice's own page, if slices have one."""
 
-    def __init__(self, results: Results) -> None:
-        self._results = results
-        self._pooled = selection.pooled_over_time(results.accumulator)
-        self._all_rows = selection.all_rows(self._pooled)
-        self._provisional = results.monitor.provisional if results.monitor else ()
+    def __init__(self, results: Results, link: Callable[[SliceKey], str] | None = None) -> None:
+        self._results, self._link = results, link
 
     def gallery(self) -> list[Chart]:
-        """Return the charts that follow the cards."""
-        if self._results.spec.models:
-            return list(self._comparison_charts()) if leading_differences(self._results) else []
-        if self._results.drift is not None:
-            return list(self._drift_charts(self._results.drift))
-        return list(self._one_model_charts(key)) if (key := leading_key(self._results)) else []
+        """Return all the charts that follow the cards."""
+        if self._results.spec.models or self._results.drift is not None:
+            return [*self.of_model(), *self.over_time(), *self.by_slice()]
+        return [*self.over_time(), *self.of_model(), *self.by_slice()]
+
+    def of_model(self) -> list[Chart]:
+        """Return the charts of all rows together, such as the curves."""
+        results = self._results
+        if (drift := results.drift) is not None:
+            caption = "Where the scores lay, and where they lie now."
+            charts = [_chart("Scores", caption, self._score_shift, drift.scores)]
+            if results.classes:
+                caption = f"{_LINES} The dotted line is the usual mark of a large shift."
+                level = Level("A large shift", LARGE_PSI)
+                charts.append(_chart("PSI by class", caption, _class_dots, results.classes, "psi", level))
+            return charts
+        charts = [*map(self._differences_chart, self._differences)]
+        evaluator = results.spec.evaluator
+        if not isinstance(evaluator, Collection):
+            return [*charts, *self._output_charts(evaluator, lambda: self._models, results.classes)]
+        for member, template in results.spec.settings["members"].items():
+            of_member = self._output_charts(template, partial(self._models_of_member, member))
+            charts += [chart._replace(title=f"{member}: {chart.title}") for chart in of_member]
+        return charts
+
+    def over_time(self) -> list[Chart]:
+        """Return the charts over time, with the leading metric first. There are none without windows."""
+        results = self._results
+        if not results.windows:
+            return []
+        charts = []
+        if results.spec.models:
+            for difference in self._differences:
+                title, key = f"{_difference_title(difference)} over time", DELTA + difference.key
+                report_of = partial(with_deltas, name=difference.model)
+                charts.append(_chart(title, _BAND, self._of_windows, key, self._backdrop(), report_of))
+            return charts
+        if results.drift is not None:
+            for key, level in self._drift_levels.items():
+                caption = f"{_BAND} The dotted line is {level.name.lower()}."
+                backdrop = self._backdrop(level=level)
+                charts.append(_chart(_title(key, "over time"), caption, self._of_windows, key, backdrop))
+            return charts
+        if (leading := leading_key(results)) is None:
+            return []
+        changes = (found for found in results.findings or () if found.start and found.kind == "performance")
+        backdrop = self._backdrop(next((found for found in changes if found.key == leading), None))
+        charts.append(
+            _chart(_title(leading, "over time"), _BAND, self._of_slice, leading, ALL_ROWS, backdrop)
+        )
+        caption = "A change here can explain one in the metrics."
+        if results.monitor and results.monitor.provisional:
+            caption += " Provisional windows may still lack labels."
+        if "prevalence" in results.overall and leading != "prevalence":
+            title = _title("prevalence", "over time")
+            charts.append(_chart(title, caption, self._of_slice, "prevalence", ALL_ROWS, self._backdrop()))
+        if (size := size_key(results.overall)) is not None and size != leading:
+            charts.append(_chart(_title(size, "over time"), caption, self._sizes, size))
+        return charts
+
+    def by_slice(self) -> list[Chart]:
+        """Return the charts that compare the slices. There are none without slices."""
+        results = self._results
+        if not results.slices:
+            return []
+        if results.spec.models:
+            caption = f"{_LINES} The dotted line is all rows."
+            return [
+                _chart(
+                    f"{_difference_title(difference)} by slice", caption, self._slice_differences, difference
+                )
+                for difference in self._differences
+            ]
+        if results.drift is not None:
+            charts = []
+            for key, level in self._drift_levels.items():
+                if key.startswith(ESTIMATED):
+                    caption, line = "A ring is the same slice's value in the reference.", None
+                else:
+                    caption, line = f"The dotted line is {level.name.lower()}.", level
+                title = _title(key, "by slice")
+                charts.append(
+                    _chart(title, f"{_LINES} {caption}", self._slice_dots, results.slices, key, line)
+                )
+            return charts
+        if (leading := leading_key(results)) is None:
+            return []
+        caption = f"{_LINES} The dotted line is all rows. Small slices stray furthest by chance."
+        weak = [
+            slice_of(found) for found in results.findings or () if not found.start and found.key == leading
+        ]
+        if weak:
+            caption += " A diamond marks a finding."
+        level = Level("All rows", results.overall[leading])
+        title = _title(leading, "by slice")
+        return [_chart(title, caption, self._slice_dots, results.slices, leading, level, weak)]
 
     def of_finding(self, finding: Finding) -> Chart:
         """Return the chart that stands beside a finding: its slice over time, or beside the other slices."""
-        baseline = "in the reference" if finding.start else "of the other slices"
-        caption, slice_key = f"The dotted line is the value {baseline}.", (finding.column, finding.value)
-        if self._results.windows:
-            draw = partial(self._draw_over_time, finding.key, slice_key, finding, finding.expected)
-            return Chart(draw, f"{_BAND} {caption}", height=2.7)
-        in_column = {key: report for key, report in self._slices.items() if key[0] == finding.column}
-        return _dot_chart(named_slices(in_column), finding.key, "slice", finding.expected, caption)
-
-    def _one_model_charts(self, key: str) -> Iterator[Chart]:
-        results, overall = self._results, self._results.overall
-        if results.windows:
-            changes = (
-                found for found in results.findings or () if found.start and found.kind == "performance"
-            )
-            first = next(changes, None)
-            caption = f"{_BAND} Red marks when the first finding holds." if first else _BAND
-            yield Chart(partial(self._draw_over_time, key, ALL_ROWS, first, math.nan), caption)
-            caption = "A change here can explain one in the metrics."
-            if self._provisional:
-                caption += " Provisional windows may still lack labels."
-            for other in ("prevalence", size_key(overall)):
-                if other is not None and other in overall and other != key:
-                    yield Chart(partial(self._draw_shaded, results.windows, other, []), caption)
-        for plot, caption in _CAPTIONS.items():
-            yield Chart(partial(plot, self._all_rows), caption)
-        if classes := named_groups(results).get("class"):
-            rate = class_key(classes[0][1])
-            caption = "The dotted line is the macro average. Small classes stray furthest by chance."
-            yield _dot_chart(classes, rate, "class", overall.get(f"{rate}_macro", math.nan), caption)
-        if self._slices:
-            caption = "The dotted line is all rows. Small slices stray furthest by chance."
-            yield _dot_chart(named_slices(self._slices), key, "slice", overall[key], caption)
-
-    def _comparison_charts(self) -> Iterator[Chart]:
-        results = self._results
-        caption = "A line that stays clear of 0 is a clear difference."
-        yield Chart(partial(plots.differences, self._all_rows), caption)
-        for plot in (plots.roc, plots.pr, _draw_calibration, plots.cumulative):
-            yield Chart(partial(plot, self._all_rows), _CAPTIONS[plot])
-        if results.windows:
-            yield Chart(partial(plots.over_time, results.accumulator, key=results.key), _BAND)
-        if results.slices:
-            caption = "Each line is a slice's 95% interval. The dotted line is all rows."
-            draw = partial(plots.by_slice, self._pooled, key=results.key)
-            yield Chart(draw, caption, _height_for(results.slices))
-
-    def _drift_charts(self, reference: DriftReference) -> Iterator[Chart]:
-        results = self._results
-        caption = "Where the scores lay, and where they lie now."
-        yield Chart(partial(score_shift, reference.scores, self._all_rows), caption)
-        dotted_lines = {"psi": (LARGE_PSI, "the usual mark of a large shift")}
-        if (key := main_key(results.overall)).startswith(ESTIMATED):
-            dotted_lines[key] = reference.report[key.removeprefix(ESTIMATED)], "the reference's"
-        for key, (level, meaning) in dotted_lines.items():
-            caption = f"The dotted line is {meaning}."
-            if results.windows:
-                yield Chart(partial(self._draw_drift_over_time, key, level), caption)
-            if results.slices:
-                yield _dot_chart(named_slices(results.slices), key, "slice", level, caption)
+        key, slice_key = finding.key, slice_of(finding)
+        if is_about_a_feed(finding) or finding.kind == "scores":
+            return Chart("", "", lambda: None)
+        if finding.start is None and finding.column is not None:
+            slices = {
+                other: report
+                for other, report in (self._results.slices or {}).items()
+                if other[0] == finding.column
+            }
+            caption = f"{_LINES} The diamond is this slice, and the dotted line the others."
+            level = Level("The other slices", finding.expected)
+            return _chart(_title(key, "by slice"), caption, self._slice_dots, slices, key, level, [slice_key])
+        baseline = "The reference" if finding.start else "The other slices"
+        caption = f"{_BAND} The dotted line is {baseline.lower()}."
+        title = _title(key, "over time" if slice_key == ALL_ROWS else f"in {slice_titles([slice_key])[0]}")
+        backdrop = self._backdrop(finding, Level(baseline, finding.expected))
+        return _chart(title, caption, self._of_slice, key, slice_key, backdrop)
 
     @cached
-    def _slices(self) -> dict[SliceKey, Report]:
-        """Each slice's report, with an interval for the leading metric if that is quick to find."""
-        slices, key = dict(self._results.slices or {}), leading_key(self._results)
-        if len(slices) > _MAX_SLICES_WITH_INTERVALS or not self._results.spec.has_slices or key is None:
-            return slices
-        return {
-            slice_key: with_closed_intervals(selection.one_slice(self._pooled, slice_key), report, [key])
-            for slice_key, report in slices.items()
-        }
+    def _pooled(self) -> Accumulator:
+        return selection.pooled_over_time(self._results.accumulator)
 
-    def _draw_over_time(
-        self, key: str, slice_key: SliceKey, finding: Finding | None, expected: float, ax: Axes
-    ) -> Axes:
-        """Draw a metric of all rows or of one slice, and shade the reference and the finding."""
-        windows, one_slice = [], None if slice_key == ALL_ROWS else slice_key
-        for start, end, rows in selection.each_window(self._results.accumulator, one_slice):
-            report = with_closed_intervals(rows, first_report(rows.compute()), [key])
-            if report.get("count") != 0:
-                windows.append(Window(start, end, report))
-        shades = []
-        if (reference := self._results.reference) is not None:
-            shades.append(_Shade(reference.start, reference.end, "Reference", _REFERENCE_STYLE))
-        first, last = (None, None) if finding is None else worst_span(finding)
-        if first is not None and last is not None:
-            shades.append(_Shade(first, last, "Finding", _FINDING_STYLE))
-        ax = self._draw_shaded(windows, key, shades, ax)
-        if one_slice is not None:
-            ax.set_title(safe_text(slice_titles([one_slice])[0], max_length=44))
-        if windows and math.isfinite(expected):
-            ax.axhline(expected, **_DARK_LINE)
-        return ax
+    @cached
+    def _models(self) -> Models:
+        return models_of(self._pooled)
 
-    def _draw_drift_over_time(self, key: str, level: float, ax: Axes) -> Axes:
-        ax = time_series(self._results.windows or [], ax, key, self._results.spec.timezone)
-        ax.axhline(level, **_DARK_LINE)
-        return ax
+    def _models_of_member(self, member: str) -> Models:
+        return {name: collection.member(member) for name, collection in self._models.items()}
 
-    def _draw_shaded(self, windows: Sequence[Window], key: str, shades: list[_Shade], ax: Axes) -> Axes:
-        """Draw a metric over time, with these shades and those of the provisional windows."""
-        ax = time_series(windows, ax, key, self._results.spec.timezone)
-        if not windows:
-            return ax
-        provisional = _joined_spans([span for span in self._provisional if span[0] <= windows[-1].start])
-        # Matplotlib's legend leaves out a label that starts with an underscore.
-        shades = shades + [
-            _Shade(*span, "Provisional" if index == 0 else "_Provisional", _PROVISIONAL_STYLE)
-            for index, span in enumerate(provisional)
+    @cached
+    def _differences(self) -> list[Difference]:
+        """Each challenger's difference on the leading metric."""
+        return leading_differences(self._results) if self._results.spec.models else []
+
+    @cached
+    def _drift_levels(self) -> dict[str, Level]:
+        """The keys that a page on drift draws, each with the value to hold it to."""
+        levels = {"psi": Level("The usual mark of a large shift", LARGE_PSI)}
+        if self._results.drift and (key := main_key(self._results.overall)).startswith(ESTIMATED):
+            levels[key] = Level("The reference", self._results.drift.report[key.removeprefix(ESTIMATED)])
+        return levels
+
+    def _output_charts(
+        self, template: Accumulator, models: Callable[[], Models], classes: Mapping[Any, Report] | None = None
+    ) -> Iterator[Chart]:
+        """Yield the charts of one output. Every kind is tried, and builds only for a model that it suits."""
+
+        def of_each(build: Callable[[Models], Specification | None]) -> Specification | None:
+            return build(models())
+
+        def of_one(build: Callable[[Any], Specification | None]) -> Specification | None:
+            return None if self._results.spec.models else build(models()[None])
+
+        tradeoff = "What finding more costs in precision. Nearer the top right is better."
+        if is_ranker(template):
+            caption = "A longer list finds more, and usually holds more noise."
+            yield _chart("By length of the list", caption, of_one, curves.by_cutoff)
+            yield _chart("Precision and recall", tradeoff, of_each, curves.ranker_curves)
+            return
+        caption = "Positives found against false alarms. The top left is best; the dotted line is chance."
+        yield _chart("ROC curve", caption, of_each, partial(curves.classifier_curves, area="roc_auc"))
+        precision_recall = partial(curves.classifier_curves, area="average_precision")
+        yield _chart("Precision and recall", tradeoff, of_each, precision_recall)
+        caption = "Rows are the truth, and columns the prediction. The shade is the share of the true class."
+        yield _chart("Confusion matrix", caption, of_one, confusion.matrix)
+        caption = "Each bar is a true class → what it was taken for, with the share of that true class."
+        yield _chart("Commonest mistakes", caption, of_one, confusion.commonest_mistakes)
+        caption = "On the dotted line, probabilities mean what they say. Larger dots hold more rows."
+        yield _chart("Calibration", caption, of_each, distributions.calibration)
+        caption = "Where the scores lie. The less two classes overlap, the better."
+        yield _chart(
+            "Scores", caption, of_one, lambda model: distributions.histograms(score_histograms(model))
+        )
+        caption = "What flagging every score from a threshold up would give."
+        yield _chart("Choosing a threshold", caption, of_one, curves.by_threshold)
+        caption = "The height is the share of the rows at or below a value. The median is at 50%."
+        yield _chart("Distribution", caption, of_each, distributions.cumulative)
+        if Spec(template).has_classes:
+            caption = "The dotted line is the macro average. Small classes stray furthest by chance."
+            yield _chart("By class", caption, of_one, partial(_classes_of, known=classes))
+
+    def _score_shift(self, reference: Accumulator) -> Specification:
+        return distributions.histograms(shift_histograms(reference, selection.all_rows(self._pooled)))
+
+    def _differences_chart(self, leading: Difference) -> Chart:
+        def build() -> Specification:
+            comparison = self._results.overall
+            keys = dict.fromkeys([leading.key, *compared_keys(first_report(comparison))])
+            return rows.differences([comparison.difference(key, leading.model) for key in keys])
+
+        caption = "A line that stays clear of 0 is a clear difference. Each metric has its own scale."
+        return _chart(f"{leading.model} less {leading.baseline}", caption, build)
+
+    def _backdrop(self, finding: Finding | None = None, level: Level | None = None) -> Backdrop:
+        """Return the shades of the reference, of the provisional windows and of any finding."""
+        results, shades = self._results, []
+        if results.reference is not None:
+            shades.append(Shade("Reference", results.reference.start, results.reference.end))
+        start, end = (None, None) if finding is None else worst_span(finding)
+        if start is not None and end is not None:
+            shades.append(Shade("Finding", start, end))
+        if results.monitor is not None:
+            shades += [Shade("Provisional", *span) for span in results.monitor.provisional]
+        return Backdrop(results.spec.timezone, shades, level)
+
+    def _of_windows(
+        self, key: str, backdrop: Backdrop, report_of: Callable[[Any], Report] = first_report
+    ) -> Specification:
+        """Return a key of the windows' own results over time."""
+        windows = self._results.windows or []
+        reports = [report_of(window.result) for window in windows]
+        spans, values = [window[:2] for window in windows], _values(reports, key)
+        return metric_over_time(spans, values, reports.__getitem__, key, backdrop)
+
+    def _of_slice(self, key: str, slice_key: SliceKey, backdrop: Backdrop) -> Specification:
+        """Return a metric of all rows or of one slice over time, with any closed-form intervals."""
+        results = self._results
+        known = {window.start.timestamp(): window.result for window in results.windows or ()}
+        spans, evaluators, reports = [], [], []
+        for start, end, in_window in selection.each_window(
+            results.accumulator, None if slice_key == ALL_ROWS else slice_key
+        ):
+            result = (
+                known.get(start.timestamp()) if slice_key == ALL_ROWS else selection.overall_result(in_window)
+            )
+            if result is not None and (report := first_report(result)).get("count") != 0:
+                spans.append((start, end))
+                evaluators.append(in_window)
+                reports.append(report)
+
+        def report_at(index: int) -> Report:
+            return _with_interval(evaluators[index], reports[index], key)
+
+        return metric_over_time(spans, _values(reports, key), report_at, key, backdrop)
+
+    def _sizes(self, key: str) -> Specification:
+        counts = [
+            (start, end, first_report(result)[key]) for start, end, result, _ in self._results.windows or ()
         ]
-        half = (windows[0].end - windows[0].start) / 2  # A window's point stands at its start.
-        for shade in shades:
-            if (start := max(shade.start, windows[0].start)) < shade.end:
-                ax.axvspan(start - half, shade.end - half, linewidth=0, label=shade.label, **shade.style)
-        add_legend(ax, "lower left")
-        return ax
+        return count_over_time(counts, describe(key).title, self._backdrop())
+
+    def _slice_differences(self, difference: Difference) -> Specification | None:
+        slices = {
+            key: with_deltas(result, difference.model) for key, result in (self._results.slices or {}).items()
+        }
+        return self._slice_dots(slices, DELTA + difference.key, Level("All rows", difference.value))
+
+    def _slice_dots(
+        self,
+        slices: Mapping[SliceKey, Report],
+        key: str,
+        level: Level | None,
+        flagged: Sequence[SliceKey] = (),
+    ) -> Specification | None:
+        """Return a dot for each slice, or of many for the extremes and the first few `flagged` ones."""
+        if not slices:
+            return None
+        results, keys = self._results, list(slices)
+        values = _values(list(slices.values()), key).tolist()
+        shown, remark = extremes(values, _MAX_DOTS)
+        findings = {keys.index(slice_key) for slice_key in flagged[: _MAX_DOTS // 2] if slice_key in slices}
+        if findings - set(shown):
+            shown, remark = (
+                sorted(findings | set(shown), key=values.__getitem__),
+                f"{remark}; and the findings",
+            )
+        names, dots = slice_names(keys), []
+        for index in shown:
+            slice_key, report, reference = keys[index], slices[keys[index]], math.nan
+            if results.drift is None and not results.spec.models:
+                report = _with_interval(selection.one_slice(self._pooled, slice_key), report, key)
+            link = None if self._link is None else self._link(slice_key)
+            dots.append(Dot(names[index], report, link, slice_key in flagged, reference))
+        return rows.dots(dots, key, level, remark)
 
 
-def _dot_chart(named: NamedResults, key: str, kind: str, dotted_line: float, caption: str) -> Chart:
-    """Return a chart of one metric, with a dot for each class or slice. `kind` says which of those."""
-    draw = partial(dot_plot, named, key=key, kind=kind, dotted_line=dotted_line)
-    return Chart(draw, caption, _height_for(named))
+def _chart(
+    title: str, caption: str, build: Callable[P, Specification | None], *args: P.args, **keywords: P.kwargs
+) -> Chart:
+    """Return a chart that calls `build` with these arguments, and is left out if they do not suit it."""
+
+    def build_if_suited() -> Specification | None:
+        try:
+            return build(*args, **keywords)
+        except InputError:
+            return None
+
+    return Chart(printable(title), caption, build_if_suited)
 
 
-def _height_for(rows: Sized) -> float:
-    """Return the height of a dot plot, in inches."""
-    return 1.4 + 0.18 * min(len(rows), MAX_ROWS)
+def _title(key: str, where: str) -> str:
+    return f"{describe(key).title} {where}"
 
 
-def _joined_spans(spans: Sequence[tuple[datetime, datetime]]) -> list[tuple[datetime, datetime]]:
-    """Join each span that ends where another begins."""
-    starts, ends = {start for start, _ in spans}, {end for _, end in spans}
-    return list(zip(sorted(starts - ends), sorted(ends - starts), strict=True))
+def _difference_title(difference: Difference) -> str:
+    return f"{describe(difference.key).title} of {difference.model} less {difference.baseline},"
+
+
+def _values(reports: Sequence[Report], key: str) -> Any:
+    return np.array([report.get(key, math.nan) for report in reports], float)
+
+
+def _with_interval(evaluator: Accumulator, report: Report, key: str) -> Report:
+    return report if key in report.intervals else with_closed_intervals(evaluator, report, [key])
+
+
+def _classes_of(evaluator: Any, known: Mapping[Any, Report] | None) -> Specification | None:
+    """Return a dot for each class of a model. `known` has the classes' reports, if they were computed."""
+    if not (classes := known or evaluator.per_class()):
+        return None
+    key = class_key(next(iter(classes.values())))
+    return _class_dots(
+        classes, key, Level("Macro average", evaluator.compute().get(f"{key}_macro", math.nan))
+    )
+
+
+def _class_dots(classes: Mapping[Any, Report], key: str, level: Level) -> Specification:
+    labels, reports = list(classes), list(classes.values())
+    shown, remark = extremes(_values(reports, key).tolist(), _MAX_DOTS)
+    return rows.dots([Dot(str(labels[index]), reports[index]) for index in shown], key, level, remark)

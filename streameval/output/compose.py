@@ -36,10 +36,10 @@ def to_document(results: Results, *, for_page: bool, link: SliceLink | None = No
 
 
 def _page_document(results: Results, link: SliceLink | None) -> Document:
-    from streameval.output.charts import Charts  # This imports Matplotlib.
+    from streameval.output.charts import Charts
 
     results, interval_notes = _with_intervals(results)
-    charts = Charts(results)
+    charts = Charts(results, link)
     opening, caveats = statements.page_opening(results, charts.of_finding, link)
     checks = [
         Statement(check.line(results.wording), "good" if check.passed else "bad") for check in results.checks

@@ -1,24 +1,13 @@
 """`Document`: the sentences, tables and charts to show, in order, before they become text or HTML."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from streameval._formatting import Cell
+from streameval.output.vega.chart import Chart
 
 Tone: TypeAlias = Literal["plain", "good", "warning", "bad"]
-
-
-class Chart(NamedTuple):
-    """A chart that has not been drawn yet.
-
-    `draw` takes Matplotlib axes and returns them. It raises `InputError` if the chart does not suit the
-    model, and the chart is then left out.
-    """
-
-    draw: Callable[[Any], Any]
-    caption: str
-    height: float = 3.9  # In inches.
 
 
 class Statement(NamedTuple):

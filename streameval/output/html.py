@@ -1,11 +1,7 @@
 """Writes a `Document` as one HTML page, which runs and fetches nothing. Users' text stays text in it."""
 
-import base64
-import io
 import math
 import re
-import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,17 +10,15 @@ from streameval._formatting import Cell, short_number
 from streameval._sentences import Mention, Undefined, reworded
 from streameval._text import join_with_and, printable
 from streameval._version import __version__
-from streameval.errors import InputError
-from streameval.output.document import Chart, Document, Table
+from streameval.output.document import Document, Table
+from streameval.output.vega.chart import Chart
+from streameval.output.vega.svg import to_svg
 from streameval.registry.metrics import describe
 from streameval.report import Heading
 
-with needs_extra("plot"):
+with needs_extra("html"):
     import jinja2
     from markupsafe import Markup
-    from matplotlib import style
-    from matplotlib.figure import Figure
-    from matplotlib.layout_engine import TightLayoutEngine
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("streameval.output"),
@@ -37,25 +31,12 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.globals["visible_rows"] = 10  # A longer table shows the others on request.
 _LONG_TEXT = 24  # A cell with more characters than this wraps.
 _LEADING_NUMBER = re.compile(r"(?:< |\[)?([-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)(?:$| to |, )")
-_CHART_WIDTH = 5  # In inches. All charts share it, so that their text has one size on any screen.
-_DRAWING_LOCK = threading.Lock()  # Matplotlib's styles are global.
-_CHART_STYLE = {
-    "svg.fonttype": "none",  # The browser draws the text, in any script.
-    "svg.hashsalt": "streameval",
-    "font.size": 9.5,
-    "axes.titlesize": 11,
-    "axes.titley": 1.0,  # Finding a place for the title automatically takes long.
-    "axes.titleweight": "bold",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "0.6",
-}
 
 
 class _Image(NamedTuple):
     """A chart that has been drawn, ready to embed in the page."""
 
-    base64_svg: str
+    svg: Markup
     title: str
     caption: str
 
@@ -123,17 +104,6 @@ def _cell_text(cell: Cell) -> str:
 
 def _draw(chart: Chart | None) -> _Image | None:
     """Draw a chart as SVG, or return None if there is none or it does not suit the model."""
-    if chart is None:
+    if chart is None or (specification := chart.build()) is None:
         return None
-    with _DRAWING_LOCK, style.context(["default", _CHART_STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support|Tight layout")
-        figure = Figure((_CHART_WIDTH, chart.height))
-        try:
-            axes = chart.draw(figure.add_subplot())
-        except InputError:
-            return None
-        TightLayoutEngine(pad=0.6).execute(figure)  # A figure that has a layout engine is drawn twice.
-        svg = io.BytesIO()
-        figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-    title = " ".join(axes.get_title().split())
-    return _Image(base64.b64encode(svg.getvalue()).decode(), title, chart.caption)
+    return _Image(Markup(to_svg(specification)), chart.title, chart.caption)

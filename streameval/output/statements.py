@@ -8,8 +8,9 @@ from streameval._flags import about_options
 from streameval._formatting import format_estimate, interval_text, interval_title, short_number
 from streameval._text import show
 from streameval.inputs.slices import SliceKey
-from streameval.output.document import Chart, Statement, Tone
+from streameval.output.document import Statement, Tone
 from streameval.output.results import DriftReference, Results, named_groups, overall_notes
+from streameval.output.vega.chart import Chart
 from streameval.registry.metrics import ESTIMATED, describe, main_key
 from streameval.report import Report, first_report
 from streameval.statistics.comparison.differences import Difference, differences_of, uneven_skips

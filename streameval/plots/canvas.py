@@ -1,26 +1,20 @@
-"""What every figure needs: axes, an evaluator that suits it, and labels in which users' text stays text."""
+"""What every figure needs: axes, a legend, and labels in which users' text stays text."""
 
 import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeAlias
 
-from streameval._text import printable, show
+from streameval.chart_data.labels import wrapped
 from streameval.core.accumulator import Accumulator
-from streameval.core.spec import Spec
-from streameval.errors import InputError
-from streameval.evaluators.binary import BinaryEvaluator
-from streameval.evaluators.scores import ScoreBuffer, ScoreHistogram
 from streameval.registry.metrics import describe
-from streameval.slicing.selection import all_rows
 from streameval.statistics.comparison.resampled import models_of
 
 P = ParamSpec("P")
 Axes: TypeAlias = Any  # Matplotlib's, which mypy does not follow here.
 
-TWO_CLASS_EVALUATORS = (BinaryEvaluator, ScoreHistogram, ScoreBuffer)
 GUIDE_LINE = {"color": "0.6", "linewidth": 1, "linestyle": ":", "zorder": 1}
 ZERO_TO_ONE = (-0.02, 1.02)  # The limits of an axis, with a little space at each end.
-MAX_DRAWABLE = 1e300  # Matplotlib overflows on larger scores.
+_LEGEND_LETTERS = 48
 
 
 def prepare_axes(ax: Axes | None, *, grid: bool = True, **properties: Any) -> Axes:
@@ -41,15 +35,6 @@ def unit_square_axes(ax: Axes | None, title: str, xlabel: str, ylabel: str) -> A
     return prepare_axes(ax, title=title, xlabel=xlabel, ylabel=ylabel, xlim=ZERO_TO_ONE, ylim=ZERO_TO_ONE)
 
 
-def evaluator_for_plot(accumulator: Accumulator, kinds: tuple[type, ...], wanted: str) -> Any:
-    """Return the evaluator of all rows, without wrappers. If it is not of these kinds, ask for `wanted`."""
-    rows = all_rows(accumulator)
-    evaluator = models_of(rows).get(None, rows)
-    if not isinstance(evaluator, kinds):
-        raise cannot_draw(evaluator, wanted)
-    return evaluator
-
-
 def for_each_model(plot: Callable[P, Axes]) -> Callable[P, Axes]:
     """Let a figure take a `Compared`, whose models then share its axes."""
 
@@ -65,19 +50,9 @@ def for_each_model(plot: Callable[P, Axes]) -> Callable[P, Axes]:
     return overlay  # type: ignore[return-value]
 
 
-def cannot_draw(given: object, wanted: str) -> InputError:
-    """Return the error for a figure that was given the wrong kind of accumulator."""
-    what = f"a {type(given).__name__}" if isinstance(given, Accumulator | dict) else show(given)
-    if isinstance(given, Accumulator) and Spec.of(given).models:
-        wanted += ", such as this one's model(name)"
-    return InputError(f"This figure cannot be drawn from {what}.\nPass {wanted}.")
-
-
-def safe_text(value: object, max_length: int = 32) -> str:
-    """Return a user's value as a short label, in which Matplotlib gives `$` and `_` no meaning."""
-    name = printable(str(value))
-    if len(name) > max_length:
-        name = f"{name[: max_length - 11]}…{name[-10:]}"
+def safe_text(value: object, width: int = 32, max_lines: int = 1) -> str:
+    """Return a user's value as a label, in which Matplotlib gives `$` and `_` no meaning."""
+    name = "\n".join(wrapped(value, width, max_lines))
     return (f" {name}" if name.startswith("_") else name).replace("$", r"\$")
 
 
@@ -88,13 +63,28 @@ def metric_title(key: str) -> str:
 
 def legend_entry(*names: object) -> str:
     """Join users' names into one entry of a legend, leaving out any that is None."""
-    return ", ".join(safe_text(name) for name in names if name is not None)
+    return safe_text(", ".join(str(name) for name in names if name is not None), _LEGEND_LETTERS, max_lines=5)
 
 
-def add_legend(ax: Axes, location: str = "best") -> None:
-    """Add a legend, if anything that was drawn has a label."""
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc=location, fontsize="small", framealpha=0.85, edgecolor="0.9")
+def add_legend(ax: Axes) -> None:
+    """Add a legend below the axes, if anything that was drawn has a label.
+
+    A figure without a layout engine would cut that off, so there the legend goes where it covers least.
+    """
+    if not (labels := ax.get_legend_handles_labels()[1]):
+        return
+    if ax.figure.get_layout_engine() is None:
+        ax.legend(loc="best", fontsize="small", framealpha=0.85, edgecolor="0.9")
+        return
+    widest = max(len(line) for label in labels for line in label.splitlines())
+    below = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.5}
+    ax.legend(**below, ncols=max(_LEGEND_LETTERS // (widest + 5), 1), fontsize="small", frameon=False)
+
+
+def add_remark(ax: Axes, remark: str) -> None:
+    """Say under the title what the figure leaves out, unless `remark` is empty."""
+    if remark:
+        ax.set_title(f"{ax.get_title()}\n({remark})")
 
 
 def show_message(ax: Axes, sentence: str) -> Axes:

@@ -10,6 +10,15 @@ from matplotlib import dates
 
 from streameval._text import join_with_and
 from streameval._types import Floats
+from streameval.chart_data.groups import (
+    Estimate,
+    after_gaps,
+    compared_keys,
+    extremes,
+    undefined_remark,
+    values_to_include,
+)
+from streameval.chart_data.sources import cannot_draw
 from streameval.core.accumulator import Accumulator
 from streameval.core.spec import Spec
 from streameval.inputs import settings
@@ -18,21 +27,20 @@ from streameval.plots.canvas import (
     GUIDE_LINE,
     Axes,
     add_legend,
-    cannot_draw,
+    add_remark,
     legend_entry,
     metric_title,
     prepare_axes,
     safe_text,
     show_message,
 )
-from streameval.registry.metrics import DELTA, Scale, describe, headline_keys, main_key
+from streameval.registry.metrics import DELTA, main_key
 from streameval.report import Report, as_report, first_report
 from streameval.slicing.selection import Window, overall_result, slice_results, window_results
 from streameval.slicing.slice_names import slice_names
 from streameval.statistics.comparison.differences import differences_of, with_deltas
 
-MAX_ROWS = 24  # Of a dot plot.
-_MIN_HALF_RANGE = 0.05  # An axis of a rate shows at least this much on each side of the values' middle.
+_MAX_ROWS = 24  # Of a dot plot.
 _MAX_MARKED_WINDOWS = 100
 
 
@@ -56,7 +64,7 @@ def over_time(
     spec = Spec.of(accumulator)
     for series in _series(spec, key, label):
         reports = [window._replace(result=series.report_in(window.result)) for window in windows]
-        ax = time_series(reports, ax, series.key, spec.timezone, series.label)
+        ax = _time_series(reports, ax, series.key, spec.timezone, series.label)
     return ax
 
 
@@ -69,7 +77,7 @@ def by_slice(
     overall = overall_result(accumulator)
     for series in _series(Spec.of(accumulator), key, label, overall):
         named = list(zip(slice_names(slices), map(series.report_in, slices.values()), strict=True))
-        ax = dot_plot(named, ax, series.key, "slice", series.report_in(overall)[series.key], series.label)
+        ax = _dot_plot(named, ax, series.key, series.report_in(overall)[series.key], series.label)
     return ax
 
 
@@ -80,10 +88,9 @@ def differences(accumulator: Accumulator, ax: Axes = None, *, keys: Sequence[str
     comparison: Any = overall_result(accumulator)
     baseline, *challengers = comparison
     if keys is None:
-        report = comparison[baseline]
-        keys = [key for key in headline_keys(report) if key in report.intervals and key != "prevalence"]
+        keys = compared_keys(comparison[baseline])
     keys = [keys] if isinstance(keys, str) else keys
-    title = f"Difference from {safe_text(baseline)}"
+    title = f"Difference from {safe_text(baseline, 40, max_lines=3)}"
     ax = prepare_axes(ax, title=title, xlabel="Model less baseline (a hollow dot is unclear)")
     for index, name in enumerate(challengers):
         found = [comparison.difference(key, name) for key in keys]
@@ -103,17 +110,17 @@ def differences(accumulator: Accumulator, ax: Axes = None, *, keys: Sequence[str
     return ax
 
 
-def time_series(windows: Sequence[Window], ax: Axes, key: str, zone: str, label: str | None = None) -> Axes:
+def _time_series(windows: Sequence[Window], ax: Axes, key: str, zone: str, label: str | None = None) -> Axes:
     """Draw one key of the windows' reports as a line, with a band for its interval or bounds."""
     title = metric_title(key)
     ax = prepare_axes(ax, title=f"{title} over time", xlabel=f"Start of the window ({zone})", ylabel=title)
     if not windows:
         return show_message(ax, "No window holds rows.")
     starts = dates.date2num([window.start for window in windows])
-    values: Floats = np.array([_value_and_range(first_report(window.result), key) for window in windows])
-    undefined = int(np.isnan(values[:, 0]).sum())
+    values: Floats = np.array([Estimate.of(first_report(window.result), key) for window in windows])
+    add_remark(ax, undefined_remark(values[:, 0]))
     # A nan breaks the line where a window holds no rows.
-    gaps = np.flatnonzero(np.diff(starts) > 1.5 * np.diff(starts).min(initial=np.inf)) + 1
+    gaps = np.array(after_gaps([window[:2] for window in windows]), np.intp)
     starts, values = np.insert(starts, gaps, starts[gaps]), np.insert(values, gaps, np.nan, axis=0)
     # Among many windows, only a point with no neighbour needs a marker to be seen.
     has_value = np.pad(~np.isnan(values[:, 0]), 1)
@@ -123,54 +130,39 @@ def time_series(windows: Sequence[Window], ax: Axes, key: str, zone: str, label:
     ax.fill_between(starts, values[:, 1], values[:, 2], color=line.get_color(), alpha=0.25, linewidth=0)
     last = starts[-1] if len(starts) > 1 else dates.date2num(windows[0].end)
     ax.update_datalim([(starts[0], 0), (last, 0)], updatey=False)
-    ax.update_datalim([(0, end) for end in _values_to_include(values, key)], updatex=False)
+    ax.update_datalim([(0, end) for end in values_to_include(values, key)], updatex=False)
     if key.startswith(DELTA):
         ax.axhline(0, color="0.3", linewidth=1)
     ax.autoscale_view()
     ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(parse_zone(zone), minticks=3, maxticks=7))
     ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, parse_zone(zone)))
-    if undefined:
-        ax.set_title(f"{ax.get_title()}\n(undefined in {undefined:,} of {len(windows):,} windows)")
     add_legend(ax)
     return ax
 
 
-def dot_plot(
-    named: Sequence[tuple[str, Report]],
-    ax: Axes,
-    key: str,
-    kind: str,
-    dotted_line: float,
-    label: str | None = None,
+def _dot_plot(
+    named: Sequence[tuple[str, Report]], ax: Axes, key: str, dotted_line: float, label: str | None
 ) -> Axes:
-    """Draw one key of some named reports as sorted dots, with a line at the value `dotted_line`.
-
-    `kind` is what the reports are of, such as "slice" or "class".
-    """
-    ax = prepare_axes(ax, title=f"{metric_title(key)} by {kind}", xlabel=metric_title(key))
-    rows = sorted((row for row in named if math.isfinite(row[1][key])), key=lambda row: row[1][key])
-    remarks = [f"undefined in {len(named) - len(rows):,}"] if len(rows) < len(named) else []
-    if len(rows) > MAX_ROWS:
-        remarks.insert(0, f"the lowest and highest {MAX_ROWS // 2} of {len(rows):,}")
-        rows = rows[: MAX_ROWS // 2] + rows[-MAX_ROWS // 2 :]
-    if remarks:
-        ax.set_title(f"{ax.get_title()}\n({'; '.join(remarks)})")
-    if not rows:
-        return show_message(ax, f"No {kind} has a value.")
+    """Draw one key of some slices' reports as sorted dots, with a line at the value `dotted_line`."""
+    ax = prepare_axes(ax, title=f"{metric_title(key)} by slice", xlabel=metric_title(key))
+    shown, remark = extremes([report[key] for _, report in named], _MAX_ROWS)
+    add_remark(ax, remark)
+    if not (rows := [named[index] for index in shown]):
+        return show_message(ax, "No slice has a value.")
     names: list[str] = []
     for name, _ in rows:
-        name = safe_text(name)
+        name = safe_text(name, max_lines=2 if len(rows) <= _MAX_ROWS // 2 else 1)
         while name in names:  # Names that were shortened may clash.
             name += " "
         names.append(name)
-    value, low, high = np.array([_value_and_range(report, key) for _, report in rows]).T
+    value, low, high = np.array([Estimate.of(report, key) for _, report in rows]).T
     (line,) = ax.plot(value, names, "o", label=legend_entry(label))
     ax.hlines(names, low, high, color=line.get_color())
     if key.startswith(DELTA):
         ax.axvline(0, color="0.3", linewidth=1)
     if math.isfinite(dotted_line):
         ax.axvline(dotted_line, **GUIDE_LINE | {"color": line.get_color()})
-    ax.update_datalim([(end, 0) for end in _values_to_include(value, key)], updatey=False)
+    ax.update_datalim([(end, 0) for end in values_to_include(value, key)], updatey=False)
     ax.margins(y=0.6 / len(names))
     ax.locator_params(axis="x", nbins=4)
     ax.yaxis.set_inverted(True)
@@ -190,21 +182,3 @@ def _series(spec: Spec, key: str | None, label: str | None, result: Any = None) 
         yield _Series(key or main_key(result), label, as_report)
     else:
         raise settings.setting_error("key", key, f"one of {join_with_and(list(result), 60)}")
-
-
-def _values_to_include(values: Floats, key: str) -> list[float]:
-    """Return values that an axis must include, since too close a zoom would make noise look like news."""
-    finite = values[np.isfinite(values)]
-    if describe(key).scale is Scale.SIZE or key.startswith(DELTA):
-        return [0]
-    if not len(finite) or finite.min() < 0 or finite.max() > 1:
-        return []
-    middle = (finite.min() + finite.max()) / 2
-    half_range = min(_MIN_HALF_RANGE, middle)
-    return [middle - half_range, min(middle + half_range, 1)]
-
-
-def _value_and_range(report: Report, key: str) -> tuple[float, float, float]:
-    """Return a value with the ends of its interval, or else of its bounds."""
-    value = float(report[key])
-    return value, *(report.intervals.get(key) or report.bounds.get(key, (value, value)))
