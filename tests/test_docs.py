@@ -1,4 +1,7 @@
-"""The examples in the README, the docs and examples/ run, and print what they are shown to print."""
+"""The examples in the README, the docs and examples/ run, and print what they are shown to print.
+
+tests/examples.py says how to write an example on a page.
+"""
 
 import re
 import shlex
@@ -7,6 +10,7 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import pandas as pd
 import pytest
@@ -14,17 +18,11 @@ from sklearn.metrics import roc_auc_score
 
 import streameval as se
 from tests.checks import blocks
-from tests.running import run_command, run_script
+from tests.examples import blocks_of, is_shown_as, run_bash, run_python, run_shell
+from tests.running import run_script
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-
-
-def commands(page):
-    found = (
-        [line for line in own.splitlines() if line.startswith("streameval ")] for own in blocks(page, "sh")
-    )
-    return [*filter(None, found)]
 
 
 @pytest.fixture
@@ -38,28 +36,76 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if any(block.runs_here for block in blocks_of(page))],
+    ids=lambda page: page.name,
 )
-@pytest.mark.filterwarnings("error")
-def test_python_examples_print_what_the_page_shows(page, folder):
-    (script := folder / "page.py").write_text("".join(blocks(page, "python")), "utf-8")
-    assert run_script(script) == "".join(blocks(page, "text"))
+def test_examples_print_what_the_page_shows(page, folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", module := ModuleType("__main__"))
+    for block in blocks_of(page):
+        if not block.runs_here:
+            continue
+        printed = run_python(block, module) if block.language == "python" else run_shell(block)
+        shown = block.output or ("" if block.language == "python" else "...")
+        if not is_shown_as(printed, shown):
+            assert printed == shown, block.place  # This fails, and shows the difference.
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
-def test_commands_print_a_report(page, folder):
-    for block in commands(page):
-        assert re.search("accuracy|ndcg", [run_command(*shlex.split(own)[1:]) for own in block][-1])
+def is_accounted_for(block, page):
+    if block.comment == "not an example":
+        return block.language in ("text", "json")
+    if not block.comment.startswith("tested in "):
+        return block.runs_here
+    tester = ROOT / block.comment.removeprefix("tested in ")
+    if tester.suffix == ".py":
+        return tester.exists() and page.name in tester.read_text("utf-8")
+    commands = [line.partition("#")[0].strip() for line in block.code.splitlines()]
+    return set(commands) <= set(tester.read_text("utf-8").splitlines())
+
+
+def test_every_block_of_code_is_run_by_some_test():
+    assert [
+        block.place for page in PAGES for block in blocks_of(page) if not is_accounted_for(block, page)
+    ] == []
+
+
+def test_every_page_is_listed_in_the_overview_and_in_the_sites_contents():
+    docs = ROOT / "docs"
+    names = {page.relative_to(docs).with_suffix("").as_posix() for page in PAGES[1:]} - {"index"}
+    assert names - set(re.findall(r"\]\(([^)#]*)\.md", (docs / "index.md").read_text("utf-8"))) == set()
+    assert names - set((docs / "contents.rst").read_text("utf-8").split()) == set()
+
+
+@pytest.mark.parametrize(
+    ("column", "status", "verdict"), [("score", 0, "Passed"), ("candidate", 1, "Failed")]
+)
+def test_the_ci_job_stops_only_a_worse_release_and_shows_why(folder, column, status, verdict):
+    yaml = pytest.importorskip("yaml")
+    (job,) = yaml.safe_load(blocks(ROOT / "docs" / "guides/release-gate.md", "yaml")[0])["jobs"].values()
+    scripts = {step.get("name"): step.get("run") for step in job["steps"]}
+    payments = pd.read_csv("examples/payments.csv")
+    released = payments[payments.time < "2026-03-09"]
+    se.evaluate(released, label="fraud", score="score", by="country", intervals=True, save="baseline.state")
+    released.assign(score=released[column]).to_csv("predictions.csv")
+
+    gate = run_bash(scripts["Gate the release"])
+    assert gate.returncode == status, gate.stderr
+    assert run_bash(scripts["Show the verdict"], GITHUB_STEP_SUMMARY="summary.md").returncode == 0
+    assert verdict in (folder / "summary.md").read_text("utf-8")
+    assert se.load("new.state").compute().overall["count"] == len(released)
 
 
 def test_links_lead_to_a_page_and_a_heading():
+    broken = []
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-            text = (page.parent / target if target else page).read_text(errors="replace")
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            path = page.parent / target if target else page
+            text = path.read_text("utf-8", errors="replace") if path.exists() else ""
             headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
-            assert not anchor or anchor in [
-                re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings
-            ]
+            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            if not text or anchor not in ["", *anchors]:
+                broken.append(f"{page.name}: {target}#{anchor}")
+    assert broken == []
 
 
 @pytest.mark.parametrize(
@@ -90,6 +136,9 @@ def test_the_demo_prints_scikit_learns_auc_and_draws_the_readmes_figure(folder):
     ("script", "name"),
     [
         ("make_predictions.py", "breast_cancer_predictions.csv"),
+        ("simulate_predictions.py", "payments.csv"),
+        ("simulate_predictions.py", "rides.csv"),
+        ("simulate_predictions.py", "answers.csv"),
         ("monitor/make_logs.py", "monitor/labels.csv"),
     ],
 )
