@@ -77,22 +77,24 @@ def test_every_page_is_listed_in_the_overview_and_in_the_sites_contents():
 
 
 @pytest.mark.parametrize(
-    ("column", "status", "verdict"), [("score", 0, "Passed"), ("candidate", 1, "Failed")]
+    ("first_day", "last_day", "status", "verdict"),
+    [(9, 11, 0, "Passed: delta_roc_auc"), (12, 15, 1, "clearly falls short in country = BR")],
 )
-def test_the_ci_job_stops_only_a_worse_release_and_shows_why(folder, column, status, verdict):
+def test_the_ci_job_stops_only_a_worse_release_and_shows_why(folder, first_day, last_day, status, verdict):
     yaml = pytest.importorskip("yaml")
     (job,) = yaml.safe_load(blocks(ROOT / "docs" / "guides/release-gate.md", "yaml")[0])["jobs"].values()
     scripts = {step.get("name"): step.get("run") for step in job["steps"]}
-    payments = pd.read_csv("examples/payments.csv")
-    released = payments[payments.time < "2026-03-09"]
+    payments = pd.read_csv("examples/payments.csv", parse_dates=["time"])  # The model fails on day 12.
+    day = payments.time.dt.day
+    released, new = payments[day < 9], payments[day.between(first_day, last_day)]
     se.evaluate(released, label="fraud", score="score", by="country", intervals=True, save="baseline.state")
-    released.assign(score=released[column]).to_csv("predictions.csv")
+    new.to_csv("predictions.csv")
 
     gate = run_bash(scripts["Gate the release"])
     assert gate.returncode == status, gate.stderr
     assert run_bash(scripts["Show the verdict"], GITHUB_STEP_SUMMARY="summary.md").returncode == 0
     assert verdict in (folder / "summary.md").read_text("utf-8")
-    assert se.load("new.state").compute().overall["count"] == len(released)
+    assert se.load("new.state").compute().overall["count"] == len(new)
 
 
 def test_links_lead_to_a_page_and_a_heading():
