@@ -22,7 +22,7 @@ _files = click.argument("files", metavar="FILE...", nargs=-1, required=True, typ
 @click.group(cls=parsing.Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="streameval %(version)s")
 def streameval() -> None:
-    """Evaluate a classifier or a ranker in fixed memory, with true error bounds.
+    """Evaluate a classifier, a ranker, a regressor or a language model in fixed memory, with true bounds.
 
     \b
     streameval evaluate predictions.csv --label clicked --score probability

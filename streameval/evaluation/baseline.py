@@ -36,6 +36,7 @@ _SETTINGS_THAT_MAY_DIFFER = {
     *("at_fpr", "at_top", "beta", "top_k", "k", "quantiles", "micro", "curves"),  # They only add keys.
 }
 _SAVE_AGAIN = "Save the baseline again with the options of this run."
+_TOPIC = "Against the baseline"
 
 
 class Baseline:
@@ -157,7 +158,7 @@ class Baseline:
         explanation = "The test is unpaired." + (
             " Intervals allow for the number of slices." if slices else ""
         )
-        table = Table("Against the baseline", header, rows, explanation, alignment="<<")
+        table = Table(_TOPIC, header, rows, explanation, alignment="<<")
         json = {"baseline": {"source": self.name, "metrics": dict(self.overall), "differences": records}}
         return Section(json, table, statements, self._notes(results, counterparts))
 
@@ -165,9 +166,11 @@ class Baseline:
         new, old = (format_estimate(value, high - low) for value in (after, before))
         claim = f"{printable(describe(key).title)} is {new}, against {old} in the baseline ({self.name})."
         if math.isnan(low):
-            return Statement(claim, detail="The difference has no interval.")
+            return Statement(claim, detail="The difference has no interval.", topic=_TOPIC)
         interval = interval_text((low, high), "+")
-        return Statement(claim, detail=f"The {interval_title(LEVEL)} of the difference is {interval}.")
+        return Statement(
+            claim, detail=f"The {interval_title(LEVEL)} of the difference is {interval}.", topic=_TOPIC
+        )
 
     def _notes(self, results: Results, counterparts: Mapping[SliceKey, SliceKey]) -> list[str]:
         """Return notes on slices that have vanished, and on a threshold that has moved."""

@@ -25,7 +25,7 @@ from streameval.slicing.timeline import timeline_of
 from streameval.statistics.comparison.closed_forms import has_closed_form
 from streameval.statistics.comparison.jackknife import testable_keys
 from streameval.statistics.findings.changes import CHANGE_ALPHA, changes
-from streameval.statistics.findings.finding import Findings, is_tested
+from streameval.statistics.findings.finding import is_tested
 from streameval.statistics.findings.variance import keys_to_test
 from streameval.statistics.findings.weak_slices import WEAK_SLICE_ALPHA, weak_slices
 
@@ -134,28 +134,33 @@ def gate_needs_jackknife(options: Options, spec: Spec, baseline: Baseline | None
 
 
 def add_findings(results: Results, options: Options, source: Accumulator | None = None) -> None:
-    """Look for changes since the reference, or else for weak slices, in `source` or `results.accumulator`.
+    """Look for weak slices in `source` or `results.accumulator`, and for changes since any reference.
 
     If a search that was asked for fails, the results say why, since they are still worth having.
     """
     results.findings_requested = asks_for_findings(options)
     if results.spec.models:
         return
-    try:
-        if options.reference is not None:
-            alpha = CHANGE_ALPHA if options.alpha is None else options.alpha
-            results.findings = changes(
-                results.accumulator, options.reference, options.key, None, alpha, options.min_effect
-            )
-            results.reference = _reference_period(results.accumulator, options.reference)
-        elif results.spec.has_slices:
-            alpha = WEAK_SLICE_ALPHA if options.alpha is None else options.alpha
-            results.findings = weak_slices(
+    if results.spec.has_slices:
+        alpha = WEAK_SLICE_ALPHA if options.alpha is None else options.alpha
+        try:
+            results.weak_slices = weak_slices(
                 source or results.accumulator, options.key, alpha, options.min_effect
             )
+        except Error as error:
+            if results.findings_requested and options.reference is None:
+                results.findings_error = message_of(error)
+    if options.reference is None:
+        results.findings = results.weak_slices
+        return
+    try:
+        alpha = CHANGE_ALPHA if options.alpha is None else options.alpha
+        results.findings = changes(
+            results.accumulator, options.reference, options.key, None, alpha, options.min_effect
+        )
+        results.reference = _reference_period(results.accumulator, options.reference)
     except Error as error:
-        if results.findings_requested:
-            results.findings_error = message_of(error)
+        results.findings_error = message_of(error)
 
 
 def conclude(results: Results, options: Options, baseline: Baseline | None = None) -> Results:
@@ -176,7 +181,7 @@ def conclude(results: Results, options: Options, baseline: Baseline | None = Non
         results.sections = [section, *results.sections]
     checks = check_all(requirements, results, sample, baseline)
     if options.fail_on_findings and results.findings_error is None:
-        checks.append(_no_findings_check(results.findings))
+        checks.append(_no_findings_check(results))
     results.checks = [*checks, *(check for section in results.sections for check in section.checks)]
     results.title = options.title
     return results
@@ -238,11 +243,13 @@ def _columns(options: Options) -> list[str]:
     return [*options.slice_columns, *map(",".join, pairs)]
 
 
-def _no_findings_check(findings: Findings | None) -> Check:
+def _no_findings_check(results: Results) -> Check:
     """Return the outcome of `--fail-on-findings`, which also fails if nothing could be tested."""
-    if findings is None or not is_tested(findings):
+    if (findings := results.findings) is None or not is_tested(findings):
         return Check(False, "there are too few rows to look for findings.")
     reason = "there is 1 finding." if len(findings) == 1 else f"there are {len(findings):,} findings."
+    if results.weak_slices and results.weak_slices is not findings:
+        reason += " With a reference, only changes count, and weak slices do not."
     return Check(not findings, reason)
 
 

@@ -156,6 +156,11 @@ class _DriftInputs(NamedTuple):
         all_classes = None if self.all_classes is None else selector(self.all_classes)
         return _DriftInputs(selector(self.reference), selector(self.current), labelled, all_classes)
 
+    def reference_report(self) -> Report:
+        """Return the report of the reference's rows that have labels, or else of its scores."""
+        report: Report = (self.labelled or self.reference).compute()
+        return report
+
     def report(self, level: float | None) -> Report:
         """Return the current rows' report, with their drift and any estimates at this confidence level."""
         drift = drift_report(self.labelled, self.reference, self.current, level, self.all_classes)
@@ -198,7 +203,7 @@ def _results_of(
     """Return the drift of all rows, of each slice from the same slice, and of each window from all rows."""
     spec, pooled = Spec.of(inputs.current), inputs.select(selection.pooled_over_time)
     whole = pooled.select(selection.all_rows)
-    reference_report = (whole.labelled or whole.reference).compute()
+    reference_report = whole.reference_report()
     reference = DriftReference(source, reference_report, whole.reference, leader)
     results = Results(inputs.current, whole.report(_LEVEL), drift=reference)
     if unlabelled := whole.reference.compute()["count"] - reference_report["count"]:
@@ -210,6 +215,8 @@ def _results_of(
         keys = [key for key, _ in selection.each_slice(pooled.current)]
         groups = [pooled.select(partial(selection.one_slice, key=key)) for key in keys]
         results.slices = dict(zip(keys, _reports(groups, class_count), strict=True))
+        before = (inputs.reference_report() for inputs in groups)
+        results.drift = reference._replace(slices=dict(zip(keys, before, strict=True)))
     if spec.has_windows:
         windows = [window for window in selection.each_window(inputs.current) if window[2].compute()["count"]]
         of_all_classes = () if inputs.all_classes is None else selection.each_window(inputs.all_classes)

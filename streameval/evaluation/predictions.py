@@ -81,6 +81,7 @@ def _evaluate(
     results = Results.of(
         accumulator, source=inputs.name, input_notes=notes, key=options.key, resampled=resampled
     )
+    results.scores_every_item = not options.labels and options.id is None
     if options.labels or (is_comparison and options.id is not None):
         _drop_slices_of_unmatched_rows(results)
     results.sections = decision_sections(accumulator, options, worst)

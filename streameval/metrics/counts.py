@@ -27,8 +27,9 @@ register_metrics(
 
 # These describe the join of predictions with their labels.
 register_metrics(
-    _total("joined", "Joined", "Predictions that met a label."),
-    _total("defaulted", "Defaulted", "Joined predictions that got the default label."),
+    _total("joined", "Joined", "Predictions that met a label or took the default label."),
+    _total("labelled", "Labelled", "Predictions that met a label."),
+    _total("defaulted", "Defaulted", "Predictions that met no label, and took the default one."),
     _count("pending", "Pending", "Predictions that wait for a label."),
     _count("early", "Early labels", "Labels that wait for a prediction."),
     _total("expired", "Expired", "Predictions that got no label in time."),

@@ -7,12 +7,17 @@ from streameval._formatting import format_number
 from streameval.inputs import times
 from streameval.monitoring.store.status import Status, status_as_json_dict, status_value_text
 from streameval.output.document import Statement, Table
+from streameval.output.drift_statements import (
+    drift_tone,
+    estimate_sentence,
+    has_rows_on_both_sides,
+    how_far_moved,
+    psi_text,
+)
 from streameval.output.results import Results, Section
-from streameval.output.statements import estimate_sentence, has_rows_on_both_sides, how_far_moved
 from streameval.output.tables import group_heading
 from streameval.registry.metrics import ESTIMATED, describe
 from streameval.report import Heading, Report, report_as_json
-from streameval.statistics.unlabelled.drift import LARGE_PSI
 
 _STATUS_TIMES = {
     "settled_until": "Settled until",
@@ -37,15 +42,16 @@ def drift_section(results: Results, drift: dict[datetime, Report], reference: Re
     if not has_rows_on_both_sides(newest):
         return Section({"drift": entries}, table)
     sentences = [f"The window from {times.moment_text(start)} does not have all its labels yet."]
-    if math.isnan(psi := newest["psi"]):
+    if math.isnan(newest["psi"]):
         sentences.append("There are too few rows to say whether its scores have moved.")
     else:
-        sentences.append(f"Its scores have {how_far_moved(newest)} from the reference (PSI {psi:.3f}).")
+        sentences.append(f"Its scores have {how_far_moved(newest)} from the reference: {psi_text(newest)}.")
     if estimate := estimate_sentence(newest, reference, "roc_auc"):
         sentences.append(estimate)
         if results.findings:
             sentences.append("That is from the scores alone, which need not show a finding.")
-    statement = Statement(" ".join(sentences), "bad" if psi >= LARGE_PSI else "plain")
+    tone = drift_tone(newest)  # Steady scores are no good news, since the labels may yet show a failure.
+    statement = Statement(" ".join(sentences), "plain" if tone == "good" else tone)
     return Section({"drift": entries}, table, [statement])
 
 

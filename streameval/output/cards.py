@@ -4,25 +4,29 @@ import math
 
 from streameval._formatting import format_estimate, interval_text, interval_title, short_number
 from streameval.output.document import Card
+from streameval.output.drift_statements import drift_tone
 from streameval.output.results import Results, all_findings
 from streameval.output.statements import leading_differences, leading_key, tone_of
+from streameval.output.tables import short_name
 from streameval.registry.metrics import ESTIMATED, card_keys, describe
 from streameval.report import Report, first_report
-from streameval.statistics.comparison.differences import Comparison, Difference, differences_of
+from streameval.statistics.comparison.differences import Difference
 
 _MAX_KEYS = 5
 
 
 def cards_of(results: Results) -> list[Card]:
-    """Return a card for each of the leading metrics, or in a comparison for each challenger on those."""
+    """Return a card for each of the leading metrics, or in a comparison for each of several challengers."""
     if results.spec.models:
+        differences = leading_differences(results)
+        if len(differences) > 1:
+            return [_difference_card(results, each)._replace(title=each.model) for each in differences]
         baseline = first_report(results.overall)
-        keys = [difference.key for difference in leading_differences(results)]
-        keys += [key for key in card_keys(baseline) if key in baseline.intervals]
+        keys = [difference.key for difference in differences]
+        keys += [key for key in card_keys(baseline) if key in baseline.intervals and key != "prevalence"]
         return [
-            _difference_card(results.overall, difference)
-            for key in list(dict.fromkeys(keys))[:_MAX_KEYS]
-            for difference in differences_of(results.overall, key)
+            _difference_card(results, results.overall.difference(key))
+            for key in [*dict.fromkeys(keys)][:_MAX_KEYS]
         ]
     if results.drift is not None:
         reference = results.drift.report
@@ -50,20 +54,29 @@ def _metric_card(results: Results, key: str) -> Card:
     return Card(metric.title, value, lines, metric.meaning, "bad" if has_finding else "plain")
 
 
-def _difference_card(comparison: Comparison, difference: Difference) -> Card:
+def _difference_card(results: Results, difference: Difference) -> Card:
     metric, ends = describe(difference.key), (difference.low, difference.high)
-    lines = [f"{interval_title(difference.level)}: {interval_text(ends, '+')}"]
+    lines = (
+        []
+        if not difference.low < difference.high
+        else [f"{interval_title(difference.level)}: {interval_text(ends, '+')}"]
+    )
+    has_several = len(results.spec.models) > 2  # Each card then has its challenger's name as the title.
     for model in (difference.model, difference.baseline):
-        lines.append(f"{model}: {short_number(comparison[model][difference.key], places=4)}")
+        name = metric.title if has_several and model == difference.model else short_name(results, model)
+        lines.append(f"{name}: {short_number(results.overall[model].get(difference.key), places=4)}")
     value = f"{format_estimate(difference.value, difference.high - difference.low, '+')} {difference.verdict}"
-    return Card(metric.title, value, lines, metric.meaning, tone_of(difference))
+    if math.isnan(difference.value) or difference.low == difference.high == 0:
+        value = "undefined" if math.isnan(difference.value) else "No difference"
+    return Card(metric.title, value, lines, "" if has_several else metric.meaning, tone_of(difference))
 
 
 def _drift_card(drift: Report, reference: Report, key: str) -> Card:
     before, lines = reference.get(key.removeprefix(ESTIMATED), math.nan), _interval_lines(drift, key)
     if math.isfinite(change := drift[key] - before):
         lines.append(f"{change:+z.3f} from the reference's {short_number(before)}")
-    return Card(describe(key).title, short_number(drift[key]), lines, describe(key).meaning)
+    tone = drift_tone(drift) if key == "psi" else "plain"
+    return Card(describe(key).title, short_number(drift[key]), lines, describe(key).meaning, tone)
 
 
 def _interval_lines(report: Report, key: str) -> list[str]:

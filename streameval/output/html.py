@@ -3,17 +3,18 @@
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from streameval._extras import needs_extra
-from streameval._formatting import Cell, short_number
-from streameval._sentences import Mention, Undefined, reworded
-from streameval._text import join_with_and, printable
+from streameval._formatting import Cell, short_number, strict_json
+from streameval._sentences import reworded
+from streameval._text import printable
 from streameval._version import __version__
 from streameval.output.document import Document, Table
+from streameval.output.plain_words import with_titles
 from streameval.output.vega.chart import Chart
 from streameval.output.vega.svg import to_svg
-from streameval.registry.metrics import describe
 from streameval.report import Heading
 
 with needs_extra("html"):
@@ -26,17 +27,27 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
-    cache_size=0,  # A cached template would keep the wording of the first page.
 )
 _TEMPLATES.globals["visible_rows"] = 10  # A longer table shows the others on request.
 _LONG_TEXT = 24  # A cell with more characters than this wraps.
 _LEADING_NUMBER = re.compile(r"(?:< |\[)?([-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)(?:$| to |, )")
 
 
+class _Page(NamedTuple):
+    """How one page is written. The templates are compiled once, so their filters look this up."""
+
+    wording: Callable[[str], str]
+    in_browser: bool
+
+
+_PAGE = ContextVar[_Page]("page")
+
+
 class _Image(NamedTuple):
-    """A chart that has been drawn, ready to embed in the page."""
+    """A chart that is ready to embed in the page, either as SVG or as JSON for a script to draw."""
 
     svg: Markup
+    specification: str
     title: str
     caption: str
 
@@ -50,38 +61,43 @@ class _PageCell(NamedTuple):
 
 
 def to_html(
-    document: Document, wording: Callable[[str], str], template: str = "page.html", **values: object
+    document: Document,
+    wording: Callable[[str], str],
+    template: str = "page.html",
+    *,
+    in_browser: bool = False,
+    **values: object,
 ) -> str:
     """Return the page, with the settings that its notes mention as `wording` names them.
 
-    `values` go to the template, which needs at least `tab`, the title of the browser's tab.
+    `values` go to the template, which needs at least `tab`, the title of the browser's tab. With
+    `in_browser`, each chart is left as a specification, which the template's own script must draw.
     """
-
-    def finalize(value: object) -> object:
-        if not isinstance(value, str) or isinstance(value, Markup):
-            return value
-        return printable(wording(reworded(value, _with_titles)))
-
-    templates = _TEMPLATES.overlay(finalize=finalize)
-    templates.filters = {**templates.filters, "draw": _draw, "cells": _page_cells}
-    return templates.get_template(template).render(document=document, version=__version__, **values)
+    token = _PAGE.set(_Page(wording, in_browser))
+    try:
+        return _TEMPLATES.get_template(template).render(document=document, version=__version__, **values)
+    finally:
+        _PAGE.reset(token)
 
 
-def _with_titles(mention: Mention) -> str | Mention:
-    """Name the undefined metrics of a note by their titles, in place of their keys."""
-    if not isinstance(mention, Undefined):
-        return mention
-    titles = [describe(key).title for key in mention.keys]
-    return f"{join_with_and(titles)} {'is' if len(titles) == 1 else 'are'} undefined"
+@jinja2.pass_context  # Otherwise Jinja calls it on constants once, when it compiles a template.
+def _finalize(_: jinja2.runtime.Context, value: object) -> object:
+    """Reword each text that a template writes."""
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return value
+    return printable(_PAGE.get().wording(reworded(value, with_titles)))
 
 
 def _page_cells(row: Sequence[Cell], table: Table) -> Iterator[_PageCell]:
     for column, cell in enumerate(row):
         text, styles = _cell_text(cell), []
+        is_text = table.alignment[column : column + 1] == "<"
         if column in table.prose_columns:
             styles.append("prose")
-        elif table.alignment[column : column + 1] == "<":
+        elif is_text:
             styles.append("text")
+        elif text == "nan":
+            text = "undefined"
         number = None if styles else _number_in(cell)
         if len(text) > _LONG_TEXT and number is None:
             styles.append("long")
@@ -106,4 +122,10 @@ def _draw(chart: Chart | None) -> _Image | None:
     """Draw a chart as SVG, or return None if there is none or it does not suit the model."""
     if chart is None or (specification := chart.build()) is None:
         return None
-    return _Image(Markup(to_svg(specification)), chart.title, chart.caption)
+    if _PAGE.get().in_browser:
+        return _Image(Markup(), strict_json(specification), chart.title, chart.caption)
+    return _Image(Markup(to_svg(specification)), "", chart.title, chart.caption)
+
+
+_TEMPLATES.finalize = _finalize
+_TEMPLATES.filters.update(draw=_draw, cells=_page_cells)

@@ -22,6 +22,8 @@ def as_json(results: Results) -> dict[str, Any]:
     if results.findings is not None:
         output["findings"] = [json_ready_finding(finding) for finding in results.findings]
         output["findings_notes"] = results.findings.notes
+    if results.weak_slices is not None and results.weak_slices is not results.findings:
+        output["weak_slices"] = [json_ready_finding(finding) for finding in results.weak_slices]
     if results.drift is not None and results.drift.leading_class is not None:
         output["class"] = results.drift.leading_class
     if results.spec.models:

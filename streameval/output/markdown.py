@@ -7,7 +7,7 @@ from streameval._formatting import Cell, format_number
 from streameval._text import printable
 from streameval.output.document import Document, Table
 
-_MAX_ROWS = 100  # GitHub refuses a comment of over 65,536 characters.
+MAX_ROWS = 100  # GitHub refuses a comment of over 65,536 characters.
 # A site turns a word with one of these into a link, a mention, an emoji or a formula, whatever is escaped.
 _LINKED = re.compile(r"[@$]|[#!]\d|://|www\.|:[\w+-]+:|\bGH-\d", re.IGNORECASE)
 _WORD = re.compile(r"([^\s|`\\]+)")  # The others would end a code span, or a cell inside one.
@@ -46,12 +46,12 @@ def _paragraph(text: str) -> str:
 
 
 def _bullets(lines: Sequence[str]) -> str:
-    shown = [*lines[:_MAX_ROWS], _omitted(lines, "lines")]
+    shown = [*lines[:MAX_ROWS], _omitted(lines, "lines")]
     return "\n".join(f"- {_paragraph(line)}" for line in shown if line)
 
 
 def _omitted(entries: Sequence[object], noun: str) -> str:
-    return f"These are the first {_MAX_ROWS} of {len(entries):,} {noun}." if len(entries) > _MAX_ROWS else ""
+    return f"These are the first {MAX_ROWS} of {len(entries):,} {noun}." if len(entries) > MAX_ROWS else ""
 
 
 def _table(table: Table) -> str:
@@ -60,7 +60,7 @@ def _table(table: Table) -> str:
     header = table.header or [""] * len(table.rows[0])
     sides = table.alignment.ljust(len(header), ">")[: len(header)]
     rule = "".join("|---" if side == "<" else "|--:" for side in sides) + "|"
-    return "\n".join([_row(header), rule, *map(_row, table.rows[:_MAX_ROWS])])
+    return "\n".join([_row(header), rule, *map(_row, table.rows[:MAX_ROWS])])
 
 
 def _row(cells: Sequence[Cell]) -> str:

@@ -5,13 +5,13 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from streameval._extras import needs_extra
 from streameval._formatting import strict_json
-from streameval._text import pluralize, printable, show
+from streameval._text import printable, show
 from streameval._types import Label
 from streameval.core.accumulator import Accumulator
 from streameval.core.spec import Spec
@@ -19,7 +19,7 @@ from streameval.errors import InputError
 from streameval.inputs.slices import SliceKey
 from streameval.inputs.times import parse_zone
 from streameval.output.document import Statement, Table
-from streameval.report import Report, Result, first_report, metric_header
+from streameval.report import Report, Result, first_report
 from streameval.saving.atomic_write import atomic_write
 from streameval.slicing import selection
 from streameval.slicing.selection import Window
@@ -84,6 +84,7 @@ class DriftReference(NamedTuple):
     report: Report  # Of the reference's rows that have labels, or else of its scores.
     scores: Accumulator  # All of the reference's scores.
     leading_class: str | None = None  # Of many classes, the one that moved most. The figures are about it.
+    slices: Mapping[SliceKey, Report] = {}  # Like `report`, for the reference's rows in each slice.
 
 
 class MonitorSpan(NamedTuple):
@@ -105,6 +106,7 @@ class Results:
         slices: The result of each `(column, value)`, or None without `by`.
         windows: The `start`, `end` and `result` of each window that holds rows, or None without `time`.
         findings: The weak slices, or with `reference` the changes. It is None if neither was looked for.
+        weak_slices: With `by`, the slices that do worse than the others, also when `findings` are changes.
         checks: Whether each `requirement` `passed`, with its `value` and the `reason`.
     """
 
@@ -115,6 +117,7 @@ class Results:
     windows: Sequence[Window] | None = None
     findings: Findings | None = None
     checks: Sequence[Check] = ()
+    weak_slices: Findings | None = None
 
     # The other fields are for the output alone.
     title: str | None = None
@@ -128,6 +131,7 @@ class Results:
     drift: DriftReference | None = None
     monitor: MonitorSpan | None = None
     resampled: Accumulator | None = None  # The same rows in a `Resampled`, for the intervals on a page.
+    scores_every_item: bool = False  # Whether a ranker's lists are known to lack no relevant item.
     wording: Callable[[str], str] = str  # Rewrites a note's settings, as flags or as keywords.
 
     def __post_init__(self) -> None:
@@ -200,25 +204,10 @@ class Results:
 
     def to_markdown(self, path: str | os.PathLike[str] | None = None) -> str | None:
         """Write the verdict and the tables as Markdown to `path`, or without one return them."""
-        from streameval.output.compose import to_document
+        from streameval.output.compose import markdown_document
         from streameval.output.markdown import to_markdown
 
-        document = to_document(self, for_page=False)
-        checks = sorted(self.checks, key=lambda check: check.passed)  # Failures come first.
-        title = document.title
-        if checks:
-            failures = sum(not check.passed for check in checks)
-            outcome = f"failed {failures:,} of" if failures else "passed"
-            title += f": {outcome} {pluralize(len(checks), 'check')}"
-        statements = [*(Statement(check.line(self.wording)) for check in checks), *document.statements]
-        # A terminal shows the table of all rows without a header, and Markdown has no such table.
-        tables = [
-            table if table.header else table._replace(header=metric_header(first_report(self.overall)))
-            for table in document.tables
-        ]
-        scope = [f"Source: {self.source}."]
-        document = replace(document, title=title, scope=scope, statements=statements, tables=tables)
-        return _written_or_returned(to_markdown(document, self.wording), path)
+        return _written_or_returned(to_markdown(markdown_document(self), self.wording), path)
 
     def __repr__(self) -> str:
         from streameval.output.compose import to_document
@@ -260,8 +249,11 @@ def windows_with_slices(results: Results) -> Sequence[Window]:
 
 
 def all_findings(results: Results) -> list[Finding]:
-    """Return the findings, each followed by the related ones that are reported under it."""
-    return [finding for main in results.findings or () for finding in (main, *main.related)]
+    """Return the changes and the weak slices, each followed by the related ones under it."""
+    leaders = [*(results.findings or ())]
+    if results.weak_slices is not results.findings:
+        leaders += results.weak_slices or ()
+    return [finding for main in leaders for finding in (main, *main.related)]
 
 
 def _frame_rows(results: Results) -> Iterator[tuple[object, ...]]:

@@ -1,80 +1,105 @@
-"""The conclusions that a document opens with: findings, verdicts on models, or how far the scores moved."""
+"""The conclusions that a document opens with, in the order in which a reader needs them."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from streameval._flags import about_options
-from streameval._formatting import format_estimate, interval_text, interval_title, short_number
-from streameval._text import show
+from streameval._formatting import short_number
 from streameval.inputs.slices import SliceKey
 from streameval.output.document import Statement, Tone
-from streameval.output.results import DriftReference, Results, named_groups, overall_notes
+from streameval.output.drift_statements import drift_statements
+from streameval.output.plain_words import check_in_words, plain_wording
+from streameval.output.results import Results, named_groups, overall_notes
 from streameval.output.vega.chart import Chart
-from streameval.registry.metrics import ESTIMATED, describe, main_key
-from streameval.report import Report, first_report
+from streameval.output.verdicts import model_verdicts
+from streameval.registry.metrics import main_key
+from streameval.report import first_report
 from streameval.statistics.comparison.differences import Difference, differences_of, uneven_skips
 from streameval.statistics.comparison.sliced import worse_group_sentences
-from streameval.statistics.findings.finding import (
-    Finding,
-    Findings,
-    join_slice_titles,
-    lines_of,
-    sentences_of,
-    slice_count_notes,
-)
-from streameval.statistics.unlabelled.drift import LARGE_PSI, MODERATE_PSI, effective_rows
+from streameval.statistics.findings.finding import Finding, Findings, is_tested, lines_of, sentences_of
 from streameval.statistics.unlabelled.estimate import ESTIMATE_CAVEAT
 
 SliceLink: TypeAlias = Callable[[SliceKey], str]  # Gives the URL of a slice's own page.
 # The statements at the top of a document, and the caveats that qualify them.
 _Opening: TypeAlias = tuple[list[Statement], Sequence[str]]
 
+_CHANGES, _WEAK_SLICES = "Changes since the reference", "Weak slices"
 _MAX_FINDINGS_WITH_CHARTS = 10
-_CHI_SQUARED_99 = 21.67  # The 99th percentile with 9 degrees of freedom, which PSI's 10 bins have.
-_NO_SEARCH = about_options(
-    "No changes or weak slices were looked for. That takes --reference, or --by with --key."
-)
+_MAX_OPEN_FINDINGS, _MAX_OPEN_LINES = 2, 4  # A page folds the others of a topic away.
+_NO_SEARCH_IN_TIME = about_options("Changes over time were not looked for. That takes --reference.")
+_NO_SEARCH_IN_SLICES = about_options("Weak slices were not looked for. That takes --by with --key.")
 _EMPTY_SPAN = "No row with a label is in this span."
 _UNCLEAR = '"Unclear" does not mean equal. The true difference may lie anywhere in its interval.'
 
 
 def text_opening(results: Results) -> _Opening:
-    """Return the opening of the text, which is silent on a search that nobody asked for and found nothing."""
-    if results.spec.models:
-        return _verdicts(results), []
+    """Return the opening of the text. It is silent on good news that nobody asked for."""
     if results.drift is not None:
-        return _drift(results, results.drift), []
-    statements, caveats = [], []
+        return drift_statements(results, results.drift), []
     if is_empty_span(results):
-        statements.append(Statement(_EMPTY_SPAN))
+        statements = [Statement(_EMPTY_SPAN)]
+    else:
+        statements = [verdict for verdict in model_verdicts(results) if verdict.tone == "bad"]
+    if results.spec.models:
+        differences = [Statement(str(difference)) for difference in leading_differences(results)]
+        return [*statements, *_uneven_skips(results), *differences, *_worse_groups(results)], []
+    caveats = []
     if results.findings is not None and (results.findings or results.findings_requested):
         statements += map(Statement, lines_of(results.findings))
         caveats = results.findings.notes
+    if results.weak_slices and results.weak_slices is not results.findings:
+        statements += [Statement(f"Over the whole period, {finding}") for finding in results.weak_slices]
     statements += [statement for section in results.sections for statement in section.statements]
     return statements, caveats
 
 
 def page_opening(results: Results, chart_of: Callable[[Finding], Chart], link: SliceLink | None) -> _Opening:
-    """Return the opening of a page, which always says something, and shows each finding in a chart."""
-    if results.spec.models:
-        is_unclear = any(difference.verdict == "unclear" for difference in leading_differences(results))
-        return _verdicts(results), [_UNCLEAR] if is_unclear else []
+    """Return the opening of a page. A model that fails against chance comes first, and then any checks."""
+    checks = _check_statements(results)
     if results.drift is not None:
         has_estimate = ESTIMATE_CAVEAT in overall_notes(results)
-        return _drift(results, results.drift), [ESTIMATE_CAVEAT] if has_estimate else []
+        return [*checks, *drift_statements(results, results.drift)], [ESTIMATE_CAVEAT] if has_estimate else []
     of_sections = [statement for section in results.sections for statement in section.statements]
+    alarms = [statement for statement in of_sections if statement.tone == "bad"]
+    others = [statement for statement in of_sections if statement.tone != "bad"]
     if results.monitor is not None and is_empty_span(results):
         pending = results.monitor.pending
         hint = f"Predictions that wait for one: {pending:,}." if pending else "Pick other dates."
-        return [Statement(f"{_EMPTY_SPAN} {hint}"), *of_sections], []
-    if results.findings is not None:
-        return [*_finding_statements(results.findings, chart_of, link), *of_sections], results.findings.notes
-    caveat: str = _NO_SEARCH
-    if results.findings_error is not None:
-        reason = results.wording(results.findings_error).replace("\n", " ")
-        caveat = f"There was no search for findings. {reason}"
-    return [*_leading_value(results), *of_sections], [caveat]
+        return [*checks, *alarms, Statement(f"{_EMPTY_SPAN} {hint}", "warning"), *others], []
+    verdicts = model_verdicts(results)
+    failures = [verdict for verdict in verdicts if verdict.tone == "bad"]
+    if results.spec.models:
+        is_unclear = any(
+            each.verdict == "unclear" and each.low < each.high for each in leading_differences(results)
+        )
+        differences = [_difference_statement(results, each) for each in leading_differences(results)]
+        opening = [*failures, *checks, *_uneven_skips(results), *differences, *_worse_groups(results)]
+        return opening, [_UNCLEAR] if is_unclear else []
+    changes, weak_slices = _searches(results, chart_of, link)
+    if any(verdict.tone in ("bad", "warning") for verdict in verdicts):
+        opening = [*verdicts, *checks, *alarms, *changes]
+    else:
+        opening = [*checks, *alarms, *changes, *verdicts]
+    return [*opening, *weak_slices, *others], list(_searches_not_made(results))
+
+
+def finding_statements(
+    findings: Findings, chart_of: Callable[[Finding], Chart], link: SliceLink | None, topic: str = ""
+) -> list[Statement]:
+    """Return the strongest findings with the others folded under them, or else what was tested."""
+    statements = []
+    for rank, finding in enumerate(findings):
+        claim, *details = sentences_of(finding)
+        chart = chart_of(finding) if rank < _MAX_FINDINGS_WITH_CHARTS else None
+        url = link((finding.column, finding.value)) if link and finding.column else None
+        statements.append(Statement(claim, "bad", " ".join(filter(None, details)), chart, url, topic))
+    if not findings:
+        statements = [
+            Statement(lines_of(findings)[0], "plain" if is_tested(findings) else "warning", topic=topic)
+        ]
+    *first, last = _folded(statements, _MAX_OPEN_FINDINGS)
+    return [*first, last._replace(notes=findings.notes)]
 
 
 def is_empty_span(results: Results) -> bool:
@@ -98,97 +123,81 @@ def tone_of(difference: Difference) -> Tone:
     return tones.get(difference.verdict, "plain")
 
 
-def _finding_statements(
-    findings: Findings, chart_of: Callable[[Finding], Chart], link: SliceLink | None
-) -> Iterator[Statement]:
-    if not findings:
-        yield Statement(lines_of(findings)[0])
-    for rank, finding in enumerate(findings):
-        claim, *details = sentences_of(finding)
-        yield Statement(
-            claim,
-            "bad",
-            detail=" ".join(filter(None, details)),
-            chart=chart_of(finding)
-            if rank < _MAX_FINDINGS_WITH_CHARTS and finding.kind == "performance"
-            else None,
-            link=link((finding.column, finding.value)) if link and finding.column else None,
-        )
+def _folded(statements: list[Statement], most: int) -> list[Statement]:
+    """Keep the first `most` statements open, and fold the others under the last of those."""
+    if len(statements) <= most:
+        return statements
+    return [*statements[: most - 1], statements[most - 1]._replace(more=statements[most:])]
 
 
-def _leading_value(results: Results) -> Iterator[Statement]:
-    """Yield a statement of the leading metric's value and any interval, if there is such a metric."""
-    if (key := leading_key(results)) is not None:
-        low, high = results.overall.intervals.get(key, (math.nan, math.nan))
-        interval = f" ({interval_title(0.95)} {interval_text((low, high))})" if low < high else ""
-        yield Statement(f"{describe(key).title} is {short_number(results.overall[key])}{interval}.")
+def _searches(
+    results: Results, chart_of: Callable[[Finding], Chart], link: SliceLink | None
+) -> tuple[list[Statement], list[Statement]]:
+    """Return the statements on changes since the reference, and those on weak slices."""
+    changes, weak_slices = results.findings, results.weak_slices
+    if results.reference is None and not any(finding.start for finding in changes or ()):
+        changes, weak_slices = None, changes if weak_slices is None else weak_slices
+    of_changes = []
+    if results.findings_error is not None:
+        reason = plain_wording(results)(results.wording(results.findings_error).replace("\n", " "))
+        of_changes = [Statement("The search for findings could not be made.", "warning", reason)]
+    elif changes is not None:
+        of_changes = finding_statements(changes, chart_of, link, _CHANGES)
+    return of_changes, [] if weak_slices is None else finding_statements(
+        weak_slices, chart_of, link, _WEAK_SLICES
+    )
 
 
-def _verdicts(results: Results) -> list[Statement]:
-    """Return the verdict on each challenger, and then the slices or windows in which it is worse."""
-    statements = [Statement(line, "bad") for line in uneven_skips(results.overall)]
-    for difference in leading_differences(results):
-        statements.append(Statement(str(difference), tone_of(difference)))
-    for kind, named in named_groups(results).items():
-        lines = worse_group_sentences(results.overall, kind, named, results.key)
-        statements += [Statement(line, "bad") for line in lines]
-    return statements
+def _searches_not_made(results: Results) -> Iterator[str]:
+    """Yield a caveat if there are windows or slices that were not searched, since silence may reassure."""
+    if results.findings_error is not None:
+        return
+    if results.reference is None and len(results.windows or ()) > 1:
+        yield _NO_SEARCH_IN_TIME
+    if results.findings is None and results.slices and results.spec.has_slices:
+        yield _NO_SEARCH_IN_SLICES
 
 
-def _drift(results: Results, reference: DriftReference) -> list[Statement]:
-    """Return how far the scores moved, in all rows and in each group, with the worse news first."""
-    overall: Report = results.overall
-    if not has_rows_on_both_sides(overall):
-        return [Statement("There is nothing to compare, since one side has no rows.")]
-    psi = overall["psi"]
-    tone: Tone = "bad" if psi >= LARGE_PSI else "plain"
-    verdict = Statement("There are too few rows to say whether the scores have moved.")
-    if not math.isnan(psi):
-        scale = f"under {MODERATE_PSI} is usually read as stable, and over {LARGE_PSI} as a large shift"
-        claim = f"On the whole, the scores have {how_far_moved(overall)} from the reference"
-        verdict = Statement(f"{claim}: PSI is {psi:.3f} ({scale}).", tone)
-    alarms = [Statement(line, "bad") for line in _drift_alarms(results)]
-    statements = [verdict, *alarms] if tone == "bad" else [*alarms, verdict]
-    if reference.leading_class is not None:
-        claim = f"The class {show(reference.leading_class)} moved most."
-        statements.insert(0, Statement(f"{claim} The figures of drift are of its scores.", tone))
-    if estimate := estimate_sentence(overall, reference.report, main_key(reference.report)):
-        statements.append(Statement(estimate))
-    return statements
+def _check_statements(results: Results) -> list[Statement]:
+    """Return the outcome of all the checks together, and then of each, with the failures first."""
+    failed, passed = (
+        [
+            Statement(check_in_words(check, results.wording), tone, topic="Checks")
+            for check in results.checks
+            if check.passed == (tone == "good")
+        ]
+        for tone in ("bad", "good")
+    )
+    lines = [*_folded(failed, _MAX_OPEN_LINES), *_folded(passed, 1 if failed else _MAX_OPEN_LINES)]
+    if (count := len(results.checks)) < 2:
+        return lines
+    summary = f"{len(failed):,} of {count:,} checks failed." if failed else f"All {count:,} checks passed."
+    return [Statement(summary, "bad" if failed else "good", topic="Checks"), *lines]
 
 
-def _drift_alarms(results: Results) -> Iterator[str]:
-    """Yield sentences on the groups whose scores have moved a lot, and on slices that are new."""
-    for kind, named in named_groups(results).items():
-        if shifts := {name: report["psi"] for name, report in named if report["psi"] >= LARGE_PSI}:
-            names = join_slice_titles(sorted(shifts, key=shifts.__getitem__, reverse=True))
-            where = f"{len(shifts):,} of {len(named):,} {'classes' if kind == 'class' else f'{kind}s'}"
-            yield f"The scores have moved a lot (PSI over {LARGE_PSI}) in {where}: {names}."
-    new = [key for key, report in (results.slices or {}).items() if not report["reference_rows"]]
-    yield from slice_count_notes(new, "had no rows in the reference")
+def _difference_statement(results: Results, difference: Difference) -> Statement:
+    """Return a challenger's verdict, with its figures set apart from the claim."""
+    claim, is_split, figures = str(difference).rpartition(": the difference is ")
+    if not is_split:
+        return Statement(figures, topic="Verdict")
+    if math.isnan(difference.value):
+        return Statement(f"{claim}.", "warning", "It is undefined for one or both.", topic="Verdict")
+    after, before = (
+        short_number(results.overall[model].get(difference.key), places=4)
+        for model in (difference.model, difference.baseline)
+    )
+    detail = f"It has {after} against {before}, so the difference is {figures}"
+    return Statement(f"{claim}.", tone_of(difference), detail, topic="Verdict")
 
 
-def has_rows_on_both_sides(drift: Report) -> bool:
-    """Return whether a report of drift has both current rows and reference rows."""
-    return bool(drift["count"] and drift["reference_rows"])
+def _uneven_skips(results: Results) -> list[Statement]:
+    return [Statement(line, "bad") for line in uneven_skips(results.overall)]
 
 
-def how_far_moved(drift: Report) -> str:
-    """Return a few words on how far the scores have moved, for a report of drift whose PSI is not nan."""
-    psi = drift["psi"]
-    if psi >= LARGE_PSI:
-        return "moved a lot"
-    if psi < MODERATE_PSI:
-        return "hardly moved"
-    could_be_chance = psi * effective_rows(drift["count"], drift["reference_rows"]) < _CHI_SQUARED_99
-    return "not clearly moved" if could_be_chance else "moved a little"
-
-
-def estimate_sentence(drift: Report, reference: Report, key: str) -> str:
-    """Return a sentence on the value of `key` that a report of drift estimates, or "" if it has none."""
-    if math.isnan(estimate := drift.get(ESTIMATED + key, math.nan)):
-        return ""
-    ends = drift.intervals.get(ESTIMATED + key)
-    interval = f" ({interval_title(0.95)} {interval_text(ends)})" if ends else ""
-    value, before = format_estimate(estimate, width=1), format_estimate(reference.get(key, math.nan), width=1)
-    return f"{describe(key).title} is estimated at {value}{interval}, against {before} in the reference."
+def _worse_groups(results: Results) -> list[Statement]:
+    """Return the slices and the windows in which a challenger is worse, though it is not on all rows."""
+    return [
+        Statement(line, "bad")
+        for kind, named in named_groups(results).items()
+        for line in worse_group_sentences(results.overall, kind, named, results.key)
+    ]

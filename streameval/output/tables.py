@@ -4,27 +4,37 @@ import math
 from collections.abc import Sequence
 
 from streameval._flags import flag_or_keyword
-from streameval._text import join_with_and
+from streameval._formatting import Cell, interval_text, interval_title
+from streameval._text import join_with_and, printable
+from streameval.chart_data.confusion import confused_pairs
+from streameval.errors import InputError
 from streameval.output.document import Table
+from streameval.output.drift_statements import drift_tone
+from streameval.output.plain_words import plain_wording
 from streameval.output.results import NamedResults, Results, all_findings, named_groups, overall_notes
-from streameval.output.statements import SliceLink, is_empty_span
-from streameval.registry.metrics import class_key, describe
-from streameval.report import Heading, Report, metric_header, metric_rows, side_by_side
-from streameval.statistics.comparison.differences import comparison_table
+from streameval.output.statements import SliceLink, is_empty_span, leading_differences, leading_key
+from streameval.registry.metrics import ESTIMATED, class_key, describe, main_key
+from streameval.report import Heading, Report, as_count, metric_header, metric_rows, side_by_side
+from streameval.statistics.comparison.differences import comparison_table, differences_of
 from streameval.statistics.comparison.sliced import Q_VALUE_NOTE, all_notes, group_table
 
 _MAX_CLASSES_IN_TEXT = 30
-_MAX_NOTES = 10
+_MAX_NOTES, _MAX_PAIRS = 5, 100
+_MAX_NAME = 24  # In a heading or a card, a longer name of a model gives way to its role.
 _BINNED_NOTE = "Close scores were grouped to save memory. The exact value lies within the bounds."
 
 
-def for_text(results: Results) -> list[Table]:
-    """Return the tables for a terminal, where a long list of classes is cut to the weakest."""
+def for_text(results: Results, *, most_rows: float = math.inf) -> list[Table]:
+    """Return the tables for a terminal, where a long list of classes is cut to the weakest.
+
+    A table of more than `most_rows` slices or windows is sorted as on a page, so that its end can be cut off.
+    """
     of_sections = [section.table for section in results.sections if section.table]
     if is_empty_span(results):
         return of_sections
     if results.spec.models:
-        tables = [_differences_table(results)]
+        header, *rows = comparison_table(results.overall)
+        tables = [Table("All metrics", header, rows)]
     else:
         header = metric_header(results.overall) if results.overall.intervals else []
         tables = [Table("All metrics", header, metric_rows(results.overall), alignment="<><<")]
@@ -32,29 +42,71 @@ def for_text(results: Results) -> list[Table]:
         if kind == "class" and len(named) > _MAX_CLASSES_IN_TEXT and results.drift is None:
             tables.append(_weakest_classes(results, named))
         else:
-            tables.append(_groups(results, kind, named))
+            table = _groups(results, kind, named)
+            tables.append(_sorted(results, kind, named, table) if len(table.rows) > most_rows else table)
     return tables + of_sections
 
 
 def for_page(results: Results, link: SliceLink | None) -> list[Table]:
-    """Return the tables for a page, which explain each metric and have the notes on every group."""
+    """Return the tables for a page. Those that say where the model fails come before that of all metrics."""
     of_sections = [table for section in results.sections if (table := section.page_table or section.table)]
     if is_empty_span(results):
         return of_sections
-    overall = (
-        _differences_table(results) if results.spec.models else _explained("All metrics", results.overall)
-    )
-    of_groups = []
-    for kind, named in named_groups(results).items():
-        notes = [Q_VALUE_NOTE] if results.spec.models else []
-        notes += _notes_on_groups(named, already_said=overall_notes(results))
-        table = _groups(results, kind, named, extra_key=results.key)._replace(notes=notes)
-        of_groups.append(_with_slice_marks(results, table, link) if kind == "slice" else table)
-    if results.drift is not None:
-        return [overall, *of_groups, _explained("The reference", results.drift.report)]
+    of_groups = [group_table_for_page(results, kind, link) for kind in named_groups(results)]
     if results.monitor is not None:  # Someone who watches a model wants the latest news first.
-        return [*of_sections, *reversed(of_groups), overall]
-    return [overall, *of_groups, *of_sections]
+        of_groups.reverse()
+    tables = [*of_sections, *confused_pairs_tables(results), *of_groups, overall_table_for_page(results)]
+    return tables if results.drift is None else [*tables, _explained("The reference", results.drift.report)]
+
+
+def overall_table_for_page(results: Results) -> Table:
+    """Return the table of every metric of all rows, or in a comparison that of every difference."""
+    if not results.spec.models:
+        return _explained("All metrics", results.overall)
+    header, *rows = comparison_table(results.overall)
+    return Table(
+        "All metrics",
+        _comparison_header(results, header, first_value=1),
+        [[Heading.of_metric(key), *rest] for key, *rest in rows],
+        alignment="<<" if len(results.spec.models) > 2 else "<",
+    )
+
+
+def group_table_for_page(results: Results, kind: str, link: SliceLink | None = None) -> Table:
+    """Return a row for each "class", "slice" or "window": the worst first, or of windows the newest."""
+    named = named_groups(results)[kind]
+    table = _groups(results, kind, named, extra_key=results.key)
+    notes = _notes_on_groups(results, named)
+    if results.spec.models:
+        header = _comparison_header(results, table.header, first_value=2)
+        header[1], header[-5] = Heading.of_metric(str(table.header[1])), "Difference"
+        metric = describe(leading_differences(results)[0].key).title
+        alignment = "<><" if len(results.spec.models) > 2 else "<"
+        table = table._replace(header=header, alignment=alignment, explanation=f"The values are of {metric}.")
+        notes.insert(0, Q_VALUE_NOTE)
+    elif results.drift is not None:
+        table = _with_drift_columns(results, kind, named, table)
+    elif kind == "slice" and link is not None:
+        table = table._replace(row_links=[*map(link, results.slices or ())])
+    return _sorted(results, kind, named, table._replace(notes=notes))
+
+
+def confused_pairs_tables(results: Results) -> list[Table]:
+    """Return the table of the commonest mistakes, if the model has more than two classes and made any."""
+    if len(results.classes) < 3 or results.drift is not None:
+        return []
+    try:
+        pairs = confused_pairs(results.accumulator, _MAX_PAIRS + 1)
+    except InputError:  # The model has no confusion matrix, as with several labels to a row.
+        return []
+    rows: list[list[Cell]] = [
+        [printable(str(true)), printable(str(predicted)), as_count(weight), share]
+        for true, predicted, weight, share in pairs[:_MAX_PAIRS]
+    ]
+    is_weighted = results.overall["weight"] != results.overall["count"]
+    header = ["True class", "Predicted as", "Weight" if is_weighted else "Rows", "Share of the true class"]
+    footnote = f"These are the {_MAX_PAIRS} commonest mistakes." if len(pairs) > _MAX_PAIRS else ""
+    return [Table("Most confused pairs", header, rows, footnote=footnote, alignment="<<")] if rows else []
 
 
 def group_heading(results: Results, kind: str) -> Heading:
@@ -63,19 +115,37 @@ def group_heading(results: Results, kind: str) -> Heading:
     return Heading(f"window ({zone})", f"Window start ({zone})") if kind == "window" else Heading(kind)
 
 
-def _differences_table(results: Results) -> Table:
-    header, *rows = comparison_table(results.overall)
-    return Table("All metrics", header, [[Heading.of_metric(key), *rest] for key, *rest in rows])
+def short_name(results: Results, model: str) -> str:
+    """Return a compared model's name, or its role if the names are too long for a heading."""
+    models = results.spec.models
+    if len(model) <= _MAX_NAME and (len(models) > 2 or max(map(len, models)) <= _MAX_NAME):
+        return printable(model)
+    if model == models[0]:
+        return "Baseline"
+    return "Challenger" if len(models) == 2 else f"Challenger {models.index(model)}"
+
+
+def _comparison_header(results: Results, header: Sequence[Cell], first_value: int) -> list[Cell]:
+    """Return a comparison's header for a page. The names of the models begin at the column `first_value`."""
+    baseline, *challengers = (short_name(results, model) for model in results.spec.models)
+    titles: list[Cell] = [cell if cell in ("p", "q") else Heading(str(cell)) for cell in header]
+    titles[0] = header[0] if isinstance(header[0], Heading) else titles[0]
+    if len(challengers) > 1:
+        titles[first_value + 1] = baseline
+    else:
+        titles[first_value : first_value + 2] = baseline, *challengers
+    return titles
 
 
 def _explained(title: str, report: Report) -> Table:
-    """Return a row for each metric, with its title, its meaning and its key."""
-    header = [*map(Heading, metric_header(report)), "Meaning", "Key"]
+    """Return a row for each metric, with its title, its meaning and its key. No column is empty."""
+    is_binned = any(low < high for low, high in report.bounds.values())
+    shown = slice(None) if is_binned else slice(-1)  # The bounds come last.
+    header = [*map(Heading, metric_header(report)[shown]), "Meaning", "Key"]
     rows = [
-        [describe(key).title, value.replace("nan", "undefined"), *ranges, describe(key).meaning, key]
+        [describe(key).title, value, *ranges[shown], describe(key).meaning, key]
         for key, value, *ranges in metric_rows(report)
     ]
-    is_binned = any(low < high for low, high in report.bounds.values())
     notes = [_BINNED_NOTE] if is_binned else []
     return Table(title, header, rows, notes=notes, prose_columns=range(len(header) - 2, len(header)))
 
@@ -91,6 +161,86 @@ def _groups(results: Results, kind: str, named: NamedResults, extra_key: str | N
     return Table(f"By {kind} ({len(named):,})", header, rows)
 
 
+def _with_drift_columns(results: Results, kind: str, named: NamedResults, table: Table) -> Table:
+    """Return the table with the PSI and any estimate, their intervals, and each slice's own reference."""
+    assert results.drift is not None
+    reports: list[Report] = [report for _, report in named]
+    estimate, interval = main_key(reports[0]), Heading(interval_title(0.95))
+
+    def values(key: str) -> list[Cell]:
+        return [report.get(key, math.nan) for report in reports]
+
+    def with_interval(key: str, title: str) -> list[tuple[Cell, list[Cell]]]:
+        intervals: list[Cell] = [interval_text(report.intervals.get(key)) for report in reports]
+        return [(title, values(key)), (interval, intervals)] if any(intervals) else [(title, values(key))]
+
+    columns = [(table.header[0], [row[0] for row in table.rows]), *with_interval("psi", "PSI")]
+    if estimate.startswith(ESTIMATED):
+        columns += with_interval(estimate, describe(estimate).title)
+        if kind == "slice":
+            key, references = estimate.removeprefix(ESTIMATED), results.drift.slices.values()
+            columns.append(("In its reference", [report.get(key, math.nan) for report in references]))
+    others = ["count", "reference_rows", "mean", "p50"] if kind == "slice" else ["count", "mean", "p50"]
+    columns += [(Heading.of_metric(key), values(key)) for key in others if key in reports[0]]
+    header, cells = zip(*columns, strict=True)
+    explanation = "Each slice is compared with the same slice of the reference." if kind == "slice" else ""
+    return table._replace(header=header, rows=list(zip(*cells, strict=True)), explanation=explanation)
+
+
+def _sorted(results: Results, kind: str, named: NamedResults, table: Table) -> Table:
+    """Mark the rows with bad news, and put them and the worst others first. Windows go newest first."""
+    marked, meaning = _marked_rows(results, kind, named, table)
+    order, how = list(range(len(table.rows))), ""
+    if kind == "window":
+        order, how = order[::-1], "The newest comes first."
+    elif (ranking := _merits(results, kind, named)) is not None:
+        title, merits = ranking
+        order.sort(key=lambda row: (row not in marked, math.isnan(merits[row]), merits[row]))
+        how = (
+            f"The marked rows come first, then the worst by {title}."
+            if marked
+            else f"The worst by {title} come first."
+        )
+    explanation = [table.explanation, how if len(order) > 1 else "", meaning if marked else ""]
+    return table._replace(
+        rows=[table.rows[row] for row in order],
+        explanation=" ".join(filter(None, explanation)),
+        row_links=[table.row_links[row] for row in order] if table.row_links else (),
+        rows_with_findings={place for place, row in enumerate(order) if row in marked},
+    )
+
+
+def _marked_rows(results: Results, kind: str, named: NamedResults, table: Table) -> tuple[set[int], str]:
+    """Return the numbers of the rows with bad news, and a sentence on what their mark means."""
+    if results.spec.models:
+        marked = {row for row, cells in enumerate(table.rows) if cells[-1] == "worse"}
+        return marked, "In a marked row, the challenger is clearly worse."
+    if results.drift is not None:
+        marked = {row for row, (_, report) in enumerate(named) if drift_tone(report) == "bad"}
+        return marked, "In a marked row, the scores have clearly moved a lot."
+    found = {(finding.column, finding.value) for finding in all_findings(results)}
+    keys = results.slices if kind == "slice" else None
+    return {row for row, key in enumerate(keys or ()) if key in found}, "A marked slice has a finding."
+
+
+def _merits(results: Results, kind: str, named: NamedResults) -> tuple[str, list[float]] | None:
+    """Return what the rows are ranked by, and each row's value with the sign that makes higher better."""
+    if results.drift is not None:
+        lows = [report.intervals.get("psi", [report["psi"]])[0] for _, report in named]
+        return "the low end of the PSI", [-low for low in lows]
+    if results.spec.models:
+        differences = [each for _, comparison in named for each in differences_of(comparison, results.key)]
+        key, values = differences[0].key, [difference.value for difference in differences]
+    elif (chosen := class_key(named[0][1]) if kind == "class" else leading_key(results)) is not None:
+        key, values = chosen, [report.get(chosen, math.nan) for _, report in named]
+    else:
+        return None
+    if (higher_is_better := results.spec.describe(key).higher_is_better) is None:
+        return None
+    title = "the difference" if results.spec.models else describe(key).title
+    return title, values if higher_is_better else [-value for value in values]
+
+
 def _weakest_classes(results: Results, named: NamedResults) -> Table:
     key = class_key(named[0][1])
     weakest = sorted(named, key=lambda pair: (math.isnan(pair[1][key]), pair[1][key]))[:_MAX_CLASSES_IN_TEXT]
@@ -99,29 +249,17 @@ def _weakest_classes(results: Results, named: NamedResults) -> Table:
     return _groups(results, "class", weakest)._replace(footnote=footnote)
 
 
-def _with_slice_marks(results: Results, table: Table, link: SliceLink | None) -> Table:
-    """Mark the slices that have a finding, and link each slice to its own page."""
-    if results.spec.models:  # A slice then has a row for each challenger.
-        return table
-    keys = list(results.slices or ())
-    found = {(finding.column, finding.value) for finding in all_findings(results)}
-    return table._replace(
-        row_links=[link(key) for key in keys] if link else (),
-        rows_with_findings={row for row, key in enumerate(keys) if key in found},
-    )
-
-
-def _notes_on_groups(named: NamedResults, already_said: Sequence[str]) -> list[str]:
-    """Return each distinct note once, after the names of the first few groups that have it."""
+def _notes_on_groups(results: Results, named: NamedResults) -> list[str]:
+    """Return each distinct note that all rows lack, once, after the names of some groups that have it."""
     names_by_note: dict[str, list[str]] = {}
     for name, result in named:
         for note in all_notes(result):
             names_by_note.setdefault(note, []).append(name)
+    already_said, in_plain_words = overall_notes(results), plain_wording(results)
+    distinct = [note for note in names_by_note if note not in already_said]
     notes = [
-        f"{join_with_and(names, 3)}: " + note
-        for note, names in names_by_note.items()
-        if note not in already_said
+        f"{join_with_and(names_by_note[note], 3)}: " + in_plain_words(note) for note in distinct[:_MAX_NOTES]
     ]
-    if len(notes) > _MAX_NOTES:
-        notes[_MAX_NOTES:] = [f"There are {len(notes) - _MAX_NOTES:,} more notes like these."]
+    if len(distinct) > _MAX_NOTES:
+        notes.append(f"Other notes like these: {len(distinct) - _MAX_NOTES:,}.")
     return notes

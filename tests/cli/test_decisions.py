@@ -75,7 +75,8 @@ def test_calibration_and_the_worst_rows_reach_text_json_and_the_page(call):
     assert worst[3] in call(f"{PLAIN} {flags}")
     page = Path("a.html").read_text("utf-8")
     assert all(
-        text in page for text in (worst[0].replace("<b>", "&lt;b&gt;"), "by quantile", "flag scores from")
+        text in page
+        for text in (worst[0].replace("<b>", "&lt;b&gt;"), "<h2>Calibration</h2>", "flag scores from")
     )
     assert call("merge a.state --calibration --json")["calibration"] == found["calibration"]
     many = call("evaluate a.csv --label y --score rest p --classes 2 --id n --worst 2 --calibration --json")

@@ -177,13 +177,8 @@ def test_the_page_is_the_commands_and_a_notebook_shows_it(file, tmp_path):
         "evaluate", str(file), "--label", "y", "--score", "new", "--html", str(tmp_path / "command.html")
     )
     result = se.evaluate(file, label="y", score="new", html=tmp_path / "python.html")
-
-    def without_advice(page):
-        return re.sub("That takes .*", "", page)
-
     page = (tmp_path / "python.html").read_text("utf-8")
-    assert without_advice(page) == without_advice((tmp_path / "command.html").read_text("utf-8"))
-    assert "That takes `reference`, or `by` with `key`." in page
+    assert page == (tmp_path / "command.html").read_text("utf-8")
     assert html.unescape(re.search('srcdoc="(.*)"', result._repr_html_(), re.DOTALL)[1]) == page
 
 

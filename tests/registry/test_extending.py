@@ -140,7 +140,7 @@ def test_its_findings_and_its_page_come_from_one_call(extension, evaluator, fram
         in page
     )
     assert f"<span>{extension.title}</span>" in page
-    assert f'alt="{extension.title} over time"' in page
+    assert f'<p class="chart-title">{extension.title} over time</p>' in page
     assert ("<h1>Forecast evaluation</h1>" in page) == (extension is KIND)
 
 

@@ -15,17 +15,19 @@ from streameval.formulas.blocks import UNDEFINED, Estimate
 from streameval.formulas.distributions import MIN_PSI_SHARE, BoundedShares, Distribution
 from streameval.formulas.overlapping_blocks import tighten_bounds
 from streameval.inputs import settings
-from streameval.report import Report
+from streameval.report import Report, with_intervals
 from streameval.slicing.selection import last_window
 from streameval.statistics.comparison.resampled import models_of
+from streameval.statistics.unlabelled.psi_interval import psi_interval
 from streameval.summaries.score_summary import ScoreSummary, estimate_columns
 
 _KEYS = ("psi", "js_distance", "ks")
+DEFAULT_BINS = 10
 MODERATE_PSI, LARGE_PSI = 0.1, 0.25  # The customary limits of the population stability index.
 _KS_ALPHA = 0.001  # How often chance alone may pass for a clear shift on few rows.
 
 
-def drift(reference: Accumulator, current: Accumulator, bins: int = 10) -> Report:
+def drift(reference: Accumulator, current: Accumulator, bins: int = DEFAULT_BINS) -> Report:
     """Return the distances between two sets of scores, with bounds: `psi`, `js_distance` and `ks`.
 
     The first two use the reference's quantiles as bins. Labels play no part. A `Sliced` stands for all its
@@ -42,7 +44,13 @@ def drift(reference: Accumulator, current: Accumulator, bins: int = 10) -> Repor
     >>> round(report["psi"], 4), report["ks"]
     (0.2747, 0.25)
     """
-    bins = settings.whole_number("bins", bins, least=2)
+    return drift_with_interval(reference, current, settings.whole_number("bins", bins, least=2), None)
+
+
+def drift_with_interval(
+    reference: Accumulator, current: Accumulator, bins: int, level: float | None
+) -> Report:
+    """Return `drift`'s report, with an interval for `psi` if there is a level and the rows are unweighted."""
     states = [*map(read_state, score_snapshots(reference=reference, current=current))]
     # A side with adaptive bins may also have a finer distribution, which tightens the bounds.
     before, after = (state[ScoreSummary].distributions() for state in states)
@@ -62,7 +70,14 @@ def drift(reference: Accumulator, current: Accumulator, bins: int = 10) -> Repor
     is_empty_before, is_empty_after = (side.value < MIN_PSI_SHARE for side in shares)
     if (is_empty_before != is_empty_after).any():
         report.notes.append(f"One side leaves a bin empty, and psi takes its share as {MIN_PSI_SHARE:g}.")
-    return report
+    if level is None or any(state.weighted for state in states):
+        return report
+    psi, (least, most) = report["psi"], report.bounds["psi"]
+    low, high = psi_interval(shares[0].value * counts[0], shares[1].value * counts[1], psi, level)
+    # The error of binning widens it, on the scale on which the errors of a distance add up.
+    low = max(math.sqrt(low) - math.sqrt(psi) + math.sqrt(least), 0) ** 2
+    high = (math.sqrt(high) - math.sqrt(psi) + math.sqrt(most)) ** 2
+    return with_intervals(report, {"psi": (min(low, least), max(high, most))}, level)
 
 
 def effective_rows(reference_rows: float, current_rows: float) -> float:

@@ -9,7 +9,7 @@ from streameval.errors import InputError
 from streameval.registry.metrics import ESTIMATED
 from streameval.report import Report, with_intervals
 from streameval.statistics.comparison.jackknife import interval_keys, testable_keys
-from streameval.statistics.unlabelled.drift import drift
+from streameval.statistics.unlabelled.drift import DEFAULT_BINS, drift_with_interval
 from streameval.statistics.unlabelled.estimate import ONE_CLASS_MESSAGE, estimate_metrics
 
 
@@ -26,10 +26,10 @@ def drift_report(
         labelled: The rows of the reference period that have labels. Without them there is no estimate.
         reference: The scores of the reference period. For a model of many classes, one score for each row.
         current: The scores to compare with those.
-        level: The level of the estimate's intervals, or None for no intervals.
+        level: The level of the estimate's intervals, or None for none. Only `psi` then has one, at 95%.
         all_classes: For a model of many classes, the current scores of every class.
     """
-    report = drift(reference, current)
+    report = drift_with_interval(reference, current, DEFAULT_BINS, level or 0.95)
     report["count"] = read_state(cast(Evaluator, current)).count
     report["reference_rows"] = read_state(cast(Evaluator, reference)).count
     if labelled is None:
@@ -45,4 +45,4 @@ def drift_report(
         estimate = Report(unknown, notes=[note])
     report.update({ESTIMATED + key: estimate[key] for key in interval_keys(estimate)})
     intervals = {ESTIMATED + key: interval for key, interval in estimate.intervals.items()}
-    return with_intervals(report, intervals, level or 0.95, estimate.notes)
+    return with_intervals(report, {**report.intervals, **intervals}, level or 0.95, estimate.notes)

@@ -151,7 +151,7 @@ def _many_class_metrics(labelled: Evaluator, current: Evaluator, level: float | 
     report = combine_reports(accuracy, _macro_means(labelled, current, level))
     if any(math.isnan(low) and not math.isnan(report[key]) for key, (low, _) in report.intervals.items()):
         report.notes.append(
-            f"Some keys have no interval, which takes {MIN_RELIABLE_ROWS} reference rows of each class, "
+            f"Some metrics have no interval, which takes {MIN_RELIABLE_ROWS} reference rows of each class, "
             f"or {MIN_RELIABLE_ROWS} mistakes."
         )
     return report
