@@ -15,6 +15,7 @@ from tests.integrations.tables import (
     TEMPLATES,
     assert_equal_to_the_bit,
     assert_monitored_as_in_one_process,
+    example_in,
     in_one_process,
     run_recipe,
     table,
@@ -124,6 +125,11 @@ def test_class_columns_in_another_order_are_refused():
 def test_windows_and_slices_go_through():
     frame = dd.from_pandas(table(), npartitions=5)
     assert_monitored_as_in_one_process(evaluate(frame, MONITOR, time="when", by="guess"))
+
+
+def test_the_guides_example_prints_what_it_shows(capsys):
+    exec((example := example_in("many-workers.md", "integrations.dask")).code, {})
+    assert capsys.readouterr().out == example.output
 
 
 def test_the_recipe_fills_a_monitor_once(tmp_path):

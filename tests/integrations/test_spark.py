@@ -19,6 +19,7 @@ from tests.integrations.tables import (
     TEMPLATES,
     assert_equal_to_the_bit,
     assert_monitored_as_in_one_process,
+    example_in,
     in_one_process,
     run_recipe,
     table,
@@ -152,6 +153,11 @@ def test_the_min_denominator_is_that_of_spark(spark):
 
 def test_windows_and_slices_go_through(frame):
     assert_monitored_as_in_one_process(evaluate(frame.repartition(3), MONITOR, time="when", by="guess"))
+
+
+def test_the_guides_example_prints_what_it_shows(spark, capsys):
+    exec((example := example_in("many-workers.md", "integrations.spark")).code, {"spark": spark})
+    assert capsys.readouterr().out == example.output
 
 
 @pytest.mark.parametrize("recipe", ["spark.read.", "foreachBatch"])

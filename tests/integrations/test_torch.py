@@ -11,7 +11,7 @@ import pytest
 import streameval as se
 from tests.checks import blocks, filled
 from tests.integrations.launching import GLOO, ROOT, free_port, results_of_ranks, run_ranks
-from tests.integrations.tables import TEMPLATES, assert_equal_to_the_bit, in_one_process
+from tests.integrations.tables import TEMPLATES, assert_equal_to_the_bit, example_in, in_one_process
 
 torch = pytest.importorskip("torch")
 
@@ -132,9 +132,7 @@ def test_a_distributed_checkpoint_resumes_on_any_number_of_ranks(ranks, folder):
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 def test_the_documented_checkpoint_holds_the_rows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(
-        blocks(ROOT / "docs" / "guides/many-workers.md", "py")[0], {"evaluator": filled(se.LogLoss(), 1, 0.5)}
-    )
+    exec(example_in("many-workers.md", "AllRanks").code, {"evaluator": filled(se.LogLoss(), 1, 0.5)})
     checkpoint.load({"metrics": (loaded := se.LogLoss())}, checkpoint_id="step-1000")
     assert loaded.compute()["count"] == 1
 
@@ -164,9 +162,14 @@ def test_without_a_process_group_one_process_has_everything():
 
 
 def test_the_documented_accumulator_of_ones_own_syncs(tmp_path):
-    page = ROOT / "docs" / "guides/extending.md"
-    (tmp_path / "script.py").write_text(blocks(page, "python")[1] + blocks(page, "py")[0])
-    assert run_ranks(tmp_path / "script.py", tmp_path, ranks=2) == "200.0 over 2 ranks\n"
+    the_class = blocks(ROOT / "docs" / "guides/extending.md", "python")[1]
+    (tmp_path / "script.py").write_text(the_class + (example := example_in("extending.md", "sync")).code)
+    assert run_ranks(tmp_path / "script.py", tmp_path, ranks=2) == example.output
+
+
+def test_the_guides_example_prints_what_it_shows_on_two_ranks(tmp_path):
+    (tmp_path / "script.py").write_text((example := example_in("many-workers.md", "EvalSampler")).code)
+    assert run_ranks(tmp_path / "script.py", tmp_path, ranks=2) == example.output
 
 
 def test_the_example_prints_the_same_on_one_process_and_on_two(tmp_path, capsys):
