@@ -7,7 +7,7 @@ import numpy as np
 
 from streameval._types import Array, Floats, Label
 from streameval.chart_data.sources import evaluator_for_chart
-from streameval.core.accumulator import Accumulator
+from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.evaluator import engine_of, read_state
 from streameval.evaluators.binary import BinaryEvaluator
 from streameval.evaluators.confusion_matrix import ConfusionMatrix
@@ -22,12 +22,8 @@ class _Cells(NamedTuple):
     truth: Array
     prediction: Array
     weights: Floats
+    totals: Array  # The weight of each true class, with its rows that have no prediction.
     threshold: float | None = None
-
-    @property
-    def totals(self) -> Array:
-        """The weight of each true class."""
-        return np.bincount(self.truth, self.weights, len(self.labels))
 
     @property
     def heaviest_mistakes_first(self) -> Array:
@@ -43,6 +39,7 @@ class Matrix(NamedTuple):
     shares: Floats  # Of all the rows of each true class, also those whose predicted class is not shown.
     class_count: int
     threshold: float | None
+    unpredicted: float  # The weight of the rows that have no prediction, and so are in no column.
 
 
 class ConfusedPair(NamedTuple):
@@ -67,7 +64,10 @@ def confusion_counts(accumulator: Accumulator, max_classes: int) -> Matrix:
     np.add.at(counts, (place[cells.truth], place[cells.prediction]), cells.weights)
     shares = np.nan_to_num(ratio(counts[:-1, :-1], cells.totals[chosen][:, None]))
     labels = [cells.labels[index] for index in chosen]
-    return Matrix(labels, counts[:-1, :-1], shares, len(cells.labels), cells.threshold)
+    unpredicted = float(cells.totals.sum() - cells.weights.sum())
+    if unpredicted <= 1e-9 * cells.totals.sum():  # The two sums may differ by rounding alone.
+        unpredicted = 0
+    return Matrix(labels, counts[:-1, :-1], shares, len(cells.labels), cells.threshold, unpredicted)
 
 
 def confused_pairs(accumulator: Accumulator, most: int) -> list[ConfusedPair]:
@@ -89,10 +89,19 @@ def _cells_of(accumulator: Accumulator) -> _Cells:
     evaluator = evaluator_for_chart(accumulator, kinds, wanted)
     task, state = engine_of(evaluator).task, read_state(evaluator)
     if isinstance(evaluator, BinaryEvaluator):
-        truth, prediction = np.divmod(np.arange(4), 2)
-        return _Cells(["Negative", "Positive"], truth, prediction, task.matrix(state).ravel(), task.threshold)
+        (truth, prediction), counts = np.divmod(np.arange(4), 2), task.matrix(state)
+        return _Cells(
+            ["Negative", "Positive"], truth, prediction, counts.ravel(), counts.sum(axis=1), task.threshold
+        )
     labels, cells = task.labelled_matrix(state)
-    return _Cells(labels, cells.truth, cells.prediction, cells.weights)
+    totals = np.bincount(cells.truth, cells.weights, len(labels))
+    if _may_abstain(evaluator):
+        totals = np.array([report["tp"] + report["fn"] for report in evaluator.per_class().values()], float)
+    return _Cells(labels, cells.truth, cells.prediction, cells.weights, totals)
+
+
+def _may_abstain(evaluator: Accumulator) -> bool:
+    return isinstance(evaluator, ConfusionMatrix) and settings_of(evaluator)["missing"] == "wrong"
 
 
 def short_count(count: float, classes: int) -> str:

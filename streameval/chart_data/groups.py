@@ -16,7 +16,7 @@ _MIN_HALF_RANGE = 0.05  # An axis of a rate shows at least this much on each sid
 
 
 class Estimate(NamedTuple):
-    """A value with the ends of its interval, or else of its bounds."""
+    """A value with the ends of its interval, or else of its bounds. With neither, all three are equal."""
 
     value: float
     low: float

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, cast
 
 import numpy as np
 
 from streameval._cached import cached
 from streameval._text import printable
+from streameval._types import Floats
 from streameval.chart_data.curves import is_ranker
 from streameval.chart_data.distributions import score_histograms, shift_histograms
 from streameval.chart_data.groups import compared_keys, extremes
@@ -16,13 +17,21 @@ from streameval.core.accumulator import Accumulator
 from streameval.core.spec import Spec
 from streameval.errors import InputError
 from streameval.evaluators.collection import Collection
+from streameval.evaluators.mean import Mean
 from streameval.inputs.slices import SliceKey
 from streameval.output.results import Results
 from streameval.output.statements import leading_differences, leading_key
 from streameval.output.vega import confusion, curves, distributions, rows
 from streameval.output.vega.chart import Chart, Specification
 from streameval.output.vega.curves import Models
-from streameval.output.vega.over_time import Backdrop, Shade, WindowCount, count_over_time, metric_over_time
+from streameval.output.vega.over_time import (
+    Backdrop,
+    Shade,
+    WindowCount,
+    count_over_time,
+    metric_over_time,
+    models_over_time,
+)
 from streameval.output.vega.rows import Dot, Level
 from streameval.registry.metrics import DELTA, ESTIMATED, class_key, describe, main_key, size_key
 from streameval.report import Report, first_report
@@ -30,10 +39,11 @@ from streameval.slicing import selection
 from streameval.slicing.slice_names import slice_names
 from streameval.slicing.timeline import ALL_ROWS
 from streameval.statistics.comparison.closed_forms import with_closed_intervals
-from streameval.statistics.comparison.differences import Difference, with_deltas
+from streameval.statistics.comparison.differences import Comparison, Difference, with_deltas
 from streameval.statistics.comparison.resampled import models_of
 from streameval.statistics.findings.finding import (
     Finding,
+    course_of,
     is_about_a_feed,
     slice_of,
     slice_titles,
@@ -44,8 +54,8 @@ from streameval.statistics.unlabelled.drift import LARGE_PSI
 P = ParamSpec("P")
 
 _MAX_DOTS = 20
-_BAND = "A band, if there is one, is each window's 95% interval."
-_LINES = "A line through a dot is its 95% interval."
+_BAND = "Each point is a window, and any band shows how uncertain it is."
+_LINES = "Any line through a dot shows how uncertain it is."
 
 
 def count_chart(
@@ -94,8 +104,11 @@ class Charts:
             return []
         charts = []
         if results.spec.models:
+            for difference in self._differences[:1]:
+                title, caption = _title(difference.key, "over time"), "Each point is a window."
+                charts.append(_chart(title, caption, self._of_models, difference.key))
             for difference in self._differences:
-                title, key = f"{_difference_title(difference)} over time", DELTA + difference.key
+                title, key = _difference_title(difference, "over time"), DELTA + difference.key
                 report_of = partial(with_deltas, name=difference.model)
                 charts.append(_chart(title, _BAND, self._of_windows, key, self._backdrop(), report_of))
             return charts
@@ -131,7 +144,7 @@ class Charts:
             caption = f"{_LINES} The dotted line is all rows."
             return [
                 _chart(
-                    f"{_difference_title(difference)} by slice", caption, self._slice_differences, difference
+                    _difference_title(difference, "by slice"), caption, self._slice_differences, difference
                 )
                 for difference in self._differences
             ]
@@ -162,8 +175,8 @@ class Charts:
     def of_finding(self, finding: Finding) -> Chart:
         """Return the chart that stands beside a finding: its slice over time, or beside the other slices."""
         key, slice_key = finding.key, slice_of(finding)
-        if is_about_a_feed(finding) or finding.kind == "scores":
-            return Chart("", "", lambda: None)
+        if finding.kind != "performance":
+            return self._of_course(finding)
         if finding.start is None and finding.column is not None:
             slices = {
                 other: report
@@ -178,6 +191,21 @@ class Charts:
         title = _title(key, "over time" if slice_key == ALL_ROWS else f"in {slice_titles([slice_key])[0]}")
         backdrop = self._backdrop(finding, Level(baseline, finding.expected))
         return _chart(title, caption, self._of_slice, key, slice_key, backdrop)
+
+    def _of_course(self, finding: Finding) -> Chart:
+        """Return the counts or the scores' ranks over time, for a finding that needs no labels."""
+        if (course := course_of(finding)) is None:
+            return Chart("", "", lambda: None)
+        title, windows = course
+        if is_about_a_feed(finding):
+            backdrop = self._backdrop(finding)  # These counts are final, whatever labels may still come.
+            shades = [shade for shade in backdrop.shades if shade.name != "Provisional"]
+            return count_chart(title, "The count in each window.", windows, backdrop.zone, shades)
+        backdrop = self._backdrop(finding, Level("The reference", finding.expected))
+        spans, reports = [window[:2] for window in windows], [Report({title: value}) for *_, value in windows]
+        caption = "Each point is a window. The dotted line is the reference."
+        values = _values(reports, title)
+        return _chart(title, caption, metric_over_time, spans, values, reports.__getitem__, title, backdrop)
 
     @cached
     def _pooled(self) -> Accumulator:
@@ -237,10 +265,12 @@ class Charts:
         caption = "What flagging every score from a threshold up would give."
         yield _chart("Choosing a threshold", caption, of_one, curves.by_threshold)
         caption = "The height is the share of the rows at or below a value. The median is at 50%."
-        yield _chart("Distribution", caption, of_each, distributions.cumulative)
+        title = "Scores" if isinstance(template, Mean) else "Absolute errors"
+        yield _chart(title, caption, of_each, distributions.cumulative)
         if Spec(template).has_classes:
             caption = "The dotted line is the macro average. Small classes stray furthest by chance."
-            yield _chart("By class", caption, of_one, partial(_classes_of, known=classes))
+            title = _title(class_key(next(iter(classes.values()))), "by class") if classes else "By class"
+            yield _chart(title, caption, of_one, partial(_classes_of, known=classes))
 
     def _score_shift(self, reference: Accumulator) -> Specification:
         return distributions.histograms(shift_histograms(reference, selection.all_rows(self._pooled)))
@@ -252,7 +282,7 @@ class Charts:
             return rows.differences([comparison.difference(key, leading.model) for key in keys])
 
         caption = "A line that stays clear of 0 is a clear difference. Each metric has its own scale."
-        return _chart(f"{leading.model} less {leading.baseline}", caption, build)
+        return _chart(f"{leading.model} minus {leading.baseline}", caption, build)
 
     def _backdrop(self, finding: Finding | None = None, level: Level | None = None) -> Backdrop:
         """Return the shades of the reference, of the provisional windows and of any finding."""
@@ -274,6 +304,14 @@ class Charts:
         reports = [report_of(window.result) for window in windows]
         spans, values = [window[:2] for window in windows], _values(reports, key)
         return metric_over_time(spans, values, reports.__getitem__, key, backdrop)
+
+    def _of_models(self, key: str) -> Specification | None:
+        windows, names = self._results.windows or [], self._results.spec.models
+        values = {
+            name: _values([cast(Comparison, window.result)[name] for window in windows], key)
+            for name in names
+        }
+        return models_over_time([window[:2] for window in windows], values, key, self._backdrop())
 
     def _of_slice(self, key: str, slice_key: SliceKey, backdrop: Backdrop) -> Specification:
         """Return a metric of all rows or of one slice over time, with any closed-form intervals."""
@@ -332,6 +370,10 @@ class Charts:
             slice_key, report, reference = keys[index], slices[keys[index]], math.nan
             if results.drift is None and not results.spec.models:
                 report = _with_interval(selection.one_slice(self._pooled, slice_key), report, key)
+            if results.drift is not None and key.startswith(ESTIMATED):
+                reference = results.drift.slices.get(slice_key, Report({})).get(
+                    key.removeprefix(ESTIMATED), math.nan
+                )
             link = None if self._link is None else self._link(slice_key)
             dots.append(Dot(names[index], report, link, slice_key in flagged, reference))
         return rows.dots(dots, key, level, remark)
@@ -355,11 +397,11 @@ def _title(key: str, where: str) -> str:
     return f"{describe(key).title} {where}"
 
 
-def _difference_title(difference: Difference) -> str:
-    return f"{describe(difference.key).title} of {difference.model} less {difference.baseline},"
+def _difference_title(difference: Difference, where: str) -> str:
+    return f"{difference.model} minus {difference.baseline}: {_title(difference.key, where)}"
 
 
-def _values(reports: Sequence[Report], key: str) -> Any:
+def _values(reports: Sequence[Report], key: str) -> Floats:
     return np.array([report.get(key, math.nan) for report in reports], float)
 
 

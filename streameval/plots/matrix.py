@@ -12,7 +12,7 @@ _MAX_CLASSES = 16
 
 def confusion_matrix(accumulator: Accumulator, ax: Axes = None) -> Axes:
     """Draw the counts, shaded by their share of the true class. Of many classes, show the most confused."""
-    labels, counts, shares, class_count, threshold = confusion_counts(accumulator, _MAX_CLASSES)
+    labels, counts, shares, class_count, threshold, _ = confusion_counts(accumulator, _MAX_CLASSES)
     names = [safe_text(label, max_lines=2 if class_count <= 8 else 1) for label in labels]
     title = "Confusion matrix"
     if threshold is not None:

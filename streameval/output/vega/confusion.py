@@ -29,7 +29,7 @@ _DARKEST = 0.55  # On this much of the colour, text can still be read in both th
 
 def matrix(evaluator: Any) -> Specification | None:
     """Return the counts, shaded by their share of the true class, or None if there are too many classes."""
-    labels, counts, shares, class_count, threshold = confusion_counts(evaluator, _MAX_CLASSES)
+    labels, counts, shares, class_count, threshold, unpredicted = confusion_counts(evaluator, _MAX_CLASSES)
     if class_count > _MAX_CLASSES:
         return None
     if not counts.any():
@@ -59,6 +59,8 @@ def matrix(evaluator: Any) -> Specification | None:
     text_style = {"fontSize": 14, "dy": -7} if class_count <= 4 else {"fontSize": 11}
     layers = [Layer({"type": "rect", "stroke": GRID}, cells), Layer({"type": "text", **text_style}, texts)]
     remark = "" if threshold is None else f"at the threshold of {threshold:g}"
+    if unpredicted:
+        remark = f"the rows with no prediction ({number_text(unpredicted)}) are in no column"
     y, description = replace(y, title="True"), f"Confusion matrix of {class_count} classes"
     return specification(layers, x, y, description, remark=remark, height=max(height, 220))
 
@@ -79,7 +81,7 @@ def commonest_mistakes(evaluator: Any) -> Specification | None:
         texts.append({"x": weight, "y": row, "text": f"{share:.0%}" if share >= 0.01 else f"{share:.1%}"})
         bands.append({"y": row - 0.5, "y2": row + 0.5, "tooltip": tooltip})
     layers = [
-        Layer({"type": "rule", "strokeWidth": LINE_HEIGHT}, bars),
+        Layer({"type": "rule", "strokeWidth": LINE_HEIGHT, "opacity": 0.75}, bars),
         Layer({"type": "text", "align": "left", "dx": 4}, texts),
         hover_bands(bands),
     ]

@@ -58,7 +58,7 @@ def classifier_curves(models: Models, area: Area) -> Specification | None:
     if len(models) > 1 and curves[0][1].label is not None:
         return None  # A curve for every class of every model would be a tangle.
     titles = AXIS_TITLES[area]
-    legend = [SeriesName(name or _label_text(curve), curve.area_text) for name, curve in curves]
+    legend = [_name_of(curve, name) for name, curve in curves]
     lines, hovers, marks, grey = [], [], [], []
     for series, (_, curve) in enumerate(curves):
         name = legend[series].name
@@ -70,9 +70,7 @@ def classifier_curves(models: Models, area: Area) -> Specification | None:
         if curve.operating_point is not None:
             marks.append(_point(name, series, titles, *curve.operating_point))
     for path, curve in enumerate(first.others):
-        grey += line_rows(
-            curve.x, curve.y, tooltip_of(SeriesName(_label_text(curve), curve.area_text)), path=path
-        )
+        grey += line_rows(curve.x, curve.y, tooltip_of(_name_of(curve)), path=path)
     line: dict[str, Any] = {"type": "line"}
     chance = dotted_line("Chance", x=0, y=0, x2=1, y2=1)
     if area == "average_precision":
@@ -95,8 +93,8 @@ def classifier_curves(models: Models, area: Area) -> Specification | None:
     return specification(layers, x, y, description, legend=legend, remark="; ".join(remarks))
 
 
-def _label_text(curve: Curve) -> str:
-    return "" if curve.label is None else str(curve.label)
+def _name_of(curve: Curve, model: str | None = None) -> SeriesName:
+    return SeriesName(model or ("" if curve.label is None else str(curve.label)), curve.area_text)
 
 
 def _spread_along(curve: Curve, most: int) -> Array:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from streameval._formatting import short_number
 from streameval._text import printable
-from streameval.chart_data.labels import wrapped
+from streameval.chart_data.labels import text_width, wrapped
 from streameval.output.vega.chart import Specification
 
 # One mark. It may have the positions `x`, `y`, `x2` and `y2`, and `series`, `tooltip`, `href` and the others
@@ -27,7 +27,7 @@ LINE_HEIGHT = 14
 _COLOURS = [f"var(--series-{number})" for number in range(1, 9)]
 _DASHES = [[1, 0], [7, 3], [2, 2], [9, 3, 2, 3], [4, 4], [13, 3], [6, 2, 2, 2, 2, 2]]
 _WIDTH, _HEIGHT = 400, 220
-_LEGEND_LETTERS, _REMARK_LETTERS, _MAX_TOOLTIP_LINE = 40, 52, 300
+_LEGEND_LETTERS, _REMARK_LETTERS, _MAX_TOOLTIP_LINE = 38, 48, 300
 _CHANNELS: dict[str, dict[str, Any]] = {
     "tooltip": {"type": "nominal"},
     "href": {"type": "nominal"},
@@ -35,24 +35,42 @@ _CHANNELS: dict[str, dict[str, Any]] = {
     "size": {"type": "quantitative", "scale": None},
     "fillOpacity": {"type": "quantitative", "scale": None},
 }
-_FONT = {"labelFontSize": 12, "labelColor": MUTED, "aria": False, "labelLimit": 0}
+_LABELS = {"labelFontSize": 12, "aria": False, "labelLimit": 0}
 _CONFIG = {
     "font": "Helvetica, Arial, sans-serif",  # These have the widths with which the labels were laid out.
     "view": {"stroke": None},
     "mark": {"color": FIRST_COLOUR, "opacity": 1},
+    "rule": {"color": FIRST_COLOUR},
     "line": {"strokeWidth": 2, "strokeJoin": "round", "order": False},
     "text": {"color": TEXT, "fontSize": 12, "lineHeight": LINE_HEIGHT},
     "title": {"color": MUTED, "fontSize": 12, "fontWeight": "normal", "anchor": "start", "frame": "bounds"},
     "axis": {
-        **_FONT,
-        **{"gridColor": GRID, "domain": False, "ticks": False, "labelPadding": 6, "labelSeparation": 6},
-        **{"titleColor": MUTED, "titleFontSize": 12, "titleFontWeight": "normal", "titlePadding": 8},
+        **_LABELS,
+        "domain": False,
+        "ticks": False,
+        "gridColor": GRID,
+        "labelColor": MUTED,
+        "labelFlush": False,
         "labelLineHeight": LINE_HEIGHT,
+        "labelPadding": 6,
+        "labelSeparation": 6,
+        "titleColor": MUTED,
+        "titleFontSize": 12,
+        "titleFontWeight": "normal",
+        "titlePadding": 8,
     },
     "legend": {
-        **_FONT,
-        **{"labelColor": TEXT, "orient": "bottom", "offset": 10, "title": None, "symbolLimit": 0},
-        **{"symbolSize": 500, "symbolStrokeWidth": 2.5, "symbolOpacity": 1, "rowPadding": 3},
+        **_LABELS,
+        "title": None,
+        "orient": "bottom",
+        "offset": 10,
+        "rowPadding": 3,
+        "columnPadding": 14,
+        "labelColor": TEXT,
+        "symbolLimit": 0,
+        "symbolOpacity": 1,
+        "symbolSize": 400,
+        "symbolStrokeWidth": 2.5,
     },
 }
 
@@ -85,7 +103,7 @@ class Axis:
     @classmethod
     def of_names(cls, title: str | None, names: Sequence[Sequence[str]], **style: Any) -> "Axis":
         """Return an axis on which these names, each in one or more lines, stand at 0, 1, 2 and so on."""
-        style = {"grid": False, "labelOverlap": False, "labelFlush": False, "labelColor": TEXT} | style
+        style = {"grid": False, "labelOverlap": False, "labelColor": TEXT} | style
         return cls(title, -0.5, len(names) - 0.5, dict(enumerate(names)), style)
 
     def position(self, value: float) -> float | None:
@@ -140,7 +158,7 @@ def specification(
         "width": _WIDTH,
         "height": height,
         "autosize": {"type": "fit-x", "contains": "padding"},
-        "padding": 4,
+        "padding": {"left": 2, "right": 10, "top": 4, "bottom": 4},
         "background": "transparent",
         "config": _CONFIG,
         "params": [{"name": name, "value": labels} for name, labels in lists.items()],
@@ -242,9 +260,8 @@ def _position_channel(name: str, axis: Axis) -> dict[str, Any]:
     elif largest >= 1e5 and axis.high - axis.low > largest / 100:
         guide["format"] = "~s"
     scale = {"domain": [axis.low, axis.high], "nice": False, "zero": False, **axis.scale}
-    return {"field": name, "type": "quantitative", "scale": scale, "axis": guide | dict(axis.style)} | {
-        "stack": None
-    }
+    guide.update(axis.style)
+    return {"field": name, "type": "quantitative", "stack": None, "scale": scale, "axis": guide}
 
 
 def _series_channel(legend: Sequence[Sequence[str]], styles: Sequence[object]) -> dict[str, Any]:
@@ -252,7 +269,7 @@ def _series_channel(legend: Sequence[Sequence[str]], styles: Sequence[object]) -
     scale = {"domain": numbers, "range": [styles[number % len(styles)] for number in numbers]}
     guide: dict[str, Any] | None = None
     if any(any(lines) for lines in legend):
-        widest = max(len(line) for lines in legend for line in lines)
-        columns = max(1, min(_LEGEND_LETTERS // (widest + 4), len(legend)))
+        widest = math.ceil(max(text_width(line) for lines in legend for line in lines))
+        columns = max(1, min((_LEGEND_LETTERS + 6) // (widest + 5), len(legend)))
         guide = {"labelExpr": "series_labels[datum.value]", "symbolType": "stroke", "columns": columns}
     return {"field": "series", "type": "nominal", "scale": scale, "legend": guide}

@@ -1,7 +1,7 @@
 """Charts of a metric or a count over time. A window's point stands in its middle."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
@@ -20,6 +20,7 @@ from streameval.output.vega.layers import (
     Axis,
     Layer,
     Row,
+    SeriesName,
     bands_around,
     dotted_line,
     message,
@@ -28,7 +29,7 @@ from streameval.output.vega.layers import (
 )
 from streameval.output.vega.rows import Level, estimate_entries, value_axis
 from streameval.output.vega.time_axis import time_axis
-from streameval.registry.metrics import DELTA, describe
+from streameval.registry.metrics import DELTA
 from streameval.report import Report
 
 Span: TypeAlias = tuple[datetime, datetime]
@@ -86,7 +87,6 @@ def metric_over_time(
         for point, estimate in zip(points, estimates, strict=True)
     ]
     alone = {path for path in paths if paths.count(path) == 1}  # These have no line, and no band.
-    title = describe(key).title
     layers = [
         Layer(
             {"type": "area", "fillOpacity": 0.2},
@@ -111,7 +111,33 @@ def metric_over_time(
     layers.append(bands_around([point["x"] for point in points], tooltips))
     y = value_axis(key, estimates, [] if backdrop.level is None else [backdrop.level.value])
     remarks = [_thinning_remark(spans), undefined_remark(values)]
-    return _on_backdrop(layers, spans, y, backdrop, f"{title} over time", "; ".join(filter(None, remarks)))
+    return _on_backdrop(layers, spans, y, backdrop, "; ".join(filter(None, remarks)))
+
+
+def models_over_time(
+    spans: Sequence[Span], values: Mapping[str, Floats], key: str, backdrop: Backdrop
+) -> Specification | None:
+    """Return a line for each model's metric, or None if no window has a value."""
+    points, hovered = [], set[int]()
+    for series, of_model in enumerate(values.values()):
+        kept = _thinned(spans, of_model)
+        hovered.update(kept)
+        for index, path in zip(kept, _path_numbers(spans, of_model, kept), strict=True):
+            points.append({"x": _middle(spans[index]), "y": of_model[index], "series": series, "path": path})
+    if not points:
+        return None
+    shown = sorted(hovered)[:: 1 + len(hovered) // (2 * _MAX_POINTS)]
+    tooltips = [
+        tooltip_of(_heading(spans[index], backdrop), *((name, line[index]) for name, line in values.items()))
+        for index in shown
+    ]
+    layers = [
+        Layer({"type": "line", "strokeWidth": 2 if len(spans) <= _MAX_DOTS else 1.25}, points),
+        Layer({"type": "circle", "size": 30}, points if len(spans) <= _MAX_DOTS else []),
+        bands_around([_middle(spans[index]) for index in shown], tooltips),
+    ]
+    y = value_axis(key, [Estimate(point["y"], point["y"], point["y"]) for point in points], [])
+    return _on_backdrop(layers, spans, y, backdrop, _thinning_remark(spans), [*map(SeriesName, values)])
 
 
 def count_over_time(counts: Sequence[WindowCount], title: str, backdrop: Backdrop) -> Specification:
@@ -143,19 +169,24 @@ def count_over_time(counts: Sequence[WindowCount], title: str, backdrop: Backdro
     y = Axis.around(title, [0, *values, math.nan if backdrop.level is None else backdrop.level.value])
     if y.high < 5 and not (values % 1).any():
         y = replace(y, style={"tickMinStep": 1, "format": "d"})
-    return _on_backdrop(layers, spans, y, backdrop, f"{title} over time", _thinning_remark(spans))
+    return _on_backdrop(layers, spans, y, backdrop, _thinning_remark(spans))
 
 
 def _on_backdrop(
-    layers: list[Layer], spans: Sequence[Span], y: Axis, backdrop: Backdrop, description: str, remark: str
+    layers: list[Layer],
+    spans: Sequence[Span],
+    y: Axis,
+    backdrop: Backdrop,
+    remark: str,
+    legend: Sequence[SeriesName] = (),
 ) -> Specification:
     first, last = spans[0][0].timestamp(), spans[-1][1].timestamp()
     x = time_axis(first, last, backdrop.zone, min_step=spans[0][1].timestamp() - first)
     behind = list(_shade_layers(backdrop.shades, x))
     if backdrop.level is not None:
         layers.insert(-1, dotted_line(tooltip_of("", backdrop.level), y=backdrop.level.value))
-    description = f"{description}, {period_text(spans[0][0], spans[-1][1])}"
-    return specification([*behind, *layers], x, y, description, remark=remark, height=_HEIGHT)
+    description = f"{y.title} over time, {period_text(spans[0][0], spans[-1][1])}"
+    return specification([*behind, *layers], x, y, description, legend=legend, remark=remark, height=_HEIGHT)
 
 
 def _shade_layers(shades: Sequence[Shade], x: Axis) -> Iterator[Layer]:
@@ -174,7 +205,7 @@ def _shade_layers(shades: Sequence[Shade], x: Axis) -> Iterator[Layer]:
                 rows.append({"x": start, "x2": end})
         if not rows:
             continue
-        yield Layer({"type": "rect", "style": name, **mark}, rows)
+        yield Layer({"type": "rect", **mark}, [row | {"tooltip": name} for row in rows])
         start, end = rows[-1]["x"], rows[-1]["x2"]
         align, anchor, left = "center", (start + end) / 2, (start + end - width) / 2
         if left < x.low:

@@ -9,7 +9,7 @@ import numpy as np
 
 from streameval._formatting import format_estimate, interval_text, interval_title
 from streameval.chart_data.groups import Estimate, values_to_include
-from streameval.chart_data.labels import wrapped
+from streameval.chart_data.labels import text_width, wrapped
 from streameval.output.vega.chart import Specification
 from streameval.output.vega.layers import (
     BAD,
@@ -32,7 +32,8 @@ from streameval.registry.metrics import DELTA, describe, size_key
 from streameval.report import Report
 from streameval.statistics.comparison.differences import Difference
 
-_NAME_LETTERS = 24
+_NAME_LETTERS = 22
+_WIDE_LETTER = 6.6  # In pixels. The reader's font may be wider than the one that the chart is laid out with.
 _VERDICT_COLOURS = {"better": GOOD, "worse": BAD, "unclear": MUTED}
 
 
@@ -57,7 +58,8 @@ def named_rows(names: Sequence[Sequence[str]]) -> tuple[Axis, float]:
     """Return an axis that lists these names from the top down, and the height that they need."""
     # Vega centres only the first line of a label on its tick.
     offset = {"expr": f"(1 - length(y_labels[datum.value])) * {LINE_HEIGHT / 2}"}
-    axis = replace(Axis.of_names(None, names, labelOffset=offset), scale={"reverse": True})
+    room = math.ceil(_WIDE_LETTER * max(text_width(line) for lines in names for line in lines)) + 6
+    axis = replace(Axis.of_names(None, names, labelOffset=offset, minExtent=room), scale={"reverse": True})
     return axis, len(names) * (LINE_HEIGHT * max(map(len, names)) + 7)
 
 
@@ -68,8 +70,9 @@ def estimate_entries(report: Report, key: str) -> list[tuple[str, float | str]]:
     if low < high:
         title = interval_title(report._level) if key in report.intervals else "Error bounds"
         entries.append((title, interval_text((low, high))))
-    if (size := size_key(report)) not in (None, key):
-        entries.append((describe(size or "").title, report[size or ""]))
+    size = size_key(report) or "support"  # The second is in a class's report.
+    if size in report and size != key:
+        entries.append((describe(size).title, report[size]))
     return entries
 
 

@@ -42,7 +42,7 @@ def time_axis(start: float, end: float, zone: str, min_step: float) -> Axis:
             text, wider = _tick_texts(clock, step)
             labels[moment] = [text] if wider in (context, "") else [text, wider]
             context = wider
-    return Axis(f"Time ({zone})", start, end, labels, {"labelFlush": False, "labelOverlap": False})
+    return Axis(f"Time ({zone})", start, end, labels, {"labelOverlap": False})
 
 
 def _round_times(first: datetime, last: datetime, step: float) -> Iterator[datetime]:
