@@ -54,8 +54,7 @@ from streameval.statistics.unlabelled.drift import LARGE_PSI
 P = ParamSpec("P")
 
 _MAX_DOTS = 20
-_BAND = "Each point is a window, and any band shows how uncertain it is."
-_LINES = "Any line through a dot shows how uncertain it is."
+_NO_DIFFERENCE = "On the solid line, the two models do not differ."
 
 
 def count_chart(
@@ -84,7 +83,7 @@ class Charts:
             caption = "Where the scores lay, and where they lie now."
             charts = [_chart("Scores", caption, self._score_shift, drift.scores)]
             if results.classes:
-                caption = f"{_LINES} The dotted line is the usual mark of a large shift."
+                caption = "The dotted line is the usual mark of a large shift."
                 level = Level("A large shift", LARGE_PSI)
                 charts.append(_chart("PSI by class", caption, _class_dots, results.classes, "psi", level))
             return charts
@@ -105,16 +104,18 @@ class Charts:
         charts = []
         if results.spec.models:
             for difference in self._differences[:1]:
-                title, caption = _title(difference.key, "over time"), "Each point is a window."
+                title, caption = _title(difference.key, "over time"), describe(difference.key).meaning
                 charts.append(_chart(title, caption, self._of_models, difference.key))
             for difference in self._differences:
                 title, key = _difference_title(difference, "over time"), DELTA + difference.key
                 report_of = partial(with_deltas, name=difference.model)
-                charts.append(_chart(title, _BAND, self._of_windows, key, self._backdrop(), report_of))
+                charts.append(
+                    _chart(title, _NO_DIFFERENCE, self._of_windows, key, self._backdrop(), report_of)
+                )
             return charts
         if results.drift is not None:
             for key, level in self._drift_levels.items():
-                caption = f"{_BAND} The dotted line is {level.name.lower()}."
+                caption = f"The dotted line is {level.name.lower()}."
                 backdrop = self._backdrop(level=level)
                 charts.append(_chart(_title(key, "over time"), caption, self._of_windows, key, backdrop))
             return charts
@@ -123,7 +124,14 @@ class Charts:
         changes = (found for found in results.findings or () if found.start and found.kind == "performance")
         backdrop = self._backdrop(next((found for found in changes if found.key == leading), None))
         charts.append(
-            _chart(_title(leading, "over time"), _BAND, self._of_slice, leading, ALL_ROWS, backdrop)
+            _chart(
+                _title(leading, "over time"),
+                describe(leading).meaning,
+                self._of_slice,
+                leading,
+                ALL_ROWS,
+                backdrop,
+            )
         )
         caption = "A change here can explain one in the metrics."
         if results.monitor and results.monitor.provisional:
@@ -141,7 +149,7 @@ class Charts:
         if not results.slices:
             return []
         if results.spec.models:
-            caption = f"{_LINES} The dotted line is all rows."
+            caption = f"{_NO_DIFFERENCE} The dotted line is all rows."
             return [
                 _chart(
                     _difference_title(difference, "by slice"), caption, self._slice_differences, difference
@@ -156,13 +164,11 @@ class Charts:
                 else:
                     caption, line = f"The dotted line is {level.name.lower()}.", level
                 title = _title(key, "by slice")
-                charts.append(
-                    _chart(title, f"{_LINES} {caption}", self._slice_dots, results.slices, key, line)
-                )
+                charts.append(_chart(title, caption, self._slice_dots, results.slices, key, line))
             return charts
         if (leading := leading_key(results)) is None:
             return []
-        caption = f"{_LINES} The dotted line is all rows. Small slices stray furthest by chance."
+        caption = "The dotted line is all rows. Small slices stray furthest by chance."
         weak = [
             slice_of(found) for found in results.findings or () if not found.start and found.key == leading
         ]
@@ -183,11 +189,11 @@ class Charts:
                 for other, report in (self._results.slices or {}).items()
                 if other[0] == finding.column
             }
-            caption = f"{_LINES} The diamond is this slice, and the dotted line the others."
+            caption = "The diamond is this slice, and the dotted line the others."
             level = Level("The other slices", finding.expected)
             return _chart(_title(key, "by slice"), caption, self._slice_dots, slices, key, level, [slice_key])
         baseline = "The reference" if finding.start else "The other slices"
-        caption = f"{_BAND} The dotted line is {baseline.lower()}."
+        caption = f"The dotted line is {baseline.lower()}."
         title = _title(key, "over time" if slice_key == ALL_ROWS else f"in {slice_titles([slice_key])[0]}")
         backdrop = self._backdrop(finding, Level(baseline, finding.expected))
         return _chart(title, caption, self._of_slice, key, slice_key, backdrop)
@@ -203,7 +209,7 @@ class Charts:
             return count_chart(title, "The count in each window.", windows, backdrop.zone, shades)
         backdrop = self._backdrop(finding, Level("The reference", finding.expected))
         spans, reports = [window[:2] for window in windows], [Report({title: value}) for *_, value in windows]
-        caption = "Each point is a window. The dotted line is the reference."
+        caption = "The dotted line is the reference."
         values = _values(reports, title)
         return _chart(title, caption, metric_over_time, spans, values, reports.__getitem__, title, backdrop)
 

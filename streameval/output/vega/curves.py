@@ -40,6 +40,7 @@ from streameval.output.vega.layers import (
 Models: TypeAlias = Mapping[str | None, Any]  # Each model's evaluator by name. A single model is named None.
 
 _POINTS, _POINTS_PER_CLASS = 250, 100  # On one curve.
+_POINTS_READ = 20_000  # Those are chosen from these, so that the few top scores keep their detail.
 _HOVER_POINTS = (
     60  # In one chart, unless it has so many curves that each would get under `_MIN_HOVER_POINTS`.
 )
@@ -50,7 +51,7 @@ _MAX_CUTOFFS, _MAX_LINEAR_CUTOFF = 60, 30
 
 def classifier_curves(models: Models, area: Area) -> Specification | None:
     """Return the ROC or precision-recall curves of each model or class, with their thresholds marked."""
-    found = {name: class_curves(model, area, _POINTS, _GREY_CURVES) for name, model in models.items()}
+    found = {name: class_curves(model, area, _POINTS_READ, _GREY_CURVES) for name, model in models.items()}
     first = next(iter(found.values()))
     curves = [(name, curve) for name, of_model in found.items() for curve in of_model.named]
     if not curves:
@@ -62,9 +63,9 @@ def classifier_curves(models: Models, area: Area) -> Specification | None:
     lines, hovers, marks, grey = [], [], [], []
     for series, (_, curve) in enumerate(curves):
         name = legend[series].name
-        drawn = _spread_along(curve, _POINTS if len(curves) <= 3 else _POINTS_PER_CLASS)
+        drawn = _spread_along(_POINTS if len(curves) <= 3 else _POINTS_PER_CLASS, curve.x, curve.y)
         lines += line_rows(curve.x[drawn], curve.y[drawn], tooltip_of(legend[series]), series=series)
-        for index in _spread_along(curve, max(_HOVER_POINTS // len(curves), _MIN_HOVER_POINTS)):
+        for index in _spread_along(max(_HOVER_POINTS // len(curves), _MIN_HOVER_POINTS), curve.x, curve.y):
             if math.isfinite(threshold := curve.thresholds[index]):
                 hovers.append(_point(name, series, titles, curve.x[index], curve.y[index], threshold))
         if curve.operating_point is not None:
@@ -97,11 +98,11 @@ def _name_of(curve: Curve, model: str | None = None) -> SeriesName:
     return SeriesName(model or ("" if curve.label is None else str(curve.label)), curve.area_text)
 
 
-def _spread_along(curve: Curve, most: int) -> Array:
-    """Return the positions of at most so many of a curve's points, at even distances along it."""
-    if len(curve.x) <= most:
-        return np.arange(len(curve.x))
-    distance = np.append(0, np.nan_to_num(np.hypot(np.diff(curve.x), np.diff(curve.y))).cumsum())
+def _spread_along(most: int, *coordinates: Floats) -> Array:
+    """Return the positions of at most so many points of a curve, at even distances along it."""
+    if len(coordinates[0]) <= most:
+        return np.arange(len(coordinates[0]))
+    distance = np.append(0, np.nan_to_num(np.abs(np.diff(coordinates))).max(axis=0).cumsum())
     return np.unique(distance.searchsorted(np.linspace(0, distance[-1], most)))
 
 
@@ -112,10 +113,14 @@ def _point(name: str, series: int, titles: tuple[str, str], x: float, y: float, 
 
 def by_threshold(evaluator: Any) -> Specification:
     """Return precision, recall and F1 against the threshold."""
-    thresholds, metrics, current = threshold_curves(evaluator, _POINTS)
+    thresholds, metrics, current = threshold_curves(evaluator, _POINTS_READ)
     if not len(thresholds):
         return message(NO_ROWS)
     x = Axis.around("Threshold", [*thresholds, math.nan if current is None else current], margin=0.01)
+    drawn = _spread_along(_POINTS, thresholds / (x.high - x.low), *metrics.values())
+    if current is not None and current <= thresholds[-1]:  # The lines are exact at the dotted one.
+        drawn = np.union1d(drawn, thresholds.searchsorted(current))
+    thresholds, metrics = thresholds[drawn], {title: values[drawn] for title, values in metrics.items()}
     across = np.linspace(thresholds[0], thresholds[-1], _HOVER_POINTS)
     hovered = np.unique(thresholds.searchsorted(across).clip(max=len(thresholds) - 1))
     layers = _metric_lines(thresholds, metrics, hovered, "Threshold {:.6g}", {"interpolate": "step-before"})

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from streameval._formatting import short_number
 from streameval._text import printable
@@ -28,6 +28,7 @@ _COLOURS = [f"var(--series-{number})" for number in range(1, 9)]
 _DASHES = [[1, 0], [7, 3], [2, 2], [9, 3, 2, 3], [4, 4], [13, 3], [6, 2, 2, 2, 2, 2]]
 _WIDTH, _HEIGHT = 400, 220
 _LEGEND_LETTERS, _REMARK_LETTERS, _MAX_TOOLTIP_LINE = 38, 48, 300
+_SYMBOL_LETTERS = 5  # The room that an entry of a legend takes beside its text.
 _CHANNELS: dict[str, dict[str, Any]] = {
     "tooltip": {"type": "nominal"},
     "href": {"type": "nominal"},
@@ -182,6 +183,11 @@ def dotted_line(tooltip: str, **position: float) -> Layer:
     return Layer({"type": "rule", "color": MUTED, "strokeDash": [2, 3], "strokeWidth": 1.5}, rows)
 
 
+def zero_line(axis: Literal["x", "y"]) -> Layer:
+    """Return a solid line across the chart, where a difference is 0."""
+    return Layer({"type": "rule", "color": TEXT}, [{axis: 0, "tooltip": "No difference"}])
+
+
 def hover_points(rows: Sequence[Row]) -> Layer:
     """Return unseen dots that give a line its tooltips, since the line itself can have only one."""
     return Layer({"type": "circle", "size": 300, "opacity": 0}, rows)
@@ -269,7 +275,8 @@ def _series_channel(legend: Sequence[Sequence[str]], styles: Sequence[object]) -
     scale = {"domain": numbers, "range": [styles[number % len(styles)] for number in numbers]}
     guide: dict[str, Any] | None = None
     if any(any(lines) for lines in legend):
-        widest = math.ceil(max(text_width(line) for lines in legend for line in lines))
-        columns = max(1, min((_LEGEND_LETTERS + 6) // (widest + 5), len(legend)))
+        widths = [max(map(text_width, lines)) + _SYMBOL_LETTERS for lines in legend]
+        room = _LEGEND_LETTERS + 2 * _SYMBOL_LETTERS
+        columns = len(legend) if sum(widths) <= room else max(int(room // max(widths)), 1)
         guide = {"labelExpr": "series_labels[datum.value]", "symbolType": "stroke", "columns": columns}
     return {"field": "series", "type": "nominal", "scale": scale, "legend": guide}

@@ -1,22 +1,24 @@
 """Charts of a metric or a count over time. A window's point stands in its middle."""
 
-import math
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from streameval._text import pluralize
 from streameval._types import Floats
 from streameval.chart_data.groups import Estimate, after_gaps, undefined_remark
-from streameval.inputs.times import period_text
+from streameval.inputs.times import moment_text, period_text
 from streameval.output.vega.chart import Specification
 from streameval.output.vega.layers import (
     BAD,
     LINE_HEIGHT,
     MUTED,
-    TEXT,
     Axis,
     Layer,
     Row,
@@ -24,10 +26,12 @@ from streameval.output.vega.layers import (
     bands_around,
     dotted_line,
     message,
+    number_text,
     specification,
     tooltip_of,
+    zero_line,
 )
-from streameval.output.vega.rows import Level, estimate_entries, value_axis
+from streameval.output.vega.rows import Level, estimate_entries, range_name, value_axis
 from streameval.output.vega.time_axis import time_axis
 from streameval.registry.metrics import DELTA
 from streameval.report import Report
@@ -35,7 +39,10 @@ from streameval.report import Report
 Span: TypeAlias = tuple[datetime, datetime]
 WindowCount: TypeAlias = tuple[datetime, datetime, float]  # A window's start and end, and a count in it.
 
-_MAX_POINTS, _MAX_DOTS = 180, 45
+_MAX_POINTS, _MAX_DOTS = 200, 45
+_RUNS = 100  # The points that stand for more than `_MAX_POINTS` windows.
+_RUNS_REMARK = "each run of windows shows its median, in a band from its lowest to its highest"
+_MAX_EMPTY_WINDOWS = 100_000
 _HEIGHT = 170
 _LABEL_WIDTH = 0.25  # Of a shade's label, as a share of a narrow chart's width.
 _SHADE_MARKS = {
@@ -62,114 +69,130 @@ class Backdrop(NamedTuple):
     level: Level | None = None
 
 
+class _Point(NamedTuple):
+    """One point of a line, which stands for a window or for a run of them."""
+
+    span: Span
+    estimate: Estimate
+    entries: Sequence[tuple[str, float | str]]  # The lines of its tooltip.
+    path: int  # It goes up by one wherever the line breaks.
+
+
 def metric_over_time(
     spans: Sequence[Span], values: Floats, report_at: Callable[[int], Report], key: str, backdrop: Backdrop
 ) -> Specification:
     """Return a metric in each window as a line, with a band for its interval or bounds.
 
     `report_at` gives the report of the window at a position, with its interval. That takes time, so it is
-    called only for the windows that are drawn.
+    not called if there are too many windows to draw each one.
     """
     if not spans:
         return message(_NO_WINDOWS)
     if not np.isfinite(values).any():
         return message("It is undefined in every window.")
-    kept = _thinned(spans, values)
-    reports = [report_at(index) for index in kept]
-    estimates = [Estimate.of(report, key) for report in reports]
-    paths = _path_numbers(spans, values, kept)
-    points = [
-        {"x": _middle(spans[index]), "y": estimate.value, "path": path}
-        for index, estimate, path in zip(kept, estimates, paths, strict=True)
-    ]
-    ranges = [
-        point | {"y": estimate.low, "y2": estimate.high}
-        for point, estimate in zip(points, estimates, strict=True)
-    ]
-    alone = {path for path in paths if paths.count(path) == 1}  # These have no line, and no band.
-    layers = [
-        Layer(
-            {"type": "area", "fillOpacity": 0.2},
-            ranges if any(row["y"] < row["y2"] for row in ranges) else [],
-        ),
-        Layer(
-            {"type": "rule", "opacity": 0.3, "strokeWidth": 4},
-            [row for row in ranges if row["path"] in alone],
-        ),
-        Layer({"type": "line", "strokeWidth": 2 if len(kept) <= _MAX_DOTS else 1.25}, points),
-        Layer(
-            {"type": "circle", "size": 30 if len(kept) <= _MAX_DOTS else 12},
-            [point for point in points if len(kept) <= _MAX_DOTS or point["path"] in alone],
-        ),
-    ]
+    if _are_too_many(values):
+        points, remark = _runs(spans, values), _RUNS_REMARK
+    else:
+        reports = [report_at(index) for index in np.flatnonzero(np.isfinite(values)).tolist()]
+        points = [
+            point._replace(estimate=Estimate.of(report, key), entries=estimate_entries(report, key))
+            for point, report in zip(_windows(spans, values), reports, strict=True)
+        ]
+        remark = range_name(reports, key) and f"the band is each window's {range_name(reports, key)}"
+    layers = _line_layers(points, backdrop)
     if key.startswith(DELTA):
-        layers.insert(0, Layer({"type": "rule", "color": TEXT}, [{"y": 0, "tooltip": "No difference"}]))
-    tooltips = [
-        tooltip_of(_heading(spans[index], backdrop), *estimate_entries(report, key))
-        for index, report in zip(kept, reports, strict=True)
-    ]
-    layers.append(bands_around([point["x"] for point in points], tooltips))
-    y = value_axis(key, estimates, [] if backdrop.level is None else [backdrop.level.value])
-    remarks = [_thinning_remark(spans), undefined_remark(values)]
-    return _on_backdrop(layers, spans, y, backdrop, "; ".join(filter(None, remarks)))
+        layers.insert(0, zero_line("y"))
+    levels = [] if backdrop.level is None else [backdrop.level.value]
+    y = value_axis(key, [point.estimate for point in points], levels)
+    return _on_backdrop(
+        layers, spans, y, backdrop, "; ".join(filter(None, [remark, undefined_remark(values)]))
+    )
 
 
 def models_over_time(
     spans: Sequence[Span], values: Mapping[str, Floats], key: str, backdrop: Backdrop
 ) -> Specification | None:
     """Return a line for each model's metric, or None if no window has a value."""
-    points, hovered = [], set[int]()
-    for series, of_model in enumerate(values.values()):
-        kept = _thinned(spans, of_model)
-        hovered.update(kept)
-        for index, path in zip(kept, _path_numbers(spans, of_model, kept), strict=True):
-            points.append({"x": _middle(spans[index]), "y": of_model[index], "series": series, "path": path})
-    if not points:
+    has_runs = any(map(_are_too_many, values.values()))
+    rows, estimates = [], []
+    entries: dict[float, tuple[Span, list[tuple[str, float]]]] = {}  # By position on the time axis.
+    for series, (name, of_model) in enumerate(values.items()):
+        for span, (value, _, _), _, path in (_runs if has_runs else _windows)(spans, of_model):
+            rows.append({"x": _middle(span), "y": value, "series": series, "path": path})
+            estimates.append(Estimate(value, value, value))
+            entries.setdefault(_middle(span), (span, []))[1].append((name, value))
+    if not rows:
         return None
-    shown = sorted(hovered)[:: 1 + len(hovered) // (2 * _MAX_POINTS)]
-    tooltips = [
-        tooltip_of(_heading(spans[index], backdrop), *((name, line[index]) for name, line in values.items()))
-        for index in shown
-    ]
+    hovered = [entries[position] for position in sorted(entries)]
     layers = [
-        Layer({"type": "line", "strokeWidth": 2 if len(spans) <= _MAX_DOTS else 1.25}, points),
-        Layer({"type": "circle", "size": 30}, points if len(spans) <= _MAX_DOTS else []),
-        bands_around([_middle(spans[index]) for index in shown], tooltips),
+        Layer({"type": "line"}, rows),
+        Layer({"type": "circle", "size": 30 if len(entries) <= _MAX_DOTS else 8}, rows),
+        bands_around(
+            sorted(entries), [tooltip_of(_heading(span, backdrop), *named) for span, named in hovered]
+        ),
     ]
-    y = value_axis(key, [Estimate(point["y"], point["y"], point["y"]) for point in points], [])
-    return _on_backdrop(layers, spans, y, backdrop, _thinning_remark(spans), [*map(SeriesName, values)])
+    remark = "each point is the median of a run of windows" if has_runs else ""
+    y = value_axis(key, estimates, [])
+    return _on_backdrop(layers, spans, y, backdrop, remark, [*map(SeriesName, values)])
 
 
 def count_over_time(counts: Sequence[WindowCount], title: str, backdrop: Backdrop) -> Specification:
-    """Return a count in each window as bars that are as wide as their windows."""
+    """Return a count in each window, as bars if there is room. A window that is not listed counts as 0."""
     if not counts:
         return message(_NO_WINDOWS)
-    spans, values = (
-        [(start, end) for start, end, _ in counts],
-        np.array([count for *_, count in counts], float),
-    )
-    tooltips = {
-        index: tooltip_of(_heading(spans[index], backdrop), (title, values[index]))
-        for index in _thinned(spans, values)
-    }
+    counts = _with_empty_windows(counts)
+    spans, values = [count[:2] for count in counts], np.array([count[2] for count in counts], float)
     overlap = len(spans) > 1 and spans[1][0].timestamp() < spans[0][1].timestamp()
-    if len(spans) <= _MAX_POINTS and not overlap:
-        bars = []
-        for index, tooltip in tooltips.items():
-            start, end = (moment.timestamp() for moment in spans[index])
-            gap = (end - start) / 12
-            bars.append({"x": start + gap, "x2": end - gap, "y": values[index], "y2": 0, "tooltip": tooltip})
-        layers = [Layer({"type": "rect", "opacity": 0.75}, bars)]
+    if _are_too_many(values):
+        layers, remark = _line_layers(_runs(spans, values), backdrop), _RUNS_REMARK
     else:
-        points = [{"x": _middle(spans[index]), "y": values[index]} for index in tooltips]
-        for index in _widest_gaps(spans):  # The line falls to 0 where no rows came.
-            points += [{"x": edge.timestamp(), "y": 0} for edge in (spans[index - 1][1], spans[index][0])]
-        layers = [Layer({"type": "line", "strokeWidth": 1.25}, sorted(points, key=lambda point: point["x"]))]
-    layers.append(bands_around([_middle(spans[index]) for index in tooltips], tooltips.values()))
-    y = Axis.around(title, [0, *values, math.nan if backdrop.level is None else backdrop.level.value])
+        points = [
+            point._replace(entries=[(title, point.estimate.value)]) for point in _windows(spans, values)
+        ]
+        layers, remark = (_line_layers if overlap else _bar_layers)(points, backdrop), ""
+    y = Axis.around(title, [0, *values])
     if y.high < 5 and not (values % 1).any():
         y = replace(y, style={"tickMinStep": 1, "format": "d"})
-    return _on_backdrop(layers, spans, y, backdrop, _thinning_remark(spans))
+    return _on_backdrop(layers, spans, y, backdrop, remark)
+
+
+def _line_layers(points: Sequence[_Point], backdrop: Backdrop) -> list[Layer]:
+    rows = [{"x": _middle(point.span), "y": point.estimate.value, "path": point.path} for point in points]
+    ranges = [
+        row | {"y": point.estimate.low, "y2": point.estimate.high}
+        for row, point in zip(rows, points, strict=True)
+    ]
+    if not any(row["y"] < row["y2"] for row in ranges):
+        ranges = []
+    lengths, has_dots = Counter(point.path for point in points), len(points) <= _MAX_DOTS
+    alone = {path for path, length in lengths.items() if length == 1}  # These get no line and no band.
+    return [
+        Layer({"type": "area", "fillOpacity": 0.22}, ranges),
+        Layer(
+            {"type": "rule", "opacity": 0.3, "strokeWidth": 4},
+            [row for row in ranges if row["path"] in alone],
+        ),
+        Layer({"type": "line", "strokeWidth": 2 if has_dots else 1.5}, rows),
+        Layer(
+            {"type": "circle", "size": 30 if has_dots else 12},
+            [row for row in rows if has_dots or row["path"] in alone],
+        ),
+        _tooltip_layer(points, backdrop),
+    ]
+
+
+def _bar_layers(points: Sequence[_Point], backdrop: Backdrop) -> list[Layer]:
+    bars = []
+    for point in points:
+        start, end = (moment.timestamp() for moment in point.span)
+        gap = (end - start) / 12 if len(points) <= 2 * _MAX_DOTS else 0  # Thin gaps would shimmer.
+        bars.append({"x": start + gap, "x2": end - gap, "y": point.estimate.value, "y2": 0})
+    return [Layer({"type": "rect", "opacity": 0.75}, bars), _tooltip_layer(points, backdrop)]
+
+
+def _tooltip_layer(points: Sequence[_Point], backdrop: Backdrop) -> Layer:
+    tooltips = [tooltip_of(_heading(point.span, backdrop), *point.entries) for point in points]
+    return bands_around([_middle(point.span) for point in points], tooltips)
 
 
 def _on_backdrop(
@@ -235,45 +258,53 @@ def _middle(span: Span) -> float:
     return (span[0].timestamp() + span[1].timestamp()) / 2
 
 
-def _stretch_numbers(spans: Sequence[Span]) -> Floats:
-    """Cut the whole time into equal stretches that each get two points, and return each window's number."""
-    middles = np.array([*map(_middle, spans)])
-    numbers: Floats = (middles - middles[0]) // ((middles[-1] - middles[0]) / (_MAX_POINTS / 2 - 0.5))
-    return numbers
+def _are_too_many(values: Floats) -> bool:
+    return int(np.isfinite(values).sum()) > _MAX_POINTS
 
 
-def _thinned(spans: Sequence[Span], values: Floats) -> list[int]:
-    """Return the positions of the windows to draw, which all have a value.
+def _windows(spans: Sequence[Span], values: Floats) -> list[_Point]:
+    """Return a point for each window that has a value. The line breaks where one has none."""
+    defined = np.flatnonzero(np.isfinite(values)).tolist()
+    breaks = after_gaps([spans[index] for index in defined])
+    return [
+        _Point(spans[index], Estimate(*[float(values[index])] * 3), (), bisect_right(breaks, position))
+        for position, index in enumerate(defined)
+    ]
 
-    Of many windows, each short stretch keeps its lowest and its highest, so that one bad hour in a year
-    still shows. Both ends are kept too.
+
+def _runs(spans: Sequence[Span], values: Floats) -> list[_Point]:
+    """Cut the time into equal parts, and return the median, lowest and highest of the windows in each.
+
+    So one bad hour in a year still shows, and its tooltip says when it was.
     """
-    defined = np.flatnonzero(np.isfinite(values))
-    if len(spans) <= _MAX_POINTS or not len(defined):
-        return list(map(int, defined))
-    stretches = np.split(defined, np.flatnonzero(np.diff(_stretch_numbers(spans)[defined])) + 1)
-    kept = {stretch[pick(values[stretch])] for stretch in stretches for pick in (np.argmin, np.argmax)}
-    return sorted(map(int, kept | {defined[0], defined[-1]}))
+    starts, defined = np.array([start.timestamp() for start, _ in spans]), np.flatnonzero(np.isfinite(values))
+    parts = (starts - starts[0]) // ((starts[-1] - starts[0]) / (_RUNS - 0.5))
+    points: list[_Point] = []
+    previous = path = 0
+    for part in np.unique(parts[defined]).tolist():
+        run = defined[parts[defined] == part]
+        lowest, highest = (int(run[pick(values[run])]) for pick in (np.argmin, np.argmax))
+        estimate = Estimate(float(np.median(values[run])), values[lowest], values[highest])
+        entries = [(f"Median of {pluralize(len(run), 'window')}", number_text(estimate.value))] + [
+            (name, f"{number_text(values[index])} ({moment_text(spans[index][0])})")
+            for name, index in (("Lowest", lowest), ("Highest", highest))
+        ]
+        path, previous = path + (part > previous + 1), part
+        points.append(_Point((spans[int(run[0])][0], spans[int(run[-1])][1]), estimate, entries, path))
+    return points
 
 
-def _thinning_remark(spans: Sequence[Span]) -> str:
-    return f"the highs and lows of {len(spans):,} windows" if len(spans) > _MAX_POINTS else ""
-
-
-def _widest_gaps(spans: Sequence[Span]) -> list[int]:
-    """Return the positions of the windows that follow a gap, keeping the widest gap of each short stretch."""
-    gaps = sorted(
-        after_gaps(spans), key=lambda index: spans[index][0].timestamp() - spans[index - 1][1].timestamp()
-    )
-    stretches = _stretch_numbers(spans)
-    return list({stretches[index]: index for index in gaps}.values())
-
-
-def _path_numbers(spans: Sequence[Span], values: Floats, kept: Sequence[int]) -> list[int]:
-    """Number the unbroken lines through the kept windows. A line breaks where no window has a value."""
-    defined = np.flatnonzero(np.isfinite(values))
-    is_break = np.zeros(len(spans), bool)
-    is_break[defined[after_gaps([spans[index] for index in defined.tolist()])]] = True
-    if len(spans) > _MAX_POINTS:  # A gap that is too short to see would only leave the line in crumbs.
-        is_break[defined[1:]] &= np.diff(_stretch_numbers(spans)[defined]) > 1
-    return list(map(int, is_break.cumsum()[list(kept)]))
+def _with_empty_windows(counts: Sequence[WindowCount]) -> list[WindowCount]:
+    """Fill each gap with windows whose count is 0, unless there would be a vast number of them."""
+    (first, second, _), (_, last, _) = counts[0], counts[-1]
+    length, filled = second.timestamp() - first.timestamp(), list(counts)
+    if (window_count := (last.timestamp() - first.timestamp()) / length) > _MAX_EMPTY_WINDOWS:
+        return filled
+    for index in after_gaps([count[:2] for count in counts]):
+        start, end = counts[index - 1][1].timestamp(), counts[index][0].timestamp()
+        missing = max(round((end - start) / length), 1)
+        # Days and months differ in length, so a gap among a few bars is one window.
+        pieces = missing if window_count > _MAX_POINTS else 1
+        edges = [datetime.fromtimestamp(edge, first.tzinfo) for edge in np.linspace(start, end, pieces + 1)]
+        filled += [(*span, 0) for span in pairwise(edges)]
+    return sorted(filled, key=lambda count: count[0].timestamp())

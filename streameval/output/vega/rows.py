@@ -27,6 +27,7 @@ from streameval.output.vega.layers import (
     message,
     specification,
     tooltip_of,
+    zero_line,
 )
 from streameval.registry.metrics import DELTA, describe, size_key
 from streameval.report import Report
@@ -63,13 +64,21 @@ def named_rows(names: Sequence[Sequence[str]]) -> tuple[Axis, float]:
     return axis, len(names) * (LINE_HEIGHT * max(map(len, names)) + 7)
 
 
+def range_name(reports: Sequence[Report], key: str) -> str:
+    """Return what the ranges around a key's values are, such as "95% interval", or "" if none has one."""
+    ranged = [report for report in reports if Estimate.of(report, key).low < Estimate.of(report, key).high]
+    names = {
+        interval_title(report._level) if key in report.intervals else "error bounds" for report in ranged
+    }
+    return " or ".join(sorted(names))
+
+
 def estimate_entries(report: Report, key: str) -> list[tuple[str, float | str]]:
     """Return the lines of a tooltip on one key: its value, any interval, and the number of rows."""
     value, low, high = Estimate.of(report, key)
     entries: list[tuple[str, float | str]] = [(describe(key).title, value)]
     if low < high:
-        title = interval_title(report._level) if key in report.intervals else "Error bounds"
-        entries.append((title, interval_text((low, high))))
+        entries.append((range_name([report], key).capitalize(), interval_text((low, high))))
     size = size_key(report) or "support"  # The second is in a class's report.
     if size in report and size != key:
         entries.append((describe(size).title, report[size]))
@@ -89,7 +98,7 @@ def dots(shown: Sequence[Dot], key: str, level: Level | None, remark: str = "") 
     estimates = [Estimate.of(dot.report, key) for dot in shown]
     layers = [] if level is None else [dotted_line(tooltip_of("", level), x=level.value)]
     if key.startswith(DELTA):
-        layers.append(Layer({"type": "rule", "color": TEXT}, [{"x": 0, "tooltip": "No difference"}]))
+        layers.append(zero_line("x"))
     marks: dict[bool, list[Row]] = {False: [], True: []}
     references: list[Row] = []
     bands = []
@@ -116,6 +125,8 @@ def dots(shown: Sequence[Dot], key: str, level: Level | None, remark: str = "") 
     levels = [dot.reference for dot in shown] + ([] if level is None else [level.value])
     x = replace(value_axis(key, estimates, levels), style={"tickCount": 4})
     y, height = named_rows([wrapped(dot.name, _NAME_LETTERS) for dot in shown])
+    if ranges := range_name([dot.report for dot in shown], key):
+        remark = "; ".join(filter(None, [remark, f"a line is the dot's {ranges}"]))
     description = f"{describe(key).title}, from {shown[0].name} to {shown[-1].name}"
     return specification(layers, x, y, description, remark=remark, height=max(height, 60))
 
@@ -151,7 +162,7 @@ def differences(found: Sequence[Difference]) -> Specification:
         ]
         texts.append({"x": 1.1, "y": row, "text": [amount, difference.verdict]})
         bands.append({"y": row - 0.5, "y2": row + 0.5, "tooltip": tooltip})
-    layers.insert(0, Layer({"type": "rule", "color": TEXT}, [{"x": 0, "tooltip": "No difference"}]))
+    layers.insert(0, zero_line("x"))
     layers += [Layer({"type": "text", "align": "left", "dx": 6, "dy": -7}, texts), hover_bands(bands)]
     y, height = named_rows([wrapped(describe(difference.key).title, 16) for difference in found])
     x = Axis(None, -1.1, 1.1, {-0.7: ["lower"], 0: ["0"], 0.7: ["higher"]}, {"grid": False})
