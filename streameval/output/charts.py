@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from datetime import datetime
+from functools import cache, partial
 from typing import Any, ParamSpec, cast
 
 import numpy as np
 
 from streameval._cached import cached
-from streameval._text import printable
+from streameval._text import pluralize, printable
 from streameval._types import Floats
 from streameval.chart_data.curves import is_ranker
 from streameval.chart_data.distributions import score_histograms, shift_histograms
@@ -19,6 +20,7 @@ from streameval.errors import InputError
 from streameval.evaluators.collection import Collection
 from streameval.evaluators.mean import Mean
 from streameval.inputs.slices import SliceKey
+from streameval.output.plain_words import short_name
 from streameval.output.results import Results
 from streameval.output.statements import leading_differences, leading_key
 from streameval.output.vega import confusion, curves, distributions, rows
@@ -36,6 +38,7 @@ from streameval.output.vega.rows import Dot, Level
 from streameval.registry.metrics import DELTA, ESTIMATED, class_key, describe, main_key, size_key
 from streameval.report import Report, first_report
 from streameval.slicing import selection
+from streameval.slicing.selection import Window
 from streameval.slicing.slice_names import slice_names
 from streameval.slicing.timeline import ALL_ROWS
 from streameval.statistics.comparison.closed_forms import with_closed_intervals
@@ -53,7 +56,7 @@ from streameval.statistics.unlabelled.drift import LARGE_PSI
 
 P = ParamSpec("P")
 
-_MAX_DOTS = 20
+_MAX_DOTS, _MIN_SLICE_SIZE = 20, 30
 _NO_DIFFERENCE = "On the solid line, the two models do not differ."
 
 
@@ -107,7 +110,7 @@ class Charts:
                 title, caption = _title(difference.key, "over time"), describe(difference.key).meaning
                 charts.append(_chart(title, caption, self._of_models, difference.key))
             for difference in self._differences:
-                title, key = _difference_title(difference, "over time"), DELTA + difference.key
+                title, key = self._difference_title(difference, "over time"), DELTA + difference.key
                 report_of = partial(with_deltas, name=difference.model)
                 charts.append(
                     _chart(title, _NO_DIFFERENCE, self._of_windows, key, self._backdrop(), report_of)
@@ -152,7 +155,10 @@ class Charts:
             caption = f"{_NO_DIFFERENCE} The dotted line is all rows."
             return [
                 _chart(
-                    _difference_title(difference, "by slice"), caption, self._slice_differences, difference
+                    self._difference_title(difference, "by slice"),
+                    caption,
+                    self._slice_differences,
+                    difference,
                 )
                 for difference in self._differences
             ]
@@ -281,6 +287,12 @@ class Charts:
     def _score_shift(self, reference: Accumulator) -> Specification:
         return distributions.histograms(shift_histograms(reference, selection.all_rows(self._pooled)))
 
+    def _difference_title(self, difference: Difference, where: str = "") -> str:
+        models = " minus ".join(
+            short_name(self._results, name) for name in (difference.model, difference.baseline)
+        )
+        return f"{models}: {_title(difference.key, where)}" if where else models
+
     def _differences_chart(self, leading: Difference) -> Chart:
         def build() -> Specification:
             comparison = self._results.overall
@@ -288,7 +300,7 @@ class Charts:
             return rows.differences([comparison.difference(key, leading.model) for key in keys])
 
         caption = "A line that stays clear of 0 is a clear difference. Each metric has its own scale."
-        return _chart(f"{leading.model} minus {leading.baseline}", caption, build)
+        return _chart(self._difference_title(leading), caption, build)
 
     def _backdrop(self, finding: Finding | None = None, level: Level | None = None) -> Backdrop:
         """Return the shades of the reference, of the provisional windows and of any finding."""
@@ -321,24 +333,27 @@ class Charts:
 
     def _of_slice(self, key: str, slice_key: SliceKey, backdrop: Backdrop) -> Specification:
         """Return a metric of all rows or of one slice over time, with any closed-form intervals."""
-        results = self._results
-        known = {window.start.timestamp(): window.result for window in results.windows or ()}
-        spans, evaluators, reports = [], [], []
-        for start, end, in_window in selection.each_window(
-            results.accumulator, None if slice_key == ALL_ROWS else slice_key
-        ):
-            result = (
-                known.get(start.timestamp()) if slice_key == ALL_ROWS else selection.overall_result(in_window)
-            )
-            if result is not None and (report := first_report(result)).get("count") != 0:
-                spans.append((start, end))
-                evaluators.append(in_window)
-                reports.append(report)
+        accumulator, windows = self._results.accumulator, self._results.windows or []
+        one_slice = None if slice_key == ALL_ROWS else slice_key
+
+        @cache
+        def rows_by_start() -> dict[float, tuple[datetime, datetime, Accumulator]]:
+            return {window[0].timestamp(): window for window in selection.each_window(accumulator, one_slice)}
+
+        if one_slice is not None:
+            windows = [
+                Window(start, end, selection.overall_result(in_window))
+                for start, end, in_window in rows_by_start().values()
+            ]
+            windows = [window for window in windows if window.result.get("count") != 0]
+        reports = [first_report(window.result) for window in windows]
 
         def report_at(index: int) -> Report:
-            return _with_interval(evaluators[index], reports[index], key)
+            return _with_interval(rows_by_start()[windows[index].start.timestamp()][2], reports[index], key)
 
-        return metric_over_time(spans, _values(reports, key), report_at, key, backdrop)
+        return metric_over_time(
+            [window[:2] for window in windows], _values(reports, key), report_at, key, backdrop
+        )
 
     def _sizes(self, key: str) -> Specification:
         counts = [
@@ -364,12 +379,13 @@ class Charts:
             return None
         results, keys = self._results, list(slices)
         values = _values(list(slices.values()), key).tolist()
-        shown, remark = extremes(values, _MAX_DOTS)
+        shown, remark = _slices_to_show(list(slices.values()), values)
         findings = {keys.index(slice_key) for slice_key in flagged[: _MAX_DOTS // 2] if slice_key in slices}
+        findings = {index for index in findings if math.isfinite(values[index])}
         if findings - set(shown):
             shown, remark = (
                 sorted(findings | set(shown), key=values.__getitem__),
-                f"{remark}; and the findings",
+                f"{remark}; it adds the findings",
             )
         names, dots = slice_names(keys), []
         for index in shown:
@@ -403,16 +419,26 @@ def _title(key: str, where: str) -> str:
     return f"{describe(key).title} {where}"
 
 
-def _difference_title(difference: Difference, where: str) -> str:
-    return f"{difference.model} minus {difference.baseline}: {_title(difference.key, where)}"
-
-
 def _values(reports: Sequence[Report], key: str) -> Floats:
     return np.array([report.get(key, math.nan) for report in reports], float)
 
 
 def _with_interval(evaluator: Accumulator, report: Report, key: str) -> Report:
     return report if key in report.intervals else with_closed_intervals(evaluator, report, [key])
+
+
+def _slices_to_show(reports: Sequence[Report], values: Sequence[float]) -> tuple[list[int], str]:
+    """Return the positions of the slices to draw, and a remark on the others.
+
+    The extremes of many slices would all be tiny ones, so those are left out if there are larger ones.
+    """
+    size = size_key(reports[0])
+    large = [index for index, report in enumerate(reports) if size and report[size] >= _MIN_SLICE_SIZE]
+    if len(reports) <= _MAX_DOTS or not 2 <= len(large) < len(reports):
+        return extremes(values, _MAX_DOTS)
+    shown, remark = extremes([values[index] for index in large], _MAX_DOTS)
+    left_out = f"it leaves out {pluralize(len(reports) - len(large), 'slice')} smaller than {_MIN_SLICE_SIZE}"
+    return [large[index] for index in shown], "; ".join(filter(None, [left_out, remark]))
 
 
 def _classes_of(evaluator: Any, known: Mapping[Any, Report] | None) -> Specification | None:

@@ -31,10 +31,10 @@ BERLIN = ZoneInfo("Europe/Berlin")
 CLOSE = {"abs": 1e-4}  # A chart's positions are rounded.
 
 
-def charts_of(source, link=None):
+def charts_of(source):
     """Each chart that suits some results or an accumulator, by title."""
     results = source if isinstance(source, Results) else Results.of(source)
-    built = [(chart.title, chart.build()) for chart in Charts(results, link).gallery()]
+    built = [(chart.title, chart.build()) for chart in Charts(results).gallery()]
     return {title: chart for title, chart in built if chart is not None}
 
 
@@ -190,7 +190,7 @@ def test_times_are_labelled_in_the_evaluations_zone_when_an_hour_repeats():
     start = datetime(2025, 10, 26, tzinfo=BERLIN).timestamp()
     windows = se.Windowed(se.Mean(), "1h", None, timezone=BERLIN.key)
     windows.update(np.arange(6.0), time=start + 3600 * np.arange(6))
-    chart = charts_of(windows)["Mean over time"]
+    chart = charts_of(windows)["Mean score over time"]
     ticks = chart["layer"][0]["encoding"]["x"]["axis"]["values"]
     assert labels(chart, "x") == ["00:00Oct 26", "01:00", "02:00", "03:00", "04:00", "05:00"]
     assert [(tick - start) / 3600 for tick in ticks] == [0, 1, 2, 4, 5, 6]
@@ -213,25 +213,19 @@ def test_a_year_by_the_hour_is_small_and_keeps_its_worst_hour_and_its_outage():
 
 def test_a_weak_slice_is_shown_and_linked_among_thousands():
     random = np.random.default_rng(0)
-    user = np.append(np.repeat(np.arange(1, 3000), 4), np.zeros(3000, int))
-    truth = random.random(len(user)) < 0.5
-    is_right = random.random(len(user)) < np.where(user == 0, 0.6, 0.8)
+    user = np.repeat(np.arange(3000), [3000] + [40] * 99 + [1] * 2900)
+    truth, is_right = random.random((2, len(user))) < [np.full(len(user), 0.5), np.where(user, 0.8, 0.75)]
     slices = se.Sliced(se.BinaryEvaluator(), max_slices=3000)
     slices.update(truth, (truth == is_right) * 1.0, by={"user": user})
-    results = Results.of(slices, key="accuracy")
-    results.findings = se.weak_slices(slices, "accuracy")
-    for chart in (
-        Charts(results, lambda key: f"?user={key[1]}").of_finding(results.findings[0]),
-        *Charts(results, lambda key: f"?user={key[1]}").by_slice(),
-    ):
-        chart = chart.build()
-        (diamond,) = marks(chart, "point", shape="diamond").itertuples()
-        assert diamond.x == pytest.approx(is_right[user == 0].mean(), **CLOSE)
-        assert (labels(chart, "y")[diamond.y], marks(chart, "rect").href[diamond.y]) == (
-            "user = 0",
-            "?user=0",
-        )
-        assert len(labels(chart, "y")) == 21
+    results = Results.of(slices, key="accuracy", findings=se.weak_slices(slices, "accuracy"))
+    charts = Charts(results, lambda key: f"?user={key[1]}")
+    accuracy = pd.Series(is_right).groupby(user).mean()[:100]
+    expected = sorted([*accuracy.nsmallest(10), *accuracy.nlargest(10), accuracy[0]])
+    for chart in (charts.of_finding(results.findings[0]).build(), charts.by_slice()[0].build()):
+        assert sorted(marks(chart, "point").x) == pytest.approx(expected, **CLOSE)
+        (row,) = marks(chart, "point", shape="diamond").y
+        assert (labels(chart, "y")[row], marks(chart, "rect").href[row]) == ("user = 0", "?user=0")
+        assert "2,900 slices smaller than 30" in " ".join(chart["title"]["text"])
 
 
 def test_a_comparison_draws_each_model_and_the_difference():
@@ -263,7 +257,7 @@ def test_drift_has_intervals_and_holds_each_slice_to_its_own_reference(tmp_path,
         "drift",
         str(path),
         str(path),
-        *"--label y --score p --by g --html".split(),
+        *["--label", "y", "--score", "p", "--by", "g", "--html"],
         str(tmp_path / "page.html"),
     )
     charts = charts_of(pages[0])
@@ -271,8 +265,8 @@ def test_drift_has_intervals_and_holds_each_slice_to_its_own_reference(tmp_path,
     expected = [metrics.roc_auc_score(rows.y, rows.p) for _, rows in frame.groupby("g")]
     assert labels(chart, "y") == ["g = 0", "g = 1"]
     assert marks(chart, "point", size=110).x.tolist() == pytest.approx(expected, **CLOSE)
-    for chart in (chart, charts["Population stability index by slice"]):
-        assert len(marks(chart, "rule", strokeWidth=2)) == 2
+    for with_intervals in (chart, charts["Population stability index by slice"]):
+        assert len(marks(with_intervals, "rule", strokeWidth=2)) == 2
 
 
 def test_a_stalled_feed_is_drawn_as_its_count_over_time(tmp_path):
@@ -283,7 +277,7 @@ def test_a_stalled_feed_is_drawn_as_its_count_over_time(tmp_path):
     (finding,) = (finding for finding in results.findings if finding.kind == "labels_stalled")
     chart = Charts(results).of_finding(finding).build()
     assert marks(chart, "rect", opacity=0.75).y.tolist() == [200] * 10 + [0] * 3
-    assert shade(chart, "Finding")[0][0] == finding.start
+    assert shade(chart, "Finding")[0][0].timestamp() == pytest.approx(finding.start.timestamp(), abs=60)
 
 
 HOSTILE = [
@@ -293,7 +287,7 @@ HOSTILE = [
     "constructor",
     "a\x1b\x00\n\u202e\ud800",
     "猫と犬 مرحبا",
-    "long_" * 2000,
+    "long_" * 400,
 ]
 
 

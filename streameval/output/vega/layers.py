@@ -166,7 +166,7 @@ def specification(
         "layer": [_layer(layer, axes, lists["series_labels"]) for layer in layers],
     }
     if remark:
-        chart["title"] = {"text": wrapped(f"{remark[0].upper()}{remark[1:]}.", _REMARK_LETTERS)}
+        chart["title"] = {"text": wrapped(f"{remark[0].upper()}{remark[1:]}.", _REMARK_LETTERS, max_lines=5)}
     return chart
 
 
@@ -180,7 +180,9 @@ def message(sentence: str) -> Specification:
 def dotted_line(tooltip: str, **position: float) -> Layer:
     """Return a line to compare the data with. With only `x` or only `y`, it crosses the whole chart."""
     rows = [{**position, "tooltip": tooltip}] if all(map(math.isfinite, position.values())) else []
-    return Layer({"type": "rule", "color": MUTED, "strokeDash": [2, 3], "strokeWidth": 1.5}, rows)
+    return Layer(
+        {"type": "rule", "color": TEXT, "opacity": 0.7, "strokeDash": [2, 3], "strokeWidth": 1.5}, rows
+    )
 
 
 def zero_line(axis: Literal["x", "y"]) -> Layer:

@@ -33,7 +33,7 @@ from streameval.registry.metrics import DELTA, describe, size_key
 from streameval.report import Report
 from streameval.statistics.comparison.differences import Difference
 
-_NAME_LETTERS = 22
+_NAME_LETTERS, _LABEL_GAP = 22, 10
 _WIDE_LETTER = 6.6  # In pixels. The reader's font may be wider than the one that the chart is laid out with.
 _VERDICT_COLOURS = {"better": GOOD, "worse": BAD, "unclear": MUTED}
 
@@ -59,8 +59,11 @@ def named_rows(names: Sequence[Sequence[str]]) -> tuple[Axis, float]:
     """Return an axis that lists these names from the top down, and the height that they need."""
     # Vega centres only the first line of a label on its tick.
     offset = {"expr": f"(1 - length(y_labels[datum.value])) * {LINE_HEIGHT / 2}"}
-    room = math.ceil(_WIDE_LETTER * max(text_width(line) for lines in names for line in lines)) + 6
-    axis = replace(Axis.of_names(None, names, labelOffset=offset, minExtent=room), scale={"reverse": True})
+    room = math.ceil(_WIDE_LETTER * max(text_width(line) for lines in names for line in lines)) + _LABEL_GAP
+    axis = replace(
+        Axis.of_names(None, names, labelOffset=offset, minExtent=room, labelPadding=_LABEL_GAP),
+        scale={"reverse": True},
+    )
     return axis, len(names) * (LINE_HEIGHT * max(map(len, names)) + 7)
 
 
