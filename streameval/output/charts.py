@@ -20,7 +20,6 @@ from streameval.errors import InputError
 from streameval.evaluators.collection import Collection
 from streameval.evaluators.mean import Mean
 from streameval.inputs.slices import SliceKey
-from streameval.output.plain_words import short_name
 from streameval.output.results import Results
 from streameval.output.statements import leading_differences, leading_key
 from streameval.output.vega import confusion, curves, distributions, rows
@@ -289,7 +288,7 @@ class Charts:
 
     def _difference_title(self, difference: Difference, where: str = "") -> str:
         models = " minus ".join(
-            short_name(self._results, name) for name in (difference.model, difference.baseline)
+            name for name in (difference.model, difference.baseline)
         )
         return f"{models}: {_title(difference.key, where)}" if where else models
 
