@@ -37,7 +37,7 @@ class Tuning:
     spill_chunk_rows: int = 1 << 16
 
     # Many groups, such as slices, in one set of arrays. An entry is a row or a bin.
-    grouped_state_entries: int = 1 << 16  # The usual size of one set of arrays, which fits the CPU's cache.
+    grouped_state_entries: int = 1 << 17  # The usual size of one set of arrays, which fits the CPU's cache.
     max_merge_entries: int = 1 << 20
     large_group_rows: int = 1 << 11  # A group with this many rows is worth separate NumPy calls.
     min_entries_to_cache: int = 64  # The report of a smaller group would take more memory than the group.

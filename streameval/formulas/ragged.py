@@ -20,8 +20,10 @@ def is_run_start(*columns: Array) -> Mask:
 
 def stable_argsort(integers: Array) -> Array:
     """Return a stable `argsort` of non-negative integers. Each, with its position, must fit in 63 bits."""
-    if integers.max(initial=0) < 2**16:
-        return integers.astype(np.uint16).argsort(kind="stable")  # NumPy uses a radix sort for 16 bits.
+    highest = integers.max(initial=0)
+    # NumPy sorts 8 and 16 bits by radix, with a pass for each byte. Two passes are slow beyond the cache.
+    if highest < 2**8 or (highest < 2**16 and len(integers) < 2**19):
+        return integers.astype(np.min_scalar_type(highest), copy=False).argsort(kind="stable")
     # Sorting values is much faster than `argsort`, so each number carries its position in its low bits.
     position_bits = len(integers).bit_length()
     keys = integers.astype(np.int64) << position_bits

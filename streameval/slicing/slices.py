@@ -303,7 +303,8 @@ class SlicedTask(GroupingTask[SliceStates]):
 
 def _as_slice_keys(name: ColumnName, column: Categorical) -> Categorical:
     """Return a slice column whose values are `(name, value)` keys."""
-    column = column.without_unused()
+    if len(column.values) > len(column):  # Most values have no row, so they need no key.
+        column = column.without_unused()
     return Categorical(column.codes, [value if value is ABSENT else (name, value) for value in column.values])
 
 

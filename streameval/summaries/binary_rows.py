@@ -166,6 +166,23 @@ class GroupedRun:
         edges = np.array([0, *accumulate(run.size for run in runs)], np.int64)
         return cls(runs[0] if len(runs) == 1 else _concatenate_runs(runs), edges)
 
+    @classmethod
+    def from_rows(cls, group_of_row: Array, group_count: int, rows: Run) -> "GroupedRun":
+        """Arrange rows by group, in new arrays. Within a group they may be in any order."""
+        if rows.weights is None and rows.scores.dtype == np.float32 and group_count > 2**8:
+            # A group and a score's bits fit in one integer, and sorting those beats moving rows by position.
+            keys = group_of_row.astype(np.int64)
+            keys <<= 32
+            keys |= rows.scores.view(np.uint32)
+            keys.sort()
+            edges = keys.searchsorted(np.arange(group_count + 1, dtype=np.int64) << 32)
+            rows = Run(keys.astype(np.uint32).view(np.float32))
+        else:
+            edges = prefix_sums(np.bincount(group_of_row, minlength=group_count))
+            rows = rows.take(stable_argsort(group_of_row))
+        np.add(rows.scores, 0, out=rows.scores)  # This turns -0.0 into 0.0.
+        return cls(rows, edges)
+
     @property
     def sizes(self) -> Array:
         """The number of rows in each group."""
@@ -287,14 +304,11 @@ class GroupedRows(NamedTuple):
 
     @classmethod
     def from_rows(cls, group_of_row: Array, group_count: int, is_positive: Mask, rows: Run) -> "GroupedRows":
-        """Arrange rows by class and by group. Within a group they keep their order, so are not sorted."""
+        """Arrange rows by class and by group. Within a group they may be in any order."""
         dtype = np.uint16 if group_count <= 1 << 15 else np.int64
         # The negatives go into groups 0 to n - 1, and the positives into groups n to 2n - 1.
-        keys = is_positive * np.array([group_count], dtype) + group_of_row.astype(dtype, copy=False)
-        edges = prefix_sums(np.bincount(keys, minlength=2 * group_count))
-        rows = rows.take(stable_argsort(keys))
-        np.add(rows.scores, 0, out=rows.scores)  # This turns -0.0 into 0.0.
-        both = GroupedRun(rows, edges)
+        groups = is_positive * np.array([group_count], dtype) + group_of_row.astype(dtype, copy=False)
+        both = GroupedRun.from_rows(groups, 2 * group_count, rows)
         return cls(both.group_range(0, group_count), both.group_range(group_count, 2 * group_count))
 
     @classmethod

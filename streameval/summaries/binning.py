@@ -21,17 +21,15 @@ def order_keys(scores: Array, probability: bool) -> Array:
     """Return each score's key: its float64 bits, mirrored below 0, and for probabilities also above 0.5."""
     values = scores.astype(np.float64)
     keys = values.view(np.int64)
+    # `copyto` is several times faster than a ufunc with `where`, if the scores are not sorted.
     if probability and (highest := scores.max()) > 0.5:
-        in_upper_half = scores > 0.5
-        if highest > 1:
-            above_one = scores > 1
-            np.add(keys, 2 * _HALF - _ONE, out=keys, where=above_one)
-            in_upper_half ^= above_one
         # 1 - p is exact above 0.5, so scores near 1 get the resolution of scores near 0.
-        np.subtract(1, values, out=values, where=in_upper_half)
-        np.subtract(2 * _HALF, keys, out=keys, where=in_upper_half)
+        upper_keys = 2 * _HALF - (1 - values).view(np.int64)
+        if highest > 1:
+            np.copyto(upper_keys, keys + (2 * _HALF - _ONE), where=scores > 1)
+        np.copyto(keys, upper_keys, where=scores > 0.5)
     if scores.min() < 0:
-        np.subtract(_SIGN, keys, out=keys, where=scores < 0)
+        np.copyto(keys, _SIGN - keys, where=scores < 0)
     return keys
 
 
