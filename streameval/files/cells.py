@@ -73,6 +73,8 @@ def cell_text(value: object) -> str:
 
 def as_strings(column: pa.Array) -> pa.Array:
     """Convert a column of bytes, text or times to Arrow strings."""
+    if pa.types.is_binary(column.type) and _text_bytes(column).max(initial=0) < 128:
+        return column.view(pa.string())  # ASCII is valid UTF-8, and Arrow is slow to check cell by cell.
     try:
         return column.cast(pa.string())
     except pa.ArrowInvalid:
@@ -102,8 +104,12 @@ def contains_byte(column: pa.Array, byte: bytes) -> bool:
 
     A slice of a column shares its buffer, so the answer may be wrongly True, but never wrongly False.
     """
-    data = column.buffers()[2]
-    return data is not None and bool((np.frombuffer(data, np.uint8) == ord(byte)).any())
+    return bool((_text_bytes(column) == ord(byte)).any())
+
+
+def _text_bytes(column: pa.Array) -> Array:
+    """Return the bytes of a text column's cells, end to end. A slice has those of the whole column."""
+    return np.frombuffer(column.buffers()[2] or b"", np.uint8)
 
 
 def read_distinct(column: pa.Array, read: Callable[[str], T]) -> tuple[list[T], Array]:
@@ -115,15 +121,28 @@ def read_distinct(column: pa.Array, read: Callable[[str], T]) -> tuple[list[T], 
         raise CellError(0, "which is not a single value", "Pass a column of text or numbers.")
     if pa.types.is_temporal(column.type) or pa.types.is_null(column.type):
         column = as_strings(column)
-    encoded = column.dictionary_encode(null_encoding="encode")
-    results, codes = [], to_numpy(encoded.indices)
-    for code, value in enumerate(encoded.dictionary.to_pylist()):
+    values, codes = _factorize(column)
+    results = []
+    for code, value in enumerate(values):
         try:
             results.append(read(strip_field(cell_text(value))))
         except CellError as error:
             error.row = int(np.argmax(codes == code))
             raise
     return results, codes
+
+
+def _factorize(column: pa.Array) -> tuple[list[object], Array]:
+    """Return the distinct cells in the order of their first rows, and each row's index into them."""
+    if pa.types.is_binary(column.type) and len(column) and not column.null_count:
+        _, offsets, data = column.buffers()
+        edges = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
+        if (np.diff(edges) == 1).all():  # Cells of one byte, such as 0 and 1, are far quicker as integers.
+            integers = pa.Array.from_buffers(pa.uint8(), len(column), [None, data], offset=edges[0])
+            encoded = integers.dictionary_encode()
+            return [bytes([byte]) for byte in encoded.dictionary.to_pylist()], to_numpy(encoded.indices)
+    encoded = column.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary.to_pylist(), to_numpy(encoded.indices)
 
 
 def to_numpy(column: pa.Array) -> Array:

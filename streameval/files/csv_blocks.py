@@ -124,5 +124,7 @@ def _find_open_quote(data: bytes, end: int, dialect: Dialect) -> int | None:
 
 
 def _count_line_ends(data: bytes) -> int:
-    count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))  # Quicker than bytes.count.
+    # NumPy is quicker than bytes.count, if each part fits the CPU's cache.
+    parts = np.array_split(np.frombuffer(data, np.uint8), 1 + len(data) // 2**18)
+    count = sum(int(np.count_nonzero(part == ord("\n"))) for part in parts)
     return count + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)

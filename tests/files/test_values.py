@@ -7,6 +7,7 @@ import pytest
 
 import streameval as se
 from streameval import files
+from streameval.files.cells import read_distinct
 from streameval.files.slices import parse_ids
 from tests.checks import assert_close, report_of
 
@@ -200,3 +201,12 @@ def test_long_integers_in_json_lists_keep_every_digit(read):
     first, second = 2**53, 2**53 + 1  # These are the same float.
     data = f'{{"y": [{first}], "p": [0.9, 0.1]}}\n{{"y": [{second}], "p": [0.1, 0.9]}}\n'
     assert read(data, se.MultilabelEvaluator([first, second])).compute()["subset_accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    "cells", [[b"b", b"a", b"b", b"\xe9"], [b"b", b"", b"ab", b"b"], [b"b", b"a", None, b"a"]]
+)
+@pytest.mark.parametrize("start", [0, 1])
+def test_cells_of_one_byte_are_read_as_any_others_are(cells, start):
+    texts, codes = read_distinct(pa.array([b"long", *cells], pa.binary())[1 + start :], str)
+    assert [texts[code] for code in codes] == [(cell or b"").decode("cp1252") for cell in cells[start:]]
