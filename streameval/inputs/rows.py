@@ -1,8 +1,9 @@
 """`Rows`: a batch that has passed its checks, as named columns of one length."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -54,7 +55,7 @@ class Categorical:
     @classmethod
     def of(cls, items: Sequence[Hashable]) -> "Categorical":
         """Encode any hashable items. The values are in the order of their first rows."""
-        code_of = {item: code for code, item in enumerate(dict.fromkeys(items))}
+        code_of: dict[Hashable, int] = defaultdict(count().__next__)  # A new item gets the next code.
         return cls(np.fromiter(map(code_of.__getitem__, items), np.intp, len(items)), list(code_of))
 
     @classmethod

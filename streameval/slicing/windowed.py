@@ -106,8 +106,8 @@ class Windowed(WrappingEvaluator):
         """The number of rows that were in evicted panes or came too late."""
         return int(read_state(self).dropped)
 
-    def update(self, *batch: Any, time: Any = None, **named: Any) -> None:
-        """Add a batch, with the arguments of the template's `update`.
+    def update(self, *batch: Any, time: Any = None, by: Any = ..., **named: Any) -> None:
+        """Add a batch, with the arguments of the template's `update`, such as the `by` of a `Sliced`.
 
         `time` is epoch seconds or a datetime, for each row or for them all. It defaults to now.
         """
@@ -116,7 +116,8 @@ class Windowed(WrappingEvaluator):
             time = times.now()
         # A single binary event in the latest pane is handled inline, which saves eight function calls. This
         # must append the values of `WindowedReader.as_event`: label, score, weight, any slices, and time.
-        if len(batch) == 2 and (type(time) is float or type(time) is int):
+        # `by` is a parameter only because Python is slow to fill `named`.
+        if len(batch) == 2 and not named and (type(time) is float or type(time) is int):
             label, score = batch
             events, pane = engine.events, engine.current.constraints.latest
             if (
@@ -128,18 +129,19 @@ class Windowed(WrappingEvaluator):
                 and len(events) < engine.max_event_values
             ):
                 if (node := pane.event_cache) is None:  # The template has no slices.
-                    if not named:
+                    if by is ...:
                         events += label, score, 1.0, pane.tick
                         return
-                elif len(named) == 1:
+                elif type(by) is dict:
                     try:
-                        if type(by := named["by"]) is dict:
-                            for name in by:
-                                node = node[name][by[name]]
-                            events += label, score, 1.0, node[None], pane.tick
-                            return
+                        for name in by:
+                            node = node[name][by[name]]
+                        events += label, score, 1.0, node[None], pane.tick
+                        return
                     except (KeyError, TypeError):  # This `by` is not cached, or has a value with no hash.
                         pass
+        if by is not ...:
+            named["by"] = by
         engine.update((engine.reader.inner.bind(batch, named), time))
 
     def window(self, at: Any = None) -> Any:
