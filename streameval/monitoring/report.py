@@ -209,13 +209,14 @@ def _read_windows(history: History, query: Query, span: Span) -> tuple[Results, 
             f"This span has {len(windows):,} windows, and one report on this monitor takes {limit:,}.\n"
             "Pass a longer window, or a shorter span."
         )
-    contents = {index: _narrowed(layout, history.contents(windows[index]), query.slice) for index in windows}
+    with_slices = query.with_slices or query.with_findings
+    contents = {index: _contents(history, windows[index], query.slice, with_slices) for index in windows}
     retained = [pane for window in windows.values() for pane in window]
     notes = provisional_notes(layout, retained)
     if len(retained) < len(panes):
         notes.append("Some windows of this span were evicted, and are in none of these figures.")
     accumulator = windowed_of(layout.windowed(query.window), contents)
-    if not (query.with_slices or query.with_findings):
+    if not with_slices:
         accumulator = with_panes(
             layout.windowed(query.window, layout.inner),
             {index: one.labelled.overall for index, one in contents.items() if one.rows},
@@ -239,8 +240,9 @@ def _monitor_span(layout: Layout, window: Duration, windows: _Windows, pending: 
     )
 
 
-def _narrowed(layout: Layout, contents: Contents, key: SliceKey | None) -> Contents:
-    """Return the contents with one slice in the place of all rows, if `key` names one."""
+def _contents(history: History, panes: list[Pane], key: SliceKey | None, with_slices: bool) -> Contents:
+    """Return the contents of some panes, with one slice in the place of all rows if `key` names one."""
+    layout, contents = history.layout, history.contents(panes, with_slices=with_slices or key is not None)
     if key is None:
         return contents
     state = narrowed_state(layout.sliced, contents.labelled, key)
@@ -251,7 +253,7 @@ def _read_reference(history: History, query: Query) -> _Reference:
     layout, window = history.layout, query.fallback_window or query.window
     name, span = queries.resolve_reference(history, query.reference, window)
     panes = queries.retained_panes(history, span)
-    state = _narrowed(layout, history.contents(panes), query.slice).labelled.overall
+    state = _contents(history, panes, query.slice, with_slices=False).labelled.overall
     return _Reference(name, span, panes, queries.slice_evaluator(layout, state).compute())
 
 

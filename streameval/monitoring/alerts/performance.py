@@ -17,8 +17,8 @@ from streameval.monitoring.alerts.evidence import Evidence, TestedSeries
 from streameval.monitoring.alerts.label_delays import LabelDelays, reference_delays, usual_delays
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.windows import GRACE, Windows, newest_label, newest_prediction
-from streameval.monitoring.store import join, queries, schema
-from streameval.monitoring.store.panes import any_provisional, in_panes
+from streameval.monitoring.store import queries
+from streameval.monitoring.store.panes import any_provisional
 from streameval.monitoring.store.reading import read_panes
 from streameval.monitoring.store.schema import END_OF_TIME
 from streameval.monitoring.store.settling import wait_ticks
@@ -75,7 +75,7 @@ class _LabelsAtAge:
 
     def _read(self, index: int, age: int) -> SliceStates:
         history, panes = self.windows.history, self.windows.panes[index]
-        parts = read_panes(history.session, history.layout, panes, label_age=age)
+        parts = read_panes(history.session, history.layout, panes, history.joined_rows(panes), label_age=age)
         return merge_contents(history.layout, parts).labelled
 
     def without_lost_labels(self, indexes: list[int], outages: Sequence[tuple[int, int]]) -> list[int]:
@@ -88,10 +88,10 @@ class _LabelsAtAge:
             history, panes = self.windows.history, self.windows.panes[index]
             if not any(start < start_of(index + 1) + age and end > start_of(index) for start, end in outages):
                 return False
-            has_label = join.LABEL_TIME.is_not(None) if self.age is None else join.has_label_at_age(age)
-            count = partial(
-                history.session.count, join.ROWS, in_panes(history.session, schema.panes, panes), has_label
-            )
+
+            def count() -> int:
+                return sum(rows.count_labelled(self.age) for rows in history.joined_rows(panes))
+
             expected = sum(pane.id_rows for pane in panes) * delays.labels_per_prediction(age)
             return self.remembered("labels", [index], count, lambda count: 0) < _MIN_LABEL_SHARE * expected
 

@@ -12,20 +12,17 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import sqlalchemy as sa
 
 from streameval._cached import cached
 from streameval._types import Array, Floats
 from streameval.core.table import positions_of
-from streameval.inputs.rows import Categorical
 from streameval.inputs.slices import SliceKey, with_crossed_slices
 from streameval.inputs.times import period_text
 from streameval.monitoring.alerts.evidence import Evidence, TestedSeries
 from streameval.monitoring.alerts.windows import Windows
-from streameval.monitoring.store import join, queries, schema
+from streameval.monitoring.store import queries, schema
+from streameval.monitoring.store.joined_rows import in_chunks
 from streameval.monitoring.store.panes import in_panes
-from streameval.monitoring.store.reading import column_chunks, decode_scores, score_column
-from streameval.monitoring.store.schema import predictions
 from streameval.monitoring.store.states import IS_RECORD, load_states
 from streameval.registry.metrics import Metric, Scale
 from streameval.slicing.timeline import ALL_ROWS, as_tables
@@ -63,12 +60,9 @@ class _Scores(NamedTuple):
 def _scores_in(windows: Windows, index: int) -> Iterator[_Scores]:
     """Yield the scores of a window, from its rows and from any states that hold them by slice."""
     session, layout, panes = windows.history.session, windows.history.layout, windows.panes[index]
-    query = sa.select(predictions.c.slices, score_column(layout, predictions))
-    for slices, stored in column_chunks(
-        session, layout, query.where(in_panes(session, predictions, panes), join.COUNTS)
-    ):
-        values = decode_scores(layout, stored).reshape(len(stored), -1).max(1)
-        column, is_kept = Categorical.of(slices), ~np.isnan(values)
+    for rows in in_chunks(windows.history.joined_rows(panes)):
+        values, column = rows.scores.reshape(len(rows.scores), -1).max(1), rows.slices
+        is_kept = ~np.isnan(values)
         singles = [[(name, row.get(name)) for name in layout.by] for row in map(json.loads, column.values)]
         keys = [[ALL_ROWS, *(with_crossed_slices(row) if layout.cross else row)] for row in singles]
         yield _Scores(values[is_kept], np.ones(is_kept.sum()), column.codes[is_kept], keys)

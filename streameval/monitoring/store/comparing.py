@@ -7,7 +7,9 @@ import sqlalchemy as sa
 
 from streameval._text import show_all
 from streameval.errors import InputError
+from streameval.inputs.rows import Categorical
 from streameval.monitoring.store import join, reading, schema
+from streameval.monitoring.store.joined_rows import decode_scores, score_column
 from streameval.monitoring.store.panes import Pane, in_panes, in_runs
 from streameval.monitoring.store.schema import predictions
 from streameval.monitoring.store.store import History
@@ -31,7 +33,7 @@ def compare_versions(baseline: History, panes: Sequence[Pane], names: list[str])
     query = reading.labelled_rows_query(layout).where(predictions.c.id.is_not(None), join.COUNTS)
     for name in names[1:]:
         other = predictions.alias()
-        of_id = sa.select(reading.score_column(layout, other)).where(
+        of_id = sa.select(score_column(layout, other)).where(
             other.c.id == predictions.c.id, other.c.model == number_to_read(session, name)
         )
         query = query.add_columns(of_id.order_by(other.c.time).limit(1).scalar_subquery())
@@ -46,8 +48,9 @@ def compare_versions(baseline: History, panes: Sequence[Pane], names: list[str])
             columns, scores = chunk[: -len(names)], chunk[-len(names) :]
             is_paired = np.array([None not in row for row in zip(columns[0], *scores, strict=True)])
             if is_paired.any():
-                decoded = (reading.decode_scores(layout, column)[is_paired] for column in scores)
-                arguments = reading.update_arguments(layout, label_of, columns, is_paired)
+                decoded = (decode_scores(layout, column)[is_paired] for column in scores)
+                paired = (Categorical.of(column)[is_paired] for column in columns)
+                arguments = reading.update_arguments(layout, label_of, paired, layout.by)
                 sliced.update(**{layout.output_argument: dict(zip(names, decoded, strict=True))}, **arguments)
                 has_pairs = True
     if not has_pairs:

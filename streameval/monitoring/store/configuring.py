@@ -11,11 +11,13 @@ from streameval.errors import Error, InputError, message_of
 from streameval.inputs import settings
 from streameval.monitoring.store import batches, constraints, join, reading, schema, validation
 from streameval.monitoring.store.database import Session
+from streameval.monitoring.store.joined_rows import decode_scores, score_column
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.locations import Location, database_at
 from streameval.monitoring.store.panes import HAS_ITS_ROWS, in_runs, period_of, select_panes
+from streameval.monitoring.store.refreshing import refresh_cache
 from streameval.monitoring.store.schema import panes
-from streameval.monitoring.store.settling import refresh_cache, reopen_young_panes, wait_ticks
+from streameval.monitoring.store.settling import reopen_young_panes, wait_ticks
 from streameval.monitoring.store.store import Store
 
 _ROWS_PER_CHECK = 200_000
@@ -66,6 +68,7 @@ def configure(store: Store, changes: Mapping[str, Any]) -> None:
             constraints.rebuild(session, new, old)
         if not changed or _OBSTACLES.keys() & changed:
             session.execute(schema.states.delete().where(schema.states.c.role == "cache"))
+            session.execute(schema.joined_rows.delete())
             session.execute(panes.update().values(revision=session.take_ticks()))
     refresh_cache(store)
 
@@ -133,7 +136,7 @@ def _check_uncounted_predictions(session: Session, layout: Layout) -> None:
     """Raise if a later read would refuse a prediction that has no label yet, or that repeats an id."""
     if session.facts.get("has_units") and not layout.spec.has_intervals:
         raise InputError("the predictions have units, which need intervals.")
-    repeats = sa.select(reading.score_column(layout, schema.predictions)).where(~join.COUNTS)
+    repeats = sa.select(score_column(layout, schema.predictions)).where(~join.COUNTS)
     for (stored,) in reading.column_chunks(session, layout, repeats):
-        scores = reading.decode_scores(layout, stored)
+        scores = decode_scores(layout, stored)
         layout.reader.read((np.full(len(scores), layout.reader.schema.example[0]), scores, None))

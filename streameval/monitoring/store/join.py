@@ -12,6 +12,7 @@ from streameval.monitoring.store.schema import UNDATED, labels, models, monitor,
 
 Expression = sa.ColumnElement[Any]
 BACKFILL_AGE = 2 * DAY  # A prediction that was older than this when it arrived was backfilled.
+OWN_LABEL_AGE = UNDATED  # This is less than any other.
 
 
 def _setting(name: str) -> Expression:
@@ -39,45 +40,38 @@ _LABEL_AGE = sa.case(
 )
 
 
-def _of_winning_label(column: Expression, *conditions: Expression) -> Expression:
+_IS_COUNTING_LABEL = (labels.c.id == predictions.c.id) & (labels.c.time <= _DEADLINE)
+_WINNER_FIRST = (
+    labels.c.time.desc(),
+    labels.c.label.is_distinct_from(_setting("default_label")).desc(),
+    sa.case((labels.c.time == UNDATED, labels.c.arrived), else_=0).desc(),
+    labels.c.number.desc().nulls_first(),
+    labels.c.label.desc(),
+)
+
+
+def _of_winning_label(column: Expression) -> Expression:
     """Return a column of the label that counts for a prediction, or NULL if none does."""
+    query = sa.select(column).where(_IS_COUNTING_LABEL).order_by(*_WINNER_FIRST).limit(1)
+    return query.correlate(predictions, panes).scalar_subquery()
+
+
+def with_every_label(*columns: Expression) -> sa.Select[Any]:
+    """Return a query with a row for each label of each prediction, with the winning label first.
+
+    Its columns are `arrived`, which tells the predictions apart, the label, its age, and then `columns`. A
+    prediction without a label has one row, and a row that came with its label has `OWN_LABEL_AGE`.
+    """
+    label = sa.func.coalesce(predictions.c.label, labels.c.label)
+    age = sa.case((predictions.c.label.is_not(None), OWN_LABEL_AGE), else_=_LABEL_AGE)
     return (
-        sa.select(column)
-        .where(labels.c.id == predictions.c.id, labels.c.time <= _DEADLINE, *conditions)
-        .order_by(
-            labels.c.time.desc(),
-            labels.c.label.is_distinct_from(_setting("default_label")).desc(),
-            sa.case((labels.c.time == UNDATED, labels.c.arrived), else_=0).desc(),
-            labels.c.number.desc().nulls_first(),
-            labels.c.label.desc(),
-        )
-        .limit(1)
-        .correlate(predictions, panes)
-        .scalar_subquery()
+        sa.select(predictions.c.arrived, label, age, *columns)
+        .select_from(ROWS.outerjoin(labels, _IS_COUNTING_LABEL))
+        .order_by(panes.c.pane, predictions.c.arrived, *_WINNER_FIRST)
     )
 
 
-def _label(*conditions: Expression) -> Expression:
-    of_id = _of_winning_label(labels.c.label, *conditions)
-    return sa.func.coalesce(predictions.c.label, of_id, _setting("default_label"))
-
-
-def label_at_age(age: int) -> Expression:
-    """Return the label that a prediction had when it was `age` ticks old."""
-    return _label(age >= _LABEL_AGE)
-
-
-def has_label_at_age(age: int) -> Expression:
-    """Return whether a label, and not only the default, had come when a prediction was `age` ticks old."""
-    return _of_winning_label(labels.c.label, age >= _LABEL_AGE).is_not(None)
-
-
-LABEL = _label()
-LABEL_AGES = (
-    sa.select(_LABEL_AGE)
-    .select_from(ROWS.join(labels, labels.c.id == predictions.c.id))
-    .where(COUNTS, labels.c.time <= _DEADLINE)
-)
+LABEL = sa.func.coalesce(predictions.c.label, _of_winning_label(labels.c.label), _setting("default_label"))
 LABEL_TIME = _of_winning_label(labels.c.time)
 OVERDUE_LABELS = (
     sa.select(sa.func.count())

@@ -58,6 +58,7 @@ def _read_tables(source: Database, facts: dict[str, Any]) -> Generator[_Chunk, N
     with source.reading() as reader:
         facts.update(reader.facts)
         for table in schema.metadata.sorted_tables:
-            size = _LARGE_ROWS_PER_FETCH if table in (schema.states, schema.row_hashes) else ROWS_PER_FETCH
+            is_large = table in (schema.states, schema.joined_rows, schema.row_hashes)
+            size = _LARGE_ROWS_PER_FETCH if is_large else ROWS_PER_FETCH
             for rows in reader.chunks(sa.select(table), size):
                 yield table, rows

@@ -35,6 +35,7 @@ class Pane(NamedTuple):
     stage: Stage
     revision: int
     cached_revision: int
+    joined_revision: int
     id_rows: int
     whole_rows: int
     state_count: int
@@ -48,6 +49,11 @@ class Pane(NamedTuple):
     def is_cached(self) -> bool:
         """Whether the database holds a state of the pane as it is now."""
         return self.cached_revision == self.revision
+
+    @property
+    def is_joined(self) -> bool:
+        """Whether the database holds the pane's `JoinedRows` as they are now."""
+        return self.joined_revision == self.revision
 
     @property
     def size(self) -> int:

@@ -141,8 +141,10 @@ def cached_drift_report(
         raise InputError("Drift needs two-class scores, and this monitor has none.\nUse changes.")
 
     def compute() -> Report:
-        labelled_reference, all_reference = _labelled_and_all_rows(layout, history.contents(reference))
-        _, all_current = _labelled_and_all_rows(layout, history.contents(current))
+        labelled_reference, all_reference = _labelled_and_all_rows(
+            layout, history.contents(reference, with_slices=False)
+        )
+        _, all_current = _labelled_and_all_rows(layout, history.contents(current, with_slices=False))
         report = drift_report(labelled_reference, all_reference, all_current, 0.95 if has_intervals else None)
         if layout.default_label is not None and any_provisional(reference):
             report.notes.append(

@@ -1,7 +1,7 @@
 """Reads the stored rows of panes, joins them with their labels, and accumulates them."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -13,111 +13,99 @@ from streameval.core.evaluator import Evaluator, read_state
 from streameval.inputs.rows import Categorical
 from streameval.monitoring.store import join, schema
 from streameval.monitoring.store.database import Session
+from streameval.monitoring.store.joined_rows import (
+    JoinedRows,
+    in_chunks,
+    row_chunks,
+    score_column,
+    select_joined_rows,
+)
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.panes import Pane, in_panes
 from streameval.monitoring.store.schema import predictions
 from streameval.monitoring.store.states import IS_RECORD, Contents, load_states
 from streameval.monitoring.store.validation import labels_by_text
 
-_SCORES_PER_FETCH = 1 << 17
-
 
 def read_panes(
     session: Session,
     layout: Layout,
     panes: Sequence[Pane],
+    joined: Iterable[JoinedRows] | None = None,
     *,
     with_ids: bool = True,
+    with_slices: bool = True,
     label_age: int | None = None,
 ) -> Iterator[Contents]:
-    """Yield all that some panes of one model hold, without using any cache.
+    """Yield all that some panes of one model hold. It uses no cache, unless it is given their `joined` rows.
 
-    Without `with_ids`, it leaves out the rows that came with ids. With a `label_age` in ticks, it has only
-    the labels that came within that time, and no unlabelled rows.
+    Without `with_ids`, it leaves out the rows that came with ids, and without `with_slices` it may leave out
+    the slices. With a `label_age` in ticks, it has only the labels that came within that time, and no
+    unlabelled rows.
     """
     if with_states := [pane for pane in panes if pane.state_count]:
         yield from load_states(session, layout, in_panes(session, schema.states, with_states), IS_RECORD)
-    conditions = [
-        in_panes(session, schema.panes, panes),
-        join.COUNTS if with_ids else predictions.c.id.is_(None),
-    ]
-    if not layout.takes_ids:
-        yield from _accumulate_other_rows(session, layout, conditions)
-    elif label_age is None:
-        yield from _accumulate_scored_rows(session, layout, labelled_rows_query(layout).where(*conditions))
-    else:
-        # The offset keeps the database from looking each label up twice.
-        query = labelled_rows_query(layout, join.label_at_age(label_age)).where(*conditions).offset(0)
-        rows = query.subquery()
-        yield from _accumulate_scored_rows(session, layout, sa.select(rows).where(rows.c[0].is_not(None)))
+    if not layout.takes_ids:  # Then no row has an id.
+        yield from _accumulate_other_rows(session, layout, [in_panes(session, schema.panes, panes)])
+        return
+    if joined is None:
+        joined = select_joined_rows(session, layout, panes, with_ids=with_ids)
+    yield from _accumulate_scored_rows(session, layout, joined, layout.by if with_slices else [], label_age)
 
 
-def labelled_rows_query(layout: Layout, label: join.Expression = join.LABEL) -> sa.Select[Any]:
+def labelled_rows_query(layout: Layout) -> sa.Select[Any]:
     """Return a query of the columns that `update_arguments` takes, followed by that of the scores."""
-    columns = label, *predictions.c["weight", "unit", "slices"], score_column(layout, predictions)
+    columns = join.LABEL, *predictions.c["weight", "unit", "slices"], score_column(layout, predictions)
     return sa.select(*columns).select_from(join.ROWS)
-
-
-def score_column(layout: Layout, table: sa.FromClause) -> join.Expression:
-    return table.c.scores if layout.reader.schema.columns else table.c.score
 
 
 def column_chunks(session: Session, layout: Layout, query: sa.Select[Any]) -> Iterator[list[tuple[Any, ...]]]:
     """Yield the columns of a query's rows, in chunks whose scores take little memory."""
-    for rows in session.chunks(query, max(_SCORES_PER_FETCH // max(len(layout.reader.schema.columns), 1), 1)):
-        yield list(zip(*rows, strict=True))
-
-
-def decode_scores(layout: Layout, stored: Sequence[Any]) -> Array:
-    """Return a column of stored scores as an array, with NaN for a row that was skipped."""
-    if not (width := len(layout.reader.schema.columns)):
-        return np.array(stored, float)
-    missing = json.dumps([None] * width)
-    return np.array(json.loads(f"[{','.join(scores or missing for scores in stored)}]"), float)
+    return (list(zip(*rows, strict=True)) for rows in row_chunks(session, layout, query))
 
 
 def update_arguments(
-    layout: Layout, label_of: Mapping[str, Label], columns: Sequence[Sequence[Any]], kept: Array
+    layout: Layout, label_of: Mapping[str, Label], columns: Iterable[Categorical], by: Sequence[str]
 ) -> dict[str, Any]:
-    """Return the arguments of `update` other than the scores, for the `kept` rows of a chunk."""
-    labels, weights, units, slices = columns
-    if layout.is_regression:
-        y_true = np.array(labels, object)[kept].astype(float)
-    else:
-        label_column = Categorical.of(labels)[kept].without_unused()
-        y_true = _per_row([label_of[text] for text in label_column.values], label_column)
-    slice_column = Categorical.of(slices)[kept]
-    slice_values = [*map(json.loads, slice_column.values)]
+    """Return the arguments of `update` other than the scores, for rows that have labels.
+
+    `columns` are their labels, weights, units and slices, as stored.
+    """
+    labels, weights, units, slices = (column.without_unused() for column in columns)
+    label_values = [*map(float if layout.is_regression else label_of.__getitem__, labels.values)]
+    slice_values = [*map(json.loads, slices.values)] if by else []
     arguments = {
-        "y_true": y_true,
+        "y_true": _per_row(label_values, labels),
         # A row that is older than a column has no value in it.
-        "by": {name: _per_row([row.get(name) for row in slice_values], slice_column) for name in layout.by},
+        "by": {name: _per_row([row.get(name) for row in slice_values], slices) for name in by},
     }
-    if ((weight_array := np.array(weights)[kept]) != 1).any():
-        arguments["sample_weight"] = weight_array
-    if units[0] is not None:
-        arguments["unit"] = np.array(units, object)[kept]
+    if list(weights.values) != [1]:
+        arguments["sample_weight"] = _per_row(weights.values, weights)
+    if units.values[0] is not None:
+        arguments["unit"] = _per_row(units.values, units)
     return arguments
 
 
-def _accumulate_scored_rows(session: Session, layout: Layout, query: sa.Select[Any]) -> Iterator[Contents]:
+def _accumulate_scored_rows(
+    session: Session, layout: Layout, joined: Iterable[JoinedRows], by: Sequence[str], label_age: int | None
+) -> Iterator[Contents]:
     labelled, unlabelled = layout.sliced.fresh(), layout.evaluator.fresh()
     assert isinstance(unlabelled, Evaluator)  # Only a built-in evaluator takes ids.
     label_of, labelled_count, unlabelled_count = labels_by_text(session, layout), 0, 0
-    for *columns, stored_scores in column_chunks(session, layout, query):
-        labels, weights, *_ = columns
-        scores, has_label = decode_scores(layout, stored_scores), np.array(labels, object).astype(bool)
+    default = None if layout.default_label is None else str(layout.default_label)
+    for rows in in_chunks(joined):
+        labels = rows.winning_labels(default, label_age)
+        has_label = np.array(labels.values, object).astype(bool)[labels.codes]
         if has_label.any():
-            arguments = update_arguments(layout, label_of, columns, has_label)
-            labelled.update(**{layout.output_argument: scores[has_label]}, **arguments)
+            columns = (column[has_label] for column in (labels, rows.weights, rows.units, rows.slices))
+            arguments = update_arguments(layout, label_of, columns, by)
+            labelled.update(**{layout.output_argument: rows.scores[has_label]}, **arguments)
             labelled_count += int(has_label.sum())
-        if count := int((~has_label).sum()):
-            placeholders, kept_weights = (
-                np.full(count, layout.reader.schema.example[0]),
-                np.array(weights)[~has_label],
-            )
+        if label_age is None and (count := int((~has_label).sum())):
+            placeholders = np.full(count, layout.reader.schema.example[0])
+            weights = _per_row(rows.weights.values, rows.weights[~has_label])
             unlabelled.update(
-                placeholders, scores[~has_label], None if (kept_weights == 1).all() else kept_weights
+                placeholders, rows.scores[~has_label], None if (weights == 1).all() else weights
             )
             unlabelled_count += count
     if labelled_count or unlabelled_count:
@@ -154,7 +142,8 @@ def _as_columns(rows: list[Any]) -> Any:
     return {name: _as_columns([row[name] for row in rows]) for name in rows[0]}
 
 
-def _per_row(values: list[Any], column: Categorical) -> Array:
-    """Return the value of each row's code. Integers get an integer array, which evaluators read faster."""
-    array: Array = np.array(values, int if {*map(type, values)} == {int} else object)
+def _per_row(values: Sequence[Any], column: Categorical) -> Array:
+    """Return the value of each row's code. Numbers get an array of numbers, which evaluators read faster."""
+    types = {*map(type, values)}
+    array: Array = np.array(values, types.pop() if types in ({int}, {float}) else object)
     return array[column.codes]

@@ -27,6 +27,7 @@ from streameval.monitoring.store.reading import read_panes
 from streameval.monitoring.store.schema import (
     END_OF_TIME,
     IS_STATE_IN_CONFLICT,
+    joined_rows,
     labels,
     panes,
     predictions,
@@ -112,7 +113,7 @@ def delete_span(session: Session, layout: Layout, first: int, stop: int, model: 
     count += int(
         session.scalar(sa.select(sa.func.sum(states.c.row_count)).where(is_within(states), IS_RECORD)) or 0
     )
-    for table in (states, set_apart, panes):
+    for table in (states, joined_rows, set_apart, panes):
         session.execute(table.delete().where(is_within(table)))
     row_hashes.forget_between(session, layout, first, stop, model)
     _release_sources(session, model)
@@ -217,6 +218,8 @@ def _shrink_panes(session: Session, layout: Layout, model: int, growth: dict[int
     """Lower the counts of some panes, and forget those that have become empty."""
     grow_panes(session, layout, model, growth)
     are_these = (panes.c.model == model) & session.is_in(panes.c.pane, list(growth))
+    in_these = joined_rows.c.model == model, session.is_in(joined_rows.c.pane, list(growth))
+    session.execute(joined_rows.delete().where(*in_these))
     without_ids = panes.update().where(are_these, HAS_ITS_ROWS, panes.c.id_rows == 0)
     no_tally = {
         "predictions": 0,
@@ -315,6 +318,7 @@ def _forget_rows(session: Session, layout: Layout, run: Sequence[Pane]) -> int:
     is_still_needed = sa.exists().where(predictions.c.id == labels.c.id)  # By another version of the model.
     session.execute(labels.delete().where(session.is_in(labels.c.id, ids), ~is_still_needed))
     session.execute(states.delete().where(in_panes(session, states, run), states.c.role != "conflict"))
+    session.execute(joined_rows.delete().where(in_panes(session, joined_rows, run)))
     return len(all_ids)
 
 

@@ -69,6 +69,7 @@ panes = Table(
     _required("whole_rows", BigInteger, "0"),  # They came with their labels, one by one or in a state.
     _required("state_count", Integer, "0"),  # Of states that were added or compacted.
     _required("cached_revision", BigInteger, "0"),
+    _required("joined_revision", BigInteger, "0"),  # That of its entry in `joined_rows`.
     # A `Tally` of the rows with ids, and the revision at which it was taken.
     _required("tallied_revision", BigInteger, "0"),
     _required("predictions", BigInteger, "0"),
@@ -127,6 +128,14 @@ states = Table(
     Column("labelled", LargeBinary),
     Column("unlabelled", LargeBinary),
     Index("states_by_pane", "pane", "model"),
+)
+# A cache of each pane's predictions and labels, in the form that `joined_rows.to_bytes` gives.
+joined_rows = Table(
+    "joined_rows",
+    metadata,
+    _key("model", Integer),
+    _key("pane", BigInteger),
+    _required("arrays", LargeBinary),
 )
 IS_STATE_IN_CONFLICT = states.c.role == sa.literal_column("'conflict'")
 Index(

@@ -7,22 +7,18 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from streameval._tuning import TUNING
 from streameval.inputs import times
-from streameval.monitoring.store import join, removal, schema
+from streameval.monitoring.store import join, removal
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.layout import Layout, latest_plausible_tick
-from streameval.monitoring.store.panes import in_panes, in_runs, panes_numbered, select_panes, update_panes
-from streameval.monitoring.store.reading import read_panes
-from streameval.monitoring.store.schema import END_OF_TIME, UNDATED, labels, panes, states, unmatched_ids
-from streameval.monitoring.store.states import STATES_PER_MERGE, insert_state, merge_contents, serialize
+from streameval.monitoring.store.refreshing import refresh_cache
+from streameval.monitoring.store.schema import END_OF_TIME, UNDATED, labels, panes, unmatched_ids
 from streameval.monitoring.store.store import Store
 from streameval.monitoring.store.tallies import IS_OUTDATED, Tally, latest, outdated_tallies, store_tallies
 
 _MIN_WAIT_DAYS = 3
 _SHARE_OF_LABELS = 0.99
 _DELAY_HISTORY = 365 * times.DAY  # Older panes say nothing about how long labels take now.
-_ROWS_PER_COMMIT = 200_000
 
 
 class StreamProgress(NamedTuple):
@@ -146,36 +142,3 @@ def _give_up_on_labels(session: Session, cutoff: int, progress: StreamProgress) 
     session.facts["unmatched_before"] = max(before, min(cutoff, latest_plausible_tick()))
     is_new = unmatched_ids.c.time >= before, unmatched_ids.c.time < session.facts["unmatched_before"]
     return count_labels_without_prediction(session, *is_new)
-
-
-def refresh_cache(store: Store) -> None:
-    """Store the state of each pane that has changed, is not provisional, and is slow to read without one."""
-    is_large = (panes.c.id_rows + panes.c.whole_rows >= TUNING.min_rows_to_cache_pane) & sa.exists().where(
-        schema.predictions.c.pane == panes.c.pane, schema.predictions.c.model == panes.c.model
-    )
-    is_stale = (
-        panes.c.cached_revision != panes.c.revision,
-        ~join.IS_PROVISIONAL,
-        is_large | (panes.c.state_count > 1),
-    )
-    with store.database.reading() as session:
-        stale = select_panes(session, *is_stale)
-    for run in in_runs(stale, _ROWS_PER_COMMIT, STATES_PER_MERGE):
-        with store.database.reading() as session:
-            layout = store.layout_in(session)
-            prepared = {
-                pane: serialize(layout, merge_contents(layout, read_panes(session, layout, [pane])))
-                for pane in select_panes(session, in_panes(session, panes, run), *is_stale)
-            }
-        with store.database.writing() as session:
-            # A pane that has changed meanwhile, as all do with the settings, is left for the next time.
-            current = panes_numbered(session, run[0].model, (pane.number for pane in run))
-            if unchanged := [pane for pane in current if pane in prepared]:
-                session.execute(
-                    states.delete().where(in_panes(session, states, unchanged), states.c.role == "cache")
-                )
-            for pane in unchanged:
-                insert_state(session, pane.model, pane.number, "cache", prepared[pane])
-            update_panes(
-                session, {(pane.model, pane.number): {"cached_revision": pane.revision} for pane in unchanged}
-            )

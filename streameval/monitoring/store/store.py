@@ -1,8 +1,11 @@
 """`Store` is an open monitor, and `History` is one version of its model as a transaction sees it."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,6 +15,13 @@ from streameval.errors import InputError, StoreError
 from streameval.monitoring.store import constraints, schema, versions
 from streameval.monitoring.store.cache import Cache
 from streameval.monitoring.store.database import Session
+from streameval.monitoring.store.joined_rows import (
+    JoinedRows,
+    concatenate,
+    load_joined_rows,
+    score_width,
+    select_joined_rows,
+)
 from streameval.monitoring.store.layout import Layout, read_layout
 from streameval.monitoring.store.locations import Location, database_at
 from streameval.monitoring.store.panes import Pane, any_provisional, by_period, in_panes, select_panes
@@ -20,9 +30,22 @@ from streameval.monitoring.store.states import Contents, load_states, merge_cont
 from streameval.slicing.windowed import Windowed, with_panes
 
 _MAX_STATE_BYTES, _MAX_RESULT_BYTES = 384 << 20, 128 << 20
-_LARGE_PANE_FACTOR = (
-    8  # Times `min_rows_to_cache_pane`, it is the size of a pane that is worth a separate read.
-)
+_MAX_SCORES_TO_JOIN = 1 << 21  # A pane with more is joined in chunks whenever it is read.
+_LARGE_PANE_FACTOR = 32  # Times `min_rows_to_cache_pane`. A state loads faster than so many rows are counted.
+
+
+def is_worth_joining(layout: Layout, pane: Pane) -> bool:
+    """Return whether a pane's `JoinedRows` should be cached."""
+    if not layout.takes_ids or pane.stage not in ("open", "settled"):
+        return False
+    return TUNING.min_rows_to_cache_pane <= pane.size <= _MAX_SCORES_TO_JOIN // score_width(layout)
+
+
+def is_worth_a_state(layout: Layout, pane: Pane) -> bool:
+    """Return whether a pane's state should be cached, since its rows are slow to count."""
+    return pane.size >= TUNING.min_rows_to_cache_pane * (
+        _LARGE_PANE_FACTOR if is_worth_joining(layout, pane) else 1
+    )
 
 
 class Store:
@@ -34,6 +57,7 @@ class Store:
         self._layout_at_revision: tuple[int, Layout] | None = None
         # These are apart, so that large states never push out the small results that took many to compute.
         self.states, self.results = Cache(_MAX_STATE_BYTES), Cache(_MAX_RESULT_BYTES)
+        self.next_provisional_refresh = -math.inf  # By `time.monotonic`. See `refresh_cache`.
         self.current_layout()
 
     def current_layout(self) -> Layout:
@@ -105,9 +129,11 @@ class History:
         revisions = [(pane.number, pane.revision, pane.stage) for pane in panes]
         return self.session.facts["settings_revision"], revisions
 
-    def contents(self, panes: Sequence[Pane], *, provisional: bool = True) -> Contents:
+    def contents(
+        self, panes: Sequence[Pane], *, provisional: bool = True, with_slices: bool = True
+    ) -> Contents:
         """Return the merged contents of some panes. `provisional` includes the rows that have not settled."""
-        layout = self.layout
+        layout, with_slices = self.layout, with_slices or not self.layout.by
 
         def nbytes_of(contents: Contents) -> int:
             return layout.slices_task.nbytes(contents.labelled) + getattr(contents.unlabelled, "nbytes", 0)
@@ -116,35 +142,73 @@ class History:
             # Each day is merged and cached separately, so that reads of overlapping spans share the work.
             days = by_period(layout, layout.day_grid, panes).values()
             if len(days) > 1:
-                return merge_contents(layout, (self.contents(day, provisional=provisional) for day in days))
-            return merge_contents(layout, self._parts(panes, provisional=provisional))
+                parts = (self.contents(day, provisional=provisional, with_slices=with_slices) for day in days)
+                return merge_contents(layout, parts)
+            of_day = self._parts(panes, provisional=provisional, with_slices=with_slices)
+            return merge_contents(layout, of_day if with_slices else map(without_slices, of_day))
+
+        def without_slices(contents: Contents) -> Contents:
+            return contents._replace(
+                labelled=layout.slices_task.empty._replace(overall=contents.labelled.overall)
+            )
 
         provisional = provisional or not any_provisional(panes)
         # Spans with the same start and a similar length share a key, so a growing span replaces its entry.
-        key = self.model, provisional, panes[0].number if panes else None, len(panes).bit_length()
+        key = (
+            self.model,
+            provisional,
+            with_slices,
+            panes[0].number if panes else None,
+            len(panes).bit_length(),
+        )
         return self.store.states.get(key, self.stamp(panes), compute, nbytes_of)
 
-    def _parts(self, panes: Sequence[Pane], *, provisional: bool) -> Iterator[Contents]:
+    def _parts(self, panes: Sequence[Pane], *, provisional: bool, with_slices: bool) -> Iterator[Contents]:
         """Yield the contents of some panes, each from the quickest source that is up to date."""
+        session, layout, states = self.session, self.layout, schema.states
         without_ids, from_cache, from_rows = [], [], []
         for pane in panes:
             if pane.is_provisional and not provisional:
                 without_ids.append(pane)
             elif pane.is_cached:
                 from_cache.append(pane)
-            elif len(panes) > 1 and pane.size >= _LARGE_PANE_FACTOR * TUNING.min_rows_to_cache_pane:
-                yield self.contents([pane])  # So that a new row in one pane does not make us read them all.
+            elif len(panes) > 1 and is_worth_a_state(layout, pane):
+                # So that a new row in one pane does not make us read them all.
+                yield self.contents([pane], with_slices=with_slices)
             else:
                 from_rows.append(pane)
-        session, layout, states = self.session, self.layout, schema.states
         if from_cache:
             yield from load_states(
                 session, layout, in_panes(session, states, from_cache), states.c.role == "cache"
             )
         if from_rows:
-            yield from read_panes(session, layout, from_rows)
+            yield from read_panes(
+                session, layout, from_rows, self.joined_rows(from_rows), with_slices=with_slices
+            )
         if without_ids:
             yield from read_panes(session, layout, without_ids, with_ids=False)
+
+    def joined_rows(self, panes: Sequence[Pane]) -> Iterator[JoinedRows]:
+        """Yield the rows of some panes in order, each from the quickest source that is up to date."""
+        session, layout = self.session, self.layout
+
+        def join(pane: Pane) -> list[JoinedRows]:
+            parts = list(select_joined_rows(session, layout, [pane]))
+            return [concatenate(parts)] if parts else []
+
+        for (is_stored, is_large), run in groupby(
+            panes, lambda pane: (pane.is_joined, is_worth_joining(layout, pane))
+        ):
+            if is_stored:
+                yield from load_joined_rows(session, list(run))
+            elif not is_large:
+                yield from select_joined_rows(session, layout, list(run))
+            else:
+                for pane in run:
+                    key, stamp = (self.model, "joined", pane.number), self.stamp([pane])
+                    yield from self.store.states.get(
+                        key, stamp, partial(join, pane), lambda parts: sum(part.nbytes for part in parts)
+                    )
 
 
 def windowed_of(empty: Windowed, windows: Mapping[int, Contents]) -> Windowed:

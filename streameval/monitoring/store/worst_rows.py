@@ -21,6 +21,7 @@ from streameval.inputs.rows import Categorical
 from streameval.inputs.slices import read_by
 from streameval.inputs.times import moment_text
 from streameval.monitoring.store import join, reading, schema
+from streameval.monitoring.store.joined_rows import decode_scores, score_column
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.panes import period_of
 from streameval.monitoring.store.schema import END_OF_TIME, predictions
@@ -163,7 +164,7 @@ def _candidates(
     history: History, conditions: Sequence[join.Expression], by: Mapping[str, str | None], count: int
 ) -> Iterator[list[_Candidate]]:
     """Yield the `count` worst rows of each class in each chunk of the slice's rows."""
-    layout, stored_scores = history.layout, reading.score_column(history.layout, predictions)
+    layout, stored_scores = history.layout, score_column(history.layout, predictions)
     query = sa.select(
         *predictions.c["time", "arrived", "id", "slices"], join.LABEL, stored_scores
     ).select_from(join.ROWS)
@@ -179,7 +180,7 @@ def _candidates(
         matches = [
             all(row.get(name) == by[name] for name in by) for row in map(json.loads, slice_column.values)
         ]
-        in_slice, all_scores = np.array(matches)[slice_column.codes], reading.decode_scores(layout, stored)
+        in_slice, all_scores = np.array(matches)[slice_column.codes], decode_scores(layout, stored)
         order = np.lexsort((arrived, ticks))
         is_counted = np.array([label not in (None, ignored) for label in label_column.values])
         # The loss of a class is computed for all its rows at once, and so is that of a whole regression.
