@@ -27,10 +27,9 @@ from streameval.monitoring.store.versions import recent_versions
 from streameval.slicing.timeline import as_tables
 from streameval.statistics.findings.changes import empty_reference_error
 from streameval.statistics.findings.finding import Finding, Findings, Kind, is_from_pooling
+from streameval.statistics.findings.search import MAX_TIMED_FINDINGS
 from streameval.statistics.findings.significance import check_min_effect
 from streameval.statistics.findings.variance import estimator_for, keys_to_test
-
-_MAX_CHARTS = 10  # Only the strongest findings about the scores get what a chart needs.
 
 
 def checked_key(layout: Layout, key: str | None) -> str | None:
@@ -116,8 +115,8 @@ class Assessment:
     def findings(self, is_ignored: Callable[[Finding], bool] = lambda finding: False) -> Findings:
         """Return the findings about the metric and the scores. A note says why, if the metric is untested."""
         of_metric, of_scores = (evidence.findings(is_ignored) for evidence in self.evidence.values())
-        of_scores[:_MAX_CHARTS] = [
-            with_course(one, self.evidence["scores"]) for one in of_scores[:_MAX_CHARTS]
+        of_scores[:MAX_TIMED_FINDINGS] = [
+            with_course(one, self.evidence["scores"]) for one in of_scores[:MAX_TIMED_FINDINGS]
         ]
         # A finding about the scores already says that their scale has changed.
         found = [finding for finding in of_metric if not (of_scores and is_from_pooling(finding))] + of_scores

@@ -9,7 +9,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
+
 from streameval._text import printable
+from streameval._types import Array
 from streameval.errors import InputError
 from streameval.inputs import times
 from streameval.inputs.slices import SliceKey
@@ -134,14 +137,14 @@ def performance_evidence(
 
     `outages` are the spans of ticks in which labels were lost. It raises if nothing can be tested.
     """
-    reference, later = windows.reference_windows, windows.later_windows
+    later = windows.later_windows
     if not windows.can_test(later):
         raise TooSoonError(*nothing_later_error(windows.reference_text, "with rows has closed").args)
-    settled = [index for index in later if not any_provisional(windows.panes[index])]
-    if any(any_provisional(windows.panes[index]) for index in reference):
-        settled = []
+    settled = _final_windows(windows, lambda index: not any_provisional(windows.panes[index]))
     last_settled = settled[-1] if settled else -END_OF_TIME
     delays = reference_delays(windows) if last_settled < later[-1] else None
+    if delays is None and last_settled < later[-1]:
+        settled = _with_all_their_labels(windows) or settled
     by_age: dict[int | None, list[int]] = {}
     for age, old_enough in _windows_by_age(windows, delays, now) if delays else ():
         if (
@@ -158,6 +161,40 @@ def performance_evidence(
         raise _too_young_error(windows, options, delays)
     require_testable_reference(tested[-1].series, tested[-1].search, windows.reference_text)
     return Evidence(tested, options.alpha)
+
+
+def _final_windows(windows: Windows, is_final: Callable[[int], bool]) -> list[int]:
+    """Return the later windows whose labels are final, or none unless those of the reference are too."""
+    return [*filter(is_final, windows.later_windows)] if all(map(is_final, windows.reference_windows)) else []
+
+
+def _with_all_their_labels(windows: Windows) -> list[int]:
+    """Return the later windows that have settled, or in which every prediction has a label.
+
+    No sample of labels can be unfair in those. It returns none if the reference's labels were corrected,
+    since newer ones may then be waiting for their corrections.
+    """
+
+    def counts_of(index: int) -> Array:
+        """Count a window's predictions, those of them that have a label, and the labels."""
+
+        def count() -> Array:
+            joined = windows.history.joined_rows(windows.panes[index])
+            parts = [
+                [len(rows.scores), len(np.unique(rows.label_rows)), len(rows.label_rows)] for rows in joined
+            ]
+            return np.asarray(np.sum([[0, 0, 0], *parts], axis=0))
+
+        return _LabelsAtAge(windows, None).remembered("counts", [index], count, lambda counts: 0)
+
+    def is_final(index: int) -> bool:
+        return not any_provisional(windows.panes[index]) or len({*counts_of(index).tolist()}) == 1
+
+    final = _final_windows(windows, is_final)
+    if not any(any_provisional(windows.panes[index]) for index in (*windows.reference_windows, *final)):
+        return final
+    _, labelled, labels = sum(map(counts_of, windows.reference_windows), np.zeros(3))
+    return final if labels == labelled else []
 
 
 def _windows_by_age(windows: Windows, delays: LabelDelays, now: int) -> Iterator[tuple[int, list[int]]]:
@@ -223,10 +260,13 @@ def _within(age: int) -> str:
 def _too_young_error(windows: Windows, options: AlertOptions, delays: LabelDelays | None) -> InputError:
     key = printable(str(options.key or queries.default_key(windows.history.layout)))
     if delays is None:
+        remedy = "Wait, or give the labels their times."
+        if any(map(windows.has_lost_label_times, windows.reference_windows)):
+            remedy = "Wait, or pass a reference whose rows were not compacted."
         return TooSoonError(
             f"No window after the reference has settled, and {key} cannot be tested sooner, since it is not "
             "known how long the reference's labels took.\n"
-            "Wait, or give the labels their times. The health of the join says what settling waits for."
+            f"{remedy} The health of the join says what settling waits for."
         )
     return TooSoonError(
         f"No window after the reference has had time for its labels, so {key} cannot be tested yet.\n"
@@ -237,13 +277,17 @@ def _too_young_error(windows: Windows, options: AlertOptions, delays: LabelDelay
 def performance_findings(evidence: Evidence, windows: Windows, findings: list[Finding]) -> Findings:
     """Return the findings with notes on what could be seen, and on the windows that are still too young."""
     series, newest, age, _ = next((one for one in evidence.tested if one.search.tests), evidence.tested[0])
-    result = with_notes(findings, series, newest, evidence.significance, windows.reference_text)
+    untested = ""
+    if too_young := [index for index in windows.later_windows if index >= newest.stop]:
+        since = times.moment_text(windows.task.grid.start_datetime(too_young[0]))
+        untested = f"The rows from {since} on were not tested, since their labels are still coming."
+    # An all-clear must say itself how far it reaches.
+    result = with_notes(findings, series, newest, evidence.significance, windows.reference_text, untested)
     if age != END_OF_TIME:
         result.notes.append(
             "The newest windows are provisional. They are compared with the reference on the labels that "
             f"came {_within(age)}."
         )
-    if too_young := [index for index in windows.later_windows if index >= newest.stop]:
-        since = times.moment_text(windows.task.grid.start_datetime(too_young[0]))
-        result.notes.append(f"The rows from {since} on were not tested, since their labels are still coming.")
+    if untested:
+        result.notes.append(untested)
     return result

@@ -26,7 +26,15 @@ from streameval.monitoring.store.panes import in_panes
 from streameval.monitoring.store.states import IS_RECORD, load_states
 from streameval.registry.metrics import Metric, Scale
 from streameval.slicing.timeline import ALL_ROWS, as_tables
-from streameval.statistics.findings.finding import Course, Finding, is_rise, slice_of, slice_titles
+from streameval.statistics.findings.finding import (
+    Course,
+    Finding,
+    is_rise,
+    slice_of,
+    slice_titles,
+    worst_span,
+    worst_value,
+)
 from streameval.statistics.findings.mix import Mix
 from streameval.statistics.findings.search import search
 from streameval.statistics.findings.series import Series
@@ -212,20 +220,21 @@ def score_evidence(windows: Windows, alpha: float) -> Evidence:
 
 
 def with_course(finding: Finding, evidence: Evidence) -> Finding:
-    """Return a finding about the scores with the value that it tested in each of the latest windows."""
+    """Return a finding about the scores with its value in each of the latest windows, and its true dates."""
     series = next(one.series for one in evidence.tested if one.series.metric.key == finding.key)
     start_of, key = series.task.grid.start_datetime, slice_of(finding)
     indexes = list(series.row_counts)[-_MAX_CHART_WINDOWS:]
     values = [(start_of(index), start_of(index + 1), series.value(key, [index])) for index in indexes]
     title = "Mean rank of the scores" if finding.key == _MEAN.key else "Spread of the scores' ranks"
-    return replace(finding, _course=Course(title, values))
+    return replace(_worded(finding), _course=Course(title, values))
 
 
 def _worded(finding: Finding) -> Finding:
-    assert finding.start
-    assert finding.end
-    place, when = slice_titles([slice_of(finding)])[0], period_text(finding.start, finding.end)
-    values = f"is {finding.observed:.2f} {when}, against {finding.expected:.2f} in the reference"
+    start, end = worst_span(finding)
+    assert start
+    assert end
+    place, when = slice_titles([slice_of(finding)])[0], period_text(start, end)
+    values = f"is {worst_value(finding):.2f} {when}, against {finding.expected:.2f} in the reference"
     if finding.key == _MEAN.key:
         claim = (
             f"The scores moved {'up' if is_rise(finding) else 'down'} in {place}: their mean rank {values}."
@@ -235,7 +244,7 @@ def _worded(finding: Finding) -> Finding:
             "spread out"
             if is_rise(finding)
             else "bunched up"
-            if finding.observed > 0.005
+            if worst_value(finding) > 0.005
             else "became nearly or wholly constant"
         )
         claim = f"The scores {change} in {place}: the spread of their ranks {values}."

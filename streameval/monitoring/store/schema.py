@@ -231,7 +231,7 @@ recipients = Table(
     Column("lease_holder", Text),  # A random name of the process that is sending it the next one.
     Column("lease_end", BigInteger),
 )
-# docs/guides/alerts.md describes this one for users.
+# docs/reference/service.md describes this one for users.
 metric_history = Table(
     "metric_history",
     metadata,
@@ -259,7 +259,7 @@ metric_windows = Table(
 
 
 def incident_history() -> sa.Select[Any]:
-    """Return the query of the view `incident_history`, which docs/guides/alerts.md describes."""
+    """Return the query of the view `incident_history`, which docs/reference/service.md describes."""
     return sa.select(
         *incidents.c["id", "kind", "model_version", "key", "slices", "observed", "expected", "text"],
         *(

@@ -1,5 +1,6 @@
 """The results of `changes` and `weak_slices`, and their wording."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
@@ -19,16 +20,16 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MAX_NAMED_SLICES = 3
-_NO_FINDINGS = "No findings: "
 
 Kind = Literal["performance", "scores", "predictions_stalled", "volume", "labels_stalled", "join"]
 
 
 class Timing(NamedTuple):
-    """The period that holds most of a change, and a sentence about it."""
+    """The period of a change, the metric in it, and some sentences on how that differs from the test."""
 
     start: datetime
     end: datetime
+    value: float
     text: str
     is_from_pooling: bool = False  # Whether each window alone is fine, and only their scales differ.
 
@@ -79,6 +80,11 @@ class Finding:
     _caveat: str = field(default="", repr=False, compare=False)
     _timing: Timing | None = field(default=None, repr=False, compare=False)
     _course: Course | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def onset(self) -> datetime | None:
+        """When the first window of the change begins, as far as the rows show. It may differ from `start`."""
+        return worst_span(self)[0]
 
     def __str__(self) -> str:
         return " ".join(filter(None, sentences_of(self)))
@@ -142,6 +148,11 @@ def worst_span(finding: Finding) -> tuple[datetime | None, datetime | None]:
     return period.start, period.end
 
 
+def worst_value(finding: Finding) -> float:
+    """Return the metric in the `worst_span`."""
+    return finding._timing.value if finding._timing else finding.observed
+
+
 def is_from_pooling(finding: Finding) -> bool:
     """Return whether a drop comes only from ranking the scores of windows that have different scales."""
     return finding._timing is not None and finding._timing.is_from_pooling
@@ -157,10 +168,11 @@ def combined(searches: Sequence[Findings]) -> Findings:
     findings = {str(finding): finding for search in searches for finding in search}
     notes = dict.fromkeys(note for search in searches for note in search.notes)
     # A search that could test nothing gives no all-clear, and the others must not give one in its place.
-    claims = dict.fromkeys(search._all_clear.removeprefix(_NO_FINDINGS) for search in searches)
-    is_clear = all(claims)
-    prefix = _NO_FINDINGS if is_clear and searches[0]._all_clear.startswith(_NO_FINDINGS) else ""
-    return Findings(findings.values(), notes, prefix + " ".join(claims) if is_clear else "")
+    if not all(search._all_clear for search in searches):
+        return Findings(findings.values(), notes)
+    first, *others = (search._all_clear for search in searches)
+    claims = [first, *(other.partition(": ")[2] for other in others)]
+    return Findings(findings.values(), notes, " ".join(dict.fromkeys(claims)))
 
 
 def findings_in_slice(findings: Findings, key: SliceKey) -> Findings:
@@ -178,7 +190,8 @@ def findings_in_slice(findings: Findings, key: SliceKey) -> Findings:
             ):
                 selected.append(finding)
                 break
-    return Findings(selected, findings.notes, "No findings in this slice." if is_tested(findings) else "")
+    claim = re.sub(r", in all rows or in any of [\d,]+ slices", "", findings._all_clear.partition(": ")[2])
+    return Findings(selected, findings.notes, claim and f"No findings in this slice: {claim}")
 
 
 def json_ready_finding(finding: Finding) -> dict[str, Any]:
@@ -186,6 +199,7 @@ def json_ready_finding(finding: Finding) -> dict[str, Any]:
     return {name: getattr(finding, name) for name in _PUBLIC_FIELDS} | {
         "start": finding.start and finding.start.isoformat(),
         "end": finding.end and finding.end.isoformat(),
+        "onset": finding.onset and finding.onset.isoformat(),
         "related": [*map(json_ready_finding, finding.related)],
         "text": str(finding),
     }
@@ -211,15 +225,19 @@ def sentences_of(finding: Finding) -> FindingSentences:
     if is_about_a_feed(finding):
         return FindingSentences(finding._claim, "", "", "", "")
     width = finding.high - finding.low
-    observed, expected = format_estimate(finding.observed, width), format_estimate(finding.expected, width)
+    observed, expected = (
+        format_estimate(worst_value(finding), width),
+        format_estimate(finding.expected, width),
+    )
     title = printable(describe(finding.key).title)
     place, *other_places = slice_titles(map(slice_of, (finding, *finding.related)))
-    if finding.start is None or finding.end is None:
+    start, end = worst_span(finding)
+    if start is None or end is None:
         verb = "is higher" if is_rise(finding) else "is lower"
         when, compared_with = "", finding._compared_with
     else:
         verb = "rose" if is_rise(finding) else "fell"
-        when, compared_with = f" {period_text(finding.start, finding.end)}", "the reference"
+        when, compared_with = f" {period_text(start, end)}", "the reference"
     interval = interval_text((finding.low, finding.high), "+")
     return FindingSentences(
         claim=finding._claim

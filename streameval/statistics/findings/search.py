@@ -24,11 +24,11 @@ from streameval.statistics.findings.finding import (
 from streameval.statistics.findings.mix import mix_notes
 from streameval.statistics.findings.series import Series
 from streameval.statistics.findings.significance import ScoredFinding, SliceTests, group_by_failure
-from streameval.statistics.findings.timing import with_timing
+from streameval.statistics.findings.timing import with_timing, without_timing
 from streameval.statistics.findings.variance import SliceMetrics
 from streameval.statistics.findings.variation import MIN_DEGREES, Variation, panes_per_day
 
-_MAX_TIMED_FINDINGS = 10  # Only the strongest findings say when they happened, since that is slow.
+MAX_TIMED_FINDINGS = 10  # Only the strongest findings say when they happened, since that is slow.
 _MIN_EXPECTED_ROWS = 20  # A slice that should have had this many rows, and has none, is not empty by chance.
 
 
@@ -44,6 +44,7 @@ class Period(NamedTuple):
 class Search:
     """The tests of one series. It holds no rows or states, so it is cheap to keep."""
 
+    reference: list[int]  # Its panes.
     first: int  # The first pane that may be tested.
     stop: int  # The pane after the last that is tested.
     in_reference: SliceMetrics
@@ -64,7 +65,7 @@ def search(series: Series, reference: list[int], first: int, stop: int, min_effe
     mix = series.measure_reference(reference)
     in_reference, testable = mix.measured, set(mix.measured.testable_slices())
     if ALL_ROWS not in testable:
-        return Search(first, stop, in_reference, [], [])
+        return Search(reference, first, stop, in_reference, [], [])
     variation, periods = Variation(series, reference, mix, stop), []
     starts = list(_period_starts(series, first, stop))
     for start, measured in zip(starts, series.measure_periods(starts, stop), strict=True):
@@ -79,7 +80,7 @@ def search(series: Series, reference: list[int], first: int, stop: int, min_effe
                 series.metric, min_effects, slices, variation.widened(contrast, slices, start), *span
             )
         periods.append(Period(start, measured, tests))
-    return Search(first, stop, in_reference, periods, _variation_notes(variation))
+    return Search(reference, first, stop, in_reference, periods, _variation_notes(variation))
 
 
 def _mix_allowances(series: Series, effects: Floats, differences: Floats) -> Floats:
@@ -141,16 +142,29 @@ def leading_findings(scored: Sequence[tuple[ScoredFinding, Series, Search]]) -> 
     """Return one finding for each failure, strongest first, given each one's series and search."""
     origins = {id(entry.finding): (series, found_by) for entry, series, found_by in scored}
     findings = group_by_failure(entry for entry, _, _ in scored)
-    for position, finding in enumerate(findings[:_MAX_TIMED_FINDINGS]):
+    for position, finding in enumerate(findings):
         series, found_by = origins[id(finding)]
-        findings[position] = with_timing(finding, series, series.between(found_by.first, found_by.stop))
+        if position < MAX_TIMED_FINDINGS:
+            findings[position] = with_timing(
+                finding, series, found_by.reference, found_by.first, found_by.stop
+            )
+        elif len(series.between(found_by.reference[-1] + 1, found_by.stop)) > 1:
+            findings[position] = without_timing(finding)
     return findings
 
 
 def with_notes(
-    findings: list[Finding], series: Series, newest: Search, significance: Significance, reference_text: str
+    findings: list[Finding],
+    series: Series,
+    newest: Search,
+    significance: Significance,
+    reference_text: str,
+    untested: str = "",
 ) -> Findings:
-    """Return the findings with notes on what a search could see, and what to say if there are none."""
+    """Return the findings with notes on what a search could see, and what to say if there are none.
+
+    `untested` is a sentence on any later rows that no search took.
+    """
     notes = _detectable_effect_notes(series, significance) + _untested_notes(series, newest)
     if newest.periods:
         notes += mix_notes(newest.in_reference, newest.periods[0].measured)
@@ -158,7 +172,7 @@ def with_notes(
     if tested_count := len(newest.tested):
         where = f", in all rows or in any of {tested_count - 1:,} slices" if tested_count > 1 else ""
         claim = f"{not_clearly_worse(series.metric)} than in the reference ({reference_text})"
-        all_clear = f"No findings: {claim}{where}."
+        all_clear = f"No findings: {claim}{where}. {untested}".strip()
     return Findings(findings, notes + newest.notes, all_clear)
 
 

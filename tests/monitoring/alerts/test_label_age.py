@@ -68,9 +68,12 @@ def test_a_label_that_was_corrected_later_counts_as_it_was_at_that_age(local):
 
 
 @pytest.mark.parametrize("change", ["late labels", "corrections", "deletion", "earlier predictions"])
-def test_what_is_cached_follows_every_write(local, change):
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_what_is_cached_follows_every_write(local, change, is_stored):
     add_days(local, range(10), delay=0.05, labelled=0.6)
     add_days(local, [10, 11], delay=0.05, labelled=0.6, dead=["a", "b", "c"])
+    if is_stored:
+        local.settle(until=START)
     before = local.changes("1d", "7d")
     ids, when, groups, scores, labels = rows_of(10)
     if change == "late labels":
@@ -81,20 +84,38 @@ def test_what_is_cached_follows_every_write(local, change):
         local.delete(ids=ids[:99])
     else:
         local.add_predictions(ids[:99], scores[:99], time=START - DAY, by={"g": groups[:99]})
+    after = local.changes("1d", "7d")
+    local.configure()  # This builds every cache again from the rows.
     with se.Monitor(location_of(local)) as fresh:
-        assert before != local.changes("1d", "7d") == fresh.changes("1d", "7d")
+        assert before != after == fresh.changes("1d", "7d")
 
 
 def test_labels_of_an_unknown_age_are_tested_once_they_have_settled(local):
     for day in range(14):
         ids, when, groups, scores, labels = rows_of(day, dead=["b"] if day >= 8 else [])
         local.add_predictions(ids, scores, time=START + when * DAY, by={"g": groups})
-        local.add_labels(ids, labels)
+        local.add_labels(ids[1:], labels[1:])
     with pytest.raises(se.InputError, match="not known how long the reference's labels took"):
         local.changes("1d", "7d")
     (incident,) = local.check(at=START + 14 * DAY)
     assert (incident.kind, incident.value) == ("performance", "b")
     assert "provisional" not in incident.text
+
+
+@pytest.mark.parametrize("is_corrected", [False, True])
+def test_windows_that_have_every_label_are_tested_at_once_unless_labels_get_corrected(local, is_corrected):
+    for day in range(12):
+        ids, when, groups, scores, labels = rows_of(day, dead=["b"] if day >= 9 else [])
+        local.add_predictions(ids, scores, time=START + when * DAY, by={"g": groups})
+        local.add_labels(ids, labels * (day > 6 or not is_corrected))
+        local.add_labels(ids, labels)
+    local.settle()
+    first_line = str(local.changes("1d", "7d")).splitlines()[0]
+    if is_corrected:
+        assert first_line.startswith("No findings")
+        assert "The rows from 2025-01-07 on were not tested" in first_line
+    else:
+        assert "from 2025-01-08 through 2025-01-10, against" in first_line
 
 
 def test_labels_that_a_stall_held_up_do_not_pass_for_the_default(tmp_path):

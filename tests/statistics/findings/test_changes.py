@@ -149,7 +149,7 @@ def test_a_drop_of_the_size_that_would_have_shown_usually_does():
 @pytest.mark.parametrize(
     ("skills", "course"),
     [
-        ([2, 2, 2, 0, 2, 2], r"mostly on 1970-01-04, where it is 0\.[45]\d+\. Since then it is 0\.9"),
+        ([2, 2, 2, 0, 2, 2], r"0\.[45]\d+ on 1970-01-04, against .* Since then it is 0\.9"),
         ([2, 2, 2, 0.8, 0.8, 0.8], r"from 1970-01-04 through 1970-01-06"),
     ],
 )
