@@ -223,7 +223,7 @@ def test_a_weak_slice_is_shown_and_linked_among_thousands():
     expected = sorted([*accuracy.nsmallest(10), *accuracy.nlargest(10), accuracy[0]])
     for chart in (charts.of_finding(results.findings[0]).build(), charts.by_slice()[0].build()):
         assert sorted(marks(chart, "point").x) == pytest.approx(expected, **CLOSE)
-        (row,) = marks(chart, "point", shape="diamond").y
+        (row,) = marks(chart, "point", shape="diamond").y.astype(int)
         assert (labels(chart, "y")[row], marks(chart, "rect").href[row]) == ("user = 0", "?user=0")
         assert "2,900 slices smaller than 30" in " ".join(chart["title"]["text"])
 
