@@ -287,9 +287,7 @@ class Charts:
         return distributions.histograms(shift_histograms(reference, selection.all_rows(self._pooled)))
 
     def _difference_title(self, difference: Difference, where: str = "") -> str:
-        models = " minus ".join(
-            name for name in (difference.model, difference.baseline)
-        )
+        models = " minus ".join(name for name in (difference.model, difference.baseline))
         return f"{models}: {_title(difference.key, where)}" if where else models
 
     def _differences_chart(self, leading: Difference) -> Chart:

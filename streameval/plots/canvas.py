@@ -14,7 +14,7 @@ Axes: TypeAlias = Any  # Matplotlib's, which mypy does not follow here.
 
 GUIDE_LINE = {"color": "0.6", "linewidth": 1, "linestyle": ":", "zorder": 1}
 ZERO_TO_ONE = (-0.02, 1.02)  # The limits of an axis, with a little space at each end.
-_LEGEND_LETTERS = 48
+_LEGEND_LETTERS, _LETTERS_ACROSS, _MAX_LEGEND_LINES = 48, 60, 14
 
 
 def prepare_axes(ax: Axes | None, *, grid: bool = True, **properties: Any) -> Axes:
@@ -69,16 +69,17 @@ def legend_entry(*names: object) -> str:
 def add_legend(ax: Axes) -> None:
     """Add a legend below the axes, if anything that was drawn has a label.
 
-    A figure without a layout engine would cut that off, so there the legend goes where it covers least.
+    Where there is no room below, as in a figure without a layout engine, it goes where it covers least.
     """
     if not (labels := ax.get_legend_handles_labels()[1]):
         return
-    if ax.figure.get_layout_engine() is None:
+    lines = "\n".join(labels).splitlines()
+    columns = max(_LETTERS_ACROSS // (max(map(len, lines)) + 5), 1)
+    if ax.figure.get_layout_engine() is None or len(lines) > columns * _MAX_LEGEND_LINES:
         ax.legend(loc="best", fontsize="small", framealpha=0.85, edgecolor="0.9")
-        return
-    widest = max(len(line) for label in labels for line in label.splitlines())
-    below = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.5}
-    ax.legend(**below, ncols=max(_LEGEND_LETTERS // (widest + 5), 1), fontsize="small", frameon=False)
+    else:
+        below = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.5}
+        ax.legend(**below, ncols=columns, fontsize="small", frameon=False)
 
 
 def add_remark(ax: Axes, remark: str) -> None:

@@ -70,13 +70,8 @@ def _draw_curves(
         entry = f"{entry} ({curve.area_text})" if entry else curve.area_text
         (line,) = ax.plot(curve.x, curve.y, label=entry, **style)
         if (point := curve.operating_point) is not None:
-            ax.scatter(point.x, point.y, color=line.get_color(), edgecolor="white", s=55, zorder=3)
-            if curve.label is None and len(ax.collections) == 1:  # More labels would run into each other.
-                side = 1 if point.x < (0.7 if area == "roc_auc" else 0.3) else -1
-                place = {"textcoords": "offset points", "ha": "left" if side > 0 else "right"}
-                ax.annotate(
-                    f"threshold {point.threshold:g}", point[:2], (6 * side, -12), size="small", **place
-                )
+            name = f"threshold {point.threshold:g}" if curve.label is None else None
+            ax.scatter(point.x, point.y, 55, color=line.get_color(), edgecolor="white", zorder=3, label=name)
     add_remark(ax, curves.remark)
     add_legend(ax)
     return ax, curves

@@ -91,7 +91,7 @@ def differences(accumulator: Accumulator, ax: Axes = None, *, keys: Sequence[str
         keys = compared_keys(comparison[baseline])
     keys = [keys] if isinstance(keys, str) else keys
     title = f"Difference from {safe_text(baseline, 40, max_lines=3)}"
-    ax = prepare_axes(ax, title=title, xlabel="Model less baseline (a hollow dot is unclear)")
+    ax = prepare_axes(ax, title=title, xlabel="Model minus baseline (a hollow dot is unclear)")
     for index, name in enumerate(challengers):
         found = [comparison.difference(key, name) for key in keys]
         heights = np.arange(len(keys)) + 0.6 * ((index + 0.5) / len(challengers) - 0.5)
@@ -176,7 +176,7 @@ def _series(spec: Spec, key: str | None, label: str | None, result: Any = None) 
     result = overall_result(spec.build()) if result is None else result
     if spec.models:
         for difference in differences_of(result, key):
-            name = ", ".join(filter(None, [label, f"{difference.model} less {difference.baseline}"]))
+            name = ", ".join(filter(None, [label, f"{difference.model} minus {difference.baseline}"]))
             yield _Series(DELTA + difference.key, name, partial(with_deltas, name=difference.model))
     elif key is None or key in result:
         yield _Series(key or main_key(result), label, as_report)

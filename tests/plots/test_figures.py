@@ -44,6 +44,7 @@ def test_models_overlay(ax):
     auc = metrics.roc_auc_score(LABELS, SCORES)
     assert [text.get_text() for text in ax.get_legend().texts] == [
         f"new (AUC {auc:.3f})",
+        "threshold 0.5",
         f"old (AUC {1 - auc:.3f})",
     ]
     np.testing.assert_allclose(
@@ -162,7 +163,7 @@ def test_a_comparison_draws_its_differences_and_both_models_curves():
     np.testing.assert_allclose(ax.collections[0].get_segments()[0][:, 0], [found.low, found.high])
     assert "(lower is better)" in svg_of(plots.differences(pair, Figure().add_subplot()))
     ax = plots.roc(pair, Figure().add_subplot())
-    assert [text.get_text().split()[0] for text in ax.get_legend().get_texts()] == ["old", r"\$new"]
+    assert [text.get_text().split()[0] for text in ax.get_legend().get_texts()[::2]] == ["old", r"\$new"]
     for plot in (plots.by_slice, plots.over_time):
         assert "Difference in ROC AUC" in svg_of(plot(monitor, Figure().add_subplot()))
     with pytest.raises(se.InputError, match="Pass a Compared"):
@@ -178,3 +179,28 @@ def test_slices_show_their_intervals(ax):
     drawn = [tuple(segment[:, 0]) for segment in plots.by_slice(monitor, ax).collections[0].get_segments()]
     np.testing.assert_allclose(sorted(drawn), sorted(expected))
     assert plots.calibration(monitor, Figure().add_subplot()).lines
+
+
+@pytest.mark.parametrize("plot", [plots.roc, plots.pr, plots.calibration, plots.thresholds])
+def test_long_names_are_whole_in_a_legend_that_covers_nothing(ax, plot):
+    names = [f"boosted_trees_depth12_lr0.05_{version}_tuned_on_the_data_of_march_2026" for version in "ab"]
+    models = filled(se.Compared(se.BinaryEvaluator(), names), LABELS, dict.fromkeys(names, SCORES))
+    plot(models, ax).figure.draw_without_rendering()
+    entries = "".join(text.get_text() for text in ax.get_legend().texts).replace("\n", "")
+    assert [name in entries for name in names] == [True, True]
+    legend = ax.get_legend().get_window_extent()
+    assert 0 <= legend.y0 < legend.y1 <= ax.xaxis.label.get_window_extent().y0
+    assert 0 <= legend.x0 < legend.x1 <= ax.figure.bbox.x1
+
+
+def test_a_dot_marks_the_threshold(ax):
+    plots.pr(filled(se.BinaryEvaluator(threshold=0.7), LABELS, SCORES), ax)
+    expected = metrics.recall_score(LABELS, SCORES >= 0.7), metrics.precision_score(LABELS, SCORES >= 0.7)
+    np.testing.assert_allclose(ax.collections[0].get_offsets(), [expected])
+
+
+def test_a_rankers_axes_fit_its_small_recall(ax):
+    plots.pr(filled(se.RankingEvaluator(k=10), LABELS[None], SCORES[None]), ax)
+    recall = LABELS[np.argsort(-SCORES)[:10]].sum() / LABELS.sum()
+    assert recall == pytest.approx(ax.lines[0].get_xdata()[-1])
+    assert recall < ax.get_xlim()[1] < 1.5 * recall

@@ -23,7 +23,7 @@ from streameval.output.vega.layers import (
 from streameval.output.vega.rows import named_rows
 
 _MAX_CLASSES, _MAX_PAIRS = 10, 15
-_LETTERS_ACROSS, _ROW_LETTERS, _SLANTED_LETTERS = 34, 14, 12
+_LETTERS_ACROSS, _ROW_LETTERS, _SLANTED_LETTERS = 34, 16, 12
 _DARKEST = 0.55  # On this much of the colour, text can still be read in both themes.
 
 
@@ -48,8 +48,9 @@ def matrix(evaluator: Any) -> Specification | None:
             texts.append({"x": column, "y": row, "text": lines, "tooltip": tooltip})
     widest, cell_letters = max(text_width(str(label)) for label in labels), _LETTERS_ACROSS // class_count
     rows = [wrapped(label, _ROW_LETTERS) for label in labels]
-    if widest <= (3 * cell_letters if class_count <= 3 else cell_letters):
-        x = Axis.of_names("Predicted", [wrapped(label, cell_letters) for label in labels])
+    columns = [wrapped(label, cell_letters, max_lines=5) for label in labels]
+    if max(map(len, columns)) <= (3 if class_count <= 3 else 1):
+        x = Axis.of_names("Predicted", columns)
     elif widest <= _SLANTED_LETTERS:
         x = Axis.of_names("Predicted", rows, labelAngle=-45)
     else:  # The names have no room under the columns, so both axes get numbers.

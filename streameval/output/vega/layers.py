@@ -133,6 +133,14 @@ class SeriesName(NamedTuple):
     def __str__(self) -> str:
         return f"{self.name} ({self.detail})" if self.name and self.detail else self.name or self.detail
 
+    def lines(self) -> list[str]:
+        """Return the entry's lines. The detail stays in one piece."""
+        if not (self.name and self.detail) or text_width(str(self)) <= _LEGEND_LETTERS:
+            return wrapped(self, _LEGEND_LETTERS, max_lines=4)
+        *lines, last = wrapped(self.name, _LEGEND_LETTERS, max_lines=4)
+        has_room = text_width(joined := f"{last} ({self.detail})") <= _LEGEND_LETTERS
+        return [*lines, joined] if has_room else [*lines, last, f"({self.detail})"]
+
 
 def specification(
     layers: Iterable[Layer],
@@ -153,7 +161,7 @@ def specification(
     lists = {
         f"{name}_labels": [*map(list, axis.labels.values())] for name, axis in axes.items() if axis.labels
     }
-    lists["series_labels"] = [wrapped(name, _LEGEND_LETTERS, max_lines=5) for name in legend]
+    lists["series_labels"] = [name.lines() for name in legend]
     chart: Specification = {
         "description": printable(description),
         "width": _WIDTH,

@@ -33,7 +33,9 @@ def time_axis(start: float, end: float, zone: str, min_step: float) -> Axis:
     first, last = (datetime.fromtimestamp(moment, time_zone).replace(tzinfo=None) for moment in (start, end))
     labels: dict[float, list[str]] = {}
     context = ""
-    for clock in _round_times(first, last, step):
+    # Windows of several days begin on a weekday of their own, and so should the ticks.
+    origin = first.replace(hour=0, minute=0, second=0) if min_step > 1.5 * _DAY else _MONDAY
+    for clock in _round_times(first, last, step, origin):
         moment = clock.replace(tzinfo=time_zone).timestamp()
         is_skipped = (
             step < _DAY and datetime.fromtimestamp(moment, time_zone).hour != clock.hour
@@ -45,8 +47,11 @@ def time_axis(start: float, end: float, zone: str, min_step: float) -> Axis:
     return Axis(f"Time ({zone})", start, end, labels, {"labelOverlap": False})
 
 
-def _round_times(first: datetime, last: datetime, step: float) -> Iterator[datetime]:
-    """Yield the round times on a wall clock, from the one at or before `first` up to `last`."""
+def _round_times(first: datetime, last: datetime, step: float, origin: datetime) -> Iterator[datetime]:
+    """Yield the round times on a wall clock, from the one at or before `first` up to `last`.
+
+    Steps that are shorter than a month count from `origin`.
+    """
     if step >= _MONTH:
         months = round(step / _MONTH)
         for month in range(12 * first.year + first.month - 1, 12 * last.year + last.month):
@@ -54,8 +59,8 @@ def _round_times(first: datetime, last: datetime, step: float) -> Iterator[datet
                 yield datetime(month // 12, month % 12 + 1, 1)
         return
     length = timedelta(seconds=step)
-    for count in range((first - _MONDAY) // length, (last - _MONDAY) // length + 1):
-        yield _MONDAY + count * length
+    for count in range((first - origin) // length, (last - origin) // length + 1):
+        yield origin + count * length
 
 
 def _tick_texts(clock: datetime, step: float) -> tuple[str, str]:
