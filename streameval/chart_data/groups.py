@@ -29,6 +29,11 @@ class Estimate(NamedTuple):
         return cls(value, *(report.intervals.get(key) or report.bounds.get(key, (value, value))))
 
 
+def values_of(reports: Sequence[Report], key: str) -> Floats:
+    """Return a key's value in each report, with nan where a report lacks the key."""
+    return np.array([report.get(key, math.nan) for report in reports], float)
+
+
 def values_to_include(values: Floats, key: str) -> list[float]:
     """Return values that an axis must include, since too close a zoom would make noise look like news."""
     finite = values[np.isfinite(values)]

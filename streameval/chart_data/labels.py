@@ -32,6 +32,10 @@ def wrapped(name: object, width: int, max_lines: int = 3) -> list[str]:
         fitting = _letters_that_fit(rest, width)
         after_break = max(rest.rfind(letter, 0, fitting) for letter in _BREAKS) + 1
         end = after_break if after_break > fitting / 2 else fitting
+        if (
+            comma := rest.rfind(", ", 0, fitting + 1)
+        ) > fitting / 3:  # As between the parts of a crossed slice.
+            end = comma + 1
         lines.append(rest[:end].rstrip())
         rest = rest[end:].lstrip()
     if text_width(rest) > width:  # Similar names usually differ at their ends.

@@ -4,26 +4,20 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache, partial
-from typing import Any, ParamSpec, cast
-
-import numpy as np
+from typing import Any, cast
 
 from streameval._cached import cached
-from streameval._text import pluralize, printable
-from streameval._types import Floats
-from streameval.chart_data.curves import is_ranker
-from streameval.chart_data.distributions import score_histograms, shift_histograms
-from streameval.chart_data.groups import compared_keys, extremes
+from streameval._text import pluralize
+from streameval.chart_data.distributions import shift_histograms
+from streameval.chart_data.groups import compared_keys, extremes, values_of
 from streameval.core.accumulator import Accumulator
-from streameval.core.spec import Spec
-from streameval.errors import InputError
 from streameval.evaluators.collection import Collection
-from streameval.evaluators.mean import Mean
 from streameval.inputs.slices import SliceKey
+from streameval.output.model_charts import class_dots, output_charts
 from streameval.output.results import Results
 from streameval.output.statements import leading_differences, leading_key
-from streameval.output.vega import confusion, curves, distributions, rows
-from streameval.output.vega.chart import Chart, Specification
+from streameval.output.vega import distributions, rows
+from streameval.output.vega.chart import Chart, Specification, lazy_chart
 from streameval.output.vega.curves import Models
 from streameval.output.vega.over_time import (
     Backdrop,
@@ -33,8 +27,8 @@ from streameval.output.vega.over_time import (
     metric_over_time,
     models_over_time,
 )
-from streameval.output.vega.rows import Dot, Level
-from streameval.registry.metrics import DELTA, ESTIMATED, class_key, describe, main_key, size_key
+from streameval.output.vega.rows import MAX_DOTS, Dot, Level
+from streameval.registry.metrics import DELTA, ESTIMATED, describe, main_key, size_key
 from streameval.report import Report, first_report
 from streameval.slicing import selection
 from streameval.slicing.selection import Window
@@ -53,9 +47,7 @@ from streameval.statistics.findings.finding import (
 )
 from streameval.statistics.unlabelled.drift import LARGE_PSI
 
-P = ParamSpec("P")
-
-_MAX_DOTS, _MIN_SLICE_SIZE = 20, 30
+_MIN_SLICE_SIZE = 30
 _NO_DIFFERENCE = "On the solid line, the two models do not differ."
 
 
@@ -63,7 +55,7 @@ def count_chart(
     title: str, caption: str, counts: Sequence[WindowCount], zone: str, shades: Sequence[Shade] = ()
 ) -> Chart:
     """Return a chart of a count over time, from the `(start, end, count)` of each window."""
-    return _chart(title, caption, count_over_time, counts, "Count", Backdrop(zone, shades))
+    return lazy_chart(title, caption, count_over_time, counts, "Count", Backdrop(zone, shades))
 
 
 class Charts:
@@ -83,18 +75,18 @@ class Charts:
         results = self._results
         if (drift := results.drift) is not None:
             caption = "Where the scores lay, and where they lie now."
-            charts = [_chart("Scores", caption, self._score_shift, drift.scores)]
+            charts = [lazy_chart("Scores", caption, self._score_shift, drift.scores)]
             if results.classes:
                 caption = "The dotted line is the usual mark of a large shift."
                 level = Level("A large shift", LARGE_PSI)
-                charts.append(_chart("PSI by class", caption, _class_dots, results.classes, "psi", level))
+                charts.append(lazy_chart("PSI by class", caption, class_dots, results.classes, "psi", level))
             return charts
         charts = [*map(self._differences_chart, self._differences)]
         evaluator = results.spec.evaluator
         if not isinstance(evaluator, Collection):
-            return [*charts, *self._output_charts(evaluator, lambda: self._models, results.classes)]
+            return [*charts, *output_charts(evaluator, lambda: self._models, results.classes)]
         for member, template in results.spec.settings["members"].items():
-            of_member = self._output_charts(template, partial(self._models_of_member, member))
+            of_member = output_charts(template, partial(self._models_of_member, member))
             charts += [chart._replace(title=f"{member}: {chart.title}") for chart in of_member]
         return charts
 
@@ -103,47 +95,9 @@ class Charts:
         results = self._results
         if not results.windows:
             return []
-        charts = []
         if results.spec.models:
-            for difference in self._differences[:1]:
-                title, caption = _title(difference.key, "over time"), describe(difference.key).meaning
-                charts.append(_chart(title, caption, self._of_models, difference.key))
-            for difference in self._differences:
-                title, key = self._difference_title(difference, "over time"), DELTA + difference.key
-                report_of = partial(with_deltas, name=difference.model)
-                charts.append(
-                    _chart(title, _NO_DIFFERENCE, self._of_windows, key, self._backdrop(), report_of)
-                )
-            return charts
-        if results.drift is not None:
-            for key, level in self._drift_levels.items():
-                caption = f"The dotted line is {level.name.lower()}."
-                backdrop = self._backdrop(level=level)
-                charts.append(_chart(_title(key, "over time"), caption, self._of_windows, key, backdrop))
-            return charts
-        if (leading := leading_key(results)) is None:
-            return []
-        changes = (found for found in results.findings or () if found.start and found.kind == "performance")
-        backdrop = self._backdrop(next((found for found in changes if found.key == leading), None))
-        charts.append(
-            _chart(
-                _title(leading, "over time"),
-                describe(leading).meaning,
-                self._of_slice,
-                leading,
-                ALL_ROWS,
-                backdrop,
-            )
-        )
-        caption = "A change here can explain one in the metrics."
-        if results.monitor and results.monitor.provisional:
-            caption += " Provisional windows may still lack labels."
-        if "prevalence" in results.overall and leading != "prevalence":
-            title = _title("prevalence", "over time")
-            charts.append(_chart(title, caption, self._of_slice, "prevalence", ALL_ROWS, self._backdrop()))
-        if (size := size_key(results.overall)) is not None and size != leading:
-            charts.append(_chart(_title(size, "over time"), caption, self._sizes, size))
-        return charts
+            return list(self._comparison_over_time())
+        return list(self._one_model_over_time() if results.drift is None else self._drift_over_time())
 
     def by_slice(self) -> list[Chart]:
         """Return the charts that compare the slices. There are none without slices."""
@@ -153,7 +107,7 @@ class Charts:
         if results.spec.models:
             caption = f"{_NO_DIFFERENCE} The dotted line is all rows."
             return [
-                _chart(
+                lazy_chart(
                     self._difference_title(difference, "by slice"),
                     caption,
                     self._slice_differences,
@@ -169,7 +123,7 @@ class Charts:
                 else:
                     caption, line = f"The dotted line is {level.name.lower()}.", level
                 title = _title(key, "by slice")
-                charts.append(_chart(title, caption, self._slice_dots, results.slices, key, line))
+                charts.append(lazy_chart(title, caption, self._slice_dots, results.slices, key, line))
             return charts
         if (leading := leading_key(results)) is None:
             return []
@@ -181,7 +135,7 @@ class Charts:
             caption += " A diamond marks a finding."
         level = Level("All rows", results.overall[leading])
         title = _title(leading, "by slice")
-        return [_chart(title, caption, self._slice_dots, results.slices, leading, level, weak)]
+        return [lazy_chart(title, caption, self._slice_dots, results.slices, leading, level, weak)]
 
     def of_finding(self, finding: Finding) -> Chart:
         """Return the chart that stands beside a finding: its slice over time, or beside the other slices."""
@@ -196,12 +150,51 @@ class Charts:
             }
             caption = "The diamond is this slice, and the dotted line the others."
             level = Level("The other slices", finding.expected)
-            return _chart(_title(key, "by slice"), caption, self._slice_dots, slices, key, level, [slice_key])
+            return lazy_chart(
+                _title(key, "by slice"), caption, self._slice_dots, slices, key, level, [slice_key]
+            )
         baseline = "The reference" if finding.start else "The other slices"
         caption = f"The dotted line is {baseline.lower()}."
         title = _title(key, "over time" if slice_key == ALL_ROWS else f"in {slice_titles([slice_key])[0]}")
         backdrop = self._backdrop(finding, Level(baseline, finding.expected))
-        return _chart(title, caption, self._of_slice, key, slice_key, backdrop)
+        return lazy_chart(title, caption, self._of_slice, key, slice_key, backdrop)
+
+    def _one_model_over_time(self) -> Iterator[Chart]:
+        results = self._results
+        if (key := leading_key(results)) is None:
+            return
+        changes = (found for found in results.findings or () if found.start and found.kind == "performance")
+        backdrop = self._backdrop(next((found for found in changes if found.key == key), None))
+        yield lazy_chart(
+            _title(key, "over time"), describe(key).meaning, self._of_slice, key, ALL_ROWS, backdrop
+        )
+        caption = "A change here can explain one in the metrics."
+        if results.monitor and results.monitor.provisional:
+            caption += " Provisional windows may still lack labels."
+        if "prevalence" in results.overall and key != "prevalence":
+            title = _title("prevalence", "over time")
+            yield lazy_chart(title, caption, self._of_slice, "prevalence", ALL_ROWS, self._backdrop())
+        if (size := size_key(results.overall)) is not None and size != key:
+            yield lazy_chart(_title(size, "over time"), caption, self._sizes, size)
+
+    def _comparison_over_time(self) -> Iterator[Chart]:
+        if not self._differences:
+            return
+        key = self._differences[0].key
+        yield lazy_chart(_title(key, "over time"), describe(key).meaning, self._of_models, key)
+        for difference in self._differences:
+            title, report_of = (
+                self._difference_title(difference, "over time"),
+                partial(with_deltas, name=difference.model),
+            )
+            yield lazy_chart(
+                title, _NO_DIFFERENCE, self._of_windows, DELTA + key, self._backdrop(), report_of
+            )
+
+    def _drift_over_time(self) -> Iterator[Chart]:
+        for key, level in self._drift_levels.items():
+            caption, backdrop = f"The dotted line is {level.name.lower()}.", self._backdrop(level=level)
+            yield lazy_chart(_title(key, "over time"), caption, self._of_windows, key, backdrop)
 
     def _of_course(self, finding: Finding) -> Chart:
         """Return the counts or the scores' ranks over time, for a finding that needs no labels."""
@@ -215,8 +208,10 @@ class Charts:
         backdrop = self._backdrop(finding, Level("The reference", finding.expected))
         spans, reports = [window[:2] for window in windows], [Report({title: value}) for *_, value in windows]
         caption = "The dotted line is the reference."
-        values = _values(reports, title)
-        return _chart(title, caption, metric_over_time, spans, values, reports.__getitem__, title, backdrop)
+        values = values_of(reports, title)
+        return lazy_chart(
+            title, caption, metric_over_time, spans, values, reports.__getitem__, title, backdrop
+        )
 
     @cached
     def _pooled(self) -> Accumulator:
@@ -242,47 +237,6 @@ class Charts:
             levels[key] = Level("The reference", self._results.drift.report[key.removeprefix(ESTIMATED)])
         return levels
 
-    def _output_charts(
-        self, template: Accumulator, models: Callable[[], Models], classes: Mapping[Any, Report] | None = None
-    ) -> Iterator[Chart]:
-        """Yield the charts of one output. Every kind is tried, and builds only for a model that it suits."""
-
-        def of_each(build: Callable[[Models], Specification | None]) -> Specification | None:
-            return build(models())
-
-        def of_one(build: Callable[[Any], Specification | None]) -> Specification | None:
-            return None if self._results.spec.models else build(models()[None])
-
-        tradeoff = "What finding more costs in precision. Nearer the top right is better."
-        if is_ranker(template):
-            caption = "A longer list finds more, and usually holds more noise."
-            yield _chart("By length of the list", caption, of_one, curves.by_cutoff)
-            yield _chart("Precision and recall", tradeoff, of_each, curves.ranker_curves)
-            return
-        caption = "Positives found against false alarms. The top left is best; the dotted line is chance."
-        yield _chart("ROC curve", caption, of_each, partial(curves.classifier_curves, area="roc_auc"))
-        precision_recall = partial(curves.classifier_curves, area="average_precision")
-        yield _chart("Precision and recall", tradeoff, of_each, precision_recall)
-        caption = "Rows are the truth, and columns the prediction. The shade is the share of the true class."
-        yield _chart("Confusion matrix", caption, of_one, confusion.matrix)
-        caption = "Each bar is a true class → what it was taken for, with the share of that true class."
-        yield _chart("Commonest mistakes", caption, of_one, confusion.commonest_mistakes)
-        caption = "On the dotted line, probabilities mean what they say. Larger dots hold more rows."
-        yield _chart("Calibration", caption, of_each, distributions.calibration)
-        caption = "Where the scores lie. The less two classes overlap, the better."
-        yield _chart(
-            "Scores", caption, of_one, lambda model: distributions.histograms(score_histograms(model))
-        )
-        caption = "What flagging every score from a threshold up would give."
-        yield _chart("Choosing a threshold", caption, of_one, curves.by_threshold)
-        caption = "The height is the share of the rows at or below a value. The median is at 50%."
-        title = "Scores" if isinstance(template, Mean) else "Absolute errors"
-        yield _chart(title, caption, of_each, distributions.cumulative)
-        if Spec(template).has_classes:
-            caption = "The dotted line is the macro average. Small classes stray furthest by chance."
-            title = _title(class_key(next(iter(classes.values()))), "by class") if classes else "By class"
-            yield _chart(title, caption, of_one, partial(_classes_of, known=classes))
-
     def _score_shift(self, reference: Accumulator) -> Specification:
         return distributions.histograms(shift_histograms(reference, selection.all_rows(self._pooled)))
 
@@ -297,7 +251,7 @@ class Charts:
             return rows.differences([comparison.difference(key, leading.model) for key in keys])
 
         caption = "A line that stays clear of 0 is a clear difference. Each metric has its own scale."
-        return _chart(self._difference_title(leading), caption, build)
+        return lazy_chart(self._difference_title(leading), caption, build)
 
     def _backdrop(self, finding: Finding | None = None, level: Level | None = None) -> Backdrop:
         """Return the shades of the reference, of the provisional windows and of any finding."""
@@ -317,13 +271,13 @@ class Charts:
         """Return a key of the windows' own results over time."""
         windows = self._results.windows or []
         reports = [report_of(window.result) for window in windows]
-        spans, values = [window[:2] for window in windows], _values(reports, key)
+        spans, values = [window[:2] for window in windows], values_of(reports, key)
         return metric_over_time(spans, values, reports.__getitem__, key, backdrop)
 
     def _of_models(self, key: str) -> Specification | None:
         windows, names = self._results.windows or [], self._results.spec.models
         values = {
-            name: _values([cast(Comparison, window.result)[name] for window in windows], key)
+            name: values_of([cast(Comparison, window.result)[name] for window in windows], key)
             for name in names
         }
         return models_over_time([window[:2] for window in windows], values, key, self._backdrop())
@@ -349,7 +303,7 @@ class Charts:
             return _with_interval(rows_by_start()[windows[index].start.timestamp()][2], reports[index], key)
 
         return metric_over_time(
-            [window[:2] for window in windows], _values(reports, key), report_at, key, backdrop
+            [window[:2] for window in windows], values_of(reports, key), report_at, key, backdrop
         )
 
     def _sizes(self, key: str) -> Specification:
@@ -375,49 +329,33 @@ class Charts:
         if not slices:
             return None
         results, keys = self._results, list(slices)
-        values = _values(list(slices.values()), key).tolist()
+        values = values_of(list(slices.values()), key).tolist()
         shown, remark = _slices_to_show(list(slices.values()), values)
-        findings = {keys.index(slice_key) for slice_key in flagged[: _MAX_DOTS // 2] if slice_key in slices}
+        findings = {keys.index(slice_key) for slice_key in flagged[: MAX_DOTS // 2] if slice_key in slices}
         findings = {index for index in findings if math.isfinite(values[index])}
         if findings - set(shown):
             shown, remark = (
                 sorted(findings | set(shown), key=values.__getitem__),
-                f"{remark}; it adds the findings",
+                f"{remark}; findings are added",
             )
+        if results.spec.describe(key).higher_is_better is False:
+            shown.reverse()  # The worst come first.
         names, dots = slice_names(keys), []
         for index in shown:
             slice_key, report, reference = keys[index], slices[keys[index]], math.nan
             if results.drift is None and not results.spec.models:
                 report = _with_interval(selection.one_slice(self._pooled, slice_key), report, key)
-            if results.drift is not None and key.startswith(ESTIMATED):
-                reference = results.drift.slices.get(slice_key, Report({})).get(
-                    key.removeprefix(ESTIMATED), math.nan
-                )
+            elif (
+                results.drift is not None and key.startswith(ESTIMATED) and slice_key in results.drift.slices
+            ):
+                reference = results.drift.slices[slice_key].get(key.removeprefix(ESTIMATED), math.nan)
             link = None if self._link is None else self._link(slice_key)
             dots.append(Dot(names[index], report, link, slice_key in flagged, reference))
-        return rows.dots(dots, key, level, remark)
-
-
-def _chart(
-    title: str, caption: str, build: Callable[P, Specification | None], *args: P.args, **keywords: P.kwargs
-) -> Chart:
-    """Return a chart that calls `build` with these arguments, and is left out if they do not suit it."""
-
-    def build_if_suited() -> Specification | None:
-        try:
-            return build(*args, **keywords)
-        except InputError:
-            return None
-
-    return Chart(printable(title), caption, build_if_suited)
+        return rows.dots(dots, key, level, remark, values)
 
 
 def _title(key: str, where: str) -> str:
     return f"{describe(key).title} {where}"
-
-
-def _values(reports: Sequence[Report], key: str) -> Floats:
-    return np.array([report.get(key, math.nan) for report in reports], float)
 
 
 def _with_interval(evaluator: Accumulator, report: Report, key: str) -> Report:
@@ -431,24 +369,8 @@ def _slices_to_show(reports: Sequence[Report], values: Sequence[float]) -> tuple
     """
     size = size_key(reports[0])
     large = [index for index, report in enumerate(reports) if size and report[size] >= _MIN_SLICE_SIZE]
-    if len(reports) <= _MAX_DOTS or not 2 <= len(large) < len(reports):
-        return extremes(values, _MAX_DOTS)
-    shown, remark = extremes([values[index] for index in large], _MAX_DOTS)
+    if len(reports) <= MAX_DOTS or not 2 <= len(large) < len(reports):
+        return extremes(values, MAX_DOTS)
+    shown, remark = extremes([values[index] for index in large], MAX_DOTS)
     left_out = f"it leaves out {pluralize(len(reports) - len(large), 'slice')} smaller than {_MIN_SLICE_SIZE}"
     return [large[index] for index in shown], "; ".join(filter(None, [left_out, remark]))
-
-
-def _classes_of(evaluator: Any, known: Mapping[Any, Report] | None) -> Specification | None:
-    """Return a dot for each class of a model. `known` has the classes' reports, if they were computed."""
-    if not (classes := known or evaluator.per_class()):
-        return None
-    key = class_key(next(iter(classes.values())))
-    return _class_dots(
-        classes, key, Level("Macro average", evaluator.compute().get(f"{key}_macro", math.nan))
-    )
-
-
-def _class_dots(classes: Mapping[Any, Report], key: str, level: Level) -> Specification:
-    labels, reports = list(classes), list(classes.values())
-    shown, remark = extremes(_values(reports, key).tolist(), _MAX_DOTS)
-    return rows.dots([Dot(str(labels[index]), reports[index]) for index in shown], key, level, remark)

@@ -1,8 +1,12 @@
 """`Chart`: a chart that has not been computed yet."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, ParamSpec, TypeAlias
 
+from streameval._text import printable
+from streameval.errors import InputError
+
+P = ParamSpec("P")
 Specification: TypeAlias = dict[str, Any]  # In Vega-Lite, with its data inline. It is strict JSON.
 
 
@@ -16,3 +20,17 @@ class Chart(NamedTuple):
     title: str
     caption: str
     build: Callable[[], Specification | None]
+
+
+def lazy_chart(
+    title: str, caption: str, build: Callable[P, Specification | None], *args: P.args, **keywords: P.kwargs
+) -> Chart:
+    """Return a chart that calls `build` with these arguments, and is left out if they do not suit it."""
+
+    def build_if_suited() -> Specification | None:
+        try:
+            return build(*args, **keywords)
+        except InputError:
+            return None
+
+    return Chart(printable(title), caption, build_if_suited)

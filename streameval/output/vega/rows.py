@@ -33,6 +33,7 @@ from streameval.registry.metrics import DELTA, describe, size_key
 from streameval.report import Report
 from streameval.statistics.comparison.differences import Difference
 
+MAX_DOTS = 20
 _NAME_LETTERS, _LABEL_GAP = 22, 10
 _WIDE_LETTER = 6.6  # In pixels. The reader's font may be wider than the one that the chart is laid out with.
 _VERDICT_COLOURS = {"better": GOOD, "worse": BAD, "unclear": MUTED}
@@ -94,14 +95,23 @@ def value_axis(key: str, estimates: Sequence[Estimate], levels: Sequence[float])
     return Axis.around(describe(key).title, [*np.ravel(estimates), *levels, *values_to_include(values, key)])
 
 
-def dots(shown: Sequence[Dot], key: str, level: Level | None, remark: str = "") -> Specification:
-    """Return one key of some reports as dots with their intervals, in the order given."""
+def dots(
+    shown: Sequence[Dot], key: str, level: Level | None, remark: str, all_values: Sequence[float]
+) -> Specification:
+    """Return one key of some reports as dots with their intervals, in the order given.
+
+    `all_values` also has the values that are not shown. A line across the rows marks where most of those lie.
+    """
     if not shown:
         return message("There is no value to show.")
     estimates = [Estimate.of(dot.report, key) for dot in shown]
     layers = [] if level is None else [dotted_line(tooltip_of("", level), x=level.value)]
     if key.startswith(DELTA):
         layers.append(zero_line("x"))
+    ranks = np.sort(all_values).searchsorted([estimate.value for estimate in estimates])
+    if np.isfinite(all_values).sum() > len(shown) >= MAX_DOTS:
+        cut = {"y": int(np.abs(np.diff(ranks)).argmax()) + 0.5, "tooltip": "Others are left out here"}
+        layers.append(Layer({"type": "rule", "color": MUTED, "strokeDash": [8, 5]}, [cut]))
     marks: dict[bool, list[Row]] = {False: [], True: []}
     references: list[Row] = []
     bands = []
