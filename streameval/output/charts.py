@@ -125,17 +125,7 @@ class Charts:
                 title = _title(key, "by slice")
                 charts.append(lazy_chart(title, caption, self._slice_dots, results.slices, key, line))
             return charts
-        if (leading := leading_key(results)) is None:
-            return []
-        caption = "The dotted line is all rows. Small slices stray furthest by chance."
-        weak = [
-            slice_of(found) for found in results.findings or () if not found.start and found.key == leading
-        ]
-        if weak:
-            caption += " A diamond marks a finding."
-        level = Level("All rows", results.overall[leading])
-        title = _title(leading, "by slice")
-        return [lazy_chart(title, caption, self._slice_dots, results.slices, leading, level, weak)]
+        return [*map(self._one_model_by_slice, self._leading_keys)]
 
     def of_finding(self, finding: Finding) -> Chart:
         """Return the chart that stands beside a finding: its slice over time, or beside the other slices."""
@@ -161,21 +151,33 @@ class Charts:
 
     def _one_model_over_time(self) -> Iterator[Chart]:
         results = self._results
-        if (key := leading_key(results)) is None:
-            return
-        changes = (found for found in results.findings or () if found.start and found.kind == "performance")
-        backdrop = self._backdrop(next((found for found in changes if found.key == key), None))
-        yield lazy_chart(
-            _title(key, "over time"), describe(key).meaning, self._of_slice, key, ALL_ROWS, backdrop
-        )
+        changes = [found for found in results.findings or () if found.start and found.kind == "performance"]
+        for key in self._leading_keys:
+            title, backdrop = (
+                _title(key, "over time"),
+                self._backdrop(next((found for found in changes if found.key == key), None)),
+            )
+            yield lazy_chart(title, describe(key).meaning, self._of_slice, key, ALL_ROWS, backdrop)
         caption = "A change here can explain one in the metrics."
         if results.monitor and results.monitor.provisional:
             caption += " Provisional windows may still lack labels."
-        if "prevalence" in results.overall and key != "prevalence":
+        if "prevalence" in results.overall and "prevalence" not in self._leading_keys:
             title = _title("prevalence", "over time")
             yield lazy_chart(title, caption, self._of_slice, "prevalence", ALL_ROWS, self._backdrop())
-        if (size := size_key(results.overall)) is not None and size != key:
+        if (size := size_key(results.overall)) is not None and size not in self._leading_keys:
             yield lazy_chart(_title(size, "over time"), caption, self._sizes, size)
+
+    def _one_model_by_slice(self, key: str) -> Chart:
+        results = self._results
+        caption = "The dotted line is all rows. Small slices stray furthest by chance."
+        if weak := [
+            slice_of(found) for found in results.findings or () if not found.start and found.key == key
+        ]:
+            caption += " A diamond marks a finding."
+        level = Level("All rows", results.overall[key])
+        return lazy_chart(
+            _title(key, "by slice"), caption, self._slice_dots, results.slices or {}, key, level, weak
+        )
 
     def _comparison_over_time(self) -> Iterator[Chart]:
         if not self._differences:
@@ -223,6 +225,17 @@ class Charts:
 
     def _models_of_member(self, member: str) -> Models:
         return {name: collection.member(member) for name, collection in self._models.items()}
+
+    @cached
+    def _leading_keys(self) -> list[str]:
+        """The leading metric of one model. In a `Collection`, the main metric of each member follows it."""
+        results = self._results
+        keys = [leading_key(results)]
+        if isinstance(results.spec.evaluator, Collection):
+            for member in results.spec.settings["members"]:
+                if of_member := [key for key in results.overall if key.startswith(f"{member}/")]:
+                    keys.append(main_key(of_member))
+        return [key for key in dict.fromkeys(keys) if key is not None]
 
     @cached
     def _differences(self) -> list[Difference]:

@@ -248,6 +248,15 @@ def test_a_comparison_draws_each_model_and_the_difference():
     assert interval.x / interval.x2 == pytest.approx(difference.low / difference.high, **CLOSE)
 
 
+def test_each_member_of_a_collection_has_its_charts():
+    windows = se.Windowed(se.Collection({"spam": se.BinaryEvaluator(), "cost": se.Mean()}), "1d", None)
+    windows.update({"spam": (LABELS, SCORES), "cost": SCORES}, time=ROW // 300 * DAY)
+    charts = charts_of(windows)
+    assert {"ROC AUC of spam over time", "spam: ROC curve", "cost: Scores"} <= set(charts)
+    means = marks(charts["Mean score of cost over time"], "line").y.tolist()
+    assert means == pytest.approx(SCORES.reshape(2, 300).mean(axis=1), **CLOSE)
+
+
 def test_drift_has_intervals_and_holds_each_slice_to_its_own_reference(tmp_path, monkeypatch):
     frame = pd.DataFrame({"y": LABELS, "p": np.where(ROW % 2, SCORES, SCORES[::-1]), "g": ROW % 2})
     frame.to_csv(path := tmp_path / "rows.csv")

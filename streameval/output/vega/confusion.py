@@ -59,7 +59,7 @@ def matrix(evaluator: Any) -> Specification | None:
     y, height = named_rows(rows)
     text_style = {"fontSize": 14, "dy": -7} if class_count <= 4 else {"fontSize": 11}
     layers = [Layer({"type": "rect", "stroke": GRID}, cells), Layer({"type": "text", **text_style}, texts)]
-    remark = "" if threshold is None else f"at the threshold of {threshold:g}"
+    remark = "" if threshold is None else f"at the threshold of {threshold:.15g}"
     if unpredicted:
         remark = f"the rows with no prediction ({number_text(unpredicted)}) are in no column"
     y, description = replace(y, title="True"), f"Confusion matrix of {class_count} classes"

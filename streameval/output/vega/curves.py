@@ -29,6 +29,7 @@ from streameval.output.vega.layers import (
     Row,
     SeriesName,
     bands_around,
+    digits_for,
     dotted_line,
     hover_points,
     line_rows,
@@ -46,6 +47,7 @@ _HOVER_POINTS = (
 )
 _MIN_HOVER_POINTS = 8
 _GREY_CURVES = 25
+_NO_QUERIES = "No query has been counted."
 _MAX_CUTOFFS, _MAX_LINEAR_CUTOFF = 60, 30
 
 
@@ -62,14 +64,16 @@ def classifier_curves(models: Models, area: Area) -> Specification | None:
     legend = [_name_of(curve, name) for name, curve in curves]
     lines, hovers, marks, grey = [], [], [], []
     for series, (_, curve) in enumerate(curves):
-        name = legend[series].name
+        name, digits = legend[series].name, digits_for(curve.thresholds, 6)
         drawn = _spread_along(_POINTS if len(curves) <= 3 else _POINTS_PER_CLASS, curve.x, curve.y)
         lines += line_rows(curve.x[drawn], curve.y[drawn], tooltip_of(legend[series]), series=series)
         for index in _spread_along(max(_HOVER_POINTS // len(curves), _MIN_HOVER_POINTS), curve.x, curve.y):
             if math.isfinite(threshold := curve.thresholds[index]):
-                hovers.append(_point(name, series, titles, curve.x[index], curve.y[index], threshold))
-        if curve.operating_point is not None:
-            marks.append(_point(name, series, titles, *curve.operating_point))
+                hovers.append(
+                    _point(name, series, titles, curve.x[index], curve.y[index], f"{threshold:.{digits}g}")
+                )
+        if (point := curve.operating_point) is not None:
+            marks.append(_point(name, series, titles, point.x, point.y, f"{point.threshold:.15g}"))
     for path, curve in enumerate(first.others):
         grey += line_rows(curve.x, curve.y, tooltip_of(_name_of(curve)), path=path)
     line: dict[str, Any] = {"type": "line"}
@@ -87,7 +91,9 @@ def classifier_curves(models: Models, area: Area) -> Specification | None:
     remarks = [f"{first.remark}, with a sample of the others in grey"] if first.remark else []
     thresholds = {curve.operating_point.threshold for _, curve in curves if curve.operating_point}
     if thresholds:
-        which = f"the threshold of {min(thresholds):g}" if len(thresholds) == 1 else "each label's threshold"
+        which = (
+            f"the threshold of {min(thresholds):.15g}" if len(thresholds) == 1 else "each label's threshold"
+        )
         remarks.append(f"{'the dot marks' if len(marks) == 1 else 'dots mark'} {which}")
     description = f"{titles[1]} against {titles[0].lower()}: {'; '.join(map(str, legend))}"
     x, y = (Axis(title, 0, 1) for title in titles)
@@ -106,8 +112,8 @@ def _spread_along(most: int, *coordinates: Floats) -> Array:
     return np.unique(distance.searchsorted(np.linspace(0, distance[-1], most)))
 
 
-def _point(name: str, series: int, titles: tuple[str, str], x: float, y: float, threshold: float) -> Row:
-    tooltip = tooltip_of(name, ("Threshold", f"{threshold:.6g}"), (titles[1], y), (titles[0], x))
+def _point(name: str, series: int, titles: tuple[str, str], x: float, y: float, threshold: str) -> Row:
+    tooltip = tooltip_of(name, ("Threshold", threshold), (titles[1], y), (titles[0], x))
     return {"x": x, "y": y, "series": series, "tooltip": tooltip}
 
 
@@ -123,11 +129,12 @@ def by_threshold(evaluator: Any) -> Specification:
     thresholds, metrics = thresholds[drawn], {title: values[drawn] for title, values in metrics.items()}
     across = np.linspace(thresholds[0], thresholds[-1], _HOVER_POINTS)
     hovered = np.unique(thresholds.searchsorted(across).clip(max=len(thresholds) - 1))
-    layers = _metric_lines(thresholds, metrics, hovered, "Threshold {:.6g}", {"interpolate": "step-before"})
+    heading = f"Threshold {{:.{digits_for(thresholds, 6)}g}}"
+    layers = _metric_lines(thresholds, metrics, hovered, heading, {"interpolate": "step-before"})
     remark = ""
     if current is not None:
-        layers.append(dotted_line(f"The threshold in use: {current:g}", x=current))
-        remark = f"the dotted line marks the threshold of {current:g}"
+        layers.append(dotted_line(f"The threshold in use: {current:.15g}", x=current))
+        remark = f"the dotted line marks the threshold of {current:.15g}"
     description, legend = "Precision, recall and F1 against the threshold", [*map(SeriesName, metrics)]
     return specification(layers, x, Axis(None, 0, 1), description, legend=legend, remark=remark)
 
@@ -135,6 +142,8 @@ def by_threshold(evaluator: Any) -> Specification:
 def by_cutoff(evaluator: Any) -> Specification:
     """Return a ranker's mean precision and recall against the number of items shown."""
     cutoffs, precision, recall = cutoff_curves(evaluator, _MAX_CUTOFFS)
+    if np.isnan(precision).all():
+        return message(_NO_QUERIES)
     metrics, last = {"Precision": precision, "Recall": recall}, int(cutoffs[-1])
     x = Axis("Items shown", 0.5, last + 0.5, style={"tickMinStep": 1, "format": "d"})
     if last > _MAX_LINEAR_CUTOFF:
@@ -173,6 +182,8 @@ def _metric_lines(
 def ranker_curves(models: Models) -> Specification:
     """Return each ranker's mean precision against its mean recall, on axes that fit them."""
     found = [cutoff_curves(model, _MAX_CUTOFFS) for model in models.values()]
+    if all(np.isnan(curves.precision).all() for curves in found):
+        return message(_NO_QUERIES)
     x = Axis("Recall", 0, fitted_top(*(curves.recall for curves in found)))
     y = Axis("Precision", 0, fitted_top(*(curves.precision for curves in found)))
     legend = [SeriesName(name or "") for name in models]

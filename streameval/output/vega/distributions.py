@@ -4,8 +4,6 @@ import math
 from dataclasses import replace
 from itertools import pairwise
 
-import numpy as np
-
 from streameval.chart_data.curves import fitted_top
 from streameval.chart_data.distributions import Histograms, calibration_points, cumulative_shares
 from streameval.chart_data.sources import NO_ROWS
@@ -17,6 +15,7 @@ from streameval.output.vega.layers import (
     Layer,
     Row,
     SeriesName,
+    digits_for,
     dotted_line,
     hover_bands,
     hover_points,
@@ -72,7 +71,7 @@ def histograms(found: Histograms) -> Specification:
         steps = line_rows(edges, [*heights, heights[-1]], legend[series].name or "Scores", series=series)
         outlines += steps
         bars += [row | {"y2": 0} for row in steps]
-    digits = 3 + math.ceil(math.log10(np.abs(edges).max() / (edges[-1] - edges[0])) + 0.3)
+    digits = digits_for(edges, 4)
     for index, (start, end) in enumerate(pairwise(edges)):
         entries = [(name or share_title, f"{heights[index]:.2%}") for name, heights in shares.items()]
         tooltip = tooltip_of(f"Scores from {start:.{digits}g} to {end:.{digits}g}", *entries)

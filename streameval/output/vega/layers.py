@@ -10,9 +10,13 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from streameval._formatting import short_number
 from streameval._text import printable
+from streameval._types import Floats
 from streameval.chart_data.labels import text_width, wrapped
+from streameval.chart_data.sources import MAX_DRAWABLE
 from streameval.output.vega.chart import Specification
 
 # One mark. It may have the positions `x`, `y`, `x2` and `y2`, and `series`, `tooltip`, `href` and the others
@@ -233,6 +237,14 @@ def number_text(value: float) -> str:
     """Return a number for a tooltip. A whole number has no decimal places."""
     value = float(value)
     return f"{value:,.0f}" if value.is_integer() and abs(value) < 1e15 else short_number(value, places=4)
+
+
+def digits_for(scores: Floats, least: int) -> int:
+    """Return how many significant digits tell some scores apart, which is more if they lie close together."""
+    finite = scores[np.abs(scores) < MAX_DRAWABLE]
+    if not len(finite) or not (spread := np.ptp(finite)):
+        return least
+    return least + max(math.ceil(math.log10(np.abs(finite).max() / spread) - 0.3), 0)
 
 
 def _layer(layer: Layer, axes: Mapping[str, Axis], legend: Sequence[Sequence[str]]) -> Specification:

@@ -150,9 +150,11 @@ def count_over_time(counts: Sequence[WindowCount], title: str, backdrop: Backdro
             point._replace(entries=[(title, point.estimate.value)]) for point in _windows(spans, values)
         ]
         layers, remark = (_line_layers if overlap else _bar_layers)(points, backdrop), ""
+    if after_gaps(spans):
+        remark = "; ".join(filter(None, [remark, "windows without rows are left out"]))
     y = Axis.around(title, [0, *values])
     if y.high < 5 and not (values % 1).any():
-        y = replace(y, style={"tickMinStep": 1, "format": "d"})
+        y = replace(y, labels={count: [str(count)] for count in range(int(y.high) + 1)})
     return _on_backdrop(layers, spans, y, backdrop, remark)
 
 
