@@ -170,9 +170,8 @@ class Charts:
     def _one_model_by_slice(self, key: str) -> Chart:
         results = self._results
         caption = "The dotted line is all rows. Small slices stray furthest by chance."
-        if weak := [
-            slice_of(found) for found in results.findings or () if not found.start and found.key == key
-        ]:
+        found = results.weak_slices or results.findings or ()
+        if weak := [slice_of(finding) for finding in found if not finding.start and finding.key == key]:
             caption += " A diamond marks a finding."
         level = Level("All rows", results.overall[key])
         return lazy_chart(

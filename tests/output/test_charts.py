@@ -341,7 +341,7 @@ def test_a_long_name_is_whole_in_a_legend_that_lies_outside_the_data():
     svg = ElementTree.fromstring(to_svg(chart))
     legend = next(group for group in svg.iter("g") if "role-legend" in group.get("class", "").split())
     assert float(legend[0].get("transform").split(",")[1].rstrip(")")) > chart["height"]
-    assert (svg.get("role"), svg.get("width")) == ("img", "400")
+    assert (svg.get("role"), svg.get("width")) == ("img", "360")
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -23,7 +23,7 @@ from streameval.output.vega.layers import (
 from streameval.output.vega.rows import named_rows
 
 _MAX_CLASSES, _MAX_PAIRS = 10, 15
-_LETTERS_ACROSS, _ROW_LETTERS, _SLANTED_LETTERS = 34, 16, 12
+_LETTERS_ACROSS, _ROW_LETTERS, _SLANTED_LETTERS = 30, 15, 12
 _DARKEST = 0.55  # On this much of the colour, text can still be read in both themes.
 
 

@@ -30,8 +30,8 @@ LINE_HEIGHT = 14
 # dashes give 56 pairs.
 _COLOURS = [f"var(--series-{number})" for number in range(1, 9)]
 _DASHES = [[1, 0], [7, 3], [2, 2], [9, 3, 2, 3], [4, 4], [13, 3], [6, 2, 2, 2, 2, 2]]
-_WIDTH, _HEIGHT = 400, 220
-_LEGEND_LETTERS, _REMARK_LETTERS, _MAX_TOOLTIP_LINE = 38, 48, 300
+_WIDTH, _HEIGHT = 360, 210  # A phone has about this much room, so its text keeps its size.
+_LEGEND_LETTERS, _REMARK_LETTERS, _MAX_TOOLTIP_LINE = 34, 46, 300
 _SYMBOL_LETTERS = 5  # The room that an entry of a legend takes beside its text.
 _CHANNELS: dict[str, dict[str, Any]] = {
     "tooltip": {"type": "nominal"},
