@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import sqlalchemy as sa
@@ -19,11 +20,12 @@ from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.panes import Pane, any_provisional, by_window
 from streameval.monitoring.store.queries import Span
 from streameval.monitoring.store.schema import END_OF_TIME
-from streameval.monitoring.store.states import Contents
+from streameval.monitoring.store.states import Contents, contents_nbytes, merge_contents
 from streameval.monitoring.store.status import read_status
-from streameval.monitoring.store.store import History, Store, windowed_of
+from streameval.monitoring.store.store import History, Store
 from streameval.output.results import MonitorSpan, ReferencePeriod, Results
 from streameval.report import Report
+from streameval.slicing.selection import remember_pooled
 from streameval.slicing.sliced import narrowed_state
 from streameval.slicing.timeline import timeline_of
 from streameval.slicing.windowed import Duration, Windowed, with_panes
@@ -32,6 +34,7 @@ from streameval.statistics.findings.weak_slices import WEAK_SLICE_ALPHA, weak_sl
 
 _MAX_WINDOWS, _MAX_WINDOWS_TIMES_SLICES = 1000, 200_000
 _MAX_DRIFT_WINDOWS = 7
+_MIN_WINDOWS_TO_KEEP = 4  # The merge of fewer is not worth its memory.
 
 _Windows: TypeAlias = Mapping[int, list[Pane]]  # The panes of each window, by the window's number.
 
@@ -215,16 +218,38 @@ def _read_windows(history: History, query: Query, span: Span) -> tuple[Results, 
     notes = provisional_notes(layout, retained)
     if len(retained) < len(panes):
         notes.append("Some windows of this span were evicted, and are in none of these figures.")
-    accumulator = windowed_of(layout.windowed(query.window), contents)
-    if not with_slices:
-        accumulator = with_panes(
-            layout.windowed(query.window, layout.inner),
-            {index: one.labelled.overall for index, one in contents.items() if one.rows},
-            {index: one.rows for index, one in contents.items() if one.rows},
-        )
+    states = {
+        index: one.labelled if with_slices else one.labelled.overall
+        for index, one in contents.items()
+        if one.rows
+    }
+    empty = layout.windowed(query.window, None if with_slices else layout.inner)
+    accumulator = with_panes(empty, states, {index: contents[index].rows for index in states})
+    pooled = _pooled(history, query, windows, contents).labelled
+    remember_pooled(accumulator, pooled if with_slices else pooled.overall)
     return Results.of(
         accumulator, source=history.store.database.title, input_notes=notes, key=query.key
     ), windows
+
+
+def _pooled(history: History, query: Query, windows: _Windows, contents: Mapping[int, Contents]) -> Contents:
+    """Merge the contents of all the windows. New rows are mostly in the last, so the others' merge is kept."""
+    layout, older = history.layout, list(windows)[:-1]
+    if len(older) < _MIN_WINDOWS_TO_KEEP:
+        return merge_contents(layout, contents.values())
+    of_older = history.store.states.get(
+        key=(
+            history.model,
+            "older",
+            str(query.window),
+            query.slice,
+            query.with_slices or query.with_findings,
+        ),
+        stamp=history.stamp(pane for index in older for pane in windows[index]),
+        compute=partial(merge_contents, layout, map(contents.__getitem__, older)),
+        nbytes_of=partial(contents_nbytes, layout),
+    )
+    return merge_contents(layout, [of_older, contents[max(windows)]])
 
 
 def _monitor_span(layout: Layout, window: Duration, windows: _Windows, pending: int) -> MonitorSpan:

@@ -6,9 +6,12 @@ The code above this package uses these functions and `Spec`, and never looks at 
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from streameval.core.accumulator import Accumulator, settings_of
-from streameval.core.wrapping import has_built_in_compute
+from streameval.core.evaluator import engine_of, read_state
+from streameval.core.task import TaskState
+from streameval.core.wrapping import group_accumulator, has_built_in_compute
 from streameval.inputs.slices import SliceKey
 from streameval.report import ModelReports, Result, as_report
 from streameval.slicing import sliced, windowed
@@ -25,10 +28,21 @@ class Window(NamedTuple):
     slices: dict[SliceKey, Result] | None = None
 
 
+# For some `Windowed` accumulators, a state of theirs and the merge of all its panes.
+_POOLED: WeakKeyDictionary[object, tuple[TaskState, TaskState]] = WeakKeyDictionary()
+
+
+def remember_pooled(by_window: Windowed, pooled: TaskState) -> None:
+    """Record the merge of all the panes, for a caller that has it already. It holds until the next update."""
+    _POOLED[engine_of(by_window)] = read_state(by_window), pooled
+
+
 def all_rows(accumulator: Accumulator) -> Accumulator:
     """Return an accumulator without slices or windows that holds every row which has not been evicted."""
     while isinstance(accumulator, Sliced | Windowed):
-        accumulator = accumulator.overall if isinstance(accumulator, Sliced) else all_panes(accumulator)
+        accumulator = (
+            accumulator.overall if isinstance(accumulator, Sliced) else pooled_over_time(accumulator)
+        )
     return accumulator
 
 
@@ -41,7 +55,13 @@ def last_window(accumulator: Accumulator) -> Accumulator:
 
 def pooled_over_time(accumulator: Accumulator) -> Accumulator:
     """Merge all the panes of a `Windowed`, so that many reads need not. Anything else is returned as is."""
-    return all_panes(accumulator) if isinstance(accumulator, Windowed) else accumulator
+    if not isinstance(accumulator, Windowed):
+        return accumulator
+    state, pooled = _POOLED.get(engine_of(accumulator), (None, None))
+    merged: Accumulator = (
+        group_accumulator(accumulator, pooled) if state is read_state(accumulator) else all_panes(accumulator)
+    )
+    return merged
 
 
 def one_slice(accumulator: Accumulator, key: SliceKey) -> Accumulator:

@@ -63,7 +63,7 @@ class _LabelsAtAge:
 
     def tables_of(self, index: int) -> SliceTables:
         history = self.windows.history
-        if self.age is None:
+        if self.age is None or self._has_no_later_label(index, self.age):
             state = history.contents(self.windows.panes[index]).labelled
         else:
             read = partial(self._read, index, self.age)
@@ -75,6 +75,20 @@ class _LabelsAtAge:
                 key, stamp, read, history.layout.slices_task.nbytes, is_state=True
             )
         return as_tables(history.layout.inner, state)
+
+    def _has_no_later_label(self, index: int, age: int) -> bool:
+        """Return whether a window is still as it was at an age, so that its state can be shared."""
+        history, panes = self.windows.history, self.windows.panes[index]
+
+        def look() -> bool:
+            return all(rows.has_only_labels_within(age) for rows in history.joined_rows(panes))
+
+        # A later label does not outdate the first answer, so a "no" is never looked into again.
+        answers = (
+            source.remembered(("no later label", age), [index], look, lambda answer: 0)
+            for source in (self, replace(self, age=None))
+        )
+        return all(answers)
 
     def _read(self, index: int, age: int) -> SliceStates:
         history, panes = self.windows.history, self.windows.panes[index]

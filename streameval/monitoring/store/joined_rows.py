@@ -71,6 +71,10 @@ class JoinedRows(NamedTuple):
         entries = self._entries_at(age)
         return int(_is_first_of_run(self.label_rows[entries[self.delays[entries] != _OWN_LABEL]]).sum())
 
+    def has_only_labels_within(self, age: int) -> bool:
+        """Return whether every label had come at one of the `DELAYS`."""
+        return len(self._entries_at(age)) == len(self.delays)
+
     def count_delays(self) -> Array:
         """Count the labels that came by id for each of the `DELAYS`, and then those of an unknown one."""
         return np.bincount(self.delays[self.delays != _OWN_LABEL], minlength=len(DELAYS) + 1)

@@ -40,6 +40,10 @@ class StoredContents(NamedTuple):
     unlabelled: bytes | None
 
 
+def contents_nbytes(layout: Layout, contents: Contents) -> int:
+    return layout.slices_task.nbytes(contents.labelled) + getattr(contents.unlabelled, "nbytes", 0)
+
+
 def merge_contents(layout: Layout, parts: Iterable[Contents]) -> Contents:
     parts, total = iter(parts), None
     while batch := list(islice(parts, STATES_PER_MERGE)):

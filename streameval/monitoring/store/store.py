@@ -24,12 +24,20 @@ from streameval.monitoring.store.joined_rows import (
 )
 from streameval.monitoring.store.layout import Layout, read_layout
 from streameval.monitoring.store.locations import Location, database_at
-from streameval.monitoring.store.panes import Pane, any_provisional, by_period, in_panes, select_panes
+from streameval.monitoring.store.panes import (
+    Pane,
+    any_provisional,
+    by_period,
+    in_panes,
+    in_runs,
+    select_panes,
+)
 from streameval.monitoring.store.reading import read_panes
-from streameval.monitoring.store.states import Contents, load_states, merge_contents
+from streameval.monitoring.store.states import Contents, contents_nbytes, load_states, merge_contents
 from streameval.slicing.windowed import Windowed, with_panes
 
 _MAX_STATE_BYTES, _MAX_RESULT_BYTES = 384 << 20, 128 << 20
+_MIN_PANES_PER_QUERY = 8  # Of those that are too small to be stored as arrays.
 _MAX_SCORES_TO_JOIN = 1 << 21  # A pane with more is joined in chunks whenever it is read.
 _LARGE_PANE_FACTOR = 32  # Times `min_rows_to_cache_pane`. A state loads faster than so many rows are counted.
 
@@ -135,9 +143,6 @@ class History:
         """Return the merged contents of some panes. `provisional` includes the rows that have not settled."""
         layout, with_slices = self.layout, with_slices or not self.layout.by
 
-        def nbytes_of(contents: Contents) -> int:
-            return layout.slices_task.nbytes(contents.labelled) + getattr(contents.unlabelled, "nbytes", 0)
-
         def compute() -> Contents:
             # Each day is merged and cached separately, so that reads of overlapping spans share the work.
             days = by_period(layout, layout.day_grid, panes).values()
@@ -161,7 +166,7 @@ class History:
             panes[0].number if panes else None,
             len(panes).bit_length(),
         )
-        return self.store.states.get(key, self.stamp(panes), compute, nbytes_of)
+        return self.store.states.get(key, self.stamp(panes), compute, partial(contents_nbytes, layout))
 
     def _parts(self, panes: Sequence[Pane], *, provisional: bool, with_slices: bool) -> Iterator[Contents]:
         """Yield the contents of some panes, each from the quickest source that is up to date."""
@@ -192,23 +197,26 @@ class History:
         """Yield the rows of some panes in order, each from the quickest source that is up to date."""
         session, layout = self.session, self.layout
 
-        def join(pane: Pane) -> list[JoinedRows]:
-            parts = list(select_joined_rows(session, layout, [pane]))
+        def join(run: list[Pane]) -> list[JoinedRows]:
+            parts = list(select_joined_rows(session, layout, run))
             return [concatenate(parts)] if parts else []
 
-        for (is_stored, is_large), run in groupby(
-            panes, lambda pane: (pane.is_joined, is_worth_joining(layout, pane))
-        ):
+        def in_memory(run: list[Pane]) -> list[JoinedRows]:
+            key, stamp = (self.model, "joined", run[0].number, len(run).bit_length()), self.stamp(run)
+            return self.store.states.get(
+                key, stamp, partial(join, run), lambda parts: sum(one.nbytes for one in parts)
+            )
+
+        max_rows = _MAX_SCORES_TO_JOIN // score_width(layout)
+        for is_stored, group in groupby(panes, lambda pane: pane.is_joined):
             if is_stored:
-                yield from load_joined_rows(session, list(run))
-            elif not is_large:
-                yield from select_joined_rows(session, layout, list(run))
-            else:
-                for pane in run:
-                    key, stamp = (self.model, "joined", pane.number), self.stamp([pane])
-                    yield from self.store.states.get(
-                        key, stamp, partial(join, pane), lambda parts: sum(part.nbytes for part in parts)
-                    )
+                yield from load_joined_rows(session, list(group))
+                continue
+            # Small panes share a query, and any other has its own, so that a new row outdates few others.
+            for run in in_runs(group, min(_MIN_PANES_PER_QUERY * TUNING.min_rows_to_cache_pane, max_rows)):
+                yield from (
+                    in_memory(run) if run[0].size <= max_rows else select_joined_rows(session, layout, run)
+                )
 
 
 def windowed_of(empty: Windowed, windows: Mapping[int, Contents]) -> Windowed:
