@@ -233,7 +233,7 @@ def _read_windows(history: History, query: Query, span: Span) -> tuple[Results, 
 
 
 def _pooled(history: History, query: Query, windows: _Windows, contents: Mapping[int, Contents]) -> Contents:
-    """Merge the contents of all the windows. New rows are mostly in the last, so the others' merge is kept."""
+    """Merge the contents of all the windows. New rows are mostly in the last, so the rest is cached."""
     layout, older = history.layout, list(windows)[:-1]
     if len(older) < _MIN_WINDOWS_TO_KEEP:
         return merge_contents(layout, contents.values())

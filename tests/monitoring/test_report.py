@@ -1,9 +1,12 @@
 """What a monitor's report and its overview say, for the command and the service alike."""
 
 import json
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
+import streameval as se
 from streameval.inputs.times import SECOND
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.overview import read_overview
@@ -76,3 +79,30 @@ def test_an_all_clear_names_both_metrics(path):
     first_line = str(findings).splitlines()[0]
     assert first_line.startswith("No findings: ROC AUC is not clearly lower")
     assert "Recall is not clearly lower" in first_line
+
+
+@pytest.mark.parametrize("key", [None, ("g", "a")])
+def test_a_view_is_the_same_without_its_slices_and_follows_new_rows_in_any_window(path, key):
+    with new_monitor(path) as monitor:
+        add_days(monitor, range(6)).settle()
+        store, whole = Store(path), Query("1d", reference="2d", slice=key)
+        lean = replace(whole, with_slices=False, with_findings=False, with_sections=False)
+        for day in (None, 1, 5):
+            if day:
+                add_day(monitor, day, count=60, hours=(1, 2), dead=["a"])
+            rows = monitor.between(None, None).compute()
+            expected = rows.overall if key is None else rows[key]
+            full, quick = monitor_results(store, whole), monitor_results(store, lean)
+            assert dict(quick.overall) == pytest.approx(dict(expected)) == dict(full.overall)
+            assert [one.result["count"] for one in quick.windows] == [
+                one.result["count"] for one in full.windows
+            ]
+            assert (quick.slices, quick.findings, quick.reference.end) == (None, None, full.reference.end)
+
+
+def test_too_many_windows_are_refused_with_the_limit(path):
+    with new_monitor(path, step="1h") as monitor:
+        hours = np.arange(1001)
+        monitor.add_predictions(hours, hours / 1001, time=START + 3600 * hours, by={"g": "a"})
+    with pytest.raises(se.InputError, match=r"1,001 windows, and one report on this monitor takes 1,000"):
+        monitor_results(Store(path), Query("1h"))

@@ -5,11 +5,12 @@ All versions of the model share those checks, since they share their labels and 
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
+from functools import wraps
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import sqlalchemy as sa
 
@@ -25,6 +26,7 @@ from streameval.slicing.grid import PaneGrid
 from streameval.statistics.findings.finding import Course, Finding, Kind
 from streameval.statistics.findings.variation import panes_per_day
 
+T = TypeVar("T")
 MIN_MISSING = 20  # Fewer rows than this may be missing by chance.
 _PATIENCE = 1.25  # A feed may be silent for this many windows, or for this many of its usual gaps.
 _RECENT = 56 * times.DAY
@@ -49,6 +51,7 @@ class Feeds:
 
     windows: Windows
     now: int
+    _answers: dict[object, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def pane_grid(self) -> PaneGrid:
@@ -233,3 +236,15 @@ class Feeds:
 
     def _datetime(self, tick: int) -> datetime:
         return self.pane_grid.to_datetime(tick - tick % times.SECOND)
+
+
+def judged_once(judge: Callable[[Feeds], T]) -> Callable[[Feeds], T]:
+    """Make a function of the feeds keep its answer, which a check needs again for each version."""
+
+    @wraps(judge)
+    def answer(feeds: Feeds) -> T:
+        if judge not in feeds._answers:
+            feeds._answers[judge] = judge(feeds)
+        return cast(T, feeds._answers[judge])
+
+    return answer

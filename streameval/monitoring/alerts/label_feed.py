@@ -8,7 +8,7 @@ import numpy as np
 
 from streameval._types import Floats
 from streameval.monitoring.alerts.evidence import MIN_HEALTHY_WINDOWS
-from streameval.monitoring.alerts.feeds import MIN_MISSING, UNKNOWN, FeedHealth, Feeds
+from streameval.monitoring.alerts.feeds import MIN_MISSING, UNKNOWN, FeedHealth, Feeds, judged_once
 from streameval.monitoring.alerts.label_delays import LabelDelays, usual_delays
 from streameval.monitoring.alerts.ranges import Verdict, far_limits, judge, last_run
 
@@ -20,23 +20,24 @@ def label_health(feeds: Feeds) -> FeedHealth:
     """Find whether the labels have stopped, or have become far fewer."""
     if (newest := feeds.newest_label) is None:
         return UNKNOWN
-    delays, by_pane = usual_delays(feeds.windows), feeds.labels_by_pane
+    by_pane = feeds.labels_by_pane
     if feeds.now - newest > feeds.allowed_silence("labels", by_pane):
-        if (missing := _missing_since(feeds, newest, delays)) < MIN_MISSING:
+        if (missing := _missing_since(feeds, newest, usual_delays(feeds.windows))) < MIN_MISSING:
             return UNKNOWN
         return feeds.stalled("labels_stalled", "labels", newest, missing)
-    run = last_run(_verdicts(feeds, delays)) if delays else []
+    run = last_run(_verdicts(feeds))
     if run and run[-1].side:
         return feeds.unusual("labels_stalled", "labels", run, _TOO_FEW)
     is_steady = not run or len(run) >= MIN_HEALTHY_WINDOWS
     return FeedHealth(None, is_steady and feeds.has_resumed("labels", by_pane, newest))
 
 
+@judged_once
 def label_outages(feeds: Feeds) -> list[tuple[int, int]]:
     """Return the spans of ticks in which no labels came, or far too few."""
-    if feeds.newest_label is None or (delays := usual_delays(feeds.windows)) is None:
+    if feeds.newest_label is None or usual_delays(feeds.windows) is None:
         return []
-    spans = feeds.stalls("labels", feeds.labels_by_pane) + feeds.unusual_spans(_verdicts(feeds, delays))
+    spans = feeds.stalls("labels", feeds.labels_by_pane) + feeds.unusual_spans(_verdicts(feeds))
     is_stalled = feeds.now - feeds.newest_label > feeds.allowed_silence("labels", feeds.labels_by_pane)
     return [*spans, (feeds.newest_label, feeds.now)] if is_stalled else spans
 
@@ -67,10 +68,11 @@ def _expected_between(feeds: Feeds, ticks: Sequence[int], delays: LabelDelays) -
     return expected
 
 
-def _verdicts(feeds: Feeds, delays: LabelDelays) -> list[Verdict]:
+@judged_once
+def _verdicts(feeds: Feeds) -> list[Verdict]:
     """Judge the labels that came in each window, as a share of those that were expected."""
     indexes, counts = feeds.windows_until(feeds.newest_label), feeds.by_window(feeds.labels_by_pane)
-    if not indexes:
+    if not indexes or (delays := usual_delays(feeds.windows)) is None:
         return []
     edges = [*map(feeds.windows.task.grid.start, [*indexes, indexes.stop])]
     # At first, the labels of predictions from before the monitor raise the share, so over 1 counts as 1.

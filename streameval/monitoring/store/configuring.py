@@ -70,7 +70,7 @@ def configure(store: Store, changes: Mapping[str, Any]) -> None:
             session.execute(schema.states.delete().where(schema.states.c.role == "cache"))
             session.execute(schema.joined_rows.delete())
             session.execute(panes.update().values(revision=session.take_ticks()))
-    refresh_cache(store)
+    refresh_cache(store, is_urgent=True)
 
 
 def _check_default_label(layout: Layout) -> validation.Constraints:

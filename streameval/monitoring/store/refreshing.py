@@ -32,13 +32,13 @@ _ROWS_PER_COMMIT, _SCORES_PER_COMMIT = 200_000, 2_000_000
 _PROVISIONAL_REFRESH_SECONDS = 600
 
 
-def refresh_cache(store: Store) -> None:
+def refresh_cache(store: Store, *, is_urgent: bool = False) -> None:
     """Store the joined rows and the state of each pane that has changed, and is slow to read without them.
 
     A provisional pane may change with every label. So it gets no state, and one process stores its rows only
-    every few minutes.
+    every few minutes, unless it `is_urgent`.
     """
-    is_due = time.monotonic() >= store.next_provisional_refresh
+    is_due = is_urgent or time.monotonic() >= store.next_provisional_refresh
 
     def lacks_rows(layout: Layout, pane: Pane) -> bool:
         return not pane.is_joined and is_worth_joining(layout, pane) and (is_due or not pane.is_provisional)

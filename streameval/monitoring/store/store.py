@@ -166,7 +166,9 @@ class History:
             panes[0].number if panes else None,
             len(panes).bit_length(),
         )
-        return self.store.states.get(key, self.stamp(panes), compute, partial(contents_nbytes, layout))
+        return self.store.states.get(
+            key, self.stamp(panes), compute, lambda one: contents_nbytes(layout, one)
+        )
 
     def _parts(self, panes: Sequence[Pane], *, provisional: bool, with_slices: bool) -> Iterator[Contents]:
         """Yield the contents of some panes, each from the quickest source that is up to date."""
