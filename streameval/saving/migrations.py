@@ -25,6 +25,11 @@ def _version_1_to_2(stored: StoredAccumulator) -> StoredAccumulator:
 
 def _version_2_to_3(stored: StoredAccumulator) -> StoredAccumulator:
     """Write out the fields that version 2 could omit, drop one that it never used, and make ids text."""
+    settings, step = stored.settings, stored.settings.get("step")
+    is_windowed = settings.keys() >= {"template", "size", "keep", "step"}
+    if is_windowed and settings.get("timezone") is None and isinstance(step, int | float):
+        # Without a zone, weeks counted from 1970, which began on a Thursday.
+        settings["week_start"] = "monday" if step % (7 * 86_400) else "thursday"
     for state in _nested_dicts(stored.state):
         if state.keys() >= _SUMMARIES_FIELDS and ("per_class" in state or "label_outcomes" in state):
             # Rows from version 1 never reached these summaries. An evaluator reads only those that it has.

@@ -17,7 +17,7 @@ from streameval.inputs.rows import Categorical
 from streameval.inputs.times import DAY, HOUR, SECOND
 
 _WEEK = 7 * DAY
-_FIRST_MONDAY = 4 * DAY  # 1970 began on a Thursday.
+WEEKDAYS = "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"
 _START_OF_2026 = 1_767_225_600 * SECOND  # A fixed time at which to look up a zone's modern offset.
 
 
@@ -77,11 +77,7 @@ class LocalGrid(PaneGrid):
     zone: str
     step: int  # In months if `in_months`, and otherwise in ticks.
     in_months: bool
-
-    @property
-    def _origin(self) -> int:
-        """The clock time at which pane 0 begins, chosen so that weeks begin on Monday."""
-        return 0 if self.step % _WEEK else _FIRST_MONDAY
+    origin: int = 0  # The clock time at which pane 0 begins.
 
     def indexes(self, ticks: Array) -> Array:
         days = Categorical.of_integers(ticks // DAY).without_unused()
@@ -92,13 +88,13 @@ class LocalGrid(PaneGrid):
         clock = np.where(ticks < change_tick, ticks + before, clock_after_change)
         if self.in_months:
             return np.asarray(clock.view("M8[us]").astype("M8[M]").view(np.int64) // self.step)
-        return np.asarray((clock - self._origin) // self.step)
+        return np.asarray((clock - self.origin) // self.step)
 
     def start(self, index: int) -> int:
         if self.in_months:
             clock = int(np.datetime64(index * self.step, "M").astype("M8[us]").astype(int))
         else:
-            clock = int(index * self.step + self._origin)
+            clock = int(index * self.step + self.origin)
         change = _offset_change_near(self.zone, clock // DAY)
         if clock - change.before < change.tick:
             return clock - change.before
@@ -113,17 +109,26 @@ def panes_in(length: float | str, step: float | str) -> int | None:
     return None if remainder else count
 
 
-def make_grid(size: float | str, step: float | str, zone: str | None) -> PaneGrid:
+def is_whole_weeks(length: float | str) -> bool:
+    """Return whether a length in seconds, or text for months, is a whole number of weeks."""
+    return not isinstance(length, str) and times.ticks_or_months(length) % _WEEK == 0
+
+
+def make_grid(size: float | str, step: float | str, zone: str | None, week_start: str) -> PaneGrid:
     """Return the grid for the settings of a `Windowed`. A length is in seconds, or is text for months."""
     step_length = times.ticks_or_months(step)
+    # 1970 began on a Thursday.
+    origin = (
+        (WEEKDAYS.index(week_start) - WEEKDAYS.index("thursday")) % 7 * DAY if is_whole_weeks(step) else 0
+    )
     if zone is None:
-        return EvenGrid(zone, step_length)
+        return EvenGrid(zone, step_length, phase=-origin)
     if isinstance(step, str):
         return LocalGrid(zone, step_length, in_months=True)
     # Short windows keep their true length, and a repeated hour gets separate panes.
     if times.ticks_or_months(size) < DAY and HOUR % step_length == 0:
         return EvenGrid(zone, step_length, phase=_utc_offset(zone, _START_OF_2026) % step_length)
-    return LocalGrid(zone, step_length, in_months=False)
+    return LocalGrid(zone, step_length, in_months=False, origin=origin)
 
 
 class _OffsetChange(NamedTuple):

@@ -159,6 +159,7 @@ class WindowedTask(GroupingTask[PaneStates]):
     max_future: float | None
     naive_timezone: str | None
     timezone: str | None
+    week_start: str
 
     @property
     def validates_each_group(self) -> bool:
@@ -167,7 +168,7 @@ class WindowedTask(GroupingTask[PaneStates]):
     @cached
     def grid(self) -> PaneGrid:
         """The boundaries in time between the panes."""
-        return make_grid(self.size, self.step, self.timezone)
+        return make_grid(self.size, self.step, self.timezone, self.week_start)
 
     @cached
     def keep_ticks(self) -> int | None:

@@ -28,7 +28,7 @@ from streameval.inputs import settings, times
 from streameval.inputs.times import TimeReader, moment_text
 from streameval.registry.metrics import size_key
 from streameval.report import ModelReports, Report
-from streameval.slicing.grid import panes_in
+from streameval.slicing.grid import WEEKDAYS, is_whole_weeks, panes_in
 from streameval.slicing.panes import PaneStates, WindowedTask
 from streameval.slicing.sliced_report import copy_result
 from streameval.slicing.sliding import list_windows, merge_windows
@@ -56,8 +56,8 @@ class Windowed(WrappingEvaluator):
         step: The length of a pane, by which windows slide. It must divide `size`, which is the default.
         max_future: A time further ahead of the clock than this is refused. None allows any.
         naive_timezone: The zone of datetimes that have none, such as "UTC". It defaults to `timezone`.
-        timezone: The zone whose days, weeks from Monday, and months the panes follow. Without one, panes
-            count from 1970.
+        timezone: The zone whose days, weeks and months the panes follow. Without one, they follow UTC.
+        week_start: The day on which panes begin if they are whole weeks, such as "sunday".
     """
 
     _wrapper_role = "windows"
@@ -73,6 +73,7 @@ class Windowed(WrappingEvaluator):
         max_future: Duration | None = "1h",
         naive_timezone: str | tzinfo | None = None,
         timezone: str | tzinfo | None = None,
+        week_start: str = "monday",
     ) -> None:
         window_length = times.parse_length("size", size)
         pane_length = window_length if step is None else times.parse_length("step", step)
@@ -80,6 +81,7 @@ class Windowed(WrappingEvaluator):
             keep = times.max_seconds(times.parse_length("keep", keep, may_be_zero=True))
         if max_future is not None:
             max_future = times.parse_duration("max_future", max_future, may_be_zero=True)
+        week_start = settings.choice("week_start", week_start, *WEEKDAYS)
         template = checked_template(template, "Windowed", "time")
         task = WindowedTask(
             inner=task_of(template),
@@ -89,6 +91,8 @@ class Windowed(WrappingEvaluator):
             max_future=max_future,
             naive_timezone=times.zone_name(naive_timezone),
             timezone=times.zone_name(timezone, "timezone"),
+            # It means nothing to other panes, so it must not keep them from merging.
+            week_start=week_start if is_whole_weeks(pane_length) else WEEKDAYS[0],
         )
         is_in_months = isinstance(window_length, str)  # Any other length is a number of seconds.
         if panes_in(window_length, pane_length) is None:

@@ -22,7 +22,7 @@ from streameval.inputs.reader import Reader
 from streameval.inputs.slices import with_crossed_slices
 from streameval.monitoring.store import schema
 from streameval.monitoring.store.database import Session
-from streameval.slicing.grid import PaneGrid
+from streameval.slicing.grid import PaneGrid, is_whole_weeks
 from streameval.slicing.panes import WindowedTask
 from streameval.slicing.sliced import Sliced
 from streameval.slicing.slices import SlicedTask
@@ -51,6 +51,7 @@ class Layout:
     timezone: str | None
     max_slices: int
     reading: Mapping[str, Any] = field(default_factory=dict)  # The command's options for reading files.
+    week_start: str = "monday"  # A monitor from version 1 of the database may have weeks from Thursday.
 
     @classmethod
     def from_settings(
@@ -66,6 +67,7 @@ class Layout:
         timezone: str | tzinfo | None,
         max_slices: int,
         reading: Mapping[str, Any] | None = None,
+        week_start: str = "monday",
     ) -> "Layout":
         """Validate a user's settings, and return them in the form that is stored."""
         columns = _column_names(by)
@@ -86,6 +88,7 @@ class Layout:
             timezone=times.zone_name(timezone, "timezone"),
             max_slices=settings_of(sliced)["max_slices"],
             reading=reading or {},
+            week_start=week_start,
         )
         layout.windowed(layout.step)  # This refuses a template or a step that windows cannot take.
         return layout
@@ -150,7 +153,23 @@ class Layout:
         is_in_months = isinstance(times.parse_length("window", size), str)  # Months need a zone.
         zone = self.timezone or ("UTC" if is_in_months else None)
         template = self.sliced if template is None else template
-        return Windowed(template, size, None, max_future=None, naive_timezone=zone or naive, timezone=zone)
+        return Windowed(
+            template,
+            size,
+            None,
+            max_future=None,
+            naive_timezone=zone or naive,
+            timezone=zone,
+            week_start=self.week_start if self._has_edge_at_start_of_week else "thursday",
+        )
+
+    @cached
+    def _has_edge_at_start_of_week(self) -> bool:
+        """Whether windows of whole weeks that begin on `week_start` cut no pane, as three days would."""
+        if isinstance(self.step, str) or is_whole_weeks(self.step):
+            return True
+        # Shorter panes count from a Thursday, four days before the first Monday.
+        return 4 * times.DAY % times.ticks_or_months(self.step) == 0
 
     def template(self, naive: str | None = None) -> Windowed:
         """Return `Monitor.template`. `naive` is as for `windowed`."""

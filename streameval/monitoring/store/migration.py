@@ -4,12 +4,15 @@ Version 1 deleted a pane's rows when it settled, so those panes become compacted
 """
 
 import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
+from streameval.inputs import times
 from streameval.monitoring.store import schema
 from streameval.monitoring.store.batches import slices_as_json
 from streameval.monitoring.store.database import Session, create_tables, write_facts
@@ -87,6 +90,8 @@ def migrate_from_version_1(session: Session) -> None:
 
     old: dict[str, Any] = {name: value for name, value in run("SELECT name, value FROM old_facts")}  # noqa: C416
     layout = read_layout(session, old.get("template"), old.get("settings"))
+    if _depends_on_weeks_from_thursday(layout, run("SELECT start, stop FROM old_pins")):
+        layout = replace(layout, week_start="thursday")
     layout.write(session)
     _define_functions(session, layout)
     parameters = {
@@ -109,6 +114,14 @@ def migrate_from_version_1(session: Session) -> None:
     write_facts(session)
     for table in _OLD_TABLES.split():
         run(f"DROP TABLE old_{table}")
+
+
+def _depends_on_weeks_from_thursday(layout: Layout, pins: Iterable[Sequence[int]]) -> bool:
+    """Return whether the panes or a pinned reference are weeks, which without a zone began on Thursday."""
+    if layout.timezone is not None or isinstance(layout.step, str):
+        return False
+    step, week = times.ticks_or_months(layout.step), 7 * times.DAY
+    return step % week == 0 or any(all(pane * step % week == 0 for pane in pin) for pin in pins)
 
 
 def _define_functions(session: Session, layout: Layout) -> None:
