@@ -5,9 +5,9 @@ import math
 from streameval._formatting import format_estimate, interval_text, interval_title, short_number
 from streameval.output.document import Card
 from streameval.output.drift_statements import drift_tone
+from streameval.output.plain_words import short_name
 from streameval.output.results import Results, all_findings
 from streameval.output.statements import leading_differences, leading_key, tone_of
-from streameval.output.tables import short_name
 from streameval.registry.metrics import ESTIMATED, card_keys, describe
 from streameval.report import Report, first_report
 from streameval.statistics.comparison.differences import Difference

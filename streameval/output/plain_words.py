@@ -12,6 +12,7 @@ from streameval.report import first_report
 _QUOTED = r"""(?<!\w)(['"])(?:\\.|.)*?\1"""  # A note quotes the values of users.
 _ORDINARY_WORDS = {"cost", "max", "mean", "median", "min", "threshold"}
 _MAX_TITLES = 6
+_MAX_NAME = 24  # In a heading or a card, a longer name of a model gives way to its role.
 _REQUIREMENT = re.compile(r"(?<=ed: )(.+?) must be ([<>=]+) ")
 _SIGNS = {">=": "at least", "<=": "at most", ">": "over", "<": "under", "==": "exactly"}
 
@@ -41,6 +42,16 @@ def with_titles(mention: Mention) -> str | Mention:
         return mention
     titles = [describe(key).title for key in mention.keys]
     return f"{join_with_and(titles, _MAX_TITLES)} {'is' if len(titles) == 1 else 'are'} undefined"
+
+
+def short_name(results: Results, model: str) -> str:
+    """Return a compared model's name, or its role if the names are too long for a heading."""
+    models = results.spec.models
+    if len(model) <= _MAX_NAME and (len(models) > 2 or max(map(len, models)) <= _MAX_NAME):
+        return printable(model)
+    if model == models[0]:
+        return "Baseline"
+    return "Challenger" if len(models) == 2 else f"Challenger {models.index(model)}"
 
 
 def check_in_words(check: Check, wording: Callable[[str], str]) -> str:

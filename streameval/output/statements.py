@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from streameval._flags import about_options
 from streameval._formatting import short_number
+from streameval._text import printable
 from streameval.inputs.slices import SliceKey
 from streameval.output.document import Statement, Tone
 from streameval.output.drift_statements import drift_statements
-from streameval.output.plain_words import check_in_words, plain_wording
+from streameval.output.plain_words import check_in_words, plain_wording, short_name
 from streameval.output.results import Results, named_groups, overall_notes
 from streameval.output.vega.chart import Chart
 from streameval.output.verdicts import model_verdicts
@@ -177,7 +179,11 @@ def _check_statements(results: Results) -> list[Statement]:
 
 def _difference_statement(results: Results, difference: Difference) -> Statement:
     """Return a challenger's verdict, with its figures set apart from the claim."""
-    claim, is_split, figures = str(difference).rpartition(": the difference is ")
+    sentence = str(difference)
+    if len(results.spec.models) == 2 and short_name(results, difference.model) != printable(difference.model):
+        sentence = str(replace(difference, model="the challenger", baseline="the baseline"))
+        sentence = sentence[0].upper() + sentence[1:]
+    claim, is_split, figures = sentence.rpartition(": the difference is ")
     if not is_split:
         return Statement(figures, topic="Verdict")
     if math.isnan(difference.value):

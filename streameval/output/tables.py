@@ -10,17 +10,16 @@ from streameval.chart_data.confusion import confused_pairs
 from streameval.errors import InputError
 from streameval.output.document import Table
 from streameval.output.drift_statements import drift_tone
-from streameval.output.plain_words import plain_wording
-from streameval.output.results import NamedResults, Results, all_findings, named_groups, overall_notes
+from streameval.output.plain_words import plain_wording, short_name
+from streameval.output.results import NamedResults, Results, named_groups, overall_notes
 from streameval.output.statements import SliceLink, is_empty_span, leading_differences, leading_key
-from streameval.registry.metrics import ESTIMATED, class_key, describe, main_key
+from streameval.registry.metrics import ESTIMATED, card_keys, class_key, describe, main_key
 from streameval.report import Heading, Report, as_count, metric_header, metric_rows, side_by_side
 from streameval.statistics.comparison.differences import comparison_table, differences_of
 from streameval.statistics.comparison.sliced import Q_VALUE_NOTE, all_notes, group_table
 
 _MAX_CLASSES_IN_TEXT = 30
 _MAX_NOTES, _MAX_PAIRS = 5, 100
-_MAX_NAME = 24  # In a heading or a card, a longer name of a model gives way to its role.
 _BINNED_NOTE = "Close scores were grouped to save memory. The exact value lies within the bounds."
 
 
@@ -64,12 +63,9 @@ def overall_table_for_page(results: Results) -> Table:
     if not results.spec.models:
         return _explained("All metrics", results.overall)
     header, *rows = comparison_table(results.overall)
-    return Table(
-        "All metrics",
-        _comparison_header(results, header, first_value=1),
-        [[Heading.of_metric(key), *rest] for key, *rest in rows],
-        alignment="<<" if len(results.spec.models) > 2 else "<",
-    )
+    titled: list[list[Cell]] = [[Heading.of_metric(key), *rest] for key, *rest in rows]
+    table = Table("All metrics", _comparison_header(results, header, first_value=1), titled)
+    return _with_differences_first(table)
 
 
 def group_table_for_page(results: Results, kind: str, link: SliceLink | None = None) -> Table:
@@ -79,15 +75,17 @@ def group_table_for_page(results: Results, kind: str, link: SliceLink | None = N
     notes = _notes_on_groups(results, named)
     if results.spec.models:
         header = _comparison_header(results, table.header, first_value=2)
-        header[1], header[-5] = Heading.of_metric(str(table.header[1])), "Difference"
+        header[1], header[-5] = Heading.of_metric(str(table.header[1])), Heading("difference")
         metric = describe(leading_differences(results)[0].key).title
-        alignment = "<><" if len(results.spec.models) > 2 else "<"
-        table = table._replace(header=header, alignment=alignment, explanation=f"The values are of {metric}.")
-        notes.insert(0, Q_VALUE_NOTE)
+        table = table._replace(header=header, explanation=f"The values are of {metric}.")
+        table, notes = _with_differences_first(table), [Q_VALUE_NOTE, *notes]
     elif results.drift is not None:
         table = _with_drift_columns(results, kind, named, table)
-    elif kind == "slice" and link is not None:
-        table = table._replace(row_links=[*map(link, results.slices or ())])
+    else:
+        key = _ranking_key(results, kind, named)
+        table = _with_columns_first(table, [table.header.index(key, 1)] if key in table.header[1:] else [])
+        if kind == "slice" and link is not None:
+            table = table._replace(row_links=[*map(link, results.slices or ())])
     return _sorted(results, kind, named, table._replace(notes=notes))
 
 
@@ -105,7 +103,7 @@ def confused_pairs_tables(results: Results) -> list[Table]:
     ]
     is_weighted = results.overall["weight"] != results.overall["count"]
     header = ["True class", "Predicted as", "Weight" if is_weighted else "Rows", "Share of the true class"]
-    footnote = f"These are the {_MAX_PAIRS} commonest mistakes." if len(pairs) > _MAX_PAIRS else ""
+    footnote = f"The table ends after the {_MAX_PAIRS} commonest." if len(pairs) > _MAX_PAIRS else ""
     return [Table("Most confused pairs", header, rows, footnote=footnote, alignment="<<")] if rows else []
 
 
@@ -113,16 +111,6 @@ def group_heading(results: Results, kind: str) -> Heading:
     """Return the heading of the column that names each class, slice or window."""
     zone = results.spec.timezone
     return Heading(f"window ({zone})", f"Window start ({zone})") if kind == "window" else Heading(kind)
-
-
-def short_name(results: Results, model: str) -> str:
-    """Return a compared model's name, or its role if the names are too long for a heading."""
-    models = results.spec.models
-    if len(model) <= _MAX_NAME and (len(models) > 2 or max(map(len, models)) <= _MAX_NAME):
-        return printable(model)
-    if model == models[0]:
-        return "Baseline"
-    return "Challenger" if len(models) == 2 else f"Challenger {models.index(model)}"
 
 
 def _comparison_header(results: Results, header: Sequence[Cell], first_value: int) -> list[Cell]:
@@ -137,14 +125,36 @@ def _comparison_header(results: Results, header: Sequence[Cell], first_value: in
     return titles
 
 
+def _with_differences_first(table: Table) -> Table:
+    """Begin a comparison's rows with the model if there are several, the verdict and the difference."""
+    headings = [cell if isinstance(cell, Heading) else "" for cell in table.header]  # Not the models' names.
+    first = [headings.index(name) for name in ("model", "verdict", "difference") if name in headings]
+    return _with_columns_first(table, first)._replace(alignment="<" * len(first))
+
+
+def _with_columns_first(table: Table, columns: list[int]) -> Table:
+    """Move these columns up beside the first, where a phone shows them. An interval goes with its value."""
+    order = [0]
+    for column in columns:
+        has_interval = str([*table.header, ""][column + 1]).endswith("% interval")
+        order += [column, column + 1] if has_interval else [column]
+    order += [column for column in range(len(table.header)) if column not in order]
+    header, *rows = ([row[column] for column in order] for row in (table.header, *table.rows))
+    return table._replace(header=header, rows=rows)
+
+
 def _explained(title: str, report: Report) -> Table:
-    """Return a row for each metric, with its title, its meaning and its key. No column is empty."""
+    """Return a row for each metric, the leading ones first, with its title, its meaning and its key."""
     is_binned = any(low < high for low, high in report.bounds.values())
     shown = slice(None) if is_binned else slice(-1)  # The bounds come last.
     header = [*map(Heading, metric_header(report)[shown]), "Meaning", "Key"]
+    leading = {key: rank for rank, key in enumerate(card_keys(report))}
+    in_order = sorted(
+        metric_rows(report), key=lambda row: (describe(row[0]).is_count, leading.get(row[0], math.inf))
+    )
     rows = [
         [describe(key).title, value, *ranges[shown], describe(key).meaning, key]
-        for key, value, *ranges in metric_rows(report)
+        for key, value, *ranges in in_order
     ]
     notes = [_BINNED_NOTE] if is_binned else []
     return Table(title, header, rows, notes=notes, prose_columns=range(len(header) - 2, len(header)))
@@ -213,14 +223,24 @@ def _sorted(results: Results, kind: str, named: NamedResults, table: Table) -> T
 def _marked_rows(results: Results, kind: str, named: NamedResults, table: Table) -> tuple[set[int], str]:
     """Return the numbers of the rows with bad news, and a sentence on what their mark means."""
     if results.spec.models:
-        marked = {row for row, cells in enumerate(table.rows) if cells[-1] == "worse"}
+        verdicts = max(column for column, cell in enumerate(table.header) if cell == "verdict")
+        marked = {row for row, cells in enumerate(table.rows) if cells[verdicts] == "worse"}
         return marked, "In a marked row, the challenger is clearly worse."
     if results.drift is not None:
         marked = {row for row, (_, report) in enumerate(named) if drift_tone(report) == "bad"}
         return marked, "In a marked row, the scores have clearly moved a lot."
-    found = {(finding.column, finding.value) for finding in all_findings(results)}
+    # A change in all rows shows in most slices, so marking those would single out none.
+    leaders = [
+        finding for finding in (*(results.findings or ()), *(results.weak_slices or ())) if finding.column
+    ]
+    found = {(finding.column, finding.value) for leader in leaders for finding in (leader, *leader.related)}
     keys = results.slices if kind == "slice" else None
     return {row for row, key in enumerate(keys or ()) if key in found}, "A marked slice has a finding."
+
+
+def _ranking_key(results: Results, kind: str, named: NamedResults) -> str | None:
+    """Return the metric by which one model's classes, slices or windows are judged."""
+    return class_key(named[0][1]) if kind == "class" else leading_key(results)
 
 
 def _merits(results: Results, kind: str, named: NamedResults) -> tuple[str, list[float]] | None:
@@ -231,7 +251,7 @@ def _merits(results: Results, kind: str, named: NamedResults) -> tuple[str, list
     if results.spec.models:
         differences = [each for _, comparison in named for each in differences_of(comparison, results.key)]
         key, values = differences[0].key, [difference.value for difference in differences]
-    elif (chosen := class_key(named[0][1]) if kind == "class" else leading_key(results)) is not None:
+    elif (chosen := _ranking_key(results, kind, named)) is not None:
         key, values = chosen, [report.get(chosen, math.nan) for _, report in named]
     else:
         return None
