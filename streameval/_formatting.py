@@ -31,20 +31,29 @@ def format_number(value: float, rounding: str = ROUND_HALF_EVEN) -> str:
 
 
 def short_number(value: float, places: int = 3) -> str:
-    """Return a number with few places, for a page. A value that would round to 0 keeps its digits."""
-    if not isinstance(value, float) or 0 < abs(value) < 10**-places or abs(value) >= 1e6:
+    """Return a number with few places, for a page. A large one has fewer, and a tiny one keeps its digits.
+
+    >>> short_number(0.81234), short_number(2646.392), short_number(18850264.12), short_number(3e-7)
+    ('0.812', '2,646.4', '18,850,264', '3.000e-7')
+    """
+    if not isinstance(value, float) or 0 < abs(value) < 10**-places or abs(value) >= 1e12:
         return format_number(value)
+    if abs(value) >= 100:
+        places = max(places + 1 - math.floor(math.log10(abs(value))), 0)
     return "undefined" if math.isnan(value) else f"{value:,.{places}f}"
 
 
 def format_estimate(value: float, width: float, sign: str = "") -> str:
-    """Return a value with as many places as show two digits of its interval's `width`, and at least three.
+    """Return a value with as many places as show two digits of its interval's `width`.
 
-    With a `sign` of "+", a positive value gets a plus sign.
+    It has at least three, unless the width is 10 or more. With a `sign` of "+", a positive value gets a plus.
     """
     if not math.isfinite(value):
         return str(value)
-    places = max(1 - math.floor(math.log10(width)), 3) if 0 < width < math.inf else 4
+    places = 4
+    if 0 < width < math.inf:
+        exponent = math.floor(math.log10(width))
+        places = max(1 - exponent, min(3 - exponent, 3), 0)
     return f"{value:{sign},.{places}f}" if places < 10 and abs(value) < 1e12 else f"{value:{sign}.6e}"
 
 

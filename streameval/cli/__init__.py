@@ -1,5 +1,7 @@
 """The `streameval` command. It parses arguments and prints, and `streameval.evaluation` does the work."""
 
+import atexit
+import gc
 import os
 import sys
 import traceback
@@ -10,6 +12,7 @@ from importlib.util import find_spec
 
 def main() -> None:
     """Run the command, or say what to install if its extra is missing."""
+    atexit.register(gc.freeze)  # Python's last collection would spend a tenth of a second on the modules.
     if absent := [name for name in ("click", "pyarrow") if find_spec(name) is None]:
         print(
             f"The streameval command needs {' and '.join(absent)}.\n"

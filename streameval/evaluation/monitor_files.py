@@ -35,6 +35,7 @@ from streameval.monitoring.store.store import Store
 ROWS_PER_COMMIT = 1 << 17
 _READ_OPTIONS = "na", "encoding", "escape_char", "sheet", "header", "quotes", "ignore_case"
 _MAX_SPELLINGS = 10_000
+_NO_LABELS_READ = "No labels were read. If the file has them too, pass it without --predictions."
 
 
 def ingest_files(
@@ -72,6 +73,8 @@ def ingest_files(
 
     summary, notes = list(_summary(ingest)), late_notes(sum(ingest.counts.values(), Counter[str]()))
     notes += [*ingest.notes, *(note for _, _, feed in feeds for note in feed.notes.values())]
+    if options.label and not options.labels and [kind for kind, _, _ in feeds] == ["predictions"]:
+        notes.append(_NO_LABELS_READ)
     if not options.no_settle:
         settled = settling.settle(
             store, None if options.settle_after is None else times.ticks_ago(options.settle_after)

@@ -19,7 +19,7 @@ register_headlines(
     cards=[
         *("roc_auc", "average_precision", "accuracy", "subset_accuracy", "precision", "recall", "f1_macro"),
         *("balanced_accuracy", "roc_auc_macro", "log_loss", "map", "ndcg", "mrr"),
-        *("mae", "rmse", "r2", "bias"),
+        *("mae", "rmse", "r2", "bias", "f1_micro", "mcc", "hamming_loss"),
     ],
 )
 register_headlines(

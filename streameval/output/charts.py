@@ -216,7 +216,7 @@ class Charts:
 
     @cached
     def _pooled(self) -> Accumulator:
-        return selection.pooled_over_time(self._results.accumulator)
+        return self._results.pooled
 
     @cached
     def _models(self) -> Models:

@@ -7,6 +7,7 @@ from typing import Any
 
 from streameval._flags import flag_or_keyword
 from streameval._text import join_with_and, pluralize, printable, show
+from streameval.evaluators.collection import Collection
 from streameval.inputs.times import period_text
 from streameval.output import cards, markdown, statements, tables
 from streameval.output.document import Document, Statement
@@ -88,6 +89,8 @@ def _document_title(results: Results) -> str:
         return "Drift of the scores"
     if results.monitor is not None:
         return "Monitor"
+    if isinstance(results.spec.evaluator, Collection):
+        return "Evaluation of several outputs"
     return results.spec.kind.title if results.spec.kind else "Evaluation"
 
 
@@ -106,7 +109,7 @@ def with_page_intervals(results: Results) -> tuple[Results, list[str]]:
     """Return the results with every interval that can be had for all rows, and any notes on those."""
     if results.spec.models or results.drift is not None:
         return results, []
-    overall = with_closed_intervals(all_rows(results.accumulator), results.overall)
+    overall = with_closed_intervals(all_rows(results.pooled), results.overall)
     if results.resampled is None:
         return replace(results, overall=overall), []
     resampled: Report = all_rows(results.resampled).compute()

@@ -133,6 +133,7 @@ class Results:
     resampled: Accumulator | None = None  # The same rows in a `Resampled`, for the intervals on a page.
     scores_every_item: bool = False  # Whether a ranker's lists are known to lack no relevant item.
     wording: Callable[[str], str] = str  # Rewrites a note's settings, as flags or as keywords.
+    _pooled: tuple[Accumulator, Accumulator] | None = None  # An accumulator, and what `pooled` made of it.
 
     def __post_init__(self) -> None:
         self.spec = Spec.of(self.accumulator)
@@ -146,6 +147,7 @@ class Results:
             selection.overall_result(pooled),
             slices=selection.slice_results(pooled),
             windows=selection.window_results(accumulator),
+            _pooled=(accumulator, pooled),
             **fields,
         )
         if results.spec.has_classes and not results.spec.models:
@@ -154,6 +156,13 @@ class Results:
             results.overall.notes.append(f"{dropped:,} evicted or late rows are in none of these figures.")
         results.overall.notes += _split_query_notes(results) + lookalike_notes(results.slices or ())
         return results
+
+    @property
+    def pooled(self) -> Accumulator:
+        """The accumulator with all its windows merged. That can take seconds, so it is done once."""
+        if self._pooled is None or self._pooled[0] is not self.accumulator:
+            self._pooled = self.accumulator, selection.pooled_over_time(self.accumulator)
+        return self._pooled[1]
 
     @property
     def passed(self) -> bool:

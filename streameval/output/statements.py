@@ -78,6 +78,7 @@ def page_opening(results: Results, chart_of: Callable[[Finding], Chart], link: S
         differences = [_difference_statement(results, each) for each in leading_differences(results)]
         opening = [*failures, *checks, *_uneven_skips(results), *differences, *_worse_groups(results)]
         return opening, [_UNCLEAR] if is_unclear else []
+    verdicts = _folded(verdicts, _MAX_OPEN_LINES)
     changes, weak_slices = _searches(results, chart_of, link)
     if any(verdict.tone in ("bad", "warning") for verdict in verdicts):
         opening = [*verdicts, *checks, *alarms, *changes]
@@ -90,10 +91,13 @@ def finding_statements(
     findings: Findings, chart_of: Callable[[Finding], Chart], link: SliceLink | None, topic: str = ""
 ) -> list[Statement]:
     """Return the strongest findings with the others folded under them, or else what was tested."""
-    statements = []
+    statements, charted_columns = [], set()
     for rank, finding in enumerate(findings):
         claim, *details = sentences_of(finding)
-        chart = chart_of(finding) if rank < _MAX_FINDINGS_WITH_CHARTS else None
+        is_charted = rank < _MAX_FINDINGS_WITH_CHARTS and (finding.key, finding.column) not in charted_columns
+        chart = chart_of(finding) if is_charted else None
+        if finding.start is None:  # The chart of a weak slice shows the others of its column too.
+            charted_columns.add((finding.key, finding.column))
         url = link((finding.column, finding.value)) if link and finding.column else None
         statements.append(Statement(claim, "bad", " ".join(filter(None, details)), chart, url, topic))
     if not findings:
@@ -126,8 +130,8 @@ def tone_of(difference: Difference) -> Tone:
 
 
 def _folded(statements: list[Statement], most: int) -> list[Statement]:
-    """Keep the first `most` statements open, and fold the others under the last of those."""
-    if len(statements) <= most:
+    """Keep the first `most` statements open, and fold two or more others under the last of those."""
+    if len(statements) <= most + 1:
         return statements
     return [*statements[: most - 1], statements[most - 1]._replace(more=statements[most:])]
 

@@ -1,21 +1,32 @@
 """The tables of a document: all rows, each class, slice and window, and those of the sections."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from streameval._flags import flag_or_keyword
 from streameval._formatting import Cell, interval_text, interval_title
 from streameval._text import join_with_and, printable
 from streameval.chart_data.confusion import confused_pairs
+from streameval.core.spec import Spec
 from streameval.errors import InputError
+from streameval.evaluators.collection import Collection
 from streameval.output.document import Table
 from streameval.output.drift_statements import drift_tone
 from streameval.output.plain_words import plain_wording, short_name
 from streameval.output.results import NamedResults, Results, named_groups, overall_notes
 from streameval.output.statements import SliceLink, is_empty_span, leading_differences, leading_key
 from streameval.registry.metrics import ESTIMATED, card_keys, class_key, describe, main_key
-from streameval.report import Heading, Report, as_count, metric_header, metric_rows, side_by_side
+from streameval.report import (
+    Heading,
+    Report,
+    as_count,
+    metric_header,
+    metric_rows,
+    side_by_side,
+    with_intervals,
+)
 from streameval.statistics.comparison.differences import comparison_table, differences_of
+from streameval.statistics.comparison.resampled import first_model
 from streameval.statistics.comparison.sliced import Q_VALUE_NOTE, all_notes, group_table
 
 _MAX_CLASSES_IN_TEXT = 30
@@ -54,7 +65,13 @@ def for_page(results: Results, link: SliceLink | None) -> list[Table]:
     of_groups = [group_table_for_page(results, kind, link) for kind in named_groups(results)]
     if results.monitor is not None:  # Someone who watches a model wants the latest news first.
         of_groups.reverse()
-    tables = [*of_sections, *confused_pairs_tables(results), *of_groups, overall_table_for_page(results)]
+    tables = [
+        *of_sections,
+        *confused_pairs_tables(results),
+        *_member_tables(results),
+        *of_groups,
+        overall_table_for_page(results),
+    ]
     return tables if results.drift is None else [*tables, _explained("The reference", results.drift.report)]
 
 
@@ -94,7 +111,7 @@ def confused_pairs_tables(results: Results) -> list[Table]:
     if len(results.classes) < 3 or results.drift is not None:
         return []
     try:
-        pairs = confused_pairs(results.accumulator, _MAX_PAIRS + 1)
+        pairs = confused_pairs(results.pooled, _MAX_PAIRS + 1)
     except InputError:  # The model has no confusion matrix, as with several labels to a row.
         return []
     rows: list[list[Cell]] = [
@@ -111,6 +128,17 @@ def group_heading(results: Results, kind: str) -> Heading:
     """Return the heading of the column that names each class, slice or window."""
     zone = results.spec.timezone
     return Heading(f"window ({zone})", f"Window start ({zone})") if kind == "window" else Heading(kind)
+
+
+def _member_tables(results: Results) -> Iterator[Table]:
+    """Yield the most confused pairs and the classes of each member of a collection."""
+    if not isinstance(results.spec.evaluator, Collection) or results.spec.models:
+        return
+    collection = first_model(results.pooled)
+    for name, template in results.spec.settings["members"].items():
+        if Spec(template).has_classes and (member := Results.of(collection.member(name))).classes:
+            for table in (*confused_pairs_tables(member), group_table_for_page(member, "class")):
+                yield table._replace(title=f"{name}: {table.title}")
 
 
 def _comparison_header(results: Results, header: Sequence[Cell], first_value: int) -> list[Cell]:
@@ -145,6 +173,8 @@ def _with_columns_first(table: Table, columns: list[int]) -> Table:
 
 def _explained(title: str, report: Report) -> Table:
     """Return a row for each metric, the leading ones first, with its title, its meaning and its key."""
+    if all(math.isnan(low) for low, _ in report.intervals.values()):
+        report = with_intervals(report, {}, 0.95)
     is_binned = any(low < high for low, high in report.bounds.values())
     shown = slice(None) if is_binned else slice(-1)  # The bounds come last.
     header = [*map(Heading, metric_header(report)[shown]), "Meaning", "Key"]

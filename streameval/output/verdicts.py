@@ -49,7 +49,7 @@ def model_verdicts(results: Results) -> list[Statement]:
     """Return the verdict on each compared model or each member of a collection, the worst first."""
     if results.drift is not None or not results.overall:
         return []
-    verdicts = [_verdict(model)._replace(topic="Verdict") for model in _models_of(results)]
+    verdicts = [_verdict(model) for model in _models_of(results)]
     return sorted(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict.tone))
 
 
@@ -96,11 +96,11 @@ class _Model:
         text = claim.format(model=self.name or "the model", rival=rival) + "."
         if self.name not in map(printable, self.results.spec.models):  # A model's own name keeps its case.
             text = text[0].upper() + text[1:]
-        return Statement(text, tone, " ".join(filter(None, details)))
+        return Statement(text, tone, " ".join(filter(None, details)), topic="Verdict")
 
 
 def _models_of(results: Results) -> Iterator[_Model]:
-    rows = all_rows(results.accumulator)
+    rows = all_rows(results.pooled)
     has_units = results.spec.has_intervals and read_state(cast(Evaluator, rows)).has_units
     for name, evaluator in models_of(rows).items():
         report = results.overall if name is None else results.overall[name]
@@ -288,7 +288,5 @@ def _without_a_rival(model: _Model, *details: str) -> Statement:
         claim = "{model} ranks no relevant item high enough to count"
         return model.says(claim, "bad", f"{model.value_text(main_key(report))}.")
     text = model.value_text(key) if isinstance(report[key], int | float) else f"{key} is {report[key]}"
-    return Statement(
-        f"{text}{f' for {model.name}' if model.name else ''}.",
-        detail=" ".join([describe(key).meaning, *details]).strip(),
-    )
+    claim = f"{text} for {model.name}." if model.name else f"{text}."
+    return Statement(claim, detail=" ".join([describe(key).meaning, *details]).strip(), topic="Result")

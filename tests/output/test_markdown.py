@@ -58,8 +58,11 @@ def test_the_verdict_and_the_failures_come_first_and_then_the_tables():
     assert {"os = a|b", "os = c\\x1b[0m"} <= {*texts}
 
 
-def test_a_long_table_is_cut_to_fit_a_comment():
-    rows = pd.DataFrame({"y": [0, 1] * 300, "p": [0.2, 0.7] * 300, "shop": range(600)})
+def test_a_long_table_is_cut_to_its_worst_rows_to_fit_a_comment():
+    rows = pd.DataFrame({"y": [0, 1] * 300, "p": [0.2, 0.7] * 300})
+    rows["shop"] = rows.index // 2
+    rows.loc[599, "p"] = 0.01
     markdown = se.evaluate(rows, label="y", score="p", by="shop").to_markdown()
-    assert "These are the first 100 of 600 rows." in markdown
+    assert "shop = 299" in next(line for line in markdown.splitlines() if "shop = " in line and "|" in line)
+    assert "These are the first 100 of 300 rows." in markdown
     assert len(markdown) < 65_536

@@ -1,8 +1,5 @@
 """The HTML pages, in a real browser."""
 
-import base64
-from xml.etree import ElementTree
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,13 +8,45 @@ from selenium.webdriver.common.by import By
 import streameval as se
 from streameval.output.results import Results
 from streameval.registry.metrics import describe
+from tests.browser import DESKTOP, PHONE, assert_page_is_sound, texts, view_as
 from tests.golden.recipes import RECIPES, cook
-from tests.output.looking import assert_reads_well, texts
+from tests.output.frames import predictions
 from tests.running import run_command
 from tests.statistics.findings.worlds import rows_of
 
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x onerror=alert(1)>', "$x^$ &amp; 猫"]
 LONG = "a_name_without_any_space_" * 4
+BY_DAY = "--by group --time day --window 1d"
+_CUT_OR_CRAMPED = """
+const lines = node => {
+    const range = document.createRange();
+    range.selectNodeContents(node);
+    return new Set([...range.getClientRects()].map(box => Math.round(box.top))).size;
+};
+return [...document.querySelectorAll("td, h1, h2, p, .card > *")].filter(node => node.checkVisibility() && (
+    node.scrollWidth > node.clientWidth + 1 || lines(node) > 2 && node.textContent.length / lines(node) < 6
+)).map(node => node.outerHTML.slice(0, 120));
+"""
+_SHOWN_ROWS = """
+const table = [...document.querySelectorAll(".table")]
+    .find(node => node.textContent.trim().startsWith(arguments[0]));
+return [...table.querySelectorAll("tbody tr")].filter(row => row.checkVisibility())
+    .map(row => [...row.cells].map(cell => cell.dataset.sort ? Number(cell.dataset.sort) : cell.textContent));
+"""
+
+
+def open_page(browser, path):
+    """Open a page, and check that it is sound and has its answer in the first screen of a phone."""
+    browser.get(path.as_uri())
+    assert texts(browser, "script, iframe, [onerror], a") == []
+    assert_page_is_sound(browser)
+    for width in (DESKTOP, PHONE):
+        view_as(browser, width)
+        assert browser.execute_script(_CUT_OR_CRAMPED) == []
+    assert (
+        browser.execute_script("return document.querySelector('.claim').getBoundingClientRect().bottom") < 700
+    )
+    assert browser.execute_script("return document.documentElement.scrollHeight") < 8000
 
 
 @pytest.fixture
@@ -26,37 +55,29 @@ def show(browser, tmp_path, monkeypatch):
 
     def show(words, *more, status=0):
         run_command(*words.split(), *more, "--html", "page.html", status=status)
-        browser.get((tmp_path / "page.html").as_uri())
-        assert texts(browser, "script, iframe, [onerror], a") == []
-        assert_reads_well(browser)
+        open_page(browser, tmp_path / "page.html")
 
-    random, row = np.random.default_rng(0), np.arange(24_000)
-    labels, scores = rows_of(random, 24_000, 0.1, 2)
-    rows = pd.DataFrame(
-        {"y": labels, "old": scores, "g": np.array([LONG, "b", "c"])[row % 3], "q": row // 12}
-    )
-    rows["t"] = pd.Timestamp("2026-03-01") + pd.to_timedelta(row // 6000, "D")
-    rows["new"] = np.where((row >= 18_000) & (row % 3 == 0), random.permutation(scores), scores)
-    rows.to_csv(tmp_path / "rows.csv")
+    rows = predictions(6000).replace({"group": {"x": LONG}})
+    rows["broken"] = rows.good.mask((rows.group == LONG) & (rows.day == rows.day.max()), rows.random)
+    rows.assign(**{f"{LONG}old": rows.broken, f"{LONG}new": rows.good}).to_csv(tmp_path / "rows.csv")
     return show
 
 
 def test_the_page_opens_with_the_finding_and_its_chart(browser, show):
-    options = "--label y --score new --by g --time t --window 1d --reference 2d --title"
-    show(f"evaluate rows.csv {options}", HOSTILE[0])
+    show(f"evaluate rows.csv --label y --score broken {BY_DAY} --reference 2d --title", HOSTILE[0])
     assert [browser.title] == texts(browser, "h1") == [HOSTILE[0]]
-    (claim,) = texts(browser, "#findings .bad .claim")
-    assert claim.startswith(f"ROC AUC fell in g = {LONG[:20]}")
-    assert len(texts(browser, "#findings .bad img")) == 1
+    assert texts(browser, ".claim")[0].startswith(f"ROC AUC fell in group = {LONG[:20]}")
+    assert texts(browser, ".topic") == ["Changes since the reference", "Verdict", "Weak slices"]
+    assert len(texts(browser, ".statement:first-child figure > svg")) == 1
     auc, accuracy = (
         next(card for card in texts(browser, ".card") if key in card) for key in ("AUC", "Accuracy")
     )
     assert ("95% interval" in auc, "Since the reference" in auc) == (True, True)
-    assert "Flagging nothing scores 0.899" in accuracy
+    assert f"Flagging nothing scores {1 - predictions(6000).y.mean():.3f}" in accuracy
 
 
 def test_a_page_without_findings_says_how_large_a_drop_would_have_shown(browser, show):
-    show("evaluate rows.csv --label y --score old --time t --window 1d --reference 2d")
+    show("evaluate rows.csv --label y --score good --time day --window 1d --reference 2d")
     assert texts(browser, ".claim")[0].startswith("No findings: ROC AUC is not clearly lower")
     assert "would have shown if it was about 0.0" in texts(browser, "#findings")[0]
 
@@ -64,15 +85,67 @@ def test_a_page_without_findings_says_how_large_a_drop_would_have_shown(browser,
 @pytest.mark.parametrize(
     ("words", "opening"),
     [
-        ("compare rows.csv --label y --score old new --by g --time t --window 1d", "new is worse than old"),
-        ("evaluate rows.csv --label y --score new --query q -k 5", "nDCG"),
-        ("drift rows.csv rows.csv --label y --score new --by g --time t --window 1d", "On the whole"),
+        ("evaluate rows.csv --label y --score inverted --by group", "The model is worse than chance"),
+        (
+            "evaluate rows.csv --label y --label other_y --score good random --multilabel",
+            "The model is clearly better",
+        ),
+        ("evaluate rows.csv --label y --score random --query query", "The model does no better than chance"),
+        ("evaluate rows.csv --label target --prediction close --regression", "The model is clearly better"),
+        ("evaluate rows.csv --value good --by group", "Mean score is"),
+        (
+            "evaluate rows.csv --label y --score good --require count>1 --require roc_auc>0.8",
+            "All 2 checks passed",
+        ),
+        (
+            f"compare rows.csv --label y --score {LONG}old {LONG}new {BY_DAY}",
+            "The challenger is better than the",
+        ),
+        (f"compare rows.csv --label y --score broken good {LONG}new", "good is better than broken"),
+        (f"drift rows.csv rows.csv --label y --score good {BY_DAY}", "On the whole, the scores have hardly"),
     ],
+    ids=["two-class", "multilabel", "ranking", "regression", "mean", "gate", "two models", "three", "drift"],
 )
-def test_every_kind_of_page_opens_with_a_verdict(browser, show, words, opening):
+def test_every_kind_of_page_opens_with_its_answer(browser, show, words, opening):
     show(words)
     assert texts(browser, ".claim")[0].startswith(opening)
-    assert len(texts(browser, ".card")) >= 3 <= len(texts(browser, "img")) + 2
+    assert min(len(texts(browser, ".card")), 2 * len(texts(browser, "figure > svg"))) >= 2
+
+
+def test_the_page_of_several_outputs_has_a_verdict_and_the_classes_of_each(browser, tmp_path):
+    outputs = se.Collection({"names": se.EntityEvaluator(), "intent": se.ConfusionMatrix()})
+    tags = [["B-LOC", "O"], ["B-PER", "I-PER"], ["O", "O"]] * 20
+    outputs.update({"names": (tags, tags), "intent": (["a", "b", "c"] * 20, ["a", "b", "b"] * 20)})
+    Results.of(outputs).to_html(tmp_path / "page.html")
+    open_page(browser, tmp_path / "page.html")
+    assert texts(browser, ".claim")[0] == "F1 (micro) is 1.000 for the output 'names'."
+    assert {"names: By class (2)", "intent: Most confused pairs"} <= {*texts(browser, "h2")}
+
+
+def test_long_tables_are_short_with_the_worst_first_and_the_rest_a_click_away(browser, tmp_path):
+    rows = pd.DataFrame({"y": np.arange(6000) % 1000, "shop": np.arange(6000) // 30})
+    rows["guess"] = rows.y.mask(rows.y == 512, 7).mask(rows.index == 5999, 0)
+    se.evaluate(rows, label="y", prediction="guess", by="shop", html=tmp_path / "page.html")
+    open_page(browser, tmp_path / "page.html")
+    pairs = browser.execute_script(_SHOWN_ROWS, "Most confused pairs")
+    assert pairs == [["512", "7", 6, 1], ["999", "0", 1, pytest.approx(1 / 6)]]
+    classes, shops = (browser.execute_script(_SHOWN_ROWS, title) for title in ("By class", "By slice"))
+    assert ([row[0] for row in classes[:4]], len(classes)) == (["512", "7", "999", "0"], 10)
+    assert [row[1] for row in shops] == pytest.approx([29 / 30] * 7 + [1] * 3)
+    browser.find_element(By.XPATH, "//summary[.='Show all 1,000 rows']").click()
+    assert len(browser.execute_script(_SHOWN_ROWS, "By class")) == 1000
+    assert browser.execute_script("return document.documentElement.scrollHeight") < 8000
+
+
+def test_a_theme_can_be_chosen_against_the_systems(browser, tmp_path):
+    Results.of(cook("log-loss")).to_html(tmp_path / "page.html")
+    browser.get((tmp_path / "page.html").as_uri())
+    colours = []
+    for system, chosen in (("light", ""), ("dark", ""), ("dark", "light"), ("light", "dark")):
+        view_as(browser, DESKTOP, system)
+        browser.execute_script("document.documentElement.dataset.theme = arguments[0]", chosen)
+        colours.append(browser.execute_script("return getComputedStyle(document.body).backgroundColor"))
+    assert colours[0] == colours[2] != colours[1] == colours[3]
 
 
 def test_the_page_shows_the_results_and_hostile_text_stays_text(browser, show, tmp_path):
@@ -82,17 +155,19 @@ def test_the_page_shows_the_results_and_hostile_text_stays_text(browser, show, t
     show(f"evaluate <b>&lt;.csv {options}", *HOSTILE, status=1)
     assert browser.title == "Multiclass evaluation: <b>&lt;.csv"
     assert (texts(browser, ".card span")[0], texts(browser, ".card b")[0]) == ("Accuracy", "0.750")
-    assert texts(browser, ".bad .claim") == ["Failed: accuracy must be > 0.8, and it is 0.75."]
+    assert texts(browser, ".bad .claim") == ["Failed: Accuracy must be over 0.8, and it is 0.75."]
     assert "Times without a zone were read as UTC." in texts(browser, "li")[0]
-    assert texts(browser, "td:first-child")[-5:] == [*HOSTILE, f"c = {HOSTILE[0]}", "2024-03-05"]
+    assert browser.execute_script(_SHOWN_ROWS, "Most confused pairs") == [[HOSTILE[1], HOSTILE[0], 1, 0.5]]
+    assert {*HOSTILE, f"c = {HOSTILE[0]}", "2024-03-05"} <= {*texts(browser, "td:first-child")}
 
-    images = {image.get_attribute("alt"): image for image in browser.find_elements(By.TAG_NAME, "img")}
-    assert len(images) == 8
-    assert all(image.get_property("naturalWidth") > 300 for image in images.values())
-    svg = ElementTree.fromstring(
-        base64.b64decode(images["Confusion matrix"].get_attribute("src").split(",")[1])
-    )
-    assert set(HOSTILE) <= set(svg.itertext())
+
+def test_the_names_of_models_stay_text_in_cards_and_headings(browser, tmp_path):
+    rows, names = predictions(300), ["<b>nan</b>", "{model} &lt;", '"><i>']
+    rows = rows.rename(columns=dict(zip(["good", "inverted", "random"], names, strict=True)))
+    se.compare(rows, label="y", score=names, by="group", html=tmp_path / "page.html")
+    open_page(browser, tmp_path / "page.html")
+    assert texts(browser, ".claim")[0] == f"{names[1]} is worse than chance."
+    assert (texts(browser, ".card span"), names[0] in texts(browser, "th")) == (names[1:], True)
 
 
 def page_of(accumulator):
