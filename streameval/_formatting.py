@@ -112,7 +112,11 @@ def strict_json(value: Any, wording: Callable[[Sentence], str] = str) -> str:
         if isinstance(item, float):
             return item if math.isfinite(item) else None
         if isinstance(item, dict):
-            return {key: strict(inner) for key, inner in item.items()}
+            # Most values are finite numbers, and a call for each would be slow.
+            return {
+                key: inner if type(inner) in (int, float) and inner - inner == 0 else strict(inner)
+                for key, inner in item.items()
+            }
         if isinstance(item, list | tuple):
             return [*map(strict, item)]
         return wording(item) if isinstance(item, Sentence) else item

@@ -38,7 +38,8 @@ def measure_drift(reference: Path, files: Sequence[Path], options: Options, prog
     reference_parts, current_parts = list_parts([reference]), list_parts(files)
     model = Model.of(options)
     loading.check_grouping(options)
-    untimed = model.with_options(time=None, window=None, timezone=None)  # The reference has no windows.
+    # The reference has no windows.
+    untimed = model.with_options(time=None, window=None, timezone=None, week_start=None)
     untimed, tables = loading.open_tables(untimed, reference_parts)
     if untimed.named_classes and untimed.kind.name == "binary":
         raise misuse("drift takes --one-hot only with a score for each class.")

@@ -83,6 +83,8 @@ def check_grouping(options: Options) -> None:
         raise misuse("--time and --window go together, as in ", example + ".")
     if options.timezone is not None and options.time is None:
         raise misuse("--timezone needs --time and --window.")
+    if options.week_start is not None and options.time is None:
+        raise misuse("--week-start needs --time and --window.")
     if options.cross and len(options.slice_columns) < 2:
         example = flag_or_keyword("--by country --by device", 'by=["country", "device"]')
         raise misuse("--cross needs two columns or more, as in ", example + ".")
@@ -117,6 +119,7 @@ def spec_of(model: Model) -> Spec:
             max_future=None,
             naive_timezone=zone or "UTC",
             timezone=zone,
+            week_start=options.week_start or "monday",
         )
     return spec
 

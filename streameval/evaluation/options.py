@@ -16,6 +16,7 @@ from streameval._types import ScoreType
 from streameval.errors import InputError
 from streameval.evaluation import option_values as values
 from streameval.registry.kinds import KINDS
+from streameval.slicing.grid import WEEKDAYS
 
 # The headings of --help, in order.
 SECTIONS = (
@@ -323,6 +324,12 @@ class Options:
         "Windows follow its days, and times without a zone are in it. Such as Europe/Berlin.",
         "ZONE",
         values.time_zone,
+    )
+    week_start: str | None = _grouping(
+        "evaluate compare drift",
+        "Windows of whole weeks begin on this day. The default is monday.",
+        "DAY",
+        values.one_of(*WEEKDAYS),
     )
     start: str | None = _grouping(
         "report delete versions rows", "The first date or time. [default: the oldest]", "TIME", flag="--from"

@@ -14,6 +14,7 @@ from streameval.core.accumulator import Accumulator
 from streameval.evaluators.collection import Collection
 from streameval.inputs.slices import SliceKey
 from streameval.output.model_charts import class_dots, output_charts
+from streameval.output.plain_words import short_name
 from streameval.output.results import Results
 from streameval.output.statements import leading_differences, leading_key
 from streameval.output.vega import distributions, rows
@@ -253,7 +254,9 @@ class Charts:
         return distributions.histograms(shift_histograms(reference, selection.all_rows(self._pooled)))
 
     def _difference_title(self, difference: Difference, where: str = "") -> str:
-        models = " minus ".join(name for name in (difference.model, difference.baseline))
+        models = " minus ".join(
+            short_name(self._results, name) for name in (difference.model, difference.baseline)
+        )
         return f"{models}: {_title(difference.key, where)}" if where else models
 
     def _differences_chart(self, leading: Difference) -> Chart:

@@ -94,7 +94,7 @@ class _Model:
     def says(self, claim: str, tone: Tone, *details: str, rival: str = "") -> Statement:
         """Return a statement, with this model's name in place of `{model}`."""
         text = claim.format(model=self.name or "the model", rival=rival) + "."
-        if self.name not in map(printable, self.results.spec.models):  # A model's own name keeps its case.
+        if self.name not in [*map(printable, self.results.spec.models)]:  # A model's own name keeps its case.
             text = text[0].upper() + text[1:]
         return Statement(text, tone, " ".join(filter(None, details)), topic="Verdict")
 
@@ -279,7 +279,7 @@ def _of_ranking(model: _Model) -> Statement | None:
 def _without_a_rival(model: _Model, *details: str) -> Statement:
     """Return the leading value of a model for which chance has no known score."""
     report, results = model.report, model.results
-    key = results.key if results.key in report else main_key(report)
+    key = results.key if results.key and results.key in report else main_key(report)
     if report.get("entities") == 0:
         return model.says("The labels hold no entity, so {model} cannot be judged", "warning")
     if report.get("entities") and report["f1_micro"] == 0:

@@ -260,3 +260,10 @@ def test_a_cell_may_hold_the_one_row_matrix_that_predict_proba_gives():
     assert result.overall["log_loss"] == pytest.approx(metrics.log_loss([0, 1], [0.2, 0.7]))
     with pytest.raises(se.InputError, match="column 'p'"):
         se.evaluate(rows.assign(p=[np.full((2, 2), 0.5)] * 2), label="y", score="p")
+
+
+@pytest.mark.parametrize(("week_start", "day"), [(None, "Monday"), ("sunday", "Sunday")])
+def test_weeks_begin_on_monday_or_on_the_chosen_day(week_start, day):
+    rows = pd.DataFrame({"y": [0, 1], "p": [0.2, 0.7], "t": "2026-03-04T12:00Z"})
+    result = se.evaluate(rows, label="y", score="p", time="t", window="1w", week_start=week_start)
+    assert [f"{window.start:%A}" for window in result.windows] == [day]
