@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import os
 import sqlite3
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import tracemalloc
 from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -178,37 +179,85 @@ def sparse_year(folder: Path, database: Database) -> Iterator[Row]:
         )
 
 
-def dashboard(folder: Path, database: Database) -> Iterator[Row]:
-    (rows := traffic(100_000, 14)).to_parquet(file := folder / "fortnight.parquet")
-    ingest(path := database.new_location(), file)
-    (monitor := se.Monitor(path)).settle()
-    options = *BY, *COLUMNS, "--window", "1d", "--reference", "7d", "--html", folder / "page.html"
-    (theirs,) = best_times(lambda: command("evaluate", file, *options), rounds=2)
-    numbers, last = count(), rows[-100:]
+class Cost(NamedTuple):
+    """Seconds by the clock, and of CPU time, which a busy machine disturbs less."""
 
-    def new_rows() -> None:
-        ids = [f"new {next(numbers)}" for _ in range(100)]
+    wall: float
+    cpu: float
+
+    def __str__(self) -> str:
+        return f"{self.wall * 1e3:,.0f} ms ({self.cpu * 1e3:,.0f} of CPU)"
+
+
+def clocks(server: int | None = None) -> np.ndarray:
+    """Return the time, and the CPU time so far of a running process or else of the finished children."""
+    if server is None:
+        return np.array([time.perf_counter(), sum(os.times()[2:4])])
+    ticks = Path(f"/proc/{server}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return np.array([time.perf_counter(), sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")])
+
+
+def cost_of(work: Callable[[], object], server: int | None = None) -> Cost:
+    before = clocks(server)
+    work()
+    return Cost(*clocks(server) - before)
+
+
+def dashboard(folder: Path, database: Database) -> Iterator[Row]:
+    """Time a server on a monitor that `ingest` has filled, and that no check or page has read."""
+    (rows := traffic(100_000, 14)).to_parquet(file := folder / "fortnight.parquet")
+    create(path := database.new_location()).close()
+    command("monitor", "ingest", path, file, "--id", "id", "--label-time", "ts", *COLUMNS)
+    options = *BY, *COLUMNS, "--window", "1d", "--reference", "7d", "--json"
+    theirs = min(cost_of(lambda: command("evaluate", file, *options)) for _ in range(2))
+    last, sent = rows[-100:], count(len(rows) + 100, 100)
+
+    def get(view: str) -> Any:
+        status, answer = ask(f"{address}/{view}")
+        assert status == 200
+        return answer
+
+    def after_new_rows() -> Cost:
+        """The rows go into the last closed day, so the findings must be sought again too."""
+        total = next(sent)
+        ids = [f"new {total} {number}" for number in range(100)]
         monitor.add_predictions(ids, last.p, time=last.ts, by=last[["country", "device", "app"]])
         monitor.add_labels(ids, last.y, time=last.ts)
+        answers = []
+        # Without a parameter, the server would send the page that its worker had prepared.
+        cost = cost_of(lambda: answers.extend(map(get, ["?window=1d", "report", "metrics"])), server.pid)
+        assert f"{total:,}" in answers[0]
+        assert (answers[1]["metrics"]["count"], len(answers[1]["slices"])) == (total, 131)
+        return cost
 
-    with serving(path) as (address, _):
-
-        def load(view: str) -> float:
-            start = time.perf_counter()
-            assert ask(f"{address}/{view}")[0] == 200
-            return time.perf_counter() - start
-
-        (first,) = best_times(lambda: wait_for_steps(address, patience=1200), rounds=1)
-        timings = {
-            "The dashboard of 14 days by 131 slices, the server's first check and page": first,
-            "The same, after 100 new rows": min(new_rows() or load("") for _ in range(3)),
-            "The same, drawn again on request": min(new_rows() or load("?window=1d") for _ in range(3)),
-        }
-    for work, ours in timings.items():
-        peer, holds = f"`evaluate --html`: {theirs * 1e3:,.0f} ms", 5 * ours <= theirs or ours < 1.2
-        yield Row(
-            work, f"{ours * 1e3:,.0f} ms", "5x faster, or about 1 s", holds, peer, speed_ratio(ours, theirs)
-        )
+    start = time.perf_counter()
+    with serving(path) as (address, server), se.Monitor(path) as monitor:
+        assert f"{len(rows):,}" in get("")
+        first_page = Cost(*clocks(server.pid) - [start, 0])
+        wait_for_steps(address, patience=600)
+        first_check = Cost(*clocks(server.pid) - [start, 0])
+        get("report")
+        while cost_of(lambda: time.sleep(0.5), server.pid).cpu > 0.05:  # It is filling `metric_history`.
+            pass
+        again = min(after_new_rows() for _ in range(3))
+    for work, ours, share in (
+        (
+            "The dashboard of 1.4M rows in 14 days by 131 slices: from the server's launch to its first page, "
+            "with only the panes' arrays cached, as `ingest` stores them",
+            first_page,
+            0.5,
+        ),
+        ("The same, to the end of its first check", first_check, None),
+        (
+            "After 100 new rows in the last day, with the other days in memory: a page and `/report` computed "
+            "anew, and a scrape of what the worker has prepared",
+            again,
+            0.25,
+        ),
+    ):
+        target, ratio = f"under {share} of its time" if share else "none", ours.wall / theirs.wall
+        peer = f"`evaluate --json`: {theirs}"
+        yield Row(work, str(ours), target, share is None or ratio < share, peer, f"{ratio:.2f}x its time")
 
 
 def scrape(folder: Path, database: Database) -> Iterator[Row]:
@@ -311,9 +360,13 @@ def rows_of(part: Callable[[Path, Database], Iterator[Row]], *, on_postgres: boo
             yield from part(folder, files)
 
 
+def dashboard_rows() -> Iterator[Row]:
+    return rows_of(dashboard, on_postgres=False)
+
+
 def all_rows() -> Iterator[Row]:
     for on_postgres in (False, True):
         for part in (by_id, sparse_year, history):
             yield from rows_of(part, on_postgres=on_postgres)
-    yield from rows_of(dashboard, on_postgres=False)
+    yield from dashboard_rows()
     yield from rows_of(scrape, on_postgres=False)
