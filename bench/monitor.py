@@ -242,15 +242,15 @@ def dashboard(folder: Path, database: Database) -> Iterator[Row]:
         again = min(after_new_rows() for _ in range(3))
     for work, ours, share in (
         (
-            "The dashboard of 1.4M rows in 14 days by 131 slices: from the server's launch to its first page, "
-            "with only the panes' arrays cached, as `ingest` stores them",
+            "The dashboard of 1.4M rows in 14 days by 131 slices: from the server's launch to its first "
+            "page, with only the panes' arrays cached, as `ingest` stores them",
             first_page,
             0.5,
         ),
         ("The same, to the end of its first check", first_check, None),
         (
-            "After 100 new rows in the last day, with the other days in memory: a page and `/report` computed "
-            "anew, and a scrape of what the worker has prepared",
+            "After 100 new rows in the last day, with the other days in memory: a page and `/report` "
+            "computed anew, and a scrape of what the worker has prepared",
             again,
             0.25,
         ),

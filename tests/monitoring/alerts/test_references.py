@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from streameval.monitoring.alerts import feeds, performance
+from streameval.monitoring.alerts import feeds
 from tests.monitoring.alerts.days import DAY, START, add_day, add_days, new_monitor, open_kinds, rows_of
 from tests.monitoring.store.traffic import location_of
 from tests.running import invoke
@@ -117,10 +117,8 @@ def test_a_failing_join_shows_in_undated_labels_that_come_weekly(tmp_path, set_c
 
 
 def test_eviction_raises_no_alarm_and_makes_no_check_read_its_windows_again(tmp_path, set_clock, monkeypatch):
-    reads, read = [], performance.read_panes
-    monkeypatch.setattr(
-        performance, "read_panes", lambda *given, **named: reads.append(1) or read(*given, **named)
-    )
+    reads, read = set(), History.joined_rows
+    monkeypatch.setattr(History, "joined_rows", lambda self, panes: reads.update(panes) or read(self, panes))
     set_clock(0)
     with new_monitor(tmp_path / "m.db", keep="5d") as monitor:
         for day in range(22):

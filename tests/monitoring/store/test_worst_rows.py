@@ -8,7 +8,7 @@ from scipy.special import logit, softmax
 from sklearn.metrics import log_loss
 
 import streameval as se
-from streameval.monitoring.store import reading
+from streameval.monitoring.store import joined_rows
 from tests.monitoring.store.traffic import DAY, START, label, location_of, predict, traffic
 from tests.running import invoke, run_command
 
@@ -27,7 +27,7 @@ def in_file(tmp_path):
 
 
 def test_the_worst_rows_of_a_slice_and_a_span_are_those_of_a_full_sort(create, monkeypatch):
-    monkeypatch.setattr(reading, "_SCORES_PER_FETCH", 50)
+    monkeypatch.setattr(joined_rows, "_SCORES_PER_CHUNK", 50)
     rows = traffic(1500).replace({"g": {"a": '%_"/\\é', "b": None}})
     rows.loc[::4, "g"] = '%_"/\\É'
     rows["loss"] = -np.log(np.where(rows.y, rows.p, 1 - rows.p))
