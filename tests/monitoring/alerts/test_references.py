@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from streameval.monitoring.alerts import feeds
+from streameval.monitoring.store.store import History
 from tests.monitoring.alerts.days import DAY, START, add_day, add_days, new_monitor, open_kinds, rows_of
 from tests.monitoring.store.traffic import location_of
 from tests.running import invoke
