@@ -1,9 +1,6 @@
 """The service's routes. A request's parameters override the query that the command's options give."""
 
 import secrets
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -13,27 +10,27 @@ with needs_extra("serve"):
     from flask import Flask, Response, request
     from flask.typing import ResponseReturnValue
     from prometheus_client import CONTENT_TYPE_LATEST
-    from werkzeug.exceptions import HTTPException, ServiceUnavailable
+    from werkzeug.exceptions import HTTPException
 
-    from streameval.monitoring.service import guards, incidents, intake, rows
+    from streameval.monitoring.service import guards, incidents, intake, parameters
     from streameval.monitoring.service.background import Service
-    from streameval.monitoring.service.dashboard import parse_query
-    from streameval.monitoring.service.server import THREADS
+    from streameval.monitoring.service.dashboard import assets, pages
+    from streameval.monitoring.service.dashboard.address import PATHS
     from streameval.monitoring.service.wording import for_clients
-    from streameval.monitoring.service.worker import OVERDUE_SECONDS
 
 from streameval.errors import Error, FormatError, InputError, StoreError, message_of
 from streameval.monitoring.report import monitor_results
 
 __all__ = ["Service", "application"]
 
-_MAX_SLOW_REQUESTS = THREADS // 2  # The other threads stay free for rows, scrapes and the prepared page.
-
 
 def application(service: Service, token: str | None) -> Flask:
     """Return the Flask app of a monitor. Without a `token`, it answers only to loopback host names."""
     store, form_secret = service.store, token or secrets.token_hex(24)
-    slow_request = partial(_slow_request, threading.Semaphore(_MAX_SLOW_REQUESTS))
+    slow_request, get_view = (
+        service.figures.slow_requests.taken,
+        partial(pages.get_view, service, form_secret),
+    )
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = intake.MAX_BODY_BYTES
     app.before_request(partial(guards.authorize, token))
@@ -46,35 +43,24 @@ def application(service: Service, token: str | None) -> Flask:
         ("POST", guards.FORM_PATH, partial(incidents.post_form, store, form_secret)),
     ):
         app.add_url_rule(rule, rule, view, methods=[method])
-
-    @app.get("/")
-    def dashboard() -> ResponseReturnValue:
-        is_prepared = not request.args and "page" not in service.worker.overdue_steps()
-        if is_prepared and not service.dashboard.has_tried.is_set():
-            with slow_request():  # Drawing it here too would read every row twice, and slow both down.
-                service.dashboard.has_tried.wait(OVERDUE_SECONDS)
-        page = service.dashboard.prepared
-        if page is None or not is_prepared:
-            with slow_request():
-                page = service.dashboard.page(request.args.to_dict(), request.host_url)
-        return page.with_live_part(incidents.live_part(service, page, form_secret)), page.status
+    for path in PATHS:
+        app.add_url_rule(f"/{path}", f"/{path}", partial(get_view, token is not None, path))
+    app.add_url_rule(f"/{assets.FOLDER}/<name>", view_func=assets.get_asset)
 
     @app.get("/report")
     @slow_request()
     def report() -> Response:
-        query = parse_query(store.current_layout(), service.defaults, request.args.to_dict())
+        layout, given = store.current_layout(), request.args.to_dict()
+        parameters.refuse_unknown(layout, given, parameters.OF_REPORTS)
+        query = parameters.parse_query(layout, service.defaults, given)
         text = replace(monitor_results(store, query), wording=for_clients).to_json()
         return Response(text, mimetype="application/json")
 
     @app.get("/rows")
     @slow_request()
     def worst_rows() -> Response:
-        return Response(rows.read_rows(store, request.args.to_dict()).to_json(), mimetype="application/json")
-
-    @app.get("/rows.html")
-    @slow_request()
-    def worst_rows_page() -> str:
-        return rows.rows_page(store, request.args.to_dict())
+        parameters.refuse_unknown(store.current_layout(), given := request.args.to_dict(), parameters.OF_ROWS)
+        return Response(parameters.read_rows(store, given).to_json(), mimetype="application/json")
 
     @app.get("/metrics")
     def metrics() -> Response:
@@ -93,18 +79,6 @@ def application(service: Service, token: str | None) -> Flask:
     for error_type, status in ((InputError, 400), (StoreError, 503), (FormatError, 500)):
         app.register_error_handler(error_type, partial(_library_error_as_json, status))
     return app
-
-
-@contextmanager
-def _slow_request(room: threading.Semaphore) -> Iterator[None]:
-    """Take a place among the requests that may be slow, or refuse the request if there is none."""
-    if not room.acquire(blocking=False):
-        problem = f"The service is working on {_MAX_SLOW_REQUESTS} pages and reports already."
-        raise ServiceUnavailable(f"{problem}\nTry again in a few seconds.", retry_after=5)
-    try:
-        yield
-    finally:
-        room.release()
 
 
 def _http_error_as_json(error: HTTPException) -> ResponseReturnValue:

@@ -12,7 +12,7 @@ from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.recipients import Recipient
 from streameval.monitoring.report import Query
 from streameval.monitoring.service import metrics
-from streameval.monitoring.service.dashboard import Dashboard
+from streameval.monitoring.service.dashboard.figures import FigureCache
 from streameval.monitoring.service.holding import Hold
 from streameval.monitoring.service.worker import LOG, Worker
 from streameval.monitoring.store import settling
@@ -33,6 +33,7 @@ class Service:
         slice_keys: The keys that /metrics has for each slice, besides the main one.
         recipients: Who gets a message when an incident opens or resolves.
         link: The dashboard's address, for those messages.
+        last_check: What this service's last check found, or None if it has finished none.
     """
 
     store: Store
@@ -42,20 +43,21 @@ class Service:
     slice_keys: Sequence[str] = ()
     recipients: Sequence[Recipient] = ()
     link: str | None = None
+    last_check: checking.Check | None = field(default=None, init=False)
     _hold: Hold | None = field(default=None, init=False)
     _problems: Sequence[str] = field(default=(), init=False)  # Those of the last check, which were logged.
 
     def __post_init__(self) -> None:
         self._validate()
-        self.defaults = Query(**vars(self.options), by_clock=True)
-        self.dashboard = Dashboard(self.store, self.defaults, self.title)
+        self.defaults = Query(**vars(self.options), by_clock=True, checked=self.options)
+        self.figures = FigureCache(self.store, self.defaults)
         self._prepared: dict[str, metrics.Exposition] = {}  # By the step that prepared it.
         steps = {
             "settle": self._settle,
+            "page": self.figures.prepare,  # It is quick, and a visitor should not wait for a check.
             "check": self._check,
             "metrics": self._prepare_metrics,
             "deliver": self._deliver,
-            "page": self.dashboard.prepare,
         }
         # The first refresh of this table reads all the history, which must delay no check.
         history = {"history": partial(metric_history.refresh, self.store, self.options.window)}
@@ -88,7 +90,7 @@ class Service:
         problems = [*check.warnings, *check.errors]
         for problem in set(problems) - set(self._problems):
             LOG.warning("%s", problem)
-        self._hold, self._problems = hold, problems
+        self.last_check, self._hold, self._problems = check, hold, problems
         released = {version: hold.released(version, findings) for version, findings in check.findings.items()}
         self._prepared["check"] = metrics.of_findings(self.store, released)
 

@@ -9,9 +9,14 @@ from flask import Response, abort, request
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Unauthorized
 
+from streameval.monitoring.service.dashboard.address import PATHS
+
 _SECURITY_HEADERS = {
-    "Cache-Control": "no-store",
-    "Content-Security-Policy": "frame-ancestors 'none'; form-action 'self'",
+    # No inline script runs, and no eval. The styles that pages share with reports are inline.
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; "
+        "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+    ),
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -33,7 +38,7 @@ def authorize(token: str | None) -> Response | None:
         # Another site could point its own name at this address (DNS rebinding), and be the same origin.
         if not is_loopback(urlsplit(f"//{request.host}").hostname):
             abort(403, "With --no-token, this answers only to localhost and loopback addresses.")
-    elif request.path == "/" and _matches(request.args.get("token", "").encode(), token):
+    elif request.path[1:] in PATHS and _matches(request.args.get("token", "").encode(), token):
         return _sign_in(token)
     elif request.path != "/health" and not _has_credentials(token):
         advice = (
@@ -66,7 +71,7 @@ def require_our_form(secret: str) -> None:
 
 def _has_credentials(token: str) -> bool:
     """Return whether the request has the token as a bearer token or password, or a cookie that suffices."""
-    cookie = request.cookies.get(_cookie_name(), "")
+    cookie = request.cookies.get(_cookie_name(token), "")
     cookie_suffices = request.method in ("GET", "HEAD") or request.path == FORM_PATH
     if cookie_suffices and _matches(cookie.encode(), _cookie_value(token)):
         return True
@@ -85,13 +90,16 @@ def _matches(given: bytes, secret: str) -> bool:
 def _sign_in(token: str) -> Response:
     """Swap the token in the address for a cookie, so that the page's address is safe to share."""
     query = urlencode([(name, value) for name, value in request.args.items(multi=True) if name != "token"])
-    response = Response(status=303, headers={"Location": f"./?{query}" if query else "./"})
-    response.set_cookie(_cookie_name(), _cookie_value(token), httponly=True, samesite="Lax")
+    response = Response(
+        status=303, headers={"Location": f".{request.path}?{query}" if query else f".{request.path}"}
+    )
+    response.set_cookie(_cookie_name(token), _cookie_value(token), httponly=True, samesite="Lax")
     return response
 
 
-def _cookie_name() -> str:
-    return f"streameval-{request.environ['SERVER_PORT']}"
+def _cookie_name(token: str) -> str:
+    """Return a name that replicas share, and that differs between two monitors on one host."""
+    return "streameval-" + hmac.new(os.fsencode(token), b"name", "sha256").hexdigest()[:8]
 
 
 def _cookie_value(token: str) -> str:
@@ -100,6 +108,7 @@ def _cookie_value(token: str) -> str:
 
 
 def add_security_headers(response: Response) -> Response:
-    """Keep a response out of caches, and out of other sites' pages."""
+    """Keep a response out of other sites' pages, and out of caches unless it says otherwise."""
+    response.headers.setdefault("Cache-Control", "no-store")
     response.headers.update(_SECURITY_HEADERS)
     return response

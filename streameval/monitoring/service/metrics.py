@@ -5,7 +5,6 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-import sqlalchemy as sa
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
@@ -17,9 +16,10 @@ from streameval.inputs import settings, times
 from streameval.integrations.prometheus import MetricFamily, finding_family, labels_of_slices, metric_families
 from streameval.monitoring.alerts import records
 from streameval.monitoring.alerts.incident import Incident
+from streameval.monitoring.alerts.windows import newest_label, newest_prediction
 from streameval.monitoring.report import Query, recent_span
 from streameval.monitoring.service.worker import Worker
-from streameval.monitoring.store import queries, schema
+from streameval.monitoring.store import queries
 from streameval.monitoring.store.incidents import IS_OPEN
 from streameval.monitoring.store.layout import Layout, latest_plausible_tick
 from streameval.monitoring.store.panes import Pane, any_provisional, by_window
@@ -153,7 +153,7 @@ def of_windows(store: Store, query: Query, more_keys: Collection[str]) -> Exposi
         for name, model in (recent or numbers or {"": 0}).items():
             history, labels = store.history(session, model), _version_label(name, len(numbers) > 1)
             status = read_status(history)
-            ages += [_Age(feed, labels, tick) for feed, tick in _newest_ticks(history, status)]
+            ages += [_Age(feed, labels, tick) for feed, tick in _newest_ticks(history)]
             for prefix, source in [("streameval_join", _status_report(status)), *_sources_of(history, query)]:
                 # Deleting rows lowers any count, which Prometheus would take for a restart of a counter.
                 of_source = metric_families(source, prefix, slice_keys=keys, has_counters=False)
@@ -196,24 +196,14 @@ def _status_report(status: Status) -> Report:
     return Report(status_counts(status) | moments)
 
 
-def _newest_ticks(history: History, status: Status) -> Iterator[tuple[str, int]]:
-    """Yield the tick of the newest prediction and of the newest label. A row without an id is both."""
-    without_id = _newest_row_without_id(history)
-    for feed in ("prediction", "label"):
-        moment = status[f"newest_{feed}"]
-        if (tick := latest(without_id, moment and history.layout.tick(feed, moment))) is not None:
-            yield feed, tick
-
-
-def _newest_row_without_id(history: History) -> int | None:
-    """Return the tick of the newest row that came with its label. For a state, it is the end of its pane."""
-    panes, rows, session, now = schema.panes, schema.predictions, history.session, times.ticks_ago(0)
-    has_begun = panes.c.pane <= history.layout.grid.index(now)
-    query = sa.select(*panes.c["pane", "stop", "state_count"]).order_by(panes.c.pane.desc()).limit(1)
-    for pane, stop, state_count in session.rows(
-        query.where(panes.c.model == history.model, panes.c.whole_rows > 0, has_begun)
-    ):
-        in_pane = rows.c.model == history.model, rows.c.pane == pane, rows.c.time <= latest_plausible_tick()
-        newest = session.scalar(sa.select(sa.func.max(rows.c.time)).where(*in_pane, rows.c.id.is_(None)))
-        return latest(newest, min(stop, now) if state_count else None)
-    return None
+def _newest_ticks(history: History) -> Iterator[tuple[str, int]]:
+    """Yield the ticks of the newest prediction and label, as alerts do. A row without an id is both."""
+    now, grid = times.ticks_ago(0), history.layout.grid
+    prediction, label = newest_prediction(history, now), newest_label(history.session, grid.index(now))
+    if prediction is not None:
+        yield "prediction", prediction
+        pane = grid.index(prediction)
+        if any(newest.whole_rows for newest in history.panes_between(pane, pane + 1)):
+            label = latest(label, prediction)
+    if label is not None:
+        yield "label", label

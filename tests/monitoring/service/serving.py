@@ -82,7 +82,7 @@ def wait_for_steps(address, since=None, patience=120):
             for sample in samples(address, "streameval_worker_age_seconds")
         }
         if since is None:  # Until it has run, the last step is the oldest.
-            return ages["page"] < ages["settle"] - 1e-4
+            return ages["deliver"] < ages["settle"] - 1e-4
         return before - max(ages.values()) > since
 
     deadline = time.monotonic() + patience

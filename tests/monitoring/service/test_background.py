@@ -18,10 +18,10 @@ from tests.monitoring.service.serving import ask, serving, wait_for_steps
 from tests.monitoring.store.traffic import DAY, START, label, predict, traffic
 from tests.running import invoke
 
-# The command, in which a view with a start is not drawn until a file exists.
+# The command, in which a view with a start is not computed until a file exists.
 SLOW = """
-import os, sys, time, streameval.cli, streameval.monitoring.service.dashboard as dashboard
-results_of = dashboard.monitor_results
+import os, sys, time, streameval.cli, streameval.monitoring.service.dashboard.selection as selection
+results_of = selection.monitor_results
 
 def slowly(store, query):
     if query.start is None:
@@ -30,7 +30,7 @@ def slowly(store, query):
         time.sleep(0.01)
     raise streameval.InputError("It took long.")
 
-dashboard.monitor_results = slowly
+selection.monitor_results = slowly
 streameval.cli.main()
 """
 
@@ -55,25 +55,27 @@ def scraped(service):
     return {line.rpartition(" ")[0]: float(line.rpartition(" ")[2]) for line in lines if line[0] != "#"}
 
 
-def test_a_scrape_and_the_first_page_are_of_the_last_round(monitor, service):
+def test_a_scrape_and_the_first_page_are_of_the_last_round(monitor, service, monkeypatch):
+    monkeypatch.setattr(tracking, "review", lambda *arguments: tracking.Check([], {}))  # No incident opens.
     rows, client = traffic(600), app.application(service, None).test_client()
     predict(monitor, rows[:500])
     assert {name.partition("{")[0] for name in scraped(service)} == {
         f"streameval_{name}" for name in ("open_incidents", "unacknowledged_incidents", "worker_age_seconds")
     }
     service.worker.run_once()
-    assert "has changed since" not in client.get("/").text
+    assert "Show the newest" not in client.get("/").text
     predict(monitor, rows)
     page = client.get("/").text
-    assert ("wait for one: 500." in page, "has changed since" in page) == (True, True)
+    assert ("wait for one: 500." in page, "Show the newest" in page) == (True, True)
     assert scraped(service)["streameval_join_pending"] == 500
     service.worker.run_once()
     page = client.get("/").text
-    assert ("wait for one: 600." in page, "has changed since" in page) == (True, False)
+    assert ("wait for one: 600." in page, "Show the newest" in page) == (True, False)
     assert scraped(service)["streameval_join_pending"] == 600
 
 
-def test_a_failing_step_stops_no_other_and_a_stuck_worker_shows(service, monkeypatch, caplog):
+def test_a_failing_step_stops_no_other_and_a_stuck_worker_shows(monitor, service, monkeypatch, caplog):
+    predict(monitor, traffic(20))
     client = app.application(service, None).test_client()
     monkeypatch.setattr(settling, "settle", lambda *arguments: 1 / 0)
     service.worker.run_once()
@@ -86,14 +88,13 @@ def test_a_failing_step_stops_no_other_and_a_stuck_worker_shows(service, monkeyp
 
     monkeypatch.setattr(worker, "OVERDUE_SECONDS", 0)
     assert "streameval_join_pending" not in scraped(service)
-    assert "stuck: settle, check" in client.get("/").text
+    assert "stuck: settle, page, check" in client.get("/").text
     assert (client.get("/health").status_code, client.get("/health").json) == (200, {"status": "degraded"})
 
 
 def test_rows_that_came_with_their_labels_have_an_age(monitor, service):
     (panes := monitor.template).update([1], [0.5], time=START, by={"g": "a"})
     monitor.add(panes)
-    service.dashboard.page = lambda *arguments: None
     service.worker.run_once()
     age = pytest.approx(time.time() - START - DAY, abs=60)
     found = scraped(service)
@@ -111,10 +112,10 @@ def test_an_incident_that_counts_rows_waits_for_a_pause_in_the_writes(
         moment = datetime.now(UTC)
         finding = Finding("labels", None, None, moment, moment, 1, 2, 0, 0, 0, 1, kind=kind)
         incident = se.Incident(0, kind, None, "labels", None, None, moment, 1, 2, "Too few.", moment)
-        return tracking.Review([] if known else [incident], {None: Findings([finding])})
+        return tracking.Check([] if known else [incident], {None: Findings([finding])})
 
     monkeypatch.setattr(tracking, "review", review)
-    service.dashboard.page, start, rows = lambda *arguments: None, time.time(), traffic(20)
+    start, rows = time.time(), traffic(20)
     for minute in range(opens_in_minute + 1):
         monkeypatch.setattr(times, "now", lambda minute=minute: start + 61 * minute)
         if minute < busy_minutes:
@@ -124,19 +125,24 @@ def test_an_incident_that_counts_rows_waits_for_a_pause_in_the_writes(
         assert len(monitor.incidents()) == has_finding == (minute == opens_in_minute)
 
 
-def test_slow_pages_block_no_other_request(monitor, tmp_path):
+@pytest.mark.parametrize(("views", "working"), [(1, 3), (20, 8)])
+def test_slow_pages_block_no_other_request(monitor, tmp_path, views, working):
     predict(monitor, traffic(20))
     with serving(tmp_path / "m.db", program=SLOW) as (address, _), ThreadPoolExecutor(20) as pool:
         wait_for_steps(address)
+        assert ask(f"{address}/history.html")[0] == 200
         try:
-            slow = [pool.submit(ask, f"{address}/?from={START + day * DAY}") for day in range(20)]
+            slow = [pool.submit(ask, f"{address}/?from={START + day % views * DAY}") for day in range(20)]
             first_to_end = as_completed(slow)
-            assert [next(first_to_end).result()[0] for _ in range(12)] == [503] * 12
-            assert [ask(f"{address}/{route}")[0] for route in ("", "metrics", "incidents")] == [200] * 3
+            for status, page in (next(first_to_end).result() for _ in range(20 - working)):
+                assert (status, "This page reloads" in page, 'id="state"' in page) == (503, True, True)
+            others = ["", "incidents.html", "history.html", "metrics", "incidents"]
+            others += ["slices.html"] if views == 1 else []  # Only a view that is not cached needs a place.
+            assert {ask(f"{address}/{route}")[0] for route in others} == {200}
             assert ask(f"{address}/labels", {"ids": [1], "labels": [1]})[0] == 200
         finally:
             (tmp_path / "m.db.go").touch()
-        assert ["It took long." in future.result()[1] for future in first_to_end] == [True] * 8
+        assert ["It took long." in future.result()[1] for future in first_to_end] == [True] * working
 
 
 @pytest.mark.parametrize(

@@ -12,13 +12,13 @@ from urllib.parse import quote, urlencode
 
 import pytest
 from selenium.webdriver.common.by import By
-from selenium.webdriver.support.ui import WebDriverWait
 
 import streameval as se
+from tests.browser import PHONE, assert_page_is_sound, texts, view_as
+from tests.monitoring.service.browsing import claims, follow, sign_in
 from tests.monitoring.service.serving import HOSTILE, TOKEN, ask, samples, serving, wait_for_steps
 from tests.monitoring.store.killing import wait_until
 from tests.monitoring.store.traffic import DAY, START, label, predict, query, traffic
-from tests.output.looking import assert_reads_well, texts
 
 
 class OtherSite(BaseHTTPRequestHandler):
@@ -90,7 +90,7 @@ def test_the_service_opens_the_incident_and_sends_one_message_with_its_own_addre
     wait_until(lambda: len(query(monitor, "SELECT * FROM metric_history")))
     (message,) = other_site.bodies
     status, page = ask(re.search(f'{address}/[^"\\s\\\\]*', message)[0])
-    assert (status, "Open incidents (1)" in page) == (200, True)
+    assert (status, 'id="incident-1"' in page) == (200, True)
     assert [ask(f"{address}/incidents?{bad}")[0] for bad in ("state=new", "open=1")] == [400, 400]
 
 
@@ -121,7 +121,7 @@ def test_ages_are_by_the_clock_at_the_scrape(live):
     address, monitor, rows = live
     newest = {
         "newest_prediction": rows.ts.max(),
-        "newest_label": monitor.status()["newest_label"].timestamp(),
+        "newest_label": rows.lts[rows.lts <= monitor.status()["newest_label"].timestamp()].max(),
     }
     for name, moment in newest.items():
         before, (age,) = time.time(), samples(address, f"streameval_{name}_age_seconds")
@@ -168,30 +168,73 @@ def test_only_the_dashboards_own_form_acknowledges_with_what_a_browser_adds(live
     assert (answer.status, answer.headers["Location"], is_acknowledged(monitor)) == (303, "./?by.g=b", True)
 
 
-def test_the_button_acknowledges_and_a_copy_of_it_on_another_port_does_not(browser, live, other_site):
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])  # Only the first gets the dashboard's cookie.
+def test_a_page_of_another_origin_cannot_acknowledge_by_form_script_or_frame(browser, live, other_site, host):
     address, monitor, _ = live
-    browser.get(f"{address}/?token={quote(TOKEN)}")
-    assert_reads_well(browser)
-    assert texts(browser, "h2")[0] == "Open incidents (1)"
-    assert (HOSTILE in texts(browser, "#incident-1")[0], texts(browser, "#incidents b")) == (True, [])
+    sign_in(browser, address)
     form = browser.find_element(By.CSS_SELECTOR, "#incident-1 form").get_attribute("outerHTML")
+    form = form.replace('action=".', f'action="{address}')
+    other_site.page = f'<link rel="icon" href="data:,">{form}<iframe src="{address}/"></iframe>'
+    browser.get(f"http://{host}:{other_site.server_port}")
 
-    other_site.page = '<link rel="icon" href="data:,">' + form.replace('action=".', f'action="{address}')
-    browser.get(f"http://127.0.0.1:{other_site.server_port}")
-    browser.find_element(By.TAG_NAME, "button").click()
-    WebDriverWait(browser, 60).until(lambda _: "did not come from the dashboard" in browser.page_source)
-    assert not is_acknowledged(monitor)
+    browser.switch_to.frame(0)
+    assert browser.find_elements(By.CSS_SELECTOR, "#incident-1") == []
+    browser.switch_to.default_content()
 
-    browser.get(address)
-    browser.get_log("browser")  # It has the status 403.
-    browser.find_element(By.CSS_SELECTOR, "#incident-1 button").click()
-    WebDriverWait(browser, 60).until(lambda _: "It was acknowledged at" in browser.page_source)
-    assert (is_acknowledged(monitor), texts(browser, "#incidents button")) == (True, [])
+    script = """
+    const [address, done] = arguments, credentials = "include", post = {method: "POST", credentials};
+    const body = new URLSearchParams(new FormData(document.forms[0]));
+    Promise.allSettled([
+        fetch(`${address}/`, {credentials}).then(answer => answer.text()),
+        fetch(`${address}/acknowledge`, {...post, body}),
+        // The cookie does not suffice here, so the browser waits for its user to give a password.
+        fetch(`${address}/incidents/1/acknowledge`, {...post, signal: AbortSignal.timeout(2000)}),
+    ]).then(outcomes => done(outcomes.map(outcome => outcome.status)));
+    """
+    assert browser.execute_async_script(script, address) == ["rejected"] * 3
 
-    browser.find_element(By.LINK_TEXT, "The worst rows").click()
-    WebDriverWait(browser, 60).until(lambda _: texts(browser, "h1") == ["The worst rows"])
-    assert_reads_well(browser)
+    follow(browser, browser.find_element(By.TAG_NAME, "button"))
+    assert (browser.current_url, is_acknowledged(monitor)) == (f"{address}/acknowledge", False)
+    browser.get_log("browser")  # It has the refusals.
+
+
+def test_from_the_first_page_to_the_incident_its_rows_and_its_acknowledgement(browser, live):
+    address, monitor, _ = live
     (incident,) = monitor.incidents()
+    sign_in(browser, address)
+    assert_page_is_sound(browser)
+    title = f"Incident 1: ROC AUC fell in g = {HOSTILE}"
+    assert texts(browser, ".claim")[:2] == ["1 incident is open.", title]
+    assert texts(browser, "#feeds .card b")[:2] == ["As usual", "As usual"]
+
+    view_as(browser, PHONE)
+    follow(browser, "Open the incident")
+    assert_page_is_sound(browser)
+    assert (texts(browser, "h1"), texts(browser, "#incident-1 p")[0]) == ([title], incident.text)
+    assert {"Reference", "Finding"} <= set(texts(browser, "figure svg text"))
     expected = monitor.rows(start=incident.start, by={"g": HOSTILE})
+    assert texts(browser, "td:first-child") == [row.id for row in expected[:10]]
+
+    follow(browser, browser.find_element(By.CSS_SELECTOR, "#incident-1 button"))
+    assert (browser.current_url, is_acknowledged(monitor)) == (f"{address}/incident.html?id=1", True)
+    assert ("Acknowledged" in texts(browser, "#incident-1")[0], texts(browser, "#incidents button")) == (
+        True,
+        [],
+    )
+
+    follow(browser, "The worst rows")
     assert texts(browser, "td:first-child") == [row.id for row in expected]
-    assert (texts(browser, "td:last-child"), texts(browser, "b")) == ([HOSTILE] * 20, [])
+    assert (texts(browser, "td:last-child"), texts(browser, "main b")) == ([HOSTILE] * 20, [])
+
+    follow(browser, browser.find_element(By.PARTIAL_LINK_TEXT, "Incidents"))
+    assert_page_is_sound(browser)
+    assert texts(browser, ".claim")[0] == "1 incident is open, and acknowledged."
+    assert texts(browser, "td")[:2] == [title.removeprefix("Incident "), "Acknowledged"]
+
+
+@pytest.mark.parametrize("view", ["?key=recall", "?by.g=b", "?to=2020-01-01", "?window=7d&key=log_loss"])
+def test_no_choice_of_metric_slice_or_dates_hides_an_open_incident(live, view):
+    page = ask(f"{live[0]}/{view}")[1]
+    assert (claims(page)[0], "statement good" in page) == ("1 incident is open.", False)
+    if "key=recall" in view:
+        assert any(claim.startswith("ROC AUC fell") for claim in claims(page))

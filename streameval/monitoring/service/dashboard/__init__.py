@@ -1,0 +1,1 @@
+"""The dashboard: a few short views of a monitor, each with an address of its own."""
