@@ -1,7 +1,7 @@
 """Computes each model's `Replicates`, which give its standard errors, from a `JackknifeSample`."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -108,16 +108,16 @@ class _Jackknife:
             and not total.weighted
         ]
         closed_keys = [] if state.has_units else unweighted_keys
-        too_few_rows, notes = self._check_sample_size(report, pooled, closed_keys)
+        closed_forms: dict[str, Callable[[float], Interval]] = {
+            key: partial(closed_form_interval, total, report, key) for key in closed_keys
+        }
+        too_few_rows, notes = self._check_sample_size(report, pooled, closed_forms)
         influences = None
         if state.kept_rows.size and any(uses_delong(key) for key in closed_keys if key not in too_few_rows):
             rows, weights = model_rows(model, state.kept_rows), np.ones(state.kept_rows.size)
             assert isinstance(self.task.inner, TwoClassTask)
             is_positive = self.task.inner.is_positive(rows)
             influences = auc_influences(is_positive, rows.columns[PREDICTION], weights, weights)
-        closed_forms: dict[str, Callable[[float], Interval]] = {
-            key: partial(closed_form_interval, total, report, key) for key in closed_keys
-        }
         if has_built_in_compute(evaluator):
             groups = state.groups[model].states()
             for key, quantile in sample_quantiles(
@@ -180,7 +180,7 @@ class _Jackknife:
         return values, pooled
 
     def _check_sample_size(
-        self, report: Report, pooled: Report, closed_keys: list[str]
+        self, report: Report, pooled: Report, closed_forms: Mapping[str, Callable[[float], Interval]]
     ) -> tuple[list[str], list[str]]:
         """Return the keys that get no jackknife interval, and notes on missing or doubtful intervals."""
         state, keys, size = self.state, interval_keys(report), size_key(report)
@@ -200,6 +200,11 @@ class _Jackknife:
         if state.class_counts and self._is_two_class(report):  # Then the rarer class limits the precision.
             rows = 0 if len(state.class_counts) == 1 else rarest
             noun = "rows of one class"
+        closed_keys = []
+        if rows < MIN_RELIABLE_ROWS:  # The notes below exempt only the keys whose interval exists.
+            closed_keys = [
+                key for key, interval in closed_forms.items() if not np.isnan(interval(0.95)).any()
+            ]
         if rows < MIN_ROWS:
             exceptions = f" except for {join_with_and(closed_keys, 4)}" if closed_keys else ""
             return keys, [f"There are no intervals{exceptions}, since there are under {MIN_ROWS} {noun}."]

@@ -130,3 +130,12 @@ def test_a_perfect_model_that_breaks_is_worse_though_nothing_varies(rows, broken
     found = result.difference("roc_auc")
     assert (found.verdict, found.p_value < 0.05) == (verdict, verdict == "worse")
     assert found.low <= found.value < found.high
+
+
+def test_the_note_on_too_few_rows_exempts_only_keys_that_have_an_interval():
+    report = filled(se.Resampled(se.BinaryEvaluator()), [0, 0, 0], [0.1, 0.2, 0.3]).compute()
+    count = sum(np.isfinite(interval).all() for interval in report.intervals.values())
+    (note,) = (note for note in report.notes if note.startswith("There are no intervals"))
+    assert "precision" not in note
+    assert f"and {count - 4} more" in note
+    assert "except" not in " ".join(filled(se.Resampled(se.Mean()), [0.3]).compute().notes)
