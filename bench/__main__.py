@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+from collections.abc import Iterator
 from importlib.metadata import version
 
 from bench import (
@@ -17,6 +18,7 @@ from bench import (
     gate,
     growth,
     intervals,
+    job,
     joining,
     monitor,
     monitoring,
@@ -27,9 +29,22 @@ from bench import (
     training,
     verdicts,
 )
-from bench.measure import markdown
+from bench.measure import Row, markdown
+
+
+def targets() -> Iterator[Row]:
+    """Yield the rows of the first table in docs/reference/benchmarks.md, which take a few minutes."""
+    yield from binary.bounded()
+    yield from intervals.cost()
+    yield from binary.torch_batches()
+    yield from monitoring.single_events()
+    yield from cells.many_slices()
+    yield from command.large_csv()
+    yield from job.all_rows()
+
 
 GROUPS = {
+    "targets": targets,
     "speed": binary.speed,
     "adaptive": binary.adaptive,
     "memory": binary.memory,

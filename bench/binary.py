@@ -22,32 +22,18 @@ from bench.measure import Row, batches, evaluate, evaluate_torchmetrics, race
 BATCH = 65_536
 
 
-def speed() -> Iterator[Row]:
+def bounded() -> Iterator[Row]:
     labels, scores = predictions(10_000_000)
-    stream, native_labels = batches(BATCH, labels, scores), labels.astype(np.uint8)
+    ours = partial(_evaluated, batches(BATCH, labels, scores))
+    peer = partial(
+        rapidstats.metrics.roc_auc, pl.Series(labels.astype(bool)), pl.Series(scores.astype(float))
+    )
+    np.testing.assert_allclose(ours()["roc_auc"], peer(), atol=1e-6)
+    yield race("10M rows, bounded", ours, "rapidstats, AUC alone", peer, 8)
 
-    def bounded() -> se.Report:
-        return evaluate(se.BinaryEvaluator(), stream)
 
-    def exact() -> se.Report:
-        return evaluate(se.BinaryEvaluator(exact=True), stream)
-
-    def rust() -> float:
-        return scors.roc_auc(native_labels, scores)
-
-    series = pl.Series(labels.astype(bool)), pl.Series(scores.astype(float))
-
-    def rapid() -> float:
-        return rapidstats.metrics.roc_auc(*series)
-
-    np.testing.assert_allclose([bounded()["roc_auc"], exact()["roc_auc"], rapid()], rust(), atol=1e-6)
-    yield race("10M rows, batches of 65,536, bounded", bounded, "scors, AUC alone", rust, 8)
-    yield race("The same", bounded, "rapidstats, AUC alone", rapid, 8)
-    yield race("The same", bounded, "np.sort", lambda: np.sort(scores), 1 / 2, rounds=15)
-    yield race("The same, exact", exact, "scors, AUC alone", rust, 3)
-
-    labels, scores = labels[:1_000_000], scores[:1_000_000]
-    tensors = batches(256, torch.from_numpy(labels), torch.from_numpy(scores))
+def torch_batches() -> Iterator[Row]:
+    tensors = batches(256, *map(torch.from_numpy, predictions(1_000_000)))
     six = (
         tm.BinaryAUROC,
         tm.BinaryAveragePrecision,
@@ -58,12 +44,24 @@ def speed() -> Iterator[Row]:
     )
     yield race(
         "1M rows, torch tensors of 256",
-        lambda: evaluate(se.BinaryEvaluator(), tensors),
+        partial(_evaluated, tensors),
         "torchmetrics, six metrics",
         lambda: evaluate_torchmetrics(MetricCollection([metric() for metric in six]), tensors),
-        20,
+        25,
     )
 
+
+def speed() -> Iterator[Row]:
+    labels, scores = predictions(10_000_000)
+    stream = batches(BATCH, labels, scores)
+    binned, exact = partial(_evaluated, stream), partial(_evaluated, stream, exact=True)
+    rust = partial(scors.roc_auc, labels.astype(np.uint8), scores)
+    np.testing.assert_allclose([binned()["roc_auc"], exact()["roc_auc"]], rust(), atol=1e-6)
+    yield race("10M rows, bounded", binned, "scors, AUC alone", rust, 8)
+    yield race("The same", binned, "np.sort", lambda: np.sort(scores), 1 / 2, rounds=15)
+    yield race("The same, exact", exact, "scors, AUC alone", rust, 3)
+
+    labels, scores = labels[:1_000_000], scores[:1_000_000]
     events = list(zip(labels.tolist(), scores.tolist(), strict=True))
 
     def river() -> float:
@@ -100,8 +98,8 @@ def adaptive() -> Iterator[Row]:
         yield race(name, ours, "`adaptive=False`", plain, 1 / 1.5, rounds=9)
 
 
-def _evaluated(stream: list[tuple[np.ndarray, ...]], *, adaptive: bool) -> se.Report:
-    return evaluate(se.BinaryEvaluator(adaptive=adaptive), stream)
+def _evaluated(stream: list[tuple[np.ndarray, ...]], **settings: bool) -> se.Report:
+    return evaluate(se.BinaryEvaluator(**settings), stream)
 
 
 def memory() -> Iterator[Row]:

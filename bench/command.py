@@ -16,6 +16,7 @@ from bench.data import predictions
 from bench.measure import Row, race
 
 MILLION = 1_000_000
+EVALUATE = ("evaluate", "--label=label", "--score=score", "--")
 PEER = """
 import sys
 import pandas as pd
@@ -44,19 +45,25 @@ def write_csv(path: Path, millions: int) -> None:
             writer.write(pa.table([ids, *predictions(MILLION, seed)], schema=schema))
 
 
-def all_rows() -> Iterator[Row]:
-    compileall.compile_dir(Path(streameval.__file__).parent, quiet=1)  # As pip does, and did for the peers.
+def compile_package() -> None:
+    """Compile streameval, as pip does and did for the peers."""
+    compileall.compile_dir(Path(streameval.__file__).parent, quiet=1)
+
+
+def large_csv() -> Iterator[Row]:
+    compile_package()
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "rows.csv")
-        evaluate = ("evaluate", path, "--label", "label", "--score", "score")
+        write_csv(path := Path(folder, "rows.csv"), 10)
+        ours, peer = partial(python, "-m", "streameval", *EVALUATE, path), partial(python, "-c", PEER, path)
+        yield race("A CSV of 10M rows, whole process", ours, "pandas and scikit-learn", peer, 14, rounds=3)
+
+
+def all_rows() -> Iterator[Row]:
+    compile_package()
+    with tempfile.TemporaryDirectory() as folder:
         for millions in (10, 100):
-            write_csv(path, millions)
-            if millions == 10:
-                ours, peer = partial(python, "-m", "streameval", *evaluate), partial(python, "-c", PEER, path)
-                yield race(
-                    "A CSV of 10M rows, whole process", ours, "pandas and scikit-learn", peer, 6, rounds=3
-                )
-            peak = int(python("-c", WITH_PEAK, *evaluate).split()[-1]) / 1e6
+            write_csv(path := Path(folder, "rows.csv"), millions)
+            peak = int(python("-c", WITH_PEAK, *EVALUATE, path).split()[-1]) / 1e6
             yield Row(f"A CSV of {millions}M rows, peak memory", f"{peak:.0f} MB", "under 400 MB", peak < 400)
     ours, peer = partial(python, "-m", "streameval", "--help"), partial(python, "-c", "import numpy")
     yield race("`streameval --help`", ours, "`import numpy`", peer, 1 / 2, rounds=15)

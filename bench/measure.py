@@ -41,7 +41,9 @@ def race(
 
 
 def speed_ratio(ours: float, theirs: float) -> str:
-    return f"{theirs / ours:.1f}x faster" if ours < theirs else f"{ours / theirs:.1f}x its time"
+    factor = max(ours, theirs) / min(ours, theirs)
+    digits = 2 if factor < 1.1 else 1  # Otherwise a near miss would read as a tie.
+    return f"{factor:.{digits}f}x {'faster' if ours < theirs else 'its time'}"
 
 
 def batches(size: int, *columns: Any) -> list[tuple[Any, ...]]:
@@ -67,7 +69,7 @@ def peak_bytes() -> int:
 
 
 def markdown(rows: Iterator[Row]) -> Iterator[str]:
-    """docs/reference/benchmarks.md has the first four columns."""
+    """Yield a table's lines. Most tables in docs/reference/benchmarks.md keep the first four columns."""
     yield "| work | streameval | peer | ratio | target | holds |"
     yield "|---|---|---|---|---|---|"
     for work, ours, target, holds, peer, ratio in rows:

@@ -55,7 +55,7 @@ def single_events() -> Iterator[Row]:
         return metric.get()
 
     yield race(
-        "1M events, one per call, into hours and 50 slices", ours, "river ROCAUC, unsliced", river, 3, 3
+        "1M events, one per call, into hours and 50 slices", ours, "river ROCAUC, unsliced", river, 4, 3
     )
 
 
@@ -93,5 +93,5 @@ def memory() -> Iterator[Row]:
 
 
 def all_rows() -> Iterator[Row]:
-    for part in (rolling, single_events, slices, memory):
+    for part in (rolling, slices, memory):
         yield from part()
