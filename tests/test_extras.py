@@ -14,13 +14,13 @@ def test_a_missing_extra_says_what_to_install(extra, package):
     assert f'pip install ".[{extra}]"' in result.stderr
 
 
-def test_a_report_without_matplotlib_says_what_to_install(tmp_path):
-    code = "import sys; sys.modules['matplotlib'] = None; from streameval.cli import main; main()"
+def test_a_report_without_its_extra_says_what_to_install(tmp_path):
+    code = "import sys; sys.modules['jinja2'] = None; from streameval.cli import main; main()"
     arguments = ["evaluate", "-", "--label", "y", "--score", "p", "--html", tmp_path / "page"]
     result = subprocess.run(
         [sys.executable, "-c", code, *arguments], input="y,p\n0,0.5\n", capture_output=True, text=True
     )
-    assert (result.returncode, 'pip install ".[plot]"' in result.stderr) == (2, True)
+    assert (result.returncode, 'pip install ".[html]"' in result.stderr) == (2, True)
 
 
 def test_scipy_is_imported_on_first_use():

@@ -138,7 +138,9 @@ class Baseline:
         counterparts = self.counterparts(slices)
         titles = dict(zip([ALL_ROWS, *slices], slice_titles([ALL_ROWS, *slices]), strict=True))
         rows: list[list[Cell]] = []
+        merits = []  # A page has all rows first, and then the slices that lost most.
         for key in keys:
+            sign = {True: 1, False: -1, None: 0}[results.spec.describe(key).higher_is_better]
             try:
                 differences = self.differences(results, now, key, [ALL_ROWS])
                 differences |= self.differences(results, now, key, slices)
@@ -150,17 +152,23 @@ class Baseline:
                 change = after - before
                 interval = interval_text((low, high), "+")
                 rows.append([title, Heading.of_metric(key), before, after, change, interval])
+                merits.append((keys.index(key), place != ALL_ROWS, math.isnan(change), sign * change))
                 numbers = {"baseline": before, "new": after, "difference": change, "low": low, "high": high}
                 records.append({"key": key, "column": place[0], "value": place[1]} | numbers)
                 if place == ALL_ROWS:
-                    statements.append(self._statement(key, before, after, low, high))
+                    statement = self._statement(key, before, after, low, high)
+                    is_worse = sign * low < 0 and sign * high < 0
+                    statements.append(statement._replace(tone="bad") if is_worse else statement)
         header = [*map(Heading, ("slice", "metric", "baseline", "new", "difference", interval_title(LEVEL)))]
         explanation = "The test is unpaired." + (
             " Intervals allow for the number of slices." if slices else ""
         )
         table = Table(_TOPIC, header, rows, explanation, alignment="<<")
         json = {"baseline": {"source": self.name, "metrics": dict(self.overall), "differences": records}}
-        return Section(json, table, statements, self._notes(results, counterparts))
+        page_table = table._replace(
+            rows=[rows[row] for row in sorted(range(len(rows)), key=merits.__getitem__)]
+        )
+        return Section(json, table, statements, self._notes(results, counterparts), page_table=page_table)
 
     def _statement(self, key: str, before: float, after: float, low: float, high: float) -> Statement:
         new, old = (format_estimate(value, high - low) for value in (after, before))

@@ -75,7 +75,7 @@ def check_output_options(
         if (earlier := written.setdefault(output.resolve(), flag)) != flag:
             raise invalid(flag, f"it would overwrite the {'state' if earlier == '--save' else 'page'}.")
     if options.html is not None:
-        import streameval.output.html  # noqa: F401  This fails now if the plot extra is missing.
+        import streameval.output.html  # noqa: F401  This fails now if the html extra is missing.
 
 
 def check_requirements(options: Options, empty: Result, *, is_comparison: bool) -> None:

@@ -63,7 +63,8 @@ def decision_sections(
         rows = worst.compute()
         header, *body = mistake_table(rows)
         table = Table("Worst rows", [*map(Heading, header)], body, mistake_caption(rows))
-        sections.append(Section({"mistakes": mistake_records(rows)}, table))
+        page_table = table._replace(alignment="<<<")  # Labels are text.
+        sections.append(Section({"mistakes": mistake_records(rows)}, table, page_table=page_table))
     return sections
 
 

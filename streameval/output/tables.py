@@ -99,6 +99,9 @@ def group_table_for_page(results: Results, kind: str, link: SliceLink | None = N
     elif results.drift is not None:
         table = _with_drift_columns(results, kind, named, table)
     else:
+        if "tokens" in results.overall:  # A tagger's rows are sentences, and its classes count entities.
+            titles = {"count": "Sentences", "support": "Entities"}
+            table = table._replace(header=[titles.get(str(cell), cell) for cell in table.header])
         key = _ranking_key(results, kind, named)
         table = _with_columns_first(table, [table.header.index(key, 1)] if key in table.header[1:] else [])
         if kind == "slice" and link is not None:

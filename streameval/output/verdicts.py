@@ -289,4 +289,8 @@ def _without_a_rival(model: _Model, *details: str) -> Statement:
         return model.says(claim, "bad", f"{model.value_text(main_key(report))}.")
     text = model.value_text(key) if isinstance(report[key], int | float) else f"{key} is {report[key]}"
     claim = f"{text} for {model.name}." if model.name else f"{text}."
-    return Statement(claim, detail=" ".join([describe(key).meaning, *details]).strip(), topic="Result")
+    metric = Spec(model.evaluator).describe(key)
+    meaning = metric.meaning
+    if metric.has_direction_of_scores:
+        meaning = {True: "Higher is better.", False: "Lower is better.", None: ""}[metric.higher_is_better]
+    return Statement(claim, detail=" ".join([meaning, *details]).strip(), topic="Result")

@@ -199,3 +199,11 @@ def test_users_names_that_look_like_keys_are_left_alone():
     rows = pd.DataFrame({"y": ["log_loss", "f1", "f1"], "guess": "f1"})
     notes = page_of(se.evaluate(rows, label="y", prediction="guess")).notes
     assert "Never predicted, so their Precision counts as 0 in the averages: 'log_loss'." in notes
+
+
+def test_a_clear_drop_from_a_saved_baseline_comes_first_with_the_slice_that_lost_most(tmp_path):
+    se.evaluate(ROWS, label="y", score="good", by="group", save=tmp_path / "last.state")
+    rows = ROWS.assign(score=ROWS.good.mask(ROWS.group == "z", ROWS.random))
+    page = page_of(se.evaluate(rows, label="y", score="score", by="group", baseline=tmp_path / "last.state"))
+    assert (page.statements[0].topic, page.statements[0].tone) == ("Against the baseline", "bad")
+    assert [row[0] for row in page.tables[0].rows[:2]] == ["all rows", "group = z"]
