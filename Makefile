@@ -33,8 +33,14 @@ lint: .venv-lint/ready
 docs: .venv-lint/ready
 	.venv-lint/bin/sphinx-build --quiet --fail-on-warning --fresh-env docs build/docs
 
-bench: .venv-bench/ready
+bench: .venv-bench/ready .venv-nannyml/ready
 	.venv-bench/bin/python -m bench $(GROUPS)
+
+# NannyML is a peer in the benchmarks. It imports statsmodels, but does not list it.
+.venv-nannyml/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet nannyml==0.13.1 statsmodels
+	@touch $@
 
 .venv-%/ready: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: pass PYTHON=python3.11.")'

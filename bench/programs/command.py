@@ -125,9 +125,9 @@ def write_table(path: Path, table: dict[str, list]) -> None:
 
 
 def visible_text(page: str) -> str:
-    """Return the text of an HTML page, with each figure's title in place of its image."""
+    """Return the text of an HTML page, with each chart's description in place of its drawing."""
     page = re.sub(r"<(style|script)\b.*?</\1>", "", page, flags=re.DOTALL)
-    page = re.sub(r'<img\b[^>]*?\balt="([^"]*)"[^>]*>', "\n\\1\n", page)
+    page = re.sub(r'<svg\b[^>]*?\baria-label="([^"]*)".*?</svg>', "\n\\1\n", page, flags=re.DOTALL)
     page = re.sub(r"</(p|li|tr|div|h\d|figcaption|title)>", "\n", page)
     lines = html.unescape(re.sub(r"<[^>]*>", " ", page)).splitlines()
     return "\n".join(" ".join(line.split()) for line in lines if line.strip())
