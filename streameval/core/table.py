@@ -75,7 +75,7 @@ class Table(ABC):
         """Return the table with rows added. Each column gives a group's key for each row, or `ABSENT`."""
 
     @abstractmethod
-    def merged(self, others: Sequence[Self], *, within_limits: bool) -> Self:
+    def merged(self, others: Sequence[Table], *, within_limits: bool) -> Table:
         """Return the table with the groups of other tables merged in by key."""
 
     @abstractmethod
@@ -99,12 +99,13 @@ class Table(ABC):
     ) -> list[ComputeResult]:
         """Return `compute(state)` for each group. Given `options`, unchanged groups reuse their results."""
 
-    @abstractmethod
     def dump(self, name: str, entries: Iterable[list[Any]]) -> State:
         """Return the stored form. Under `name` is each group's list from `entries`, with any state added."""
+        pairs = zip(entries, self.states(), strict=True)
+        return {name: [[*entry, self.task.dump(state)] for entry, state in pairs]}
 
     @abstractmethod
-    def restored(self, keys: list[GroupKey], states: list[State], grouped_states: list[State]) -> Self:
+    def restored(self, keys: list[GroupKey], states: list[State], grouped_states: list[State]) -> Table:
         """Return this empty table filled from a stored state for each key, or from stored grouped states."""
 
     @property
@@ -160,7 +161,7 @@ class StateTable(Table):
         }
         return self._with_states(states)
 
-    def merged(self, others: Sequence[Self], *, within_limits: bool) -> Self:
+    def merged(self, others: Sequence[Table], *, within_limits: bool) -> Self:
         to_merge: dict[GroupKey, list[TaskState]] = {}
         for other in others:
             for key, state in other.items():
@@ -191,10 +192,6 @@ class StateTable(Table):
         if options is None or self.task.schema.takes("by") or self.task.schema.takes("time"):
             return [*map(compute, self.states())]
         return [cached_result(cache, options, partial(compute, state)).copy() for state, cache in self.groups]
-
-    def dump(self, name: str, entries: Iterable[list[Any]]) -> State:
-        pairs = zip(entries, self.states(), strict=True)
-        return {name: [[*entry, self.task.dump(state)] for entry, state in pairs]}
 
     def restored(self, keys: list[GroupKey], states: list[State], grouped_states: list[State]) -> Self:
         if grouped_states:

@@ -300,7 +300,8 @@ class BinaryEvaluator(Evaluator):
         elif state.weighted:
             raise InputError(
                 "The rows are weighted, and importance weights would make this interval far too narrow.\n"
-                'If each weight counts identical rows, pass weights="frequency". Otherwise, bootstrap.'
+                'If each weight counts identical rows, pass weights="frequency". '
+                "Otherwise, put the evaluator in a Resampled."
             )
         score_summary: ScoreSummary = state[ScoreSummary]
         if key == "roc_auc":

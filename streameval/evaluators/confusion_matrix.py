@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import compress
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,31 +19,36 @@ from streameval.core.evaluator import Evaluator, read_state, report_of
 from streameval.core.task import RowCorrectness
 from streameval.errors import InputError, expect
 from streameval.evaluators.class_settings import class_mask, parse_class_settings, refuse_empty_average
-from streameval.evaluators.summary_task import Constraints, SummaryTask
+from streameval.evaluators.grouped_task import GroupedTask
+from streameval.evaluators.summary_task import Constraints
 from streameval.formulas.arithmetic import ratio
-from streameval.formulas.class_rates import ClassCounts
+from streameval.formulas.class_rates import ClassCounts, ClassPairs
 from streameval.inputs import settings
 from streameval.inputs.hard_labels import LIST_IN_ORDER, HardLabelReader
 from streameval.inputs.labels import as_number, canonical_indexes, sort_labels
 from streameval.inputs.rows import DROPPED, PREDICTION, TRUTH, WEIGHTS, Rows
-from streameval.report import Report, combine_reports, nan_because
+from streameval.report import Report, nan_because
 from streameval.summaries.abstentions import Abstentions, AnsweredConfusion, coverage_report
 from streameval.summaries.base import Summaries, Summary, expect_weights
 from streameval.summaries.binary_totals import absent_class_reasons, confusion_columns
 from streameval.summaries.class_report import (
     NEVER_OCCURS,
     ONE_CLASS_REASON,
-    class_report,
+    class_rate_columns,
     not_averaged_notes,
     per_class_reports,
 )
-from streameval.summaries.confusion import LabelRows, SparseConfusion
-from streameval.summaries.grouped_state import GroupedState
+from streameval.summaries.confusion import SparseConfusion
+from streameval.summaries.grouped_state import GroupedState, GroupLayout
 from streameval.summaries.report_columns import ReportColumns
+from streameval.summaries.rows_by_group import RowsByGroup
+
+_AnyState: TypeAlias = Summaries | GroupedState  # Only listed classes can have more than one group.
+_ByClass = TypeVar("_ByClass", SparseConfusion, Abstentions)
 
 
 @dataclass(frozen=True)
-class ConfusionMatrixTask(SummaryTask):
+class ConfusionMatrixTask(GroupedTask):
     """The task of a `ConfusionMatrix`, whose docstring describes the settings."""
 
     classes: int | list[Label] | None
@@ -63,8 +68,17 @@ class ConfusionMatrixTask(SummaryTask):
     def summaries(self) -> list[Summary]:
         return [AnsweredConfusion(), Abstentions()] if self.missing == "wrong" else [SparseConfusion()]
 
-    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> LabelRows:
-        return LabelRows(truth, prediction, weights)
+    def prepare_groups(self, rows: RowsByGroup) -> ClassPairs:
+        return ClassPairs(*rows)
+
+    @cached
+    def can_group(self) -> bool:
+        """Whether many groups can share arrays. Groups that learn their labels number them differently."""
+        return self.classes is not None and self.missing != "wrong"
+
+    @property
+    def _layout(self) -> GroupLayout:
+        return super()._layout._replace(class_count=len(self.reader.known_labels))
 
     def row_correctness(self, rows: Rows) -> RowCorrectness:
         state, truth = self._encode_labels(self.empty, rows.columns[TRUTH])
@@ -106,20 +120,20 @@ class ConfusionMatrixTask(SummaryTask):
             expect_weights("cells", state.weight, np.append(state[SparseConfusion].weights, abstained))
         return state
 
-    def _canonical(self, state: Summaries) -> Summaries:
-        """Return the state with one class for a label that came as 1 in some batches and "1" in others."""
-        return state if self.reader.known_labels else _renumbered(state, canonical_indexes(state.labels))
-
-    def _confusion(self, state: Summaries) -> SparseConfusion:
+    def _confusion(self, state: _AnyState) -> SparseConfusion:
         """Return the counts of the rows that had a prediction."""
-        return self._canonical(state)[SparseConfusion]
+        return self._canonical(state, state[SparseConfusion])
 
-    def _abstained(self, state: Summaries) -> Floats:
+    def _abstained(self, state: _AnyState) -> Floats:
         """Return, by class number, the weight of the rows that had no prediction."""
-        abstentions = self._canonical(state)[Abstentions] if Abstentions in state else Abstentions()
+        abstentions = self._canonical(state, state[Abstentions]) if Abstentions in state else Abstentions()
         return abstentions.by_class(self._class_count(state))
 
-    def reported_classes(self, state: Summaries) -> tuple[list[Label], Array]:
+    def _canonical(self, state: _AnyState, summary: _ByClass) -> _ByClass:
+        """Return a summary with one class for a label that came as 1 in some batches and "1" in others."""
+        return summary if self.reader.known_labels else summary.renumbered(canonical_indexes(state.labels))
+
+    def reported_classes(self, state: _AnyState) -> tuple[list[Label], Array]:
         """Return the labels that the user sees, in the order of the matrix, and their class numbers."""
         number_of, confusion = self.class_numbers(state), self._confusion(state)
         if self.classes is not None:
@@ -134,54 +148,58 @@ class ConfusionMatrixTask(SummaryTask):
         labels = sort_labels(compress(number_of, is_shown))
         return labels, np.array([number_of[label] for label in labels], np.intp)
 
-    def labelled_matrix(self, state: Summaries) -> tuple[Sequence[Label], SparseConfusion]:
+    def labelled_matrix(self, state: _AnyState) -> tuple[Sequence[Label], SparseConfusion]:
         """Return the names of the classes that the user sees, and the counts in that order."""
         labels, class_numbers = self.reported_classes(state)
         positions = np.zeros(self._class_count(state), np.intp)
         positions[class_numbers] = np.arange(len(labels))
         return self.class_names or labels, self._confusion(state).renumbered(positions)
 
-    def _class_count(self, state: Summaries) -> int:
+    def _class_count(self, state: _AnyState) -> int:
         """Return how many class numbers the listed and learned labels take, which is at least 2."""
         return max(len(self.reader.known_labels) + len(state.labels), 2)
 
-    def _class_counts(self, state: Summaries) -> tuple[list[Label], ClassCounts]:
-        """Return the labels that the user sees, and their tp, fp and fn."""
+    def _class_counts(self, state: _AnyState) -> tuple[list[Label], ClassCounts]:
+        """Return the labels that the user sees, and their tp, fp and fn in shape (groups, classes)."""
         labels, class_numbers = self.reported_classes(state)
         counts = self._confusion(state).class_counts(self._class_count(state))
         counts = counts._replace(fn=counts.fn + self._abstained(state))
-        return labels, ClassCounts(*(column[class_numbers] for column in counts))
+        return labels, ClassCounts(*(column.take(class_numbers, axis=1) for column in counts))
 
-    def report(self, state: Summaries) -> Report:
+    def report_columns(self, state: GroupedState) -> ReportColumns:
         if self.pos_label is not None:
-            return self._binary_report(state, self.pos_label)
+            return self._binary_columns(state, self.pos_label)
         labels, counts = self._class_counts(state)
         names = self.class_names or labels
         is_averaged = class_mask(labels, self.average_over, self.ignore_label)
         micro = self.micro or bool(self.average_over)
         if Abstentions in state:
             # For MCC and kappa, having no prediction is one more class, which is never the true one.
-            counts = ClassCounts(*np.column_stack([counts, (0, self._abstained(state).sum(), 0)]))
-            report = class_report(counts, names, np.append(is_averaged, False), self.beta, micro=micro)
-            report = combine_reports(report, self._coverage(state))
+            no_class = np.reshape([0, self._abstained(state).sum(), 0], (3, 1, 1))
+            counts = ClassCounts(*np.concatenate([counts, no_class], axis=2))
+            metrics = class_rate_columns(counts, names, np.append(is_averaged, False), self.beta, micro=micro)
+            metrics |= self._coverage(state)
         else:
-            report = class_report(counts, names, is_averaged, self.beta, micro=micro)
-        report.notes += not_averaged_notes(names, is_averaged, class_mask(labels, None, self.ignore_label))
+            metrics = class_rate_columns(counts, names, is_averaged, self.beta, micro=micro)
+        is_shown = class_mask(labels, None, self.ignore_label)
+        metrics |= not_averaged_notes(names, is_averaged, is_shown, len(state))
         if labels and (absent := [label for label in self.average_over or () if label not in labels]):
-            report.notes.append(f"{NEVER_OCCURS}: {show_all(absent)}.")
+            metrics |= ReportColumns(notes={0: [f"{NEVER_OCCURS}: {show_all(absent)}."]})
         kappas = self._weighted_kappas(state, labels) if self.ordinal else {}
-        report = self._complete_report(state, report, Report(kappas or {}), why_undefined=ONE_CLASS_REASON)
+        metrics |= ReportColumns(kappas or {})
+        metrics = self._complete_columns(state, metrics, lambda _: ONE_CLASS_REASON)
         if kappas is not None:
-            return report
+            return metrics
         keys = ("cohen_kappa_linear", "cohen_kappa_quadratic")
         note = nan_because(keys, "text labels have no order") + " " + LIST_IN_ORDER
-        return combine_reports(report, Report(dict.fromkeys(keys, math.nan), notes=[note]))
+        return metrics | ReportColumns(dict.fromkeys(keys, np.array([math.nan])), notes={0: [note]})
 
-    def _coverage(self, state: Summaries) -> Report:
+    def _coverage(self, state: _AnyState) -> ReportColumns:
         """Return the key `coverage`, for a state that counts the rows with no prediction as wrong."""
-        return coverage_report(state[SparseConfusion].weights.sum(), state[Abstentions].weights.sum())
+        answered, abstained = state[SparseConfusion].weights.sum(), state[Abstentions].weights.sum()
+        return ReportColumns.of(coverage_report(answered, abstained))
 
-    def _weighted_kappas(self, state: Summaries, labels: list[Label]) -> dict[str, float] | None:
+    def _weighted_kappas(self, state: _AnyState, labels: list[Label]) -> dict[str, Floats] | None:
         """Return the weighted kappas, or None if learned labels are words and so have no order.
 
         Classes from the settings are one step apart. Learned labels are as far apart as their numbers.
@@ -195,28 +213,27 @@ class ConfusionMatrixTask(SummaryTask):
         scale, positions = np.unique(np.array(ratings, object), return_inverse=True)
         return confusion.renumbered(positions).ordinal_kappas(len(scale), np.diff(scale).astype(float))
 
-    def _binary_report(self, state: Summaries, pos_label: Label) -> Report:
+    def _binary_columns(self, state: GroupedState, pos_label: Label) -> ReportColumns:
         """Return the two-class keys, which take the place of the multiclass ones given a `pos_label`."""
-        matrix = state[SparseConfusion].matrix(2).astype(float)
-        matrix[[0, 1], [1, 0]] += self._abstained(state)  # Having no prediction counts as the wrong one.
+        right, _, wrong = state[SparseConfusion].class_counts(2)
+        wrong = wrong + self._abstained(state)  # Having no prediction counts as the wrong one.
+        matrices = np.column_stack([right[:, 0], wrong, right[:, 1]]).reshape(-1, 2, 2)
         if self.class_numbers(state)[pos_label] == 0:
-            matrix = matrix[::-1, ::-1]
-        one_group, matrices = GroupedState.of(state), matrix[None]
+            matrices = matrices[:, ::-1, ::-1]
         class_weights = matrices.sum(axis=2)
-        metrics = ReportColumns({"prevalence": ratio(class_weights[:, 1], class_weights.sum())})
+        metrics = ReportColumns({"prevalence": ratio(class_weights[:, 1], class_weights.sum(axis=1))})
         metrics |= confusion_columns(matrices, betas=self.beta)
         if Abstentions in state:
-            metrics |= ReportColumns.of(self._coverage(state))
-        metrics |= self._no_positive_notes(one_group, pos_label, class_weights)
-        why_undefined = absent_class_reasons(class_weights, matrices)
-        return self._complete_columns(one_group, metrics, why_undefined).report()
+            metrics |= self._coverage(state)
+        metrics |= self._no_positive_notes(state, pos_label, class_weights)
+        return self._complete_columns(state, metrics, absent_class_reasons(class_weights, matrices))
 
     def per_class(self, state: Summaries) -> dict[Label, Report]:
         """Return each class's report against the rest, keyed by its name or else its label."""
         labels, counts = self._class_counts(state)
         if not labels:
             return {}
-        is_shown, matrices = class_mask(labels, None, self.ignore_label), counts.matrices()
+        is_shown, matrices = class_mask(labels, None, self.ignore_label), counts.of_group(0).matrices()
         names = self.class_names or labels
         return per_class_reports(names, is_shown, matrices.sum(axis=2), matrices, self.beta)
 

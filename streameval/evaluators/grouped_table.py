@@ -1,9 +1,9 @@
-"""`GroupedTable`: the slices or panes of a two-class task, held in a few `GroupedState`s."""
+"""`GroupedTable`: the slices or panes of a `GroupedTask`, held in a few `GroupedState`s."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,7 +12,7 @@ import numpy as np
 from streameval._cached import cached
 from streameval._tuning import TUNING
 from streameval._types import Array, State
-from streameval.core.table import ComputeOptions, GroupKey, Table, cached_result, positions_of
+from streameval.core.table import ComputeOptions, GroupKey, StateTable, Table, cached_result, positions_of
 from streameval.errors import expect
 from streameval.evaluators.summary_task import Constraints
 from streameval.inputs.rows import ABSENT, Categorical, Rows
@@ -22,7 +22,10 @@ from streameval.summaries.grouped_state import GroupedState, MergeSource
 from streameval.summaries.report_columns import ReportColumns
 
 if TYPE_CHECKING:
-    from streameval.evaluators.two_class import TwoClassTask
+    from streameval.evaluators.grouped_task import GroupedTask
+
+# In a state's memo, a function that returns its report, which is computed with those of its neighbours.
+SHARED_REPORT = "shared_report"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,7 @@ class GroupedTable(Table):
     Each chunk is one `GroupedState`. A change rebuilds only the chunks that it touches.
     """
 
-    task: "TwoClassTask"
+    task: "GroupedTask"
     chunks: Sequence[GroupedState] = ()
 
     @cached
@@ -126,9 +129,13 @@ class GroupedTable(Table):
             sources.append(MergeSource(state, targets[order]))
         return self._merge_in(sources, positions)
 
-    def merged(self, others: Sequence[Self], *, within_limits: bool) -> Self:
+    def merged(self, others: Sequence[Table], *, within_limits: bool) -> Table:
+        grouped = [other for other in others if isinstance(other, GroupedTable)]
+        if len(grouped) < len(others):
+            separate = StateTable.of(self.task, self.sort_keys, dict(self.items()))
+            return separate.merged(others, within_limits=within_limits)
         positions = self.positions_with(key for other in others for key in other.positions)
-        sources = [source for other in others for source in other._as_sources(positions)]
+        sources = [source for other in grouped for source in other._as_sources(positions)]
         if sources:
             both = [*self._as_sources(positions), *sources]
             weights = np.concatenate([source.state.counts.weight for source in both])
@@ -166,7 +173,7 @@ class GroupedTable(Table):
 
     def results(self, compute: Callable[[Summaries], Report], options: ComputeOptions) -> list[Report]:
         if options is None:
-            return [*map(compute, self.states())]
+            return [compute(state) for chunk in self.chunks for state in self._states_sharing_reports(chunk)]
 
         def report_columns(chunk: GroupedState) -> ReportColumns:
             return self.task.report_columns(chunk.summarized(), **options)
@@ -177,19 +184,33 @@ class GroupedTable(Table):
             reports += cached_result(memo, options, partial(report_columns, chunk)).reports()
         return reports
 
+    def _states_sharing_reports(self, chunk: GroupedState) -> Iterator[Summaries]:
+        """Yield each group's state. If a user's `compute` calls its parent's, all are reported at once."""
+        summarized = chunk.summarized()
+        reports = cache(lambda: self.task.report_columns(summarized).reports())
+        for group, state in enumerate(summarized.states()):
+            state.memo[SHARED_REPORT] = lambda group=group: reports()[group].copy()
+            yield state
+            state.memo.clear()  # The user may keep the state, which must not keep the whole chunk in memory.
+
     def dump(self, name: str, entries: Iterable[list[Any]]) -> State:
+        if not self.task.saves_groups_together:
+            return super().dump(name, entries)
         # The stored format calls the chunks "sheets".
         return {name: list(entries), "sheets": [chunk.dump() for chunk in self.chunks]}
 
-    def restored(self, keys: list[GroupKey], states: list[State], grouped_states: list[State]) -> Self:
-        positions, chunks = self.positions_with(keys), [*map(self.task.restore_groups, grouped_states)]
-        expect(len(keys) == len(states) + sum(map(len, chunks)), "its groups are miscounted")
-        if chunks:
+    def restored(self, keys: list[GroupKey], states: list[State], grouped_states: list[State]) -> Table:
+        if grouped_states and self.task.saves_groups_together:
+            positions, chunks = self.positions_with(keys), [*map(self.task.restore_groups, grouped_states)]
+            expect(len(keys) == len(states) + sum(map(len, chunks)), "its groups are miscounted")
             expect(list(positions) == keys and not states, "its groups are out of order")
             return replace(self, positions=positions, chunks=chunks)
-        pairs = zip(map(self.task.restore, states), keys, strict=True)
-        sources = [MergeSource(GroupedState.of(state), np.array([positions[key]])) for state, key in pairs]
-        return self._merge_in(sources, positions)
+        separate = StateTable(self.task, self.sort_keys).restored(keys, states, grouped_states)
+        if any(state.missing_summaries for state in separate.states()):  # A chunk cannot mark these by group.
+            return separate
+        alone = map(GroupedState.of, separate.states())
+        sources = [MergeSource(state, np.array([position])) for position, state in enumerate(alone)]
+        return self._merge_in(sources, separate.positions)
 
     @cached
     def nbytes(self) -> int:

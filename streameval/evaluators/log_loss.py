@@ -5,22 +5,23 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from streameval._cached import cached
-from streameval._types import Array, Floats, Label, ScoreType
+from streameval._types import Array, Label, ScoreType
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, report_of
+from streameval.evaluators.grouped_task import GroupedTask
 from streameval.evaluators.reducing_reader import ReducingReader
-from streameval.evaluators.summary_task import SummaryTask
 from streameval.evaluators.two_class import TwoClassTask
 from streameval.formulas.class_scores import RowResults, RowScorer
 from streameval.inputs import settings
 from streameval.inputs.binary import BinaryReader
 from streameval.inputs.reader import Reader
 from streameval.report import Report
-from streameval.summaries.base import Summaries, Summary
+from streameval.summaries.base import Summary
 from streameval.summaries.binary_totals import BinaryLosses
 from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.multiclass import MulticlassLosses, MulticlassRows
 from streameval.summaries.report_columns import ReportColumns
+from streameval.summaries.rows_by_group import RowsByGroup
 
 _NO_ROWS = "no row has been counted"
 
@@ -45,7 +46,7 @@ class BinaryLogLossTask(TwoClassTask):
 
 
 @dataclass(frozen=True)
-class MulticlassLogLossTask(SummaryTask):
+class MulticlassLogLossTask(GroupedTask):
     """The task of a `LogLoss` with `classes`."""
 
     classes: int | list[Label]
@@ -59,11 +60,11 @@ class MulticlassLogLossTask(SummaryTask):
     def summaries(self) -> list[Summary]:
         return [MulticlassLosses(self.score_type == "logit", self.log_loss_eps)]
 
-    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> MulticlassRows:
-        return MulticlassRows(truth, RowResults(*prediction.T), weights)
+    def prepare_groups(self, rows: RowsByGroup) -> MulticlassRows:
+        return MulticlassRows(rows.truth, RowResults(*rows.prediction.T), rows.weights, rows.edges)
 
-    def report(self, state: Summaries) -> Report:
-        return self._complete_report(state, state[MulticlassLosses].report(), why_undefined=_NO_ROWS)
+    def report_columns(self, state: GroupedState) -> ReportColumns:
+        return self._complete_columns(state, state[MulticlassLosses].columns(), lambda _: _NO_ROWS)
 
 
 class LogLoss(Evaluator):

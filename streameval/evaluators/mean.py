@@ -1,24 +1,26 @@
 """`Mean`: the mean and quantiles of a score that was worked out for each example."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from streameval._cached import cached
-from streameval._types import Array, Floats, Missing
+from streameval._types import Missing
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, report_of
 from streameval.core.task import RowCorrectness
-from streameval.evaluators.measurement_task import DEFAULT_MAX_BINS, MeasurementTask, report_with_bounds
-from streameval.formulas.blocks import Estimate
+from streameval.evaluators.measurement_task import DEFAULT_MAX_BINS, MeasurementTask
 from streameval.inputs import settings
 from streameval.inputs.measurements import ValueReader
 from streameval.inputs.rows import PREDICTION, Rows
 from streameval.report import Report
-from streameval.summaries.base import Summaries, Summary
+from streameval.summaries.base import Summary
+from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.measurements import Averages, MeasurementBins, Measurements, Moments
+from streameval.summaries.report_columns import ReportColumns
+from streameval.summaries.rows_by_group import RowsByGroup
+from streameval.summaries.score_summary import estimate_columns
 
 
 @dataclass(frozen=True)
@@ -32,30 +34,34 @@ class MeanTask(MeasurementTask):
         return ValueReader(self.missing)
 
     def summaries(self) -> list[Summary]:
-        return [Averages(("mean",)), Moments(("mean",)), MeasurementBins(False, self.max_bins, column="mean")]
+        return [
+            Averages.empty("mean"),
+            Moments.empty("mean"),
+            MeasurementBins(False, self.max_bins, column="mean"),
+        ]
 
-    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> Measurements:
-        return Measurements({"mean": prediction.astype(np.float64, copy=False)}, weights)
+    def prepare_groups(self, rows: RowsByGroup) -> Measurements:
+        return Measurements(
+            {"mean": rows.prediction.astype(np.float64, copy=False)}, rows.weights, rows.edges
+        )
 
     def row_correctness(self, rows: Rows) -> RowCorrectness | None:
         """Take values of 0 and 1 for wrong and right, so that two models get McNemar's exact test."""
         values = rows.columns[PREDICTION]
         return RowCorrectness(is_one) if ((is_one := values == 1) | (values == 0)).all() else None
 
-    def report(self, state: Summaries) -> Report:
+    def report_columns(self, state: GroupedState) -> ReportColumns:
         bins = state[MeasurementBins]
-        (lowest, highest), (median, p90, p99) = bins.extremes(), bins.quantiles()
-        metrics: dict[str, float | Estimate] = {
+        lowest, highest = bins.extremes()
+        metrics = {
             # Rounding must not put the mean of equal values beside them.
-            "mean": min(max(state[Averages].means()["mean"], lowest), highest),
-            "std": math.sqrt(state[Moments].variance_of("mean")),
+            "mean": state[Averages].group_means()["mean"].clip(lowest, highest),
+            "std": np.sqrt(state[Moments].covariances("mean", "mean")),
             "min": lowest,
             "max": highest,
-            "median": median,
-            "p90": p90,
-            "p99": p99,
         }
-        return self._complete_report(state, report_with_bounds(metrics), why_undefined="")
+        quantiles = estimate_columns(dict(zip(("median", "p90", "p99"), bins.quantiles(), strict=True)))
+        return self._complete_columns(state, ReportColumns(metrics) | quantiles, lambda _: "")
 
 
 class Mean(Evaluator):

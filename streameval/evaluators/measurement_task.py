@@ -5,9 +5,8 @@ from typing import Self
 
 from streameval._tuning import TUNING
 from streameval._types import Missing
-from streameval.evaluators.summary_task import Constraints, SummaryTask
-from streameval.formulas.blocks import Estimate
-from streameval.report import Report
+from streameval.evaluators.grouped_task import GroupedTask
+from streameval.evaluators.summary_task import Constraints
 from streameval.summaries.base import Summaries
 from streameval.summaries.bins import COARSE_BINS
 
@@ -15,7 +14,7 @@ DEFAULT_MAX_BINS = 4096
 
 
 @dataclass(frozen=True)
-class MeasurementTask(SummaryTask):
+class MeasurementTask(GroupedTask):
     """A task whose state is the `Averages`, the `Moments` and the `MeasurementBins` of some columns."""
 
     max_bins: int
@@ -26,12 +25,3 @@ class MeasurementTask(SummaryTask):
 
     def coarse(self) -> Self:
         return replace(self, max_bins=min(self.max_bins, COARSE_BINS))
-
-
-def report_with_bounds(metrics: dict[str, float | Estimate]) -> Report:
-    """Return a report of these metrics, in which each `Estimate` gives a value and its bounds."""
-    estimates = {key: metric for key, metric in metrics.items() if isinstance(metric, Estimate)}
-    values = {
-        key: metric.value if isinstance(metric, Estimate) else metric for key, metric in metrics.items()
-    }
-    return Report(values, bounds={key: (low, high) for key, (_, low, high) in estimates.items()})

@@ -27,9 +27,10 @@ from streameval.inputs.rows import PREDICTION, TRUTH, Rows
 from streameval.report import Report
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.bins import Bins
-from streameval.summaries.class_report import ONE_CLASS_REASON, class_report
+from streameval.summaries.class_report import ONE_CLASS_REASON, class_rate_columns
 from streameval.summaries.confusion import SparseConfusion
 from streameval.summaries.exact_scores import ExactScores
+from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.multiclass import (
     ClassMargins,
     ConfidenceBins,
@@ -38,6 +39,8 @@ from streameval.summaries.multiclass import (
     TopKHits,
 )
 from streameval.summaries.per_class import ConfidenceScores
+from streameval.summaries.report_columns import ReportColumns
+from streameval.summaries.rows_by_group import RowsByGroup
 
 # Above this, even the matrix's occupied cells could take gigabytes. Stored state depends on this number.
 _MAX_CLASSES_WITH_MATRIX = 5000
@@ -85,9 +88,9 @@ class MulticlassTask(OneVsRestTask):
         if self.width <= _MAX_CLASSES_WITH_MATRIX:
             parts.append(SparseConfusion())
         else:
-            parts.append(ClassMargins(np.zeros((3, self.width))))
+            parts.append(ClassMargins(np.zeros((1, 3, self.width))))
         if self.top_k:
-            parts.append(TopKHits(np.zeros(len(self.top_k) + 1), tuple(self.top_k)))
+            parts.append(TopKHits(np.zeros((1, len(self.top_k) + 1)), tuple(self.top_k)))
         if self.score_type != "raw":
             parts += [MulticlassLosses(self.score_type == "logit", self.log_loss_eps), ConfidenceBins()]
             if self.curves:
@@ -97,11 +100,12 @@ class MulticlassTask(OneVsRestTask):
                 )
         return parts
 
-    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> MulticlassRows:
+    def prepare_groups(self, rows: RowsByGroup) -> MulticlassRows:
+        truth, scores, weights, edges = rows
         if not self.curves:  # Then the reader has already reduced the scores to each row's results.
-            return MulticlassRows(truth, RowResults(*prediction.T), weights)
-        results = self._scorer(truth, prediction)
-        return MulticlassRows(truth, results, weights, scores=prediction, logits=self.score_type == "logit")
+            return MulticlassRows(truth, RowResults(*scores.T), weights, edges)
+        results = self._scorer(truth, scores)
+        return MulticlassRows(truth, results, weights, edges, scores, logits=self.score_type == "logit")
 
     def row_correctness(self, rows: Rows) -> RowCorrectness:
         scores = rows.columns[PREDICTION]
@@ -114,18 +118,19 @@ class MulticlassTask(OneVsRestTask):
             expect(state[SparseConfusion].min_class_count <= self.width, "a cell has no label")
         return state
 
-    def report(self, state: Summaries) -> Report:
+    def report_columns(self, state: GroupedState) -> ReportColumns:
         micro_rates = self.micro or self.average_over is not None
         counts = self._class_counts(state)
-        parts = [class_report(counts, self.names, self.averaged, self.beta, micro=micro_rates)]
+        metrics = class_rate_columns(counts, self.names, self.averaged, self.beta, micro=micro_rates)
         if self.ordinal:
-            parts.append(Report(state[SparseConfusion].ordinal_kappas(self.width)))
+            metrics |= ReportColumns(state[SparseConfusion].ordinal_kappas(self.width))
         if TopKHits in state:
-            parts.append(Report(state[TopKHits].accuracies()))
+            metrics |= state[TopKHits].columns()
         if MulticlassLosses in state:
-            parts += [state[MulticlassLosses].report(), state[ConfidenceBins].report(state.count)]
-        parts += self._class_average_reports(state, micro=self.micro)
-        return self._complete_report(state, *parts, why_undefined=ONE_CLASS_REASON)
+            metrics |= state[MulticlassLosses].columns()
+            metrics |= state[ConfidenceBins].ece_columns(state.counts.counted)
+        metrics |= self._curve_columns(state, micro=self.micro)
+        return self._complete_columns(state, metrics, lambda _: ONE_CLASS_REASON)
 
     def labelled_matrix(self, state: Summaries) -> tuple[Sequence[Label], SparseConfusion]:
         """Return the class names and the confusion matrix, or raise `InputError` if none is kept."""
@@ -136,13 +141,13 @@ class MulticlassTask(OneVsRestTask):
             )
         return self.names, state[SparseConfusion]
 
-    def _class_counts(self, state: Summaries) -> ClassCounts:
+    def _class_counts(self, state: Summaries | GroupedState) -> ClassCounts:
         if ClassMargins in state:
-            return ClassCounts(*state[ClassMargins].sums)
+            return ClassCounts(*state[ClassMargins].sums.swapaxes(0, 1))
         return state[SparseConfusion].class_counts(self.width)
 
     def matrices(self, state: Summaries) -> Floats:
-        return self._class_counts(state).matrices()
+        return self._class_counts(state).of_group(0).matrices()
 
     def overall_calibration_curve(self, state: Summaries, binning: CurveBinning) -> CalibrationCurve:
         if binning.matches_ece:

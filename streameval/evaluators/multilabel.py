@@ -30,9 +30,11 @@ from streameval.inputs.rows import PREDICTION, TRUTH, Rows
 from streameval.report import Report
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.class_report import averaged_rates
+from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.multilabel import LabelConfusion, MultilabelLosses, MultilabelRows, SampleAverages
 from streameval.summaries.per_class import PerClassScores
-from streameval.summaries.report_columns import as_counts
+from streameval.summaries.report_columns import ReportColumns, as_counts
+from streameval.summaries.rows_by_group import RowsByGroup
 
 _MIN_SUSPICIOUS_LOGITS = 30  # This many logits are unlikely to be all 0 or more by chance.
 
@@ -65,14 +67,14 @@ class MultilabelTask(OneVsRestTask):
     def summaries(self) -> list[Summary]:
         parts = self._curve_summaries(has_every_row=self.ignore_label is None)
         if self.threshold is not None:
-            parts.append(LabelConfusion(np.zeros((self.width + 1, 2, 2))))
+            parts.append(LabelConfusion(np.zeros((1, self.width + 1, 2, 2))))
             parts.append(SampleAverages.empty(tuple(self.beta), self.averaged))
         if self.score_type != "raw":
             parts.append(MultilabelLosses(self.score_type == "logit", self.log_loss_eps))
         return parts
 
-    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> MultilabelRows:
-        return MultilabelRows(truth, prediction, weights, np.array(self.threshold, float, ndmin=1))
+    def prepare_groups(self, rows: RowsByGroup) -> MultilabelRows:
+        return MultilabelRows(*rows, np.array(self.threshold, float, ndmin=1))
 
     def row_correctness(self, rows: Rows) -> RowCorrectness | None:
         if self.threshold is None:
@@ -86,39 +88,40 @@ class MultilabelTask(OneVsRestTask):
         return super().max_total_weight / self.width  # Micro averages add up every label's weight.
 
     def matrices(self, state: Summaries) -> Floats | None:
-        return None if self.threshold is None else state[LabelConfusion].matrices
+        return None if self.threshold is None else state[LabelConfusion].matrices[0]
 
-    def report(self, state: Summaries) -> Report:
-        parts = []
-        if (matrices := self.matrices(state)) is not None:
-            tn, fp, fn, tp = matrices.reshape(-1, 4).T
+    def report_columns(self, state: GroupedState) -> ReportColumns:
+        metrics = ReportColumns()
+        if self.threshold is not None:
+            confusion = state[LabelConfusion]
+            (_, fp), (fn, tp) = by_cell = confusion.matrices.transpose(2, 3, 0, 1).copy()
+            (all_tn, all_fp), (all_fn, all_tp) = by_cell.sum(axis=3)
             overall = {
-                "subset_accuracy": state[LabelConfusion].subset_accuracy(),
-                "hamming_loss": rates(tp.sum(), fp.sum(), fn.sum(), tn.sum())["error_rate"],
+                "subset_accuracy": confusion.subset_accuracy(),
+                "hamming_loss": rates(all_tp, all_fp, all_fn, all_tn)["error_rate"],
             }
-            parts += [
-                Report(overall),
-                averaged_rates(ClassCounts(tp, fp, fn), self.names, self.averaged, self.beta, micro=True),
-                state[SampleAverages].report(),
-                Report(notes=self._logit_notes(matrices)),
-            ]
+            averages = averaged_rates(
+                ClassCounts(tp, fp, fn), self.names, self.averaged, self.beta, micro=True
+            )
+            metrics = ReportColumns(overall) | averages | state[SampleAverages].columns()
+            metrics |= self._logit_notes(below=all_tn + all_fn, above=all_fp + all_tp)
         if MultilabelLosses in state:
-            parts.append(state[MultilabelLosses].report())
-        parts += self._class_average_reports(state, micro=True)
+            metrics |= state[MultilabelLosses].columns()
+        metrics |= self._curve_columns(state, micro=True)
         reason = "the labels or the predictions lack either positives or negatives"
-        return self._complete_report(state, *parts, why_undefined=reason)
+        return self._complete_columns(state, metrics, lambda _: reason)
 
     def overall_calibration_curve(self, state: Summaries, binning: CurveBinning) -> CalibrationCurve:
         self.require_curves()
         ranking = state[PerClassScores].pooled(self.averaged).ranked_blocks(every_threshold=True)
         return binning.curve(ranking, logits=self.score_type == "logit")
 
-    def _logit_notes(self, matrices: Floats) -> list[str]:
-        """Return a note if no logit is below 0, which suggests that the scores are really probabilities."""
-        below, above = matrices.sum(axis=(0, 1))
-        if self.score_type != "logit" or self.threshold != 0 or below or above < _MIN_SUSPICIOUS_LOGITS:
-            return []
-        return ["No logit is below 0. " + IF_PROBABILITIES]
+    def _logit_notes(self, below: Floats, above: Floats) -> ReportColumns:
+        """Return a note for each group with no logit below 0, whose scores may really be probabilities."""
+        if self.score_type != "logit" or self.threshold != 0:
+            return ReportColumns()
+        groups = ((below == 0) & (above >= _MIN_SUSPICIOUS_LOGITS)).nonzero()[0].tolist()
+        return ReportColumns(notes=dict.fromkeys(groups, ("No logit is below 0. " + IF_PROBABILITIES,)))
 
 
 def _parse_thresholds(

@@ -16,7 +16,8 @@ from streameval.errors import InputError, warn
 from streameval.evaluators import decisions
 from streameval.evaluators.calibrating import Calibrator, CurveBinning, fit_calibrator
 from streameval.evaluators.class_settings import class_columns, class_mask
-from streameval.evaluators.summary_task import Constraints, SummaryTask
+from streameval.evaluators.grouped_task import GroupedTask
+from streameval.evaluators.summary_task import Constraints
 from streameval.formulas import curves, thresholds
 from streameval.formulas.blocks import RankedBlocks
 from streameval.formulas.calibration import CalibrationCurve, logits_to_probabilities
@@ -28,7 +29,9 @@ from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.bins import COARSE_BINS, DEFAULT_MAX_BINS, MAX_BYTES_PER_BIN
 from streameval.summaries.class_report import not_averaged_notes, per_class_reports
 from streameval.summaries.exact_scores import ExactScores
+from streameval.summaries.grouped_state import GroupedState, GroupLayout
 from streameval.summaries.per_class import PerClassScores
+from streameval.summaries.report_columns import ReportColumns
 from streameval.summaries.score_summary import estimate_columns
 
 # Buffered rows get what the summaries leave of the budget, since each update has a fixed cost per class.
@@ -67,7 +70,7 @@ def parse_curve_settings(
     }
 
 
-class OneVsRestTask(SummaryTask):
+class OneVsRestTask(GroupedTask):
     """The base of the tasks with a score for each class, which treat each class as a two-class problem."""
 
     score_type: ScoreType
@@ -128,6 +131,15 @@ class OneVsRestTask(SummaryTask):
         template = ExactScores() if self.exact else empty_bins(self.score_type, self.max_bins, self.adaptive)
         return [PerClassScores.empty(template, self.width, has_every_row=has_every_row)]
 
+    @cached
+    def can_group(self) -> bool:
+        return not (self.curves and self.exact)
+
+    @property
+    def _layout(self) -> GroupLayout:
+        scores_per_row = self.width if self.curves or self.schema.is_multilabel else 1
+        return super()._layout._replace(scores_per_row=scores_per_row, class_count=self.width)
+
     def coarse(self) -> Self:
         limit = min(max(_TOTAL_COARSE_BINS // self.width, _MIN_COARSE_BINS), COARSE_BINS)
         max_bins = limit if self.exact else min(self.max_bins, limit)
@@ -139,10 +151,14 @@ class OneVsRestTask(SummaryTask):
         available = max(_MEMORY_BUDGET - state.nbytes, _MIN_BUFFER_BYTES)
         return min(available, TUNING.max_buffer_bytes_per_class * self.width)
 
+    def table_buffer_limit(self, state_bytes: int) -> int:
+        # Each update has a fixed cost per class, so many classes need a larger buffer.
+        return max(super().table_buffer_limit(state_bytes), self.buffer_limit(self.empty, Constraints((), 0)))
+
     def per_class(self, state: Summaries) -> dict[Label, Report]:
         """Return each class's report against the rest, keyed by its name or else its label."""
         matrices = self.matrices(state)
-        class_weights = state[PerClassScores].class_weights if matrices is None else matrices.sum(axis=2)
+        class_weights = state[PerClassScores].class_weights[0] if matrices is None else matrices.sum(axis=2)
         curve_metrics = estimate_columns(state[PerClassScores].estimates) if self.curves else None
         return per_class_reports(self.names, self.is_shown, class_weights, matrices, self.beta, curve_metrics)
 
@@ -158,10 +174,12 @@ class OneVsRestTask(SummaryTask):
             raise settings.setting_error("label", label, f"one of {show_all(self.names)}")
         return state[PerClassScores].of_class(column).ranked_blocks(every_threshold=True)
 
-    def _class_average_reports(self, state: Summaries, *, micro: bool) -> list[Report]:
-        """Return the parts of a report with the averages of AUC and AP, and a note on `average_over`."""
-        parts = [state[PerClassScores].report(self.names, self.averaged, micro=micro)] if self.curves else []
-        return [*parts, Report(notes=not_averaged_notes(self.names, self.averaged, self.is_shown))]
+    def _curve_columns(self, state: GroupedState, *, micro: bool) -> ReportColumns:
+        """Return the averages of AUC and AP, and a note on `average_over`."""
+        notes = not_averaged_notes(self.names, self.averaged, self.is_shown, len(state))
+        if not self.curves:
+            return notes
+        return state[PerClassScores].columns(self.names, self.averaged, micro=micro) | notes
 
 
 def best_threshold_reports(

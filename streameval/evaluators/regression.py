@@ -1,6 +1,5 @@
 """`RegressionEvaluator`: every metric of a model that predicts a number."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -9,16 +8,20 @@ import numpy as np
 
 from streameval._cached import cached
 from streameval._text import number_for_key
-from streameval._types import Array, Floats, Missing
+from streameval._types import Floats, Missing
 from streameval.core.engine import Engine
 from streameval.core.evaluator import Evaluator, report_of
-from streameval.evaluators.measurement_task import DEFAULT_MAX_BINS, MeasurementTask, report_with_bounds
-from streameval.formulas.blocks import Estimate
+from streameval.evaluators.measurement_task import DEFAULT_MAX_BINS, MeasurementTask
+from streameval.formulas.arithmetic import ratio
 from streameval.inputs import settings
 from streameval.inputs.measurements import RegressionReader
 from streameval.report import Report
-from streameval.summaries.base import Summaries, Summary
+from streameval.summaries.base import Summary
+from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.measurements import Averages, MeasurementBins, Measurements, Moments
+from streameval.summaries.report_columns import ReportColumns
+from streameval.summaries.rows_by_group import RowsByGroup
+from streameval.summaries.score_summary import estimate_columns
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,13 @@ class RegressionTask(MeasurementTask):
 
     def summaries(self) -> list[Summary]:
         return [
-            Averages(("mae", "mse", "bias", "mape", "excess", "shortfall", "absolute_target")),
-            Moments(("target", "prediction", "bias", "mae")),
+            Averages.empty("mae", "mse", "bias", "mape", "excess", "shortfall", "absolute_target"),
+            Moments.empty("target", "prediction", "bias", "mae"),
             MeasurementBins(False, self.max_bins, column="mae"),
         ]
 
-    def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> Measurements:
-        truth, prediction = truth.astype(np.float64, copy=False), prediction.astype(np.float64, copy=False)
+    def prepare_groups(self, rows: RowsByGroup) -> Measurements:
+        truth, prediction = np.asarray(rows.truth, np.float64), np.asarray(rows.prediction, np.float64)
         errors = prediction - truth
         absolute_errors, absolute_targets, excess = np.abs(errors), np.abs(truth), np.maximum(errors, 0)
         with np.errstate(all="ignore"):
@@ -56,44 +59,48 @@ class RegressionTask(MeasurementTask):
             "mse": errors * errors,
             "mape": relative_errors,
         }
-        return Measurements(columns, weights)
+        return Measurements(columns, rows.weights, rows.edges)
 
-    def report(self, state: Summaries) -> Report:
-        means, moments, bins = state[Averages].means(), state[Moments], state[MeasurementBins]
-        target_variance, prediction_variance = map(moments.variance_of, ("target", "prediction"))
-        deviations = math.sqrt(target_variance) * math.sqrt(prediction_variance)
-        correlation = _divide(moments.covariance_of("target", "prediction"), deviations)
-        median, p90, p99 = bins.quantiles()
-        metrics: dict[str, float | Estimate] = {
+    def report_columns(self, state: GroupedState) -> ReportColumns:
+        means, moments, bins = state[Averages].group_means(), state[Moments], state[MeasurementBins]
+        target_variance, prediction_variance, error_variance = (
+            moments.covariances(column, column) for column in ("target", "prediction", "bias")
+        )
+        deviations = np.sqrt(target_variance) * np.sqrt(prediction_variance)
+        metrics = {
             "mae": means["mae"],
             "mse": means["mse"],
-            "rmse": math.sqrt(means["mse"]),
+            "rmse": np.sqrt(means["mse"]),
             "r2": 1 - _divide(means["mse"], target_variance),
-            "explained_variance": 1 - _divide(moments.variance_of("bias"), target_variance),
+            "explained_variance": 1 - _divide(error_variance, target_variance),
             "bias": means["bias"],
             "max_error": bins.extremes()[1],
             "mape": means["mape"],
             "wape": _divide(means["mae"], means["absolute_target"]),
-            "pearson": float(np.clip(correlation, -1, 1)),
-            "median_absolute_error": median,
-            "absolute_error_p90": p90,
-            "absolute_error_p99": p99,
+            "pearson": _divide(moments.covariances("target", "prediction"), deviations).clip(-1, 1),
         }
-        for quantile in self.quantiles:
-            loss = quantile * means["shortfall"] + (1 - quantile) * means["excess"]
-            metrics[f"pinball_at_{number_for_key(quantile)}"] = loss
+        keys = "median_absolute_error", "absolute_error_p90", "absolute_error_p99"
+        quantiles = estimate_columns(dict(zip(keys, bins.quantiles(), strict=True)))
+        pinball_losses = {
+            f"pinball_at_{number_for_key(share)}": share * means["shortfall"] + (1 - share) * means["excess"]
+            for share in self.quantiles
+        }
         reasons = {
-            "a target is 0": math.isnan(means["mape"]),
+            "a target is 0": np.isnan(means["mape"]),
             "the targets do not vary": target_variance == 0,
-            "the predictions do not vary": prediction_variance == 0 and target_variance > 0,
+            "the predictions do not vary": (prediction_variance == 0) & (target_variance > 0),
         }
-        why_undefined = ", and ".join(reason for reason, holds in reasons.items() if holds)
-        return self._complete_report(state, report_with_bounds(metrics), why_undefined=why_undefined)
+
+        def why_undefined(group: int) -> str:
+            return ", and ".join(reason for reason, holds in reasons.items() if holds[group])
+
+        columns = ReportColumns(metrics) | quantiles | ReportColumns(pinball_losses)
+        return self._complete_columns(state, columns, why_undefined)
 
 
-def _divide(numerator: float, denominator: float) -> float:
-    """Return the ratio, which is nan and never infinite if the denominator is 0."""
-    return numerator / denominator if denominator else math.nan
+def _divide(numerator: Floats, denominator: Floats) -> Floats:
+    """Return the ratios, which are nan and never infinite where the denominator is 0."""
+    return np.where(denominator != 0, ratio(numerator, denominator), np.nan)
 
 
 class RegressionEvaluator(Evaluator):

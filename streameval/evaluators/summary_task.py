@@ -19,7 +19,7 @@ from streameval.inputs.labels import NO_CLASS, NO_PREDICTION, learn_negative_lab
 from streameval.inputs.numbers import MAX_TOTAL_WEIGHT, weight_overflow_text
 from streameval.inputs.rows import MARKS, PREDICTION, SKIPPED, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.registry.metrics import formulas_reading
-from streameval.report import Report, combine_reports, nan_because
+from streameval.report import nan_because
 from streameval.summaries.base import Summaries, Summary
 from streameval.summaries.exact_scores import ExactScores
 from streameval.summaries.grouped_state import GroupedState
@@ -61,7 +61,7 @@ class SummaryTask(Task[Summaries]):
     def empty(self) -> Summaries:
         return Summaries(tuple(self.summaries()))
 
-    def class_numbers(self, state: Summaries) -> dict[Label, int]:
+    def class_numbers(self, state: Summaries | GroupedState) -> dict[Label, int]:
         """Return each label's class number. Labels from the settings come first, and then learned ones."""
         return {label: number for number, label in enumerate([*self.reader.known_labels, *state.labels])}
 
@@ -186,35 +186,28 @@ class SummaryTask(Task[Summaries]):
 
     def report(self, state: Summaries) -> Any:
         """Return the row counts, and every registered metric that reads one of the summaries."""
-        return self._complete_report(state, why_undefined="its formula divides by 0")
-
-    def _complete_report(self, state: Summaries, *parts: Report, why_undefined: str) -> Report:
-        """Join the parts of a state's report, and add row counts, registered metrics and notes on nans."""
-        metrics = combine_reports(*parts)
-        missing = [summary for summary in state if summary.name in state.missing_summaries]
-        missing_keys = tuple(key for summary in missing for key in summary.report_keys)
-        metrics.update(dict.fromkeys(missing_keys, np.nan))
-        one_group, columns = GroupedState.of(state), ReportColumns.of(metrics)
-        columns = self._complete_columns(one_group, columns, lambda _: why_undefined, missing_keys)
-        if missing_keys:
-            note = nan_because(missing_keys, "some rows were saved by a release that lacked it")
-            columns |= ReportColumns(notes={0: [note]})
-        return columns.report()
+        one_group = GroupedState.of(state)
+        return self._complete_columns(
+            one_group, ReportColumns(), lambda _: "its formula divides by 0"
+        ).report()
 
     def _complete_columns(
         self,
         state: GroupedState,
         metrics: ReportColumns,
         why_undefined: Callable[[int], str],
-        missing_keys: tuple[str, ...] = (),
         *,
         is_reweighted: bool = False,
     ) -> ReportColumns:
         """Add the row counts, the registered metrics and a note about each nan to a task's own metrics.
 
-        `why_undefined(group)` gives the reason in that note. It does not cover `missing_keys`, which are nan
-        because their summary is missing. Registered formulas cannot reweight, so `is_reweighted` omits them.
+        `why_undefined(group)` gives the reason in that note, except for the keys of a missing summary.
+        Registered formulas cannot reweight, so `is_reweighted` omits them.
         """
+        missing = [summary for summary in state.parts if summary.name in state.missing_summaries]
+        if missing_keys := tuple(key for summary in missing for key in summary.report_keys):
+            note = nan_because(missing_keys, "some rows were saved by a release that lacked it")
+            metrics |= ReportColumns(dict.fromkeys(missing_keys, np.array([np.nan])), notes={0: [note]})
         if not is_reweighted:
             for summary in state.parts:
                 if formulas := formulas_reading(summary.__class__):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streameval._types import Array, Floats, Numbers
-from streameval.formulas.ragged import repeat_over_segments, scatter_reduce, segment_sums
+from streameval.formulas.ragged import repeat_over_segments, scatter_reduce, segment_lengths, segment_sums
 
 # Values within this relative distance count as equal. Otherwise the order of a sum could decide a comparison.
 ROUNDING_TOLERANCE = 1e-12
@@ -73,12 +73,10 @@ def mean_contributions(values: Floats, weights: Floats | None, edges: Array, tot
     return divided_first
 
 
-def weighted_means(columns: Sequence[Floats], weights: Floats | None) -> tuple[float, Floats]:
-    """Return the total weight of some rows, and the mean of each of their columns. No value is negative."""
-    edges = np.array([0, len(columns[0])])
-    total = np.array([edges[1] if weights is None else weights.sum()], float)
-    means = np.ravel([mean_contributions(column, weights, edges, total) for column in columns])
-    return float(total[0]), means
+def weighted_means(columns: Sequence[Floats], weights: Floats | None, edges: Array) -> tuple[Floats, Floats]:
+    """Return each segment's weight, and its means in shape (segments, columns). No value is negative."""
+    totals = segment_lengths(edges).astype(float) if weights is None else segment_sums(weights, edges)
+    return totals, np.column_stack([mean_contributions(column, weights, edges, totals) for column in columns])
 
 
 def reweight_to_prevalence(weights: Floats, prevalence: float | None) -> Floats:

@@ -5,15 +5,16 @@ from typing import Self
 
 import numpy as np
 
-from streameval._types import Array, Floats
+from streameval._types import Array, Floats, Mask
 from streameval.errors import expect
 from streameval.formulas.arithmetic import ratio
+from streameval.formulas.class_rates import ClassPairs
 from streameval.formulas.ragged import sum_by_group
 from streameval.inputs.labels import NO_CLASS
 from streameval.metrics import abstention  # noqa: F401  This registers `coverage`.
 from streameval.report import Report
 from streameval.summaries.base import Summary
-from streameval.summaries.confusion import LabelRows, SparseConfusion
+from streameval.summaries.confusion import SparseConfusion
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +26,8 @@ class Abstentions(Summary):
 
     weights: Floats = field(default_factory=lambda: np.zeros(0))
 
-    def updated(self, rows: LabelRows) -> Self:
-        abstained = rows.take(np.flatnonzero(rows.prediction == NO_CLASS))
+    def updated(self, rows: ClassPairs) -> Self:
+        abstained = _take(rows, rows.prediction == NO_CLASS)
         weights = np.ones(len(abstained.truth)) if abstained.weights is None else abstained.weights
         return self.merged(self._summed(abstained.truth, weights))
 
@@ -52,11 +53,17 @@ class Abstentions(Summary):
 class AnsweredConfusion(SparseConfusion):
     """The confusion matrix of the rows that had a prediction. The others are in `Abstentions`."""
 
-    def updated(self, rows: LabelRows) -> Self:  # type: ignore[override]
-        return super().updated(rows.take(np.flatnonzero(rows.prediction != NO_CLASS)))
+    def updated(self, rows: ClassPairs) -> Self:
+        return super().updated(_take(rows, rows.prediction != NO_CLASS))
 
-    def check(self, weight: float) -> None:
+    def check(self, weight: float | Floats) -> None:
         super().check(float(self.weights.sum()))  # The task checks the total of both summaries.
+
+
+def _take(rows: ClassPairs, is_taken: Mask) -> ClassPairs:
+    """Return some of the rows of one group."""
+    truth, weights = rows.truth[is_taken], None if rows.weights is None else rows.weights[is_taken]
+    return ClassPairs(truth, rows.prediction[is_taken], weights, np.array([0, len(truth)]))
 
 
 def coverage_report(answered: float, abstained: float) -> Report:

@@ -68,34 +68,6 @@ class Summary(ABC):
         return 0
 
 
-@dataclass(frozen=True, eq=False)
-class WeightSums(Summary):
-    """A summary that is one array of summed weights, and so merges by adding."""
-
-    stored = ("sums",)
-
-    sums: Floats
-
-    @abstractmethod
-    def _sums_of(self, rows: Any) -> Array:
-        """Return the sums of these rows alone."""
-
-    def _partition(self) -> Floats:
-        """Return the part of `sums` that counts each row once, and so adds up to the total weight."""
-        return self.sums
-
-    def updated(self, rows: Any) -> Self:
-        return dataclasses.replace(self, sums=self.sums + self._sums_of(rows))
-
-    def merged(self, other: Self) -> Self:
-        return dataclasses.replace(self, sums=self.sums + other.sums)
-
-    def check(self, weight: float) -> None:
-        expect_weights(self.name, weight, self._partition())
-        in_range = (self.sums >= 0) & (self.sums <= weight * (1 + 1e-6))
-        expect(in_range.all(), f"its {self.name} are out of range")
-
-
 S = TypeVar("S", bound=Summary)
 _COUNT_FIELDS = ("count", "skipped", "weight", "weighted")
 
@@ -112,6 +84,8 @@ class Summaries:
     labels: tuple[Label, ...] = ()  # The labels that were learned from the rows, not given in the settings.
     # The names of the summaries that an older release did not keep. They miss some rows, so are not reported.
     missing_summaries: frozenset[str] = frozenset()
+    # A cache for what is known of this very state. A changed copy starts with an empty one.
+    memo: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
 
     def __getitem__(self, kind: type[S]) -> S:
         return next(part for part in self.parts if isinstance(part, kind))

@@ -1,9 +1,9 @@
-"""`GroupedState`: the states of many groups of two-class rows, such as slices, in a few arrays."""
+"""`GroupedState`: the states of many groups of rows, such as slices, in a few arrays."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Label, Mask, State
 from streameval.errors import expect
 from streameval.formulas.ragged import prefix_sums, scatter_reduce
-from streameval.summaries.base import Summaries, Summary, expect_weights, restored_labels
+from streameval.summaries.base import Summaries, Summary, array_bytes, expect_weights, restored_labels
 from streameval.summaries.binary_rows import GroupedRows
-from streameval.summaries.grouped_summary import GroupedSummary, expect_groups
+from streameval.summaries.grouped_summary import GroupedSummary, PreparedRows, expect_groups
 
 S = TypeVar("S", bound=Summary)
+RawRows: TypeAlias = Any  # `GroupedRows` for two classes, and otherwise `RowsByGroup`.
 
 SUMMARIZE_ALL = -1  # As `max_raw_rows`, this makes even an empty group large.
 _ENTRIES_PER_GROUP = 16  # A group's fixed cost, in rows or bins.
@@ -43,6 +44,15 @@ class GroupCounts(NamedTuple):
         )
 
 
+class GroupLayout(NamedTuple):
+    """What a `GroupedState` needs to know of its task."""
+
+    # Turns raw rows, which it may change in place, into one or more batches for the summaries.
+    prepare: Callable[[RawRows], Iterable[PreparedRows]] = lambda rows: [rows]
+    scores_per_row: int = 1  # The number of bins that one row can add.
+    class_count: int = 0  # The number of classes for which a report of each group needs an array.
+
+
 class MergeSource(NamedTuple):
     """One input of a merge: a state, and the group of the result that each of its groups goes into."""
 
@@ -62,14 +72,17 @@ class GroupedState:
     labels: tuple[Label, ...]  # The labels that were learned from the rows, not given in the settings.
     large: Mask  # Whether each group is in `parts` rather than in `rows`.
     parts: tuple[GroupedSummary, ...]  # These hold only the large groups.
-    rows: GroupedRows  # This has every group, with the large ones empty. It is not sorted.
+    rows: RawRows  # This has every group, with the large ones empty. It is not sorted by score.
+    layout: GroupLayout = field(default_factory=GroupLayout)
+    missing_summaries: frozenset[str] = frozenset()  # As in `Summaries`. Such a state is never merged.
     memo: dict[str, Any] = field(default_factory=dict)  # A cache for the results that were read from it.
 
     @classmethod
     def of(cls, state: Summaries) -> "GroupedState":
         """Return the state as one large group. It can be merged or split only if its parts are grouped."""
         parts = cast("tuple[GroupedSummary, ...]", state.parts)
-        return cls(GroupCounts.of(state), state.labels, np.ones(1, bool), parts, _NO_ROWS)
+        counts, missing = GroupCounts.of(state), state.missing_summaries
+        return cls(counts, state.labels, np.ones(1, bool), parts, _NO_ROWS, missing_summaries=missing)
 
     def __len__(self) -> int:
         return len(self.large)
@@ -77,10 +90,14 @@ class GroupedState:
     def __getitem__(self, kind: type[S]) -> S:
         return next(part for part in self.parts if isinstance(part, kind))
 
+    def __contains__(self, kind: type[Summary]) -> bool:
+        return any(isinstance(part, kind) for part in self.parts)
+
     @property
     def entries(self) -> Array:
         """A measure of the work that each group takes: its raw rows or its bins, plus a fixed cost."""
-        entries = self.rows.sizes + _ENTRIES_PER_GROUP
+        entries: Array = self.rows.sizes * self.layout.scores_per_row
+        entries += _ENTRIES_PER_GROUP + self.layout.class_count
         for part in self.parts:
             entries[self.large] += part.bins_per_group
         return entries
@@ -96,6 +113,7 @@ class GroupedState:
             large=self.large[start:stop],
             parts=tuple(part.group_range(large_start, large_stop) for part in self.parts),
             rows=self.rows.group_range(start, stop),
+            layout=self.layout,
         )
 
     def merge_groups(
@@ -123,7 +141,8 @@ class GroupedState:
         counts = GroupCounts._make(totals)
         learned_labels = (state.labels for state, _ in sources if state.labels and state.counts.learned.any())
         labels = next(learned_labels, ())
-        rows = GroupedRows.merge_groups([(state.rows, targets) for state, targets in sources], group_count)
+        raw = [(state.rows, targets) for state, targets in sources if state.rows.size]
+        rows = type(self.rows).merge_groups(raw, group_count)
 
         large = rows.sizes > max_raw_rows
         summarized = [(state.parts, targets[state.large]) for state, targets in sources if state.large.any()]
@@ -131,19 +150,18 @@ class GroupedState:
             large[targets] = True
         large_count = int(np.count_nonzero(large))
         if not large_count:
-            return GroupedState(counts, labels, large, self.parts, rows)
+            return GroupedState(counts, labels, large, self.parts, rows, self.layout)
 
         rows_of_large, rows = rows.extract(large)
-        new_rows = rows_of_large if rows_of_large.size else None
-        if new_rows is not None:
-            new_rows.negative.sort()
-            new_rows.positive.sort()
         index_among_large = prefix_sums(large)
-        merged_parts = []
-        for index, part in enumerate(self.parts):
-            part_sources = [(parts[index], index_among_large[targets]) for parts, targets in summarized]
-            merged_parts.append(part.merge_groups(part_sources, large_count, new_rows))
-        return GroupedState(counts, labels, large, tuple(merged_parts), rows)
+        summarized = [(parts, index_among_large[targets]) for parts, targets in summarized]
+        for batch in self.layout.prepare(rows_of_large) if rows_of_large.size else [None]:
+            merged = tuple(
+                part.merge_groups([(parts[index], to) for parts, to in summarized], large_count, batch)
+                for index, part in enumerate(self.parts)
+            )
+            summarized = [(merged, np.arange(large_count))]
+        return GroupedState(counts, labels, large, merged, rows, self.layout)
 
     def summarized(self) -> "GroupedState":
         """Return the same content with every group in the summaries, as a report needs."""
@@ -160,6 +178,7 @@ class GroupedState:
             yield Summaries(parts, count, skipped, weight, weighted, self.labels if learned else ())
 
     def dump(self) -> State:
+        """Return the stored form, which only two-class rows have."""
         parts = {part.name: part.dump_groups() for part in self.parts} if self.large.any() else {}
         counts = self.counts._asdict()
         return {"labels": list(self.labels), **counts, "large": self.large, **self.rows.dump(), **parts}
@@ -182,11 +201,12 @@ class GroupedState:
             for index, part in enumerate(self.parts):
                 parts[index] = part.restored_groups(stored[part.name], large_count)
                 parts[index].check(counts.weight[large])
-        return GroupedState(counts, labels, large, tuple(parts), rows)
+        return GroupedState(counts, labels, large, tuple(parts), rows, self.layout)
 
     @property
     def nbytes(self) -> int:
-        raw_rows = sum(array.nbytes for grouped in self.rows for array in grouped.run if array is not None)
+        is_two_class = isinstance(self.rows, GroupedRows)
+        raw_rows: int = array_bytes([side.run for side in self.rows]) if is_two_class else self.rows.nbytes
         return _BYTES_PER_GROUP * len(self) + raw_rows + sum(part.nbytes for part in self.parts)
 
 
@@ -195,7 +215,8 @@ def _in_batches(sources: Sequence[MergeSource]) -> Iterator[Sequence[MergeSource
     start = entries = 0
     if len(sources) > 2:
         for stop, (state, _) in enumerate(sources[:-1], 1):
-            entries += state.rows.size + sum(part.bin_count for part in state.parts)
+            entries += state.rows.size * state.layout.scores_per_row
+            entries += sum(part.bin_count for part in state.parts)
             if entries > TUNING.max_merge_entries:
                 yield sources[start:stop]
                 start, entries = stop, 0

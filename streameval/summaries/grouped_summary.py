@@ -7,7 +7,7 @@ import dataclasses
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,8 +16,10 @@ from streameval._types import Array, Floats, State
 from streameval.errors import expect
 from streameval.formulas.arithmetic import pooled_means
 from streameval.formulas.ragged import scatter_reduce
-from streameval.summaries.base import Summary, array_bytes
-from streameval.summaries.binary_rows import GroupedRows
+from streameval.summaries.base import Summary, array_bytes, expect_weights
+
+# The rows of each group, in whatever form the task's `prepare_groups` gives. Two-class rows are sorted.
+PreparedRows: TypeAlias = Any
 
 
 def one_group(*shape: int, dtype: DTypeLike = float, fill: float = 0) -> Any:
@@ -32,14 +34,14 @@ def empty_bin_array(dtype: DTypeLike) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class GroupedSummary(Summary):
-    """A summary of two-class rows whose stored fields have the groups on their first axis."""
+    """A summary whose stored fields have the groups on their first axis."""
 
     @property
     def group_count(self) -> int:
         return len(getattr(self, self.stored[0]))
 
     def merge_groups(
-        self, sources: Sequence[tuple[Self, Array]], group_count: int, rows: GroupedRows | None = None
+        self, sources: Sequence[tuple[Self, Array]], group_count: int, rows: PreparedRows | None = None
     ) -> Self:
         """Merge the groups of several summaries, and any new rows, into a summary with `group_count` groups.
 
@@ -50,7 +52,7 @@ class GroupedSummary(Summary):
             sources: Pairs of a summary and its targets. The targets say, for each of that summary's groups,
                 which group of the result it goes into. A group that nothing goes into is empty.
             group_count: The number of groups in the result.
-            rows: New rows for each of those groups, sorted by score.
+            rows: New rows for each of those groups.
         """
         if rows is None and len(sources) == 1:
             source, targets = sources[0]
@@ -62,11 +64,11 @@ class GroupedSummary(Summary):
 
     @abstractmethod
     def _merge_groups(
-        self, sources: Sequence[tuple[Self, Array]], group_count: int, rows: GroupedRows | None
+        self, sources: Sequence[tuple[Self, Array]], group_count: int, rows: PreparedRows | None
     ) -> Self:
         """Do the work of `merge_groups`, given at least one source."""
 
-    def updated(self, rows: GroupedRows) -> Self:
+    def updated(self, rows: PreparedRows) -> Self:
         return self.merge_groups([(self, np.arange(self.group_count))], self.group_count, rows)
 
     def merged(self, other: Self) -> Self:
@@ -132,23 +134,44 @@ class GroupedTotals(GroupedSummary):
     mean_fields: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
-    def _from_rows(self, rows: GroupedRows) -> Self:
+    def _from_rows(self, rows: PreparedRows) -> Self:
         """Return a summary, with these settings, of these rows alone."""
 
     def _merge_groups(
-        self, sources: Sequence[tuple[Self, Array]], group_count: int, rows: GroupedRows | None
+        self, sources: Sequence[tuple[Self, Array]], group_count: int, rows: PreparedRows | None
     ) -> Self:
-        weight_field = self.stored[0]
         if rows is not None:
-            sources = [(part, targets) for part, targets in sources if getattr(part, weight_field).any()]
+            sources = [(part, targets) for part, targets in sources if getattr(part, self.stored[0]).any()]
             sources.append((self._from_rows(rows), np.arange(group_count)))
             return self.merge_groups(sources, group_count)
-        targets = np.concatenate([targets for _, targets in sources])
         fields = {name: np.concatenate([getattr(part, name) for part, _ in sources]) for name in self.stored}
+        all_targets = np.concatenate([targets for _, targets in sources])
+        return replace(self, **self._merge_fields(fields, all_targets, group_count))
+
+    def _merge_fields(self, fields: State, targets: Array, group_count: int) -> State:
+        """Merge entry i of the stored fields into group `targets[i]`, and return the fields of the groups."""
         totals: State = {}
         for name, values in fields.items():
             if name in self.mean_fields:
-                totals[name] = pooled_means(values, fields[weight_field], targets, group_count)
+                totals[name] = pooled_means(values, fields[self.stored[0]], targets, group_count)
             else:
                 totals[name] = scatter_reduce(np.add, values, targets, group_count)
-        return replace(self, **totals)
+        return totals
+
+
+@dataclass(frozen=True, eq=False)
+class WeightSums(GroupedTotals):
+    """A summary that is one array of summed weights for each group."""
+
+    stored = ("sums",)
+
+    sums: Floats
+
+    def _partition(self) -> Floats:
+        """Return the part of `sums` that counts each row once, and so adds up to the total weight."""
+        return self.sums
+
+    def check(self, weight: float | Floats) -> None:
+        expect_weights(self.name, weight, self._partition())
+        sums = self.sums.reshape(self.group_count, -1).T
+        expect(((sums >= 0) & (sums <= weight * (1 + 1e-6))).all(), f"its {self.name} are out of range")
