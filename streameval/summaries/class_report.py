@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import compress
 
+import numpy as np
+
 from streameval._text import show_all
 from streameval._types import Floats, Label, Mask
 from streameval.formulas.arithmetic import ratio
@@ -66,7 +68,7 @@ def class_note_columns(remarks: dict[str, Mask], labels: Sequence[Label]) -> Rep
 
     notes: dict[int, list[str]] = {}
     for remark, masks in remarks.items():
-        for group in masks.any(axis=1).nonzero()[0].tolist():
+        for group in np.flatnonzero(masks.any(axis=1)).tolist():
             notes.setdefault(group, []).append(f"{remark}: {names(masks[group].tobytes())}.")
     return ReportColumns(notes=notes)
 

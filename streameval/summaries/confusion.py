@@ -128,7 +128,7 @@ class SparseConfusion(GroupedSummary):
             cells += groups.astype(np.int64) * (height * width)
         if cells.max(initial=0) <= 4 * len(cells):  # The dense matrix is small, so counting beats sorting.
             sums = np.bincount(cells, weights)
-            cells = np.flatnonzero(sums)
+            cells = np.flatnonzero(sums > 0)
             sums = sums[cells]
         elif weights is None:
             cells, sums = np.unique(cells, return_counts=True)
@@ -137,9 +137,10 @@ class SparseConfusion(GroupedSummary):
             cells = cells[order]
             starts = np.flatnonzero(is_run_start(cells))
             cells, sums = cells[starts], np.add.reduceat(weights[order], starts)
-        groups, cells = np.divmod(cells, height * width)
-        truth, prediction = (classes.astype(np.int32) for classes in np.divmod(cells, width))
-        sizes = np.bincount(groups, minlength=group_count)
+        sizes = np.diff(cells.searchsorted(np.arange(group_count + 1) * (height * width)))
+        matrix_rows = cells // width  # This is many times faster than `divmod`.
+        prediction = (cells - matrix_rows * width).astype(np.int32)
+        truth = (matrix_rows - matrix_rows // height * height).astype(np.int32)
         return replace(self, truth=truth, prediction=prediction, weights=sums.astype(np.float64), sizes=sizes)
 
     def dump(self) -> State:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import combinations_with_replacement
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -136,7 +135,7 @@ class Moments(_ColumnTotals):
 
         def mean(values: Floats) -> Floats:
             if rows.weights is None:
-                return segment_sums(values, edges) / weight.clip(1)
+                return np.asarray(segment_sums(values, edges) / weight.clip(1))
             return segment_sums(values * shares, edges)
 
         centres, offsets = np.zeros((2, len(weight), count))
@@ -151,12 +150,11 @@ class Moments(_ColumnTotals):
             values -= repeat_over_segments(offset, edges)
             centres[:, index], offsets[:, index] = _rounded_sum(centre, offset)
             deviations.append(values)
-        covariance, weighted = (
-            np.zeros((len(weight), count, count)),
-            [values * shares for values in deviations],
-        )
-        for i, j in combinations_with_replacement(range(count), 2):
-            covariance[:, i, j] = covariance[:, j, i] = segment_sums(weighted[i] * deviations[j], edges)
+        covariance = np.zeros((len(weight), count, count))
+        for i in range(count):
+            weighted = deviations[i] * shares
+            for j in range(i, count):
+                covariance[:, i, j] = covariance[:, j, i] = segment_sums(weighted * deviations[j], edges)
         flattened = covariance.reshape(len(weight), -1)
         return replace(self, weight=weight, centre=centres, offset=offsets, covariance=flattened)
 

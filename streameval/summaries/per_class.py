@@ -97,7 +97,7 @@ class PerClassScores(GroupedSummary):
         return replace(self, chunks=chunks)
 
     @cached
-    def bins_per_group(self) -> Array:  # type: ignore[override]
+    def bins_per_group(self) -> Array:
         return np.asarray(self._by_class([cast(Bins, chunk).sizes for chunk in self.chunks]).sum(axis=1))
 
     @property
