@@ -99,10 +99,9 @@ class Table(ABC):
     ) -> list[ComputeResult]:
         """Return `compute(state)` for each group. Given `options`, unchanged groups reuse their results."""
 
+    @abstractmethod
     def dump(self, name: str, entries: Iterable[list[Any]]) -> State:
         """Return the stored form. Under `name` is each group's list from `entries`, with any state added."""
-        pairs = zip(entries, self.states(), strict=True)
-        return {name: [[*entry, self.task.dump(state)] for entry, state in pairs]}
 
     @abstractmethod
     def restored(self, keys: list[GroupKey], states: list[State], grouped_states: list[State]) -> Table:
@@ -192,6 +191,10 @@ class StateTable(Table):
         if options is None or self.task.schema.takes("by") or self.task.schema.takes("time"):
             return [*map(compute, self.states())]
         return [cached_result(cache, options, partial(compute, state)).copy() for state, cache in self.groups]
+
+    def dump(self, name: str, entries: Iterable[list[Any]]) -> State:
+        pairs = zip(entries, self.states(), strict=True)
+        return {name: [[*entry, self.task.dump(state)] for entry, state in pairs]}
 
     def restored(self, keys: list[GroupKey], states: list[State], grouped_states: list[State]) -> Self:
         if grouped_states:

@@ -41,7 +41,7 @@ from streameval.summaries.class_report import (
 from streameval.summaries.confusion import SparseConfusion
 from streameval.summaries.grouped_state import GroupedState, GroupLayout
 from streameval.summaries.report_columns import ReportColumns
-from streameval.summaries.rows_by_group import RowsByGroup
+from streameval.summaries.rows_by_group import RowsByGroup, is_column_of
 
 _AnyState: TypeAlias = Summaries | GroupedState  # Only listed classes can have more than one group.
 _ByClass = TypeVar("_ByClass", SparseConfusion, Abstentions)
@@ -79,6 +79,10 @@ class ConfusionMatrixTask(GroupedTask):
     @property
     def _layout(self) -> GroupLayout:
         return super()._layout._replace(class_count=len(self.reader.known_labels))
+
+    def _could_have_read(self, rows: RowsByGroup) -> bool:
+        last_class = len(self.reader.known_labels) - 1
+        return all(is_column_of(column, "iu", 0, last_class) for column in (rows.truth, rows.prediction))
 
     def row_correctness(self, rows: Rows) -> RowCorrectness:
         state, truth = self._encode_labels(self.empty, rows.columns[TRUTH])

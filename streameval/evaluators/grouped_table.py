@@ -194,13 +194,11 @@ class GroupedTable(Table):
             state.memo.clear()  # The user may keep the state, which must not keep the whole chunk in memory.
 
     def dump(self, name: str, entries: Iterable[list[Any]]) -> State:
-        if not self.task.saves_groups_together:
-            return super().dump(name, entries)
         # The stored format calls the chunks "sheets".
-        return {name: list(entries), "sheets": [chunk.dump() for chunk in self.chunks]}
+        return {name: list(entries), "sheets": [*map(self.task.dump_groups, self.chunks)]}
 
     def restored(self, keys: list[GroupKey], states: list[State], grouped_states: list[State]) -> Table:
-        if grouped_states and self.task.saves_groups_together:
+        if grouped_states:
             positions, chunks = self.positions_with(keys), [*map(self.task.restore_groups, grouped_states)]
             expect(len(keys) == len(states) + sum(map(len, chunks)), "its groups are miscounted")
             expect(list(positions) == keys and not states, "its groups are out of order")

@@ -4,7 +4,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from streameval.summaries.grouped_state import (
     GroupLayout,
     MergeSource,
     RawRows,
+    raw_weights,
 )
 from streameval.summaries.grouped_summary import GroupedSummary, PreparedRows
 from streameval.summaries.report_columns import ReportColumns
@@ -39,10 +40,9 @@ MAX_RAW_ROWS_WITHOUT_BINS = 16
 class GroupedTask(SummaryTask):
     """A task whose summaries are `GroupedSummary`s, so that one NumPy call serves many groups.
 
-    A subclass defines `prepare_groups` and `report_columns`. An ordinary state is the case of one group.
+    A subclass defines `prepare_groups`, `report_columns` and `_could_have_read`. An ordinary state is the
+    case of one group.
     """
-
-    saves_groups_together: ClassVar[bool] = False  # Otherwise each group is saved as a state of its own.
 
     @abstractmethod
     def prepare_groups(self, rows: RawRows) -> PreparedRows:
@@ -117,14 +117,15 @@ class GroupedTask(SummaryTask):
         labels, learned = self._learned_labels(rows, group_of_row, group_count)
         weights = rows.columns.get(WEIGHTS)
         if weights is None or (weights == 1).all():
-            raw_rows, weight = self._raw_rows(rows.without([WEIGHTS]), group_of_row, group_count)
+            raw_rows = self._raw_rows(rows.without([WEIGHTS]), group_of_row, group_count)
             row_counts, weighted = raw_rows.sizes, np.zeros(group_count, bool)
         else:
             row_counts = count_by_group(group_of_row)
             weighted = count_by_group(group_of_row[(weights != 0) & (weights != 1)]) > 0
             nonzero = weights.nonzero()[0]  # A row of weight 0 is counted, but not kept.
-            raw_rows, weight = self._raw_rows(rows[nonzero], group_of_row[nonzero], group_count)
-        counts, empty = GroupCounts(row_counts, skipped, weight, weighted, learned), self._empty_grouped_state
+            raw_rows = self._raw_rows(rows[nonzero], group_of_row[nonzero], group_count)
+        counts = GroupCounts(row_counts, skipped, raw_weights(raw_rows), weighted, learned)
+        empty = self._empty_grouped_state
         return GroupedState(counts, labels, np.zeros(group_count, bool), empty.parts, raw_rows, empty.layout)
 
     def _learned_labels(
@@ -133,13 +134,12 @@ class GroupedTask(SummaryTask):
         """Return the negative label if it is learned from these rows, and whether each group has it."""
         return (), np.zeros(group_count, bool)
 
-    def _raw_rows(self, rows: Rows, group_of_row: Array, group_count: int) -> tuple[RawRows, Floats]:
-        """Return a copy of the rows in the order of their groups, and the weight of each group."""
+    def _raw_rows(self, rows: Rows, group_of_row: Array, group_count: int) -> RawRows:
+        """Return a copy of the rows in the order of their groups."""
         _, truth = self._encode_labels(self.empty, rows.columns[TRUTH])
         _, prediction = self._encode_labels(self.empty, rows.columns[PREDICTION])
         ungrouped = RowsByGroup.of_one_group(truth, prediction, rows.columns.get(WEIGHTS))
-        grouped = ungrouped.grouped_by(group_of_row, group_count)
-        return grouped, grouped.group_weights
+        return ungrouped.grouped_by(group_of_row, group_count)
 
     def _prepare_in_batches(self, rows: RowsByGroup) -> Iterable[PreparedRows]:
         """Prepare a buffer's worth of rows at a time, since prepared rows can be many times as large."""
@@ -162,9 +162,27 @@ class GroupedTask(SummaryTask):
         sources = [MergeSource(state, np.zeros(len(state), np.intp)) for state in states]
         return next(self._empty_grouped_state.merge_groups(sources, 1, SUMMARIZE_ALL).states())
 
+    def dump_groups(self, state: GroupedState) -> State:
+        """Return the stored form of some groups. Raw rows stay raw, so a loaded state goes on to the bit."""
+        return state.dump() | {"states": [*map(self.dump, state.large_states())]}
+
     def restore_groups(self, stored: State) -> GroupedState:
-        """Return the state that `GroupedState.dump` stored, or raise `FormatError`."""
+        """Return the state that `dump_groups` stored, or raise `FormatError`."""
         state = self._empty_grouped_state.restored(stored)
         self._check_learned_labels(state.labels)
         expect(state.labels or not state.counts.learned.any(), "its labels do not fit its settings")
-        return state
+        return self._with_stored_parts(state, stored)
+
+    def _with_stored_parts(self, state: GroupedState, stored: State) -> GroupedState:
+        """Check a restored state's raw rows, and return it with the summaries of its large groups."""
+        expect(not state.rows.size or self._could_have_read(state.rows), "its rows do not fit its settings")
+        states = [*map(self.restore, stored["states"])]
+        weights = [large.weight for large in states if not large.missing_summaries]
+        expect(weights == state.counts.weight[state.large].tolist(), "its groups are miscounted")
+        expect(len(weights) == len(states), "a group lacks a summary")
+        sources = [MergeSource(GroupedState.of(large), np.array([at])) for at, large in enumerate(states)]
+        return replace(state, parts=self.merge_groups(sources, len(states)).parts) if states else state
+
+    def _could_have_read(self, rows: RowsByGroup) -> bool:
+        """Return whether one or more stored rows are such as the reader gives."""
+        raise NotImplementedError

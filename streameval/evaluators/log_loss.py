@@ -21,7 +21,7 @@ from streameval.summaries.binary_totals import BinaryLosses
 from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.multiclass import MulticlassLosses, MulticlassRows
 from streameval.summaries.report_columns import ReportColumns
-from streameval.summaries.rows_by_group import RowsByGroup
+from streameval.summaries.rows_by_group import RowsByGroup, is_column_of
 
 _NO_ROWS = "no row has been counted"
 
@@ -59,6 +59,10 @@ class MulticlassLogLossTask(GroupedTask):
 
     def summaries(self) -> list[Summary]:
         return [MulticlassLosses(self.score_type == "logit", self.log_loss_eps)]
+
+    def _could_have_read(self, rows: RowsByGroup) -> bool:
+        width = RowScorer(self.score_type, self.log_loss_eps).width
+        return is_column_of(rows.truth, "iu") and is_column_of(rows.prediction, "f", row_shape=(width,))
 
     def prepare_groups(self, rows: RowsByGroup) -> MulticlassRows:
         return MulticlassRows(rows.truth, RowResults(*rows.prediction.T), rows.weights, rows.edges)

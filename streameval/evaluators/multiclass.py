@@ -40,7 +40,7 @@ from streameval.summaries.multiclass import (
 )
 from streameval.summaries.per_class import ConfidenceScores
 from streameval.summaries.report_columns import ReportColumns
-from streameval.summaries.rows_by_group import RowsByGroup
+from streameval.summaries.rows_by_group import RowsByGroup, is_column_of
 
 # Above this, even the matrix's occupied cells could take gigabytes. Stored state depends on this number.
 _MAX_CLASSES_WITH_MATRIX = 5000
@@ -106,6 +106,14 @@ class MulticlassTask(OneVsRestTask):
             return MulticlassRows(truth, RowResults(*scores.T), weights, edges)
         results = self._scorer(truth, scores)
         return MulticlassRows(truth, results, weights, edges, scores, logits=self.score_type == "logit")
+
+    def _could_have_read(self, rows: RowsByGroup) -> bool:
+        values_per_row, last_class = self.width if self.curves else self._scorer.width, self.width - 1
+        return (
+            is_column_of(rows.truth, "iu", 0, last_class)
+            and is_column_of(rows.prediction, "f", row_shape=(values_per_row,))
+            and (self.curves or is_column_of(RowResults(*rows.prediction.T).prediction, "f", 0, last_class))
+        )
 
     def row_correctness(self, rows: Rows) -> RowCorrectness:
         scores = rows.columns[PREDICTION]

@@ -34,7 +34,7 @@ from streameval.summaries.grouped_state import GroupedState
 from streameval.summaries.multilabel import LabelConfusion, MultilabelLosses, MultilabelRows, SampleAverages
 from streameval.summaries.per_class import PerClassScores
 from streameval.summaries.report_columns import ReportColumns, as_counts
-from streameval.summaries.rows_by_group import RowsByGroup
+from streameval.summaries.rows_by_group import RowsByGroup, is_column_of
 
 _MIN_SUSPICIOUS_LOGITS = 30  # This many logits are unlikely to be all 0 or more by chance.
 
@@ -75,6 +75,13 @@ class MultilabelTask(OneVsRestTask):
 
     def prepare_groups(self, rows: RowsByGroup) -> MultilabelRows:
         return MultilabelRows(*rows, np.array(self.threshold, float, ndmin=1))
+
+    def _could_have_read(self, rows: RowsByGroup) -> bool:
+        if not is_column_of(rows.truth, "bi", IGNORED, 1, (self.width,)):
+            return False
+        # The score of an ignored entry may be anything.
+        has_shape = rows.prediction.shape == rows.truth.shape
+        return has_shape and is_column_of(np.where(rows.truth == IGNORED, 0, rows.prediction).ravel(), "f")
 
     def row_correctness(self, rows: Rows) -> RowCorrectness | None:
         if self.threshold is None:

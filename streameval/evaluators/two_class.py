@@ -1,11 +1,12 @@
 """`TwoClassTask`: the base of the tasks with one score per row."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from streameval._cached import cached
-from streameval._types import Array, Floats, Label, Mask
+from streameval._types import Array, Floats, Label, Mask, State
 from streameval.evaluators.grouped_task import MAX_RAW_ROWS_WITHOUT_BINS, GroupedTask
 from streameval.inputs.rows import PREDICTION, TRUTH, WEIGHTS, Categorical, Rows
 from streameval.summaries.base import Summaries
@@ -16,8 +17,6 @@ from streameval.summaries.grouped_state import GroupedState, GroupLayout
 
 class TwoClassTask(GroupedTask):
     """A task of two-class rows. It keeps raw rows as `GroupedRows`, which need no column of labels."""
-
-    saves_groups_together = True
 
     def prepare(self, truth: Array, prediction: Array, weights: Floats | None) -> GroupedRows:
         # With a pos_label, that label is class number 0 and the learned negative is 1.
@@ -57,10 +56,21 @@ class TwoClassTask(GroupedTask):
         learned[group_of_row[~self.is_positive(rows)]] = True
         return tuple(label for label in truth.used_values() if label not in self.reader.known_labels), learned
 
-    def _raw_rows(self, rows: Rows, group_of_row: Array, group_count: int) -> tuple[GroupedRows, Floats]:
+    def _raw_rows(self, rows: Rows, group_of_row: Array, group_count: int) -> GroupedRows:
         run = Run(rows.columns[PREDICTION], rows.columns.get(WEIGHTS))
-        grouped = GroupedRows.from_rows(group_of_row, group_count, self.is_positive(rows), run)
-        return grouped, grouped.negative.weights + grouped.positive.weights
+        return GroupedRows.from_rows(group_of_row, group_count, self.is_positive(rows), run)
+
+    def dump_groups(self, state: GroupedState) -> State:
+        parts = state.parts if state.large.any() else ()
+        return state.dump() | {part.name: part.dump_groups() for part in parts}
+
+    def _with_stored_parts(self, state: GroupedState, stored: State) -> GroupedState:
+        if not (large_count := int(np.count_nonzero(state.large))):
+            return state
+        parts = tuple(part.restored_groups(stored[part.name], large_count) for part in state.parts)
+        for part in parts:
+            part.check(state.counts.weight[state.large])
+        return replace(state, parts=parts)
 
     def _merge_validated(self, states: Sequence[Summaries]) -> Summaries:
         if not self.can_group:

@@ -177,37 +177,40 @@ class GroupedState:
             parts = tuple(part.group_range(group, group + 1) for part in all_parts)
             yield Summaries(parts, count, skipped, weight, weighted, self.labels if learned else ())
 
+    def large_states(self) -> Iterator[Summaries]:
+        """Yield a separate state for each large group."""
+        for group in self.large.nonzero()[0].tolist():
+            yield from self.group_range(group, group + 1).states()
+
     def dump(self) -> State:
-        """Return the stored form, which only two-class rows have."""
-        parts = {part.name: part.dump_groups() for part in self.parts} if self.large.any() else {}
-        counts = self.counts._asdict()
-        return {"labels": list(self.labels), **counts, "large": self.large, **self.rows.dump(), **parts}
+        """Return the stored form of the counts and the raw rows. The task adds that of the summaries."""
+        return {"labels": list(self.labels), **self.counts._asdict(), "large": self.large, **self.rows.dump()}
 
     def restored(self, stored: State) -> "GroupedState":
-        """Return this state, which has no groups, filled from what `dump` gave, or raise `FormatError`."""
+        """Return this state, which has no groups, with what `dump` gave, or raise `FormatError`."""
         large = stored["large"]
         for name, like in (self.counts._asdict() | {"large": self.large}).items():
             expect_groups(stored[name], like, max(len(large), 1), "its counts are malformed")
         labels = restored_labels(stored["labels"])
         counts = GroupCounts._make(stored[name] for name in GroupCounts._fields)
-        rows = GroupedRows.restored(stored, len(large))
+        rows = type(self.rows).restored(stored, len(large))
         in_range = (np.minimum(counts.counted, counts.skipped) >= 0) & (counts.weight < math.inf)
         in_range &= (counts.counted > 0) | (counts.weight == 0)
         expect(in_range.all(), "its counts are out of range")
-        raw_weights = np.column_stack([grouped.weights for grouped in rows])
-        expect_weights("rows", np.where(large, 0, counts.weight), raw_weights)
-        parts = list(self.parts)
-        if large_count := int(np.count_nonzero(large)):
-            for index, part in enumerate(self.parts):
-                parts[index] = part.restored_groups(stored[part.name], large_count)
-                parts[index].check(counts.weight[large])
-        return GroupedState(counts, labels, large, tuple(parts), rows, self.layout)
+        expect_weights("rows", np.where(large, 0, counts.weight), raw_weights(rows))
+        return GroupedState(counts, labels, large, self.parts, rows, self.layout)
 
     @property
     def nbytes(self) -> int:
         is_two_class = isinstance(self.rows, GroupedRows)
         raw_rows: int = array_bytes([side.run for side in self.rows]) if is_two_class else self.rows.nbytes
         return _BYTES_PER_GROUP * len(self) + raw_rows + sum(part.nbytes for part in self.parts)
+
+
+def raw_weights(rows: RawRows) -> Floats:
+    """Return the total weight of each group's raw rows."""
+    is_two_class = isinstance(rows, GroupedRows)
+    return np.asarray(rows.negative.weights + rows.positive.weights if is_two_class else rows.group_weights)
 
 
 def _in_batches(sources: Sequence[MergeSource]) -> Iterator[Sequence[MergeSource]]:

@@ -1,11 +1,13 @@
 """`RowsByGroup`: the rows of many groups, such as slices, in one set of arrays."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from streameval._types import Array, Floats, Mask
+from streameval._types import Array, Floats, Mask, State
+from streameval.errors import expect
 from streameval.formulas.ragged import (
     prefix_sums,
     scatter_reduce,
@@ -15,6 +17,16 @@ from streameval.formulas.ragged import (
 )
 from streameval.inputs.arrays import concatenated_ranges
 from streameval.summaries.base import array_bytes
+from streameval.summaries.binary_rows import expect_sizes
+
+
+def is_column_of(
+    column: Array, kinds: str, low: float = -math.inf, high: float = math.inf, row_shape: tuple[int, ...] = ()
+) -> bool:
+    """Return whether a column has one of these kinds of dtype, this shape, and values in this range."""
+    if column.dtype.kind not in kinds or column.shape[1:] != row_shape:
+        return False
+    return low <= float(column.min()) and float(column.max()) <= high  # A NaN makes this false.
 
 
 class RowsByGroup(NamedTuple):
@@ -110,6 +122,21 @@ class RowsByGroup(NamedTuple):
             stop = stop if stop > start else start + max_rows
             yield self._row_range(start, stop, self.edges.clip(start, stop))
             start = stop
+
+    def dump(self) -> State:
+        columns = {"truth": self.truth, "prediction": self.prediction, "weights": self.weights}
+        return {"rows": columns | {"sizes": self.sizes}}
+
+    @classmethod
+    def restored(cls, stored: State, group_count: int) -> "RowsByGroup":
+        """Return the rows that `dump` stored, or raise `FormatError`. The task checks their values."""
+        truth, prediction, weights, sizes = (stored["rows"][name] for name in (*cls._fields[:3], "sizes"))
+        for column in (truth, prediction):
+            expect_sizes(sizes, group_count, column.shape[0], "rows")
+        if weights is not None:
+            fits = weights.shape == (len(truth),) and weights.dtype == np.float64
+            expect(fits and (weights > 0).all(), "its weights are malformed")
+        return cls(truth, prediction, weights, prefix_sums(sizes))
 
     def _row_range(self, start: int, stop: int, edges: Array) -> "RowsByGroup":
         weights = None if self.weights is None else self.weights[start:stop]

@@ -116,6 +116,13 @@ RECIPES = {
         DISTRIBUTIONS,
         {"by": {"half": ROW // 30}},
     ),
+    "sliced-numbers": (  # One slice is kept as its rows, and the other is summarized.
+        se.Sliced(se.RegressionEvaluator(max_bins=16)),
+        ROW % 7 + 1.0,
+        ROW % 5 + 0.5,
+        WEIGHTS,
+        {"by": {"size": np.minimum(ROW // 10, 1)}},
+    ),
     "resampled": (se.Resampled(se.BinaryEvaluator(pos_label="späm")), NAMES[LABELS], CHANCES, WEIGHTS),
     "resampled-queries": (
         se.Resampled(se.RankingEvaluator(k=2), 4),

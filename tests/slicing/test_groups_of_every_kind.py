@@ -40,7 +40,8 @@ def tags(random, rows):
 
 def tags_with_ignored(random, rows):
     labels, scores = tags(random, rows)
-    return np.where(random.random(labels.shape) < 0.3, -100, labels), scores
+    is_ignored = random.random(labels.shape) < 0.3
+    return np.where(is_ignored, -100, labels), np.where(is_ignored, np.nan, scores)
 
 
 def predicted(random, rows):
@@ -123,7 +124,7 @@ def test_each_slice_and_pane_reads_as_an_evaluator_of_its_rows(kind, buffers, re
     for shard, rows in enumerate(np.array_split(np.arange(len(group)), 2)):
         batch = [column[rows] for column in columns]
         part = filled(sliced.fresh(), *batch, by={"g": group[rows]})
-        sliced.merge(se.from_bytes(part.to_bytes()) if shard == seed % 4 else part)
+        sliced.merge(se.from_bytes(part.to_bytes()) if shard == seed % 2 else part)
         filled(windowed, *batch, time=group[rows]).copy()
     by_slice, by_pane = sliced.compute(), windowed.history()
     for value in range(len(sizes)):
