@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 import sqlalchemy as sa
 
+from streameval.core.wrapping import group_accumulator
 from streameval.errors import InputError, message_of
 from streameval.inputs import times
 from streameval.inputs.slices import SliceKey
@@ -24,8 +25,8 @@ from streameval.monitoring.store.states import Contents, contents_nbytes, merge_
 from streameval.monitoring.store.status import read_status
 from streameval.monitoring.store.store import History, Store
 from streameval.output.results import MonitorSpan, ReferencePeriod, Results
-from streameval.report import Report
-from streameval.slicing.selection import remember_pooled
+from streameval.report import Report, Result
+from streameval.slicing.selection import Precomputed, overall_result, remember
 from streameval.slicing.sliced import narrowed_state
 from streameval.slicing.timeline import timeline_of
 from streameval.slicing.windowed import Duration, Windowed, with_panes
@@ -34,6 +35,7 @@ from streameval.statistics.findings.weak_slices import WEAK_SLICE_ALPHA, weak_sl
 
 _MAX_WINDOWS, _MAX_WINDOWS_TIMES_SLICES = 1000, 200_000
 _MAX_DRIFT_WINDOWS = 7
+_BYTES_PER_METRIC = 300  # Roughly, with its key, its bounds and its interval.
 _MIN_WINDOWS_TO_KEEP = 4  # The merge of fewer is not worth its memory.
 
 _Windows: TypeAlias = Mapping[int, list[Pane]]  # The panes of each window, by the window's number.
@@ -226,10 +228,24 @@ def _read_windows(history: History, query: Query, span: Span) -> tuple[Results, 
     empty = layout.windowed(query.window, None if with_slices else layout.inner)
     accumulator = with_panes(empty, states, {index: contents[index].rows for index in states})
     pooled = _pooled(history, query, windows, contents).labelled
-    remember_pooled(accumulator, pooled if with_slices else pooled.overall)
+    start_of = layout.windows(query.window).grid.start_datetime
+    of_windows = {
+        start_of(index): _overall_result(history, query, windows[index], contents[index]) for index in states
+    }
+    remember(accumulator, Precomputed(pooled if with_slices else pooled.overall, of_windows))
     return Results.of(
         accumulator, source=history.store.database.title, input_notes=notes, key=query.key
     ), windows
+
+
+def _overall_result(history: History, query: Query, panes: list[Pane], contents: Contents) -> Result:
+    """Return the result of all the rows in one window, or of the query's slice, which is cached."""
+    return history.store.results.get(
+        key=(history.model, "window", panes[0].number, len(panes).bit_length(), query.slice),
+        stamp=history.stamp(panes),
+        compute=lambda: overall_result(group_accumulator(history.layout.sliced, contents.labelled.overall)),
+        nbytes_of=lambda result: _BYTES_PER_METRIC * len(result),
+    )
 
 
 def _pooled(history: History, query: Query, windows: _Windows, contents: Mapping[int, Contents]) -> Contents:

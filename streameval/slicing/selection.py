@@ -3,19 +3,21 @@
 The code above this package uses these functions and `Spec`, and never looks at a wrapper itself.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from streameval.core.accumulator import Accumulator, settings_of
 from streameval.core.evaluator import engine_of, read_state
+from streameval.core.notes import annotate
 from streameval.core.task import TaskState
-from streameval.core.wrapping import group_accumulator, has_built_in_compute
+from streameval.core.wrapping import group_accumulator, group_results, has_built_in_compute
 from streameval.inputs.slices import SliceKey
 from streameval.report import ModelReports, Result, as_report
 from streameval.slicing import sliced, windowed
 from streameval.slicing.sliced import Sliced
+from streameval.slicing.sliced_report import copy_result
 from streameval.slicing.windowed import Windowed, all_panes
 
 
@@ -28,13 +30,24 @@ class Window(NamedTuple):
     slices: dict[SliceKey, Result] | None = None
 
 
-# For some `Windowed` accumulators, a state of theirs and the merge of all its panes.
-_POOLED: WeakKeyDictionary[object, tuple[TaskState, TaskState]] = WeakKeyDictionary()
+class Precomputed(NamedTuple):
+    """What the maker of a `Windowed` has already, such as a monitor from its caches."""
+
+    pooled: TaskState  # The merge of all the panes.
+    overall_results: Mapping[datetime, Result]  # Of all the rows in each window, by its start.
 
 
-def remember_pooled(by_window: Windowed, pooled: TaskState) -> None:
-    """Record the merge of all the panes, for a caller that has it already. It holds until the next update."""
-    _POOLED[engine_of(by_window)] = read_state(by_window), pooled
+_PRECOMPUTED: WeakKeyDictionary[object, tuple[TaskState, Precomputed]] = WeakKeyDictionary()
+
+
+def remember(by_window: Windowed, precomputed: Precomputed) -> None:
+    """Spare the functions here from computing something again, until the accumulator is updated."""
+    _PRECOMPUTED[engine_of(by_window)] = read_state(by_window), precomputed
+
+
+def _precomputed(by_window: Windowed) -> Precomputed | None:
+    state, precomputed = _PRECOMPUTED.get(engine_of(by_window), (None, None))
+    return precomputed if state is read_state(by_window) else None
 
 
 def all_rows(accumulator: Accumulator) -> Accumulator:
@@ -57,9 +70,9 @@ def pooled_over_time(accumulator: Accumulator) -> Accumulator:
     """Merge all the panes of a `Windowed`, so that many reads need not. Anything else is returned as is."""
     if not isinstance(accumulator, Windowed):
         return accumulator
-    state, pooled = _POOLED.get(engine_of(accumulator), (None, None))
+    known = _precomputed(accumulator)
     merged: Accumulator = (
-        group_accumulator(accumulator, pooled) if state is read_state(accumulator) else all_panes(accumulator)
+        all_panes(accumulator) if known is None else group_accumulator(accumulator, known.pooled)
     )
     return merged
 
@@ -105,7 +118,9 @@ def slice_results(accumulator: Accumulator) -> dict[SliceKey, Result] | None:
     if not isinstance(by_slice := pooled_over_time(accumulator), Sliced):
         return None
     if has_built_in_compute(by_slice) and _unsliced_windowed(by_slice) is None:
-        return dict(by_slice.compute())  # This computes all the slices at once.
+        slices = read_state(by_slice).slices  # This computes them all at once.
+        results = dict(zip(slices.positions, group_results(by_slice, slices, {}), strict=True))
+        return annotate(results, engine_of(by_slice).notes)
     return {key: overall_result(rows) for key, rows in each_slice(by_slice)}
 
 
@@ -113,7 +128,17 @@ def window_results(accumulator: Accumulator, *, with_slices: bool = False) -> li
     """Return the result of each window that holds rows, or None if the accumulator has no windows."""
     if (by_window := _unsliced_windowed(accumulator)) is None:
         return None
-    if has_built_in_compute(by_window) and not isinstance(settings_of(by_window)["template"], Sliced):
+    if (known := _precomputed(by_window)) is not None:
+        windows = [
+            Window(
+                start,
+                end,
+                copy_result(known.overall_results[start]),
+                slice_results(rows) if with_slices else None,
+            )
+            for start, end, rows in windowed.each_window(by_window)
+        ]
+    elif has_built_in_compute(by_window) and not isinstance(settings_of(by_window)["template"], Sliced):
         windows = [Window(*window) for window in windowed.history(by_window, {})]  # All panes at once.
     else:
         windows = [

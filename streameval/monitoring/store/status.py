@@ -10,6 +10,7 @@ from streameval._text import show, show_all
 from streameval.inputs import times
 from streameval.monitoring.store import join, schema, settling
 from streameval.monitoring.store.layout import Layout, latest_plausible_tick
+from streameval.monitoring.store.panes import select_panes
 from streameval.monitoring.store.schema import UNDATED, panes, predictions, set_apart, states, unmatched_ids
 from streameval.monitoring.store.settling import StreamProgress
 from streameval.monitoring.store.store import History
@@ -74,7 +75,13 @@ def read_status(history: History) -> Status:
     status = Status({name: session.facts.get(name, 0) for name in _COUNTS})
     if history.model != 0:
         status |= dict.fromkeys(MIGRATED_COUNTS, 0)
-    fresh = outdated_tallies(session, layout, of_model)
+    fresh = history.store.results.get(
+        key=(history.model, "tallies"),
+        # A tally leaves out the times that lie in the future, so it also changes with the clock.
+        stamp=(history.stamp(select_panes(session, IS_OUTDATED, of_model)), times.now() // 60),
+        compute=lambda: outdated_tallies(session, layout, of_model),
+        nbytes_of=lambda tallies: 1000 * len(tallies),
+    )
     for pane, tally in fresh.items():
         _add_tally(status, layout, tally, is_provisional=pane.is_provisional)
     sums = [
