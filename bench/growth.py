@@ -1,6 +1,7 @@
-"""Each job at its benchmark's size and at ten times that."""
+"""Each job at its benchmark's size, and with ten times the rows, slices, classes or windows."""
 
 import time
+import tracemalloc
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ import numpy as np
 import streameval as se
 from bench import multiclass
 from bench.data import predictions
-from bench.measure import Row
+from bench.measure import Row, best_times
 from bench.ranking import judged
+from bench.slices import class_predictions
 
 BATCH, START = 65_536, 1_700_000_000
 # Sorting costs n log n, and timings are noisy.
@@ -120,7 +122,7 @@ def cost(job: Job, steps: int) -> tuple[float, int]:
     return seconds + time.perf_counter() - start, max(held, accumulator.nbytes)
 
 
-def all_rows() -> Iterator[Row]:
+def longer_streams() -> Iterator[Row]:
     for job in JOBS:
         (seconds, held), (more_seconds, more_held) = cost(job, job.steps), cost(job, 10 * job.steps)
         slower, larger = more_seconds / seconds, more_held / held
@@ -132,3 +134,92 @@ def all_rows() -> Iterator[Row]:
             f"a tenth of it: {seconds:.1f} s, {held / 1e6:,.0f} MB",
             f"{slower:.1f}x the time, {larger:.1f}x the state",
         )
+
+
+class Shape(NamedTuple):
+    """The size of a job of many groups. Its rows come in 20 batches, in the order of their time."""
+
+    rows: int
+    slices: int = 0
+    classes: int = 0
+    windows: int = 0
+
+    def __str__(self) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in self._asdict().items() if count)
+
+
+# Each has a kind of model, a shape, and what grows tenfold. More groups come with more rows.
+SHAPES = [
+    ("two classes", Shape(20_000, slices=500), ("slices", "rows")),
+    ("two classes", Shape(20_000, slices=10, windows=50), ("windows", "rows")),
+    ("many classes", Shape(40_000, slices=200, classes=5), ("rows",)),
+    ("many classes", Shape(20_000, slices=500, classes=5), ("slices", "rows")),
+    ("many classes", Shape(10_000, slices=100, classes=10), ("classes",)),
+    ("many classes", Shape(20_000, classes=5, windows=200), ("windows", "rows")),
+    ("many classes", Shape(10_000, slices=10, classes=5, windows=10), ("windows", "rows")),
+    ("multilabel", Shape(10_000, slices=100, classes=5), ("classes",)),
+    ("predicted labels", Shape(100_000, slices=500, classes=30), ("classes",)),
+    ("regression", Shape(200_000, slices=200), ("rows",)),
+    ("regression", Shape(50_000, slices=1000), ("slices", "rows")),
+    ("regression", Shape(50_000, windows=500), ("windows", "rows")),
+]
+
+
+def model_and_columns(kind: str, shape: Shape) -> tuple[se.Accumulator, tuple[np.ndarray, ...]]:
+    random = np.random.default_rng(0)
+    if kind == "two classes":
+        return se.BinaryEvaluator(), predictions(shape.rows)
+    if kind == "regression":
+        return se.RegressionEvaluator(), tuple(random.normal(size=(2, shape.rows)))
+    if kind == "predicted labels":
+        return se.ConfusionMatrix(shape.classes), tuple(random.integers(0, shape.classes, (2, shape.rows)))
+    labels, scores = class_predictions(shape.rows, shape.classes)
+    if kind == "multilabel":
+        return se.MultilabelEvaluator(shape.classes), (labels[:, None] == np.arange(shape.classes), scores)
+    return se.MulticlassEvaluator(shape.classes), (labels, scores)
+
+
+def cost_of_shape(kind: str, shape: Shape) -> tuple[float, int]:
+    """Return the seconds and the peak bytes that it takes to add the rows and to report on every group."""
+    template, columns = model_and_columns(kind, shape)
+    groups = np.random.default_rng(1).integers(0, shape.slices or 1, shape.rows)
+    hours = START + 3600 * (np.arange(shape.rows) * shape.windows // shape.rows)
+    if shape.slices:
+        template = se.Sliced(template, max_slices=shape.slices)
+    if shape.windows:
+        template = se.Windowed(template, "1h", None)
+
+    def run() -> None:
+        accumulator, step = template.fresh(), shape.rows // 20
+        for rows in (slice(start, start + step) for start in range(0, shape.rows, step)):
+            named = {"by": {"group": groups[rows]}} if shape.slices else {}
+            named |= {"time": hours[rows]} if shape.windows else {}
+            accumulator.update(*(column[rows] for column in columns), **named)
+        read = accumulator.history if shape.windows else accumulator.compute
+        read()
+
+    (seconds,) = best_times(run, rounds=3)
+    tracemalloc.start()
+    run()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return seconds, peak
+
+
+def more_groups() -> Iterator[Row]:
+    for kind, shape, grown in SHAPES:
+        larger = shape._replace(**{name: 10 * getattr(shape, name) for name in grown})
+        (seconds, peak), (more_seconds, more_peak) = cost_of_shape(kind, shape), cost_of_shape(kind, larger)
+        yield Row(
+            f"Ten times the {' and '.join(grown)}: {kind}, {larger}",
+            f"{more_seconds * 1e3:,.0f} ms, {more_peak / 1e6:,.0f} MB at the peak",
+            "about 10x or less",
+            more_seconds < MOST_TIME * seconds and more_peak < MOST_MEMORY * peak,
+            f"a tenth of it: {seconds * 1e3:,.0f} ms, {peak / 1e6:,.1f} MB",
+            f"{more_seconds / seconds:.1f}x the time, {more_peak / peak:.1f}x the memory",
+        )
+
+
+def all_rows() -> Iterator[Row]:
+    yield from longer_streams()
+    yield from more_groups()
