@@ -15,7 +15,6 @@ pytest.register_assert_rewrite(
     "tests.checks",
     "tests.interrupts",
     "tests.statistics.findings.worlds",
-    "tests.output.looking",
     "tests.monitoring.store.traffic",
 )
 

@@ -41,7 +41,9 @@ def drift_section(results: Results, drift: dict[datetime, Report], reference: Re
     table = Table("Before the labels are in", header, rows, notes=newest.notes)
     if not has_rows_on_both_sides(newest):
         return Section({"drift": entries}, table)
-    sentences = [f"The window from {times.moment_text(start)} does not have all its labels yet."]
+    sentences = [
+        f"The window from {times.moment_text(start)} is provisional, so its labels may still change."
+    ]
     if math.isnan(newest["psi"]):
         sentences.append("There are too few rows to say whether its scores have moved.")
     else:
