@@ -62,8 +62,11 @@ class PostgresDatabase(Database):
         self.title = url.database or "PostgreSQL"
         public = sa.URL.create("postgresql", url.username, None, url.host, url.port, url.database)
         self.name = repr(public.render_as_string())
-        secrets = [name for name in url.query if re.search("password|secret|_key", name, re.IGNORECASE)]
-        self.short_location = public.set(query=url.difference_update_query(secrets).query).render_as_string()
+        given = sa.make_url(location).query
+        shown = {
+            name: given[name] for name in given if not re.search("password|secret|_key", name, re.IGNORECASE)
+        }
+        self.short_location = public.set(query=shown).render_as_string()
         sa.event.listen(engine, "connect", _set_up_connection)
         super().__init__(engine)
 

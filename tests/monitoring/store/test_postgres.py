@@ -17,6 +17,7 @@ import pytest
 import streameval as se
 from streameval.errors import StoreError
 from streameval.monitoring.store import database
+from streameval.monitoring.store.locations import database_at
 from tests.monitoring.store import killing
 from tests.monitoring.store.killing import PROCESSES, acknowledged, calls_of, started, wait_until
 from tests.monitoring.store.traffic import DAY, START, assert_holds, label, predict, query, traffic
@@ -325,3 +326,8 @@ def test_a_copy_that_fails_names_its_target_and_leaves_nothing(url, postgres_ser
             monitor.copy(target)
         assert monitor.status()["joined"] == 200
     assert execute(target, "SELECT * FROM pg_tables WHERE schemaname = 'public'") == []
+
+
+def test_the_location_for_a_pasted_command_has_the_parameters_given_and_no_password():
+    database = database_at("postgresql://me:one@127.0.0.1/db?sslmode=require&password=two&sslpassword=three")
+    assert database.short_location == "postgresql://me@127.0.0.1/db?sslmode=require"
