@@ -100,7 +100,7 @@ def test_the_ci_job_stops_only_a_worse_release_and_shows_why(folder, first_day, 
 def test_links_lead_to_a_page_and_a_heading():
     broken = []
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        for target, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             path = page.parent / target if target else page
             text = path.read_text("utf-8", errors="replace") if path.exists() else ""
             headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
