@@ -26,6 +26,7 @@ from bench import (
     ranking,
     regression,
     scale,
+    slices,
     training,
     verdicts,
 )
@@ -34,6 +35,7 @@ from bench.measure import Row, markdown
 
 def targets() -> Iterator[Row]:
     """Yield the rows of the first table in docs/reference/benchmarks.md, which take a few minutes."""
+    yield from slices.all_rows()
     yield from binary.bounded()
     yield from intervals.cost()
     yield from binary.torch_batches()
@@ -41,10 +43,12 @@ def targets() -> Iterator[Row]:
     yield from cells.many_slices()
     yield from command.large_csv()
     yield from job.all_rows()
+    yield from monitor.dashboard_rows()
 
 
 GROUPS = {
     "targets": targets,
+    "slices": slices.all_rows,
     "speed": binary.speed,
     "adaptive": binary.adaptive,
     "memory": binary.memory,

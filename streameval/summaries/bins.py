@@ -147,13 +147,13 @@ class Bins(GroupedSummary, ScoreSummary):
     def _merge_bins(self, inputs: list[_SourceBins], shift: Array) -> State:
         """Return the fields of the merged bins. No input may be coarser than its target group's shift."""
         inputs = [source for source in inputs if len(source.lowest)] or inputs[:1]
-        if (
-            len(inputs) == 1 and len(inputs[0].weights_by_label) == 1
-        ):  # New rows of one class are all there is.
+        if len(inputs) == 1 and len(inputs[0].weights_by_label) == 1:
+            # The only input is the new rows of one class, which are in their bins already.
             _, sizes, lowest, highest, by_label = inputs[0]
-            zeros = np.zeros_like(*by_label.values())
-            only = Blocks(lowest.copy(), highest.copy(), by_label.get(1, zeros), by_label.get(0, zeros))
-            return _compact_fields(only) | {"shift": shift, "sizes": sizes}
+            (totals,) = by_label.values()
+            positive, negative = (by_label.get(label, np.zeros_like(totals)) for label in (1, 0))
+            merged = Blocks(lowest.copy(), highest.copy(), positive, negative)
+            return _compact_fields(merged) | {"shift": shift, "sizes": sizes}
         lowest, merged_bin_of, sizes, shift = self._assign_bins(inputs, shift)
         columns = [column for source in inputs for column in source.weights_by_label.values()]
         are_counts = all(column.dtype.kind == "u" for column in columns)
