@@ -131,7 +131,10 @@ class Moments(_ColumnTotals):
 
     def _from_rows(self, rows: Measurements) -> Self:
         weight, edges, count = rows.group_weights, rows.edges, len(self.columns)
-        shares = ratio(1.0 if rows.weights is None else rows.weights, repeat_over_segments(weight, edges))
+        if rows.weights is None:
+            shares = repeat_over_segments(1 / weight.clip(1), edges)
+        else:
+            shares = rows.weights / repeat_over_segments(weight, edges)
 
         def mean(values: Floats) -> Floats:
             if rows.weights is None:
