@@ -1,6 +1,7 @@
 """Slices and panes of many classes, or of numbers, give what a separate evaluator of their rows would."""
 
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streameval as se
+from streameval.core.accumulator import dump_state, restore_state
 from tests.checks import assert_close, filled
+from tests.golden.recipes import RECIPES, cook
 from tests.interrupts import lines_of
 
 NAMES = np.array(["cat", "dog", "emu", "owl"])
@@ -160,6 +163,20 @@ def test_a_slice_of_ten_rows_takes_under_a_kilobyte(kind):
     held = tracemalloc.get_traced_memory()[0] - overall.nbytes
     tracemalloc.stop()
     assert held < 1000 * 1000
+
+
+def test_an_old_slice_that_lacks_a_summary_spoils_no_other_slice():
+    old = se.load(Path(__file__).parents[1] / "golden" / "v1" / "multilabel.state")
+    stored = {"overall": dump_state(old), "slices": [["g", "old", dump_state(old)]]}
+    _, *columns = RECIPES["multilabel"]
+    new = filled(se.Sliced(old), *columns, by={"g": "new"})
+    loaded = restore_state(new, stored)
+    for total in (loaded + new, new + loaded):
+        result = se.from_bytes(total.to_bytes()).compute()
+        assert_same(result["g", "old"], old.compute())
+        assert_same(result["g", "new"], cook("multilabel").compute())
+        assert np.isnan(result["g", "old"]["f1_samples"])
+        assert result["g", "new"]["f1_samples"] > 0
 
 
 class Costs(se.BinaryEvaluator):
