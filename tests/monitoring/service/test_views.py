@@ -22,7 +22,7 @@ from streameval.monitoring.store.store import Store
 from tests.monitoring.alerts.outage import FOUND_AT, MENDED_AT, broken_monitor, mend
 from tests.monitoring.service.browsing import claims, specifications
 from tests.monitoring.service.serving import TOKEN, ask, serving
-from tests.monitoring.store.traffic import DAY, START, label, location_of, predict, traffic
+from tests.monitoring.store.traffic import DAY, START, label, location_of, predict, query, traffic
 from tests.postgres import PASSWORD
 from tests.running import invoke
 
@@ -230,6 +230,14 @@ def test_a_view_follows_what_another_process_changes(monitor, serve):
     assert "2025-01-01" in assert_shows(rows[:400])
     monitor.delete(start=START, end=START + DAY)
     assert "2025-01-01" not in assert_shows(rows[:400].query("ts >= @START + @DAY"))
+
+
+def test_a_damaged_database_gives_a_page_that_says_so(monitor, serve):
+    predict(monitor, traffic(20))
+    get, _ = serve(monitor)
+    query(monitor, "DROP TABLE incidents")
+    answer = get("/")
+    assert (answer.status_code, "is damaged" in claims(answer.text)[0]) == (500, True)
 
 
 def test_browsers_may_keep_the_scripts_but_not_the_pages(monitor, serve):

@@ -6,7 +6,7 @@ from typing import Any
 from flask import Response, request
 from werkzeug.exceptions import ServiceUnavailable
 
-from streameval.errors import InputError
+from streameval.errors import FormatError, InputError, StoreError
 from streameval.inputs import times
 from streameval.inputs.slices import SliceKey, component_slices
 from streameval.monitoring.alerts import records
@@ -35,8 +35,13 @@ _MAX_LISTED_INCIDENTS = 5
 
 
 def get_view(service: Service, form_secret: str, needs_token: bool, path: str) -> Response:
-    """Respond with the view at a path."""
-    return _Page(service, form_secret, Address.of(path, request.args.to_dict())).response(needs_token)
+    """Respond with the view at a path, or with a page that says why the database cannot be read."""
+    try:
+        return _Page(service, form_secret, Address.of(path, request.args.to_dict())).response(needs_token)
+    except (StoreError, FormatError) as error:
+        document = Document("The monitor cannot be read", statements=[problem(error)._replace(tone="bad")])
+        html = to_html(document, for_clients, tab=document.title)
+        return Response(html, 503 if isinstance(error, StoreError) else 500)
 
 
 class _Page:
@@ -67,12 +72,15 @@ class _Page:
         if figures is not None:
             selection, status, statements = figures.selection, figures.status, list(figures.failures)
         key, cards = selection.query.slice or ALL_ROWS, []
-        if address.path in (paths.OVERVIEW, paths.FEEDS):
+        if address.path == paths.OVERVIEW:
             state = self._state()
             # A model that was never any use passes the checks, which only look for changes.
             statements += [each for each in state.statements() if each.tone != "good" or not statements]
             cards = state.cards() if key == ALL_ROWS else []
-            incidents = [incident for incident in self._open if self._is_shown_with(incident, key)]
+            incidents = [incident for incident in self._open if _concerns(incident, key)]
+        elif address.path == paths.FEEDS:
+            statements, cards = (state := self._state()).feed_failures(), state.cards()
+            incidents = [incident for incident in self._open if incident.model_version is None]
         elif address.path == paths.INCIDENTS:
             statements, incidents = self._state().statements(), self._open
         if key != ALL_ROWS:
@@ -124,15 +132,6 @@ class _Page:
         window = timedelta(seconds=times.max_seconds(times.parse_length("window", service.options.window)))
         now = self._layout.grid.to_datetime(times.ticks_ago(0))
         return State(overview, service.last_check, service.worker.failing_steps(), window, now)
-
-    def _is_shown_with(self, incident: Incident, key: SliceKey) -> bool:
-        """Return whether an incident concerns this view. A slice has those within it and around it."""
-        if self._address.path == paths.FEEDS:
-            return incident.model_version is None
-        if key == ALL_ROWS or incident.column is None:
-            return True
-        here, there = set(component_slices(key)), set(incident.by.items())
-        return here <= there or there <= here
 
     def _incident_values(self, incident: Incident) -> dict[str, Any]:
         links = (
@@ -188,6 +187,12 @@ class _Page:
         # A page that had no room reloads itself.
         headers = {"Retry-After": "5", "Refresh": "5"} if status == 503 else {}
         return Response(html, status, headers)
+
+
+def _concerns(incident: Incident, key: SliceKey) -> bool:
+    """Return whether an incident is in a slice, within it or around it."""
+    here, there = set(() if key == ALL_ROWS else component_slices(key)), set(incident.by.items())
+    return here <= there or there <= here
 
 
 def _tabs(layout: Layout, versions: list[str]) -> list[str]:

@@ -50,6 +50,13 @@ class State:
             statements.append(Statement(text, "bad", detail))
         return statements
 
+    def feed_failures(self) -> list[Statement]:
+        """Return what is wrong with the feeds, though no incident has opened for it yet."""
+        if any(incident.model_version is None for incident in self.overview.incidents):
+            return []
+        findings = [feed.finding for feed in self.overview.feeds if feed.finding is not None]
+        return [Statement(f"{_FEED_INCIDENTS[found.kind]}.", "bad", str(found)) for found in findings]
+
     def cards(self) -> list[Card]:
         """Return a card for each feed, and one for the checks."""
         last_check = self.overview.last_check
@@ -72,9 +79,7 @@ class State:
         """Yield whatever stands in the way of an all-clear, with the gravest first."""
         if incidents := self.overview.incidents:
             yield _incidents_statement(incidents)
-        for feed in self.overview.feeds:
-            if feed.finding is not None:
-                yield Statement(f"{_FEED_INCIDENTS[feed.finding.kind]}.", "bad", str(feed.finding))
+        yield from self.feed_failures()
         for feed in filter(self._is_silent, self.overview.feeds):
             so_far = (
                 f"The newest is of {minute_text(feed.newest)}, {self.ago(feed.newest)}."
@@ -122,6 +127,8 @@ class State:
             return Card(title, "Failing", lines, "", "bad")
         if self._is_silent(feed):
             return Card(title, "None lately" if feed.newest else "None yet", lines, "", "warning")
+        if feed.name == "join" and any(map(self._is_silent, self.overview.feeds)):
+            return Card(title, "Idle", lines, "")
         if feed.state == "ok":
             return Card(title, "As usual", lines, "", "good")
         return Card(title, "Too soon to judge" if feed.name == "join" else "Arriving", lines, "")
@@ -144,7 +151,7 @@ def incident_summary(incident: Incident) -> str:
         return incident.text
     change = abs(incident.observed - incident.expected)
     observed, expected = (format_estimate(value, change) for value in (incident.observed, incident.expected))
-    return f"It was last measured at {observed}, against {expected} in the reference."
+    return f"It is {observed} in the windows that were tested, against {expected} in the reference."
 
 
 def _incidents_statement(incidents: Sequence[Incident]) -> Statement:

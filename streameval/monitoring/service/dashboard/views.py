@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from streameval._text import pluralize
-from streameval.errors import InputError, message_of
+from streameval.errors import Error, InputError, message_of
 from streameval.inputs import times
 from streameval.monitoring.alerts import records
 from streameval.monitoring.alerts.incident import Incident, minute_text
@@ -152,15 +152,15 @@ def versions(selection: Selection) -> Document:
 
 def feeds(selection: Selection) -> Document:
     """Show how many rows came in each window, what became of them, and how the newest scores look."""
-    results = selection.results(sections=True)
-    return Document(
-        "",
-        statements=[statement for section in results.sections for statement in section.statements],
-        charts=_feed_charts(selection, "predictions", "labels"),
-        tables=[
-            table for section in reversed(results.sections) if (table := section.page_table or section.table)
-        ],
-    )
+    alarms, of_sections = [], []
+    for section in reversed(selection.results(sections=True).sections):
+        alarms += [statement for statement in section.statements if statement.tone == "bad"]
+        if (table := section.page_table or section.table) is not None:
+            # An estimate stays beside the note on its limits, so that no one takes it for an all-clear.
+            calm = (statement.text for statement in section.statements if statement.tone != "bad")
+            of_sections.append(table._replace(explanation=" ".join(calm)))
+    charts = _feed_charts(selection, "predictions", "labels")
+    return Document("", statements=alarms, charts=charts, tables=of_sections)
 
 
 def incidents(selection: Selection) -> Document:
@@ -226,7 +226,7 @@ def incident_at(selection: Selection) -> Incident:
     return records.read_incident(selection.store, int(text) if text.isdecimal() and len(text) < 19 else text)
 
 
-def problem(error: InputError) -> Statement:
+def problem(error: Error) -> Statement:
     """Return an error as a statement, with its remedy as the detail."""
     cause, _, remedy = for_clients(message_of(error)).partition("\n")
     return Statement(cause, "warning", remedy)
@@ -310,14 +310,23 @@ def _feed_charts(selection: Selection, *names: str) -> list[Chart]:
 def _row_tables(rows: LabelledRows, layout: Layout) -> list[Table]:
     if not rows:
         return []
-    header, *lines = row_table(rows)
-    header[:5] = "Id", "Time", "Label", "Score", "Loss"
+    # The time moves back, so that a phone shows the numbers without scrolling.
+    header, *lines = ([name, *rest[:3], time, *rest[3:]] for name, time, *rest in row_table(rows))
+    header[:5] = "Id", "Label", "Score", "Loss", "Time"
     explanation = "The loss is the log loss. It is greatest where the model was sure, and wrong."
     if layout.is_regression:
-        header[2:5], explanation = ("Target", "Prediction", "Absolute error"), ""
+        header[1:4], explanation = ("Target", "Prediction", "Absolute error"), ""
     elif math.isnan(rows[0].loss):
         explanation = "Raw scores have no loss, so each label's worst rows take turns."
     elif not layout.has_two_class_scores:
-        header[3] = "Score of that label"
-    alignment = f"<<{'>' if layout.is_regression else '<'}>>" + "<" * len(layout.by)
-    return [Table(f"The worst rows ({len(rows):,})", header, lines, explanation, alignment=alignment)]
+        header[2] = "Score of that label"
+    alignment = f"<{'>' if layout.is_regression else '<'}>><" + "<" * len(layout.by)
+    return [
+        Table(
+            f"The {pluralize(len(rows), 'row')} with the greatest loss",
+            header,
+            lines,
+            explanation,
+            alignment=alignment,
+        )
+    ]
