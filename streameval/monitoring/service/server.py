@@ -1,5 +1,6 @@
 """Runs the service on waitress, with room for many connections and an answer for a body of any size."""
 
+import gc
 import logging
 import sys
 import time
@@ -47,6 +48,7 @@ def serve(app: Flask, host: str, port: int, announce: Callable[[int], None]) -> 
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     # If the database goes away during a read, the pool logs a traceback beside the error that we report.
     logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
+    gc.freeze()  # Otherwise each full collection walks all the imported modules.
     announce(int(listeners[0].effective_port))
     server.run()
 

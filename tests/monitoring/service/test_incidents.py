@@ -236,5 +236,6 @@ def test_from_the_first_page_to_the_incident_its_rows_and_its_acknowledgement(br
 def test_no_choice_of_metric_slice_or_dates_hides_an_open_incident(live, view):
     page = ask(f"{live[0]}/{view}")[1]
     assert (claims(page)[0], "statement good" in page) == ("1 incident is open.", False)
+    assert ("No incident is in this slice." in page) == ('id="incident-1"' not in page) == ("by.g" in view)
     if "key=recall" in view:
         assert any(claim.startswith("ROC AUC fell") for claim in claims(page))

@@ -98,6 +98,15 @@ def test_there_is_no_all_clear_with_a_dead_feed_or_old_rows_or_too_few(
         worker.run_once()
 
 
+def test_the_chart_of_a_feed_that_stopped_long_ago_shows_where_it_stopped(monitor, serve):
+    predict(monitor, rows := traffic(900))
+    label(monitor, rows)
+    monitor.check(reference="3d")
+    get, _ = serve(monitor, reference="3d")
+    (chart,) = specifications(get("/incident.html?id=1").text)
+    assert f"Count: {(rows.ts >= START + 5 * DAY).sum()}" in str(chart)
+
+
 def test_an_inverted_model_says_so_first_and_gets_no_all_clear(monitor, serve):
     predict(monitor, (rows := traffic_until(0)).assign(p=1 - rows.p))
     label(monitor, rows)

@@ -74,10 +74,13 @@ class _Page:
         key, cards = selection.query.slice or ALL_ROWS, []
         if address.path == paths.OVERVIEW:
             state = self._state()
-            # A model that was never any use passes the checks, which only look for changes.
-            statements += [each for each in state.statements() if each.tone != "good" or not statements]
             cards = state.cards() if key == ALL_ROWS else []
             incidents = [incident for incident in self._open if _concerns(incident, key)]
+            headline, *others = state.statements()
+            if self._open and not incidents:
+                headline = headline._replace(detail="No incident is in this slice.")
+            # A model that was never any use passes the checks, which only look for changes.
+            statements += others if statements and headline.tone == "good" else [headline, *others]
         elif address.path == paths.FEEDS:
             statements, cards = (state := self._state()).feed_failures(), state.cards()
             incidents = [incident for incident in self._open if incident.model_version is None]

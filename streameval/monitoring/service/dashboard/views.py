@@ -37,6 +37,7 @@ from streameval.output.verdicts import model_verdicts
 from streameval.statistics.findings.finding import Finding
 
 _ROWS_OF_AN_INCIDENT = 10
+_WINDOWS_AFTER_A_STOP = 4  # These empty windows show where a feed stopped.
 
 
 def overview(selection: Selection) -> Document:
@@ -288,22 +289,25 @@ def _start_of_recent_windows(
 
 
 def _feed_charts(selection: Selection, *names: str) -> list[Chart]:
+    """Return charts of these feeds in the last windows, or around the end of one that stopped long ago."""
     store, options = selection.store, selection.query.checked
     assert options is not None
-    layout, by_name = (
-        store.current_layout(),
-        {feed.name: feed for feed in read_overview(store, options).feeds},
-    )
-    grid, charts = layout.windows(options.window).grid, []
-    for feed in (by_name[name] for name in names if name in by_name):
-        counts = [
-            (start, grid.start_datetime(grid.index(layout.tick("start", start)) + 1), count)
-            for start, count in feed.counts
-        ]
-        caption = (
-            f"How many came in each of the last {pluralize(len(counts), 'closed window')}, of all versions."
-        )
-        charts.append(count_chart(feed.name.capitalize(), caption, counts, layout.timezone or "UTC"))
+    layout, charts = store.current_layout(), []
+    grid = layout.windows(options.window).grid
+
+    def start_of_window(moment: datetime, later: int) -> int:
+        return grid.start(grid.index(layout.tick("time", moment)) + later)
+
+    for feed in read_overview(store, options).feeds:
+        if feed.name not in names:
+            continue
+        counts = feed.counts
+        if feed.newest is not None and feed.newest < counts[0][0]:
+            then = read_overview(store, options, start_of_window(feed.newest, _WINDOWS_AFTER_A_STOP + 1))
+            counts = next((old.counts for old in then.feeds if old.name == feed.name), counts)
+        spans = [(start, grid.to_datetime(start_of_window(start, 1)), count) for start, count in counts]
+        caption = "How many came in each window, of all versions."
+        charts.append(count_chart(feed.name.capitalize(), caption, spans, layout.timezone or "UTC"))
     return charts
 
 
@@ -316,6 +320,8 @@ def _row_tables(rows: LabelledRows, layout: Layout) -> list[Table]:
     explanation = "The loss is the log loss. It is greatest where the model was sure, and wrong."
     if layout.is_regression:
         header[1:4], explanation = ("Target", "Prediction", "Absolute error"), ""
+        for line, row in zip(lines, rows, strict=True):  # Six decimal places suit only probabilities.
+            line[1:4] = (f"{number:,.10g}" for number in (row.label, row.score, row.loss))
     elif math.isnan(rows[0].loss):
         explanation = "Raw scores have no loss, so each label's worst rows take turns."
     elif not layout.has_two_class_scores:
