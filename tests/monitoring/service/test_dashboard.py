@@ -1,5 +1,9 @@
 """The dashboard's main paths, in a real browser."""
 
+import gzip
+import re
+from urllib.request import Request
+
 import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
@@ -9,7 +13,7 @@ from sklearn.metrics import recall_score, roc_auc_score
 import streameval as se
 from tests.browser import DESKTOP, PHONE, assert_page_is_sound, texts, view_as, wait_for_charts
 from tests.monitoring.service.browsing import follow, sign_in
-from tests.monitoring.service.serving import HOSTILE, ask, serving
+from tests.monitoring.service.serving import DIRECT, HOSTILE, TOKEN, ask, serving
 from tests.monitoring.store.traffic import DAY, START, label, traffic
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -124,8 +128,9 @@ def test_a_table_sorts_and_filters_by_keyboard(browser, shadowed):
     assert (set(visible(1)), texts(browser, ".filter span")) == (names, [f"{len(names)} of 200 rows"])
     press(Keys.BACKSPACE * 7, Keys.TAB, Keys.TAB, Keys.ENTER)  # The first stop is the box that scrolls.
     assert visible(1) == [f"g = {MARKUP}", *(f"g = shop {number}" for number in range(9))]
-    press(Keys.TAB, Keys.SPACE, Keys.SPACE)
-    assert visible(2) == [f"{size:,}" for size in rows.groupby("g").size().nlargest(10)]
+    column = texts(browser, "th").index("Rows")
+    press(Keys.TAB * column, Keys.SPACE, Keys.SPACE)
+    assert visible(column + 1) == [f"{size:,}" for size in rows.groupby("g").size().nlargest(10)]
     assert texts(browser, "[aria-sort=descending]") == ["Rows"]
 
 
@@ -176,3 +181,17 @@ def test_the_policy_allows_no_inline_script_and_no_eval(browser, shadowed):
     assert browser.execute_script("return window.ran") is None
     assert len(browser.get_log("browser")) == 2
     assert ask(f"{shadowed[0]}/static/dashboard.js", Authorization=None)[0] == 401
+
+
+def test_browsers_may_keep_the_scripts_but_not_the_pages(shadowed):
+    def get(path, **headers):
+        request = Request(shadowed[0] + path, headers=headers | {"Authorization": f"Bearer {TOKEN}"})
+        with DIRECT.open(request) as answer:
+            return answer.headers["Cache-Control"], answer.read()
+
+    caching, page = get("/incidents.html")
+    style, script, vega = map(get, re.findall(r'"\.(/static/.*?\?v=\w+)"', page.decode()))
+    assert caching == "no-store"
+    assert all("immutable" in caching for caching, _ in (style, script, vega))
+    assert gzip.decompress(get("/static/vega.js", **{"Accept-Encoding": "gzip"})[1]) == vega[1]
+    assert ask(f"{shadowed[0]}/static/assets.py")[0] == 404
