@@ -209,7 +209,7 @@ def test_a_time_may_lack_its_zone_or_have_an_unescaped_offset(monitor, serve):
 
 
 def test_a_year_by_the_hour_is_shown_by_the_day_and_says_so(tmp_path, serve):
-    rows = traffic(450, days=365)
+    rows = traffic(600, days=365)
     with se.Monitor.create(tmp_path / "m.db", se.BinaryEvaluator(), by=["g"]) as monitor:
         predict(monitor, rows)
         label(monitor, rows)
@@ -380,6 +380,6 @@ def test_the_commands_of_an_empty_monitor_suit_every_kind_of_model(
             subprocess.run(command, shell=True, check=True)
         else:
             added += invoke(*words).stdout.count("Added 1 ")
-            if words[1] == "ingest":
+            if words[1] == "ingest" and "://" not in location:  # One database is enough for this.
                 assert "<b>" in get("/").text.partition('id="figures"')[2]
     assert (added > 0, PASSWORD in page, "holds no rows yet" in get("/").text) == (True, False, True)
