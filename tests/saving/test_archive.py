@@ -142,7 +142,7 @@ def test_cut_off_or_bit_flipped_files_are_refused_or_read_true(name, tmp_path):
         ("sliced-numbers", "state.sheets.0.rows.weights", lambda a: -a, "weights are malformed"),
         ("sliced-numbers", "state.sheets.0.rows.prediction", lambda a: a + np.inf, "rows do not fit"),
         ("sliced-numbers", "state.sheets.0.states.0.count", 0, "weight but no rows"),
-        ("sliced-numbers", "state.sheets.0.weight", lambda a: a + [0, 1], "miscounted"),
+        ("sliced-numbers", "state.sheets.0.weight", lambda a: a + np.arange(2), "miscounted"),
         ("sliced", "state.slices.3.1", 0.5, "slice is malformed"),
         ("sliced", "state.slices.0.1", "zebra", "out of order"),
         ("sliced", "state.slices", [], "miscounted"),
