@@ -1,7 +1,10 @@
 """Runs the service on waitress, with room for many connections and an answer for a body of any size."""
 
+import ctypes
 import gc
 import logging
+import os
+import platform
 import sys
 import time
 from collections.abc import Callable
@@ -24,11 +27,13 @@ THREADS = 16
 _MAX_CONNECTIONS = 5000  # Each one slows every request a little, since waitress polls them all.
 _FILES_PER_CONNECTION = 3  # These are its socket, and temporary files for a large body and a large response.
 _OTHER_FILES = 64  # These are for the database and for Python.
+_M_ARENA_MAX = -8  # The number of this setting in glibc's malloc.h.
 _IDLE_SECONDS_WHEN_FULL = 1.0  # A client that has just connected gets this long to send its request.
 
 
 def serve(app: Flask, host: str, port: int, announce: Callable[[int], None]) -> None:
     """Serve until interrupted. `announce` is called with the port, which the system picks if `port` is 0."""
+    _share_one_heap()
     sockets: dict[int, object] = {}
     server = waitress.create_server(
         app,
@@ -51,6 +56,12 @@ def serve(app: Flask, host: str, port: int, announce: Callable[[int], None]) -> 
     gc.freeze()  # Otherwise each full collection walks all the imported modules.
     announce(int(listeners[0].effective_port))
     server.run()
+
+
+def _share_one_heap() -> None:
+    """Stop glibc from giving each thread a heap of its own, which would take a report time to fill."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _make_room_for_connections() -> int:
