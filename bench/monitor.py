@@ -203,13 +203,17 @@ def cost_of(work: Callable[[], object], server: int | None = None) -> Cost:
     return Cost(*clocks(server) - before)
 
 
+def best_of(costs: Iterator[Cost]) -> Cost:
+    return Cost(*np.min(list(costs), axis=0))
+
+
 def dashboard(folder: Path, database: Database) -> Iterator[Row]:
     """Time a server on a monitor that `ingest` has filled, and that no check or page has read."""
     (rows := traffic(100_000, 14)).to_parquet(file := folder / "fortnight.parquet")
     create(path := database.new_location()).close()
     command("monitor", "ingest", path, file, "--id", "id", "--label-time", "ts", *COLUMNS)
     options = *BY, *COLUMNS, "--window", "1d", "--reference", "7d", "--json"
-    theirs = min(cost_of(lambda: command("evaluate", file, *options)) for _ in range(2))
+    theirs = best_of(cost_of(lambda: command("evaluate", file, *options)) for _ in range(3))
     last, sent = rows[-100:], count(len(rows) + 100, 100)
 
     def get(view: str) -> Any:
@@ -239,7 +243,7 @@ def dashboard(folder: Path, database: Database) -> Iterator[Row]:
         get("report")
         while cost_of(lambda: time.sleep(0.5), server.pid).cpu > 0.05:  # It is filling `metric_history`.
             pass
-        again = min(after_new_rows() for _ in range(3))
+        again = best_of(after_new_rows() for _ in range(3))
     for work, ours, share in (
         (
             "The dashboard of 1.4M rows in 14 days by 131 slices: from the server's launch to its first "
@@ -255,9 +259,10 @@ def dashboard(folder: Path, database: Database) -> Iterator[Row]:
             0.25,
         ),
     ):
-        target, ratio = f"under {share} of its time" if share else "none", ours.wall / theirs.wall
-        peer = f"`evaluate --json`: {theirs}"
-        yield Row(work, str(ours), target, share is None or ratio < share, peer, f"{ratio:.2f}x its time")
+        wall, cpu = np.divide(ours, theirs)
+        target, holds = (f"under {share} of both", max(wall, cpu) < share) if share else ("none", True)
+        ratio = f"{wall:.2f}x its time ({cpu:.2f}x of CPU)"
+        yield Row(work, str(ours), target, holds, f"`evaluate --json`: {theirs}", ratio)
 
 
 def scrape(folder: Path, database: Database) -> Iterator[Row]:
