@@ -195,6 +195,9 @@ def compact(database: str, options: Options) -> None:
         click.echo(
             f"Note: {pending:,} of these rows were still waiting for a label, and now take none.", err=True
         )
+    if spared := counts.get("reference_panes"):
+        reason = "which the checks need in order to test provisional windows"
+        click.echo(f"Note: A reference keeps its rows in {pluralize(spared, 'pane')}, {reason}.", err=True)
     click.echo(f"Compacted {pluralize(counts['rows'], 'row')} in {pluralize(counts['panes'], 'pane')}.")
 
 

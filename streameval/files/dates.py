@@ -26,7 +26,7 @@ from streameval.files.cells import (
 from streameval.files.chunks import Notes
 from streameval.files.parts import Part
 from streameval.files.source import display_name
-from streameval.inputs.times import GIVE_A_ZONE, SECOND, TimeReader, as_datetime, now
+from streameval.inputs.times import GIVE_OR_SET_A_ZONE, SECOND, TimeReader, as_datetime, now
 
 _USE_ISO = "Save times as 2024-03-05 14:30:00, with a zone such as Z or +01:00 unless they are in UTC."
 _SHOW_ORDER = f"{_USE_ISO} Or pass a file beside it that has a date past the 12th."
@@ -106,7 +106,7 @@ class TimeParser:
         refuse_rows(is_far, _TOO_FAR_OFF, _IF_PLACEHOLDER)
         is_naive = is_naive & ~is_missing
         if self._zone is None:
-            refuse_rows(is_naive, "which has no time zone", GIVE_A_ZONE)
+            refuse_rows(is_naive, "which has no time zone", GIVE_OR_SET_A_ZONE)
         elif is_naive.any():
             self._notes.setdefault("zone", f"Times without a zone were read as {self._zone}.")
             is_naive &= (times > np.datetime64("1000")) & (times < np.datetime64("9000"))

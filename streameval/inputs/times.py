@@ -29,8 +29,9 @@ _MAX_MONTH_SECONDS = 31 * 86400.0
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "min": 60, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _AMOUNT = rf"(\d+(?:\.\d+)?) ?({'|'.join(_SECONDS_PER_UNIT)}) ?"
 _PASS_A_TIME = 'Pass epoch seconds or datetimes, such as "2026-03-01T12:00Z".'
-GIVE_A_ZONE = Sentence(
-    "Give it one, such as Z.",
+_GIVE_A_ZONE = "Give it one, such as Z."
+GIVE_OR_SET_A_ZONE = Sentence(
+    _GIVE_A_ZONE,
     Advice("naive_timezone", ' A Windowed can also read such times, with naive_timezone="UTC".'),
 )
 
@@ -157,10 +158,12 @@ class TimeReader:
     Attributes:
         max_future: How many seconds ahead of the clock a time may be, or None for no limit.
         naive_timezone: The zone of a datetime that has none. If this is None, such a datetime is refused.
+        zone_remedy: What the error for such a datetime tells the user to do.
     """
 
     max_future: float | None = 3600.0
     naive_timezone: str | None = None
+    zone_remedy: str = _GIVE_A_ZONE
 
     def latest_allowed(self) -> float:
         """Return the latest time, in epoch seconds, that is accepted at this moment."""
@@ -256,7 +259,7 @@ class TimeReader:
     def _naive_zone(self, column: Column, row: int) -> tzinfo:
         """Return the zone to assume for a row whose datetime has none, or raise if no zone is set."""
         if self.naive_timezone is None:
-            raise column.error((row,), "which has no time zone", GIVE_A_ZONE, str(column.values[row]))
+            raise column.error((row,), "which has no time zone", self.zone_remedy, str(column.values[row]))
         return parse_zone(self.naive_timezone)
 
 

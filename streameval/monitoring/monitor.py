@@ -232,7 +232,7 @@ class Monitor:
         """Fold the rows of the panes that ended by the time `before` into states, and forget their ids.
 
         Results stay the same, but those rows take no more labels or corrections. Returns how many `panes` and
-        `rows` were folded.
+        `rows` were folded. A pinned reference keeps its rows with ids, and `reference_panes` counts them.
         """
         if before is None:
             raise settings.setting_error("before", before, 'a time, such as "2026-01-01"')
@@ -309,7 +309,7 @@ class Monitor:
         """Return the findings of every kind in windows of `size`, given the arguments of `se.changes`.
 
         The feeds are judged as of `at`, or else of the newest row. The reference is pinned: a length keeps
-        the dates that it had at first, and `keep` never evicts them.
+        the dates that it had at first, and neither `keep` nor `compact` takes their rows.
         """
         with self._store.reading(model_version) as history:
             name, span = queries.resolve_reference(history, reference, size)

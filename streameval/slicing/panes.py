@@ -27,7 +27,7 @@ from streameval.inputs.calls import PackedCall
 from streameval.inputs.reader import Reader
 from streameval.inputs.rows import ABSENT, MARKS, SAME_EXAMPLE, WEIGHTS, Categorical, Rows
 from streameval.inputs.schema import Argument, Role
-from streameval.inputs.times import SECOND, TimeReader
+from streameval.inputs.times import GIVE_OR_SET_A_ZONE, SECOND, TimeReader
 from streameval.inputs.units import all_or_no_units
 from streameval.slicing.grid import PaneGrid, make_grid
 from streameval.slicing.groups import GroupingTask, split_stored_entries
@@ -78,7 +78,7 @@ class WindowedReader(Reader):
 
     def __init__(self, task: "WindowedTask") -> None:
         self.inner, self._grid, self._keep_ticks = task.inner.reader, task.grid, task.keep_ticks
-        self._times = TimeReader(task.max_future, task.naive_timezone or task.timezone)
+        self._times = TimeReader(task.max_future, task.naive_timezone or task.timezone, GIVE_OR_SET_A_ZONE)
         self.schema = task.inner.schema.with_argument(
             _TIME, Argument(Role.TIME, required=False), times=self._times, keep=task.keep
         )

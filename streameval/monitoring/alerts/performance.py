@@ -7,6 +7,7 @@ same *label age*: on both sides, only the labels that came within that time coun
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from typing import TypeVar
 
 import numpy as np
@@ -21,7 +22,6 @@ from streameval.monitoring.alerts.label_delays import LabelDelays, reference_del
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.windows import GRACE, Windows, newest_label, newest_prediction
 from streameval.monitoring.store import queries
-from streameval.monitoring.store.panes import any_provisional
 from streameval.monitoring.store.reading import read_panes
 from streameval.monitoring.store.schema import END_OF_TIME
 from streameval.monitoring.store.settling import wait_ticks
@@ -154,16 +154,15 @@ def performance_evidence(
     later = windows.later_windows
     if not windows.can_test(later):
         raise TooSoonError(*nothing_later_error(windows.reference_text, "with rows has closed").args)
-    settled = _final_windows(windows, lambda index: not any_provisional(windows.panes[index]))
+    settled = [] if windows.any_provisional(windows.reference_windows) else windows.settled_windows
     last_settled = settled[-1] if settled else -END_OF_TIME
     delays = reference_delays(windows) if last_settled < later[-1] else None
     if delays is None and last_settled < later[-1]:
         settled = _with_all_their_labels(windows) or settled
     by_age: dict[int | None, list[int]] = {}
     for age, old_enough in _windows_by_age(windows, delays, now) if delays else ():
-        if (
-            old_enough and old_enough[-1] > last_settled
-        ):  # Otherwise it would repeat a test with fewer labels.
+        # Otherwise it would repeat a test with fewer labels.
+        if old_enough and old_enough[-1] > last_settled:
             by_age[age] = old_enough
     by_age[None] = settled
     tested = []
@@ -177,16 +176,12 @@ def performance_evidence(
     return Evidence(tested, options.alpha)
 
 
-def _final_windows(windows: Windows, is_final: Callable[[int], bool]) -> list[int]:
-    """Return the later windows whose labels are final, or none unless those of the reference are too."""
-    return [*filter(is_final, windows.later_windows)] if all(map(is_final, windows.reference_windows)) else []
-
-
 def _with_all_their_labels(windows: Windows) -> list[int]:
-    """Return the later windows that have settled, or in which every prediction has a label.
+    """Return the later windows up to the first provisional one in which a prediction lacks its label.
 
-    No sample of labels can be unfair in those. It returns none if the reference's labels were corrected,
-    since newer ones may then be waiting for their corrections.
+    No sample of labels can be unfair in those. Picking complete windows from beyond a gap would be unfair,
+    since the windows with the most mistakes may be completed first. It returns none if the labels of the
+    reference may have been corrected, since newer ones may then be waiting for their corrections.
     """
 
     def counts_of(index: int) -> Array:
@@ -201,14 +196,17 @@ def _with_all_their_labels(windows: Windows) -> list[int]:
 
         return _LabelsAtAge(windows, None).remembered("counts", [index], count, lambda counts: 0)
 
-    def is_final(index: int) -> bool:
-        return not any_provisional(windows.panes[index]) or len({*counts_of(index).tolist()}) == 1
+    def is_complete(index: int) -> bool:
+        return not windows.any_provisional([index]) or len({*counts_of(index).tolist()}) == 1
 
-    final = _final_windows(windows, is_final)
-    if not any(any_provisional(windows.panes[index]) for index in (*windows.reference_windows, *final)):
-        return final
-    _, labelled, labels = sum(map(counts_of, windows.reference_windows), np.zeros(3))
-    return final if labels == labelled else []
+    reference, facts = windows.reference_windows, windows.history.session.facts
+    # Compacting and replacing both erase the signs of a correction.
+    if any(map(windows.has_lost_label_times, reference)) or "last_correction" in facts:
+        return []
+    _, labelled, labels = sum(map(counts_of, reference), np.zeros(3))
+    if labels > labelled or not all(map(is_complete, reference)):
+        return []
+    return sorted({*takewhile(is_complete, windows.later_windows), *windows.settled_windows})
 
 
 def _windows_by_age(windows: Windows, delays: LabelDelays, now: int) -> Iterator[tuple[int, list[int]]]:

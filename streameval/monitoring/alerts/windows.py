@@ -12,7 +12,7 @@ from streameval._types import Array
 from streameval.inputs import times
 from streameval.monitoring.store import schema
 from streameval.monitoring.store.database import Session
-from streameval.monitoring.store.panes import Pane, by_window, in_panes, select_panes
+from streameval.monitoring.store.panes import Pane, any_provisional, by_window, in_panes, select_panes
 from streameval.monitoring.store.queries import Span
 from streameval.monitoring.store.schema import END_OF_TIME, predictions
 from streameval.monitoring.store.store import History
@@ -62,6 +62,11 @@ class Windows:
         return [index for index in self.panes if index >= self.reference[1]]
 
     @cached
+    def settled_windows(self) -> list[int]:
+        """The later windows that are no longer provisional."""
+        return [index for index in self.later_windows if not self.any_provisional([index])]
+
+    @cached
     def rebased(self) -> "Windows":
         """These windows with another reference: the first week after this one that was not compacted."""
         with_rows = (
@@ -100,6 +105,10 @@ class Windows:
     def can_test(self, indexes: Sequence[int]) -> bool:
         """Return whether any of these ascending windows may be tested by a search that ends with them."""
         return bool(indexes) and indexes[-1] >= self.first_tested(indexes[-1] + 1)
+
+    def any_provisional(self, indexes: Iterable[int]) -> bool:
+        """Return whether labels may still come for any of these windows."""
+        return any(any_provisional(self.panes[index]) for index in indexes)
 
     def has_lost_label_times(self, index: int) -> bool:
         """Return whether a window had rows with ids that were compacted."""

@@ -183,7 +183,10 @@ def _as_joined_rows(layout: Layout, rows: Sequence[Any]) -> JoinedRows:
 
 
 def to_bytes(rows: JoinedRows) -> bytes:
-    """Return the form to store: a line of JSON that describes each column, and then their bytes."""
+    """Return the form to store: a line of JSON that describes each column, and then their bytes.
+
+    A column is described by its type, its shape and any distinct values. With one value, it has no bytes.
+    """
     header, arrays = [], []
     for column in rows:
         array, values = (column.codes, column.values) if isinstance(column, Categorical) else (column, None)
@@ -202,20 +205,25 @@ def _from_bytes(stored: bytes) -> JoinedRows:
         if values is not None and len(values) == 1:
             array = np.zeros(shape, dtype)
         else:
-            array = np.ndarray(shape, dtype, data, offset).copy()  # A copy is aligned.
+            array = np.ndarray(shape, dtype, data, offset)
             offset += array.nbytes
+        # The copy is aligned. Positions get their full width back, so that no sum of them can overflow.
+        array = array.astype(np.intp if array.dtype.kind == "u" else array.dtype)
         columns.append(array if values is None else Categorical(array, values))
     return JoinedRows._make(columns)
 
 
-def load_joined_rows(session: Session, panes: Sequence[Pane]) -> Iterator[JoinedRows]:
-    """Yield the stored arrays of some panes, all of which must be up to date."""
+def load_joined_rows(session: Session, layout: Layout, panes: Sequence[Pane]) -> Iterator[JoinedRows]:
+    """Yield the stored arrays of some panes that are up to date. Missing or damaged ones are joined again."""
     table = schema.joined_rows
-    query = sa.select(table.c.arrays).where(in_panes(session, table, panes)).order_by(table.c.pane)
-    for chunk in session.chunks(query, _PANES_PER_FETCH):
-        for (stored,) in chunk:
+    for first in range(0, len(panes), _PANES_PER_FETCH):
+        run = panes[first : first + _PANES_PER_FETCH]
+        query = sa.select(*table.c["pane", "arrays"]).where(in_panes(session, table, run))
+        stored = dict(map(tuple, session.rows(query)))
+        for pane in run:
             try:
-                rows = _from_bytes(stored)
-            except (TypeError, ValueError, zlib.error) as error:
-                raise session.database.damaged_error("the cache of a pane cannot be read") from error
-            yield rows
+                rows = _from_bytes(stored[pane.number])
+            except (KeyError, TypeError, ValueError, zlib.error):
+                yield from select_joined_rows(session, layout, [pane])
+            else:
+                yield rows

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from streameval.errors import InputError
 from streameval.inputs import times
-from streameval.monitoring.store import join, row_hashes, schema
+from streameval.monitoring.store import join, row_hashes
 from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.join import Expression
 from streameval.monitoring.store.layout import Layout, latest_plausible_tick
@@ -30,6 +30,7 @@ from streameval.monitoring.store.schema import (
     joined_rows,
     labels,
     panes,
+    pins,
     predictions,
     set_apart,
     sources,
@@ -48,6 +49,9 @@ from streameval.monitoring.store.tallies import outdated_tallies, store_tallies
 from streameval.monitoring.store.writing import rejoin
 
 _ROWS_PER_STEP = 200_000
+_IS_PINNED = sa.exists().where(
+    pins.c.model == panes.c.model, pins.c.start <= panes.c.pane, panes.c.pane < pins.c.stop
+)
 
 
 def delete_predictions(session: Session, layout: Layout, condition: Expression) -> int:
@@ -124,12 +128,15 @@ def delete_span(session: Session, layout: Layout, first: int, stop: int, model: 
 def compact(store: Store, layout: Layout, before: int, wait: int) -> dict[str, int]:
     """Fold the rows of the panes that end by the tick `before` into states. Return the numbers of both.
 
-    It refuses provisional panes that ended less than `wait` ticks ago.
+    It refuses provisional panes that ended less than `wait` ticks ago. A pinned reference keeps its rows with
+    ids, since provisional windows can only be tested against labels whose ages are known.
     """
-    needs_folding = HAS_ITS_ROWS | (panes.c.state_count > 1)
+    is_spared = _IS_PINNED & HAS_ITS_ROWS & (panes.c.id_rows > 0)
+    needs_folding = (HAS_ITS_ROWS | (panes.c.state_count > 1)) & ~is_spared
     with store.database.reading() as session:
         due = select_panes(session, panes.c.stop <= before, needs_folding)
-        is_young = join.IS_PROVISIONAL & (panes.c.stop > times.ticks_ago(0) - wait)
+        spared = session.count(panes, panes.c.stop <= before, is_spared)
+        is_young = join.IS_PROVISIONAL & (panes.c.stop > times.ticks_ago(0) - wait) & ~is_spared
         if young := session.column(sa.select(panes.c.pane).where(panes.c.stop <= before, is_young)):
             raise InputError(
                 f"Labels may still come for the rows {period_of(layout, young)}, and would not count once "
@@ -152,7 +159,7 @@ def compact(store: Store, layout: Layout, before: int, wait: int) -> dict[str, i
     with store.writing(layout) as session:
         row_hashes.drop_before(session, layout, before)
     store.database.vacuum()
-    return counts
+    return counts | {"reference_panes": spared} if spared else counts
 
 
 def evict(session: Session, layout: Layout, watermark: int) -> bool:
@@ -166,11 +173,8 @@ def evict(session: Session, layout: Layout, watermark: int) -> bool:
     second_newest = session.scalar(stops.distinct().order_by(panes.c.stop.desc()).limit(1).offset(1))
     if (newest := watermark if second_newest is None else max(watermark, second_newest)) == -END_OF_TIME:
         return False
-    horizon, pins = newest - times.ticks_or_months(layout.keep), schema.pins
-    is_pinned = sa.exists().where(
-        pins.c.model == panes.c.model, pins.c.start <= panes.c.pane, panes.c.pane < pins.c.stop
-    )
-    due = select_panes(session, is_final, panes.c.stop <= horizon, ~is_pinned)
+    horizon = newest - times.ticks_or_months(layout.keep)
+    due = select_panes(session, is_final, panes.c.stop <= horizon, ~_IS_PINNED)
     _evict_uncounted_rows(session, horizon, arrived_before=times.ticks_ago(layout.keep))
     if (run := next(iter(in_runs(due, _ROWS_PER_STEP)), None)) is None:
         return False

@@ -212,7 +212,7 @@ class History:
         max_rows = _MAX_SCORES_TO_JOIN // score_width(layout)
         for is_stored, group in groupby(panes, lambda pane: pane.is_joined):
             if is_stored:
-                yield from load_joined_rows(session, list(group))
+                yield from load_joined_rows(session, layout, list(group))
                 continue
             # Small panes share a query, and any other has its own, so that a new row outdates few others.
             for run in in_runs(group, min(_MIN_PANES_PER_QUERY * TUNING.min_rows_to_cache_pane, max_rows)):

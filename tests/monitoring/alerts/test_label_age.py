@@ -118,6 +118,61 @@ def test_windows_that_have_every_label_are_tested_at_once_unless_labels_get_corr
         assert "from 2025-01-08 through 2025-01-10, against" in first_line
 
 
+def test_small_windows_that_are_complete_because_of_their_mistakes_raise_no_alarm(tmp_path):
+    random, ids = np.random.default_rng(1), np.arange(14 * 96)
+    labels, is_wrong = random.integers(0, 2, len(ids)), random.random(len(ids)) < 0.25
+    has_label = (ids < 7 * 96) | is_wrong | (random.random(len(ids)) < 0.3)
+    with new_monitor(tmp_path / "m.db", by=None, step="1h") as monitor:
+        monitor.add_predictions(ids, np.where(labels ^ is_wrong, 0.8, 0.2), time=START + ids * 900)
+        monitor.add_labels(ids[has_label], labels[has_label])
+        with pytest.raises(se.InputError, match="No window after the reference has settled"):
+            monitor.changes("1h", "7d", "accuracy")
+
+
+def test_an_all_clear_does_not_reach_past_a_window_that_lacks_a_label(local):
+    for day in range(11):
+        ids, when, groups, scores, labels = rows_of(day, dead=["a", "b", "c"] if day in (8, 9) else [])
+        local.add_predictions(ids, scores, time=START + when * DAY, by={"g": groups})
+        first = int(day in (8, 9))
+        local.add_labels(ids[first:], labels[first:])
+    assert "The rows from 2025-01-07 on were not tested" in str(local.changes("1d", "7d")).splitlines()[0]
+
+
+@pytest.mark.parametrize("erased_by", ["compacting", "replacing"])
+def test_corrections_that_left_no_trace_in_the_reference_raise_no_alarm(local, erased_by):
+    for day in range(12):
+        ids, when, groups, scores, labels = rows_of(day)
+        local.add_predictions(ids, scores, time=START + when * DAY, by={"g": groups})
+        local.add_labels(ids, labels * (scores < 0.7))
+        if day < 8:
+            local.add_labels(ids, labels, on_conflict="replace" if erased_by == "replacing" else "raise")
+    local.settle(until=START + 8 * DAY)
+    if erased_by == "compacting":
+        local.compact(START + 7 * DAY)
+    assert str(local.changes("1d", "7d")).startswith("No findings")
+
+
+def test_compacting_spares_a_pinned_reference_so_that_provisional_windows_are_still_tested(local):
+    assert add_days(local, range(14), delay=0.05, labelled=0.6).check(at=START + 14 * DAY) == []
+    before = local.between(None, None).compute().overall["count"]
+    result = invoke("monitor", "compact", location_of(local), "--before", "2025-01-08")
+    assert "Compacted 1,200 rows in 2 panes" in result.stdout
+    assert "A reference keeps its rows in 7 panes" in result.stderr
+    assert local.between(None, None).compute().overall["count"] == before
+    add_days(local, [14], delay=0.05, labelled=0.6, dead=["a", "b", "c"])
+    assert [one.kind for one in local.check(at=START + 15.1 * DAY)] == ["performance"]
+
+
+def test_a_time_without_a_zone_gets_no_advice_that_a_monitor_cannot_take(local):
+    for call in (
+        lambda time: local.add_predictions(["a"], [0.5], time=time, by={"g": "a"}),
+        lambda time: local.add_labels(["a"], [1], time=time),
+        lambda time: local.between(time, None),
+    ):
+        with pytest.raises(se.InputError, match=r"no time zone.\nGive it one, such as Z.$"):
+            call("2026-01-01T03:00")
+
+
 def test_labels_that_a_stall_held_up_do_not_pass_for_the_default(tmp_path):
     with new_monitor(tmp_path / "m.db", default_label=0) as monitor:
         for day in range(13):

@@ -1,14 +1,17 @@
 """The stored arrays of a pane are only a cache: they change no result, and leave with their rows."""
 
 import sqlite3
+import tracemalloc
 from contextlib import closing
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import streameval as se
 from streameval._tuning import TUNING
 from streameval.monitoring.store import joined_rows
+from streameval.monitoring.store.cache import Cache
 
 DAY = 86_400
 
@@ -71,12 +74,36 @@ def test_the_arrays_of_rows_that_were_deleted_or_compacted_are_gone(settled):
     assert (cached_panes(), monitor.between(None, None).compute().overall["count"]) == ([], 19)
 
 
-def test_damaged_arrays_are_refused_and_configure_builds_them_again(settled):
+@pytest.mark.parametrize("is_missing", [False, True])
+def test_arrays_that_are_damaged_or_missing_lose_no_row(settled, is_missing):
     monitor, database = settled
-    (stored,) = database.execute("SELECT arrays FROM joined_rows WHERE pane = 0").fetchone()
+    (stored,) = database.execute("SELECT arrays FROM joined_rows WHERE pane = 1").fetchone()
     damaged = stored[:-20] + bytes([stored[-20] ^ 1]) + stored[-19:]
-    database.execute("UPDATE joined_rows SET arrays = ? WHERE pane = 0", (damaged,))
-    with pytest.raises(se.FormatError, match="damaged"):
-        monitor.between(None, None)
-    monitor.configure()
-    assert monitor.between(None, None).compute().overall["count"] == 30
+    database.execute("UPDATE joined_rows SET arrays = ? WHERE pane = 1", (damaged,))
+    if is_missing:
+        database.execute("DELETE FROM joined_rows WHERE pane = 1")
+    found, ids = monitor.between(None, None).compute().overall, np.arange(30)
+    assert (found["count"], found["roc_auc"]) == (30, pytest.approx(roc_auc_score(ids % 2, ids)))
+
+
+def test_labels_stay_with_their_rows_when_the_arrays_of_many_panes_are_read_together(tmp_path, monkeypatch):
+    """A pane's positions are stored in one byte, and NumPy 1 keeps that width when an offset is added."""
+    monkeypatch.setattr(joined_rows, "_SCORES_PER_CHUNK", 1000)
+    ids = np.arange(400)
+    with se.Monitor.create(tmp_path / "m.db", se.BinaryEvaluator()) as monitor:
+        monitor.add_predictions(ids, ids % 3 / 2, time=ids // 100 * 3600)
+        monitor.add_labels(ids, ids % 3 // 2)
+        monitor.settle()
+    with se.Monitor(tmp_path / "m.db") as monitor:
+        found = monitor.between(None, None).compute().overall
+    assert (found["count"], found["roc_auc"]) == (400, 1)
+
+
+def test_the_memory_of_a_cache_stays_near_its_budget_when_its_entries_cover_a_long_history():
+    cache = Cache(max_bytes=1 << 20)
+    tracemalloc.start()
+    for hour in range(40):
+        cache.get(hour, [(pane, 10**15 + pane, "settled") for pane in range(2000)], float, lambda value: 0)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 2 << 20  # The stamps of all the entries would take 10 MB.
