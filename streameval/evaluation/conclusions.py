@@ -15,7 +15,7 @@ from streameval.evaluation.baseline import Baseline
 from streameval.evaluation.decisions import threshold_goal
 from streameval.evaluation.gate import check_all
 from streameval.evaluation.options import Options, invalid, misuse
-from streameval.evaluation.requirements import Requirement
+from streameval.evaluation.requirements import Requirement, refuse_reversed
 from streameval.evaluation.unpaired import Sample
 from streameval.output.results import Check, ReferencePeriod, Results
 from streameval.registry.metrics import describe, main_key
@@ -96,6 +96,7 @@ def check_requirements(options: Options, empty: Result, *, is_comparison: bool) 
         ):
             problem = f"there are no slices of {show(requirement.scope[0])}. "
             raise invalid("--require", problem + about_options("Name the column in --by or --ranges."))
+    refuse_reversed(_requirements(options, report))
 
 
 def open_baseline(options: Options, spec: Spec) -> Baseline | None:

@@ -11,7 +11,7 @@ from streameval._text import join_with_and, printable, show
 from streameval.core.columns import did_you_mean
 from streameval.evaluation.options import invalid
 from streameval.inputs.slices import SliceKey
-from streameval.registry.metrics import DELTA
+from streameval.registry.metrics import DELTA, describe
 from streameval.report import Report
 from streameval.slicing.slice_names import slice_labels
 from streameval.statistics.comparison.jackknife import testable_keys
@@ -110,6 +110,26 @@ class Requirement(NamedTuple):
         if self.key not in keys:
             advice = did_you_mean(self.key, keys) or f"It has {join_with_and(keys, 60)}."
             raise invalid("--require", f"the report has no {show(self.key)}. {advice}")
+
+
+def refuse_reversed(requirements: Collection[Requirement]) -> None:
+    """Refuse a limit on a difference that only a better model could miss, unless its other side has one too.
+
+    `delta_log_loss>=-0.01` looks like `delta_roc_auc>=-0.01`, but it lets every worse model through.
+    """
+    for requirement in requirements:
+        metric = describe(requirement.metric)
+        if not requirement.is_difference or metric.higher_is_better is None or metric.has_direction_of_scores:
+            continue
+        good, right, wrong = ("higher", ">", "<") if metric.higher_is_better else ("lower", "<", ">")
+        if all(other.sign.startswith(wrong) for other in requirements if other.key == requirement.key):
+            sign = requirement.sign.replace(wrong, right)
+            meant = f"{'/'.join([*requirement.scope, requirement.key])}{sign}{-requirement.limit:z.15g}"
+            raise invalid(
+                "--require",
+                f"{show(requirement.text)} would pass a much worse model, since a {good} "
+                f"{printable(requirement.metric)} is better. Write {show(meant)}, or limit both sides.",
+            )
 
 
 def _matches(pattern: str, name: str) -> bool:

@@ -81,7 +81,7 @@ def test_many_slices_exactly_at_the_limit_pass_though_half_of_them_look_short():
         ("country/*/delta_roc_auc>=-0.15", [False]),
         ("country/c1/delta_roc_auc>=-0.01", [True]),
         ("delta_error_rate<=0.1", [True, False]),
-        ("delta_roc_auc<=0", [True, True]),
+        ("delta_selection_rate<=0.5", [True, True]),
         ("*/*/roc_auc>0.8", [False]),
         ("country/c1/roc_auc>0.8", [True]),
         ("country/*/error_rate<0.25", [False]),
