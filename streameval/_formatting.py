@@ -43,6 +43,18 @@ def short_number(value: float, places: int = 3) -> str:
     return "undefined" if math.isnan(value) else f"{value:,.{places}f}"
 
 
+def short_estimate(value: float, interval: tuple[float, float]) -> str:
+    """Return a `short_number`, with more places if fewer would put it outside its interval.
+
+    >>> short_estimate(0.81234, (0.79, 0.83)), short_estimate(0.99844, (0.99836, 0.99851))
+    ('0.812', '0.99844')
+    """
+    text, (low, high) = short_number(value), interval
+    if high - low > 1e-9 and low <= value <= high and not low <= float(text.replace(",", "")) <= high:
+        return format_estimate(value, high - low)
+    return text
+
+
 def format_estimate(value: float, width: float, sign: str = "") -> str:
     """Return a value with as many places as show two digits of its interval's `width`.
 

@@ -50,12 +50,13 @@ def extremes(values: Sequence[float], most: int) -> tuple[list[int], str]:
     """Return the positions of the lowest and highest values in rising order, and a remark on the others.
 
     >>> extremes([3, 1, math.nan, 2], 2)
-    ([1, 0], 'the lowest and highest 1 of 3; undefined in 1')
+    ([1, 0], 'the lowest and highest 1 of 3; it leaves out 1 with no value')
     """
     ranked = sorted(
         (index for index, value in enumerate(values) if math.isfinite(value)), key=values.__getitem__
     )
-    remarks = [f"undefined in {len(values) - len(ranked):,}"] if len(ranked) < len(values) else []
+    undefined = len(values) - len(ranked)
+    remarks = [f"it leaves out {undefined:,} with no value"] if undefined else []
     if len(ranked) > most:
         remarks.insert(0, f"the lowest and highest {most // 2} of {len(ranked):,}")
         ranked = ranked[: most // 2] + ranked[-most // 2 :]

@@ -81,12 +81,22 @@ def _evaluate(
     results = Results.of(
         accumulator, source=inputs.name, input_notes=notes, key=options.key, resampled=resampled
     )
+    results.columns = _columns_by_role(options, is_comparison=is_comparison)
     results.scores_every_item = not options.labels and options.id is None
     if options.labels or (is_comparison and options.id is not None):
         _drop_slices_of_unmatched_rows(results)
     results.sections = decision_sections(accumulator, options, worst)
     conclusions.add_findings(results, options, resampled if _findings_need_jackknife(spec, options) else None)
     return conclusions.conclude(results, options, baseline)
+
+
+def _columns_by_role(options: Options, *, is_comparison: bool) -> dict[str, tuple[str, ...]]:
+    """Return the columns that a page names. Those of compared models have a sentence of their own."""
+    roles = {"labels": options.label}
+    if not is_comparison:
+        roles |= {"scores": options.score or options.value, "predictions": options.prediction}
+    roles["weights"] = () if options.weight is None else (options.weight,)
+    return {role: columns for role, columns in roles.items() if columns}
 
 
 def _drop_slices_of_unmatched_rows(results: Results) -> None:

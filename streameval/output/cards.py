@@ -2,7 +2,13 @@
 
 import math
 
-from streameval._formatting import format_estimate, interval_text, interval_title, short_number
+from streameval._formatting import (
+    format_estimate,
+    interval_text,
+    interval_title,
+    short_estimate,
+    short_number,
+)
 from streameval.output.document import Card
 from streameval.output.drift_statements import drift_tone
 from streameval.output.plain_words import short_name
@@ -20,7 +26,11 @@ def cards_of(results: Results) -> list[Card]:
     if results.spec.models:
         differences = leading_differences(results)
         if len(differences) > 1:
-            return [_difference_card(results, each)._replace(title=each.model) for each in differences]
+            meaning = f"The difference in {describe(differences[0].key).title}."
+            return [
+                _difference_card(results, each)._replace(title=each.model, meaning=meaning)
+                for each in differences
+            ]
         baseline = first_report(results.overall)
         keys = [difference.key for difference in differences]
         keys += [key for key in card_keys(baseline) if key in baseline.intervals and key != "prevalence"]
@@ -45,12 +55,13 @@ def _metric_card(results: Results, key: str) -> Card:
         if math.isfinite(score):
             lines.append(f"{strategy} scores {short_number(score)}")
     if (reference := results.reference) is not None:
-        since = reference.report_since[key]
-        if math.isfinite(change := since - reference.report[key]):
+        before, since = reference.report[key], reference.report_since[key]
+        if math.isfinite(change := since - before):
             provisional = ", provisional" if results.monitor and results.monitor.provisional else ""
-            lines.append(f"Since the reference: {short_number(since)} ({change:+z.3f}{provisional})")
+            lines.append(f"In the reference: {short_number(before)}")
+            lines.append(f"Since then: {short_number(since)} ({_change_text(change, before)}{provisional})")
     has_finding = any(finding.key == key and finding.column is None for finding in all_findings(results))
-    value = short_number(results.overall[key])
+    value = short_estimate(results.overall[key], results.overall.intervals.get(key, (math.nan, math.nan)))
     return Card(metric.title, value, lines, metric.meaning, "bad" if has_finding else "plain")
 
 
@@ -61,22 +72,28 @@ def _difference_card(results: Results, difference: Difference) -> Card:
         if not difference.low < difference.high
         else [f"{interval_title(difference.level)}: {interval_text(ends, '+')}"]
     )
-    has_several = len(results.spec.models) > 2  # Each card then has its challenger's name as the title.
     for model in (difference.model, difference.baseline):
-        name = metric.title if has_several and model == difference.model else short_name(results, model)
+        name = short_name(results, model)
         lines.append(f"{name}: {short_number(results.overall[model].get(difference.key), places=4)}")
     value = f"{format_estimate(difference.value, difference.high - difference.low, '+')} {difference.verdict}"
     if math.isnan(difference.value) or difference.low == difference.high == 0:
         value = "undefined" if math.isnan(difference.value) else "No difference"
-    return Card(metric.title, value, lines, "" if has_several else metric.meaning, tone_of(difference))
+    return Card(metric.title, value, lines, metric.meaning, tone_of(difference))
 
 
 def _drift_card(drift: Report, reference: Report, key: str) -> Card:
     before, lines = reference.get(key.removeprefix(ESTIMATED), math.nan), _interval_lines(drift, key)
     if math.isfinite(change := drift[key] - before):
-        lines.append(f"{change:+z.3f} from the reference's {short_number(before)}")
+        lines.append(f"{_change_text(change, before)} from the reference's {short_number(before)}")
     tone = drift_tone(drift) if key == "psi" else "plain"
     return Card(describe(key).title, short_number(drift[key]), lines, describe(key).meaning, tone)
+
+
+def _change_text(change: float, before: float) -> str:
+    """Return a change with its sign, and with the digits that suit the size of the value that changed."""
+    if abs(before) >= 0.01 and abs(change) < 100:
+        return f"{change:+z.3f}"
+    return ("+" if change >= 0 else "") + short_number(change)
 
 
 def _interval_lines(report: Report, key: str) -> list[str]:

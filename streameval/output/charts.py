@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import Any, cast
 
 from streameval._cached import cached
-from streameval._text import pluralize
+from streameval._text import pluralize, printable
 from streameval.chart_data.distributions import shift_histograms
 from streameval.chart_data.groups import compared_keys, extremes, values_of
 from streameval.core.accumulator import Accumulator
@@ -48,7 +48,9 @@ from streameval.statistics.findings.finding import (
 )
 from streameval.statistics.unlabelled.drift import LARGE_PSI
 
-_MIN_SLICE_SIZE = 30
+_MIN_SLICE_SIZE, _MAX_WEAK_DOTS = 30, 8
+_MAX_PREFIX = 16  # In letters. A label of a chart has about 22 to a line.
+_COMPARED_WITH = "The dotted line is the others that this slice was compared with."
 _NO_DIFFERENCE = "On the solid line, the two models do not differ."
 
 
@@ -139,10 +141,16 @@ class Charts:
                 for other, report in (self._results.slices or {}).items()
                 if other[0] == finding.column
             }
+            weak = [other for other in self._weak_slices(key) if other in slices and other != slice_key]
             caption = "The diamond is this slice, and the dotted line the others."
+            if weak and len(slices) > MAX_DOTS:  # The gallery has the extremes, which are too tall for here.
+                slices = {other: slices[other] for other in [slice_key, *weak][:_MAX_WEAK_DOTS]}
+                caption = f"{len(slices)} of the {len(weak) + 1:,} weak slices. {_COMPARED_WITH}"
+            elif weak:
+                caption = f"A diamond marks a weak slice. {_COMPARED_WITH}"
             level = Level("The other slices", finding.expected)
             return lazy_chart(
-                _title(key, "by slice"), caption, self._slice_dots, slices, key, level, [slice_key]
+                _title(key, "by slice"), caption, self._slice_dots, slices, key, level, [slice_key, *weak]
             )
         baseline = "The reference" if finding.start else "The other slices"
         caption = f"The dotted line is {baseline.lower()}."
@@ -171,13 +179,16 @@ class Charts:
     def _one_model_by_slice(self, key: str) -> Chart:
         results = self._results
         caption = "The dotted line is all rows. Small slices stray furthest by chance."
-        found = results.weak_slices or results.findings or ()
-        if weak := [slice_of(finding) for finding in found if not finding.start and finding.key == key]:
+        if weak := self._weak_slices(key):
             caption += " A diamond marks a finding."
         level = Level("All rows", results.overall[key])
         return lazy_chart(
             _title(key, "by slice"), caption, self._slice_dots, results.slices or {}, key, level, weak
         )
+
+    def _weak_slices(self, key: str) -> list[SliceKey]:
+        found = self._results.weak_slices or self._results.findings or ()
+        return [slice_of(finding) for finding in found if not finding.start and finding.key == key]
 
     def _comparison_over_time(self) -> Iterator[Chart]:
         if not self._differences:
@@ -356,6 +367,9 @@ class Charts:
         if results.spec.describe(key).higher_is_better is False:
             shown.reverse()  # The worst come first.
         names, dots = slice_names(keys), []
+        prefix = _long_column_prefix(keys, [names[index] for index in shown])
+        if prefix:
+            remark = "; ".join(filter(None, [f"the values of {prefix.removesuffix(' = ')}", remark]))
         for index in shown:
             slice_key, report, reference = keys[index], slices[keys[index]], math.nan
             if results.drift is None and not results.spec.models:
@@ -365,12 +379,20 @@ class Charts:
             ):
                 reference = results.drift.slices[slice_key].get(key.removeprefix(ESTIMATED), math.nan)
             link = None if self._link is None else self._link(slice_key)
-            dots.append(Dot(names[index], report, link, slice_key in flagged, reference))
+            dots.append(Dot(names[index].removeprefix(prefix), report, link, slice_key in flagged, reference))
         return rows.dots(dots, key, level, remark, values)
 
 
 def _title(key: str, where: str) -> str:
     return f"{describe(key).title} {where}"
+
+
+def _long_column_prefix(keys: Sequence[SliceKey], names: Sequence[str]) -> str:
+    """Return the "column = " that all these slices' names begin with, if it would crowd out their values."""
+    column = keys[0][0]
+    prefix = printable(f"{column} = ")
+    is_shared = all(name.startswith(prefix) for name in names) and all(key[0] == column for key in keys)
+    return prefix if is_shared and len(prefix) > _MAX_PREFIX else ""
 
 
 def _with_interval(evaluator: Accumulator, report: Report, key: str) -> Report:
@@ -388,4 +410,4 @@ def _slices_to_show(reports: Sequence[Report], values: Sequence[float]) -> tuple
         return extremes(values, MAX_DOTS)
     shown, remark = extremes([values[index] for index in large], MAX_DOTS)
     left_out = f"it leaves out {pluralize(len(reports) - len(large), 'slice')} smaller than {_MIN_SLICE_SIZE}"
-    return [large[index] for index in shown], "; ".join(filter(None, [left_out, remark]))
+    return [large[index] for index in shown], "; ".join(filter(None, [remark, left_out]))

@@ -69,7 +69,7 @@ def _page_document(results: Results, link: SliceLink | None) -> Document:
     opening, caveats = statements.page_opening(results, charts.of_finding, link)
     page = Document(
         _document_title(results),
-        scope=list(scope_sentences(results)),
+        scope=[*scope_sentences(results), *_reference_sentence(results)],
         statements=opening,
         tables=tables.for_page(results, link),
     )
@@ -131,6 +131,12 @@ def scope_sentences(results: Results) -> Iterator[str]:
     yield f"{_size_text(overall)} of {results.source}{when}."
     if skipped := overall.get("skipped"):
         yield f"{skipped:,} more had a missing value, and {'was' if skipped == 1 else 'were'} left out."
+    if results.columns:
+        roles = [
+            f"{join_with_and([*map(show, names)], 3)} for the {role}"
+            for role, names in results.columns.items()
+        ]
+        yield f"It uses {join_with_and(roles)}."
     if settings.get("pos_label") is not None:
         yield f"The positive class is {show(settings['pos_label'])}."
     if math.isfinite(overall.get("prevalence", math.nan)):
@@ -146,6 +152,11 @@ def scope_sentences(results: Results) -> Iterator[str]:
     if results.drift is not None:
         rows = pluralize(int(overall["reference_rows"]), "row")
         yield f"The reference is {rows} of {results.drift.source}."
+
+
+def _reference_sentence(results: Results) -> Iterator[str]:
+    if (reference := results.reference) is not None:
+        yield f"The reference is the rows {period_text(reference.start, reference.end)}."
 
 
 def _takes_predicted_labels(settings: Mapping[str, Any]) -> bool:

@@ -64,6 +64,11 @@ def drift_tone(drift: Report) -> Tone:
     return "good" if high < MODERATE_PSI else "plain"
 
 
+def has_clearly_moved(drift: Report) -> bool:
+    """Return whether a class, a slice or a window is one that the top of the page names."""
+    return drift_tone(drift) in _GROUP_CLAIMS and _has_enough_rows(drift)
+
+
 def psi_text(drift: Report) -> str:
     """Return a clause such as "PSI is 0.312 (95% interval 0.270 to 0.355)"."""
     ends = drift.intervals.get("psi")

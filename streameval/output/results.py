@@ -122,6 +122,7 @@ class Results:
     # The other fields are for the output alone.
     title: str | None = None
     source: str = "the data"  # The names of the files.
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By role, such as "labels".
     input_notes: Sequence[str] = ()  # On how the rows were read.
     key: str | None = None  # The metric to show first, if not the main one.
     findings_requested: bool = False  # Otherwise the text is silent on a search that found nothing.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from streameval._flags import about_options
+from streameval._flags import about_options, flag_or_keyword
 from streameval._formatting import short_number
 from streameval._text import printable
 from streameval.inputs.slices import SliceKey
@@ -29,7 +29,10 @@ _Opening: TypeAlias = tuple[list[Statement], Sequence[str]]
 _CHANGES, _WEAK_SLICES = "Changes since the reference", "Weak slices"
 _MAX_FINDINGS_WITH_CHARTS = 10
 _MAX_OPEN_FINDINGS, _MAX_OPEN_LINES = 2, 4  # A page folds the others of a topic away.
-_NO_SEARCH_IN_TIME = about_options("Changes over time were not looked for. That takes --reference.")
+_NO_SEARCH_IN_TIME = (
+    "Changes over time were not looked for. That takes a reference, as in "
+    + flag_or_keyword("--reference 7d.", 'reference="7d".')
+)
 _NO_SEARCH_IN_SLICES = about_options("Weak slices were not looked for. That takes --by with --key.")
 _EMPTY_SPAN = "No row with a label is in this span."
 _UNCLEAR = '"Unclear" does not mean equal. The true difference may lie anywhere in its interval.'
@@ -92,6 +95,8 @@ def finding_statements(
 ) -> list[Statement]:
     """Return the strongest findings with the others folded under them, or else what was tested."""
     statements, charted_columns = [], set()
+    if topic and len(findings) > _MAX_OPEN_FINDINGS + 1:  # The folded ones would be easy to miss.
+        topic += f": {len(findings):,} findings"
     for rank, finding in enumerate(findings):
         claim, *details = sentences_of(finding)
         is_charted = rank < _MAX_FINDINGS_WITH_CHARTS and (finding.key, finding.column) not in charted_columns

@@ -11,7 +11,7 @@ from streameval.core.spec import Spec
 from streameval.errors import InputError
 from streameval.evaluators.collection import Collection
 from streameval.output.document import Table
-from streameval.output.drift_statements import drift_tone
+from streameval.output.drift_statements import has_clearly_moved
 from streameval.output.plain_words import plain_wording, short_name
 from streameval.output.results import NamedResults, Results, named_groups, overall_notes
 from streameval.output.statements import SliceLink, is_empty_span, leading_differences, leading_key
@@ -46,7 +46,7 @@ def for_text(results: Results, *, most_rows: float = math.inf) -> list[Table]:
         header, *rows = comparison_table(results.overall)
         tables = [Table("All metrics", header, rows)]
     else:
-        header = metric_header(results.overall) if results.overall.intervals else []
+        header = [*metric_header(results.overall)] if results.overall.intervals else []
         tables = [Table("All metrics", header, metric_rows(results.overall), alignment="<><<")]
     for kind, named in named_groups(results).items():
         if kind == "class" and len(named) > _MAX_CLASSES_IN_TEXT and results.drift is None:
@@ -80,7 +80,7 @@ def overall_table_for_page(results: Results) -> Table:
     if not results.spec.models:
         return _explained("All metrics", results.overall)
     header, *rows = comparison_table(results.overall)
-    titled: list[list[Cell]] = [[Heading.of_metric(key), *rest] for key, *rest in rows]
+    titled: list[list[Cell]] = [[Heading.of_metric(str(key)), *rest] for key, *rest in rows]
     table = Table("All metrics", _comparison_header(results, header, first_value=1), titled)
     return _with_differences_first(table)
 
@@ -147,7 +147,9 @@ def _member_tables(results: Results) -> Iterator[Table]:
 def _comparison_header(results: Results, header: Sequence[Cell], first_value: int) -> list[Cell]:
     """Return a comparison's header for a page. The names of the models begin at the column `first_value`."""
     baseline, *challengers = (short_name(results, model) for model in results.spec.models)
-    titles: list[Cell] = [cell if cell in ("p", "q") else Heading(str(cell)) for cell in header]
+    titles: list[Cell] = [
+        Heading(str(cell), f"{cell}-value" if cell in ("p", "q") else None) for cell in header
+    ]
     titles[0] = header[0] if isinstance(header[0], Heading) else titles[0]
     if len(challengers) > 1:
         titles[first_value + 1] = baseline
@@ -186,11 +188,22 @@ def _explained(title: str, report: Report) -> Table:
         metric_rows(report), key=lambda row: (describe(row[0]).is_count, leading.get(row[0], math.inf))
     )
     rows = [
-        [describe(key).title, value, *ranges[shown], describe(key).meaning, key]
+        [
+            describe(key).title,
+            report[key] if _is_large(report[key]) else value,
+            *ranges[shown],
+            describe(key).meaning,
+            key,
+        ]
         for key, value, *ranges in in_order
     ]
     notes = [_BINNED_NOTE] if is_binned else []
     return Table(title, header, rows, notes=notes, prose_columns=range(len(header) - 2, len(header)))
+
+
+def _is_large(value: object) -> bool:
+    """Return whether six decimal places would only make a value hard to read."""
+    return isinstance(value, float) and abs(value) >= 1000
 
 
 def _groups(results: Results, kind: str, named: NamedResults, extra_key: str | None = None) -> Table:
@@ -260,8 +273,8 @@ def _marked_rows(results: Results, kind: str, named: NamedResults, table: Table)
         marked = {row for row, cells in enumerate(table.rows) if cells[verdicts] == "worse"}
         return marked, "In a marked row, the challenger is clearly worse."
     if results.drift is not None:
-        marked = {row for row, (_, report) in enumerate(named) if drift_tone(report) == "bad"}
-        return marked, "In a marked row, the scores have clearly moved a lot."
+        marked = {row for row, (_, report) in enumerate(named) if has_clearly_moved(report)}
+        return marked, "In a marked row, the scores have clearly moved."
     # A change in all rows shows in most slices, so marking those would single out none.
     leaders = [
         finding for finding in (*(results.findings or ()), *(results.weak_slices or ())) if finding.column

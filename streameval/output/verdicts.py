@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from streameval._cached import cached
 from streameval._flags import about_options
-from streameval._formatting import interval_text, interval_title, short_number
+from streameval._formatting import interval_text, interval_title, short_estimate, short_number
 from streameval._text import pluralize, printable, show
 from streameval.core.evaluator import Evaluator, read_state
 from streameval.core.spec import Spec
@@ -24,6 +24,7 @@ from streameval.statistics.comparison.chance import (
     class_tests,
     correlation_interval,
     outcome_of,
+    rules_out_a_useful_model,
 )
 from streameval.statistics.comparison.closed_forms import with_closed_intervals
 from streameval.statistics.comparison.jackknife import MIN_ROWS, Interval
@@ -31,7 +32,8 @@ from streameval.statistics.comparison.resampled import models_of
 
 _NO_INTERVAL = math.nan, math.nan
 _WORST_FIRST = ["bad", "warning", "plain", "good"]
-_BARELY = 0.1  # A model that is surely within this share of the way from chance to perfect is hardly useful.
+_BARELY: tuple[str, Tone] = "{model} is barely better than {rival}", "warning"
+_MIN_CLASS_RECALL = 0.1  # A threshold that gets less of one class right makes good scores useless.
 _CLAIMS: dict[Outcome, tuple[str, Tone]] = {
     "better": ("{model} is clearly better than {rival}", "good"),
     "worse": ("{model} is worse than {rival}", "bad"),
@@ -89,7 +91,7 @@ class _Model:
         low, high = interval or self.interval(key)
         ends = f" ({interval_title(0.95)} {interval_text((low, high))})" if high - low > 1e-9 else ""
         verb = "are" if describe(key).is_count and describe(key).title.endswith("s") else "is"
-        return f"{describe(key).title} {verb} {short_number(self.report[key])}{ends}"
+        return f"{describe(key).title} {verb} {short_estimate(self.report[key], (low, high))}{ends}"
 
     def says(self, claim: str, tone: Tone, *details: str, rival: str = "") -> Statement:
         """Return a statement, with this model's name in place of `{model}`."""
@@ -156,8 +158,8 @@ def _by_interval(model: _Model, key: str, *details: str) -> Statement:
     """Return the verdict that the interval of one of the keys in `CHANCE` gives."""
     chance, interval = CHANCE[key], model.interval(key)
     outcome, evidence = outcome_of(interval, chance), f"{model.value_text(key)}, and chance gives {chance:g}."
-    if outcome == "better" and interval[1] < chance + _BARELY * (1 - chance):
-        return model.says("{model} is barely better than chance", "warning", evidence, *details)
+    if outcome == "better" and rules_out_a_useful_model(interval, chance):
+        return model.says(*_BARELY, evidence, *details, rival="chance")
     return _against(model, "chance", outcome, evidence, *details)
 
 
@@ -173,7 +175,17 @@ def _of_scores(model: _Model) -> Statement:
         return _one_class(model)
     if report.bounds.get("ks", _NO_INTERVAL)[1] == 0 and report["count"] >= MIN_ROWS:
         return _against(model, "chance", "same", "It gives positives and negatives the very same scores.")
-    return _by_interval(model, "roc_auc")
+    is_better = outcome_of(model.interval("roc_auc"), CHANCE["roc_auc"]) == "better"
+    return _by_interval(model, "roc_auc", _poor_threshold(report) if is_better else "")
+
+
+def _poor_threshold(report: Report) -> str:
+    """Return a sentence on a threshold that gives nearly every row one label, which ROC AUC cannot show."""
+    if report.get("recall", 1) < _MIN_CLASS_RECALL:
+        return f"But at this threshold, its recall is only {short_number(report['recall'])}."
+    if report.get("specificity", 1) < _MIN_CLASS_RECALL:
+        return f"But at this threshold, its false positive rate is {short_number(report['fpr'])}."
+    return ""
 
 
 def _of_predicted_labels(model: _Model) -> Statement:
@@ -187,6 +199,8 @@ def _of_predicted_labels(model: _Model) -> Statement:
     evidence = f"{model.value_text('accuracy')}, and that guess scores {short_number(commonest)}."
     outcome = outcome_of(model.interval("accuracy"), commonest)
     if outcome == "better":
+        if rules_out_a_useful_model(model.interval("accuracy"), commonest):
+            return model.says(*_BARELY, evidence, rival=rival)
         return _against(model, rival, outcome, evidence)
     key = "roc_auc_macro" if "roc_auc_macro" in report else "mcc"
     if key == "mcc" and math.isnan(report[key]) and report["count"] >= MIN_ROWS:
@@ -254,6 +268,8 @@ def _of_regression(model: _Model) -> Statement:
             model, rival, "same" if model.interval("r2")[1] < 0 else outcome, of_mean, correlation
         )
     low, high = model.interval("r2")
+    if report["r2"] > 0 and rules_out_a_useful_model(interval, CHANCE["pearson"]):
+        return model.says(*_BARELY, of_mean, correlation, rival=rival if low > 0 else "chance")
     if low > 0:
         return _against(model, rival, "better", of_mean, errors)
     if report["r2"] > 0:

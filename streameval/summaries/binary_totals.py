@@ -166,7 +166,7 @@ class BinaryLosses(GroupedTotals):
             if tied.all() or (tied.any() and (np.abs(tied - weight) <= 1e-12 * weight).all()):
                 percent = tied.sum() / weight.sum() * 100
                 problem = f"{percent:.3g}% of the rows tie at a probability of exactly {probability}. "
-                remedy = "If a sigmoid saturated, as it does in half precision, pass the logits with "
+                remedy = "If a sigmoid saturated, as it does in 16-bit floats, pass the logits with "
                 notes.append(problem + Sentence(remedy, LOGIT, "."))
         return notes
 

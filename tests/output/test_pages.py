@@ -72,7 +72,7 @@ def test_the_page_opens_with_the_finding_and_its_chart(browser, show):
     auc, accuracy = (
         next(card for card in texts(browser, ".card") if key in card) for key in ("AUC", "Accuracy")
     )
-    assert ("95% interval" in auc, "Since the reference" in auc) == (True, True)
+    assert ("95% interval" in auc, "In the reference" in auc) == (True, True)
     assert f"Flagging nothing scores {1 - predictions(6000).y.mean():.3f}" in accuracy
 
 

@@ -45,7 +45,16 @@ def outcome_of(interval: Interval, chance: float) -> Outcome:
         return "better"
     if high < _INVERTED_SKILL:
         return "worse"
-    return "same" if high < _USEFUL_SKILL else "unclear"
+    return "same" if rules_out_a_useful_model(interval, chance) else "unclear"
+
+
+def rules_out_a_useful_model(interval: Interval, chance: float) -> bool:
+    """Return whether all of an interval lies near chance, even if it may be clearly above it.
+
+    >>> rules_out_a_useful_model((0.54, 0.58), 0.5), rules_out_a_useful_model((0.54, 0.62), 0.5)
+    (True, False)
+    """
+    return interval[1] < chance + _USEFUL_SKILL * (1 - chance)
 
 
 def correlation_interval(correlation: float, rows: float) -> Interval:

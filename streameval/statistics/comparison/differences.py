@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from streameval._extras import needs_extra
 from streameval._formatting import (
+    Cell,
     format_estimate,
     format_number,
     html_paragraphs,
@@ -186,9 +187,7 @@ def compare_pairs(spec: Spec, baseline: str, pairs: Mapping[str, ModelPair], lev
     reports = {name: model.report_with_intervals(level) for name, model in models.items()}
     comparison = Comparison(reports, differences)
     if len(pairs) > 1:
-        comparison.notes.append(
-            f"Differences and p-values allow for testing {len(pairs)} challengers at once."
-        )
+        comparison.notes.append(f"Intervals and p-values allow for testing {len(pairs)} challengers at once.")
     return comparison
 
 
@@ -280,15 +279,17 @@ def comparison_notes(comparison: Comparison) -> list[str]:
     ]
 
 
-def comparison_table(comparison: Comparison) -> list[list[str]]:
-    """Return a table of text: a header, and a row for each key and challenger, headline keys first."""
+def comparison_table(comparison: Comparison) -> list[list[Cell]]:
+    """Return a table: a header, and a row for each key and challenger, headline keys first."""
     baseline = first_report(comparison)
     headlines = [key for key in headline_keys(baseline) if key in baseline.intervals]
     main_first = sorted(headlines, key=lambda key: key != main_key(headlines))
     keys = [key for key in dict.fromkeys([*main_first, *baseline.intervals]) if key != "prevalence"]
     differences = [difference for key in keys for difference in differences_of(comparison, key)]
     interval_header = interval_title(differences[0].level) if differences else ""
-    table = [["metric", *value_headers(comparison), "difference", interval_header, "p", "verdict"]]
+    table: list[list[Cell]] = [
+        ["metric", *value_headers(comparison), "difference", interval_header, "p", "verdict"]
+    ]
     if size := size_key(baseline):
         count = format_number(baseline[size])
         model_column = [""] if len(comparison) > 2 else []
@@ -305,11 +306,11 @@ def value_headers(comparison: Comparison) -> list[str]:
     return ["model", baseline, "value"] if len(challengers) > 1 else [baseline, *challengers]
 
 
-def difference_cells(comparison: Comparison, difference: Difference) -> list[str]:
-    """Return the text under `value_headers`, then that of the difference, its interval and its p-value."""
-    cells = [
-        format_number(comparison[difference.baseline].get(difference.key, math.nan)),
-        format_number(comparison[difference.model].get(difference.key, math.nan)),
+def difference_cells(comparison: Comparison, difference: Difference) -> list[Cell]:
+    """Return the cells under `value_headers`, then those of the difference, its interval and its p-value."""
+    cells: list[Cell] = [
+        comparison[difference.baseline].get(difference.key, math.nan),
+        comparison[difference.model].get(difference.key, math.nan),
         format_estimate(difference.value, difference.high - difference.low, "+"),
         interval_text((difference.low, difference.high), "+"),
         p_value_text(difference.p_value),

@@ -11,6 +11,7 @@ import numpy as np
 
 from streameval._extras import needs_extra
 from streameval._formatting import (
+    Cell,
     format_number,
     html_paragraphs,
     html_table,
@@ -71,7 +72,7 @@ class SlicedComparison(SlicedReport):
         slices = [{"column": column, "value": value} | group for (column, value), group in groups]
         return strict_json(json_ready_comparison(self.overall) | {"slices": slices})
 
-    def _sections(self) -> tuple[list[str], list[list[str]], list[str]]:
+    def _sections(self) -> tuple[list[str], Sequence[Sequence[Cell]], list[str]]:
         """Return the opening sentences, the table and the notes."""
         groups = list(zip(slice_names(self), self.values(), strict=True))
         opening = opening_sentences(self.overall) + worse_group_sentences(self.overall, "slice", groups, None)
@@ -136,8 +137,8 @@ def json_ready_groups(groups: Sequence[Comparison]) -> list[dict[str, Any]]:
     ]
 
 
-def group_table(title: str, groups: Sequence[tuple[str, Comparison]], key: str | None) -> list[list[str]]:
-    """Return one key's table of text, with a header and a row for each named group and challenger."""
+def group_table(title: str, groups: Sequence[tuple[str, Comparison]], key: str | None) -> list[list[Cell]]:
+    """Return one key's table, with a header and a row for each named group and challenger."""
     if not groups:
         return [[title]]
     comparisons = [comparison for _, comparison in groups]
@@ -145,7 +146,9 @@ def group_table(title: str, groups: Sequence[tuple[str, Comparison]], key: str |
     first = adjusted[0][0].difference
     size = size_key(comparisons[0][first.baseline])
     difference_headers = [f"{printable(str(first.key))} difference", interval_title(first.level), "p", "q"]
-    table = [[title, size or "", *value_headers(comparisons[0]), *difference_headers, "verdict"]]
+    table: list[list[Cell]] = [
+        [title, size or "", *value_headers(comparisons[0]), *difference_headers, "verdict"]
+    ]
     for (name, comparison), differences in zip(groups, adjusted, strict=True):
         for difference, q_value in differences:
             count = format_number(comparison[difference.baseline][size]) if size else ""

@@ -284,4 +284,4 @@ def noun_for_worse(metric: Metric) -> str:
 
 def approximate_median(values: Iterable[float]) -> str:
     """Return the median to two significant digits, as text such as "about 0.012"."""
-    return f"about {float(f'{np.median(list(values)):.2g}'):g}"
+    return f"about {float(f'{np.median(list(values)):.2g}'):,.15g}"
