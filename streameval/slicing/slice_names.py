@@ -81,12 +81,14 @@ def refuse_misspelt(key: SliceKey, existing: Collection[SliceKey]) -> None:
                 )
 
 
-def lookalike_notes(keys: Iterable[SliceKey]) -> list[str]:
+def lookalike_notes(keys: Collection[SliceKey]) -> list[str]:
     """Return a note if two values of a column differ only in letter case, in spaces, or in being text.
 
     >>> lookalike_notes([("os", "iOS"), ("os", "IOS "), ("app", "ios")])
     ["The slices 'iOS' and 'IOS ' of 'os' look alike. If they are one, spell them one way."]
     """
+    if not any(isinstance(value, str) for _, value in keys):  # Only text can look like another value.
+        return []
     first_spellings: dict[tuple[str, str], object] = {}
     lookalikes = []
     for column, value in keys:
