@@ -9,9 +9,9 @@ from streameval.monitoring.alerts.assessment import checked_windows, feed_health
 from streameval.monitoring.alerts.feeds import UNKNOWN, FeedHealth, Feeds
 from streameval.monitoring.alerts.incident import Incident
 from streameval.monitoring.alerts.options import AlertOptions
+from streameval.monitoring.store.database import Session
 from streameval.monitoring.store.incidents import IS_OPEN
 from streameval.monitoring.store.store import Store
-from streameval.monitoring.store.versions import version_numbers
 from streameval.statistics.findings.finding import Finding
 
 _WINDOWS = 14
@@ -32,9 +32,8 @@ class Overview(NamedTuple):
     """What holds for a monitor as a whole, whichever dates, metric or slice are shown."""
 
     feeds: list[FeedState]  # Rows without ids bring their labels, so they have only the first feed.
-    incidents: list[Incident]  # The open ones. Those that no one has acknowledged come first, newest first.
+    incidents: list[Incident]  # As `open_incidents` gives them.
     last_check: datetime | None
-    model_versions: list[str]
 
 
 def read_overview(store: Store, options: AlertOptions, now: int | None = None) -> Overview:
@@ -42,13 +41,17 @@ def read_overview(store: Store, options: AlertOptions, now: int | None = None) -
     now = times.ticks_ago(0) if now is None else now
     with store.database.reading() as session:
         layout, last_check = store.layout_in(session), records.last_check(session)
-        incidents = records.select_incidents(session, layout, IS_OPEN)
-        incidents.sort(key=lambda incident: (incident.acknowledged is not None, -incident.id))
         feeds = []
         if oldest := next(iter(recent_histories(store, session, now).values()), None):
             feeds = _feed_states(Feeds(checked_windows(oldest, options, now, may_pin=False)[0], now))
         checked = None if last_check is None else layout.grid.to_datetime(last_check)
-        return Overview(feeds, incidents, checked, list(version_numbers(session)))
+        return Overview(feeds, open_incidents(store, session), checked)
+
+
+def open_incidents(store: Store, session: Session) -> list[Incident]:
+    """Return the open incidents. Those that no one has acknowledged come first, and the newest lead."""
+    incidents = records.select_incidents(session, store.layout_in(session), IS_OPEN)
+    return sorted(incidents, key=lambda incident: (incident.acknowledged is not None, -incident.id))
 
 
 def _feed_states(feeds: Feeds) -> list[FeedState]:

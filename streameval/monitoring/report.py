@@ -59,9 +59,14 @@ class Query:
     fallback_window: Duration | None = None  # Findings use it if the reference would cut through a `window`.
     checked: AlertOptions | None = None  # What a service checks. Its key then counts as the main metric.
     # A page that shows less is quicker without these.
-    with_slices: bool = True  # If this and `with_findings` are false, the results have no slices.
+    with_slices: bool = True
     with_findings: bool = True
     with_sections: bool = True  # Those of the drift and of the join.
+
+    @property
+    def needs_slices(self) -> bool:
+        """Whether the results must have slices. Findings are sought in every slice."""
+        return self.with_slices or self.with_findings
 
 
 class _Reference(NamedTuple):
@@ -214,7 +219,7 @@ def _read_windows(history: History, query: Query, span: Span) -> tuple[Results, 
             f"This span has {len(windows):,} windows, and one report on this monitor takes {limit:,}.\n"
             "Pass a longer window, or a shorter span."
         )
-    with_slices = query.with_slices or query.with_findings
+    with_slices = query.needs_slices
     contents = {index: _contents(history, windows[index], query.slice, with_slices) for index in windows}
     retained = [pane for window in windows.values() for pane in window]
     notes = provisional_notes(layout, retained)
@@ -254,13 +259,7 @@ def _pooled(history: History, query: Query, windows: _Windows, contents: Mapping
     if len(older) < _MIN_WINDOWS_TO_KEEP:
         return merge_contents(layout, contents.values())
     of_older = history.store.states.get(
-        key=(
-            history.model,
-            "older",
-            str(query.window),
-            query.slice,
-            query.with_slices or query.with_findings,
-        ),
+        key=(history.model, "older", str(query.window), query.slice, query.needs_slices),
         stamp=history.stamp(pane for index in older for pane in windows[index]),
         compute=partial(merge_contents, layout, map(contents.__getitem__, older)),
         nbytes_of=partial(contents_nbytes, layout),
@@ -269,6 +268,7 @@ def _pooled(history: History, query: Query, windows: _Windows, contents: Mapping
 
 
 def _monitor_span(layout: Layout, window: Duration, windows: _Windows, pending: int) -> MonitorSpan:
+    """Return the time that some windows cover, and which of them are provisional."""
     if not windows:
         return MonitorSpan(None, [], pending)
     pane_start, window_start = layout.grid.start_datetime, layout.windows(window).grid.start_datetime

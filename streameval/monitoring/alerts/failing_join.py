@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from streameval.inputs import times
 from streameval.monitoring.alerts.evidence import MIN_HEALTHY_WINDOWS
-from streameval.monitoring.alerts.feeds import MIN_MISSING, FeedHealth, Feeds, judged_once
+from streameval.monitoring.alerts.feeds import MIN_MISSING, FeedHealth, Feeds, cached_on_feeds
 from streameval.monitoring.alerts.ranges import Range, Verdict, judge, last_run
 from streameval.monitoring.store.schema import panes, unmatched_ids
 from streameval.monitoring.store.tallies import IS_OUTDATED, outdated_tallies
@@ -48,7 +48,7 @@ def _unmatched(feeds: Feeds) -> FeedHealth:
     return FeedHealth(None, len(run) >= min(MIN_HEALTHY_WINDOWS, len(verdicts)))
 
 
-@judged_once
+@cached_on_feeds
 def _unmatched_verdicts(feeds: Feeds) -> list[Verdict]:
     """Judge the share of each window's labels that have met no prediction."""
     if feeds.newest_label is None or feeds.newest_prediction is None:
@@ -71,7 +71,7 @@ def _unmatched_verdicts(feeds: Feeds) -> list[Verdict]:
     return verdicts
 
 
-@judged_once
+@cached_on_feeds
 def _unmatched_by_window(feeds: Feeds) -> Counter[int]:
     step = min(feeds.pane_length, times.HOUR // 4)  # Every zone's days begin at a quarter of an hour.
     time, counts = unmatched_ids.c.time, Counter[int]()

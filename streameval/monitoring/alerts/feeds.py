@@ -238,8 +238,8 @@ class Feeds:
         return self.pane_grid.to_datetime(tick - tick % times.SECOND)
 
 
-def judged_once(judge: Callable[[Feeds], T]) -> Callable[[Feeds], T]:
-    """Make a function of the feeds keep its answer, which a check needs again for each version."""
+def cached_on_feeds(judge: Callable[[Feeds], T]) -> Callable[[Feeds], T]:
+    """Cache a function's result on its `Feeds`, since a check needs it again for each version."""
 
     @wraps(judge)
     def answer(feeds: Feeds) -> T:

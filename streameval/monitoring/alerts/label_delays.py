@@ -64,7 +64,7 @@ def reference_delays(windows: Windows) -> LabelDelays | None:
 
     def counts_of(index: int) -> Array:
         stamp = windows.label_stamp([index], None)
-        return windows.remembered(("delays", index), stamp, lambda: count_delays(index), lambda counts: 0)
+        return windows.cached_value(("delays", index), stamp, lambda: count_delays(index), lambda counts: 0)
 
     counts = np.sum([*map(counts_of, indexes)], axis=0)
     if counts[-1] >= _MAX_UNKNOWN_SHARE * counts.sum():

@@ -8,7 +8,7 @@ import numpy as np
 
 from streameval._types import Floats
 from streameval.monitoring.alerts.evidence import MIN_HEALTHY_WINDOWS
-from streameval.monitoring.alerts.feeds import MIN_MISSING, UNKNOWN, FeedHealth, Feeds, judged_once
+from streameval.monitoring.alerts.feeds import MIN_MISSING, UNKNOWN, FeedHealth, Feeds, cached_on_feeds
 from streameval.monitoring.alerts.label_delays import LabelDelays, usual_delays
 from streameval.monitoring.alerts.ranges import Verdict, far_limits, judge, last_run
 
@@ -32,7 +32,7 @@ def label_health(feeds: Feeds) -> FeedHealth:
     return FeedHealth(None, is_steady and feeds.has_resumed("labels", by_pane, newest))
 
 
-@judged_once
+@cached_on_feeds
 def label_outages(feeds: Feeds) -> list[tuple[int, int]]:
     """Return the spans of ticks in which no labels came, or far too few."""
     if feeds.newest_label is None or usual_delays(feeds.windows) is None:
@@ -68,7 +68,7 @@ def _expected_between(feeds: Feeds, ticks: Sequence[int], delays: LabelDelays) -
     return expected
 
 
-@judged_once
+@cached_on_feeds
 def _verdicts(feeds: Feeds) -> list[Verdict]:
     """Judge the labels that came in each window, as a share of those that were expected."""
     indexes, counts = feeds.windows_until(feeds.newest_label), feeds.by_window(feeds.labels_by_pane)

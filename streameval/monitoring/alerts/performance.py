@@ -55,13 +55,15 @@ class _LabelsAtAge:
     windows: Windows
     age: int | None
 
-    def remembered(
+    def cached_value(
         self, name: object, indexes: Sequence[int], compute: Callable[[], T], nbytes_of: Callable[[T], int]
     ) -> T:
+        """Return a value about some windows, which is computed again if their labels at this age change."""
         key, stamp = (name, self.age, indexes[0], indexes[-1]), self.windows.label_stamp(indexes, self.age)
-        return self.windows.remembered((*key, self.windows.reference), stamp, compute, nbytes_of)
+        return self.windows.cached_value((*key, self.windows.reference), stamp, compute, nbytes_of)
 
     def tables_of(self, index: int) -> SliceTables:
+        """Return a window's states by slice, with only the labels that it had at this age."""
         history = self.windows.history
         if self.age is None or self._has_no_later_label(index, self.age):
             state = history.contents(self.windows.panes[index]).labelled
@@ -71,7 +73,7 @@ class _LabelsAtAge:
                 (self.age, index, self.windows.reference),
                 self.windows.label_stamp([index], self.age),
             )
-            state = self.windows.remembered(
+            state = self.windows.cached_value(
                 key, stamp, read, history.layout.slices_task.nbytes, is_state=True
             )
         return as_tables(history.layout.inner, state)
@@ -83,9 +85,9 @@ class _LabelsAtAge:
         def look() -> bool:
             return all(rows.has_only_labels_within(age) for rows in history.joined_rows(panes))
 
-        # A later label does not outdate the first answer, so a "no" is never looked into again.
+        # The first cache ignores later labels, so a "no" stays cheap. The second checks a "yes" after each.
         answers = (
-            source.remembered(("no later label", age), [index], look, lambda answer: 0)
+            source.cached_value(("no later label", age), [index], look, lambda answer: 0)
             for source in (self, replace(self, age=None))
         )
         return all(answers)
@@ -110,7 +112,7 @@ class _LabelsAtAge:
                 return sum(rows.count_labelled(self.age) for rows in history.joined_rows(panes))
 
             expected = sum(pane.id_rows for pane in panes) * delays.labels_per_prediction(age)
-            return self.remembered("labels", [index], count, lambda count: 0) < _MIN_LABEL_SHARE * expected
+            return self.cached_value("labels", [index], count, lambda count: 0) < _MIN_LABEL_SHARE * expected
 
         return [index for index in indexes if not lacks_labels(index)]
 
@@ -123,16 +125,16 @@ class _CachedSeries(StateSeries):
 
     def measure_values(self, panes: Sequence[int]) -> SliceMetrics:
         compute = partial(super().measure_values, panes)
-        return self.source.remembered(self._name("values"), panes, compute, _nbytes_of_metrics)
+        return self.source.cached_value(self._name("values"), panes, compute, _nbytes_of_metrics)
 
     def measure_reference(self, panes: Sequence[int]) -> Mix:
         compute = partial(super().measure_reference, panes)
-        return self.source.remembered(
+        return self.source.cached_value(
             self._name("reference"), panes, compute, lambda mix: 8 * _nbytes_of_metrics(mix.measured)
         )
 
     def value(self, key: SliceKey, panes: Sequence[int]) -> float:
-        return self.source.remembered(
+        return self.source.cached_value(
             self._name(key), panes, partial(super().value, key, panes), lambda value: 0
         )
 
@@ -194,7 +196,7 @@ def _with_all_their_labels(windows: Windows) -> list[int]:
             ]
             return np.asarray(np.sum([[0, 0, 0], *parts], axis=0))
 
-        return _LabelsAtAge(windows, None).remembered("counts", [index], count, lambda counts: 0)
+        return _LabelsAtAge(windows, None).cached_value("counts", [index], count, lambda counts: 0)
 
     def is_complete(index: int) -> bool:
         return not windows.any_provisional([index]) or len({*counts_of(index).tolist()}) == 1
@@ -249,7 +251,7 @@ def _search(source: _LabelsAtAge, options: AlertOptions, later: list[int]) -> Te
         return sum(4 * _nbytes_of_metrics(period.measured) for period in result[1].periods)
 
     name = "search", options.key, options.min_effect, first
-    estimator, tested = source.remembered(name, reference + later, compute, nbytes_of)
+    estimator, tested = source.cached_value(name, reference + later, compute, nbytes_of)
     age = END_OF_TIME if source.age is None else source.age
     return TestedSeries(
         series_of(estimator, source.tables_of), tested, age, partial(_with_caveat, source.age)

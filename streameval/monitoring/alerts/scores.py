@@ -105,7 +105,7 @@ class _Ranks:
     def quantiles(self) -> Floats:
         """Evenly spaced quantiles of the reference's scores. There are none if its scores are not known."""
         key = "quantiles", self.windows.reference
-        return self.windows.remembered(key, self._reference_stamp, self._read_quantiles, lambda values: 0)
+        return self.windows.cached_value(key, self._reference_stamp, self._read_quantiles, lambda values: 0)
 
     def _read_quantiles(self) -> Floats:
         values, counts = [], []
@@ -123,7 +123,7 @@ class _Ranks:
         """Return a window's slices, and for each its rows and the sums of their ranks and squared ranks."""
         stamp = self._reference_stamp, self.windows.prediction_stamp([index])
         key, read = ("ranks", self.windows.reference, index), partial(self._read_sums, index)
-        return self.windows.remembered(key, stamp, read, lambda result: 8 * result[1].nbytes)
+        return self.windows.cached_value(key, stamp, read, lambda result: 8 * result[1].nbytes)
 
     def _read_sums(self, index: int) -> tuple[list[SliceKey], Floats]:
         sums: dict[SliceKey, Floats] = defaultdict(partial(np.zeros, 3))
@@ -212,7 +212,7 @@ def score_evidence(windows: Windows, alpha: float) -> Evidence:
         series = _RankSeries(windows.task, windows.row_counts(reference + later), metric, ranks)
         compute = partial(search, series, reference, first, stop, metric.min_effect)
         key = metric.key, windows.reference, first, stop
-        found = windows.remembered(
+        found = windows.cached_value(
             key, stamp, compute, lambda found: 4000 * len(found.in_reference.positions)
         )
         tested.append(TestedSeries(series, found, 0, _worded))

@@ -43,9 +43,7 @@ _UNCHECKED_FOR = timedelta(days=28)  # After this, a symptom in a metric that is
 class Check(NamedTuple):
     """What one check of a monitor found and did. `review` leaves the last two fields empty."""
 
-    changed: list[
-        Incident
-    ]  # The incidents that are new or have changed. One has the id 0 until it is stored.
+    changed: list[Incident]  # Those that are new or have changed. A new one has the id 0 until it is stored.
     # The findings of each version that has recent traffic, and under None those of the feeds.
     findings: dict[str | None, Findings]
     warnings: Sequence[str] = ()  # On versions that were held to another reference.

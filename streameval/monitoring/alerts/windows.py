@@ -117,7 +117,7 @@ class Windows:
     def row_counts(self, indexes: Iterable[int]) -> dict[int, int]:
         return {index: sum(pane.size for pane in self.panes[index]) for index in indexes}
 
-    def remembered(
+    def cached_value(
         self,
         key: Hashable,
         stamp: object,

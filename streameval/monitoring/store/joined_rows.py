@@ -23,7 +23,7 @@ from streameval.monitoring.store.panes import Pane, in_panes
 from streameval.monitoring.store.schema import predictions
 
 # A label's delay is rounded up to one of these, so that an age stays the same while the reference gains
-# labels. Stored arrays hold positions in this list, so a change to it must outdate them.
+# labels. Stored arrays hold positions in this list, so a change to it must delete them.
 DELAYS = np.array(
     [
         *(minutes * HOUR // 60 for minutes in (0, 1, 2, 5, 10, 15, 30)),
@@ -44,8 +44,8 @@ class JoinedRows(NamedTuple):
     weights: Categorical
     units: Categorical
     slices: Categorical
-    # These have an entry for each label. Those of one prediction follow each other, with the winner first.
-    label_rows: Array
+    # The rest have an entry for each label. One prediction's labels are adjacent, with the winner first.
+    label_rows: Array  # The position of its prediction among `scores`.
     labels: Categorical
     delays: Array  # A position in `DELAYS`, or the one after the last if the delay is unknown.
 
@@ -58,7 +58,10 @@ class JoinedRows(NamedTuple):
         )
 
     def winning_labels(self, default: str | None, age: int | None) -> Categorical:
-        """Return each prediction's label or else `default`, as it was at one of the `DELAYS` or as it is."""
+        """Return each prediction's label, or `default` if it has none.
+
+        With an `age`, which is one of the `DELAYS`, only the labels that came within that time count.
+        """
         entries = self._entries_at(age)
         rows = self.label_rows[entries]
         is_winner = _is_first_of_run(rows)
@@ -67,7 +70,7 @@ class JoinedRows(NamedTuple):
         return Categorical(codes, [*self.labels.values, default])
 
     def count_labelled(self, age: int | None) -> int:
-        """Return how many of the predictions with ids had a label at an age, or have one."""
+        """Return how many of the predictions with ids had a label at an age. None stands for any age."""
         entries = self._entries_at(age)
         return int(_is_first_of_run(self.label_rows[entries[self.delays[entries] != _OWN_LABEL]]).sum())
 
@@ -80,6 +83,7 @@ class JoinedRows(NamedTuple):
         return np.bincount(self.delays[self.delays != _OWN_LABEL], minlength=len(DELAYS) + 1)
 
     def _entries_at(self, age: int | None) -> Array:
+        """Return the positions of the labels that came within an age, or with None, of all the labels."""
         return np.flatnonzero(self.delays <= (len(DELAYS) if age is None else DELAYS.searchsorted(age)))
 
 
@@ -125,6 +129,7 @@ def score_width(layout: Layout) -> int:
 
 
 def score_column(layout: Layout, table: sa.FromClause) -> join.Expression:
+    """Return the column of a table of predictions that holds this kind of model's scores."""
     return table.c.scores if layout.reader.schema.columns else table.c.score
 
 
@@ -163,6 +168,7 @@ def select_joined_rows(
 
 
 def _as_joined_rows(layout: Layout, rows: Sequence[Any]) -> JoinedRows:
+    """Convert rows of the query `join.with_every_label` to arrays."""
     arrived, labels, ages, scores, *others = zip(*rows, strict=True)
     is_first = _is_first_of_run(np.array(arrived))
     has_label = np.not_equal(np.array(labels, object), None)  # type: ignore[call-overload]

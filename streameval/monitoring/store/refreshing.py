@@ -82,7 +82,10 @@ def refresh_cache(store: Store, *, is_urgent: bool = False) -> None:
 def _prepare(
     session: Session, layout: Layout, pane: Pane, *, with_rows: bool, with_state: bool
 ) -> tuple[list[bytes] | None, StoredContents | None]:
-    """Return a pane's joined rows and its state, if wanted, in the form to store. It may have no rows."""
+    """Return a pane's joined rows and its state in the form to store, with None for one that is not wanted.
+
+    The list has one item, or none if no row of the pane counts.
+    """
     rows = list(select_joined_rows(session, layout, [pane])) if with_rows else None
     arrays = None if rows is None else [to_bytes(concatenate(rows))] if rows else []
     if not with_state:
@@ -91,6 +94,7 @@ def _prepare(
 
 
 def _store(session: Session, pane: Pane, arrays: list[bytes] | None, state: StoredContents | None) -> None:
+    """Replace a pane's caches with what `_prepare` returned, and mark them as up to date."""
     revisions = {}
     if arrays is not None:
         session.execute(joined_rows.delete().where(in_panes(session, joined_rows, [pane])))

@@ -37,9 +37,11 @@ from streameval.monitoring.store.states import Contents, contents_nbytes, load_s
 from streameval.slicing.windowed import Windowed, with_panes
 
 _MAX_STATE_BYTES, _MAX_RESULT_BYTES = 384 << 20, 128 << 20
-_MIN_PANES_PER_QUERY = 8  # Of those that are too small to be stored as arrays.
+_SMALL_PANES_PER_QUERY = 8  # One query joins at least so many of the panes that are too small to cache.
 _MAX_SCORES_TO_JOIN = 1 << 21  # A pane with more is joined in chunks whenever it is read.
-_LARGE_PANE_FACTOR = 32  # Times `min_rows_to_cache_pane`. A state loads faster than so many rows are counted.
+# A pane with this many times `min_rows_to_cache_pane` rows also gets a state, which loads faster than they
+# are counted.
+_LARGE_PANE_FACTOR = 32
 
 
 def is_worth_joining(layout: Layout, pane: Pane) -> bool:
@@ -140,7 +142,10 @@ class History:
     def contents(
         self, panes: Sequence[Pane], *, provisional: bool = True, with_slices: bool = True
     ) -> Contents:
-        """Return the merged contents of some panes. `provisional` includes the rows that have not settled."""
+        """Return the merged contents of some panes, from memory if they have not changed.
+
+        `provisional` includes the rows that have not settled. Without `with_slices`, only all rows are kept.
+        """
         layout, with_slices = self.layout, with_slices or not self.layout.by
 
         def compute() -> Contents:
@@ -215,7 +220,7 @@ class History:
                 yield from load_joined_rows(session, layout, list(group))
                 continue
             # Small panes share a query, and any other has its own, so that a new row outdates few others.
-            for run in in_runs(group, min(_MIN_PANES_PER_QUERY * TUNING.min_rows_to_cache_pane, max_rows)):
+            for run in in_runs(group, min(_SMALL_PANES_PER_QUERY * TUNING.min_rows_to_cache_pane, max_rows)):
                 yield from (
                     in_memory(run) if run[0].size <= max_rows else select_joined_rows(session, layout, run)
                 )

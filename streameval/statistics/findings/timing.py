@@ -25,7 +25,7 @@ _PARTLY_CHANGED = 0.15, 5.0  # Such a pane has this share of the change, and so 
 
 
 @dataclass(frozen=True)
-class _Course:
+class _SliceHistory:
     """One slice's metric over some panes. Its methods take positions in `panes`, and exclude `stop`."""
 
     series: Series
@@ -35,18 +35,19 @@ class _Course:
     _values: dict[tuple[int, int], float] = field(default_factory=dict)
 
     def value(self, start: int, stop: int) -> float:
+        """Return the metric of these panes together."""
         if (start, stop) not in self._values:
             self._values[start, stop] = self.series.value(self.key, self.panes[start:stop])
         return self._values[start, stop]
 
-    def share(self, start: int, stop: int, level: float) -> float:
+    def share_of_change(self, start: int, stop: int, level: float) -> float:
         """Return 0 if these panes are as the reference was, and 1 if they have changed to `level`."""
         return (self.value(start, stop) - self.expected) / (level - self.expected)
 
     def gain(self, start: int, stop: int, level: float) -> float:
         """Return a score that is positive if these panes are nearer to `level` than to the reference."""
         rows = sum(self.series.row_counts[pane] for pane in self.panes[start:stop])
-        return rows * (self.share(start, stop, level) - 0.5) if rows else 0.0
+        return rows * (self.share_of_change(start, stop, level) - 0.5) if rows else 0.0
 
     def block_edges(self, first: int) -> list[int] | None:
         """Cut the panes from `first` on into the shortest blocks that mostly have rows enough to measure."""
@@ -84,7 +85,7 @@ class _Course:
     def has_partly_changed(self, position: int, level: float, reference: Sequence[int]) -> bool:
         """Return whether a pane stands out from those before it, as when a failure began late in the day."""
         (fewest, most), (min_share, min_z) = _EARLIER_PANES, _PARTLY_CHANGED
-        if position < 0 or not self.share(position, position + 1, level) > min_share:
+        if position < 0 or not self.share_of_change(position, position + 1, level) > min_share:
             return False
         earlier = [
             self.series.value(self.key, [pane]) for pane in [*reference, *self.panes[:position]][-most:]
@@ -92,7 +93,9 @@ class _Course:
         shares = (np.array(earlier)[~np.isnan(earlier)] - self.expected) / (level - self.expected)
         if len(shares) < fewest:
             return False
-        return bool(self.share(position, position + 1, level) > shares.mean() + min_z * shares.std(ddof=1))
+        return bool(
+            self.share_of_change(position, position + 1, level) > shares.mean() + min_z * shares.std(ddof=1)
+        )
 
 
 def with_timing(finding: Finding, series: Series, reference: Sequence[int], first: int, stop: int) -> Finding:
@@ -103,46 +106,48 @@ def with_timing(finding: Finding, series: Series, reference: Sequence[int], firs
     assert finding.start
     assert finding.end
     panes, start_time = series.between(reference[-1] + 1, stop), series.task.grid.start_datetime
-    course, count = _Course(series, slice_of(finding), panes, finding.expected), len(panes)
+    history, count = _SliceHistory(series, slice_of(finding), panes, finding.expected), len(panes)
     tested = next(at for at, pane in enumerate(panes) if start_time(pane) >= finding.start)
     earliest = min(next(at for at, pane in enumerate(panes) if pane >= first), max(tested - 1, 0))
 
     def as_text(value: float) -> str:
         return format_estimate(value, finding.high - finding.low)
 
-    while True:
-        if (edges := course.block_edges(earliest)) is None:
+    while True:  # Look twice as far back each time, until the change begins after the first block.
+        if (edges := history.block_edges(earliest)) is None:
             return without_timing(finding)
-        start, end = course.changed_run(edges, tested, finding.observed)
+        start, end = history.changed_run(edges, tested, finding.observed)
         if earliest == 0 or start >= edges[1]:
             break
         earliest = max(2 * earliest - count, 0)
-    are_single = edges[-1] - edges[-2] == 1
-    if series.metric.scale is Scale.AREA and are_single:
+    blocks_are_panes = edges[-1] - edges[-2] == 1
+    # An AUC can fall in pooled windows though it is fine in each, if their scores have different scales.
+    if series.metric.scale is Scale.AREA and blocks_are_panes:
         singles = [(at, at + 1) for at in range(tested, count)]
-        if np.max([course.share(*pane, finding.observed) for pane in singles]) < 0.75:
+        if np.max([history.share_of_change(*pane, finding.observed) for pane in singles]) < 0.75:
             text = (
-                f"No single window is under {as_text(min(course.value(*pane) for pane in singles))}. "
+                f"No single window is under {as_text(min(history.value(*pane) for pane in singles))}. "
                 "The scale of the scores changed between them, which blurs their common ranking."
             )
             timing = Timing(finding.start, finding.end, finding.observed, text, is_from_pooling=True)
             return replace(finding, _timing=timing)
-    if start > tested and course.share(start, end, finding.observed) > 1:  # Healthy panes diluted the test.
-        start, end = course.changed_run(edges, tested, course.value(start, end))
-    if not course.share(start, end, finding.observed) > 0:
+    # Healthy panes may have diluted the test.
+    if start > tested and history.share_of_change(start, end, finding.observed) > 1:
+        start, end = history.changed_run(edges, tested, history.value(start, end))
+    if not history.share_of_change(start, end, finding.observed) > 0:
         return without_timing(finding)
-    if course.has_partly_changed(start - 1, course.value(start, end), reference):
+    if history.has_partly_changed(start - 1, history.value(start, end), reference):
         start -= 1
     if (start, end) == (tested, count):
         return finding
     text = f"The test took the rows {period_text(finding.start, finding.end)}, where it is "
     text += f"{as_text(finding.observed)}."
-    if end < count and not np.isnan(afterwards := course.value(end, count)):
+    if end < count and not np.isnan(afterwards := history.value(end, count)):
         text = f"Since then it is {as_text(afterwards)}. {text}"
-    if not are_single:
+    if not blocks_are_panes:
         text = f"These times are approximate. {text}"
     period = start_time(panes[start]), start_time(panes[end - 1] + 1)
-    return replace(finding, _timing=Timing(*period, course.value(start, end), text))
+    return replace(finding, _timing=Timing(*period, history.value(start, end), text))
 
 
 def without_timing(finding: Finding) -> Finding:

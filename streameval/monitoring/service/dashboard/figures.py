@@ -27,7 +27,7 @@ from streameval.output.html import to_html
 FIRST_PAGE = Address(OVERVIEW)
 _MAX_AGE_SECONDS = 300  # Even with no new rows, a view changes when a window closes.
 _MAX_SLOW_REQUESTS = THREADS // 2  # The other threads stay free for rows, scrapes and what is cached.
-_MAX_REQUESTS_FOR_ONE_VIEW = 3  # So that reloading one slow view cannot take every place.
+_MAX_REQUESTS_FOR_ONE_VIEW = 3  # So that reloading one slow view cannot take every slot.
 
 
 class Figures(NamedTuple):
@@ -49,14 +49,15 @@ def monitor_facts(session: Session) -> dict[str, object]:
     return {name: value for name, value in session.facts.items() if name != "last_check"}
 
 
-class Places:
-    """Room for a few requests at once. One more is refused, since waiting would take a thread too."""
+class Slots:
+    """Limits how many requests run at once. One more is refused, since waiting would take a thread too."""
 
     def __init__(self, count: int, refusal: str) -> None:
         self._free, self._refusal = threading.Semaphore(count), refusal
 
     @contextmanager
     def taken(self) -> Iterator[None]:
+        """Hold a slot, or raise `ServiceUnavailable` if none is free."""
         if not self._free.acquire(blocking=False):
             raise ServiceUnavailable(f"{self._refusal}\nTry again in a few seconds.", retry_after=5)
         try:
@@ -69,7 +70,7 @@ class _Queue:
     """The requests for one view. The first computes it, and the others wait and find it in the cache."""
 
     def __init__(self) -> None:
-        self.places = Places(_MAX_REQUESTS_FOR_ONE_VIEW, "This view is still being computed.")
+        self.slots = Slots(_MAX_REQUESTS_FOR_ONE_VIEW, "This view is still being computed.")
         self.turn = threading.Lock()
 
 
@@ -78,7 +79,7 @@ class FigureCache:
 
     Attributes:
         prepared: Those of the first page, as `prepare` last computed them. It is None if there were no rows.
-        slow_requests: Every request that may take long must hold one of these places.
+        slow_requests: Every request that may take long must hold one of these slots.
     """
 
     def __init__(self, store: Store, defaults: Query) -> None:
@@ -87,7 +88,7 @@ class FigureCache:
         self._queues_lock = threading.Lock()
         self.prepared: Figures | None = None
         refusal = f"The service is working on {_MAX_SLOW_REQUESTS} pages and reports already."
-        self.slow_requests = Places(_MAX_SLOW_REQUESTS, refusal)
+        self.slow_requests = Slots(_MAX_SLOW_REQUESTS, refusal)
 
     def prepare(self) -> None:
         """Compute the figures of the first page, so that no request has to."""
@@ -96,7 +97,7 @@ class FigureCache:
         self.prepared = self.current(FIRST_PAGE, is_request=False) if has_rows else None
 
     def current(self, address: Address, *, is_request: bool = True) -> Figures:
-        """Return a view's figures as they are now. Raise `ServiceUnavailable` if there is no room to."""
+        """Return a view's figures as they are now. Raise `ServiceUnavailable` if no slot is free."""
         key, cache = ("figures", address.path, *sorted(address.parameters.items())), self._store.results
         with self._store.database.reading() as session:
             facts, now = monitor_facts(session), times.ticks_ago(0)
@@ -105,19 +106,19 @@ class FigureCache:
         def nbytes_of(figures: Figures) -> int:
             return len(figures.html)
 
-        def place_among(places: Places) -> AbstractContextManager[None]:
-            return places.taken() if is_request and VIEWS[address.path].is_slow else nullcontext()
+        def slot_among(slots: Slots) -> AbstractContextManager[None]:
+            return slots.taken() if is_request and VIEWS[address.path].is_slow else nullcontext()
 
         def compute_in_turn() -> Figures:
             with self._queues_lock:
                 queue = self._queues.setdefault(key, _Queue())
-            with place_among(queue.places), place_among(self.slow_requests), queue.turn:
+            with slot_among(queue.slots), slot_among(self.slow_requests), queue.turn:
                 return cache.get(key, stamp, lambda: self._compute(address, facts, now), nbytes_of)
 
         return cache.get(key, stamp, compute_in_turn, nbytes_of)
 
     def _compute(self, address: Address, facts: dict[str, object], now: int) -> Figures:
-        selection, status = Selection.unread(self._store, self._defaults, address), 200
+        selection, status = Selection.unvalidated(self._store, self._defaults, address), 200
         try:
             selection = Selection.of(self._store, self._defaults, address)
             document = VIEWS[address.path].compose(selection)

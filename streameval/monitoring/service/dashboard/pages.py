@@ -9,9 +9,8 @@ from werkzeug.exceptions import ServiceUnavailable
 from streameval.errors import FormatError, InputError, StoreError
 from streameval.inputs import times
 from streameval.inputs.slices import SliceKey, component_slices
-from streameval.monitoring.alerts import records
 from streameval.monitoring.alerts.incident import Incident, minute_text
-from streameval.monitoring.overview import Overview, read_overview
+from streameval.monitoring.overview import Overview, open_incidents, read_overview
 from streameval.monitoring.service import guards
 from streameval.monitoring.service.background import Service
 from streameval.monitoring.service.dashboard import address as paths
@@ -23,7 +22,6 @@ from streameval.monitoring.service.dashboard.selection import Selection, control
 from streameval.monitoring.service.dashboard.state import State, incident_summary, incident_title
 from streameval.monitoring.service.dashboard.views import VIEWS, incident_at, problem
 from streameval.monitoring.service.wording import for_clients
-from streameval.monitoring.store.incidents import IS_OPEN
 from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.versions import version_numbers
 from streameval.output.document import Document, Statement
@@ -52,15 +50,15 @@ class _Page:
         with service.store.database.reading() as session:
             self._layout, self._facts = service.store.layout_in(session), monitor_facts(session)
             self._versions = list(version_numbers(session))
-            self._open = records.select_incidents(session, self._layout, IS_OPEN)
-        self._open.sort(key=lambda incident: (incident.acknowledged is not None, -incident.id))
+            self._open = open_incidents(service.store, session)
 
     def response(self, needs_token: bool) -> Response:
+        """Return the page. `needs_token` says whether the commands that it shows must send one."""
         service, address = self._service, self._address
         if not self._versions:
             steps = first_steps(service.store, request.host_url, needs_token=needs_token)
             return self._render("empty.html", "This monitor holds no rows yet", steps=steps, tabs=[])
-        selection, status = Selection.unread(service.store, service.defaults, address), 200
+        selection, status = Selection.unvalidated(service.store, service.defaults, address), 200
         heading, incidents, statements = VIEWS[address.path].title, list[Incident](), list[Statement]()
         if address.path == paths.INCIDENT:
             try:
@@ -131,12 +129,13 @@ class _Page:
         try:
             overview = read_overview(service.store, service.options)
         except InputError:  # The checks then fail too, and the headline says so.
-            overview = Overview([], self._open, None, self._versions)
+            overview = Overview([], self._open, None)
         window = timedelta(seconds=times.max_seconds(times.parse_length("window", service.options.window)))
         now = self._layout.grid.to_datetime(times.ticks_ago(0))
         return State(overview, service.last_check, service.worker.failing_steps(), window, now)
 
     def _incident_values(self, incident: Incident) -> dict[str, Any]:
+        """Return what the template shows of an incident: its words, its times, its links and its form."""
         links = (
             {}
             if self._address.path == paths.INCIDENT

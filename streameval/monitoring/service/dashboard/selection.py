@@ -50,8 +50,8 @@ class Selection:
         return selection if query.start is None else selection.with_few_enough_windows()
 
     @classmethod
-    def unread(cls, store: Store, defaults: Query, address: Address) -> "Selection":
-        """Return enough to set the controls as they were asked for, though the address cannot be shown."""
+    def unvalidated(cls, store: Store, defaults: Query, address: Address) -> "Selection":
+        """Return a selection that only serves to fill in the controls, even if the address is invalid."""
         given = address.parameters
         window = given["window"] if given.get("window") in _WINDOW_TITLES else defaults.window
         key, model_version = given.get("key", defaults.key), given.get("model_version")

@@ -13,7 +13,7 @@ from streameval.monitoring.alerts import records
 from streameval.monitoring.alerts.incident import Incident, minute_text
 from streameval.monitoring.alerts.windows import newest_prediction
 from streameval.monitoring.monitor import compare
-from streameval.monitoring.overview import read_overview
+from streameval.monitoring.overview import open_incidents, read_overview
 from streameval.monitoring.report import recent_span
 from streameval.monitoring.service.dashboard import address as paths
 from streameval.monitoring.service.dashboard.address import Address
@@ -21,7 +21,6 @@ from streameval.monitoring.service.dashboard.selection import Selection, compare
 from streameval.monitoring.service.dashboard.state import incident_title
 from streameval.monitoring.service.parameters import read_rows
 from streameval.monitoring.service.wording import for_clients
-from streameval.monitoring.store.incidents import IS_OPEN
 from streameval.monitoring.store.layout import Layout, latest_plausible_tick
 from streameval.monitoring.store.versions import version_numbers
 from streameval.monitoring.store.worst_rows import LabelledRows, row_table
@@ -234,7 +233,7 @@ def problem(error: Error) -> Statement:
 
 
 class View(NamedTuple):
-    """One view. Only one that `is_slow` can take long, since it reads rows or their states."""
+    """One tab of the dashboard. It `is_slow` if it reads rows or their states, which can take long."""
 
     title: str
     compose: Callable[[Selection], Document]
@@ -274,7 +273,7 @@ def _if_empty(selection: Selection, results: Results) -> Document | None:
 
 def _open_incidents(selection: Selection) -> list[Incident]:
     with selection.store.database.reading() as session:
-        return records.select_incidents(session, selection.store.layout_in(session), IS_OPEN)
+        return open_incidents(selection.store, session)
 
 
 def _start_of_recent_windows(
