@@ -16,7 +16,7 @@ class Tuning:
     label_buffer_bytes: int = 1 << 20  # For predicted labels.
     ranking_buffer_bytes: int = 1 << 19
     max_buffer_bytes_per_class: int = 2_500_000
-    min_table_buffer_bytes: int = 14 << 20  # For all the slices or panes of a two-class model together.
+    min_table_buffer_bytes: int = 14 << 20  # For all the slices or panes of a `GroupedTable` together.
     max_event_values: int = 3 << 13  # Single events wait in a list of at most this many values.
 
     # Large arrays are processed in chunks of these sizes, so that temporary arrays stay small.

@@ -26,7 +26,6 @@ from streameval.summaries.grouped_state import (
     GroupLayout,
     MergeSource,
     RawRows,
-    raw_weights,
 )
 from streameval.summaries.grouped_summary import GroupedSummary, PreparedRows
 from streameval.summaries.report_columns import ReportColumns
@@ -34,6 +33,8 @@ from streameval.summaries.rows_by_group import RowsByGroup
 
 # A group with more rows than this is summarized. A smaller one is kept as its raw rows.
 _MAX_RAW_ROWS = 4096
+# Scores with few distinct values need few bins, so the raw rows of many classes could be far larger.
+_MAX_RAW_SCORES = 8 * _MAX_RAW_ROWS
 MAX_RAW_ROWS_WITHOUT_BINS = 16
 
 
@@ -84,12 +85,13 @@ class GroupedTask(SummaryTask):
     @cached
     def _max_raw_rows(self) -> int:
         """The most raw rows of a group. It is at most the number of bins, so that memory stays bounded."""
-        max_bins = self.empty.max_bytes // MAX_BYTES_PER_BIN // self._layout.scores_per_row
-        return min(max_bins, _MAX_RAW_ROWS) if max_bins else MAX_RAW_ROWS_WITHOUT_BINS
+        scores_per_row = self._layout.scores_per_row
+        max_bins = self.empty.max_bytes // MAX_BYTES_PER_BIN // scores_per_row
+        return min(max_bins or MAX_RAW_ROWS_WITHOUT_BINS, _MAX_RAW_ROWS, _MAX_RAW_SCORES // scores_per_row)
 
     @cached
     def max_entries_per_group(self) -> int:
-        """An upper limit on a group's bins plus raw rows (`GroupedState.entries`), whatever it is given."""
+        """The most bins plus raw rows (`GroupedState.entries`) of a group. By default no limit is known."""
         return sys.maxsize
 
     def table(self, sort_keys: SortKeys) -> Table:
@@ -124,7 +126,7 @@ class GroupedTask(SummaryTask):
             weighted = count_by_group(group_of_row[(weights != 0) & (weights != 1)]) > 0
             nonzero = weights.nonzero()[0]  # A row of weight 0 is counted, but not kept.
             raw_rows = self._raw_rows(rows[nonzero], group_of_row[nonzero], group_count)
-        counts = GroupCounts(row_counts, skipped, raw_weights(raw_rows), weighted, learned)
+        counts = GroupCounts(row_counts, skipped, raw_rows.group_weights, weighted, learned)
         empty = self._empty_grouped_state
         return GroupedState(counts, labels, np.zeros(group_count, bool), empty.parts, raw_rows, empty.layout)
 
@@ -163,7 +165,7 @@ class GroupedTask(SummaryTask):
         return next(self._empty_grouped_state.merge_groups(sources, 1, SUMMARIZE_ALL).states())
 
     def dump_groups(self, state: GroupedState) -> State:
-        """Return the stored form of some groups. Raw rows stay raw, so a loaded state goes on to the bit."""
+        """Return the stored form of some groups. Raw rows stay raw, so saving changes no later result."""
         return state.dump() | {"states": [*map(self.dump, state.large_states())]}
 
     def restore_groups(self, stored: State) -> GroupedState:
@@ -184,5 +186,5 @@ class GroupedTask(SummaryTask):
         return replace(state, parts=self.merge_groups(sources, len(states)).parts) if states else state
 
     def _could_have_read(self, rows: RowsByGroup) -> bool:
-        """Return whether one or more stored rows are such as the reader gives."""
+        """Return whether stored raw rows, at least one, have the types, shapes and ranges of valid rows."""
         raise NotImplementedError

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streameval._types import Array, Floats, Numbers
-from streameval.formulas.ragged import repeat_over_segments, scatter_reduce, segment_lengths, segment_sums
+from streameval.formulas.ragged import repeat_over_segments, scatter_reduce, segment_sums, segment_weights
 
 # Values within this relative distance count as equal. Otherwise the order of a sum could decide a comparison.
 ROUNDING_TOLERANCE = 1e-12
@@ -75,7 +75,7 @@ def mean_contributions(values: Floats, weights: Floats | None, edges: Array, tot
 
 def weighted_means(columns: Sequence[Floats], weights: Floats | None, edges: Array) -> tuple[Floats, Floats]:
     """Return each segment's weight, and its means in shape (segments, columns). No value is negative."""
-    totals = segment_lengths(edges).astype(float) if weights is None else segment_sums(weights, edges)
+    totals = segment_weights(weights, edges)
     return totals, np.column_stack([mean_contributions(column, weights, edges, totals) for column in columns])
 
 

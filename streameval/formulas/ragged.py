@@ -136,6 +136,11 @@ def segment_sums(values: Array, edges: Array) -> Floats:
     return _reduceat(np.add, values, edges)
 
 
+def segment_weights(weights: Floats | None, edges: Array) -> Floats:
+    """Return each segment's total weight. Without `weights`, each element weighs 1."""
+    return segment_lengths(edges).astype(float) if weights is None else segment_sums(weights, edges)
+
+
 def segment_reduce(operation: np.ufunc, values: Array, edges: Array) -> Floats:
     """Return each segment's sum or maximum, or 0 if it is empty. A sum equals `segment.sum()` to the bit."""
     if len(edges) == 2:
@@ -156,6 +161,8 @@ def segment_reduce(operation: np.ufunc, values: Array, edges: Array) -> Floats:
 
 def _reduceat(operation: np.ufunc, values: Array, edges: Array) -> Floats:
     """Return `operation.reduceat` in float64, but with 0 for an empty segment."""
+    if len(edges) == 2 and edges[1] > edges[0]:  # One segment is the usual case, and needs no search.
+        return operation.reduceat(values[: edges[1]], edges[:1], dtype=np.float64)
     totals = np.zeros(len(edges) - 1)
     occupied = (edges[1:] > edges[:-1]).nonzero()[0]
     if len(occupied):

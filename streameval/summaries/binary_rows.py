@@ -26,6 +26,7 @@ from streameval.formulas.ragged import (
     stable_argsort,
 )
 from streameval.inputs.arrays import concatenated_ranges
+from streameval.summaries.base import array_bytes
 
 _Thresholds: TypeAlias = Array | Sequence[float]
 _FloatDType: TypeAlias = np.dtype[np.floating]
@@ -326,6 +327,15 @@ class GroupedRows(NamedTuple):
     def size(self) -> int:
         """The number of rows in all groups."""
         return self.negative.run.size + self.positive.run.size
+
+    @property
+    def group_weights(self) -> Floats:
+        """The total weight of each group."""
+        return self.negative.weights + self.positive.weights
+
+    @property
+    def nbytes(self) -> int:
+        return array_bytes([side.run for side in self])
 
     def group_range(self, start: int, stop: int) -> "GroupedRows":
         """Return a view of the groups from `start` up to `stop`."""

@@ -11,12 +11,12 @@ from streameval._tuning import TUNING
 from streameval._types import Array, Floats, Label, Mask, State
 from streameval.errors import expect
 from streameval.formulas.ragged import prefix_sums, scatter_reduce
-from streameval.summaries.base import Summaries, Summary, array_bytes, expect_weights, restored_labels
+from streameval.summaries.base import Summaries, Summary, expect_weights, restored_labels
 from streameval.summaries.binary_rows import GroupedRows
 from streameval.summaries.grouped_summary import GroupedSummary, PreparedRows, expect_groups
 
 S = TypeVar("S", bound=Summary)
-RawRows: TypeAlias = Any  # `GroupedRows` for two classes, and otherwise `RowsByGroup`.
+RawRows: TypeAlias = Any  # `GroupedRows` for two classes, or else `RowsByGroup`, with the same methods.
 
 SUMMARIZE_ALL = -1  # As `max_raw_rows`, this makes even an empty group large.
 _ENTRIES_PER_GROUP = 16  # A group's fixed cost, in rows or bins.
@@ -197,20 +197,13 @@ class GroupedState:
         in_range = (np.minimum(counts.counted, counts.skipped) >= 0) & (counts.weight < math.inf)
         in_range &= (counts.counted > 0) | (counts.weight == 0)
         expect(in_range.all(), "its counts are out of range")
-        expect_weights("rows", np.where(large, 0, counts.weight), raw_weights(rows))
+        expect_weights("rows", np.where(large, 0, counts.weight), rows.group_weights)
         return GroupedState(counts, labels, large, self.parts, rows, self.layout)
 
     @property
     def nbytes(self) -> int:
-        is_two_class = isinstance(self.rows, GroupedRows)
-        raw_rows: int = array_bytes([side.run for side in self.rows]) if is_two_class else self.rows.nbytes
-        return _BYTES_PER_GROUP * len(self) + raw_rows + sum(part.nbytes for part in self.parts)
-
-
-def raw_weights(rows: RawRows) -> Floats:
-    """Return the total weight of each group's raw rows."""
-    is_two_class = isinstance(rows, GroupedRows)
-    return np.asarray(rows.negative.weights + rows.positive.weights if is_two_class else rows.group_weights)
+        raw_bytes: int = self.rows.nbytes
+        return _BYTES_PER_GROUP * len(self) + raw_bytes + sum(part.nbytes for part in self.parts)
 
 
 def _in_batches(sources: Sequence[MergeSource]) -> Iterator[Sequence[MergeSource]]:

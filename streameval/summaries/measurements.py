@@ -13,7 +13,13 @@ from streameval.errors import expect
 from streameval.formulas.arithmetic import ratio
 from streameval.formulas.blocks import Estimate
 from streameval.formulas.overlapping_blocks import tighten_bounds
-from streameval.formulas.ragged import prefix_sums, repeat_over_segments, scatter_reduce, segment_sums
+from streameval.formulas.ragged import (
+    prefix_sums,
+    repeat_over_segments,
+    scatter_reduce,
+    segment_sums,
+    segment_weights,
+)
 from streameval.summaries.adaptive_bins import AdaptiveBins
 from streameval.summaries.base import expect_weights
 from streameval.summaries.binary_rows import GroupedRows, GroupedRun, Run
@@ -32,11 +38,7 @@ class Measurements(NamedTuple):
     @property
     def group_weights(self) -> Floats:
         """The total weight of each group."""
-        return (
-            np.diff(self.edges).astype(float)
-            if self.weights is None
-            else segment_sums(self.weights, self.edges)
-        )
+        return segment_weights(self.weights, self.edges)
 
 
 def _exponent(weight: Floats) -> Array:
@@ -131,15 +133,14 @@ class Moments(_ColumnTotals):
 
     def _from_rows(self, rows: Measurements) -> Self:
         weight, edges, count = rows.group_weights, rows.edges, len(self.columns)
-        if rows.weights is None:
-            shares = repeat_over_segments(1 / weight.clip(1), edges)
-        else:
-            shares = rows.weights / repeat_over_segments(weight, edges)
+        shares = None if rows.weights is None else rows.weights / repeat_over_segments(weight, edges)
+        divisors = weight.clip(1) if shares is None else 1  # A group without rows gets 0.
+
+        def weighted(values: Floats) -> Floats:
+            return values if shares is None else values * shares
 
         def mean(values: Floats) -> Floats:
-            if rows.weights is None:
-                return np.asarray(segment_sums(values, edges) / weight.clip(1))
-            return segment_sums(values * shares, edges)
+            return segment_sums(weighted(values), edges) / divisors
 
         centres, offsets = np.zeros((2, len(weight), count))
         deviations = []
@@ -151,13 +152,15 @@ class Moments(_ColumnTotals):
             values = values - repeat_over_segments(centre, edges)
             offset = mean(values)
             values -= repeat_over_segments(offset, edges)
-            centres[:, index], offsets[:, index] = _rounded_sum(centre, offset)
+            centres[:, index], offsets[:, index] = centre, offset
             deviations.append(values)
+        centres, offsets = _rounded_sum(centres, offsets)
         covariance = np.zeros((len(weight), count, count))
-        for i in range(count):
-            weighted = deviations[i] * shares
+        for i, first in enumerate(map(weighted, deviations)):
             for j in range(i, count):
-                covariance[:, i, j] = covariance[:, j, i] = segment_sums(weighted * deviations[j], edges)
+                covariance[:, i, j] = covariance[:, j, i] = (
+                    segment_sums(first * deviations[j], edges) / divisors
+                )
         flattened = covariance.reshape(len(weight), -1)
         return replace(self, weight=weight, centre=centres, offset=offsets, covariance=flattened)
 
@@ -229,9 +232,8 @@ class MeasurementBins(AdaptiveBins):
 
     def quantiles(self) -> list[Estimate]:
         """Return each group's median, 90th percentile and 99th, with their bounds."""
-        quantiles = np.full(
-            (3, 3, self.group_count), math.nan
-        )  # By quantile, part of an estimate, and group.
+        # The axes are the quantile, the part of its estimate, and the group.
+        quantiles = np.full((3, 3, self.group_count), math.nan)
         is_exact = (self.sizes > 0) & (self.shift == 0) & self.whole & (self.class_weights[:, 0] < 2**32)
         quantiles[..., is_exact] = self._exact_quantiles(is_exact)[:, None]
         for group in (~is_exact & (self.sizes > 0)).nonzero()[0].tolist():

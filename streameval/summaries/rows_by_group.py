@@ -12,7 +12,7 @@ from streameval.formulas.ragged import (
     prefix_sums,
     scatter_reduce,
     segment_lengths,
-    segment_sums,
+    segment_weights,
     stable_argsort,
 )
 from streameval.inputs.arrays import concatenated_ranges
@@ -82,15 +82,11 @@ class RowsByGroup(NamedTuple):
     @property
     def group_weights(self) -> Floats:
         """The total weight of each group."""
-        return self.sizes.astype(float) if self.weights is None else segment_sums(self.weights, self.edges)
+        return segment_weights(self.weights, self.edges)
 
     @property
     def nbytes(self) -> int:
         return array_bytes([self.truth, self.prediction, self.weights])
-
-    def group_numbers(self) -> Array:
-        """Return the number of each row's group."""
-        return np.arange(len(self.edges) - 1).repeat(self.sizes)
 
     def grouped_by(self, group_of_row: Array, group_count: int) -> "RowsByGroup":
         """Return the rows in these new groups. Within a group they keep their order."""

@@ -165,6 +165,18 @@ def test_a_slice_of_ten_rows_takes_under_a_kilobyte(kind):
     assert held < 1000 * 1000
 
 
+@pytest.mark.parametrize("evaluator", [se.MulticlassEvaluator, se.MultilabelEvaluator])
+def test_a_slice_of_many_classes_with_few_distinct_scores_stays_small(evaluator):
+    truth, predicted = np.random.default_rng(0).integers(0, 100, (2, 1000))
+    votes = np.eye(100)
+    columns = truth if evaluator is se.MulticlassEvaluator else votes[truth], votes[predicted]
+    sliced, alone = se.Sliced(evaluator(100)), filled(evaluator(100), *columns)
+    for rows in np.split(np.arange(1000), 10):
+        sliced.update(*(column[rows] for column in columns), by={"g": "all"})
+        assert len(sliced.to_bytes()) < 500_000  # The scores of all the rows take 800 kB.
+    assert_same(sliced.compute()["g", "all"], alone.compute())
+
+
 def test_an_old_slice_that_lacks_a_summary_spoils_no_other_slice():
     old = se.load(Path(__file__).parents[1] / "golden" / "v1" / "multilabel.state")
     stored = {"overall": dump_state(old), "slices": [["g", "old", dump_state(old)]]}
