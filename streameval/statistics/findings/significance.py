@@ -126,7 +126,10 @@ def group_by_failure(scored: Iterable[ScoredFinding]) -> list[Finding]:
 
     That finding is the failure's *leader*. Only a slice's strongest finding is used. It joins the first
     leader that explains it, among those whose failure shows in all rows or shares a column's value with it.
+    A slice that has moved no further than all rows have may join any leader, since it holds some of its rows.
     """
+    scored = list(scored)
+    of_all_rows = [finding for finding, _ in scored if finding.column is None]
     leaders: list[Finding] = []
     used_slices: set[SliceKey] = set()
     # For each single column and value, the positions of the leaders whose failure involves it.
@@ -136,7 +139,10 @@ def group_by_failure(scored: Iterable[ScoredFinding]) -> list[Finding]:
         if (key := slice_of(finding)) in used_slices:
             continue
         used_slices.add(key)
-        candidates = set(range(len(leaders))) if key == ALL_ROWS else set()
+        is_like_all_rows = key == ALL_ROWS or any(
+            _moved_no_further(finding, overall) for overall in of_all_rows
+        )
+        candidates = set(range(len(leaders))) if is_like_all_rows else set()
         for member in (ALL_ROWS, *component_slices(key)):
             candidates.update(leaders_by_member.get(member, ()))
         position = min((index for index in candidates if _explains(leaders[index], finding)), default=None)
@@ -145,7 +151,7 @@ def group_by_failure(scored: Iterable[ScoredFinding]) -> list[Finding]:
             leaders.append(finding)
         else:
             leaders[position].related.append(finding)
-            if key == ALL_ROWS:  # Otherwise this leader would become a candidate for every slice.
+            if is_like_all_rows:  # Otherwise this leader would become a candidate for every slice.
                 continue
         for member in component_slices(key):
             leaders_by_member.setdefault(member, set()).add(position)
@@ -154,6 +160,14 @@ def group_by_failure(scored: Iterable[ScoredFinding]) -> list[Finding]:
 
 def _column_count(finding: Finding) -> int:
     return 0 if finding.column is None else len(component_slices(slice_of(finding)))
+
+
+def _moved_no_further(finding: Finding, overall: Finding) -> bool:
+    """Return whether a finding's change is not clearly greater than that of all rows on the same dates."""
+    if (finding.start, finding.end, is_rise(finding)) != (overall.start, overall.end, is_rise(overall)):
+        return False
+    change = overall.observed - overall.expected
+    return finding.low <= change if is_rise(finding) else finding.high >= change
 
 
 def _explains(leader: Finding, other: Finding) -> bool:

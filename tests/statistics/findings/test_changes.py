@@ -118,6 +118,22 @@ def test_two_failures_that_share_only_a_parent_stay_two():
     assert {(None, None), ("h", "x")} <= {key for leader in findings for key in places(leader.related)}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_failure_is_one_finding_though_it_drags_down_the_slices_of_another_column(seed):
+    healthy = {(g, h): (1500,) for g in "abcd" for h in "xy"}
+    dead = {("a", h): (1500, 0.3, 0) for h in "xy"}
+    (finding,) = se.changes(with_days(daily(), [healthy, healthy | dead], seed), "1d")
+    assert places([finding]) == [("g", "a")]
+    assert set(places(finding.related)) == {(None, None), ("h", "x"), ("h", "y")}
+
+
+def test_two_failures_in_different_columns_stay_two():
+    healthy = {(g, h): (600,) for g in "abcde" for h in "vwxyz"}
+    dead = {(g, h): (600, 0.3, 0) for g, h in healthy if g == "a" or h == "x"}
+    findings = se.changes(with_days(daily(), [healthy, healthy | dead]), "1d")
+    assert sorted(places(findings)) == [("g", "a"), ("h", "x")]
+
+
 def test_a_failure_everywhere_is_one_finding_of_all_rows():
     days = [dict.fromkeys("abcde", (2000, 0.3, skill)) for skill in (1.5, 0.5)]
     (finding,) = se.changes(with_days(daily(), days), "1d")
