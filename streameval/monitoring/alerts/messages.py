@@ -2,7 +2,7 @@
 
 import math
 from typing import NamedTuple
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlsplit
 
 from streameval._formatting import format_estimate
 from streameval._text import printable
@@ -10,7 +10,6 @@ from streameval.errors import InputError
 from streameval.inputs.times import moment_text
 from streameval.monitoring.alerts.incident import Incident, minute_text
 from streameval.monitoring.store.incidents import Event
-from streameval.monitoring.store.layout import Layout
 from streameval.monitoring.store.versions import DEFAULT_VERSION
 from streameval.statistics.findings.finding import slice_titles
 
@@ -48,7 +47,7 @@ def checked_link(link: object) -> str | None:
     return quote(parts._replace(path=parts.path or "/", fragment="").geturl(), safe=":/%[]")
 
 
-def message_about(incident: Incident, event: Event, layout: Layout, title: str, link: str | None) -> Message:
+def message_about(incident: Incident, event: Event, title: str, link: str | None) -> Message:
     """Return the message about an incident of the monitor with this `title`, whose dashboard is at `link`."""
     lines = [incident.text]
     if event == "resolved" and incident.resolved:
@@ -67,7 +66,7 @@ def message_about(incident: Incident, event: Event, layout: Layout, title: str, 
         size = format_estimate(change, abs(change), "+")
         lines.append(f"Change in {incident.key}: {size}, from {expected} to {observed}")
     subject = f"Incident {incident.id} in {printable(title)}, of {minute_text(incident.opened)}"
-    return Message(event, subject, [*map(_one_short_line, lines)], link and _link_to(incident, layout, link))
+    return Message(event, subject, [*map(_one_short_line, lines)], link and _link_to(incident, link))
 
 
 def _one_short_line(text: str) -> str:
@@ -75,13 +74,6 @@ def _one_short_line(text: str) -> str:
     return line if len(line) <= _MAX_LINE_LENGTH else f"{line[:_MAX_LINE_LENGTH]}..."
 
 
-def _link_to(incident: Incident, layout: Layout, link: str) -> str:
-    """Return the address of the dashboard's page for the incident's slice, from its first window on."""
-    first_pane = layout.grid.index(layout.tick("start", incident.start))
-    query = {"from": layout.grid.start_datetime(first_pane).isoformat()}
-    if incident.kind == "performance":
-        query["key"] = incident.key
-    if incident.model_version is not None:
-        query["model_version"] = incident.model_version
-    query |= {f"by.{column}": value or "" for column, value in incident.by.items()}
-    return f"{link}?{urlencode(query)}#incident-{incident.id}"
+def _link_to(incident: Incident, link: str) -> str:
+    """Return the address of the incident's page on the dashboard."""
+    return f"{link.rstrip('/')}/incident.html?id={incident.id}"

@@ -84,7 +84,7 @@ def _lease_next(
         session.execute(_table.update().where(_table.c.digest == recipient.digest), lease)
         layout = store.layout_in(session)
         (incident,) = records.select_incidents(session, layout, incidents.c.id == entry.incident)
-        return entry.number, message_about(incident, entry.event, layout, store.database.title, link)
+        return entry.number, message_about(incident, entry.event, store.database.title, link)
 
 
 def _next_in_outbox(session: Session, recipient: Recipient) -> Any:

@@ -55,6 +55,18 @@ def test_both_values_are_those_of_the_labels_that_came_within_the_age(monitor):
     )
 
 
+def test_a_finding_that_ends_with_the_older_labels_says_that_the_failure_may_go_on(local):
+    """The newest days have only one label in twenty, so the strongest test leaves them out."""
+    for day in range(16):
+        ids, when, groups, scores, labels = rows_of(day, 1500, auc=0.9 if day < 9 else 0.7)
+        known = when + np.where(ids % 20 == 0, 0.1, 2.5)
+        local.add_predictions(ids, scores, time=START + when * DAY, by={"g": groups})
+        local.add_labels(ids[known < 16], labels[known < 16], time=START + known[known < 16] * DAY)
+    (found,) = local.changes("1d", "7d")
+    assert found.end.timestamp() < START + 15 * DAY
+    assert str(found).endswith("It may not have ended, since later windows have fewer labels so far.")
+
+
 def test_a_label_that_was_corrected_later_counts_as_it_was_at_that_age(local):
     """Every row is first reported as negative unless its score is high, and is put right after five days."""
     for day in range(14):

@@ -6,7 +6,6 @@ import re
 import socket
 import sys
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
@@ -56,8 +55,7 @@ def test_a_webhook_hears_of_each_event_once_through_restarts_a_failure_and_two_r
     assert f"First window: {incident.start:%Y-%m-%d}" in lines
     (change,) = re.findall(r"Change in roc_auc: (\S+),", lines[-1])
     assert float(change) == pytest.approx(incident.observed - incident.expected, abs=1e-3)
-    assert link.startswith("https://monitor.invalid/fraud?from=2025-01-")
-    assert parse_qs(urlsplit(link).query)["by.g"] == [MARKUP]
+    assert link == "https://monitor.invalid/fraud/incident.html?id=1"
 
 
 def test_a_message_is_sent_again_once_the_lease_of_a_killed_sender_runs_out(
@@ -137,7 +135,9 @@ def test_a_slice_value_stays_text_in_every_format(broken_file, redirected):
     def shown(page):
         """Return what a reader sees of some HTML, which may have only the tags of lines and of our link."""
         assert {*re.findall(r"<(\w+)", page)} <= {"br", "p", "a", "h1"}
-        assert all(link.startswith("https://monitor.invalid/?") for link in re.findall('href="(.*?)"', page))
+        assert all(
+            link.startswith("https://monitor.invalid/incident") for link in re.findall('href="(.*?)"', page)
+        )
         return html.unescape(page).replace("\xa0", " ").replace(INVISIBLE, "")
 
     def rendered(text):
