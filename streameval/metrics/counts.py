@@ -32,7 +32,7 @@ register_metrics(
     _total("defaulted", "Defaulted", "Predictions that met no label, and took the default one."),
     _count("pending", "Pending", "Predictions that wait for a label."),
     _count("early", "Early labels", "Labels that wait for a prediction."),
-    _total("expired", "Expired", "Predictions that got no label in time."),
+    _total("expired", "Expired", "Predictions that had no label when the wait for it ended."),
     _total("unmatched", "Unmatched", "Labels that found no prediction in time."),
     _total("duplicates", "Duplicates", "Predictions and labels with an id already seen."),
     _count("open", "Open", "Predictions that have not settled yet."),

@@ -85,7 +85,16 @@ def _finalize(_: jinja2.runtime.Context, value: object) -> object:
     """Reword each text that a template writes."""
     if not isinstance(value, str) or isinstance(value, Markup):
         return value
-    return printable(_PAGE.get().wording(reworded(value, with_titles)))
+    return printable(_reworded_for_page(value))
+
+
+def _reworded_for_page(text: str) -> str:
+    return _PAGE.get().wording(reworded(text, with_titles))
+
+
+def _paragraph(note: str) -> str:
+    """Put a note on one line. One that comes from an error has its remedy on a second."""
+    return _reworded_for_page(note).replace("\n", " ")
 
 
 def _page_cells(row: Sequence[Cell], table: Table) -> Iterator[_PageCell]:
@@ -128,4 +137,4 @@ def _draw(chart: Chart | None) -> _Image | None:
 
 
 _TEMPLATES.finalize = _finalize
-_TEMPLATES.filters.update(draw=_draw, cells=_page_cells)
+_TEMPLATES.filters.update(draw=_draw, cells=_page_cells, paragraph=_paragraph)

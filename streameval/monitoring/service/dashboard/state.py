@@ -122,14 +122,15 @@ class State:
         title = _FEED_TITLES[feed.name]
         lines = [f"Newest: {self.ago(feed.newest)}"] if feed.newest else []
         if feed.name == "join":
-            lines = ["Labels to predictions"]
+            lines = ["Labels matched to predictions"]
         if feed.state == "failing":
             return Card(title, "Failing", lines, "", "bad")
         if self._is_silent(feed):
             return Card(title, "None lately" if feed.newest else "None yet", lines, "", "warning")
         if feed.name == "join" and any(map(self._is_silent, self.overview.feeds)):
             return Card(title, "Idle", lines, "")
-        if feed.state == "ok":
+        # Nothing is usual until a window with rows has closed.
+        if feed.state == "ok" and any(count for one in self.overview.feeds for _, count in one.counts):
             return Card(title, "As usual", lines, "", "good")
         return Card(title, "Too soon to judge" if feed.name == "join" else "Arriving", lines, "")
 
@@ -151,7 +152,7 @@ def incident_summary(incident: Incident) -> str:
         return incident.text
     change = abs(incident.observed - incident.expected)
     observed, expected = (format_estimate(value, change) for value in (incident.observed, incident.expected))
-    return f"It is {observed} in the windows that were tested, against {expected} in the reference."
+    return f"It is {observed} in the failing windows, against {expected} in the reference."
 
 
 def _incidents_statement(incidents: Sequence[Incident]) -> Statement:
