@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from streameval._cached import cached
 from streameval.inputs.slices import SliceKey
-from streameval.statistics.findings.finding import Finding, slice_of, worst_span
+from streameval.statistics.findings.finding import Finding, slice_of
 from streameval.statistics.findings.search import Search, Significance, leading_findings
 from streameval.statistics.findings.series import Series
 from streameval.statistics.findings.significance import ScoredFinding
@@ -57,7 +57,7 @@ class Evidence:
 
     def findings(self, is_ignored: Callable[[Finding], bool] = lambda finding: False) -> list[Finding]:
         """Return one finding for each failure, strongest first."""
-        findings = leading_findings(
+        return leading_findings(
             [
                 (
                     scored._replace(finding=one.reword(replace(scored.finding, related=[]))),
@@ -68,16 +68,6 @@ class Evidence:
                 if not is_ignored(scored.finding)
             ]
         )
-        return [*map(self._with_open_end, findings)]
-
-    def _with_open_end(self, finding: Finding) -> Finding:
-        """Add a caveat if a finding's dates end only because newer windows were tested on fewer labels."""
-        newest = self.tested[0]
-        newest_end = newest.series.task.grid.start_datetime(newest.search.stop)
-        if worst_span(finding)[1] != finding.end or finding.end == newest_end:
-            return finding
-        caveat = f"{finding._caveat} It may not have ended, since later windows have fewer labels so far."
-        return replace(finding, _caveat=caveat.strip())
 
     def youngest_age(self, key: SliceKey) -> int:
         """Return the youngest label age at which a slice with a finding has one."""

@@ -32,7 +32,7 @@ from streameval.statistics.findings.changes import (
     nothing_later_error,
     require_testable_reference,
 )
-from streameval.statistics.findings.finding import Finding, Findings
+from streameval.statistics.findings.finding import Finding, Findings, worst_span
 from streameval.statistics.findings.mix import Mix
 from streameval.statistics.findings.search import Search, search, with_notes
 from streameval.statistics.findings.series import StateSeries
@@ -295,6 +295,7 @@ def performance_findings(evidence: Evidence, windows: Windows, findings: list[Fi
     if too_young := [index for index in windows.later_windows if index >= newest.stop]:
         since = times.moment_text(windows.task.grid.start_datetime(too_young[0]))
         untested = f"The rows from {since} on were not tested, since their labels are still coming."
+    findings = [_with_open_end(finding, windows) for finding in findings]
     # An all-clear must say itself how far it reaches.
     result = with_notes(findings, series, newest, evidence.significance, windows.reference_text, untested)
     if age != END_OF_TIME:
@@ -305,3 +306,12 @@ def performance_findings(evidence: Evidence, windows: Windows, findings: list[Fi
     if untested:
         result.notes.append(untested)
     return result
+
+
+def _with_open_end(finding: Finding, windows: Windows) -> Finding:
+    """Add a caveat if a drop's dates end only because the windows after them are waiting for labels."""
+    last_end = windows.task.grid.start_datetime(windows.later_windows[-1] + 1)
+    if finding.kind != "performance" or worst_span(finding)[1] != finding.end or finding.end == last_end:
+        return finding
+    caveat = f"{finding._caveat} It may not have ended, since later windows have fewer labels so far."
+    return replace(finding, _caveat=caveat.strip())
