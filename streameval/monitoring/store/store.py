@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from streameval._tuning import TUNING
-from streameval.errors import InputError, StoreError
+from streameval.errors import FormatError, InputError, StoreError
 from streameval.monitoring.store import constraints, schema, versions
 from streameval.monitoring.store.cache import Cache
 from streameval.monitoring.store.database import Session
@@ -177,28 +177,33 @@ class History:
 
     def _parts(self, panes: Sequence[Pane], *, provisional: bool, with_slices: bool) -> Iterator[Contents]:
         """Yield the contents of some panes, each from the quickest source that is up to date."""
-        session, layout, states = self.session, self.layout, schema.states
-        without_ids, from_cache, from_rows = [], [], []
+        session, layout = self.session, self.layout
+        without_ids, from_rows = [], []
         for pane in panes:
             if pane.is_provisional and not provisional:
                 without_ids.append(pane)
-            elif pane.is_cached:
-                from_cache.append(pane)
+            elif pane.is_cached and (cached := self._cached_state(pane)) is not None:
+                yield cached
             elif len(panes) > 1 and is_worth_a_state(layout, pane):
                 # So that a new row in one pane does not make us read them all.
                 yield self.contents([pane], with_slices=with_slices)
             else:
                 from_rows.append(pane)
-        if from_cache:
-            yield from load_states(
-                session, layout, in_panes(session, states, from_cache), states.c.role == "cache"
-            )
         if from_rows:
             yield from read_panes(
                 session, layout, from_rows, self.joined_rows(from_rows), with_slices=with_slices
             )
         if without_ids:
             yield from read_panes(session, layout, without_ids, with_ids=False)
+
+    def _cached_state(self, pane: Pane) -> Contents | None:
+        """Return a pane's state from the stored cache, or None if that is missing or damaged."""
+        is_wanted = in_panes(self.session, schema.states, [pane]), schema.states.c.role == "cache"
+        try:
+            found = list(load_states(self.session, self.layout, *is_wanted))
+        except FormatError:
+            return None
+        return found[0] if found else None
 
     def joined_rows(self, panes: Sequence[Pane]) -> Iterator[JoinedRows]:
         """Yield the rows of some panes in order, each from the quickest source that is up to date."""

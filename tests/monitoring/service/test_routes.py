@@ -195,7 +195,7 @@ def test_a_server_settles_and_rows_for_a_settled_pane_count(new_location):
     with created(location) as monitor:
         predict(monitor, first)
         label(monitor, first[::2])
-        with serving(location, "--settle-after=1d") as (address, _):
+        with serving(location, "--settle-after=1d", "--reference=1d") as (address, _):
             wait_until(lambda: not monitor.status()["open"])
             body = rows.to_dict("list")
             assert (

@@ -115,9 +115,11 @@ def test_a_template_must_take_even_the_rows_that_do_not_count_yet(create, templa
 
 def test_compaction_keeps_the_results_and_sets_late_rows_apart(create):
     monitor, rows = create(), traffic(600)
-    predict(monitor, rows)
-    label(monitor, rows[50:])
-    drift, is_old = monitor.drift("1d").to_dict(), rows.ts < START + 2 * DAY
+    twin = create()  # Its drift pins the reference, which would then be spared.
+    for one in (monitor, twin):
+        predict(one, rows)
+        label(one, rows[50:])
+    drift, is_old = twin.drift("1d").to_dict(), rows.ts < START + 2 * DAY
     assert monitor.compact(START + 2 * DAY + 60) == {"panes": 8, "rows": is_old.sum()}
     assert monitor.compact(START + 2 * DAY) == {"panes": 0, "rows": 0}
     assert_close(monitor.drift("1d").to_dict(), drift, 1e-9)

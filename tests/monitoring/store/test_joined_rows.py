@@ -86,6 +86,19 @@ def test_arrays_that_are_damaged_or_missing_lose_no_row(settled, is_missing):
     assert (found["count"], found["roc_auc"]) == (30, pytest.approx(roc_auc_score(ids % 2, ids)))
 
 
+@pytest.mark.parametrize("statement", ["DELETE FROM states", "UPDATE states SET labelled = x'00'"])
+def test_a_cached_state_that_is_damaged_or_missing_loses_no_row(tmp_path, statement):
+    ids = np.arange(200)
+    with se.Monitor.create(tmp_path / "m.db", se.BinaryEvaluator()) as monitor:
+        monitor.add_predictions(ids, ids % 2, time=0)
+        monitor.add_labels(ids, ids % 2)
+        monitor.settle(until=DAY)
+        with closing(sqlite3.connect(tmp_path / "m.db", isolation_level=None)) as database:
+            assert database.execute(statement).rowcount == 1
+        found = monitor.between(None, None).compute().overall
+    assert (found["count"], found["roc_auc"]) == (200, 1)
+
+
 def test_labels_stay_with_their_rows_when_the_arrays_of_many_panes_are_read_together(tmp_path, monkeypatch):
     """A pane's positions are stored in one byte, and NumPy 1 keeps that width when an offset is added."""
     monkeypatch.setattr(joined_rows, "_SCORES_PER_CHUNK", 1000)
