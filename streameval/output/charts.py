@@ -40,10 +40,10 @@ from streameval.statistics.comparison.differences import Comparison, Difference,
 from streameval.statistics.comparison.resampled import models_of
 from streameval.statistics.findings.finding import (
     Finding,
-    course_of,
     is_about_a_feed,
     slice_of,
     slice_titles,
+    trend_of,
     worst_span,
 )
 from streameval.statistics.unlabelled.drift import LARGE_PSI
@@ -134,7 +134,7 @@ class Charts:
         """Return the chart that stands beside a finding: its slice over time, or beside the other slices."""
         key, slice_key = finding.key, slice_of(finding)
         if finding.kind != "performance":
-            return self._of_course(finding)
+            return self._of_trend(finding)
         if finding.start is None and finding.column is not None:
             slices = {
                 other: report
@@ -209,11 +209,11 @@ class Charts:
             caption, backdrop = f"The dotted line is {level.name.lower()}.", self._backdrop(level=level)
             yield lazy_chart(_title(key, "over time"), caption, self._of_windows, key, backdrop)
 
-    def _of_course(self, finding: Finding) -> Chart:
+    def _of_trend(self, finding: Finding) -> Chart:
         """Return the counts or the scores' ranks over time, for a finding that needs no labels."""
-        if (course := course_of(finding)) is None:
+        if (trend := trend_of(finding)) is None:
             return Chart("", "", lambda: None)
-        title, windows = course
+        title, windows = trend
         if is_about_a_feed(finding):
             backdrop = self._backdrop(finding)  # These counts are final, whatever labels may still come.
             shades = [shade for shade in backdrop.shades if shade.name != "Provisional"]

@@ -12,7 +12,7 @@ from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.overview import read_overview
 from streameval.monitoring.report import Query, monitor_results
 from streameval.monitoring.store.store import Store
-from streameval.statistics.findings.finding import course_of
+from streameval.statistics.findings.finding import trend_of
 from tests.monitoring.alerts.days import DAY, START, add_day, add_days, new_monitor
 
 
@@ -36,7 +36,7 @@ def test_the_overview_tells_a_dead_label_feed_from_old_data(path):
     assert (states["predictions"], states["labels"]) == ("ok", "failing")
     labels = overview.feeds[1]
     assert [count for _, count in labels.counts] == [0] + [200] * 10 + [0] * 3
-    assert [count for _, _, count in course_of(labels.finding).values] == [200] * 10 + [0] * 3
+    assert [count for _, _, count in trend_of(labels.finding).values] == [200] * 10 + [0] * 3
     assert states_on(path, 20)[0]["predictions"] == "failing"
 
 

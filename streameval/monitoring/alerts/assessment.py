@@ -14,7 +14,7 @@ from streameval.monitoring.alerts.label_feed import label_health, label_outages
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.alerts.performance import performance_evidence, performance_findings
 from streameval.monitoring.alerts.prediction_feed import prediction_health, volume_health
-from streameval.monitoring.alerts.scores import score_evidence, with_course
+from streameval.monitoring.alerts.scores import score_evidence, with_trend
 from streameval.monitoring.alerts.windows import Windows, newest_label, newest_prediction
 from streameval.monitoring.store import queries
 from streameval.monitoring.store.database import Session
@@ -116,7 +116,7 @@ class Assessment:
         """Return the findings about the metric and the scores. A note says why, if the metric is untested."""
         of_metric, of_scores = (evidence.findings(is_ignored) for evidence in self.evidence.values())
         of_scores[:MAX_TIMED_FINDINGS] = [
-            with_course(one, self.evidence["scores"]) for one in of_scores[:MAX_TIMED_FINDINGS]
+            with_trend(one, self.evidence["scores"]) for one in of_scores[:MAX_TIMED_FINDINGS]
         ]
         # A finding about the scores already says that their scale has changed.
         found = [finding for finding in of_metric if not (of_scores and is_from_pooling(finding))] + of_scores

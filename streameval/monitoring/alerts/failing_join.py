@@ -43,8 +43,8 @@ def join_outages(feeds: Feeds) -> list[tuple[int, int]]:
 def _unmatched(feeds: Feeds) -> FeedHealth:
     verdicts = _unmatched_verdicts(feeds)
     if (run := last_run(verdicts)) and run[-1].side:
-        course = feeds.course("Labels that met no prediction", _unmatched_by_window(feeds))
-        return feeds.unusual("join", "labels", run, _UNMATCHED, course)
+        trend = feeds.trend("Labels that met no prediction", _unmatched_by_window(feeds))
+        return feeds.unusual("join", "labels", run, _UNMATCHED, trend)
     return FeedHealth(None, len(run) >= min(MIN_HEALTHY_WINDOWS, len(verdicts)))
 
 
@@ -121,5 +121,5 @@ def _overdue(feeds: Feeds, ttl: int) -> FeedHealth | None:
     if not failed:
         return None
     return feeds.unusual(
-        "join", "labels", failed, _OVERDUE, feeds.course("Labels that came after ttl", overdue)
+        "join", "labels", failed, _OVERDUE, feeds.trend("Labels that came after ttl", overdue)
     )

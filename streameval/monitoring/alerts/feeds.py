@@ -23,7 +23,7 @@ from streameval.monitoring.store import schema
 from streameval.monitoring.store.deliveries import Feed, usual_lag
 from streameval.monitoring.store.panes import Pane, select_panes
 from streameval.slicing.grid import PaneGrid
-from streameval.statistics.findings.finding import Course, Finding, Kind
+from streameval.statistics.findings.finding import Finding, Kind, Trend
 from streameval.statistics.findings.variation import panes_per_day
 
 T = TypeVar("T")
@@ -102,7 +102,7 @@ class Feeds:
             counts[self.windows.task.grid.index(self.pane_grid.start(pane))] += count
         return counts
 
-    def course(self, title: str, by_window: Mapping[int, int]) -> Course:
+    def trend(self, title: str, by_window: Mapping[int, int]) -> Trend:
         """Return the counts of the closed windows from the reference on, with 0 for those that have none.
 
         Of a long silence it has only the beginning, so that the counts before it stay in sight.
@@ -110,12 +110,12 @@ class Feeds:
         start_of, first = self.windows.task.grid.start_datetime, self.windows.reference[0]
         stop = min(self.windows.stop, max(by_window, default=first) + _MAX_CHART_WINDOWS // 4)
         indexes = range(max(first, stop - _MAX_CHART_WINDOWS), stop)
-        return Course(title, [(start_of(one), start_of(one + 1), by_window.get(one, 0)) for one in indexes])
+        return Trend(title, [(start_of(one), start_of(one + 1), by_window.get(one, 0)) for one in indexes])
 
-    def feed_course(self, feed: Feed) -> Course:
+    def feed_trend(self, feed: Feed) -> Trend:
         """Return how many predictions were made, or how many labels became known, in each window."""
         by_pane = self.predictions_by_pane if feed == "predictions" else self.labels_by_pane
-        return self.course(feed.capitalize(), self.by_window(by_pane))
+        return self.trend(feed.capitalize(), self.by_window(by_pane))
 
     def windows_until(self, newest: int | None) -> range:
         """Return the closed windows, from the reference on, that a feed with this newest tick has passed."""
@@ -201,11 +201,11 @@ class Feeds:
         return self._failed(kind, feed, (newest, self.now), 0, missing, claim)
 
     def unusual(
-        self, kind: Kind, feed: Feed, run: Sequence[Verdict], wording: str, course: Course | None = None
+        self, kind: Kind, feed: Feed, run: Sequence[Verdict], wording: str, trend: Trend | None = None
     ) -> FeedHealth:
         """Return the outcome for some windows whose counts are unusual.
 
-        `wording` may have the fields `observed`, `low`, `high` and `when`. `course` has the counts
+        `wording` may have the fields `observed`, `low`, `high` and `when`. `trend` has the counts
         that were judged, if they are not those of the feed.
         """
         span = self.windows.task.grid.start(run[0].window), self.windows.task.grid.start(run[-1].window + 1)
@@ -216,7 +216,7 @@ class Feeds:
             when=times.period_text(*map(self._datetime, span)),
             **{name: f"{number:,.0f}" for name, number in numbers.items()},
         )
-        return self._failed(kind, feed, span, observed, high if run[-1].side > 0 else low, claim, course)
+        return self._failed(kind, feed, span, observed, high if run[-1].side > 0 else low, claim, trend)
 
     def _failed(
         self,
@@ -226,12 +226,12 @@ class Feeds:
         observed: float,
         expected: float,
         claim: str,
-        course: Course | None = None,
+        trend: Trend | None = None,
     ) -> FeedHealth:
         start, end = map(self._datetime, span)
         values = float(observed), float(expected), math.nan, math.nan, math.nan, round(observed)
-        course = course or self.feed_course(feed)
-        finding = Finding(feed, None, None, start, end, *values, kind=kind, _claim=claim, _course=course)
+        trend = trend or self.feed_trend(feed)
+        finding = Finding(feed, None, None, start, end, *values, kind=kind, _claim=claim, _trend=trend)
         return FeedHealth(finding, is_healthy=False)
 
     def _datetime(self, tick: int) -> datetime:

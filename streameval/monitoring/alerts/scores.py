@@ -27,8 +27,8 @@ from streameval.monitoring.store.states import IS_RECORD, load_states
 from streameval.registry.metrics import Metric, Scale
 from streameval.slicing.timeline import ALL_ROWS, as_tables
 from streameval.statistics.findings.finding import (
-    Course,
     Finding,
+    Trend,
     is_rise,
     slice_of,
     slice_titles,
@@ -219,14 +219,14 @@ def score_evidence(windows: Windows, alpha: float) -> Evidence:
     return Evidence(tested, alpha)
 
 
-def with_course(finding: Finding, evidence: Evidence) -> Finding:
+def with_trend(finding: Finding, evidence: Evidence) -> Finding:
     """Return a finding about the scores with its value in each of the latest windows, and its true dates."""
     series = next(one.series for one in evidence.tested if one.series.metric.key == finding.key)
     start_of, key = series.task.grid.start_datetime, slice_of(finding)
     indexes = list(series.row_counts)[-_MAX_CHART_WINDOWS:]
     values = [(start_of(index), start_of(index + 1), series.value(key, [index])) for index in indexes]
     title = "Mean rank of the scores" if finding.key == _MEAN.key else "Spread of the scores' ranks"
-    return replace(_worded(finding), _course=Course(title, values))
+    return replace(_worded(finding), _trend=Trend(title, values))
 
 
 def _worded(finding: Finding) -> Finding:

@@ -34,7 +34,7 @@ class Timing(NamedTuple):
     is_from_pooling: bool = False  # Whether each window alone is fine, and only their scales differ.
 
 
-class Course(NamedTuple):
+class Trend(NamedTuple):
     """What a finding that needs no labels has judged, over time, for its chart."""
 
     title: str
@@ -79,7 +79,7 @@ class Finding:
     _compared_with: str = field(default="the others", repr=False, compare=False)
     _caveat: str = field(default="", repr=False, compare=False)
     _timing: Timing | None = field(default=None, repr=False, compare=False)
-    _course: Course | None = field(default=None, repr=False, compare=False)
+    _trend: Trend | None = field(default=None, repr=False, compare=False)
 
     @property
     def onset(self) -> datetime | None:
@@ -132,9 +132,9 @@ def is_about_a_feed(finding: Finding) -> bool:
     return finding.kind not in ("performance", "scores")
 
 
-def course_of(finding: Finding) -> Course | None:
+def trend_of(finding: Finding) -> Trend | None:
     """Return the counts or the scores' ranks behind a finding that is not about a metric, if it has them."""
-    return finding._course
+    return finding._trend
 
 
 def is_rise(finding: Finding) -> bool:
