@@ -49,9 +49,14 @@ def read_overview(store: Store, options: AlertOptions, now: int | None = None) -
 
 
 def open_incidents(store: Store, session: Session) -> list[Incident]:
-    """Return the open incidents. Those that no one has acknowledged come first, and the newest lead."""
+    """Return the open incidents. Those that no one has acknowledged come first, and the newest lead.
+
+    Those that one check opened keep its order, in which the strongest finding comes first.
+    """
     incidents = records.select_incidents(session, store.layout_in(session), IS_OPEN)
-    return sorted(incidents, key=lambda incident: (incident.acknowledged is not None, -incident.id))
+    return sorted(
+        incidents, key=lambda incident: (incident.acknowledged is not None, -incident.opened.timestamp())
+    )
 
 
 def _feed_states(feeds: Feeds) -> list[FeedState]:

@@ -22,7 +22,7 @@ from streameval.monitoring.store.panes import Pane, any_provisional, by_window
 from streameval.monitoring.store.queries import Span
 from streameval.monitoring.store.schema import END_OF_TIME
 from streameval.monitoring.store.states import Contents, contents_nbytes, merge_contents
-from streameval.monitoring.store.status import read_status
+from streameval.monitoring.store.status import count_pending, read_status
 from streameval.monitoring.store.store import History, Store
 from streameval.output.results import MonitorSpan, ReferencePeriod, Results
 from streameval.report import Report, Result
@@ -89,8 +89,9 @@ def monitor_results(store: Store, query: Query) -> Results:
         results, windows = _read_windows(history, query, span)
         if layout.spec.models:
             return results
-        status = read_status(history)
-        results.monitor = _monitor_span(layout, query.window, windows, status["pending"])
+        status = read_status(history) if query.with_sections else None
+        pending = count_pending(history, *span) if query.slice is None else 0
+        results.monitor = _monitor_span(layout, query.window, windows, pending)
         reference, drift = None, {}
         try:
             if query.reference is not None:
@@ -107,7 +108,7 @@ def monitor_results(store: Store, query: Query) -> Results:
         # A reference that proved usable stays where it is, even if older rows come later.
         if reference is not None and results.findings is not None:
             queries.pin_reference(history, reference.pin_name, reference.span)
-    if query.with_sections:
+    if status is not None:
         of_drift = drift_section(results, drift, reference and reference.report)
         results.sections = [of_drift, health_section(results, status)]
     return results

@@ -59,7 +59,12 @@ def _metric_card(results: Results, key: str) -> Card:
         if math.isfinite(change := since - before):
             provisional = ", provisional" if results.monitor and results.monitor.provisional else ""
             lines.append(f"In the reference: {short_number(before)}")
-            lines.append(f"Since then: {short_number(since)} ({_change_text(change, before)}{provisional})")
+            change_text = _change_text(change, before) + provisional
+            # A monitor's dates may begin long after the reference, and so not hold all rows since then.
+            if results.windows and results.windows[0].start >= reference.end:
+                lines.append(f"Change: {change_text}")
+            else:
+                lines.append(f"Since then: {short_number(since)} ({change_text})")
     has_finding = any(finding.key == key and finding.column is None for finding in all_findings(results))
     value = short_estimate(results.overall[key], results.overall.intervals.get(key, (math.nan, math.nan)))
     return Card(metric.title, value, lines, metric.meaning, "bad" if has_finding else "plain")

@@ -69,7 +69,7 @@ def _page_document(results: Results, link: SliceLink | None) -> Document:
     opening, caveats = statements.page_opening(results, charts.of_finding, link)
     page = Document(
         _document_title(results),
-        scope=[*scope_sentences(results), *_reference_sentence(results)],
+        scope=[*scope_sentences(results), *reference_sentence(results)],
         statements=opening,
         tables=tables.for_page(results, link),
     )
@@ -154,7 +154,8 @@ def scope_sentences(results: Results) -> Iterator[str]:
         yield f"The reference is {rows} of {results.drift.source}."
 
 
-def _reference_sentence(results: Results) -> Iterator[str]:
+def reference_sentence(results: Results) -> Iterator[str]:
+    """Yield the sentence that gives the dates of the reference, if there is one."""
     if (reference := results.reference) is not None:
         yield f"The reference is the rows {period_text(reference.start, reference.end)}."
 

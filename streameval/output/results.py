@@ -92,7 +92,7 @@ class MonitorSpan(NamedTuple):
 
     period: tuple[datetime, datetime] | None  # None if it holds no rows.
     provisional: Sequence[tuple[datetime, datetime]]  # The windows whose labels may be incomplete.
-    pending: int  # The predictions that wait for a label.
+    pending: int  # Its predictions that wait for a label. They are not counted by slice, so a slice has 0.
 
 
 @dataclass(repr=False, eq=False)

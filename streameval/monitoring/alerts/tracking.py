@@ -29,7 +29,7 @@ from streameval.monitoring.alerts.performance import TooSoonError
 from streameval.monitoring.store import queries
 from streameval.monitoring.store.store import Store
 from streameval.slicing.timeline import ALL_ROWS
-from streameval.statistics.findings.finding import Finding, Findings, Kind, slice_of, worst_span
+from streameval.statistics.findings.finding import Finding, Findings, Kind, slice_of, worst_span, worst_value
 
 # While an incident of the first kind is open, it also stands for findings of the others.
 _CONSEQUENCES: dict[Kind, tuple[Kind, ...]] = {
@@ -88,15 +88,20 @@ def review(store: Store, options: AlertOptions, known: Sequence[Incident], now: 
 def _opened(finding: Finding, model_version: str | None, moment: datetime) -> Incident:
     start = worst_span(finding)[0] or moment
     place = finding.kind, model_version, finding.key, finding.column, finding.value
-    return Incident(0, *place, start, finding.observed, finding.expected, str(finding), moment)
+    return Incident(0, *place, start, _observed(finding), finding.expected, str(finding), moment)
 
 
 def _described_by(incident: Incident, finding: Finding) -> Incident:
     """Return the incident with the values of its latest finding, unless that is of another kind."""
     if finding.kind != incident.kind:
         return incident
-    fields = {name: getattr(finding, name) for name in ("key", "column", "value", "observed", "expected")}
-    return replace(incident, **fields, text=str(finding))
+    fields = {name: getattr(finding, name) for name in ("key", "column", "value", "expected")}
+    return replace(incident, **fields, observed=_observed(finding), text=str(finding))
+
+
+def _observed(finding: Finding) -> float:
+    """Return the value that a finding's text opens with. A drop's tested windows may include healthy ones."""
+    return worst_value(finding) if finding.kind == "performance" else finding.observed
 
 
 def _feed_incidents(

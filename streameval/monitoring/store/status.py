@@ -1,5 +1,6 @@
 """A monitor's status: what became of its rows, how far it has settled, and what settling waits for."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -10,7 +11,7 @@ from streameval._text import show, show_all
 from streameval.inputs import times
 from streameval.monitoring.store import join, schema, settling
 from streameval.monitoring.store.layout import Layout, latest_plausible_tick
-from streameval.monitoring.store.panes import select_panes
+from streameval.monitoring.store.panes import Pane, select_panes
 from streameval.monitoring.store.schema import UNDATED, panes, predictions, set_apart, states, unmatched_ids
 from streameval.monitoring.store.settling import StreamProgress
 from streameval.monitoring.store.store import History
@@ -75,13 +76,7 @@ def read_status(history: History) -> Status:
     status = Status({name: session.facts.get(name, 0) for name in _COUNTS})
     if history.model != 0:
         status |= dict.fromkeys(MIGRATED_COUNTS, 0)
-    fresh = history.store.results.get(
-        key=(history.model, "tallies"),
-        # A tally leaves out the times that lie in the future, so it also changes with the clock.
-        stamp=(history.stamp(select_panes(session, IS_OUTDATED, of_model)), times.now() // 60),
-        compute=lambda: outdated_tallies(session, layout, of_model),
-        nbytes_of=lambda tallies: 1000 * len(tallies),
-    )
+    fresh = _fresh_tallies(history)
     for pane, tally in fresh.items():
         _add_tally(status, layout, tally, is_provisional=pane.is_provisional)
     sums = [
@@ -112,6 +107,30 @@ def read_status(history: History) -> Status:
         status.notes.append(note)
     status.notes += _other_notes(status, history)
     return status
+
+
+def count_pending(history: History, first: int, stop: int) -> int:
+    """Return how many predictions wait for a label, in the panes from `first` up to `stop`."""
+    is_wanted = (panes.c.model == history.model) & (panes.c.pane >= first) & (panes.c.pane < stop)
+    unlabelled = sa.func.sum(panes.c.predictions - panes.c.labelled)
+    stored = history.session.scalar(sa.select(unlabelled).where(is_wanted, join.IS_PROVISIONAL, ~IS_OUTDATED))
+    return int(stored or 0) + sum(
+        tally.predictions - tally.labelled
+        for pane, tally in _fresh_tallies(history).items()
+        if pane.is_provisional and first <= pane.number < stop
+    )
+
+
+def _fresh_tallies(history: History) -> Mapping[Pane, Tally]:
+    """Count the rows of the panes whose stored tallies are outdated."""
+    session, of_model = history.session, panes.c.model == history.model
+    return history.store.results.get(
+        key=(history.model, "tallies"),
+        # A tally leaves out the times that lie in the future, so it also changes with the clock.
+        stamp=(history.stamp(select_panes(session, IS_OUTDATED, of_model)), times.now() // 60),
+        compute=lambda: outdated_tallies(session, history.layout, of_model),
+        nbytes_of=lambda tallies: 1000 * len(tallies),
+    )
 
 
 def _add_tally(status: Status, layout: Layout, tally: Tally, *, is_provisional: bool) -> None:

@@ -19,7 +19,15 @@ from streameval.inputs import times
 from streameval.monitoring.alerts.options import AlertOptions
 from streameval.monitoring.service import app
 from streameval.monitoring.store.store import Store
-from tests.monitoring.alerts.outage import FOUND_AT, MENDED_AT, broken_monitor, mend
+from tests.monitoring.alerts.outage import (
+    BROKEN_FROM,
+    FOUND_AT,
+    MARKUP,
+    MENDED_AT,
+    add_days,
+    broken_monitor,
+    mend,
+)
 from tests.monitoring.service.browsing import claims, specifications
 from tests.monitoring.service.serving import TOKEN, ask, serving
 from tests.monitoring.store.traffic import DAY, START, label, location_of, predict, query, traffic
@@ -149,6 +157,79 @@ def test_the_first_page_is_of_a_version_that_is_in_use(monitor, serve):
     assert 'value="new" selected' in page
     assert "no labelled id in common" in claims(page := get("/versions.html").text)[0]
     assert re.search("old.*Retired.*new.*In use", page, re.DOTALL)
+
+
+def text_of(answer):
+    return html.unescape(" ".join(re.sub("<[^>]+>", " ", answer.text).split()))
+
+
+def test_a_card_does_not_pass_off_the_last_windows_as_all_since_the_reference(monitor, serve):
+    predict(monitor, rows := traffic(3000, days=30))
+    label(monitor, rows)
+    get, _ = serve(monitor)
+    day = (rows.ts - START) // DAY
+    before, since, last = (roc_auc_score(rows.y[at], rows.p[at]) for at in (day < 5, day >= 5, day >= 16))
+    assert f"In the reference: {before:.3f} Change: {last - before:+z.3f}" in (page := text_of(get("/")))
+    assert "The reference is the rows from 2025-01-01 through 2025-01-05." in page
+    assert f"Since then: {since:.3f}" in text_of(get("/?from=2025-01-01"))
+
+
+def test_a_page_counts_only_the_waiting_predictions_of_its_own_dates(new_location, serve):
+    with se.Monitor.create(new_location(), se.BinaryEvaluator(), by=["g"], step="1d") as monitor:
+        predict(monitor, rows := traffic(600, days=3))
+        label(monitor, rows[::2])
+        get, _ = serve(monitor)
+        first_day = (rows.ts[1::2] < START + DAY).sum()
+        for _ in range(2):  # Settling stores the counts that were made on the fly before.
+            assert re.search("300 rows of this monitor, [^.]*. 300 more wait for a label", text_of(get("/")))
+            assert f" {first_day} more wait for a label." in text_of(get("/history.html?to=2025-01-02"))
+            for view in ("/?from=2025-02-01", "/?by.g=a", "/?by.g=none"):
+                assert not re.search("wait for (one|a label)", text_of(get(view)))
+            monitor.settle()
+
+
+def test_the_first_rows_are_not_called_usual_and_no_note_shows_an_escape(monitor, serve):
+    monitor.add_predictions([1, 2], [0.2, 0.8], time=NOW, by={"g": "a"})
+    monitor.add_labels([1, 2], [0, 1], time=NOW)
+    get, worker = serve(monitor)
+    worker.run_once()
+    page = text_of(get("/?key=recall"))
+    assert ("Predictions Arriving" in page, "As usual" in page) == (True, False)
+    assert (page.count("has closed. Pass an earlier"), "\\n" in page) == (2, False)
+
+
+def test_an_incident_has_one_value_which_is_that_of_its_failing_days(tmp_path, serve):
+    with broken_monitor(tmp_path / "m.db") as monitor:
+        add_days(monitor, 12, 3, is_broken=True)
+        (incident,) = monitor.check(at=FOUND_AT + 3 * DAY)
+        failing = monitor.between(incident.start, None).compute()["g", MARKUP]["roc_auc"]
+        assert "The test took the rows" in incident.text  # Those are other days than the failure's.
+        assert (incident.start.timestamp(), incident.observed) == (BROKEN_FROM, pytest.approx(failing))
+        get, _ = serve(monitor)
+        assert f"It is {failing:.3f} in the failing windows" in text_of(get("/"))
+
+
+def test_a_steady_estimate_says_that_the_labels_show_a_failure(tmp_path, serve):
+    with broken_monitor(tmp_path / "m.db") as monitor:
+        predict(monitor, traffic(600, days=1, seed=99, first=12))
+        get, _ = serve(monitor)
+        for is_open in (False, True):
+            page = text_of(get("/feeds.html"))
+            assert ("is estimated at" in page, "The labels show that" in page) == (True, is_open)
+            monitor.check(at=FOUND_AT)
+
+
+def test_the_incidents_of_one_check_are_listed_with_the_strongest_first(monitor, serve):
+    rows = traffic_until(0, 9000)
+    is_late = rows.ts > NOW - 4 * DAY
+    rows.loc[is_late & (rows.g == "a"), "p"] = 1 - rows.p
+    rows.loc[is_late & (rows.g == "b"), "p"] = rows.p.to_numpy()[::-1][is_late & (rows.g == "b")]
+    predict(monitor, rows)
+    label(monitor, rows)
+    monitor.check(reference="5d")
+    get, _ = serve(monitor)
+    assert re.findall(r"Incident (\d): ROC AUC fell in g = (\w)", get("/").text) == [("1", "a"), ("2", "b")]
+    assert "also lists the 1 outside this slice." in get("/?by.g=a").text
 
 
 def test_pages_ignore_unknown_parameters_but_not_unknown_slices_and_json_refuses_both(monitor, serve):

@@ -64,7 +64,8 @@ class _Page:
             try:
                 incidents = [incident_at(selection)]
             except InputError as error:
-                return self._render("view.html", "No such incident", 404, statements=[problem(error)])
+                missing = problem(error)._replace(detail="The tab Incidents lists them all.")
+                return self._render("view.html", "No such incident", 404, statements=[missing])
             heading = f"Incident {incidents[0].id}: {incident_title(incidents[0])}"
         figures, busy = self._figures()
         if figures is not None:
@@ -77,6 +78,9 @@ class _Page:
             headline, *others = state.statements()
             if self._open and not incidents:
                 headline = headline._replace(detail="No incident is in this slice.")
+            elif elsewhere := len(self._open) - len(incidents):
+                detail = f"The tab Incidents also lists the {elsewhere:,} outside this slice."
+                headline = headline._replace(detail=detail)
             # A model that was never any use passes the checks, which only look for changes.
             statements += others if statements and headline.tone == "good" else [headline, *others]
         elif address.path == paths.FEEDS:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from streameval._text import pluralize
+from streameval._text import pluralize, show
 from streameval.errors import Error, InputError, message_of
 from streameval.inputs import times
 from streameval.monitoring.alerts import records
@@ -22,12 +22,12 @@ from streameval.monitoring.service.dashboard.state import incident_title
 from streameval.monitoring.service.parameters import read_rows
 from streameval.monitoring.service.wording import for_clients
 from streameval.monitoring.store.layout import Layout, latest_plausible_tick
-from streameval.monitoring.store.versions import version_numbers
+from streameval.monitoring.store.versions import DEFAULT_VERSION, version_numbers
 from streameval.monitoring.store.worst_rows import LabelledRows, row_table
 from streameval.output import statements, tables
 from streameval.output.cards import cards_of
 from streameval.output.charts import Charts, count_chart
-from streameval.output.compose import scope_sentences, to_document, with_page_intervals
+from streameval.output.compose import reference_sentence, scope_sentences, to_document, with_page_intervals
 from streameval.output.document import Document, Statement, Table
 from streameval.output.plain_words import plain_wording
 from streameval.output.results import Results, overall_notes
@@ -55,7 +55,8 @@ def overview(selection: Selection) -> Document:
         opening.append(Statement("These dates could not be tested.", "warning", results.findings_error))
     over_time = charts.over_time()
     shown = [*over_time[:1], *over_time[1:][-1:]]  # The leading metric, and the number of rows.
-    return replace(_about(selection, results), statements=opening, cards=cards_of(results), charts=shown)
+    about = _about(selection, results, *reference_sentence(results))
+    return replace(about, statements=opening, cards=cards_of(results), charts=shown)
 
 
 def slices(selection: Selection) -> Document:
@@ -141,10 +142,9 @@ def versions(selection: Selection) -> Document:
         results = replace(compare(store, names, start, query.end, query.key), wording=for_clients)
     except InputError as error:
         return Document("", statements=[problem(error)], tables=[table])
-    document = to_document(results, for_page=True)
-    scope = list(document.scope)
-    if query.start is None and start is not None:
-        scope.append(f"The rows are those from {times.moment_text(start)} on.")
+    document = to_document(replace(results, source="both versions"), for_page=True)
+    since = "" if start is None else f" since {times.moment_text(start)}"
+    scope = [*document.scope, f"Only the labelled ids that both have scored{since} count."]
     # The two versions' own curves are in their other views.
     charts = [*Charts(results).of_model()[:1], *Charts(results).by_slice()]
     return replace(document, scope=scope, charts=charts, tables=[*document.tables, table])
@@ -153,11 +153,17 @@ def versions(selection: Selection) -> Document:
 def feeds(selection: Selection) -> Document:
     """Show how many rows came in each window, what became of them, and how the newest scores look."""
     alarms, of_sections = [], []
+    has_failed = any(
+        (incident.kind, incident.model_version) == ("performance", selection.query.model_version)
+        for incident in _open_incidents(selection)
+    )
     for section in reversed(selection.results(sections=True).sections):
         alarms += [statement for statement in section.statements if statement.tone == "bad"]
         if (table := section.page_table or section.table) is not None:
             # An estimate stays beside the note on its limits, so that no one takes it for an all-clear.
-            calm = (statement.text for statement in section.statements if statement.tone != "bad")
+            calm = [statement.text for statement in section.statements if statement.tone != "bad"]
+            if calm and has_failed:
+                calm.insert(0, "The labels show that the model got worse, which the scores need not show.")
             of_sections.append(table._replace(explanation=" ".join(calm)))
     charts = _feed_charts(selection, "predictions", "labels")
     return Document("", statements=alarms, charts=charts, tables=of_sections)
@@ -255,9 +261,22 @@ VIEWS: Mapping[str, View] = {
 }
 
 
-def _about(selection: Selection, results: Results) -> Document:
-    """Return a document that only says which rows it covers."""
-    return Document("", scope=[*scope_sentences(results), *selection.notes])
+def _about(selection: Selection, results: Results, *more: str) -> Document:
+    """Return a document that only says which rows it covers, and then any `more` sentences."""
+    version = selection.query.model_version
+    source = "this monitor" if version in (None, DEFAULT_VERSION) else f"the version {show(version)}"
+    size, *others = scope_sentences(
+        replace(results, source="this slice" if selection.query.slice else source)
+    )
+    scope = [size]
+    if results.monitor and (pending := results.monitor.pending):
+        has_default = selection.store.current_layout().default_label is not None
+        scope.append(
+            f"{pending:,} of them {'has' if pending == 1 else 'have'} only the default label so far."
+            if has_default
+            else f"{pending:,} more {'waits' if pending == 1 else 'wait'} for a label."
+        )
+    return Document("", scope=[*scope, *others, *more, *selection.notes])
 
 
 def _if_empty(selection: Selection, results: Results) -> Document | None:
