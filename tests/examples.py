@@ -22,6 +22,7 @@ from markdown_it import MarkdownIt
 
 from tests.running import invoke
 
+RELEASED = Path(__file__).parent / "golden" / "docs-0.2.0"  # The examples of an earlier release.
 EXIT_STATUS = re.compile(r" +# exits with status (\d+)$", re.MULTILINE)
 
 

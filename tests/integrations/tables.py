@@ -12,6 +12,7 @@ from streameval.statistics.comparison.differences import Comparison, with_deltas
 from tests.checks import FLOAT_SUMS, assert_close, model_scores, sigmoid
 from tests.examples import blocks_of
 
+GUIDES = Path(__file__).parents[2] / "docs" / "guides"
 ROWS = 20_000
 
 
@@ -95,16 +96,16 @@ def assert_monitored_as_in_one_process(accumulator):
         assert_equal_to_the_bit(ours[2]["guess", "b"], theirs[2]["guess", "b"])
 
 
-def example_in(page, marker):
+def example_in(page, marker, guides=GUIDES):
     """Return the one example of a guide that needs a framework and has this text in it."""
-    examples = blocks_of(Path(__file__).parents[2] / "docs" / "guides" / page)
+    examples = blocks_of(guides / page)
     (example,) = (block for block in examples if block.language == "py" and marker in block.code)
     return example
 
 
-def run_recipe(marker, folder, **names):
+def run_recipe(marker, folder, guides=GUIDES, **names):
     """Run a block of docs/guides/monitor.md twice, as after a crash, and check that each row counts once."""
-    recipe = example_in("monitor.md", marker).code
+    recipe = example_in("monitor.md", marker, guides).code
     rows = table()[["label", "score", "guess", "when"]].set_axis(["y", "p", "country", "ts"], axis=1)
     (folder / "scored" / "2026-12-01").mkdir(parents=True)
     for part in range(2):

@@ -1,6 +1,7 @@
 """Tests of `evaluate` on a real local Spark session."""
 
 import os
+import re
 import shutil
 import sys
 
@@ -13,6 +14,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import streameval as se
 from streameval import files
+from tests.examples import RELEASED
 from tests.integrations.heads import COLUMNS_OF_HEADS, HEADS, SENTENCES, assert_heads_are_as_in_one_process
 from tests.integrations.tables import (
     MONITOR,
@@ -163,6 +165,13 @@ def test_the_guides_example_prints_what_it_shows(spark, capsys):
 @pytest.mark.parametrize("recipe", ["spark.read.", "foreachBatch"])
 def test_the_recipes_fill_a_monitor_once(spark, tmp_path, recipe):
     run_recipe(recipe, tmp_path, spark=spark)
+
+
+def test_the_examples_of_an_earlier_release_still_run(spark, tmp_path, capsys):
+    run_recipe("foreachBatch", tmp_path, RELEASED, spark=spark)
+    frame = spark.createDataFrame([(0, 0.1), (0, 0.6), (1, 0.4), (1, 0.9)], ["clicked", "probability"])
+    exec(example_in("many-workers.md", "integrations.spark", RELEASED).code, {"se": se, "frame": frame})
+    assert re.search(r"roc_auc +0\.75", capsys.readouterr().out)
 
 
 def test_a_large_state_travels_in_pieces(spark):
