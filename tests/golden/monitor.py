@@ -1,22 +1,28 @@
 """What the monitor's golden files hold.
 
-To write those of a release, run this file with that release installed, as in `python monitor.py v2`.
+`python -m tests.golden.monitor` writes those of the current version of the database. It needs PostgreSQL.
 """
 
+import gzip
 import json
 import math
+import sqlite3
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
 import streameval as se
+from streameval.monitoring.store import schema
+from tests import postgres
 from tests.golden.recipes import CHANCES, LABELS, NAMES, ROW, WEIGHTS
 
 FOLDER = Path(__file__).with_name("monitors")
 COLUMNS = "--label", "y", "--score", "p", "--time", "ts", "--complete"
+DAY, MONDAY = 86_400, 1_735_513_200  # Midnight in Berlin, on 30 December 2024.
 
 
 def add_whole_rows(monitor):
@@ -110,6 +116,8 @@ def cook_files(path):
             command = [sys.executable, "-m", "streameval", "monitor", "ingest", Path(path).absolute()]
             flags = ["--id", "id"] if log == 2 else []
             subprocess.run([*command, f"{log}.csv", *COLUMNS, *flags], cwd=folder, check=True)
+    with closing(sqlite3.connect(path)) as connection:  # So that the file does not name a temporary folder.
+        connection.executescript(f"UPDATE sources SET name = replace(name, '{folder}', '/logs'); VACUUM")
     monitor.changes(50, 100)
     return monitor
 
@@ -122,11 +130,50 @@ def files_result_of(monitor):
     return monitor.between(None, None).compute().to_dict() | counts_of(monitor) | findings | drift
 
 
-# By the end of a golden file's name, what makes it and what reads it.
+def add_prices(monitor, day):
+    """Add a day's prices from two versions of a model, and check. One version is off on days 8 and 9."""
+    row = np.arange(64)
+    ids, times, shops = 100 * day + row, MONDAY + day * DAY + 1300 * row, NAMES[row % 2]
+    prices = 20 + row * 7 % 23 / 4
+    for version, stride in (("old", 5), ("new", 11)):
+        is_off = version == "new" and day in (8, 9)
+        errors = ((row * stride + day) % 17 - 8) / (2 if is_off else 16)
+        monitor.add_predictions(ids, prices + errors, time=times, by={"shop": shops}, model_version=version)
+    monitor.add_labels(ids, prices, time=times + 60)
+    return monitor.check(at=MONDAY + (day + 1) * DAY + 3600)
+
+
+def cook_incidents(path):
+    """It has a regression's two versions, a time zone, a corrected label and an acknowledged incident."""
+    monitor = se.Monitor.create(
+        path, se.RegressionEvaluator(), by=["shop"], step="1d", timezone="Europe/Berlin"
+    )
+    for day in range(10):
+        add_prices(monitor, day)
+    monitor.add_labels(3, 21.5, time=MONDAY + DAY)
+    monitor.acknowledge(1)
+    return monitor
+
+
+def incidents_result_of(monitor):
+    result = counts_of(monitor)
+    for version in monitor.model_versions:
+        result |= monitor.between(None, None, model_version=version).compute().to_dict(f"{version}/")
+    for incident in monitor.incidents():
+        name = f"incident/{incident.id}/{incident.kind}/{incident.model_version}/{incident.key}"
+        result |= {f"{name}/observed": incident.observed, f"{name}/expected": incident.expected}
+        for event in ("start", "opened", "acknowledged", "resolved"):
+            if (moment := getattr(incident, event)) is not None:
+                result[f"{name}/{event}"] = moment.timestamp()
+    return result
+
+
+# By the end of a golden file's name: what makes it, what reads it, and the first version that had it.
 RECIPES = {
-    "": (cook, result_of),
-    "-classes": (cook_classes, classes_result_of),
-    "-files": (cook_files, files_result_of),
+    "": (cook, result_of, 1),
+    "-classes": (cook_classes, classes_result_of, 1),
+    "-files": (cook_files, files_result_of, 1),
+    "-incidents": (cook_incidents, incidents_result_of, 2),
 }
 
 
@@ -135,8 +182,21 @@ def recorded(path):
     return {key: math.nan if value is None else value for key, value in found.items()}
 
 
+def write_dump(source, target):
+    """Write the SQL that makes a PostgreSQL copy of a monitor, in whichever schema is first on the path."""
+    with postgres.running_server() as server, se.Monitor(source) as monitor:
+        monitor.copy(server.url)
+        flags = ["--no-owner", "--no-privileges", "--rows-per-insert=500"]
+        sql = subprocess.check_output([postgres.programs() / "pg_dump", *flags, server.url], text=True)
+    lines = (
+        line for line in sql.splitlines() if not line.startswith(("--", "\\", "SET ", "SELECT pg_catalog"))
+    )
+    target.write_bytes(gzip.compress("\n".join(lines).replace("public.", "").encode(), mtime=0))
+
+
 if __name__ == "__main__":
-    for suffix, (make, read) in RECIPES.items():
-        if not (target := FOLDER / f"{sys.argv[1]}{suffix}.db").exists():
+    for suffix, (make, read, _) in RECIPES.items():
+        if not (target := FOLDER / f"v{schema.VERSION}{suffix}.db").exists():
             with make(target) as cooked:
                 target.with_suffix(".json").write_text(se.Report(read(cooked)).to_json() + "\n")
+            write_dump(target, target.with_suffix(".sql.gz"))

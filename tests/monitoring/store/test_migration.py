@@ -1,5 +1,6 @@
 """Files that a released version wrote open with the same results, and go on."""
 
+import gzip
 import multiprocessing
 import os
 import shutil
@@ -23,7 +24,8 @@ from tests.monitoring.store.traffic import query
 from tests.running import invoke
 
 GOLDEN = sorted(golden.FOLDER.glob("*.db"))
-RELEASED_VERSIONS = [1]
+DUMPS = sorted(path.name.removesuffix(".sql.gz") for path in golden.FOLDER.glob("*.sql.gz"))
+RELEASED_VERSIONS = [1, 2]
 FORK = multiprocessing.get_context("fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:os.fork:RuntimeWarning")
 
@@ -36,7 +38,7 @@ def old_file(tmp_path):
 
 def assert_as_recorded(location, name):
     _, dash, suffix = name.partition("-")
-    _, read = golden.RECIPES[dash + suffix]
+    _, read, _ = golden.RECIPES[dash + suffix]
     with se.Monitor(location) as monitor:
         result, recorded = read(monitor), golden.recorded(golden.FOLDER / f"{name}.db")
     assert_close(result, recorded, 1e-9)
@@ -51,8 +53,14 @@ def version_of(path):
 
 def test_every_released_version_has_its_golden_files():
     assert schema.VERSION - max(RELEASED_VERSIONS) in (0, 1)  # A version is raised only once after a release.
-    names = {f"v{version}{suffix}" for version in RELEASED_VERSIONS for suffix in golden.RECIPES}
+    names = {
+        f"v{version}{suffix}"
+        for suffix, (_, _, first) in golden.RECIPES.items()
+        for version in RELEASED_VERSIONS
+        if version >= first
+    }
     assert {path.stem for path in GOLDEN} == names
+    assert set(DUMPS) == {name for name in names if not name.startswith("v1")}  # Version 1 had only SQLite.
 
 
 @pytest.mark.parametrize("name", [path.stem for path in GOLDEN])
@@ -62,6 +70,26 @@ def test_a_golden_file_and_its_copy_give_the_recorded_results(old_file, new_loca
     assert_as_recorded(path, name)
     assert_as_recorded(copy, name)
     assert version_of(path) == schema.VERSION  # By this an earlier release knows to refuse it.
+
+
+@pytest.mark.parametrize("name", DUMPS)
+def test_a_golden_postgres_database_gives_the_recorded_results(postgres_server, name):
+    import psycopg
+
+    with psycopg.connect(url := postgres_server.new_url()) as connection:
+        connection.execute(gzip.decompress((golden.FOLDER / f"{name}.sql.gz").read_bytes()))
+    assert_as_recorded(url, name)
+
+
+def test_a_stored_incident_resolves_when_the_model_recovers(old_file):
+    with se.Monitor(old_file("v2-incidents")) as monitor:
+        (stored,) = monitor.incidents()
+        assert (stored.model_version, stored.resolved) == ("new", None)
+        for day in range(10, 13):
+            golden.add_prices(monitor, day)
+        (incident,) = monitor.incidents()
+    assert (incident.start, incident.acknowledged) == (stored.start, stored.acknowledged)
+    assert incident.resolved is not None
 
 
 def test_new_rows_go_on_as_in_a_monitor_that_was_never_migrated(old_file, tmp_path):
