@@ -186,6 +186,8 @@ def test_a_page_counts_only_the_waiting_predictions_of_its_own_dates(new_locatio
             for view in ("/?from=2025-02-01", "/?by.g=a", "/?by.g=none"):
                 assert not re.search("wait for (one|a label)", text_of(get(view)))
             monitor.settle()
+        monitor.configure(default_label=0)
+        assert re.search("600 rows of this monitor, [^.]*. 300 of them still wait", text_of(get("/")))
 
 
 def test_the_first_rows_are_not_called_usual_and_no_note_shows_an_escape(monitor, serve):
@@ -230,6 +232,16 @@ def test_the_incidents_of_one_check_are_listed_with_the_strongest_first(monitor,
     get, _ = serve(monitor)
     assert re.findall(r"Incident (\d): ROC AUC fell in g = (\w)", get("/").text) == [("1", "a"), ("2", "b")]
     assert "also lists the 1 outside this slice." in get("/?by.g=a").text
+
+
+def test_a_comparison_says_that_it_takes_only_the_ids_of_both_versions(monitor, serve):
+    predict(monitor, rows := traffic(300))
+    label(monitor, rows)
+    some = rows[200:]
+    monitor.add_predictions(some.id, some.p, time=some.ts, by={"g": some.g}, model_version="v2")
+    get, _ = serve(monitor)
+    assert "100 rows of both versions. They are the labelled ids that both" in text_of(get("/versions.html"))
+    assert "100 rows of the version 'v2', from" in text_of(get("/?model_version=v2"))
 
 
 def test_pages_ignore_unknown_parameters_but_not_unknown_slices_and_json_refuses_both(monitor, serve):

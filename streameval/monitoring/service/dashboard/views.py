@@ -144,7 +144,8 @@ def versions(selection: Selection) -> Document:
         return Document("", statements=[problem(error)], tables=[table])
     document = to_document(replace(results, source="both versions"), for_page=True)
     since = "" if start is None else f" since {times.moment_text(start)}"
-    scope = [*document.scope, f"Only the labelled ids that both have scored{since} count."]
+    size, *others = document.scope
+    scope = [size, f"They are the labelled ids that both have scored{since}.", *others]
     # The two versions' own curves are in their other views.
     charts = [*Charts(results).of_model()[:1], *Charts(results).by_slice()]
     return replace(document, scope=scope, charts=charts, tables=[*document.tables, table])
@@ -270,12 +271,11 @@ def _about(selection: Selection, results: Results, *more: str) -> Document:
     )
     scope = [size]
     if results.monitor and (pending := results.monitor.pending):
-        has_default = selection.store.current_layout().default_label is not None
-        scope.append(
-            f"{pending:,} of them {'has' if pending == 1 else 'have'} only the default label so far."
-            if has_default
-            else f"{pending:,} more {'waits' if pending == 1 else 'wait'} for a label."
-        )
+        waiting = f"{'waits' if pending == 1 else 'wait'} for a label"
+        if selection.store.current_layout().default_label is None:
+            scope.append(f"{pending:,} more {waiting}.")
+        else:
+            scope.append(f"{pending:,} of them still {waiting}, and the default stands in.")
     return Document("", scope=[*scope, *others, *more, *selection.notes])
 
 
