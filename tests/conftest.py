@@ -31,6 +31,8 @@ if settings().derandomize:
     # Hypothesis also draws on the literals of whichever modules a worker has imported, which no seed fixes.
     providers._get_local_constants = lambda: providers._local_constants
 
+os.environ.pop("STREAMEVAL_TOKEN", None)  # A developer may have set it for a monitor of their own.
+
 PASSED = "streameval/passed"  # The key in pytest's cache.
 TINY = Tuning(
     buffer_bytes=100,

@@ -15,7 +15,7 @@ from streameval.report import Report
 _MIN_HALF_RANGE = 0.05  # An axis of a rate shows at least this much on each side of the values' middle.
 
 
-class Estimate(NamedTuple):
+class PlottedValue(NamedTuple):
     """A value with the ends of its interval, or else of its bounds. With neither, all three are equal."""
 
     value: float
@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
     high: float
 
     @classmethod
-    def of(cls, report: Report, key: str) -> "Estimate":
+    def of(cls, report: Report, key: str) -> "PlottedValue":
         """Return a key's value in a report, which is nan if the report lacks the key."""
         value = float(report.get(key, math.nan))
         return cls(value, *(report.intervals.get(key) or report.bounds.get(key, (value, value))))

@@ -15,7 +15,7 @@ from streameval.core.evaluator import Evaluator, read_state
 from streameval.core.spec import Spec
 from streameval.errors import InputError
 from streameval.evaluation.requirements import Requirement
-from streameval.evaluation.unpaired import LEVEL, Estimate, Sample
+from streameval.evaluation.unpaired import LEVEL, Sample, ValueWithInterval
 from streameval.formulas.intervals import wilson_interval
 from streameval.inputs.slices import SliceKey
 from streameval.output.document import Statement, Table
@@ -114,13 +114,13 @@ class Baseline:
 
     def differences(
         self, results: Results, now: Sample, key: str, slices: Sequence[SliceKey]
-    ) -> dict[SliceKey, Estimate]:
+    ) -> dict[SliceKey, ValueWithInterval]:
         """Return the new value less the baseline's in each of these slices, or in `[ALL_ROWS]`."""
         counterparts = self.counterparts(results.slices or ())
         tested = now.differences(key, self.sample, {s: counterparts[s] for s in slices if s in counterparts})
         return {
             place: tested.get(place)
-            or Estimate(_value(results, key, place) - self.value(key, counterparts.get(place)))
+            or ValueWithInterval(_value(results, key, place) - self.value(key, counterparts.get(place)))
             for place in slices
         }
 
@@ -148,7 +148,7 @@ class Baseline:
                 differences = {}
             for place, title in titles.items():
                 before, after = self.value(key, counterparts.get(place)), _value(results, key, place)
-                _, low, high, _ = differences.get(place, Estimate(math.nan))
+                _, low, high, _ = differences.get(place, ValueWithInterval(math.nan))
                 change = after - before
                 interval = interval_text((low, high), "+")
                 rows.append([title, Heading.of_metric(key), before, after, change, interval])

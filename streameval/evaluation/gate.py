@@ -16,7 +16,7 @@ from streameval.core.columns import did_you_mean
 from streameval.evaluation.baseline import Baseline
 from streameval.evaluation.requirements import ANY, Requirement
 from streameval.evaluation.undefined import has_enough_labels, is_mostly_skipped, undefined_text
-from streameval.evaluation.unpaired import LEVEL, Estimate, Sample, narrowed_without_outliers
+from streameval.evaluation.unpaired import LEVEL, Sample, ValueWithInterval, narrowed_without_outliers
 from streameval.inputs.slices import SliceKey
 from streameval.output.results import Check, Results
 from streameval.registry.metrics import describe
@@ -87,7 +87,7 @@ class _Test:
         if requirement.names_slices or (requirement.covers_slices and self._slices):
             yield from map(self._check_slices, challengers or [None])
 
-    def _outcome(self, passed: bool, reason: str, estimate: Estimate, **details: Any) -> Check:
+    def _outcome(self, passed: bool, reason: str, estimate: ValueWithInterval, **details: Any) -> Check:
         details = {"scope": "overall", "low": estimate.low, "high": estimate.high} | details
         return Check(passed, reason, self._requirement.text, estimate.value, details)
 
@@ -110,7 +110,7 @@ class _Test:
         """Pass only if the whole confidence interval meets it."""
         requirement = self._requirement
         for difference in differences_of(self._results.overall, self._key):
-            estimate = Estimate(difference.value, difference.low, difference.high)
+            estimate = ValueWithInterval(difference.value, difference.low, difference.high)
             found = f"its {interval_title(difference.level)} is {self._interval_text(estimate)}"
             found = found if estimate.has_interval else "it has no interval"
             reason = f"{requirement.in_words}, and for {printable(difference.model)} {found}"
@@ -193,12 +193,12 @@ class _Test:
         details = {"scope": "slices", "failed": _records(failed), "untested": _records(untested)}
         details |= {} if model is None else {"model": model}
         return self._outcome(
-            passed, reason, Estimate(math.nan) if worst is None else tested[worst], **details
+            passed, reason, ValueWithInterval(math.nan) if worst is None else tested[worst], **details
         )
 
     def _slice_estimates(
         self, slices: list[SliceKey], model: str | None
-    ) -> tuple[Mapping[SliceKey, Estimate], bool]:
+    ) -> tuple[Mapping[SliceKey, ValueWithInterval], bool]:
         """Return each slice's estimate, and whether it has a confidence interval, and not only its bounds."""
         results = self._results
         if model is not None:
@@ -210,14 +210,14 @@ class _Test:
         if not (slices and has_states and self._key in testable_keys(results.overall)):
             return {key: _with_bounds(reports[key], self._key) for key in slices}, False
         tested = self._sample.values(self._key, slices, self._requirement.limit)
-        return {key: tested.get(key) or Estimate(reports[key][self._key]) for key in slices}, True
+        return {key: tested.get(key) or ValueWithInterval(reports[key][self._key]) for key in slices}, True
 
-    def _paired_estimates(self, slices: list[SliceKey], model: str) -> dict[SliceKey, Estimate]:
+    def _paired_estimates(self, slices: list[SliceKey], model: str) -> dict[SliceKey, ValueWithInterval]:
         """Return a challenger's differences, with Bonferroni's correction wherever it could matter."""
 
-        def estimate(comparison: Any) -> Estimate:
+        def estimate(comparison: Any) -> ValueWithInterval:
             difference = comparison.difference(self._key, model)
-            return Estimate(difference.value, difference.low, difference.high)
+            return ValueWithInterval(difference.value, difference.low, difference.high)
 
         estimates = {key: estimate(self._slices[key]) for key in slices}
         tested = [key for key in slices if estimates[key].has_interval]
@@ -244,7 +244,7 @@ class _Test:
                     )
         return estimates
 
-    def _falls_short(self, estimate: Estimate, is_tested: bool) -> bool:
+    def _falls_short(self, estimate: ValueWithInterval, is_tested: bool) -> bool:
         """Return whether a slice fails. Without a test of chance, all of its bounds must meet the limit."""
         requirement, (value, low, high, _) = self._requirement, estimate
         if not is_tested:
@@ -262,7 +262,7 @@ class _Test:
         return model is not None and math.isnan(first_report(self._slices[key])[self._key])
 
     def _fault_of_untested(
-        self, key: SliceKey, model: str | None, estimate: Estimate, is_tested: bool
+        self, key: SliceKey, model: str | None, estimate: ValueWithInterval, is_tested: bool
     ) -> str:
         """Return why a slice that has no interval fails. It is empty if the slice only lacks data."""
         report = self._report(key, model)
@@ -292,7 +292,9 @@ class _Test:
             return "had no value in the baseline"
         return "had too little data to test"
 
-    def _why_nothing_was_tested(self, slices: list[SliceKey], tested: Mapping[SliceKey, Estimate]) -> str:
+    def _why_nothing_was_tested(
+        self, slices: list[SliceKey], tested: Mapping[SliceKey, ValueWithInterval]
+    ) -> str:
         """Return why the slices, or those of a whole column, give no evidence. It is empty if they do."""
         if not slices:
             paths = ["/".join(label) for label in slice_labels(self._slices)]
@@ -307,7 +309,7 @@ class _Test:
                 )
         return "" if tested else "nothing could be tested."
 
-    def _power_sentence(self, estimates: Sequence[Estimate], place: str) -> str:
+    def _power_sentence(self, estimates: Sequence[ValueWithInterval], place: str) -> str:
         """Return a sentence on how bad a value would have failed, to go after a space. It may be empty."""
         requirement = self._requirement
         if requirement.sign == "==" or math.isnan(estimates[0].detectable):
@@ -330,20 +332,20 @@ class _Test:
     def _number(self, value: float) -> str:
         return "undefined" if math.isnan(value) else f"{value:{'+' * self._requirement.is_difference}.6g}"
 
-    def _interval_text(self, estimate: Estimate) -> str:
+    def _interval_text(self, estimate: ValueWithInterval) -> str:
         return f"{self._number(estimate.low)} to {self._number(estimate.high)}"
 
-    def _estimate_text(self, estimate: Estimate, is_tested: bool) -> str:
+    def _estimate_text(self, estimate: ValueWithInterval, is_tested: bool) -> str:
         if not estimate.low < estimate.high:
             return self._number(estimate.value)
         kind = "interval" if is_tested else "bounds"
         return f"{self._number(estimate.value)}, {kind} {self._interval_text(estimate)}"
 
 
-def _with_bounds(report: Report, key: str) -> Estimate:
+def _with_bounds(report: Report, key: str) -> ValueWithInterval:
     """Return a key's value, with its error bounds in place of a confidence interval."""
     value = report.get(key, math.nan)
-    return Estimate(value, *report.bounds.get(key, (value, value)))
+    return ValueWithInterval(value, *report.bounds.get(key, (value, value)))
 
 
 def _falls_short_text(is_tested: bool) -> str:

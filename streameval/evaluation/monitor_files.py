@@ -187,7 +187,7 @@ def _summary(ingest: Ingest) -> Iterator[str]:
             if counts[name]
         ]
         not_added = f" (not added: {', '.join(others)})" if others else ""
-        yield f"Added {counts['added']:,} {kind}{not_added}."
+        yield f"Added {pluralize(counts['added'], kind.removesuffix('s'))}{not_added}."
         if counts["replaced"]:
             yield f"Replaced {counts['replaced']:,}."
     if ingest.known_files:

@@ -22,7 +22,7 @@ LEVEL = 0.95  # The chance that all the intervals of one call hold their true va
 _CERTAIN = 1e12  # A limit is known without error, as a metric of this many rows nearly is.
 
 
-class Estimate(NamedTuple):
+class ValueWithInterval(NamedTuple):
     """A value with its confidence interval, whose ends are nan if there are too few rows."""
 
     value: float
@@ -50,7 +50,7 @@ class Sample:
             self._measured[key] = estimator, estimator.measure(estimator.merge(panes))
         return self._measured[key]
 
-    def values(self, key: str, slices: Sequence[SliceKey], limit: float) -> dict[SliceKey, Estimate]:
+    def values(self, key: str, slices: Sequence[SliceKey], limit: float) -> dict[SliceKey, ValueWithInterval]:
         """Return the key's value in those of the slices that are large enough to test against `limit`."""
         estimator, measured = self.measure(key)
         testable = set(measured.testable_slices())
@@ -66,13 +66,13 @@ class Sample:
             strict=True,
         )
         return {
-            slice_key: Estimate(value, max(low, lowest), min(high, highest), detectable)
+            slice_key: ValueWithInterval(value, max(low, lowest), min(high, highest), detectable)
             for slice_key, value, (_, low, high, detectable) in estimates
         }
 
     def differences(
         self, key: str, other: "Sample", counterparts: Mapping[SliceKey, SliceKey]
-    ) -> dict[SliceKey, Estimate]:
+    ) -> dict[SliceKey, ValueWithInterval]:
         """Return the key's value less that in `other`, for the slices that are large enough in both.
 
         `counterparts` has the key in `other` of each slice to test.
@@ -87,8 +87,8 @@ class Sample:
 
 
 def narrowed_without_outliers(
-    estimate: Estimate, compared: Compared, key: str, model: str, level: float
-) -> Estimate:
+    estimate: ValueWithInterval, compared: Compared, key: str, model: str, level: float
+) -> ValueWithInterval:
     """Return a paired difference, with any nearer ends that its interval has without its outliers."""
     difference = paired_difference(compared, key, model)
     if np.isnan(difference.without_outliers).all():
@@ -97,10 +97,12 @@ def narrowed_without_outliers(
         NormalDist().inv_cdf(0.5 + level / 2)
     )
     value, low, high, _ = estimate
-    return Estimate(value, max(low, value - float(below[0])), min(high, value + float(above[0])))
+    return ValueWithInterval(value, max(low, value - float(below[0])), min(high, value + float(above[0])))
 
 
-def _estimates(metric: Metric, slices: list[SliceKey], contrast: Contrast, origin: float) -> list[Estimate]:
+def _estimates(
+    metric: Metric, slices: list[SliceKey], contrast: Contrast, origin: float
+) -> list[ValueWithInterval]:
     """Return each difference plus `origin`, with an interval that allows for binning and for their number."""
     alpha_per_tail = (1 - LEVEL) / 2 / len(slices)  # This is Bonferroni's correction.
     z = -NormalDist().inv_cdf(alpha_per_tail)
@@ -112,7 +114,7 @@ def _estimates(metric: Metric, slices: list[SliceKey], contrast: Contrast, origi
     high = np.where(could_be_chance, np.maximum(high, np.nextafter(origin, 1e308)), high)
     detectable = SliceTests(metric, 0.0, slices, contrast).minimum_detectable_effects(alpha_per_tail)
     columns = (origin + contrast.difference).tolist(), low.tolist(), high.tolist(), detectable.values()
-    return [*map(Estimate, *columns)]
+    return [*map(ValueWithInterval, *columns)]
 
 
 def _constant_like(samples: SampleMetrics, value: float) -> SampleMetrics:

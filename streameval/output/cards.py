@@ -53,7 +53,7 @@ def _metric_card(results: Results, key: str) -> Card:
     if metric.trivial_model is not None:
         strategy, score = metric.trivial_model(results.overall, list(results.classes.values()))
         if math.isfinite(score):
-            lines.append(f"{strategy} scores {short_number(score)}")
+            lines.append(f"{strategy} gives {short_number(score)}")
     if (reference := results.reference) is not None:
         before, since = reference.report[key], reference.report_since[key]
         if math.isfinite(change := since - before):

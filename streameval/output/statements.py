@@ -182,7 +182,8 @@ def _check_statements(results: Results) -> list[Statement]:
     lines = [*_folded(failed, _MAX_OPEN_LINES), *_folded(passed, 1 if failed else _MAX_OPEN_LINES)]
     if (count := len(results.checks)) < 2:
         return lines
-    summary = f"{len(failed):,} of {count:,} checks failed." if failed else f"All {count:,} checks passed."
+    all_passed = "Both checks passed." if count == 2 else f"All {count:,} checks passed."
+    summary = f"{len(failed):,} of {count:,} checks failed." if failed else all_passed
     return [Statement(summary, "bad" if failed else "good", topic="Checks"), *lines]
 
 

@@ -11,7 +11,7 @@ from matplotlib import dates
 from streameval._text import join_with_and
 from streameval._types import Floats
 from streameval.chart_data.groups import (
-    Estimate,
+    PlottedValue,
     after_gaps,
     compared_keys,
     extremes,
@@ -117,7 +117,7 @@ def _time_series(windows: Sequence[Window], ax: Axes, key: str, zone: str, label
     if not windows:
         return show_message(ax, "No window holds rows.")
     starts = dates.date2num([window.start for window in windows])
-    values: Floats = np.array([Estimate.of(first_report(window.result), key) for window in windows])
+    values: Floats = np.array([PlottedValue.of(first_report(window.result), key) for window in windows])
     add_remark(ax, undefined_remark(values[:, 0]))
     # A nan breaks the line where a window holds no rows.
     gaps = np.array(after_gaps([window[:2] for window in windows]), np.intp)
@@ -155,7 +155,7 @@ def _dot_plot(
         while name in names:  # Names that were shortened may clash.
             name += " "
         names.append(name)
-    value, low, high = np.array([Estimate.of(report, key) for _, report in rows]).T
+    value, low, high = np.array([PlottedValue.of(report, key) for _, report in rows]).T
     (line,) = ax.plot(value, names, "o", label=legend_entry(label))
     ax.hlines(names, low, high, color=line.get_color())
     if key.startswith(DELTA):

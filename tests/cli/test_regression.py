@@ -70,7 +70,7 @@ def test_options_that_do_not_fit_are_refused(call, options, message):
 def test_the_page_of_a_regression_has_its_cards_and_the_chart_of_its_errors():
     page = se.evaluate(ROWS, regression=True, label="y", prediction="old").to_html()
     assert f"Mean absolute error is {metrics.mean_absolute_error(ROWS.y, ROWS.old):.3f} (95% interval" in page
-    assert f"Predicting the mean scores {ROWS.y.std(ddof=0):.3f}" in page
+    assert f"Predicting the mean gives {ROWS.y.std(ddof=0):.3f}" in page
     assert "Absolute errors" in page
 
 

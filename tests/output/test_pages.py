@@ -73,7 +73,7 @@ def test_the_page_opens_with_the_finding_and_its_chart(browser, show):
         next(card for card in texts(browser, ".card") if key in card) for key in ("AUC", "Accuracy")
     )
     assert ("95% interval" in auc, "In the reference" in auc) == (True, True)
-    assert f"Flagging nothing scores {1 - predictions(6000).y.mean():.3f}" in accuracy
+    assert f"Flagging nothing gives {1 - predictions(6000).y.mean():.3f}" in accuracy
 
 
 def test_a_page_without_findings_says_how_large_a_drop_would_have_shown(browser, show):
@@ -95,7 +95,7 @@ def test_a_page_without_findings_says_how_large_a_drop_would_have_shown(browser,
         ("evaluate rows.csv --value good --by group", "Mean score is"),
         (
             "evaluate rows.csv --label y --score good --require count>1 --require roc_auc>0.8",
-            "All 2 checks passed",
+            "Both checks passed",
         ),
         (
             f"compare rows.csv --label y --score {LONG}old {LONG}new {BY_DAY}",

@@ -12,7 +12,7 @@ import numpy as np
 
 from streameval._text import pluralize
 from streameval._types import Floats
-from streameval.chart_data.groups import Estimate, after_gaps, undefined_remark
+from streameval.chart_data.groups import PlottedValue, after_gaps, undefined_remark
 from streameval.inputs.times import moment_text, period_text
 from streameval.output.vega.chart import Specification
 from streameval.output.vega.layers import (
@@ -73,7 +73,7 @@ class _Point(NamedTuple):
     """One point of a line, which stands for a window or for a run of them."""
 
     span: Span
-    estimate: Estimate
+    estimate: PlottedValue
     entries: Sequence[tuple[str, float | str]]  # The lines of its tooltip.
     path: int  # It goes up by one wherever the line breaks.
 
@@ -95,7 +95,7 @@ def metric_over_time(
     else:
         reports = [report_at(index) for index in np.flatnonzero(np.isfinite(values)).tolist()]
         points = [
-            point._replace(estimate=Estimate.of(report, key), entries=estimate_entries(report, key))
+            point._replace(estimate=PlottedValue.of(report, key), entries=estimate_entries(report, key))
             for point, report in zip(_windows(spans, values), reports, strict=True)
         ]
         remark = range_name(reports, key) and f"the band is each window's {range_name(reports, key)}"
@@ -119,7 +119,7 @@ def models_over_time(
     for series, (name, of_model) in enumerate(values.items()):
         for span, (value, _, _), _, path in (_runs if has_runs else _windows)(spans, of_model):
             rows.append({"x": _middle(span), "y": value, "series": series, "path": path})
-            estimates.append(Estimate(value, value, value))
+            estimates.append(PlottedValue(value, value, value))
             entries.setdefault(_middle(span), (span, []))[1].append((name, value))
     if not rows:
         return None
@@ -269,7 +269,7 @@ def _windows(spans: Sequence[Span], values: Floats) -> list[_Point]:
     defined = np.flatnonzero(np.isfinite(values)).tolist()
     breaks = after_gaps([spans[index] for index in defined])
     return [
-        _Point(spans[index], Estimate(*[float(values[index])] * 3), (), bisect_right(breaks, position))
+        _Point(spans[index], PlottedValue(*[float(values[index])] * 3), (), bisect_right(breaks, position))
         for position, index in enumerate(defined)
     ]
 
@@ -286,7 +286,7 @@ def _runs(spans: Sequence[Span], values: Floats) -> list[_Point]:
     for part in np.unique(parts[defined]).tolist():
         run = defined[parts[defined] == part]
         lowest, highest = (int(run[pick(values[run])]) for pick in (np.argmin, np.argmax))
-        estimate = Estimate(float(np.median(values[run])), values[lowest], values[highest])
+        estimate = PlottedValue(float(np.median(values[run])), values[lowest], values[highest])
         entries = [(f"Median of {pluralize(len(run), 'window')}", number_text(estimate.value))] + [
             (name, f"{number_text(values[index])} ({moment_text(spans[index][0])})")
             for name, index in (("Lowest", lowest), ("Highest", highest))

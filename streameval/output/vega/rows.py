@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streameval._formatting import format_estimate, interval_text, interval_title
-from streameval.chart_data.groups import Estimate, values_to_include
+from streameval.chart_data.groups import PlottedValue, values_to_include
 from streameval.chart_data.labels import text_width, wrapped
 from streameval.output.vega.chart import Specification
 from streameval.output.vega.layers import (
@@ -70,7 +70,9 @@ def named_rows(names: Sequence[Sequence[str]]) -> tuple[Axis, float]:
 
 def range_name(reports: Sequence[Report], key: str) -> str:
     """Return what the ranges around a key's values are, such as "95% interval", or "" if none has one."""
-    ranged = [report for report in reports if Estimate.of(report, key).low < Estimate.of(report, key).high]
+    ranged = [
+        report for report in reports if PlottedValue.of(report, key).low < PlottedValue.of(report, key).high
+    ]
     names = {
         interval_title(report._level) if key in report.intervals else "error bounds" for report in ranged
     }
@@ -79,7 +81,7 @@ def range_name(reports: Sequence[Report], key: str) -> str:
 
 def estimate_entries(report: Report, key: str) -> list[tuple[str, float | str]]:
     """Return the lines of a tooltip on one key: its value, any interval, and the number of rows."""
-    value, low, high = Estimate.of(report, key)
+    value, low, high = PlottedValue.of(report, key)
     entries: list[tuple[str, float | str]] = [(describe(key).title, value)]
     if low < high:
         entries.append((range_name([report], key).capitalize(), interval_text((low, high))))
@@ -89,7 +91,7 @@ def estimate_entries(report: Report, key: str) -> list[tuple[str, float | str]]:
     return entries
 
 
-def value_axis(key: str, estimates: Sequence[Estimate], levels: Sequence[float]) -> Axis:
+def value_axis(key: str, estimates: Sequence[PlottedValue], levels: Sequence[float]) -> Axis:
     """Return an axis for a metric, which holds its values, their intervals and these other levels."""
     values = np.array([estimate.value for estimate in estimates])
     return Axis.around(describe(key).title, [*np.ravel(estimates), *levels, *values_to_include(values, key)])
@@ -104,7 +106,7 @@ def dots(
     """
     if not shown:
         return message("There is no value to show.")
-    estimates = [Estimate.of(dot.report, key) for dot in shown]
+    estimates = [PlottedValue.of(dot.report, key) for dot in shown]
     layers = [] if level is None else [dotted_line(tooltip_of("", level), x=level.value)]
     if key.startswith(DELTA):
         layers.append(zero_line("x"))

@@ -85,7 +85,7 @@ def nothing_later_error(reference_text: str, condition: str) -> InputError:
     """Return the error for a reference after which no window meets a condition, such as "has closed"."""
     return InputError(
         f"The reference is {reference_text}, and no later window {condition}.\n"
-        "Pass an earlier or shorter reference, or wait for more rows."
+        "Choose later dates, wait for more rows, or use an earlier or shorter reference."
     )
 
 
