@@ -171,7 +171,7 @@ def test_the_query_for_grafana_gives_each_days_auc(installation, name):
 
 def test_a_monitor_of_0_2_0_reaches_postgresql_with_its_results_and_its_backup_is_untouched(installation):
     assert (installation.folder / "before-upgrade" / "cards.db").read_bytes() == OLD_MONITOR.read_bytes()
-    _, result_of = golden.RECIPES["-files"]
+    _, result_of, _ = golden.RECIPES["-files"]
     with installation.monitor("cards") as monitor:
         assert_close(result_of(monitor), golden.recorded(OLD_MONITOR), 1e-9)
 
