@@ -197,7 +197,7 @@ def test_the_first_rows_are_not_called_usual_and_no_note_shows_an_escape(monitor
     worker.run_once()
     page = text_of(get("/?key=recall"))
     assert ("Predictions Arriving" in page, "As usual" in page) == (True, False)
-    assert (page.count("has closed. Pass an earlier"), "\\n" in page) == (2, False)
+    assert (page.count("has closed. Choose later dates"), "\\n" in page) == (2, False)
 
 
 def test_an_incident_has_one_value_which_is_that_of_its_failing_days(tmp_path, serve):
