@@ -210,7 +210,7 @@ def test_from_the_first_page_to_the_incident_its_rows_and_its_acknowledgement(br
     view_as(browser, PHONE)
     follow(browser, "Open the incident")
     assert_page_is_sound(browser)
-    assert (texts(browser, "h1"), texts(browser, "#incident-1 p")[0]) == ([title], incident.text)
+    assert (texts(browser, "h1"), texts(browser, "#incident-1 p")[1]) == ([title], incident.text)
     assert {"Reference", "Finding"} <= set(texts(browser, "figure svg text"))
     expected = monitor.rows(start=incident.start, by={"g": HOSTILE})
     assert texts(browser, "td:first-child") == [row.id for row in expected[:10]]
