@@ -231,12 +231,9 @@ class _Test:
             or (has_outliers and not is_met_by(estimates[key].value))
         ]
         if doubtful:
-            pooled, level = (
-                selection.pooled_over_time(self._results.accumulator),
-                1 - (1 - LEVEL) / len(tested),
-            )
+            level = 1 - (1 - LEVEL) / len(tested)
             for key in doubtful:
-                compared = cast(Compared, selection.one_slice(pooled, key))
+                compared = cast(Compared, selection.one_slice(self._results.pooled, key))
                 estimates[key] = estimate(compared.compute(level=level))
                 if has_outliers:
                     estimates[key] = narrowed_without_outliers(
